@@ -1,0 +1,36 @@
+"""Where a data set comes from, and how it is cut."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pacssl.schema import Settings
+
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+class DataSettings(Settings):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    """`mnist`, `fashion-mnist`, `cifar10`, `mnist-5k`, or a name of your own with a `path`."""
+    path: str | None = None
+    """Your images, or your copy of a named data set."""
+    labels: str | None = None
+    """A CSV of file names and labels, if it is not the only CSV in `path`."""
+    title: str | None = None
+    """What tables call the data set."""
+    size: Annotated[int, Field(ge=8)] | None = None
+    """Side of the square that images are resized to. Unset: fitted to the data."""
+    channels: Literal[1, 3] | None = None
+    """Unset: 1 if every image is gray, else 3."""
+    skip_unreadable: bool = False
+    """Leave out images that cannot be decoded, instead of stopping."""
+    prior_fraction: Fraction = 0.8
+    """Share of the training images that the prior sees; the rest certify."""
+    test_fraction: Fraction = 0.1
+    """Share set aside for testing when the data has no test split of its own."""
+    limit: Annotated[int, Field(gt=0)] | None = None
+    """Use at most this many training images, and as many test images, drawn at random."""
+    split_seed: Annotated[int, Field(ge=0)] = 0
+    """Seed of the shuffle that cuts the splits."""
+    rehearsal: bool = False
+    """Cut all three splits from the prior split, to choose a recipe without touching the rest."""
