@@ -1,0 +1,78 @@
+"""Random views of whole batches, made on the device that trains on them."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from pacssl.data.augmentation.colour import grayscale, jitter
+from pacssl.data.augmentation.geometry import resized_crop
+from pacssl.data.augmentation.parameters import Parameters, draw_parameters
+from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.errors import InputError
+
+
+class Augmenter:
+    """Turns uint8 (N, H, W, C) images into normalised float32 (N, C, H, W), channels-last.
+
+    `mean` and `std` have one entry a channel, for pixels in [0, 1].
+    """
+
+    def __init__(
+        self,
+        settings: AugmentSettings,
+        mean: Sequence[float],
+        std: Sequence[float],
+        device: torch.device,
+    ) -> None:
+        if len(mean) not in (1, 3) or len(std) != len(mean) or not all(s > 0 for s in std):
+            raise InputError(
+                f"Cannot normalise with mean {list(mean)} and standard deviation {list(std)}: "
+                "images need 1 or 3 channels, and none may be constant."
+            )
+        self.settings = settings
+        self._mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
+        self._scale = 1 / torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
+
+    def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """One view of each image, independent of all the others."""
+        self._check(images)
+        count, height, width, _ = images.shape
+        drawn = draw_parameters(self.settings, count, (height, width), images.device, generator)
+        return self.apply(images, drawn)
+
+    def apply(self, images: Tensor, parameters: Parameters) -> Tensor:
+        """The views that these parameters describe."""
+        with _without_autocast(images.device):
+            views = resized_crop(_unit_range(images), parameters.box, parameters.flip)
+        views = jitter(views, parameters.jitter, parameters.order)
+        return self._normalise(grayscale(views, parameters.grayscale))
+
+    def clean(self, images: Tensor) -> Tensor:
+        """The images themselves, only normalised."""
+        self._check(images)
+        return self._normalise(_unit_range(images).permute(0, 3, 1, 2))
+
+    def _normalise(self, views: Tensor) -> Tensor:
+        result = torch.empty_like(views, memory_format=torch.channels_last)
+        return result.copy_(views.sub_(self._mean).mul_(self._scale))
+
+    def _check(self, images: Tensor) -> None:
+        channels = len(self._mean)
+        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[3] != channels:
+            raise InputError(
+                f"Images must be uint8 of shape (count, height, width, {channels}), "
+                f"not {images.dtype} of shape {tuple(images.shape)}."
+            )
+
+
+def _unit_range(images: Tensor) -> Tensor:
+    return images.float().mul_(1 / 255)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager:
+    """The caller's precision must not change the views."""
+    if torch.amp.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()

@@ -1,0 +1,156 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torchvision.transforms import functional as reference
+
+from pacssl.data.augmentation import colour
+from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.data.augmentation.parameters import draw_parameters
+from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.errors import InputError
+
+CPU = torch.device("cpu")
+MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.3, 0.25)
+DEFAULT = AugmentSettings()
+STRONG = AugmentSettings(brightness=1.5, contrast=1.5, saturation=1.5, hue=0.5, min_crop_area=1e-3)
+SHAPES = [(32, 32, 3), (28, 28, 1), (9, 20, 3), (31, 5, 1), (1, 1, 3)]
+ADJUST = [
+    reference.adjust_brightness,
+    reference.adjust_contrast,
+    reference.adjust_saturation,
+    reference.adjust_hue,
+]
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def augmenter_for(channels, settings=DEFAULT, device=CPU):
+    return Augmenter(settings, MEAN[:channels], STD[:channels], device)
+
+
+def random_images(count, shape):
+    images = torch.randint(256, (count, *shape), dtype=torch.uint8, generator=seeded(1))
+    images[::3] = images[::3] // 128 * 255  # black, white and tied channels: hue's corner cases
+    return images
+
+
+def torchvision_view(image, box, flip, jitter, order, grayscale):
+    height, width, channels = image.shape
+    view = reference.resized_crop(
+        image.permute(2, 0, 1) / 255, *box.int().tolist(), [height, width]
+    )
+    if flip:
+        view = reference.hflip(view)
+    for kind in order:
+        view = ADJUST[kind](view, jitter[kind].item())
+    if grayscale:
+        view = reference.rgb_to_grayscale(view, channels)
+    return reference.normalize(view, MEAN[:channels], STD[:channels])
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(
+    "settings", [DEFAULT, STRONG, AugmentSettings(crop=False)], ids=["default", "strong", "no crop"]
+)
+def test_views_match_torchvision(shape, settings):
+    images = random_images(150, shape)
+    parameters = draw_parameters(settings, len(images), shape[:2], CPU, seeded())
+    expected = torch.stack(
+        [torchvision_view(*row) for row in zip(images, *parameters, strict=True)]
+    )
+    views = augmenter_for(shape[2], settings)(images, seeded())
+    torch.testing.assert_close(views, expected, atol=3e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_clean_images_are_views_with_everything_switched_off(shape):
+    nothing = AugmentSettings(
+        crop=False, flip_probability=0, jitter_probability=0, grayscale_probability=0
+    )
+    images, channels = random_images(5, shape), shape[2]
+    augmenter = augmenter_for(channels, nothing)
+    expected = reference.normalize(
+        images.permute(0, 3, 1, 2) / 255, MEAN[:channels], STD[:channels]
+    )
+    for result in augmenter.clean(images), augmenter(images, seeded()):
+        torch.testing.assert_close(result, expected)
+        assert result.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
+def test_only_the_generator_decides(shape):
+    images, augmenter = random_images(20, shape), augmenter_for(shape[2])
+    global_state = torch.get_rng_state()
+    views = augmenter(images, seeded())
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(augmenter(images, seeded()), views)
+    assert not torch.equal(augmenter(images, seeded(2)), views)
+    assert torch.equal(torch.get_rng_state(), global_state)
+    assert torch.equal(images, random_images(20, shape))
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
+def test_a_view_does_not_depend_on_the_other_images(shape):
+    images, augmenter = random_images(20, shape), augmenter_for(shape[2])
+    others_changed = images.clone()
+    others_changed[1::2] = 255
+    assert torch.equal(augmenter(images, seeded())[::2], augmenter(others_changed, seeded())[::2])
+
+
+@pytest.mark.parametrize("count", [0, 1])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_tiny_batches(count, channels):
+    views = augmenter_for(channels)(random_images(count, (4, 6, channels)), seeded())
+    assert views.shape == (count, channels, 4, 6)
+
+
+@pytest.mark.parametrize("crop", [True, False])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_host_never_reads_from_an_accelerator(channels, crop):
+    """Fake tensors hold no values, and refuse to mix devices."""
+    device = torch.device("meta")
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        augmenter = augmenter_for(channels, AugmentSettings(crop=crop), device)
+        images = torch.empty(7, 8, 12, channels, dtype=torch.uint8, device=device)
+        for result in augmenter(images, None), augmenter.clean(images):
+            assert (result.device, result.shape) == (device, (7, channels, 8, 12))
+
+
+def test_accelerators_compute_the_same_views(monkeypatch):
+    images, augmenter = random_images(300, SHAPES[0]), augmenter_for(3)
+    expected = augmenter(images, seeded())
+    monkeypatch.setattr(colour, "_on_some", colour._on_all_then_pick)
+    torch.testing.assert_close(augmenter(images, seeded()), expected)
+
+
+@pytest.mark.parametrize(
+    "images",
+    [torch.zeros(2, 8, 8, 3), torch.zeros(2, 3, 8, 8).byte(), torch.zeros(8, 8, 3).byte()],
+    ids=["float", "channels first", "no batch"],
+)
+def test_other_images_are_refused(images):
+    with pytest.raises(InputError, match="must be uint8"):
+        augmenter_for(3)(images, seeded())
+    with pytest.raises(InputError, match="must be uint8"):
+        augmenter_for(3).clean(images)
+
+
+@pytest.mark.parametrize(("mean", "std"), [([0], [0]), ([0, 0], [1, 1]), ([0, 0, 0], [1])])
+def test_impossible_normalisation_is_refused(mean, std):
+    with pytest.raises(InputError, match="Cannot normalise"):
+        Augmenter(DEFAULT, mean, std, CPU)
+
+
+def test_slow_imports_are_avoided():
+    code = """
+import sys, pacssl.data.augmentation.settings
+assert "torch" not in sys.modules
+import pacssl.data.augmentation.augmenter
+assert "torchvision" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
