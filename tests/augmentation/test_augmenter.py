@@ -6,7 +6,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision.transforms import functional as reference
 
-from pacssl.data.augmentation import colour
+from pacssl.data.augmentation import colour, geometry
 from pacssl.data.augmentation.augmenter import Augmenter
 from pacssl.data.augmentation.parameters import draw_parameters
 from pacssl.data.augmentation.settings import AugmentSettings
@@ -125,6 +125,7 @@ def test_accelerators_compute_the_same_views(monkeypatch):
     images, augmenter = random_images(300, SHAPES[0]), augmenter_for(3)
     expected = augmenter(images, seeded())
     monkeypatch.setattr(colour, "_on_some", colour._on_all_then_pick)
+    monkeypatch.setattr(geometry, "_transpose", lambda matrices: matrices.mT.contiguous())
     torch.testing.assert_close(augmenter(images, seeded()), expected)
 
 

@@ -1,7 +1,6 @@
 """Random views of whole batches, made on the device that trains on them."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -44,8 +43,7 @@ class Augmenter:
 
     def apply(self, images: Tensor, parameters: Parameters) -> Tensor:
         """The views that these parameters describe."""
-        with _without_autocast(images.device):
-            views = resized_crop(_unit_range(images), parameters.box, parameters.flip)
+        views = resized_crop(_unit_range(images), parameters.box, parameters.flip)
         views = jitter(views, parameters.jitter, parameters.order)
         return self._normalise(grayscale(views, parameters.grayscale))
 
@@ -55,8 +53,8 @@ class Augmenter:
         return self._normalise(_unit_range(images).permute(0, 3, 1, 2))
 
     def _normalise(self, views: Tensor) -> Tensor:
-        result = torch.empty_like(views, memory_format=torch.channels_last)
-        return result.copy_(views.sub_(self._mean).mul_(self._scale))
+        planes = views.sub_(self._mean).mul_(self._scale).unbind(dim=1)
+        return torch.stack(planes, dim=3).permute(0, 3, 1, 2)  # faster than a change of format
 
     def _check(self, images: Tensor) -> None:
         channels = len(self._mean)
@@ -69,10 +67,3 @@ class Augmenter:
 
 def _unit_range(images: Tensor) -> Tensor:
     return images.float().mul_(1 / 255)
-
-
-def _without_autocast(device: torch.device) -> AbstractContextManager:
-    """The caller's precision must not change the views."""
-    if torch.amp.is_autocast_available(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return nullcontext()

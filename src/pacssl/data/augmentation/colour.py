@@ -51,7 +51,7 @@ def _jitter_gray(images: Tensor, amounts: Tensor, order: Tensor) -> Tensor:
 def _blend(images: Tensor, of_image: Tensor, of_gray: Tensor, of_mean: Tensor) -> Tensor:
     gray = _gray(images)
     shift = gray.mean(dim=(2, 3), keepdim=True) * of_mean
-    return images.mul_(of_image).add_(gray.mul_(of_gray).add_(shift)).clamp_(0, 1)
+    return torch.addcmul(gray.mul_(of_gray).add_(shift), images, of_image, out=images).clamp_(0, 1)
 
 
 def _gray(images: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
     primaries = torch.arange(0, 6, 2, device=images.device)
     offset = (6 * turn[:, None] - primaries + 3) % 6 - 3
     from_opposite = (hue + offset[..., None, None]).abs_().sub_(3).abs_()
-    return from_opposite.sub_(1).clamp_(0, 1).mul_(chroma).add_(low)
+    return torch.addcmul(low.sub_(chroma), from_opposite.clamp_(1, 2), chroma, out=from_opposite)
 
 
 def _on_some(

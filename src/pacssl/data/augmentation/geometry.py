@@ -1,7 +1,8 @@
-"""Crop, resize and flip as two matrix products an image."""
+"""Crop, resize and flip, one axis at a time."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def resized_crop(images: Tensor, box: Tensor, flip: Tensor) -> Tensor:
@@ -14,9 +15,10 @@ def resized_crop(images: Tensor, box: Tensor, flip: Tensor) -> Tensor:
     rows = _sources(top, box_height, height)
     columns = _sources(left, box_width, width)
     columns = columns.flip(1).where(flip[:, None], columns)
-    # Each product consumes the first axis and appends a new one: HWC → WCH → CHW, with no copy.
-    images = images.reshape(count, height, width * channels).mT @ _weights(rows)
-    images = images.view(count, width, channels * height).mT @ _weights(columns)
+    # Resampling is fast along the outer axis only, so the axes take turns: HWC → WCH → CHW.
+    for sources, side in (rows, height), (columns, width):
+        lines = images.reshape(count, side, height * width * channels // side)
+        images = _transpose(_resample(lines, sources))
     return images.view(count, channels, height, width)
 
 
@@ -26,8 +28,25 @@ def _sources(start: Tensor, length: Tensor, side: int) -> Tensor:
     return (centres * (length / side) - 0.5).clamp_min(0).minimum(length - 1) + start
 
 
-def _weights(sources: Tensor) -> Tensor:
-    """(N, old, new): the share of each old pixel in each new one."""
-    pixels = torch.arange(sources.shape[1], device=sources.device, dtype=sources.dtype)
-    distance = (sources[:, None, :] - pixels[:, None]).abs_()
-    return torch.rsub(distance, 1).clamp_min_(0)
+def _resample(lines: Tensor, sources: Tensor) -> Tensor:
+    """Each new line of (N, side, length) is a weighted sum of the two old lines nearest to it.
+
+    That is an embedding bag, which runs several times faster than `grid_sample` on a CPU.
+    """
+    count, side, _ = lines.shape
+    first_line = torch.arange(0, count * side, side, device=lines.device)[:, None]
+    nearest = torch.stack([sources.long() + first_line, sources.ceil().long() + first_line], dim=2)
+    share = sources.frac()
+    weights = torch.stack([1 - share, share], dim=2)
+    return functional.embedding_bag(
+        nearest.view(-1, 2), lines.flatten(0, 1), mode="sum", per_sample_weights=weights.view(-1, 2)
+    ).view_as(lines)
+
+
+def _transpose(matrices: Tensor) -> Tensor:
+    count, rows, columns = matrices.shape
+    if matrices.device.type != "cpu":
+        return matrices.mT.contiguous()
+    # A channels-last channel shuffle is the CPU's one vectorised batch transpose.
+    as_channels = matrices.view(count, 1, 1, rows * columns).permute(0, 3, 1, 2)
+    return functional.channel_shuffle(as_channels, rows).reshape(count, columns, rows)
