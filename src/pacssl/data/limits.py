@@ -1,0 +1,23 @@
+"""Ceilings far above real use, so that a mistake fails at once instead of filling the machine."""
+
+from pacssl.errors import InputError
+
+MAX_IMAGES = 20_000_000
+MAX_PIXELS = 175_000_000
+
+
+class TooLarge(InputError):
+    """One image has more pixels than the limit."""
+
+
+def check_count(count: int, where: object) -> None:
+    if count > MAX_IMAGES:
+        raise InputError(
+            f"{where} holds more than the limit of {MAX_IMAGES:,} images. "
+            "Point `path` at a random sample of them."
+        )
+
+
+def check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise TooLarge(f"{width} × {height} is over the limit of {MAX_PIXELS:,} pixels")

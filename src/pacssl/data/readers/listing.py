@@ -1,0 +1,80 @@
+"""The files under a path, in a fixed order and without the litter of operating systems."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pacssl.data.limits import check_count
+from pacssl.data.source import some
+from pacssl.errors import InputError
+
+LITTER = {
+    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
+    *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    files: list[Path]
+    labels: Path | None = None
+    """The table of labels that the user chose."""
+
+    def name(self, file: Path) -> str:
+        """The path below the root, spelt the same on every system."""
+        text, root = file.as_posix(), self.root.as_posix().rstrip("/") + "/"
+        return _portable(text.removeprefix(root) if text.startswith(root) else file.name)
+
+
+def walk(root: Path) -> list[Path]:
+    files: list[Path] = []
+
+    def visit(folder: Path, above: tuple[Path, ...]) -> None:
+        real = folder.resolve()
+        if real in above:  # a link back to a parent
+            return
+        entries = sorted(os.scandir(folder), key=lambda entry: _portable(entry.name))
+        if above and any(entry.name == ".snakemake" for entry in entries):
+            return  # a study's figures are not data
+        for entry in entries:
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in LITTER:
+                continue
+            if entry.is_dir():
+                visit(folder / entry.name, (*above, real))
+            elif entry.is_file() or entry.is_symlink():  # a broken link is listed as unreadable
+                files.append(folder / entry.name)
+        check_count(len(files), root)
+
+    visit(root, ())
+    return files
+
+
+def require_one_folder(folders: Iterable[Path]) -> None:
+    """Two data sets side by side must not be read as one."""
+    if len(distinct := sorted(set(folders))) > 1:
+        raise InputError(f"Found several data sets: {some(distinct)}. Point `path` at one.")
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Name the file in whatever its parser raises."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot read {file}: {error or type(error).__name__}. "
+            "Replace it with an intact copy, or save it again."
+        ) from error
+
+
+def _portable(name: str) -> str:
+    """macOS stores an accent apart from its letter, and old archives hold bytes of any kind."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

@@ -1,0 +1,149 @@
+"""What every reader returns: parts of a data set, joined into a training and a test pool."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from pacssl.data.decode import Picture, Shape
+from pacssl.data.limits import check_count
+from pacssl.errors import InputError
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    split: str
+    """`train`, `val` or `test`."""
+    count: int
+    pictures: Callable[[], Iterable[Picture]]
+    name: Callable[[int], str]
+    """What messages call the image at an index."""
+    labels: Sequence[str] | None
+    shape: Shape | None = None
+    """Set if the format fixes it, which saves looking at each image."""
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    files: list[Path]
+    """Everything that the content depends on."""
+    parts: list[Part]
+    """Those of the training pool, then those of the test pool."""
+    classes: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    def count(self, split: str | None = None) -> int:
+        return sum(part.count for part in self.parts if split in (None, part.split))
+
+    def pictures(self) -> Iterator[Picture]:
+        for part in self.parts:
+            yield from part.pictures()
+
+    def name(self, index: int) -> str:
+        for part in self.parts:
+            if index < part.count:
+                return part.name(index)
+            index -= part.count
+        raise IndexError(index)
+
+    def labels(self) -> np.ndarray:
+        if not self.classes:
+            return np.full(self.count(), -1, np.int64)
+        number = {name: index for index, name in enumerate(self.classes)}
+        numbers = (number[label] for part in self.parts for label in part.labels or ())
+        return np.fromiter(numbers, np.int64, self.count())
+
+
+def assemble(
+    format: str,
+    files: Iterable[Path],
+    parts: Iterable[Part],
+    order: Sequence[str] = (),
+    notes: Iterable[str] = (),
+) -> Source:
+    """Decide which parts train and which test. `order` is the format's own order of classes."""
+    parts, notes = [part for part in parts if part.count], list(notes)
+    if not parts:
+        raise InputError(f"The data ({format}) holds no images. Check `path`.")
+    check_count(sum(part.count for part in parts), "The data")
+    if any(part.labels for part in parts):
+        for part in (part for part in parts if not part.labels):
+            if part.split == "train":
+                raise InputError(
+                    f"{part.name(0)} and the training images beside it have no labels, but other "
+                    "images do. Label them, or point `path` at the unlabelled images alone."
+                )
+            notes.append(f"Left out {counted(part.count, f'unlabelled {part.split} image')}.")
+        parts = [part for part in parts if part.labels]
+
+    splits = [name for name in ("train", "val", "test") if any(p.split == name for p in parts)]
+    held_out = splits[-1] if len(splits) > 1 else None
+    if len(splits) == 3:
+        notes.append("The validation images were added to the training images.")
+    train = [replace(p, split="train") for p in parts if p.split != held_out]
+    test = [replace(p, split="test") for p in parts if p.split == held_out]
+
+    seen, tested = ({x for p in pool for x in p.labels or ()} for pool in (train, test))
+    if tested and not tested & seen:
+        raise InputError(
+            f"The test classes ({some(sorted(tested))}) are none of the training classes "
+            f"({some(sorted(seen))}). Name them alike, or point `path` at the training images."
+        )
+    if tested - seen:
+        notes.append(f"Only the test images have these classes: {some(sorted(tested - seen))}.")
+    present = seen | tested
+    classes = [name for name in dict.fromkeys(order) if name in present]
+    classes += sorted(present - set(classes), key=_numbers_first)
+    if len(classes) == 1:
+        notes.append(f"Every image has the class {classes.pop()}, so they count as unlabelled.")
+    return Source(format, list(files), train + test, classes, notes)
+
+
+def split_named_in(text: str) -> str | None:
+    """The split that a name like `x_train` or `test-00000-of-00002` stands for."""
+    words = re.findall("t10k|[a-z]+", text.lower())
+    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
+
+
+def label_names(values: Iterable[object], names: Sequence[str], where: object) -> list[str] | None:
+    """Stored labels as class names; None if all are missing, as in a competition's test set."""
+    labels = [_label_name(value, names) for value in values]
+    missing = labels.count("")
+    if 0 < missing < len(labels):
+        raise InputError(
+            f"{where} has no valid label for {counted(missing, 'image')}, the first at index "
+            f"{labels.index('')}. Label them or remove them."
+        )
+    return None if missing else labels
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[object], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(map(str, names[:shown])) + more
+
+
+def _label_name(value: object, names: Sequence[str]) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else None
+    if isinstance(value, int) and names:
+        return names[value] if 0 <= value < len(names) else ""
+    return "" if value is None else str(value)
+
+
+def _numbers_first(name: str) -> tuple[float, str]:
+    return (int(name) if re.fullmatch(r"-?\d{1,18}", name) else float("inf"), name)
