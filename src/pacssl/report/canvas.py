@@ -1,0 +1,79 @@
+"""The look that all figures share, and how they are saved."""
+
+import textwrap
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pacssl.report import wording
+from pacssl.report.results import Study
+from pacssl.storage import atomic
+
+WIDTH = 9.0  # inches
+
+# Okabe and Ito's colours. Marker or dash always repeats what colour says, for print.
+BLUE, ORANGE, GREEN, RED, PINK, SKY, GRAY = (
+    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
+)  # fmt: skip
+
+STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a $ in a data set's title is a $
+}
+
+
+def panels(
+    count: int, across: int, height: float, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels of the given height in inches, at most `across` in a row."""
+    across = min(across, count)
+    down = -(-count // across)
+    figure = Figure(figsize=(WIDTH, min(down * height + 0.9, 100)), layout="constrained")
+    axes = list(figure.subplots(down, across, sharey=sharey, squeeze=False).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def nothing(reason: str) -> Figure:
+    figure = Figure(figsize=(WIDTH, 1.5), layout="constrained")
+    figure.text(0.5, 0.55, f"Nothing to show: {reason}.", ha="center", fontsize=11, color=GRAY)
+    return figure
+
+
+def shared_legend(figure: Figure, across: int = 4) -> None:
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=across)
+
+
+def save(study: Study, name: str, draw: Callable[[Study], Figure]) -> None:
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = draw(study)
+        for note in wording.budget(study):
+            figure.supxlabel(textwrap.fill(wording.one_line(note), 150), fontsize=8, color=GRAY)
+        with atomic(_path(study, name, "png")) as scratch:
+            figure.savefig(scratch, dpi=150)
+        figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
+        with atomic(_path(study, name, "pdf")) as scratch:
+            figure.savefig(scratch, metadata={"CreationDate": None})
+
+
+def _path(study: Study, name: str, suffix: str) -> Path:
+    return study.folder / "figures" / f"{name}.{suffix}"

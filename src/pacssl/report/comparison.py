@@ -1,0 +1,79 @@
+"""Our numbers beside the papers'. Printed values are read here, and only for display."""
+
+import tomllib
+from importlib.resources import files
+
+from pacssl.report import wording
+from pacssl.report.layout import Row, Section, Table
+from pacssl.report.results import Cell, Study
+from pacssl.report.rounding import ABSENT, entry
+from pacssl.storage import Record
+
+COLUMNS = ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")
+BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
+
+
+def printed() -> Record:
+    return tomllib.loads((files("pacssl.report") / "printed.toml").read_text(encoding="utf-8"))
+
+
+def table(study: Study) -> Table:
+    papers = printed()
+    cells = [cell for cell in study.table_cells() if _rows(papers, cell)]
+    sections = [
+        Section((label,), _rows(papers, cell), _differences(study, papers, cell))
+        for label, cell in zip(wording.labels(study, cells), cells, strict=True)
+    ]
+    cited = {mark for section in sections for row in section.rows for mark in row.texts[-1]}
+    notes = [*wording.budget(study), wording.PUBLISHED if cells else "No run matches a paper's."]
+    for dataset in dict.fromkeys(cell.settings["dataset"] for cell in cells):
+        remarks = study.record["datasets"].get(dataset, {}).get("notes") or []
+        remarks = [remarks] if isinstance(remarks, str) else remarks
+        notes.append(" ".join([f"Our data: {study.title(dataset)}.", *remarks]))
+    notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
+    notes += wording.caveats(cells)
+    header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
+    return Table("comparison", "Ours beside the papers'", header, sections, notes, ("Setting",))
+
+
+def _rows(papers: Record, cell: Cell) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for source in papers["tables"]:
+        if source["dataset"] != BENCHMARKS.get(cell.settings["dataset"]):
+            continue
+        for index, column in enumerate(papers["columns"][source["columns"]]):
+            if any(cell.settings[key] != value for key, value in column.items()):
+                continue
+            for quantity, values in source["printed"].items():
+                label, marks = papers["quantities"][quantity]
+                corrected = source.get("corrected", {}).get(quantity)
+                marks = source.get("reasons", {}).get(quantity, marks)
+                percent = source.get("percent", False)
+                texts = [
+                    f"{label} (%)" if percent else label,
+                    source["source"],
+                    entry(cell, quantity, percent),
+                    values[index],
+                    corrected[index] if corrected else ABSENT,
+                    ", ".join(marks),
+                ]
+                # Tables 3 and 5 repeat numbers of Tables 2 and 4; Table 6 has runs of its own.
+                rows.setdefault(texts[0], Row(texts))
+    return list(rows.values())
+
+
+def _differences(study: Study, papers: Record, cell: Cell) -> str:
+    ours = cell.settings
+    benchmark = BENCHMARKS[ours["dataset"]]
+    sizes = study.record["datasets"].get(ours["dataset"], {}).get("sizes") or {}
+    recipe = papers["recipe"]
+    theirs = {
+        "dataset": benchmark,
+        "encoder": benchmark,
+        **recipe["both"],
+        **recipe["b" if ours["loss"] == "simclr" else "a"],
+    }
+    pairs = {key.replace("_", " "): (ours[key], value) for key, value in theirs.items()}
+    pairs |= {f"{split} images": (sizes.get(split), n) for split, n in recipe[benchmark].items()}
+    found = [f"{key} {a} ({b})" for key, (a, b) in pairs.items() if a is not None and a != b]
+    return f"Differs from the paper (its value in brackets): {', '.join(found)}." if found else ""
