@@ -1,0 +1,62 @@
+"""A batch of embedded pairs, and the quantities that no single loss owns.
+
+Losses use tensor methods only. They never import torch, so that bounds can be checked without it.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_TIE = 1e-6  # float32 inner products of equal vectors differ by less
+
+
+class Pairs:
+    def __init__(self, embeddings: Tensor) -> None:
+        """`embeddings`: (2r, d) of unit length; rows i and r + i are the views a_i and b_i."""
+        self.embeddings = embeddings
+        self.size = len(embeddings) // 2
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """(2, r, 2, r): view and image, against view and image."""
+        return (self.embeddings @ self.embeddings.T).view(2, self.size, 2, self.size)
+
+    @cached_property
+    def positive(self) -> Tensor:
+        """(r,): a_i · b_i."""
+        return (self.embeddings[: self.size] * self.embeddings[self.size :]).sum(1)
+
+    @cached_property
+    def squared_cosine(self) -> Tensor:
+        """(r, r): a kernel whose mean is T = E (f(x) · f(x′))²."""
+        return over_views(self.gram.square())
+
+    @property
+    def zero_one(self) -> Tensor:
+        """(r, r): a kernel whose mean is the contrastive 0-1 risk (paper B, Eqs. 4 and 5).
+
+        Ties and NaN count as errors; otherwise a collapsed encoder would have no risk.
+        """
+        right = self.gram < (self.positive - _TIE)[:, None, None]
+        return 1 - symmetric(over_views(right.to(self.gram.dtype)))
+
+
+def over_views(values: Tensor) -> Tensor:
+    """Average (2, r, 2, r) over the four choices of views, which are equal in distribution."""
+    return (values[0] + values[1]).sum(1) / 4
+
+
+def symmetric(kernel: Tensor) -> Tensor:
+    """The same mean with less variance, hence a tighter certificate."""
+    return (kernel + kernel.T) / 2
+
+
+def average(values: Tensor) -> Tensor:
+    """The mean of one value, of a value a pair (r,), or of a kernel (r, r) over i ≠ j."""
+    if values.ndim < 2:
+        return values.mean()
+    return (values.sum() - values.trace()) / (len(values) * (len(values) - 1))

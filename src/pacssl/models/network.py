@@ -1,0 +1,55 @@
+"""An encoder whose weights are one flat vector, so that a draw or an update is one operation."""
+
+import torch
+from torch import Tensor
+
+from pacssl.models.encoder import Encoder
+from pacssl.models.sphere import unit
+
+
+class Network:
+    """Writing to `weights` sets the encoder's parameters; a backward pass adds to `gradient`."""
+
+    def __init__(self, encoder: Encoder, precision: str, device: torch.device) -> None:
+        self.encoder, self.precision, self.device = encoder.to(device), precision, device
+        # Users' modules often call .view(), which needs the default layout.
+        self._channels_last = encoder.settings.built_in
+        self._learnt = {n: p for n, p in encoder.named_parameters() if p.requires_grad}
+        self.initial = self.flatten(self._learnt)
+        self.weights = self.initial.to(getattr(torch, precision), copy=True)
+        self.gradient = torch.zeros_like(self.weights)
+        encoder.to(self.weights.dtype)
+        weights, gradient = self.unflatten(self.weights), self.unflatten(self.gradient)
+        for name, parameter in self._learnt.items():
+            parameter.data, parameter.grad = weights[name], gradient[name]
+
+    def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and unit embeddings of normalised images, in float32."""
+        layout = torch.channels_last if self._channels_last else torch.contiguous_format
+        features, embeddings = self.encoder(
+            images.to(self.weights.dtype).contiguous(memory_format=layout)
+        )
+        return features.float(), unit(embeddings.float())
+
+    def constants(self) -> dict[str, Tensor]:
+        """Buffers and frozen parameters: the part of the encoder that no Gaussian covers."""
+        tensors = dict(self.encoder.named_parameters()) | dict(self.encoder.named_buffers())
+        return {name: t.data for name, t in tensors.items() if name not in self._learnt}
+
+    def unflatten(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of `vector`, shaped and named like the parameters."""
+        parts = vector.split([parameter.numel() for parameter in self._learnt.values()])
+        views = {}
+        for (name, parameter), part in zip(self._learnt.items(), parts, strict=True):
+            if self._channels_last and parameter.ndim == 4:
+                out, channels, height, width = parameter.shape
+                views[name] = part.view(out, height, width, channels).permute(0, 3, 1, 2)
+            else:
+                views[name] = part.view(parameter.shape)
+        return views
+
+    def flatten(self, tensors: dict[str, Tensor] | dict[str, torch.nn.Parameter]) -> Tensor:
+        vector = torch.empty(sum(p.numel() for p in self._learnt.values()), device=self.device)
+        for name, view in self.unflatten(vector).items():
+            view.copy_(tensors[name].detach())
+        return vector

@@ -1,0 +1,39 @@
+"""Which encoder to build."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from pacssl.schema import Settings
+
+BUILT_IN = ("small", "mnist", "cifar10", "resnet18")
+
+
+class EncoderSettings(Settings):
+    name: str = "small"
+    """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for the backbone."""
+    dim: int = Field(default=256, ge=2)
+    """Width d of the embedding."""
+    head: Literal["mlp", "truncate"] = "mlp"
+    """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto`: bfloat16 for a built-in encoder on hardware that has it. Stored with the weights."""
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in BUILT_IN and not all(split_import_path(name)):
+            raise ValueError(f"use one of {', '.join(BUILT_IN)}, or `module:Class` for your own")
+        return name
+
+    @property
+    def built_in(self) -> bool:
+        return self.name in BUILT_IN
+
+
+def split_import_path(path: str) -> tuple[str, str]:
+    """`package.module:Class` or `package.module.Class`, as module and attribute."""
+    module, _, attribute = path.rpartition(":" if ":" in path else ".")
+    return module, attribute

@@ -1,0 +1,58 @@
+"""The weights file: a Gaussian with everything else that decides what the encoder computes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from pacssl.errors import InputError
+from pacssl.models.encoder import Encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.network import Network
+from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
+from pacssl.storage import Record
+
+
+def write_weights(path: Path, network: Network, gaussian: Gaussian, manifest: Record) -> None:
+    groups = {
+        "mean": network.unflatten(gaussian.mean),
+        "deviation": network.unflatten(gaussian.deviation),
+        "constant": network.constants(),
+    }
+    tensors = {f"{group}/{n}": t.clone() for group, part in groups.items() for n, t in part.items()}
+    header = {
+        "encoder": network.encoder.settings.model_dump(),
+        "precision": network.precision,
+        "images": {key: manifest[key] for key in ("shape", "mean", "std")},
+    }
+    write_tensors(path, "weights", tensors, header)
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    tensors: Tensors
+    header: Record
+
+    @classmethod
+    def read(cls, path: Path) -> "Weights":
+        return cls(path, *read_tensors(path, "weights"))
+
+    def network(self, encoder: Encoder, device: torch.device) -> Network:
+        """`encoder` in the stored precision, with the stored constants."""
+        network = Network(encoder, self.header["precision"], device)
+        constants = self._group("constant", network.constants())
+        for name, tensor in network.constants().items():
+            tensor.copy_(constants[name])
+        return network
+
+    def gaussian(self, network: Network) -> Gaussian:
+        expected = network.unflatten(network.weights)
+        return Gaussian(*(network.flatten(self._group(g, expected)) for g in ("mean", "deviation")))
+
+    def _group(self, group: str, expected: Tensors) -> Tensors:
+        prefix = f"{group}/"
+        found = {n.removeprefix(prefix): t for n, t in self.tensors.items() if n.startswith(prefix)}
+        if {n: t.shape for n, t in found.items()} != {n: t.shape for n, t in expected.items()}:
+            raise InputError(f"{self.path} holds the weights of another architecture.")
+        return found

@@ -1,0 +1,45 @@
+"""Batches of stored images, on the device that computes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pacssl.data.store import Split
+
+_UPLOAD_ROWS = 4096
+
+
+class Feeder:
+    """Images stay memory-mapped, unless a GPU can hold them in a quarter of its free memory."""
+
+    def __init__(self, split: Split, device: torch.device) -> None:
+        self.device = device
+        self.labels = torch.tensor(split.labels, device=device)
+        self._mapped = split.images
+        self._resident: Tensor | None = None
+        if device.type == "cuda" and 4 * split.images.nbytes < torch.cuda.mem_get_info(device)[0]:
+            starts = range(0, len(split), _UPLOAD_ROWS)
+            self._resident = torch.cat([self._read(slice(i, i + _UPLOAD_ROWS)) for i in starts])
+
+    def __len__(self) -> int:
+        return len(self._mapped)
+
+    def in_order(self, size: int, remainder: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Images and labels in equal batches; `remainder` adds a last, smaller one."""
+        for start in range(0, len(self) if remainder else len(self) - size + 1, size):
+            rows = slice(start, start + size)
+            images = self._read(rows) if self._resident is None else self._resident[rows]
+            yield images, self.labels[rows]
+
+    def shuffled(self, size: int, seed: int, skip: int = 0) -> Iterator[Tensor]:
+        """One epoch of equal batches, without its first `skip`."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        batches = order[: len(self) // size * size].reshape(-1, size)[skip:]
+        if self._resident is None:
+            return map(self._read, batches)
+        return map(self._resident.__getitem__, torch.tensor(batches, device=self.device))
+
+    def _read(self, rows: slice | np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array(self._mapped[rows])).to(self.device, non_blocking=True)

@@ -1,0 +1,44 @@
+"""Tensor files: safetensors, which hold no code, with a versioned header and a checksum."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from pacssl.storage import Record, atomic, checked, labelled, unreadable
+
+Tensors = dict[str, Tensor]
+
+
+def checksum(tensors: Tensors) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header = labelled(kind, {**header, "checksum": checksum(plain)})
+    with atomic(path) as scratch:
+        try:
+            save_file(plain, scratch, {"pacssl": json.dumps(header)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+def read_tensors(path: Path, kind: str) -> tuple[Tensors, Record]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("pacssl", "null"))
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (OSError, ValueError, SafetensorError) as error:
+        raise unreadable(path, error) from error
+    if checked(header, kind, path).get("checksum") != checksum(tensors):
+        raise unreadable(path, ValueError("its checksum does not match"))
+    return tensors, header

@@ -1,0 +1,64 @@
+"""Everything that decides a run's weights. Settings of later stages live elsewhere."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.losses.base import Loss
+from pacssl.losses.settings import LossSettings
+from pacssl.models.settings import EncoderSettings
+from pacssl.schema import Settings
+
+
+class FitSettings(Settings):
+    epochs: NonNegativeInt
+    """Passes over the stage's training images."""
+    learning_rate: PositiveFloat
+    """Peak learning rate."""
+    eta: NonNegativeFloat
+    """Weight η of the KL divergence in the objective."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """AdamW (paper A) or SGD with momentum (paper B)."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """`cosine` warms up over a twentieth of the steps, then decays to zero."""
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    """SGD's momentum, or AdamW's β₁."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Applies to the means only."""
+
+
+class PriorSettings(FitSettings):
+    epochs: NonNegativeInt = 10
+    learning_rate: PositiveFloat = 1e-3
+    eta: NonNegativeFloat = 1e-6
+    kind: Literal["probabilistic", "deterministic", "random"] = "probabilistic"
+    """Learn means and deviations, learn the means without noise, or learn nothing."""
+    sigma: float = Field(default=0.01, ge=1e-5, le=10)
+    """Initial deviation σ₀ of every weight."""
+
+
+class PosteriorSettings(FitSettings):
+    epochs: NonNegativeInt = 1
+    learning_rate: PositiveFloat = 1e-4
+    eta: NonNegativeFloat = 1.0
+    objective: Literal["classic", "bernstein"] = "classic"
+    """The papers' f_classic, or the leading terms of the certified bound."""
+
+
+class PriorRecipe(Settings):
+    seed: NonNegativeInt = 0
+    """Seed of initialisation, training and measurement."""
+    batch_size: PositiveInt = Field(default=250, ge=2)
+    """Pairs in a batch, in training and in measurement."""
+    loss: LossSettings = LossSettings(name="vicreg")
+    augment: AugmentSettings = AugmentSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    prior: PriorSettings = PriorSettings()
+
+    def build_loss(self) -> Loss:
+        return self.loss.build(self.encoder.dim, self.batch_size)
+
+
+class Recipe(PriorRecipe):
+    posterior: PosteriorSettings = PosteriorSettings()

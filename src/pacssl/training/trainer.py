@@ -1,0 +1,46 @@
+"""One step of PAC-Bayes with Backprop."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.losses.base import Loss
+from pacssl.losses.pairs import Pairs
+from pacssl.models.network import Network
+from pacssl.runtime.seeds import stream
+from pacssl.study.recipe import FitSettings
+from pacssl.training.objectives import Objective
+from pacssl.training.optimizer import learning_rate
+from pacssl.training.variational import GaussianWeights, PointWeights
+
+
+@dataclass
+class Trainer:
+    """A step's randomness depends on the seed and its number alone, so a resumed run repeats it."""
+
+    network: Network
+    weights: GaussianWeights | PointWeights
+    augmenter: Augmenter
+    loss: Loss
+    objective: Objective
+    settings: FitSettings
+    seed: int
+    steps: int
+    done: int = 0
+
+    def step(self, images: Tensor) -> Tensor:
+        """Train on uint8 images, with one draw for both views. Returns the loss and the KL."""
+        network = self.network
+        kl = self.weights.draw(self.done, out=network.weights).requires_grad_()
+        generator = stream(network.device, self.seed, "views", self.done)
+        pairs = Pairs(network(self.augmenter(torch.cat([images, images]), generator))[1])
+        value = self.loss.value(pairs)
+        network.gradient.zero_()
+        self.objective(pairs, value, kl).backward()
+        assert kl.grad is not None
+        rate = learning_rate(self.settings, self.done, self.steps)
+        self.weights.update(network.gradient, kl.grad, rate)
+        self.done += 1
+        return torch.stack([value.detach().float(), kl.detach()])

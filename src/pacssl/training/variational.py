@@ -1,0 +1,98 @@
+"""The weights under training: a Gaussian with deviation softplus(ρ), or a single point.
+
+The derivatives are written out, since autograd would make several times as many passes over
+millions of weights. On the CPU each pass takes a block at a time, so that it stays in cache.
+"""
+
+import torch
+from torch import Tensor
+
+from pacssl.models.gaussian import Gaussian
+from pacssl.runtime.seeds import derive, stream
+from pacssl.runtime.tensors import Tensors
+from pacssl.study.recipe import FitSettings
+from pacssl.training.optimizer import Optimizer
+
+_BLOCK = 2**17
+_NOISE_OFFSETS = 2**20
+
+
+class PointWeights:
+    """Ordinary training, for the deterministic prior."""
+
+    def __init__(self, start: Gaussian, settings: FitSettings) -> None:
+        self._mean, self._start = start.mean.clone(), start
+        self._optimizer = Optimizer(self._mean, settings, settings.weight_decay)
+        self.state = self._optimizer.state
+
+    def draw(self, step: int, out: Tensor) -> Tensor:
+        out.copy_(self._mean)
+        return self._mean.new_zeros(())
+
+    def update(self, gradient: Tensor, kl_slope: Tensor, rate: float) -> None:
+        self._optimizer.update(gradient.float(), rate)
+
+    def result(self) -> Gaussian:
+        return Gaussian(self._mean, self._start.deviation)
+
+
+class GaussianWeights:
+    """Starts at `start`, and measures its KL divergence from there."""
+
+    def __init__(self, start: Gaussian, settings: FitSettings, seed: int) -> None:
+        self._start, self._seed = start, seed
+        self._mean = start.mean.clone()
+        self._rho = start.deviation.double().expm1().log().float()
+        self._deviation, self._mean_slope, self._rho_slope = (
+            torch.empty_like(self._mean) for _ in range(3)
+        )
+        self._optimizers = {
+            "mean": Optimizer(self._mean, settings, settings.weight_decay),
+            "rho": Optimizer(self._rho, settings),
+        }
+        size, device = len(self._mean), self._mean.device
+        block = _BLOCK if device.type == "cpu" else size
+        self._blocks = [slice(first, first + block) for first in range(0, size, block)]
+        # Each step reads its noise from a random window of one pool. That is sound for training,
+        # which may return any Gaussian at all; measurement draws afresh.
+        generator = stream(device, seed, "noise")
+        self._pool = torch.randn(size + _NOISE_OFFSETS, generator=generator, device=device)
+        self._noise = self._pool[:size]
+
+    @property
+    def state(self) -> Tensors:
+        return {
+            f"{vector}/{name}": tensor
+            for vector, optimizer in self._optimizers.items()
+            for name, tensor in optimizer.state.items()
+        }
+
+    def draw(self, step: int, out: Tensor) -> Tensor:
+        """Write mean + deviation · noise to `out`, and return the KL divergence in float32."""
+        offset = derive(self._seed, "noise", step) % _NOISE_OFFSETS
+        self._noise = self._pool[offset : offset + len(out)]
+        twice_kl = self._mean.new_zeros(())
+        for block in self._blocks:
+            mean, scale = self._mean[block], self._start.deviation[block]
+            deviation = torch.exp(self._rho[block], out=self._deviation[block]).log1p_()
+            torch.addcmul(mean, deviation, self._noise[block], out=out[block])
+            shift = (mean - self._start.mean[block]).div_(scale)
+            ratio = (deviation / scale).square_()
+            twice_kl += (ratio - 1).sub_(ratio.log_()).addcmul_(shift, shift).sum()
+        return twice_kl.clamp(min=0) / 2
+
+    def update(self, gradient: Tensor, kl_slope: Tensor, rate: float) -> None:
+        """Step along the objective's derivatives by the last draw and by the KL divergence."""
+        for block in self._blocks:
+            by_weight, deviation = gradient[block].float(), self._deviation[block]
+            pull = torch.div(kl_slope, self._start.deviation[block].square())
+            shift = self._mean[block] - self._start.mean[block]
+            torch.addcmul(by_weight, pull, shift, out=self._mean_slope[block])
+            by_deviation = pull.mul_(deviation).addcdiv_(kl_slope, deviation, value=-1)
+            by_deviation.addcmul_(by_weight, self._noise[block])
+            torch.mul(by_deviation, self._rho[block].sigmoid(), out=self._rho_slope[block])
+        self._optimizers["mean"].update(self._mean_slope, rate)
+        self._optimizers["rho"].update(self._rho_slope, rate)
+
+    def result(self) -> Gaussian:
+        return Gaussian(self._mean, torch.nn.functional.softplus(self._rho))
