@@ -15,7 +15,7 @@ def jitter(images: Tensor, amounts: Tensor, order: Tensor) -> Tensor:
     # Brightness, contrast and saturation are one formula, so three passes serve every order.
     # The hue turn falls before, between or after them.
     is_hue = order == HUE
-    kinds = order.gather(1, is_hue.argsort(dim=1, stable=True)[:, :3])
+    kinds = order.gather(1, is_hue.byte().argsort(dim=1, stable=True)[:, :3])
     factors = amounts.gather(1, kinds)
     of_gray = (1 - factors) * (kinds == SATURATION)
     of_mean = (1 - factors) * (kinds == CONTRAST)
