@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pacssl.storage import write_record
 
+AWKWARD = '=1+1 <b>Café</b> & 50% $x_^{$ | #[猫]\\ ~ "a"\n*ž*'
 SL_RATIO = [(0.1, 1.0), (0.5, 5.0), (1.0, 10.0)]
 FORMULAS = {
     "mcdiarmid": 1,

@@ -2,8 +2,9 @@
 
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from matplotlib import style
 from matplotlib.axes import Axes
@@ -15,12 +16,14 @@ from pacssl.storage import atomic
 
 WIDTH = 9.0  # inches
 
+Look = dict[str, Any]  # how a line or mark is drawn
+
 # Okabe and Ito's colours. Marker or dash always repeats what colour says, for print.
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GRAY = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#555555",
 )  # fmt: skip
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -28,6 +31,8 @@ STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
     "pdf.fonttype": 42,
@@ -54,12 +59,13 @@ def nothing(reason: str) -> Figure:
     return figure
 
 
-def shared_legend(figure: Figure, across: int = 4) -> None:
-    entries = {}
+def shared_legend(figure: Figure, order: Iterable[str]) -> None:
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=across)
+    names = [name for name in order if name in entries]
+    figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=4)
 
 
 def save(study: Study, name: str, draw: Callable[[Study], Figure]) -> None:

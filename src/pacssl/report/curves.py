@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from pacssl.report import canvas, wording
 from pacssl.report.results import Study, read_rows
 
-STAGES = {
+STAGES: dict[str, canvas.Look] = {
     "prior": {"color": canvas.BLUE, "marker": "o"},
     "posterior": {"color": canvas.RED, "marker": "s", "linestyle": "--", "mfc": "white"},
 }
@@ -37,12 +37,12 @@ def training(study: Study) -> Figure:
             axes.text(0.97, 0.95, text, ha="right", va="top", transform=axes.transAxes, size=8)
         width = 130 // min(len(cells), 4)
         axes.set_title(textwrap.fill(label, width, max_lines=3, placeholder=" …"), fontsize=8)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        axes.yaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     for axes in panels[-4:]:
         axes.set_xlabel("epoch")
     figure.supylabel("training loss", fontsize=9)
-    canvas.shared_legend(figure)
+    canvas.shared_legend(figure, STAGES)
     return figure
 
 

@@ -13,7 +13,7 @@ from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
 from pacssl.report.results import Cell, Study
 
 # Guarantees are filled marks, the papers' formulas hollow ones.
-MARKS = {
+MARKS: dict[str, canvas.Look] = {
     "certified": {"marker": "o", "color": BLUE, "zorder": 3},
     "certified, McDiarmid form": {"marker": "D", "color": SKY, "markersize": 4.5},
     "hold-out bound of the prior": {"marker": "|", "color": "black", "markersize": 11, "zorder": 4},
@@ -30,6 +30,10 @@ MARKS = {
         )
     },
     "test value": {"marker": "x", "color": GRAY},
+}
+CROPPING: dict[str, canvas.Look] = {
+    "with cropping": {"marker": "o", "color": BLUE},
+    "without cropping": {"marker": "s", "color": RED, "markerfacecolor": "white"},
 }
 FORMULAS = ("McDiarmid", "extended kl", "Catoni", "classic", "kl", "f-divergence")
 
@@ -87,7 +91,7 @@ def bounds(study: Study) -> Figure:
         else:
             axes.set_xlim(left=0)
         _name_rows(axes, wording.labels(study, cells))
-    canvas.shared_legend(figure)
+    canvas.shared_legend(figure, MARKS)
     return figure
 
 
@@ -113,15 +117,15 @@ def _gap_axis(axes: Axes, gaps: list[float]) -> None:
 
 
 def _name_rows(axes: Axes, labels: list[str]) -> None:
-    short = [textwrap.fill(label, 48, max_lines=2, placeholder=" …") for label in labels]
+    short = [textwrap.fill(label, 48, max_lines=3, placeholder=" …") for label in labels]
     axes.set_yticks(range(len(labels)), short)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
 
 
 def sigma(study: Study) -> Figure:
-    cells = [cell for cell in study.certified_cells() if cell.values("sigma")]
-    if not cells:
+    cells = [cell for cell in study.certified_cells() if study.labelled(cell)]
+    if not any(cell.values("sigma") for cell in cells):
         return canvas.nothing("σ and σ′ need labelled images and a finished run")
     rows = _pair_by_cropping(study, cells)
     figure, panels = canvas.panels(2, 2, 0.9 + 0.25 * len(rows), sharey=True)
@@ -132,17 +136,14 @@ def sigma(study: Study) -> Figure:
             values = [value for cell in pair for value in cell.values(quantity)]
             axes.plot(values, [row] * len(values), color="#bbbbbb")
             for cell in pair:
-                crop, seeds = cell.settings["crop"], cell.values(quantity)
-                mark = {"marker": "o", "color": BLUE, "label": "with cropping"}
-                if not crop:
-                    mark = {"marker": "s", "color": RED, "mfc": "white", "label": "without"}
-                axes.plot(seeds, [row] * len(seeds), linestyle="", **mark)
+                seeds, mark = cell.values(quantity), _cropping(cell)
+                axes.plot(seeds, [row] * len(seeds), linestyle="", label=mark, **CROPPING[mark])
         axes.set(title=title, xlabel="spread within a class (lower is tighter)")
         _name_rows(axes, list(rows))
     right = max(1, *(axes.dataLim.x1 for axes in panels)) * 1.05
     for axes in panels:
         axes.set_xlim(0, right)  # one scale, or the two gaps could not be compared
-    canvas.shared_legend(figure)
+    canvas.shared_legend(figure, CROPPING)
     return figure
 
 
@@ -151,7 +152,13 @@ def _pair_by_cropping(study: Study, cells: list[Cell]) -> dict[str, list[Cell]]:
     for heading, cell in zip(wording.headings(study, cells, crop=True), cells, strict=True):
         parts = (part for part in heading if part not in ("", "crop", "no crop"))
         rows[wording.one_line(", ".join(parts))].append(cell)
-    return {
-        name + " (collapsed)" * any(cell.collapsed for cell in pair): pair
-        for name, pair in rows.items()
-    }
+    return {name + "".join(map(_fault, pair)): pair for name, pair in rows.items()}
+
+
+def _cropping(cell: Cell) -> str:
+    return "with cropping" if cell.settings["crop"] else "without cropping"
+
+
+def _fault(cell: Cell) -> str:
+    flags = wording.flags(cell)
+    return f" ({_cropping(cell)}: {flags})" if flags else ""

@@ -74,7 +74,7 @@ def tables(study: Study) -> Iterator[Table]:
         if columns := _cropping([cell for cell in cells if cell.settings["dataset"] in datasets]):
             title = f"With and without cropping (paper A, Table {second})"
             yield by_setting(study, f"a{second}", title, columns, CROPPING, crop=True)
-    if columns := [cell for cell in cropped if _labelled(study, cell)]:
+    if columns := [cell for cell in cropped if study.labelled(cell)]:
         title = "SupJE and cross-entropy probes (paper A, Table 6)"
         yield by_setting(study, "a6", title, columns, PROBE_LOSSES, percent=True)
 
@@ -90,8 +90,3 @@ def _cropping(cells: list[Cell]) -> list[Cell]:
 
     uncropped = {setting(cell) for cell in cells if not cell.settings["crop"]}
     return [cell for cell in cells if setting(cell) in uncropped or at_ratio(*setting(cell))]
-
-
-def _labelled(study: Study, cell: Cell) -> bool:
-    dataset = study.record["datasets"].get(cell.settings["dataset"], {})
-    return bool(dataset.get("classes"))

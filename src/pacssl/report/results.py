@@ -64,6 +64,9 @@ class Study:
     def title(self, dataset: str) -> str:
         return self.record["datasets"].get(dataset, {}).get("title") or dataset
 
+    def labelled(self, cell: Cell) -> bool:
+        return bool(self.record["datasets"].get(cell.settings["dataset"], {}).get("classes"))
+
     def table_cells(self) -> list[Cell]:
         return cells(r for r in self.runs if r.settings["in_tables"] and r.settings["selected"])
 

@@ -13,7 +13,7 @@ from pacssl.report import canvas, wording
 from pacssl.report.results import LOSSES, Cell, Study, load
 
 FEATURES = {"top1.projection": "with head", "top1.backbone": "no head"}
-LOOKS = [
+LOOKS: list[canvas.Look] = [
     {"color": canvas.BLUE, "marker": "o"},
     {"color": canvas.ORANGE, "marker": "s"},
     {"color": canvas.GREEN, "marker": "^"},
@@ -45,10 +45,10 @@ def draw(study: Study) -> Figure:
             ]
             _panel(axes, own, quantity)
             if quantity == "top1.projection":
-                title = wording.one_line(f"{LOSSES[loss]}, {study.title(dataset)}")
+                title = wording.one_line(f"{LOSSES[loss]} on {study.title(dataset)}")
                 axes.set_title(textwrap.fill(title, 100 // len(losses), max_lines=2))
                 if own:
-                    axes.legend(fontsize=8)
+                    axes.legend(fontsize=8, frameon=True, framealpha=0.95, edgecolor="none")
             else:
                 axes.set_xlabel("α (dashed: the SL-ratio)")
         across[0].set_ylabel(f"top-1 accuracy, {FEATURES[quantity]}")
@@ -89,8 +89,9 @@ def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
 
 
 def _caption(cells: list[Cell]) -> str:
-    most = max(len(cell.complete) for cell in cells)
-    parts = [f"Mean ± sd over {most} seeds" if most > 1 else "One seed"]
+    counts = {len(cell.complete) for cell in cells} - {0}
+    seeds = f"{min(counts)} to {max(counts)}" if len(counts) > 1 else max(counts)
+    parts = [f"Mean ± sd over {seeds} seeds" if max(counts) > 1 else "One seed"]
     if lacking := sum(len(cell.runs) - len(cell.complete) for cell in cells):
         parts.append(f"runs missing: {lacking}")
     if any(cell.collapsed for cell in cells):

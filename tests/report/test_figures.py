@@ -1,0 +1,69 @@
+import math
+
+import pytest
+from report.synthetic import AWKWARD, run, sweep_grid, write_study
+
+from pacssl.report import curves, dots, sweep
+from pacssl.report.figures import write_figures
+from pacssl.report.results import load
+
+
+def drawn(axes):
+    return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+
+
+@pytest.mark.parametrize("status", ["complete", "missing"])
+def test_all_figures_are_written_even_with_nothing_to_show(tmp_path, status):
+    write_study(tmp_path, [run(alpha=1, status=status)], title=AWKWARD, budget=AWKWARD)
+    write_figures(tmp_path)
+    sweep.write_sweep(tmp_path)
+    for name in ("bounds", "sigma", "training", "a1"):
+        assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_bounds_show_each_seed_against_its_own_test_loss(tmp_path):
+    runs = [
+        run(values={"certified.loss": 1.0, "test_loss": 0.5}),
+        run(seed=1, values={"certified.loss": 0.5, "test_loss": 0.75}),
+        run(seed=2, status="stale"),
+    ]
+    axes = dots.bounds(load(write_study(tmp_path, runs))).axes[0]
+    assert drawn(axes)["certified"] == [[0.5, 0], [-0.25, 0]]
+    assert axes.get_xlim()[0] < -0.25  # a bound below its test value must not fall off the axis
+    assert "1 of 3 seeds missing" in axes.get_yticklabels()[0].get_text()
+
+
+def test_sigma_pairs_cropping_with_none(tmp_path):
+    axes = dots.sigma(load(write_study(tmp_path, [run(), run(crop=False)]))).axes[1]
+    assert drawn(axes)["with cropping"] == [[0.53, 0]]
+    assert drawn(axes)["without cropping"] == [[0.92, 0]]
+
+
+def test_sigma_says_why_unlabelled_data_has_none(tmp_path):
+    figure = dots.sigma(load(write_study(tmp_path, [run()], classes=[])))
+    assert "labelled" in figure.texts[0].get_text()
+
+
+def test_the_posterior_curve_follows_the_prior(tmp_path):
+    lines = drawn(curves.training(load(write_study(tmp_path, [run()]))).axes[0])
+    assert [epoch for epoch, _ in lines["prior"] + lines["posterior"]] == list(range(1, 11))
+
+
+def test_the_sweep_has_a_line_for_each_vicreg_beta_and_one_for_bt(tmp_path):
+    vicreg, _, bt = sweep.draw(load(write_study(tmp_path, sweep_grid()))).axes[:3]
+    assert vicreg.get_legend_handles_labels()[1] == ["β = 0.1", "β = 0.5", "β = 1"]
+    assert [alpha for alpha, _ in drawn(bt)["β varies"]] == [0.1, 0.4, 1, 2.5, 10]
+
+
+def test_the_sweep_averages_seeds_alone_and_leaves_a_gap_for_a_missing_run(tmp_path):
+    runs = [
+        run(alpha=1, values={"top1.projection": 0.5}),
+        run(alpha=1, seed=1, values={"top1.projection": 0.75}),
+        run(alpha=1, tag="-lr2", values={"top1.projection": 0.25}),
+        run(lam=100.0, alpha=10, status="missing"),
+    ]
+    lines = drawn(sweep.draw(load(write_study(tmp_path, runs))).axes[0])
+    assert lines["β = 1"][0] == [1, 0.625]
+    assert math.isnan(lines["β = 1"][1][1])
+    assert lines["β = 1 (recipe 2)"] == [[1, 0.25]]

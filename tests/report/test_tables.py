@@ -1,0 +1,194 @@
+import csv
+import math
+import shutil
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, write_study
+
+from pacssl.errors import InputError
+from pacssl.report import comparison
+from pacssl.report.rounding import confidence, number
+from pacssl.report.tables import write_tables
+
+
+def tabulate(folder, runs, **changes):
+    write_tables(write_study(folder, runs, **changes))
+    return folder / "tables"
+
+
+def read(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+def row(path, label):
+    return next(texts[2:] for texts in read(path) if texts[1] == label)
+
+
+def names(tables):
+    return " ".join(sorted({path.stem for path in tables.iterdir()}))
+
+
+@pytest.fixture(scope="module")
+def both_papers(tmp_path_factory):
+    runs = paper_grid() + paper_grid(dataset="cifar10") + sweep_grid()
+    return tabulate(tmp_path_factory.mktemp("study"), runs, title=AWKWARD)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.floats(allow_nan=False, allow_infinity=False), st.booleans())
+def test_a_printed_bound_is_never_below_the_bound(value, percent):
+    assert Decimal(number(value, True, percent)) / (100 if percent else 1) >= Decimal(repr(value))
+
+
+def test_rounding_adds_no_more_than_it_must():
+    assert [number(x, up=True) for x in (0.1, 0.10001, -0.10009, -1e-9, 254.0001)] == [
+        "0.1000", "0.1001", "-0.1000", "0.0000", "254.001",
+    ]  # fmt: skip
+    assert [confidence(delta) for delta in (0.04, 0.1, 1e-6)] == ["96%", "90%", "99.9999%"]
+
+
+def test_every_table_comes_in_three_formats_with_the_budget(both_papers):
+    assert names(both_papers) == "a2 a3 a4 a5 a6 b2 b3 b4 b5 b6 certificates comparison"
+    assert len(list(both_papers.iterdir())) == 36
+    assert all("a few epochs" in path.read_text("utf-8") for path in both_papers.iterdir())
+
+
+def test_columns_follow_the_papers(both_papers):
+    assert read(both_papers / "a4.csv")[0][2:] == [
+        "VICReg, β = 0.1, λ = 1", "VICReg, β = 0.5, λ = 5", "VICReg, β = 1, λ = 10",
+        "SCL, β = 1, λ = 1", "BT, β = 1, λ = 1", "VICReg, β = 1, λ = 1",
+    ]  # fmt: skip
+    cropping = [text.rpartition(", ")[2] for text in read(both_papers / "a3.csv")[0][2:]]
+    assert cropping == ["no crop", "crop"] * 3
+    temperatures = [text.rpartition(" ")[2] for text in read(both_papers / "b2.csv")[0][2:]]
+    assert temperatures == ["1", "0.7", "0.5", "0.2"]
+    assert row(both_papers / "a5.csv", "σ′ (refined)") == ["0.9200", "0.5300"] * 3
+
+
+def test_published_values_never_stand_among_certified_ones(tmp_path):
+    runs = paper_grid()
+    for one in runs:
+        marks = {"published": 111.0, "certified": 222.0}
+        one["values"] = {q: marks.get(q.split(".")[0], v) for q, v in one["values"].items()}
+    for path in tabulate(tmp_path, runs).glob("[ab]?.csv"):
+        rows = read(path)
+        assert all(texts[0].startswith("Published") for texts in rows if "111.000" in texts)
+        assert all(texts[0].startswith("Certified") for texts in rows if "222.000" in texts)
+        transfer = [texts[1] for texts in rows if texts[0] == "Published transfer bounds"]
+        assert not transfer or transfer[-1].startswith("↳ trivial")
+    assert "111.000" not in (tmp_path / "tables/certificates.csv").read_text("utf-8")
+
+
+def test_seeds_give_the_largest_certificate_and_the_mean_measurement(tmp_path):
+    values = [
+        {"certified.loss": 1.0, "test_loss": 0.7},
+        {"certified.loss": 1.20001, "test_loss": 0.9},
+    ]
+    a4 = tabulate(tmp_path, [run(seed=i, values=v) for i, v in enumerate(values)]) / "a4.csv"
+    assert row(a4, "Pretext loss") == ["1.2001"]
+    assert row(a4, "Pretext test loss") == ["0.8000 ± 0.1414"]
+    assert "a mean of certificates is not a certificate" in a4.read_text("utf-8")
+
+
+def test_only_seeds_are_averaged_and_only_selected_runs_shown(tmp_path):
+    runs = [
+        run(tag="-lr1", values={"test_loss": 0.5}),
+        run(tag="-lr2", values={"test_loss": 0.7}),
+        run(tag="-lr3", selected=False),
+    ]
+    tables = tabulate(tmp_path, runs)
+    assert row(tables / "a4.csv", "Pretext test loss") == ["0.5000", "0.7000"]
+    assert [text[-3:] for text in read(tables / "a4.csv")[0][2:]] == ["lr1", "lr2"]
+    status = {texts[0]: texts[2] for texts in read(tables / "certificates.csv")}
+    assert status[runs[2]["name"]] == "not selected"
+
+
+def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
+    runs = [
+        run(beta=0.1, lam=1.0, status="stale", values={"certified.loss": 0.4242}),
+        run(beta=0.5, lam=5.0, collapsed=True),
+        run(),
+        run(seed=1, status="missing"),
+    ]
+    tables = tabulate(tmp_path, runs)
+    assert row(tables / "a4.csv", "Pretext loss") == ["missing", "0.5001 †", "1.0001"]
+    status = ["missing: stale", "collapsed †", "1 of 2 seeds missing"]
+    assert row(tables / "a4.csv", "Status") == status
+    assert not any("0.4242" in path.read_text("utf-8") for path in tables.iterdir())
+
+
+def test_a_non_finite_seed_is_not_hidden_by_the_others(tmp_path):
+    runs = [run(), run(seed=1, values={"published.catoni": math.inf, "test_loss": math.nan})]
+    a4 = tabulate(tmp_path, runs) / "a4.csv"
+    assert row(a4, "Catoni's bound (iid)") + row(a4, "Pretext test loss") == ["inf", "nan"]
+
+
+def test_tables_of_an_earlier_grid_are_removed(tmp_path):
+    assert names(tabulate(tmp_path, [run()])) == "a4 a5 a6 certificates comparison"
+    tables = tabulate(tmp_path, [run(dataset="cats")], classes=[])
+    assert names(tables) == "certificates comparison"
+    assert read(tables / "certificates.csv")[1][3:6] == ["Pretext loss", "1.0001", "0.9501"]
+
+
+def test_comparison_gives_printed_and_corrected_values_and_what_differs(tmp_path):
+    rows = read(tabulate(tmp_path, [run()]) / "comparison.csv")
+    assert rows[1][1:6] == ["Test loss", "A, Table 4", "0.8000", "0.790", "0.770"]
+    assert "prior epochs 8 (100)" in rows[1][-1]
+    assert "certificate images 1000 (12000)" in rows[1][-1]
+
+
+def test_printed_values_fit_their_columns_and_corrections():
+    papers = comparison.printed()
+    for table in papers["tables"]:
+        width = len(papers["columns"][table["columns"]])
+        corrected = table.get("corrected", {})
+        assert {len(v) for v in [*table["printed"].values(), *corrected.values()]} == {width}
+        for quantity in {"test_loss", "test_zero_one"} & set(corrected):
+            expected = [float(value) * 39 / 40 for value in table["printed"][quantity]]
+            assert list(map(float, corrected[quantity])) == pytest.approx(expected, abs=6e-4)
+
+
+def test_users_text_stays_text(both_papers):
+    assert read(both_papers / "certificates.csv")[1][1] == "'" + " ".join(AWKWARD.split())
+    markdown = (both_papers / "certificates.md").read_text("utf-8")
+    assert "<b>" not in markdown
+    lines = [line for line in markdown.splitlines() if line.startswith("|")]
+    assert {line.replace("\\|", "").count("|") for line in lines} == {6}
+
+
+def test_a_negative_bound_stays_a_number_in_a_spreadsheet(tmp_path):
+    a4 = tabulate(tmp_path, [run(values={"certified.supje": -0.25})]) / "a4.csv"
+    assert row(a4, "SupJE loss, best linear probe") == ["-0.2500"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles_and_fits_its_pages(both_papers, tmp_path, packages):
+    body = "\\clearpage\n".join(path.read_text("ascii") for path in both_papers.glob("*.tex"))
+    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}"
+    (tmp_path / "all.tex").write_text(f"{preamble}\\begin{{document}}\n{body}\\end{{document}}")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert "Float too large" not in done.stdout
+
+
+def test_damaged_results_get_a_plain_error(tmp_path):
+    write_study(tmp_path, [run()])
+    (tmp_path / "results.csv").write_text("run,quantity,value\na,kl,oops\n")
+    with pytest.raises(InputError, match=r"results\.csv is damaged"):
+        write_tables(tmp_path)
+
+
+def test_text_outputs_load_no_heavy_library():
+    code = (
+        "import sys, pacssl.report.summary, pacssl.report.tables, pacssl.report.page;"
+        "assert not {'torch', 'matplotlib', 'pandas', 'numpy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
