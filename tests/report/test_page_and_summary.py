@@ -21,7 +21,7 @@ def words(folder):
 
 def test_the_page_holds_claims_ledgers_and_tables(tmp_path):
     text = page(write_study(tmp_path, [run()]))
-    for part in ("about certified.loss", "about holdout.loss", "i.i.d.", "1.00e-2: Monte Carlo"):
+    for part in ("about certified.loss", "about holdout.loss", "i.i.d.", "0.01: Monte Carlo"):
         assert part in text
     assert 'id="a4"' in text
     assert "<strong>1.0001</strong>" in text
@@ -45,10 +45,11 @@ def test_users_text_stays_text_on_the_page_and_the_terminal(tmp_path):
     assert "\x1b" not in summary(tmp_path)
 
 
-def test_the_page_refuses_a_record_that_disagrees_with_the_results(tmp_path):
-    write_study(tmp_path, [run()])
+@pytest.mark.parametrize("change", [{"bound": 0.1}, {"delta": 0.05}])
+def test_the_page_refuses_a_record_that_disagrees_with_the_results(tmp_path, change):
+    write_study(tmp_path, [run(values={"certified.loss": 1.0})])
     path = next(tmp_path.glob("runs/*/certificates/certified.loss.json"))
-    write_record(path, "certificate", certificate("certified.loss", 0.1))
+    write_record(path, "certificate", certificate("certified.loss", 1.0) | change)
     with pytest.raises(InputError, match="disagree"):
         write_page(tmp_path)
 

@@ -129,6 +129,12 @@ def test_a_non_finite_seed_is_not_hidden_by_the_others(tmp_path):
     assert row(a4, "Catoni's bound (iid)") + row(a4, "Pretext test loss") == ["inf", "nan"]
 
 
+def test_a_trivial_value_stands_only_under_its_bound(tmp_path):
+    tables = tabulate(tmp_path, [run("simclr", tau=0.5, values={"trivial.squared_loss": 1.0})])
+    trivial = [texts[1] for texts in read(tables / "b6.csv") if "trivial" in texts[1]]
+    assert trivial == ["↳ trivial cross-entropy"]
+
+
 def test_tables_of_an_earlier_grid_are_removed(tmp_path):
     assert names(tabulate(tmp_path, [run()])) == "a4 a5 a6 certificates comparison"
     tables = tabulate(tmp_path, [run(dataset="cats")], classes=[])

@@ -75,7 +75,6 @@ def by_setting(
     crop: bool = False,
     percent: bool = False,
 ) -> Table:
-    finished = any(cell.complete for cell in cells)
     sections = []
     if any(len(cell.runs) > 1 or wording.flags(cell) for cell in cells):
         status = Row(["Status", *(wording.flags(cell) or "complete" for cell in cells)])
@@ -84,9 +83,7 @@ def by_setting(
     shown = []
     for kind, lines in blocks.items():
         rows = []
-        for label, quantity in lines:
-            if finished and not any(cell.values(quantity) for cell in cells):
-                continue
+        for label, quantity in _applicable(lines, cells):
             texts = [label, *(entry(cell, quantity, percent) for cell in cells)]
             rows.append(Row(texts, range(len(texts)) if quantity.startswith("certified.") else ()))
             shown.append(quantity)
@@ -97,6 +94,18 @@ def by_setting(
     datasets = dict.fromkeys(study.title(cell.settings["dataset"]) for cell in cells)
     notes = [*wording.budget(study), *legend(study, shown), *wording.caveats(cells)]
     return Table(name, f"{title}: {', '.join(datasets)}", [corner, *columns], sections, notes)
+
+
+def _applicable(lines: Lines, cells: list[Cell]) -> Lines:
+    """Leave out what no finished run has, and a ↳ row whose bound is left out."""
+    if not any(cell.complete for cell in cells):
+        return lines
+    kept: Lines = []
+    for label, quantity in lines:
+        orphan = label.startswith("↳") and (not kept or kept[-1][0].startswith("↳"))
+        if not orphan and any(cell.values(quantity) for cell in cells):
+            kept.append((label, quantity))
+    return kept
 
 
 def legend(study: Study, quantities: list[str]) -> list[str]:

@@ -51,10 +51,11 @@ def _records(study: Study, run: Run) -> list[tuple[str, Record]]:
         for quantity in filter(run.values.__contains__, (f"certified.{name}", f"holdout.{name}")):
             path = study.folder / "runs" / run.name / "certificates" / f"{quantity}.json"
             record = read_record(path, "certificate")
-            if not math.isclose(record["bound"], run.values[quantity], rel_tol=1e-9):
+            same = math.isclose(record["bound"], run.values[quantity], rel_tol=1e-9)
+            if not same or record["delta"] > study.record["delta"] * (1 + 1e-9):
                 raise InputError(
-                    f"{path} and results.csv disagree on the bound. Delete results.csv and run "
-                    "the workflow again."
+                    f"{path} and the study's results disagree on the bound or on δ. Delete "
+                    "results.csv and study.json, and run the workflow again."
                 )
             found.append((label, record))
     return found

@@ -60,7 +60,7 @@ def _sentences(study: Study, cell: Cell) -> list[str]:
             for label, quantity, up in (
                 ("test split:", test, False),
                 ("hold-out bound of the prior:", f"holdout.{name}", True),
-                ("predicting zero scores", trivial, False),
+                ("a classifier that outputs zero:", trivial, False),
             )
             if quantity in values
         ]

@@ -89,8 +89,10 @@ def promise(study: Study) -> str:
     delta = study.record["delta"]
     chance = f"with probability at least {confidence(delta)} (δ = {delta}"
     if study.record["joint"]:
-        return f"The certified values of one run hold together {chance}, joint)."
-    return f"Each certified value holds {chance}, per claim)."
+        return (
+            f"Under their assumptions, one run's certified values hold together {chance}, joint)."
+        )
+    return f"Under its assumptions, each certified value holds {chance}, per claim)."
 
 
 def budget(study: Study) -> list[str]:
