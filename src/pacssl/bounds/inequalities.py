@@ -1,0 +1,82 @@
+"""Concentration inequalities for variables in [0, 1]. docs/certificates.md has the proofs."""
+
+import math
+
+from scipy.special import betainccinv, betaincinv
+
+from pacssl.bounds.moments import Centre
+
+# Shares of δ for the rates whose odds are 2^j times the guessed best one.
+_GRID = {0: 0.6} | {
+    s * j: w for j, w in {1: 0.1, 2: 0.05, 3: 0.03, 4: 0.02}.items() for s in (1, -1)
+}
+_GUESSED_COMPLEXITY = 4.5
+_MONTE_CARLO_RATE = 0.9
+
+
+def binary_kl(q: float, p: float) -> float:
+    """kl(q ‖ p) between two coins, for 0 ≤ q < 1 and 0 < p < 1."""
+    return (q * (math.log(q) - math.log(p)) if q else 0.0) + (1 - q) * math.log1p((p - q) / (1 - p))
+
+
+def kl_inverse(q: float, budget: float) -> float:
+    """The largest p with kl(q ‖ p) ≤ budget, rounded upward; 1 for q ≥ 1."""
+    if not (q >= 0 and budget >= 0):
+        raise ValueError(f"kl⁻¹ needs q ≥ 0 and a budget ≥ 0, not {q} and {budget}.")
+    low, high = min(q, 1.0), 1.0
+    threshold = budget * (1 + 1e-13) + 1e-15  # more than the rounding error of binary_kl
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (low, middle) if binary_kl(q, middle) > threshold else (middle, high)
+    return high
+
+
+def unexpected_bernstein(
+    mean: float, spread: float, centre: float, size: int, complexity: float, rate: float
+) -> float:
+    """E X ≤ X̂ + ψ(γ)·V̂/(γb) + b·complexity/(γk), with b = 1 − centre and γ = rate.
+
+    After Mhammedi, Grünwald and Guedj (2019). It needs X ≤ 1, k independent terms, and a centre
+    and rate that were fixed without them. The complexity is KL + log(1/δ).
+    """
+    headroom, psi = 1 - centre, -math.log1p(-rate) - rate
+    return mean + (psi * spread / headroom + headroom * complexity / size) / rate
+
+
+def rate_grid(centre: Centre, size: int) -> list[tuple[float, float]]:
+    """Rates γ with their shares of δ. They depend on nothing measured on the certificate split."""
+    ratio = (1 - centre.mean) ** 2 * _GUESSED_COMPLEXITY / (size * max(centre.variance, 1e-12))
+    best_odds = min(math.sqrt(2 * ratio) + ratio / 2, 9.0)
+    return [(1 / (1 + 2.0**-j / best_odds), share) for j, share in _GRID.items()]
+
+
+def population_upper(
+    mean: float, spread: float, centre: Centre, size: int, kl: float, delta: float
+) -> float:
+    """With probability 1 − δ, for all posteriors at once: a union bound over the grid."""
+    bounds = (
+        unexpected_bernstein(mean, spread, centre.mean, size, kl - math.log(delta * share), rate)
+        for rate, share in rate_grid(centre, size)
+    )
+    return min(1.0, *bounds)
+
+
+def monte_carlo_upper(
+    mean: float, scatter: float, centre: float, draws: int, delta: float
+) -> float:
+    """With probability 1 − δ, a bound on the expected mean of independent draws in [0, 1]."""
+    bound = unexpected_bernstein(mean, scatter, centre, draws, -math.log(delta), _MONTE_CARLO_RATE)
+    return min(1.0, bound)
+
+
+def clopper_pearson_upper(count: int, n: int, delta: float) -> float:
+    """The exact one-sided bound on a coin's bias (Clopper and Pearson, 1934), rounded upward."""
+    return 1.0 if count >= n else min(1.0, float(betainccinv(count + 1, n - count, delta)) + 1e-12)
+
+
+def clopper_pearson_lower(count: int, n: int, delta: float) -> float:
+    return 0.0 if count == 0 else max(0.0, float(betaincinv(count, n - count + 1, delta)) - 1e-12)
+
+
+def mcdiarmid_slack(sensitivity: float, kl: float, n: int, delta: float) -> float:
+    """Paper A, Corollary 5, and paper B, Theorem 3: bounded differences of sensitivity/n."""
+    return sensitivity * math.sqrt((kl + math.log(2 * n / delta)) / (2 * (n - 1)))

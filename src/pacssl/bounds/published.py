@@ -1,0 +1,113 @@
+"""The papers' PAC-Bayes bounds as printed, for comparison. None of them is a certificate.
+
+They take a Monte Carlo mean for exact, and pick Catoni's rate and α at no cost.
+docs/departures.md lists these gaps and the misprints that are corrected here.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pacssl.bounds.inequalities import kl_inverse, mcdiarmid_slack
+from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.losses.simclr import SimCLR
+
+ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
+CATONI_RATES = (0.01, 0.1, 0.5, 1, 5, 10, 100)
+
+
+@dataclass(frozen=True)
+class Sample:
+    kl: float
+    n: int
+    batch_size: int
+    delta: float
+
+    @property
+    def batch_complexity(self) -> float:
+        batches = self.n / self.batch_size
+        return (self.kl + math.log(2 * math.sqrt(batches) / self.delta)) / batches
+
+
+def mcdiarmid(empirical: float, constant: float, s: Sample) -> float:
+    """A, Corollary 5; B, Theorems 3 and 6."""
+    return empirical + mcdiarmid_slack(constant, s.kl, s.n, s.delta)
+
+
+def classic(empirical: float, scale: float, s: Sample) -> float:
+    """A, Proposition 16; B, Propositions 1 and 5. Independent batches, losses in [0, scale]."""
+    return empirical + scale * math.sqrt(s.batch_complexity / 2)
+
+
+def kl(empirical: float, scale: float, s: Sample) -> float:
+    """B, Propositions 2 and 6. Independent batches, losses in [0, scale]."""
+    return scale * kl_inverse(empirical / scale, s.batch_complexity)
+
+
+def catoni(empirical: float, scale: float, s: Sample) -> float:
+    """A, Proposition 17; B, Propositions 3 and 7. Independent batches, losses in [0, scale]."""
+    complexity = s.batch_size * (s.kl - math.log(s.delta)) / s.n
+    return scale * min(
+        math.expm1(min(-rate * empirical / scale - complexity, 700)) / math.expm1(-rate)
+        for rate in CATONI_RATES
+    )
+
+
+def f_divergence(empirical: float, scale: float, s: Sample) -> float:
+    """B, Propositions 4 and 8, with KL in place of χ² as in its tables."""
+    return empirical + scale * math.sqrt((s.batch_size - 1) / (s.n * s.delta) * (s.kl + 1))
+
+
+def epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
+    """The ε of B, Theorem 4; Remark 3 doubles it for the original loss."""
+    deviation = math.sqrt((loss.batch_size - 1) / (2 * alpha) * math.log(2 / delta))
+    return 2 * math.sinh(1 / loss.tau) * deviation * (2 if loss.original else 1)
+
+
+def extended_kl(loss: SimCLR, modified: float, alpha: float, s: Sample) -> float:
+    """B, Theorem 4, from the ε-modified empirical loss at this α."""
+    largest = (loss.negatives + 1) * math.exp(1 / loss.tau) + epsilon(loss, alpha, s.delta)
+    scale = 1 / loss.tau + math.log(largest)
+    return scale * _extended(modified / scale, alpha, s)
+
+
+def extended_kl_zero_one(empirical: float, alpha: float, s: Sample) -> float:
+    """B, Theorem 7."""
+    gamma = math.sqrt(math.log(2 / s.delta) / (2 * (s.batch_size - 1) * alpha))
+    return _extended(empirical + gamma, alpha, s) + gamma
+
+
+def _extended(empirical: float, alpha: float, s: Sample) -> float:
+    budget = (s.kl + math.log(math.sqrt(s.n) / s.delta)) / s.n
+    rare = s.delta / 2
+    return kl_inverse(empirical + rare ** ((1 - alpha) / alpha), budget) + rare ** (1 / alpha)
+
+
+def joint_embedding_bounds(loss: JointEmbedding, empirical: float, s: Sample) -> dict[str, float]:
+    scale = 2 * loss.beta + loss.lam + loss.constant
+    return {
+        "mcdiarmid": mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, s),
+        "classic": classic(empirical, scale, s),
+        "catoni": catoni(empirical, scale, s),
+    }
+
+
+def simclr_bounds(
+    loss: SimCLR, empirical: float, modified: Mapping[float, float], s: Sample
+) -> dict[str, float]:
+    """`modified` maps α to the ε-modified loss; without any, Theorem 4 is left out."""
+    bounds = {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, s)}
+    if modified:
+        bounds["extended_kl"] = min(extended_kl(loss, v, a, s) for a, v in modified.items())
+    return bounds | _batch_bounds(empirical, loss.range[1], s)
+
+
+def zero_one_bounds(empirical: float, alphas: Sequence[float], s: Sample) -> dict[str, float]:
+    return {
+        "mcdiarmid": mcdiarmid(empirical, 2, s),
+        "extended_kl": min(extended_kl_zero_one(empirical, alpha, s) for alpha in alphas),
+    } | _batch_bounds(empirical, 1, s)
+
+
+def _batch_bounds(empirical: float, scale: float, s: Sample) -> dict[str, float]:
+    return {f.__name__: f(empirical, scale, s) for f in (classic, kl, catoni, f_divergence)}

@@ -1,0 +1,62 @@
+"""How tightly the classes cluster: σ, σ′ and ζ of one posterior draw, on the test split."""
+
+import torch
+from torch import Tensor
+
+from pacssl.data.store import Dataset
+from pacssl.evaluation.sampler import Sampler, class_means
+from pacssl.evaluation.supervised import Supervised, normal_equations
+from pacssl.losses.pairs import average
+from pacssl.runtime.feeder import Feeder
+from pacssl.runtime.progress import progress
+from pacssl.runtime.seeds import stream
+from pacssl.storage import Record
+from pacssl.study.evaluation import SigmaSettings
+from pacssl.study.recipe import Recipe
+
+
+def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str, Tensor]:
+    """From both views' embeddings and each row's class mean μ_y (paper A, Theorem 7, Lemma 6)."""
+    along = torch.cat([(a * (b - means)).sum(1), (b * (a - means)).sum(1)])
+    starts = range(0, len(a) - batch_size + 1, batch_size)
+    crossed = (b[i : i + batch_size] @ a[i : i + batch_size].T for i in starts)
+    return {
+        "sigma": torch.cat([a - means, b - means]).norm(dim=1).mean(),
+        "sigma_prime": along.abs().mean(),
+        "sigma_prime_signed": along.mean(),
+        "zeta": torch.stack([average((c - c.T).square()) / 2 for c in crossed]).mean(),
+    }
+
+
+def cluster_run(
+    recipe: Recipe, settings: SigmaSettings, posterior: Sampler, dataset: Dataset
+) -> Record:
+    """Also the test values of the certified transfer bounds: least squares on augmented images."""
+    device, classes = posterior.network.device, len(dataset.classes)
+    generator = stream(device, recipe.seed, "downstream")
+    sampler = posterior.one_draw(generator)
+    train, test = Feeder(dataset.train[: settings.images], device), Feeder(dataset.test, device)
+    losses = Supervised(recipe.build_loss(), train.labels.bincount(minlength=classes))
+    means, equations, rounds = [], [], []
+    with progress("sigma", settings.mean_views + settings.views) as bar:
+        for _ in range(settings.mean_views):
+            views = sampler.embed_views(train, generator)
+            means.append(class_means(views, train.labels, classes))
+            equations.append(normal_equations(views, train.labels, views.new_ones(classes)))
+            bar.update()
+        own_means = torch.stack(means).mean(0)[test.labels]
+        maps = losses.minimisers(torch.stack(equations).sum(0))
+        for _ in range(settings.views):
+            a, b = sampler.embed_views(test, generator), sampler.embed_views(test, generator)
+            values = deviations(a, b, own_means, recipe.batch_size)
+            for name, weights in maps.items():
+                quantity = "test_squared_loss" if name == "squared" else f"test_{name}"
+                logits = torch.cat([a, b]) @ weights
+                values[quantity] = losses.value(name, logits, test.labels.repeat(2))
+            rounds.append(values)
+            bar.update()
+    quantities = {name: sum(float(r[name]) for r in rounds) / len(rounds) for name in rounds[0]}
+    clean_means = class_means(sampler.embed_clean(train, generator)[1], train.labels, classes)
+    offsets = sampler.embed_clean(test, generator)[1] - clean_means[test.labels]
+    quantities["sigma_clean"] = float(offsets.norm(dim=1).mean())
+    return {"class_counts": losses.counts.tolist(), "quantities": quantities}

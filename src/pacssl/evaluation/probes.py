@@ -1,0 +1,89 @@
+"""The papers' linear evaluation, on cached features of one posterior draw.
+
+These probes see the certificate split, so they are estimates and never certified.
+"""
+
+import itertools
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from pacssl.data.store import Dataset
+from pacssl.evaluation.sampler import Sampler, class_means
+from pacssl.evaluation.supervised import Supervised
+from pacssl.models.sphere import unit
+from pacssl.runtime.feeder import Feeder
+from pacssl.runtime.progress import progress
+from pacssl.runtime.seeds import stream
+from pacssl.study.evaluation import ProbeSettings
+from pacssl.study.recipe import Recipe
+
+Maps = dict[tuple[str, str], Tensor]
+"""Linear maps (width, classes), by loss and method."""
+
+
+def probe_run(
+    recipe: Recipe, settings: ProbeSettings, posterior: Sampler, dataset: Dataset
+) -> dict[str, float]:
+    device, classes = posterior.network.device, len(dataset.classes)
+    generator = stream(device, recipe.seed, "downstream")
+    sampler = posterior.one_draw(generator)
+    train, test = Feeder(dataset.train[: settings.images], device), Feeder(dataset.test, device)
+    losses = Supervised(recipe.build_loss(), train.labels.bincount(minlength=classes))
+    outputs = (sampler.embed_clean(feeder, generator) for feeder in (train, test))
+    quantities = {}
+    for space, features, unseen in zip(("backbone", "projection"), *outputs, strict=True):
+        for rows in (*features.split(4096), *unseen.split(4096)):
+            rows.copy_(unit(rows))
+        maps = adam_maps(losses, features, train.labels, settings, recipe.batch_size, generator)
+        maps |= {
+            (n, "closed_form"): w for n, w in losses.closed_forms(features, train.labels).items()
+        }
+        if space == "projection":
+            means = class_means(features, train.labels, classes).T
+            maps |= {(name, "mean"): means for name in losses.names}
+        for (name, method), weights in maps.items():
+            logits, key = _scaled(unseen @ weights, method), f"probe.{space}.{name}.{method}"
+            quantities[f"{key}.loss"] = float(losses.value(name, logits, test.labels))
+            quantities[f"{key}.top1"] = float((logits.argmax(1) == test.labels).double().mean())
+        quantities[f"top1.{space}"] = quantities[f"probe.{space}.cross_entropy.adam_unit.top1"]
+    return quantities
+
+
+def adam_maps(
+    losses: Supervised,
+    features: Tensor,
+    labels: Tensor,
+    settings: ProbeSettings,
+    batch_size: int,
+    generator: torch.Generator,
+) -> Maps:
+    """Every loss, with plain and with unit-length logits. They train side by side, unlinked."""
+    keys = list(itertools.product(losses.names, ("adam", "adam_unit")))
+    width, classes, device = features.shape[1], len(losses.counts), features.device
+    start = torch.rand(width, len(keys) * classes, generator=generator, device=device)
+    weights = (2 * start - 1) / width**0.5  # as torch.nn.Linear starts
+    state = [torch.zeros_like(weights)], [torch.zeros_like(weights)], [], [weights.new_zeros(())]
+    with progress("probe", settings.epochs) as bar:
+        for _ in range(settings.epochs):
+            for rows in torch.randperm(len(labels), generator=generator, device=device).split(
+                batch_size
+            ):
+                batch, targets = features[rows], labels[rows]
+                logits = (batch @ weights).requires_grad_()
+                values = [
+                    losses.value(name, _scaled(part, method), targets)
+                    for (name, method), part in zip(keys, logits.split(classes, 1), strict=True)
+                ]
+                (slope,) = torch.autograd.grad(torch.stack(values).sum(), logits)
+                adam(
+                    [weights], [batch.T @ slope], *state, fused=True, amsgrad=False, beta1=0.9,
+                    beta2=0.999, lr=settings.learning_rate, weight_decay=0, eps=1e-8, maximize=False,
+                )  # fmt: skip
+            bar.update()
+    return dict(zip(keys, weights.split(classes, 1), strict=True))
+
+
+def _scaled(logits: Tensor, method: str) -> Tensor:
+    return torch.nn.functional.normalize(logits) if method == "adam_unit" else logits
