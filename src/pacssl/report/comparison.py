@@ -42,7 +42,7 @@ def _rows(papers: Record, cell: Cell) -> list[Row]:
         if source["dataset"] != BENCHMARKS.get(cell.settings["dataset"]):
             continue
         for index, column in enumerate(papers["columns"][source["columns"]]):
-            if any(cell.settings[key] != value for key, value in column.items()):
+            if any(cell.settings[key] not in (value, None) for key, value in column.items()):
                 continue
             for quantity, values in source["printed"].items():
                 label, marks = papers["quantities"][quantity]

@@ -80,7 +80,7 @@ def bounds(study: Study) -> Figure:
     found = {titles: marks for titles, marks in found.items() if any(marks.values())}
     if not found:
         return canvas.nothing("no run has a certificate")
-    figure, panels = canvas.panels(len(found), 2, 0.9 + 0.22 * len(cells), sharey=True)
+    figure, panels = _rows(len(found), wording.labels(study, cells))
     for axes, ((title, unit), marks) in zip(panels, found.items(), strict=True):
         for mark, points in marks.items():
             if points:
@@ -90,7 +90,6 @@ def bounds(study: Study) -> Figure:
             _gap_axis(axes, [x for points in marks.values() for x, _ in points])
         else:
             axes.set_xlim(left=0)
-        _name_rows(axes, wording.labels(study, cells))
     canvas.shared_legend(figure, MARKS)
     return figure
 
@@ -116,11 +115,16 @@ def _gap_axis(axes: Axes, gaps: list[float]) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
 
 
-def _name_rows(axes: Axes, labels: list[str]) -> None:
+def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
+    """Panels, two across, that share a labelled row for each setting."""
     short = [textwrap.fill(label, 48, max_lines=3, placeholder=" …") for label in labels]
-    axes.set_yticks(range(len(labels)), short)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
+    pitch = 0.22 + 0.14 * max(label.count("\n") for label in short)
+    figure, panels = canvas.panels(count, 2, 0.9 + pitch * len(labels), sharey=True)
+    panels[0].set_yticks(range(len(labels)), short)
+    panels[0].set_ylim(len(labels) - 0.4, -0.6)
+    for axes in panels:
+        axes.tick_params(axis="y", length=0)
+    return figure, panels
 
 
 def sigma(study: Study) -> Figure:
@@ -128,7 +132,7 @@ def sigma(study: Study) -> Figure:
     if not any(cell.values("sigma") for cell in cells):
         return canvas.nothing("σ and σ′ need labelled images and a finished run")
     rows = _pair_by_cropping(study, cells)
-    figure, panels = canvas.panels(2, 2, 0.9 + 0.25 * len(rows), sharey=True)
+    figure, panels = _rows(2, list(rows))
     for axes, (quantity, title) in zip(
         panels, (("sigma", "σ"), ("sigma_prime", "σ′")), strict=True
     ):
@@ -139,7 +143,6 @@ def sigma(study: Study) -> Figure:
                 seeds, mark = cell.values(quantity), _cropping(cell)
                 axes.plot(seeds, [row] * len(seeds), linestyle="", label=mark, **CROPPING[mark])
         axes.set(title=title, xlabel="spread within a class (lower is tighter)")
-        _name_rows(axes, list(rows))
     right = max(1, *(axes.dataLim.x1 for axes in panels)) * 1.05
     for axes in panels:
         axes.set_xlim(0, right)  # one scale, or the two gaps could not be compared

@@ -78,9 +78,9 @@ def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
     varying = [key for key in RECIPE if len({cell.settings[key] for cell in cells}) > 1]
     found = defaultdict(list)
     seen: Counter[tuple[str, float]] = Counter()
-    for cell in sorted(cells, key=lambda cell: (cell.settings["alpha"], cell.settings["beta"])):
+    for cell in sorted(cells, key=lambda cell: cell.settings["alpha"]):
         s = cell.settings
-        swept = "β varies" if s["loss"] == "bt" else f"β = {s['beta']:g}"
+        swept = {"bt": "β varies", "scl": "λ varies"}.get(s["loss"]) or f"β = {s['beta']:g}"
         label = wording.one_line(", ".join([swept, *(f"{key} {s[key]}" for key in varying)]))
         seen[label, s["alpha"]] += 1
         tie = seen[label, s["alpha"]]
