@@ -14,6 +14,7 @@ SHAPES = {"mnist": (28, 28, 1), "cifar10": (32, 32, 3)}
 MEAN, STD = 0.5, 0.25
 DIM, BETA, LAMBDA = 256, 1.0, 10.0
 PRIOR_SD, DELTA, TRAINING_IMAGES = 0.01, 0.04, 50_000
+MATRIX_SIDE = 2048
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing import get_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.cases import Case, Step
 
@@ -32,11 +32,13 @@ def process() -> Iterator[ProcessPoolExecutor]:
         yield executor
 
 
-def prepare(side: str, case: Case) -> None:
-    """Build the step of the module `benchmarks.<side>`, and warm it up."""
+def prepare(side: str, case: Case) -> dict[str, Any]:
+    """Build the step of the module `benchmarks.<side>`, warm it up, and return its `facts`."""
     global _step
-    _step = import_module(f"benchmarks.{side}").build(case)
+    module = import_module(f"benchmarks.{side}")
+    _step = module.build(case)
     _step()
+    return module.facts(case) if hasattr(module, "facts") else {}
 
 
 def take_turn(seconds: float) -> Turn:

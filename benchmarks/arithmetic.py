@@ -1,0 +1,25 @@
+"""This machine's rate on large matrix products, and how much of such work a pair needs."""
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.baseline_network import encoder
+from benchmarks.cases import MATRIX_SIDE, Case, Step
+from pacssl.runtime.device import pick_device, pick_precision
+
+
+def build(case: Case) -> Step:
+    device = pick_device()
+    dtype = getattr(torch, pick_precision(case.precision, device))
+    left, right, result = torch.randn(3, MATRIX_SIDE, MATRIX_SIDE, device=device, dtype=dtype)
+    return lambda: torch.mm(left, right, out=result)
+
+
+def facts(case: Case) -> dict[str, int]:
+    """The operations of the convolutions and linear layers, by the schoolbook count."""
+    height, width, channels = case.shape
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        embeddings = encoder(case.dataset)(torch.empty(2, channels, height, width))
+        if case.task == "train":
+            embeddings.sum().backward()
+    return {"operations_per_pair": counter.get_total_flops()}

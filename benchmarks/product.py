@@ -1,0 +1,74 @@
+"""Each task as pacssl does it, with the calls that its stages make."""
+
+from typing import Any
+
+import torch
+
+from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
+from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.losses.joint_embedding import VICReg
+from pacssl.losses.pairs import Pairs
+from pacssl.models.encoder import build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.network import Network
+from pacssl.models.settings import EncoderSettings
+from pacssl.runtime.device import pick_device, pick_precision, tune_process
+from pacssl.runtime.seeds import stream
+from pacssl.study.recipe import PriorSettings
+from pacssl.training.objectives import classic
+from pacssl.training.trainer import Trainer
+from pacssl.training.variational import GaussianWeights
+
+LOSS = VICReg(BETA, LAMBDA, DIM)
+
+
+def build(case: Case) -> Step:
+    tune_process()
+    device = pick_device()
+    images = torch.from_numpy(case.images()).to(device)
+    if case.task == "train":
+        trainer = build_trainer(case, case.dataset, steps=10_000)
+        return lambda: trainer.step(images)
+    augmenter, generator = _augmenter(case), stream(device, 0, "views")
+    if case.task == "augment":
+        return lambda: augmenter(torch.cat([images, images]), generator)
+    network = _network(case, case.dataset)
+    posterior = Gaussian.around(network.initial, PRIOR_SD)
+
+    @torch.no_grad()
+    def measure() -> object:
+        posterior.draw(generator, out=network.weights)
+        pairs = Pairs(network(augmenter(torch.cat([images, images]), generator))[1])
+        return LOSS.value(pairs), LOSS.terms(pairs)
+
+    return measure
+
+
+def facts(case: Case) -> dict[str, Any]:
+    device = pick_device()
+    return {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "precision": "float32"
+        if case.task == "augment"
+        else pick_precision(case.precision, device),
+        "threads": torch.get_num_threads(),
+    }
+
+
+def build_trainer(case: Case, encoder: str, steps: int) -> Trainer:
+    network, settings = _network(case, encoder), PriorSettings(sigma=PRIOR_SD)
+    weights = GaussianWeights(Gaussian.around(network.initial, PRIOR_SD), settings, seed=0)
+    objective = classic(LOSS, settings.eta, TRAINING_IMAGES)
+    return Trainer(network, weights, _augmenter(case), LOSS, objective, settings, 0, steps)
+
+
+def _network(case: Case, name: str) -> Network:
+    device = pick_device()
+    encoder = build_encoder(EncoderSettings(name=name, dim=DIM), case.shape, seed=0)
+    return Network(encoder, pick_precision(case.precision, device), device)
+
+
+def _augmenter(case: Case) -> Augmenter:
+    channels = case.shape[2]
+    return Augmenter(AugmentSettings(), [MEAN] * channels, [STD] * channels, pick_device())

@@ -1,0 +1,43 @@
+"""The benchmarks' plumbing. Nothing here depends on how long anything takes."""
+
+import json
+import math
+
+import pytest
+
+from benchmarks import __main__ as command
+from benchmarks import arithmetic, baseline, baseline_network, product
+from benchmarks.cases import MATRIX_SIDE, Case
+from benchmarks.compare import summarise
+from benchmarks.worker import Turn
+
+
+@pytest.mark.parametrize("name", ["train.mnist", "measure.mnist", "augment.cifar10"])
+def test_both_sides_take_a_step(name, monkeypatch):
+    monkeypatch.setattr(product, "tune_process", lambda: None)  # it would outlast the test
+    for side in baseline, product:
+        assert side.build(Case(name, "float32", batch_size=2))() is not None
+
+
+def test_both_sides_have_the_same_encoder():
+    ours = product.build_trainer(Case("train.mnist"), "mnist", steps=1).network.encoder
+    theirs = baseline_network.encoder("mnist").named_parameters()
+    assert [p.shape for p in ours.parameters()] == [p.shape for n, p in theirs if "mean" in n]
+
+
+def test_operations_are_counted_for_both_views():
+    layers = [(26, 26, 32, 9), (24, 24, 64, 32, 9), (9216, 512), (512, 512), (512, 256)]
+    expected = 2 * 2 * sum(map(math.prod, layers))
+    assert arithmetic.facts(Case("measure.mnist")) == {"operations_per_pair": expected}
+
+
+def test_the_report_gives_the_median_of_ratios_within_rounds(monkeypatch, capsys):
+    rates = {"baseline": [1, 2, 4], "product": [8, 4, 12], "arithmetic": [5, 10, 5]}
+    turns = {side: [Turn(rate, 100) for rate in taken] for side, taken in rates.items()}
+    facts = product.facts(Case("train.mnist")) | {"operations_per_pair": MATRIX_SIDE**3 / 500}
+    monkeypatch.setattr(command, "compare", lambda case, _: summarise(case, turns, facts))
+    command.main(["--json", "--cases", "train.mnist"])
+    result = json.loads(capsys.readouterr().out)["train.mnist"]
+    assert result["ratio"] == 3
+    assert result["product"]["pairs_per_second"] == 2000
+    assert result["matrix_share"] == pytest.approx(0.2)
