@@ -4,13 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from pacssl.data.named import KNOWN
-from pacssl.data.readers import cifar, folders, idx
+from pacssl.data.readers import cifar, folders, idx, npz, parquet
+from pacssl.data.readers.labelling import TABLE_SUFFIXES
 from pacssl.data.readers.listing import Listing, walk
 from pacssl.data.settings import DataSettings
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
 
-PACKED = (idx, cifar)
+PACKED = (idx, cifar, parquet, npz)
 ILLUSTRATIONS = 9
 """Up to this many image files beside packed data are taken to illustrate it."""
 ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2", ".7z", ".rar")
@@ -30,7 +31,7 @@ def list_files(settings: DataSettings) -> Listing:
             path /= known.folder  # a torchvision root, which may hold other data sets too
         if path.is_dir():
             listing = Listing(path, walk(path))
-        elif path.suffix.lower() in folders.TABLE_SUFFIXES and not settings.labels:
+        elif path.suffix.lower() in TABLE_SUFFIXES and not settings.labels:
             listing = Listing(path.parent, walk(path.parent), labels=path)
         else:
             listing = Listing(path.parent, [path, *idx.companions(path), *cifar.companions(path)])

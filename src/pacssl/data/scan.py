@@ -50,7 +50,7 @@ def scan(
     """Call `keep(row, pixels)` on every readable image."""
     digests = np.zeros(source.count(), "V16")
     readable = np.ones(source.count(), bool)
-    faults = []
+    faults = list(source.missing)
     progress = tqdm(
         _decoded(source, shape), "Reading", source.count(), leave=False, unit="image", disable=None
     )

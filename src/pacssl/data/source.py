@@ -40,6 +40,8 @@ class Source:
     """Those of the training pool, then those of the test pool."""
     classes: list[str]
     notes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    """Images that a table names in vain. They are reported with the unreadable ones."""
 
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from pacssl.data.readers.labelling import read_labels, spelling_notes
 from pacssl.data.readers.listing import Listing
 from pacssl.data.source import SPLIT_WORDS, Part, Source, assemble, counted, some, split_named_in
 from pacssl.errors import InputError
@@ -13,7 +15,6 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
     *(".heic", ".heif"),  # not decoded, but photographs must not vanish without a word
 )
-TABLE_SUFFIXES = (".csv", ".tsv")
 
 Folders = dict[Path, tuple[str, ...]]
 """For each image, the names of the folders that lead to it."""
@@ -26,28 +27,38 @@ def claim(listing: Listing) -> list[Path]:
 def read(listing: Listing, classes: Sequence[str]) -> Source:
     images = claim(listing)
     splits = _by_split({file: tuple(listing.name(file).split("/")[:-1]) for file in images})
+    split_of = {file: name for name, split in splits.items() for file in split}
     labels = {file: path[0] for split in splits.values() for file, path in split.items() if path}
     format = "class folders" if labels else "unlabelled images"
-    groups = {name: list(split) for name, split in splits.items()}
-    tables: list[Path] = []
-    notes: list[str] = []
+
+    notes, missing = [], []
+    if tables := read_labels(listing, images, has_classes=bool(labels)):
+        format, labels = "images with a table of labels", {}
+        for table in tables.values():
+            labels |= table.labels
+            split_of |= table.splits
+            notes += table.notes
+            missing += table.missing
 
     parts = []
-    for split, files in groups.items():
-        if labelled := [file for file in files if file in labels]:
-            if bare := [listing.name(file) for file in files if file not in labels]:
-                if len(bare) > len(labelled) and not tables:
-                    raise InputError(
-                        f"Most images in {listing.root} lie outside its class folders "
-                        f"({some(sorted(set(labels.values())))}). Sort them into class folders, "
-                        "or move those folders away to read the images as unlabelled."
-                    )
-                notes.append(f"Left out {counted(len(bare), 'image')} with no label: {some(bare)}.")
-            parts.append(_part(listing, split, labelled, [labels[file] for file in labelled]))
-        else:
+    for split in ("train", "val", "test"):
+        files = [file for file in split_of if split_of[file] == split]
+        labelled = [file for file in files if file in labels]
+        bare = [listing.name(file) for file in files if file not in labels]
+        if not labelled and not (tables and labels):
             parts.append(_part(listing, split, files, None))
-    used = [file for files in groups.values() for file in files]
-    return assemble(format, used + tables, parts, classes, notes)
+            continue
+        if len(bare) > len(labelled) and not tables:
+            raise InputError(
+                f"Most images in {listing.root} lie outside its class folders "
+                f"({some(sorted(set(labels.values())))}). Sort them into class folders, "
+                "or move those folders away to read the images as unlabelled."
+            )
+        if bare:
+            notes.append(f"Left out {counted(len(bare), 'image')} with no label: {some(bare)}.")
+        parts.append(_part(listing, split, labelled, [labels[file] for file in labelled]))
+    notes += spelling_notes(set(labels.values()))
+    return replace(assemble(format, [*split_of, *tables], parts, classes, notes), missing=missing)
 
 
 def _part(listing: Listing, split: str, files: list[Path], labels: list[str] | None) -> Part:

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import partial
+from io import BufferedIOBase
 from pathlib import Path
 
 import numpy as np
@@ -62,14 +63,17 @@ def _role(file: Path) -> tuple[str, str] | None:
 
 
 def _array(file: Path) -> StoredArray:
-    with reading(file):
-        with file.open("rb") as raw:  # browsers unpack a download and keep its name
-            packed = raw.read(2) == b"\x1f\x8b"
-        opener = partial(gzip.GzipFile, file) if packed else partial(file.open, "rb")
-        with opener() as stream:
-            zero, code, rank = struct.unpack(">HBB", stream.read(4))
-            if zero or code not in TYPES or not rank:
-                raise ValueError("it is not an IDX file")
-            shape = struct.unpack(f">{rank}I", stream.read(4 * rank))
+    with reading(file), _opened(file) as stream:
+        zero, code, rank = struct.unpack(">HBB", stream.read(4))
+        if zero or code not in TYPES or not rank:
+            raise ValueError("it is not an IDX file")
+        shape = struct.unpack(f">{rank}I", stream.read(4 * rank))
     check_count(shape[0], file)
+    opener = partial(_opened, file)
     return StoredArray(file, file.name, opener, 4 + 4 * rank, np.dtype(TYPES[code]), shape)
+
+
+def _opened(file: Path) -> BufferedIOBase:
+    with file.open("rb") as raw:  # by content: browsers unpack a download and keep its name
+        packed = raw.read(2) == b"\x1f\x8b"
+    return gzip.GzipFile(file) if packed else file.open("rb")

@@ -1,0 +1,99 @@
+"""NumPy archives, read without loading their images into memory."""
+
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from pacssl.data.readers.arrays import StoredArray, array_part
+from pacssl.data.readers.listing import Listing, reading, require_one_folder
+from pacssl.data.source import SPLIT_WORDS, Source, assemble, label_names, some, split_named_in
+from pacssl.errors import InputError
+
+ROLES = {
+    **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "arr0"), "images"),
+    **dict.fromkeys(("y", "label", "labels", "target", "targets", "arr1"), "labels"),
+    **dict.fromkeys(("classes", "classnames", "labelnames", "targetnames"), "classes"),
+}
+
+
+def claim(listing: Listing) -> list[Path]:
+    return [file for file in listing.files if file.suffix.lower() == ".npz"]
+
+
+def read(listing: Listing, classes: Sequence[str]) -> Source:
+    files = claim(listing)
+    require_one_folder(file.parent for file in files)
+    parts, notes = [], []
+    for file in files:
+        with reading(file), zipfile.ZipFile(file) as archive:
+            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        # `np.savez(file, a, b, c, d)` does not say which array is which.
+        found = {} if "arr_2" in keys else {_role(key): key for key in keys}
+        if not any(role == "images" for role, _ in found):
+            raise InputError(
+                f"{file} has no array of images, only: {some(keys)}. Save `images` and `labels`, "
+                "or `x_train`, `y_train`, `x_test` and `y_test`."
+            )
+        if unused := [key for key in keys if not _role(key)[0] or key not in found.values()]:
+            notes.append(f"Did not use these arrays of {file.name}: {some(unused)}.")
+        if key := found.get(("classes", None)):
+            classes = label_names(_loaded(file, key).tolist(), (), file) or ()
+        for (role, split), key in found.items():
+            if role == "images":
+                labels = _labels(file, found.get(("labels", split)), classes)
+                pool = split or split_named_in(file.stem) or "train"
+                parts.append(array_part(_array(file, key), pool, labels))
+    return assemble("npz", files, parts, classes, notes)
+
+
+def _role(key: str) -> tuple[str | None, str | None]:
+    words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", key).lower())
+    rest = "".join(word for word in words if word not in SPLIT_WORDS)
+    return ROLES.get(rest or "images"), split_named_in(" ".join(words))
+
+
+def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | None:
+    if key is None:
+        return None
+    values = np.atleast_1d(_loaded(file, key))
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
+        values = values.argmax(1)
+    if values.ndim != 1:
+        raise InputError(f"`{key}` in {file} has shape {values.shape}. Give each image one label.")
+    return label_names(values.tolist(), classes, f"`{key}` in {file}")
+
+
+def _loaded(file: Path, key: str) -> np.ndarray:
+    _array(file, key)
+    with reading(file), _member(file, key) as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _array(file: Path, key: str) -> StoredArray:
+    with reading(file), _member(file, key) as stream:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+        offset = stream.tell()
+    if dtype.hasobject:
+        raise InputError(
+            f"`{key}` in {file} holds Python objects, and loading those can run code. "
+            "Save it as an array of numbers, or of text with `.astype(str)`."
+        )
+    opener = partial(_member, file, key)
+    return StoredArray(file, f"{file.name}:{key}", opener, offset, dtype, shape or (1,), fortran)
+
+
+@contextmanager
+def _member(file: Path, key: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as stream:
+        yield stream

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from pacssl.data.prepare import prepare
+from pacssl.data.settings import DataSettings
+from pacssl.data.store import open_dataset
+
+
+@pytest.fixture
+def root(tmp_path):
+    folder = tmp_path / "mes images [été] (2)"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def noise():
+    """`noise(n, *shape)` gives images that differ from all earlier ones."""
+    rng = np.random.default_rng(0)
+    return lambda *shape: rng.integers(0, 256, shape, np.uint8)
+
+
+@pytest.fixture
+def save(root, noise):
+    """`save(name)` writes an image below `root`, and returns its pixels."""
+
+    def write(name, pixels=None):
+        pixels = noise(8, 8, 3) if pixels is None else pixels
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(root / name)
+        return pixels
+
+    return write
+
+
+@pytest.fixture
+def prepared(tmp_path, root):
+    def run(**settings):
+        settings = DataSettings(**{"name": "own", "path": str(root), **settings})
+        prepare(settings, tmp_path / "prepared", tmp_path / "downloads", {"stage": "data"})
+        return open_dataset(tmp_path / "prepared")
+
+    return run
