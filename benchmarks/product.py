@@ -1,14 +1,18 @@
 """Each task as pacssl does it, with the calls that its stages make."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
 from pacssl.data.augmentation.augmenter import Augmenter
 from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.evaluation.monte_carlo import Meter
+from pacssl.evaluation.sampler import Sampler
+from pacssl.evaluation.tally import Tally
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.losses.pairs import Pairs
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
@@ -33,16 +37,7 @@ def build(case: Case) -> Step:
     augmenter, generator = _augmenter(case), stream(device, 0, "views")
     if case.task == "augment":
         return lambda: augmenter(torch.cat([images, images]), generator)
-    network = _network(case, case.dataset)
-    posterior = Gaussian.around(network.initial, PRIOR_SD)
-
-    @torch.no_grad()
-    def measure() -> object:
-        posterior.draw(generator, out=network.weights)
-        pairs = Pairs(network(augmenter(torch.cat([images, images]), generator))[1])
-        return LOSS.value(pairs), LOSS.terms(pairs)
-
-    return measure
+    return _measurement(case, augmenter, images, generator)
 
 
 def facts(case: Case) -> dict[str, Any]:
@@ -61,6 +56,23 @@ def build_trainer(case: Case, encoder: str, steps: int) -> Trainer:
     weights = GaussianWeights(Gaussian.around(network.initial, PRIOR_SD), settings, seed=0)
     objective = classic(LOSS, settings.eta, TRAINING_IMAGES)
     return Trainer(network, weights, _augmenter(case), LOSS, objective, settings, 0, steps)
+
+
+def _measurement(
+    case: Case, augmenter: Augmenter, images: Tensor, generator: torch.Generator
+) -> Step:
+    """Fresh weights and views at every step. Probes are left out, as the baseline has none."""
+    network = _network(case, case.dataset)
+    sampler = Sampler(network, augmenter, Gaussian.around(network.initial, PRIOR_SD))
+    meter, labels = Meter(LOSS, case.batch_size, seed=0), images.new_zeros(len(images)).long()
+    observe = partial(meter.observe, sampler, images, labels, generator)
+    tally = Tally(observe(), centres={}, rows=1)
+
+    def step() -> Tensor:
+        tally.record(0, observe())
+        return tally.state["batch_loss"]
+
+    return step
 
 
 def _network(case: Case, name: str) -> Network:
