@@ -22,7 +22,7 @@ def main(arguments: list[str] | None = None) -> None:
         default="auto",
         help="pacssl's; the baseline always runs in float32",
     )
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
     options = parser.parse_args(arguments)
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
