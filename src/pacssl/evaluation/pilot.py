@@ -16,15 +16,15 @@ class Pilot:
     classes: list[str]
     downstream: Downstream | None
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path) -> str:
         names = Downstream.__dataclass_fields__ if self.downstream else ()
         centres = {name: centre.model_dump() for name, centre in self.centres.items()}
         tensors = {name: getattr(self.downstream, name) for name in names}
-        write_tensors(path, "pilot", tensors, {"centres": centres, "classes": self.classes})
+        return write_tensors(path, "pilot", tensors, {"centres": centres, "classes": self.classes})
 
     @classmethod
-    def read(cls, path: Path, device: torch.device) -> "Pilot":
-        tensors, header = read_tensors(path, "pilot")
+    def read(cls, path: Path, checksum: str, device: torch.device) -> "Pilot":
+        tensors, header = read_tensors(path, "pilot", checksum)
         centres = {name: Centre(**centre) for name, centre in header["centres"].items()}
         placed = {name: tensor.to(device) for name, tensor in tensors.items()}
         return cls(centres, header["classes"], Downstream(**placed) if placed else None)

@@ -13,7 +13,7 @@ from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
 from pacssl.storage import Record
 
 
-def write_weights(path: Path, network: Network, gaussian: Gaussian, manifest: Record) -> None:
+def write_weights(path: Path, network: Network, gaussian: Gaussian, manifest: Record) -> str:
     groups = {
         "mean": network.unflatten(gaussian.mean),
         "deviation": network.unflatten(gaussian.deviation),
@@ -25,7 +25,7 @@ def write_weights(path: Path, network: Network, gaussian: Gaussian, manifest: Re
         "precision": network.precision,
         "images": {key: manifest[key] for key in ("shape", "mean", "std")},
     }
-    write_tensors(path, "weights", tensors, header)
+    return write_tensors(path, "weights", tensors, header)
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Weights:
     header: Record
 
     @classmethod
-    def read(cls, path: Path) -> "Weights":
-        return cls(path, *read_tensors(path, "weights"))
+    def read(cls, path: Path, checksum: str) -> "Weights":
+        return cls(path, *read_tensors(path, "weights", checksum))
 
     def network(self, encoder: Encoder, device: torch.device) -> Network:
         """`encoder` in the stored precision, with the stored constants."""

@@ -22,7 +22,8 @@ def checksum(tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> None:
+def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> str:
+    """Returns the checksum."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = labelled(kind, {**header, "checksum": checksum(plain)})
     with atomic(path) as scratch:
@@ -30,9 +31,11 @@ def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> No
             save_file(plain, scratch, {"pacssl": json.dumps(header)})
         except SafetensorError as error:
             raise OSError(str(error)) from error
+    return header["checksum"]
 
 
-def read_tensors(path: Path, kind: str) -> tuple[Tensors, Record]:
+def read_tensors(path: Path, kind: str, expected: str | None = None) -> tuple[Tensors, Record]:
+    """`expected` is the checksum that a record gives for this file."""
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("pacssl", "null"))
@@ -41,4 +44,6 @@ def read_tensors(path: Path, kind: str) -> tuple[Tensors, Record]:
         raise unreadable(path, error) from error
     if checked(header, kind, path).get("checksum") != checksum(tensors):
         raise unreadable(path, ValueError("its checksum does not match"))
+    if expected not in (None, header["checksum"]):
+        raise unreadable(path, ValueError("it is not the file that its run recorded"))
     return tensors, header

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.errors import InputError
 from pacssl.losses.base import Loss
 from pacssl.losses.settings import LossSettings
 from pacssl.models.settings import EncoderSettings
@@ -58,6 +59,14 @@ class PriorRecipe(Settings):
 
     def build_loss(self) -> Loss:
         return self.loss.build(self.encoder.dim, self.batch_size)
+
+    def check_fits(self, sizes: dict[str, int], dataset: str) -> None:
+        split = min(sizes, key=sizes.__getitem__)
+        if sizes[split] < self.batch_size:
+            raise InputError(
+                f"batch_size: the {split} split of {dataset} has {sizes[split]} images, fewer than "
+                f"one batch of {self.batch_size}. Lower batch_size, or use more images."
+            )
 
 
 class Recipe(PriorRecipe):

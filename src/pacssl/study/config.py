@@ -1,0 +1,57 @@
+"""A study's config: its own settings, and the recipe keys that every experiment starts from."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from pacssl.schema import Settings
+from pacssl.storage import Record
+from pacssl.study.confidence import CertificateSettings
+from pacssl.study.evaluation import MeasureSettings, ProbeSettings, SigmaSettings
+from pacssl.study.recipe import Recipe
+from pacssl.study.validation import validated
+
+RECIPE_KEYS = (*Recipe.model_fields, "training")
+
+
+class SweepSettings(Settings):
+    alphas: list[PositiveFloat] = Field(default=[0.1, 0.2, 0.4, 1, 2.5, 5, 10], min_length=1)
+    """Values of α = λ/(β·C), for C classes; 1 is the SL-ratio."""
+    experiments: list[Record] = Field(default_factory=list)
+    """The sweep's lines. Each is trained and probed at every α."""
+
+
+class StudySettings(Settings):
+    study: str = Field(default="study", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    """Results go to `results/<study>`."""
+    budget: str | None = None
+    """A sentence for every table, to say that the budget is reduced."""
+    datasets: list[Record] = Field(min_length=1)
+    """The data sets. Each may carry `defaults`, recipe keys for its runs."""
+    experiments: list[Record] = Field(default=[{}])
+    """Recipe keys that replace the defaults. A list in place of a value is a grid axis."""
+    sweep: SweepSettings = SweepSettings()
+    measure: MeasureSettings = MeasureSettings()
+    probe: ProbeSettings = ProbeSettings()
+    sigma: SigmaSettings = SigmaSettings()
+    certificate: CertificateSettings = CertificateSettings()
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU when there is one."""
+    threads: PositiveInt = 4
+    """Most CPU threads for one job. With many runs, 1 gets the most from a machine."""
+    downloads: str = "downloads"
+    """Where named data sets are kept."""
+    keep_weights: bool = False
+    """Keep trained weights although the code that trained them has changed."""
+    partial: bool = False
+    """Train nothing, and make the tables from the runs that have finished."""
+
+    @classmethod
+    def split(cls, config: dict[str, Any]) -> tuple[Self, Record]:
+        """The study's settings and the recipe defaults. A key left empty counts as left out."""
+        given = {key: value for key, value in config.items() if value is not None}
+        defaults = {key: given.pop(key) for key in RECIPE_KEYS if key in given}
+        if isinstance(given.get("datasets"), list):
+            entries = given["datasets"]
+            given["datasets"] = [{"name": d} if isinstance(d, str) else d for d in entries]
+        return validated(cls, given, also=RECIPE_KEYS), defaults

@@ -1,0 +1,77 @@
+"""From an experiment's keys to the recipes of its grid."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pacssl.errors import InputError
+from pacssl.storage import Record
+from pacssl.study.recipe import Recipe
+from pacssl.study.validation import validated
+
+
+def merged(base: Record, override: Record) -> Record:
+    result = dict(base)
+    for key, value in override.items():
+        old = result.get(key)
+        if isinstance(old, dict) and isinstance(value, dict):
+            # Another loss takes other settings, so it inherits none.
+            result[key] = value if key == "loss" and "name" in value else merged(old, value)
+        elif value is not None:
+            result[key] = value
+    return result
+
+
+def points(node: Any, key: str = "") -> Iterator[Any]:
+    """Every way to pick one entry from each list."""
+    if key == "encoder.arguments":  # a module's arguments may be lists themselves
+        yield node
+    elif isinstance(node, list):
+        if not node:
+            raise InputError(f"{key}: the list is empty, so there is nothing to run. Give a value.")
+        for entry in node:
+            yield from points(entry, key)
+    elif isinstance(node, dict):
+        axes = [list(points(value, f"{key}.{name}".lstrip("."))) for name, value in node.items()]
+        for values in itertools.product(*axes):
+            yield dict(zip(node, values, strict=True))
+    else:
+        yield node
+
+
+def recipe_at(point: Record, classes: int, where: str, alpha: float | None = None) -> Recipe:
+    """Spell out the shorthands `training`, `ratio` and a bare name, then validate."""
+    point = {
+        key: {"name": value} if key in ("loss", "encoder") and isinstance(value, str) else value
+        for key, value in point.items()
+    }
+    shared = point.pop("training", {})
+    if not isinstance(shared, dict):
+        raise InputError(f"{where}training: expected a block of `key: value` lines.")
+    point = merged({"prior": shared, "posterior": shared}, point)
+    if isinstance(loss := point.get("loss", {}), dict):
+        loss = dict(loss) if alpha is None else loss | {"ratio": alpha}
+        ratio = loss.pop("ratio", None)
+        point["loss"] = loss if ratio is None else _at_ratio(loss, ratio, classes, where)
+    return validated(Recipe, point, where, also=("training", "dataset", "loss.ratio"))
+
+
+def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
+    """Set the loss's free weight so that λ/β = ratio · classes (paper A, Corollary 8)."""
+    name = loss.get("name", "vicreg")
+    free = "beta" if name == "bt" else "lambda"
+    if name not in ("vicreg", "bt", "scl"):
+        raise InputError(f"{where}loss.ratio: {name} has no ratio of λ to β; leave it out.")
+    if loss.get(free) is not None:
+        raise InputError(f"{where}loss.{free}: the ratio sets it; leave one of the two out.")
+    if not classes:
+        raise InputError(f"{where}loss.ratio: the data has no classes; give loss.{free} instead.")
+    try:
+        quotient = classes * (1.0 if ratio == "sl" else float(ratio))
+        value = 1 / quotient if name == "bt" else quotient * float(loss.get("beta", 1))
+    except (ArithmeticError, TypeError, ValueError):
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise InputError(f"{where}loss.ratio: use `sl` or a positive number, with a positive beta.")
+    return loss | {free: float(f"{value:.12g}")}  # so that 0.1 · 10 shares a run with 1

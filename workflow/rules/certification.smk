@@ -1,0 +1,50 @@
+
+
+rule pilot:
+    """Fix the centres and the certified probes, without the certificate split."""
+    input:
+        inputs("pilot"),
+    output:
+        f"{PRIOR}/pilot.json",
+        f"{PRIOR}/pilot.safetensors",
+    log:
+        f"{PRIOR}/pilot.log",
+    threads: THREADS
+    params:
+        task=task("pilot"),
+        machine=machine,
+    shell:
+        COMMAND
+
+
+rule measure:
+    """Measure the posterior by Monte Carlo."""
+    input:
+        inputs("measure"),
+    output:
+        f"{RUN}/measure.json",
+    log:
+        f"{RUN}/measure.log",
+    threads: THREADS
+    params:
+        task=task("measure"),
+        machine=machine,
+    shell:
+        COMMAND
+
+
+rule certificate:
+    """Work out the certificates and the published bounds."""
+    input:
+        inputs("certificate"),
+    output:
+        f"{RUN}/certificate.json",
+        directory(f"{RUN}/certificates"),
+    log:
+        f"{RUN}/certificate.log",
+    localrule: True
+    params:
+        task=task("certificate"),
+        machine=machine,
+    shell:
+        COMMAND

@@ -1,0 +1,91 @@
+# Hands the library's plan to Snakemake.
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from snakemake.exceptions import WorkflowError
+
+from pacssl.errors import InputError
+from pacssl.storage import write_text
+from pacssl.study.plan import Plan
+
+PYTHON = sys.executable
+SCRIPTS = Path(workflow.basedir) / "workflow" / "scripts"
+COMMAND = "{PYTHON:q} -P {SCRIPTS:q}/{rule}.py {params.task:q} {params.machine:q} {log:q}"
+SCRATCH = Path(".snakemake/pacssl")
+# Snakemake sees changed params only where it kept its own notes on a result. A stale result
+# therefore also depends on this file, which is rewritten whenever there is one.
+REPLANNED = SCRATCH / "replanned"
+FORCED = bool(workflow.dag_settings and (workflow.dag_settings.forcerun or workflow.dag_settings.forceall))
+
+try:
+    plan = Plan(config, SCRIPTS)
+    stale = (task.stored and not task.current for task in plan.tasks.values())
+    if not REPLANNED.exists() or (workflow.is_main_process and any(stale)):
+        write_text(REPLANNED, str(time.time_ns()))
+except InputError as error:
+    raise WorkflowError(str(error)) from None
+
+STUDY = plan.folder.as_posix()
+DATA = f"{STUDY}/data/{{name}}"
+PRIOR = f"{STUDY}/priors/{{name}}"
+RUN = f"{STUDY}/runs/{{name}}"
+THREADS = plan.settings.threads
+
+
+wildcard_constraints:
+    name="[^/]+",
+
+
+def planned(stage, wildcards):
+    name = wildcards.get("name", "")
+    if (stage, name) not in plan.tasks:
+        raise WorkflowError(f"This config has no {stage} stage for {name or 'the study'}.")
+    return plan.tasks[stage, name]
+
+
+def inputs(stage):
+    """Stamps decide what reruns, not file times, which a copy or a checkout changes."""
+
+    def files(wildcards):
+        job = planned(stage, wildcards)
+        quiet = job.settled and not FORCED
+        needed = [
+            ancient(file) if quiet or (source.stage == "data" and not FORCED) else file
+            for source in job.inputs.values()
+            for file in map(str, source.files)
+        ]
+        return [*needed, ancient(str(REPLANNED)) if job.current else str(REPLANNED)]
+
+    return files
+
+
+def task(stage):
+    return lambda wildcards: planned(stage, wildcards).argument(SCRATCH)
+
+
+def machine(wildcards, resources, output):
+    """Snakemake does not track params that take `output`, so these may change without a rerun."""
+    sources = {data.folder: data.settings for data in plan.datasets.values()}
+    source = sources.get(wildcards.get("name"))
+    return json.dumps(
+        {
+            "device": "cuda" if resources.get("gpu") else plan.settings.device,
+            "downloads": plan.settings.downloads,
+            "source": source and source.model_dump(include={"path", "labels"}),
+        }
+    )
+
+
+def download(wildcards):
+    data = next(data for data in plan.datasets.values() if data.folder == wildcards.name)
+    return [] if data.settings.path else ancient(f"{STUDY}/.stamps/{data.settings.name}.downloaded")
+
+
+def print_summary():
+    from pacssl.report.summary import summary
+
+    if Plan(config, SCRIPTS).tasks["report", ""].current:
+        print(f"\n{summary(plan.folder)}\n")

@@ -1,0 +1,28 @@
+rule download:
+    """Fetch a named data set. On a cluster this runs on the login node."""
+    output:
+        touch(f"{STUDY}/.stamps/{{name}}.downloaded"),
+    log:
+        f"{STUDY}/logs/download-{{name}}.log",
+    localrule: True
+    shell:
+        "{PYTHON:q} -P {SCRIPTS:q}/download.py {wildcards.name:q} {plan.settings.downloads:q} {log:q}"
+
+
+rule data:
+    """Decode the images once, and cut the three splits."""
+    input:
+        inputs("data"),
+        download,
+    output:
+        f"{DATA}/dataset.json",
+        f"{DATA}/images.npy",
+        f"{DATA}/labels.npy",
+    log:
+        f"{DATA}/data.log",
+    threads: THREADS
+    params:
+        task=task("data"),
+        machine=machine,
+    shell:
+        COMMAND

@@ -1,0 +1,34 @@
+
+
+rule prior:
+    """Learn the prior on the prior split."""
+    input:
+        inputs("prior"),
+    output:
+        f"{PRIOR}/prior.json",
+        f"{PRIOR}/prior.safetensors",
+    log:
+        f"{PRIOR}/prior.log",
+    threads: THREADS
+    params:
+        task=task("prior"),
+        machine=machine,
+    shell:
+        COMMAND
+
+
+rule posterior:
+    """Learn the posterior on the whole training set."""
+    input:
+        inputs("posterior"),
+    output:
+        f"{RUN}/posterior.json",
+        f"{RUN}/posterior.safetensors",
+    log:
+        f"{RUN}/posterior.log",
+    threads: THREADS
+    params:
+        task=task("posterior"),
+        machine=machine,
+    shell:
+        COMMAND
