@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from pacssl.models.winograd import Conv3x3
+
 Shape = Sequence[int]
 """Height, width, channels."""
 
-_CHUNK_PIXELS = 32 * 32 * 32
+_CHUNK_PIXELS = 2**17
 
 
 class Trunk(nn.Sequential):
@@ -33,9 +35,9 @@ def _with_linear(shape: Shape, layers: list[nn.Module], features: int) -> nn.Mod
 def _block(channels: int, inner: int, outer: int, padding: int) -> list[nn.Module]:
     # Pooling commutes with ReLU, and leaves it a quarter of the work.
     return [
-        nn.Conv2d(channels, inner, 3, padding=padding),
+        Conv3x3(channels, inner, padding),
         nn.ReLU(inplace=True),
-        nn.Conv2d(inner, outer, 3, padding=padding),
+        Conv3x3(inner, outer, padding),
         nn.MaxPool2d(2),
         nn.ReLU(inplace=True),
     ]
