@@ -1,4 +1,4 @@
-"""Train self-supervised image encoders and certify them. See README.md."""
+# Train self-supervised image encoders and certify them. See README.md.
 
 from snakemake.utils import min_version
 

@@ -9,7 +9,7 @@ datasets:
 
 batch_size: 100
 encoder: {name: small, dim: 64}
-prior: {epochs: 12, learning_rate: 0.003}
+prior: {epochs: 10, learning_rate: 0.003}
 posterior: {epochs: 1}
 
 experiments:
@@ -26,5 +26,6 @@ sweep:
   experiments:
     - loss: {name: [vicreg, bt, scl]}
 
-measure: {passes: 40, test_passes: 3}
+measure: {passes: 30, test_passes: 2}
+probe: {epochs: 10}
 sigma: {mean_views: 3, views: 3}

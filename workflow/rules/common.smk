@@ -18,7 +18,9 @@ SCRATCH = Path(".snakemake/pacssl")
 # Snakemake sees changed params only where it kept its own notes on a result. A stale result
 # therefore also depends on this file, which is rewritten whenever there is one.
 REPLANNED = SCRATCH / "replanned"
-FORCED = bool(workflow.dag_settings and (workflow.dag_settings.forcerun or workflow.dag_settings.forceall))
+FORCED = bool(
+    workflow.dag_settings and (workflow.dag_settings.forcerun or workflow.dag_settings.forceall)
+)
 
 try:
     plan = Plan(config, SCRIPTS)

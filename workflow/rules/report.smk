@@ -25,7 +25,12 @@ rule tables:
         inputs("tables"),
     output:
         f"{STUDY}/.stamps/tables.json",
-        report(directory(f"{STUDY}/tables"), patterns=["{table}.csv"], caption="../captions/tables.rst", category="Tables"),
+        report(
+            directory(f"{STUDY}/tables"),
+            patterns=["{table}.csv"],
+            caption="../captions/tables.rst",
+            category="Tables",
+        ),
     log:
         f"{STUDY}/logs/tables.log",
     localrule: True
@@ -42,7 +47,11 @@ rule figures:
         inputs("figures"),
     output:
         f"{STUDY}/.stamps/figures.json",
-        report(expand(f"{STUDY}/figures/{{figure}}.png", figure=FIGURES), caption="../captions/figures.rst", category="Figures"),
+        report(
+            expand(f"{STUDY}/figures/{{figure}}.png", figure=FIGURES),
+            caption="../captions/figures.rst",
+            category="Figures",
+        ),
         expand(f"{STUDY}/figures/{{figure}}.pdf", figure=FIGURES),
     log:
         f"{STUDY}/logs/figures.log",

@@ -70,13 +70,12 @@ def adam_maps(
             for rows in torch.randperm(len(labels), generator=generator, device=device).split(
                 batch_size
             ):
-                batch, targets = features[rows], labels[rows]
+                batch, targets = features[rows], labels[rows].repeat(2)
                 logits = (batch @ weights).requires_grad_()
-                values = [
-                    losses.value(name, _scaled(part, method), targets)
-                    for (name, method), part in zip(keys, logits.split(classes, 1), strict=True)
-                ]
-                (slope,) = torch.autograd.grad(torch.stack(values).sum(), logits)
+                plain, scaled = logits.view(len(rows), -1, 2, classes).unbind(2)
+                both = torch.cat([plain, _scaled(scaled, "adam_unit")]).unbind(1)
+                values = map(losses.value, losses.names, both, itertools.repeat(targets))
+                (slope,) = torch.autograd.grad(2 * torch.stack([*values]).sum(), logits)
                 adam(
                     [weights], [batch.T @ slope], *state, fused=True, amsgrad=False, beta1=0.9,
                     beta2=0.999, lr=settings.learning_rate, weight_decay=0, eps=1e-8, maximize=False,
@@ -86,4 +85,4 @@ def adam_maps(
 
 
 def _scaled(logits: Tensor, method: str) -> Tensor:
-    return torch.nn.functional.normalize(logits) if method == "adam_unit" else logits
+    return torch.nn.functional.normalize(logits, dim=-1) if method == "adam_unit" else logits

@@ -1,6 +1,7 @@
 """One job of the workflow, as its script sees it: settings, inputs, and the record to write."""
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -79,6 +80,7 @@ class Job:
 
 
 def run_job(work: Callable[[Job], None]) -> None:
+    gc.freeze()  # the collector need not walk all of torch, now or at exit
     parser = argparse.ArgumentParser(description="One stage of the workflow; Snakemake calls it.")
     parser.add_argument("task", help="JSON, or a file of it")
     parser.add_argument("machine", type=json.loads)

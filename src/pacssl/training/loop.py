@@ -38,7 +38,8 @@ def train(
                     _refuse_divergence(history, stage)
                 if due:
                     checkpoint.save(state, trainer.done)
-            log.info("%s", _summary(history, epoch, per_epoch))
+            summary = _summary(history, epoch, per_epoch)
+            log.info("Epoch %(epoch)d: loss %(loss).4f, KL %(kl).4g", summary)
     return [_summary(history, epoch, per_epoch) for epoch in range(trainer.steps // per_epoch)]
 
 

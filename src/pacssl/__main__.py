@@ -1,0 +1,5 @@
+import sys
+
+from pacssl.cli.main import main
+
+sys.exit(main())

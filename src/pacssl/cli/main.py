@@ -1,0 +1,42 @@
+"""The `pacssl` command. Only the chosen subcommand is imported, so that help is instant."""
+
+import argparse
+import io
+import sys
+from importlib import import_module
+
+from pacssl.errors import InputError
+
+COMMANDS = {
+    "run": "train and certify, on your own images or from a config",
+    "init": "write a commented config to grow from",
+    "inspect": "show what would be read from a folder or file of images",
+    "certify": "certify a frozen, pretrained encoder or stored embeddings",
+    "verify": "recompute certificates from their records",
+    "bound": "work out the papers' bounds from an empirical loss and a KL",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = argparse.ArgumentParser(
+        prog="pacssl", description="Train a self-supervised image encoder, and certify it."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=f"pacssl {name}: {purpose}.")
+        if argv[:1] == [name]:
+            module = import_module(f"pacssl.cli.{name}")
+            module.add_arguments(command)
+    # What follows `--` is for Snakemake.
+    cut = argv.index("--") if argv[:1] == ["run"] and "--" in argv else len(argv)
+    arguments = parser.parse_args(argv[:cut], argparse.Namespace(snakemake=argv[cut + 1 :]))
+    try:
+        return module.run(arguments)
+    except (InputError, OSError) as error:
+        print(f"pacssl {arguments.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
