@@ -1,5 +1,6 @@
 # Hands the library's plan to Snakemake.
 
+import gc
 import json
 import sys
 import time
@@ -21,6 +22,8 @@ REPLANNED = SCRATCH / "replanned"
 FORCED = bool(
     workflow.dag_settings and (workflow.dag_settings.forcerun or workflow.dag_settings.forceall)
 )
+
+gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
 try:
     plan = Plan(config, SCRIPTS)
@@ -57,7 +60,7 @@ def inputs(stage):
         needed = [
             ancient(file) if quiet or (source.stage == "data" and not FORCED) else file
             for source in job.inputs.values()
-            for file in map(str, source.files)
+            for file in map(str, source.files if "recipe" in job.settings else source.files[:1])
         ]
         return [*needed, ancient(str(REPLANNED)) if job.current else str(REPLANNED)]
 

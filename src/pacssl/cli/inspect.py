@@ -4,32 +4,22 @@ import argparse
 import json
 from typing import Any
 
+from pacssl.cli.options import add_reading_options, data_source
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a folder of images, or a data file")
-    parser.add_argument("--labels", metavar="CSV", help="a table of file names and labels")
-    parser.add_argument("--size", type=int, help="side of the square that images are resized to")
-    parser.add_argument("--channels", type=int, choices=(1, 3), help="gray or colour")
-    parser.add_argument(
-        "--skip-unreadable", action="store_true", help="leave out images that cannot be decoded"
-    )
+    add_reading_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pydantic import ValidationError
-
     from pacssl.data.describe import describe
     from pacssl.data.settings import DataSettings
-    from pacssl.errors import InputError
+    from pacssl.study.validation import validated
 
-    keys = ("path", "labels", "size", "channels", "skip_unreadable")
-    try:
-        settings = DataSettings(name="data", **{key: getattr(arguments, key) for key in keys})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"--{fault['loc'][0]}: {fault['msg']}.") from error
-    found = describe(settings)
+    source = {"name": "data", **data_source(arguments.path, arguments)}
+    found = describe(validated(DataSettings, source, "--"))
     print(json.dumps(found) if arguments.json else _in_words(found))
     return 0
 

@@ -1,0 +1,103 @@
+"""`pacssl run`: the workflow, from any folder."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from pacssl.cli.options import add_reading_options, anchored, data_source
+from pacssl.errors import InputError
+from pacssl.storage import Record, write_text
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the workflow inside the package; a checkout has it at the top.
+HOME = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Arguments after -- go to Snakemake, as in: pacssl run paper -- --dry-run"
+    parser.add_argument(
+        "config", nargs="?", help="a YAML file, or a shipped config's name (default: the demo)"
+    )
+    parser.add_argument("--data", metavar="PATH", help="your images, in place of the config's")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=Path(),
+        help="where results/ goes (default: here)",
+    )
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pacssl.report.summary import summary
+    from pacssl.study.fingerprint import digest
+    from pacssl.study.plan import Plan
+
+    out, extra = arguments.out.absolute(), _with_shipped_profile(arguments.snakemake)
+    config = _config(arguments, out)
+    file = out / ".snakemake" / "pacssl" / f"config-{digest(config)}.json"
+    write_text(file, json.dumps(config))
+    command = [sys.executable, "-m", "snakemake", "--configfile", str(file)]
+    command += [] if extra else ["--quiet", "rules", "host", "reason", "--no-hooks"]
+    command += [] if any(a.startswith("--profile") for a in extra) else ["--cores", "all"]
+    command += ["--snakefile", str(HOME / "Snakefile"), "--directory", str(out), *extra]
+    # Jobs run in `out`, and must still find a user's encoder here.
+    search = filter(None, [os.environ.get("PYTHONPATH"), out != Path.cwd() and str(Path.cwd())])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(search)}
+    if extra:  # they may change the config, so only Snakemake knows the plan
+        return subprocess.run(command, env=environment).returncode
+    sys.path.append(str(Path.cwd()))
+    with contextlib.chdir(out):
+        folder = Plan(config, HOME / "workflow" / "scripts").folder
+    if status := subprocess.run(command, env=environment).returncode:
+        return status
+    print(f"\n{summary(arguments.out / folder)}")
+    return 0
+
+
+def _config(arguments: argparse.Namespace, out: Path) -> Record:
+    from snakemake.utils import update_config
+
+    from pacssl.study.file import parse_config, read_config
+    from pacssl.study.starter import starter_config
+
+    given = read_config(_located(arguments.config)) if arguments.config else {}
+    if arguments.data:
+        source = anchored(data_source(arguments.data, arguments))
+        if Path(source["path"]).resolve() == out.resolve():
+            raise InputError("The results would be read as images. Give --out another folder.")
+        fitted = parse_config(starter_config(source, out / "downloads"), "the fitted config")
+        config = (given or fitted) | {"datasets": fitted["datasets"]}
+        config.setdefault("study", fitted["study"])
+    elif len(data_source("", arguments)) > 1:
+        raise InputError("The options for reading images need --data. A config has keys for them.")
+    elif "datasets" in given:
+        config = given
+    else:  # as in the Snakefile
+        update_config(config := read_config(HOME / "config" / "config.yaml"), given)
+    if isinstance(config["datasets"], list):
+        config["datasets"] = [anchored(dataset) for dataset in config["datasets"]]
+    if isinstance(config.get("downloads"), str):
+        config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
+    return config
+
+
+def _located(config: str) -> Path:
+    shipped = HOME / "config" / f"{'config' if config == 'demo' else config}.yaml"
+    return shipped if shipped.is_file() and not Path(config).is_file() else Path(config)
+
+
+def _with_shipped_profile(arguments: list[str]) -> list[str]:
+    """`--profile NAME` names a shipped profile, unless a folder here has that name."""
+    profiles = {
+        p.name: str(p) for p in HOME.glob("workflow/profiles/*") if not Path(p.name).is_dir()
+    }
+    return [
+        profiles.get(argument, argument) if before == "--profile" else argument
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+    ]

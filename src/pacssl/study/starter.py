@@ -1,0 +1,94 @@
+"""A first config for a user's images, fitted to their number and shape but not their content."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+from pacssl.data.describe import describe
+from pacssl.data.locate import list_files, read_source
+from pacssl.data.settings import DataSettings
+from pacssl.data.survey import survey
+from pacssl.errors import InputError
+from pacssl.storage import Record
+from pacssl.study.validation import validated
+
+LEAST_IMAGES = 50
+_DECODED_UP_TO = 20_000  # in smaller sets, copies can shrink a split below a batch
+
+_TEMPLATE = """\
+# Run with: pacssl run THIS_FILE
+# A list in place of a value is a grid axis: `seed: [0, 1, 2]` makes three runs.
+study: {name}  # results go to results/<study>
+
+datasets:
+  - {source}
+    prior_fraction: {prior_fraction}  # of the training images; the rest certify
+    # size: 32  # side that images are resized to
+
+seed: 0
+batch_size: {batch_size}  # no split may be smaller
+
+loss:
+  name: vicreg  # or bt, scl, or simclr with tau
+  {weights}
+
+augment:
+  crop: true
+  flip_probability: 0.5  # 0 if left and right matter
+
+encoder:
+  name: small  # or mnist, cifar10, resnet18, or your own as module:Class
+  arguments: {{width: {width}}}  # of `small`; remove with it
+  dim: {dim}
+
+prior:  # does nearly all of the learning
+  epochs: {epochs}
+  learning_rate: 0.002
+  sigma: 0.01
+
+posterior:
+  epochs: 1
+
+measure:
+  passes: {passes}  # more passes make the certificate tighter
+
+certificate:
+  delta: 0.04  # the probability that a certificate fails
+  joint: false  # true: all claims about a run hold together
+"""
+
+
+def starter_config(source: Record, downloads: Path) -> str:
+    """The commented config for `source`, which holds keys of DataSettings."""
+    if "name" not in source:
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(source["path"]).resolve().stem).strip("-")
+        source = {"name": stem[:40] or "images", **source}
+    settings = validated(DataSettings, source)
+    count = read_source(list_files(settings), settings).count() if settings.path else math.inf
+    # A certificate's slack falls with the root of its split, so a small set gives it more.
+    settings = settings.model_copy(update={"prior_fraction": 0.6 if count < 5_000 else 0.8})
+    found = describe(settings) if count <= _DECODED_UP_TO else vars(survey(settings, downloads))
+    if found.get("distinct", count) < LEAST_IMAGES:
+        raise InputError(
+            f"Too little data: {settings.path} has {found['distinct']} distinct images, and a "
+            f"run needs at least {LEAST_IMAGES}. A useful certificate takes a thousand or more."
+        )
+    if not (sizes := found["sizes"]):
+        raise InputError(" ".join(found["notes"]))
+    # The fewest equal batches that cover the certificate split, so that few images are left out.
+    batches = math.ceil(sizes["certificate"] / min(250, sizes["test"], max(sizes["prior"] // 4, 2)))
+    classes = len(found["classes"])
+    return _TEMPLATE.format(
+        name=json.dumps(settings.name),
+        source="\n    ".join(
+            f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in source.items()
+        ),
+        prior_fraction=settings.prior_fraction,
+        batch_size=max(sizes["certificate"] // batches, 2),
+        weights="ratio: sl  # lambda = beta × classes" if classes else "lambda: 10",
+        width=16 if found["shape"][2] == 1 else 32,
+        dim=min(max(64, 2 * classes), 1024),
+        epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
+        passes=min(max(math.ceil(1_000 / batches), 20), 200),
+    )
