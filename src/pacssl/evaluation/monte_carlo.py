@@ -52,6 +52,7 @@ class Meter:
         checkpoint: Checkpoint | None = None,
     ) -> dict[str, Moments]:
         """Moments over equal batches in the stored, shuffled order; a remainder is left out."""
+        torch.set_float32_matmul_precision("highest")  # a user's module may have lowered it
         batches, device = len(feeder) // self.batch_size, feeder.device
         first = next(feeder.in_order(self.batch_size))
         layout = self.observe(sampler, *first, stream(device, self.seed, "layout"))

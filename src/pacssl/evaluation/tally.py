@@ -26,8 +26,9 @@ class Term:
     def mean_and_spread(self, centre: float) -> Tensor:
         low, high = self.range
         values = self.values.double()
-        # The clamp removes rounding errors; NaN passes through it, and is refused later.
-        scaled = ((values - low) / (high - low)).clamp_(0, 1)
+        scaled = (values - low) / (high - low)
+        # Rounding errors are clamped. A real excess would void the bound: NaN has it refused later.
+        scaled = scaled.masked_fill_(scaled > 1.001, torch.nan).clamp_(0, 1)
         return torch.stack([average(scaled), average((scaled - centre).square_())])
 
 
@@ -56,7 +57,9 @@ class Tally:
     def _moments(self, name: str, batches: int, sampled: bool) -> Moments:
         term, centre, rows = self._layout[name], self._centres[name], self.state[name].cpu()
         if not rows.isfinite().all():
-            raise InputError(f"The encoder gave values that are not finite, in {name}.")
+            raise InputError(
+                f"The encoder gave values that are not finite or out of range, in {name}."
+            )
         means, spreads = rows.clamp(0, 1).T
         monte_carlo = MonteCarlo(
             draws=len(rows),

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from torch import Tensor
 
-_TIE = 1e-6  # float32 inner products of equal vectors differ by less
-
 
 class Pairs:
     def __init__(self, embeddings: Tensor) -> None:
@@ -41,7 +39,8 @@ class Pairs:
 
         Ties and NaN count as errors; otherwise a collapsed encoder would have no risk.
         """
-        right = self.gram < (self.positive - _TIE)[:, None, None]
+        tie = (self.embeddings.shape[1] + 2) * 2.0**-23  # two float32 inner products err by less
+        right = self.gram < (self.positive - tie)[:, None, None]
         return 1 - symmetric(over_views(right.to(self.gram.dtype)))
 
 
