@@ -1,0 +1,55 @@
+"""What each shipped profile asks for, read from a dry run."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+GPU_STAGES = {"prior", "posterior", "pilot", "measure", "probe", "sigma"}
+JOB = re.compile(r"^(local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
+
+
+def dry_run(folder, profile, *arguments):
+    """By rule: the job's resources, its threads, and whether it is local."""
+    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--dry-run"]
+    command += ["--configfile", ROOT / "tests/slurm/study.yaml", "--printshellcmds"]
+    command += ["--profile", ROOT / "workflow/profiles" / profile, "--cores", "8", *arguments]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    output = done.stdout + done.stderr
+    assert done.returncode == 0, output
+    jobs = {}
+    for local, rule, body in JOB.findall(output):
+        fields = dict(re.findall(r"^ {4}(\w+): (.*)", body, re.MULTILINE))
+        resources = dict(re.findall(r"(\w+)=([^,]+)", fields["resources"]))
+        jobs[rule] = resources | {"threads": int(fields.get("threads", 1)), "local": bool(local)}
+    return jobs, set(re.findall(r'(\w+)\.py\'? .*"device": "cuda"', output))
+
+
+def with_gpu(jobs):
+    return {rule: job["gpu"] for rule, job in jobs.items() if "gpu" in job}
+
+
+def test_slurm_asks_for_a_gpu_only_where_one_is_used(tmp_path):
+    pytest.importorskip("snakemake_executor_plugin_slurm")
+    site = ["--default-resources", "slurm_account=lab", "--config", "threads=4"]
+    jobs, on_cuda = dry_run(tmp_path, "slurm", *site)
+    assert with_gpu(jobs) == dict.fromkeys(GPU_STAGES, "1")
+    assert on_cuda == GPU_STAGES
+    submitted = {rule: job for rule, job in jobs.items() if "runtime" in job}
+    assert set(submitted) == GPU_STAGES | {"data"}
+    for job in submitted.values():
+        assert int(job["mem_mb"]) >= 4000
+        assert (job["slurm_account"], job["threads"]) == ("lab", 4)
+
+
+def test_local_gpu_insists_on_a_gpu_even_where_there_is_none(tmp_path):
+    jobs, on_cuda = dry_run(tmp_path, "local-gpu", "--config", "threads=4")
+    assert with_gpu(jobs) == dict.fromkeys(GPU_STAGES, "1")
+    assert on_cuda == GPU_STAGES
+    assert {jobs[rule]["threads"] for rule in GPU_STAGES} == {1}
+    assert jobs["data"]["threads"] == 4

@@ -1,0 +1,29 @@
+# One job to each of this machine's GPUs. `--resources gpu=N` runs N jobs, spread over the cards.
+__use_yte__: true
+__definitions__:
+  - from torch.cuda import device_count
+
+cores: all
+keep-going: true
+rerun-incomplete: true
+
+# Never 0: Snakemake would lower each job's request to match, and the jobs would run on the CPU.
+resources:
+  gpu: ?max(1, device_count())
+
+set-resources:
+  prior: {gpu: 1}
+  posterior: {gpu: 1}
+  pilot: {gpu: 1}
+  measure: {gpu: 1}
+  probe: {gpu: 1}
+  sigma: {gpu: 1}
+
+# The card does the work. With more threads, jobs would wait for cores while cards stood idle.
+set-threads:
+  prior: 1
+  posterior: 1
+  pilot: 1
+  measure: 1
+  probe: 1
+  sigma: 1
