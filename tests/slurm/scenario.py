@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-PROFILE = ROOT / "workflow" / "profiles" / "slurm"
-STUDY, LOG = Path("results/miniature"), Path("snakemake.log")
+PROFILE = HERE.parents[1] / "workflow" / "profiles" / "slurm" / "config.yaml"
+OUT, LOG = Path("out"), Path("snakemake.log")
+STUDY = OUT / "results" / "miniature"
 SUBMITTED = {"data", "prior", "pilot", "posterior", "measure", "probe", "sigma"}
 PATIENCE = 900
 
@@ -42,9 +42,9 @@ def slurm_jobs() -> list[SlurmJob]:
     ]
 
 
-def snakemake(profile: Path, *arguments: str) -> subprocess.Popen:
-    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
-    command += ["--configfile", HERE / "study.yaml", "--profile", profile, *arguments]
+def start(profile: str, *arguments: str) -> subprocess.Popen:
+    command = [sys.executable, "-m", "pacssl", "run", HERE / "study.yaml", "--out", OUT]
+    command += ["--", "--profile", profile, *arguments]
     # This Slurm keeps no accounts, which the default status command, sacct, would read.
     command += ["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=3"]
     with LOG.open("w") as log:
@@ -56,7 +56,7 @@ def check(holds: object, claim: str) -> None:
     if holds:
         print(f"ok: {claim}", flush=True)
         return
-    for log in [*Path(".snakemake/slurm_logs").rglob("*.log"), LOG]:
+    for log in [*Path().glob("**/slurm_logs/**/*.log"), LOG]:
         print(f"--- {log}", *log.read_text().splitlines()[-40:], sep="\n")
     print(*slurm_jobs(), sep="\n", flush=True)
     sys.exit(f"FAILED: {claim}")
@@ -79,20 +79,20 @@ def checkpoints() -> list[Path]:
 
 
 def a_missing_gpu_is_an_error() -> None:
-    process = snakemake(PROFILE, "--retries=0")
+    process = start("slurm", "--retries=0")
     watch(process)
     jobs = [(job.rule, job.gpu, job.state) for job in slurm_jobs()]
     check(jobs[:1] == [("data", False, "COMPLETED")], "data runs as a job without a GPU")
     check(jobs[1:] == [("prior", True, "FAILED")], "prior is given the fake GPU, and fails")
-    check("asked for a GPU and PyTorch finds none" in prior_log(), "its log says why")
+    check("asked for a GPU and PyTorch finds none" in LOG.read_text(), "the user is told why")
     check(process.returncode and "Running on" not in prior_log(), "nothing trains on the CPU")
 
 
 def a_cancelled_job_resumes() -> None:
     """The profile is edited as docs/clusters.md says for a cluster without GPUs."""
     profile, earlier = Path("cpu.yaml"), len(slurm_jobs())
-    profile.write_text((PROFILE / "config.yaml").read_text().replace("&gpu 1", "&gpu 0"))
-    process = snakemake(profile)
+    profile.write_text(PROFILE.read_text().replace("&gpu 1", "&gpu 0"))
+    process = start(str(profile))
     watch(process, until=checkpoints)
     check(checkpoints(), "with gpu: 0, prior trains and writes a checkpoint")
     subprocess.run(["scancel", slurm_jobs()[-1].number], check=True)
@@ -112,7 +112,7 @@ def a_cancelled_job_resumes() -> None:
         "the download, the certificate and the reports were never submitted",
     )
 
-    process = snakemake(PROFILE)
+    process = start("slurm")
     watch(process)
     check("Nothing to be done" in LOG.read_text(), "back on the GPU profile, nothing reruns")
 

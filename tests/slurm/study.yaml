@@ -5,7 +5,7 @@ datasets:
   - {name: mnist-5k, limit: 400, prior_fraction: 0.5}
 batch_size: 50
 encoder: {name: small, dim: 16}
-prior: {epochs: 150}
+prior: {epochs: 80}
 posterior: {epochs: 1}
 measure: {passes: 2, test_passes: 1}
 probe: {epochs: 1}

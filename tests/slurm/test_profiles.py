@@ -10,11 +10,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 GPU_STAGES = {"prior", "posterior", "pilot", "measure", "probe", "sigma"}
-JOB = re.compile(r"^(local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
+JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
 
 
 def dry_run(folder, profile, *arguments):
-    """By rule: the job's resources, its threads, and whether it is local."""
+    """Each rule's resources and threads, and the stages that are told to use CUDA."""
     command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--dry-run"]
     command += ["--configfile", ROOT / "tests/slurm/study.yaml", "--printshellcmds"]
     command += ["--profile", ROOT / "workflow/profiles" / profile, "--cores", "8", *arguments]
@@ -23,10 +23,10 @@ def dry_run(folder, profile, *arguments):
     output = done.stdout + done.stderr
     assert done.returncode == 0, output
     jobs = {}
-    for local, rule, body in JOB.findall(output):
+    for rule, body in JOB.findall(output):
         fields = dict(re.findall(r"^ {4}(\w+): (.*)", body, re.MULTILINE))
         resources = dict(re.findall(r"(\w+)=([^,]+)", fields["resources"]))
-        jobs[rule] = resources | {"threads": int(fields.get("threads", 1)), "local": bool(local)}
+        jobs[rule] = resources | {"threads": int(fields.get("threads", 1))}
     return jobs, set(re.findall(r'(\w+)\.py\'? .*"device": "cuda"', output))
 
 

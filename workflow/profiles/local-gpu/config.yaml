@@ -5,6 +5,7 @@ __definitions__:
 
 cores: all
 keep-going: true
+show-failed-logs: true
 rerun-incomplete: true
 
 # Never 0: Snakemake would lower each job's request to match, and the jobs would run on the CPU.

@@ -9,6 +9,7 @@ latency-wait: 60
 retries: 3
 slurm-requeue: true
 keep-going: true
+show-failed-logs: true
 rerun-incomplete: true
 
 # `default-resources` is left unset: giving it on the command line would replace all of it.
