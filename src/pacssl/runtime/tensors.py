@@ -22,10 +22,17 @@ def checksum(tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
+def _seal(header: Record, tensors: Tensors) -> str:
+    """Covers what the checksum leaves out: a wrong step or centre would void a certificate."""
+    layout = [(name, str(tensors[name].dtype), *tensors[name].shape) for name in sorted(tensors)]
+    return hashlib.sha256(json.dumps([header, layout]).encode()).hexdigest()
+
+
 def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> str:
     """Returns the checksum."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = labelled(kind, {**header, "checksum": checksum(plain)})
+    header["seal"] = _seal(header, plain)
     with atomic(path) as scratch:
         try:
             save_file(plain, scratch, {"pacssl": json.dumps(header)})
@@ -44,6 +51,8 @@ def read_tensors(path: Path, kind: str, expected: str | None = None) -> tuple[Te
         raise unreadable(path, error) from error
     if checked(header, kind, path).get("checksum") != checksum(tensors):
         raise unreadable(path, ValueError("its checksum does not match"))
+    if "seal" in header and header.pop("seal") != _seal(header, tensors):
+        raise unreadable(path, ValueError("its header has changed"))
     if expected not in (None, header["checksum"]):
         raise unreadable(path, ValueError("it is not the file that its run recorded"))
     return tensors, header
