@@ -58,4 +58,5 @@ def average(values: Tensor) -> Tensor:
     """The mean of one value, of a value a pair (r,), or of a kernel (r, r) over i ≠ j."""
     if values.ndim < 2:
         return values.mean()
-    return (values.sum() - values.trace()) / (len(values) * (len(values) - 1))
+    # The diagonal can dwarf the rest, so subtracting the trace would lose every digit.
+    return values.clone().fill_diagonal_(0).sum() / (len(values) * (len(values) - 1))

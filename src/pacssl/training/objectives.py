@@ -31,7 +31,8 @@ def bernstein(loss: Loss, eta: float, n: int) -> Objective:
 
     def objective(pairs: Pairs, _: Tensor, kl: Tensor) -> Tensor:
         complexity, upper = eta * kl + math.log(2 / _DELTA), {}
-        for name, values in loss.terms(pairs).items():
+        for name, term in loss.terms(pairs).items():
+            values = term.double()  # at a low temperature, SimCLR's terms outrun float32
             mean = average(values)
             variance = average((values - mean).square()) + 1e-12
             upper[name] = mean + (2 * variance * complexity * values.ndim / n).sqrt()
