@@ -64,7 +64,8 @@ def adam_maps(
     width, classes, device = features.shape[1], len(losses.counts), features.device
     start = torch.rand(width, len(keys) * classes, generator=generator, device=device)
     weights = (2 * start - 1) / width**0.5  # as torch.nn.Linear starts
-    state = [torch.zeros_like(weights)], [torch.zeros_like(weights)], [], [weights.new_zeros(())]
+    momentum, square = torch.zeros_like(weights), torch.zeros_like(weights)
+    steps = weights.new_zeros(())
     with progress("probe", settings.epochs) as bar:
         for _ in range(settings.epochs):
             for rows in torch.randperm(len(labels), generator=generator, device=device).split(
@@ -77,8 +78,9 @@ def adam_maps(
                 values = map(losses.value, losses.names, both, itertools.repeat(targets))
                 (slope,) = torch.autograd.grad(2 * torch.stack([*values]).sum(), logits)
                 adam(
-                    [weights], [batch.T @ slope], *state, fused=True, amsgrad=False, beta1=0.9,
-                    beta2=0.999, lr=settings.learning_rate, weight_decay=0, eps=1e-8, maximize=False,
+                    [weights], [batch.T @ slope], [momentum], [square], [], [steps], fused=True,
+                    amsgrad=False, beta1=0.9, beta2=0.999, lr=settings.learning_rate,
+                    weight_decay=0, eps=1e-8, maximize=False,
                 )  # fmt: skip
             bar.update()
     return dict(zip(keys, weights.split(classes, 1), strict=True))

@@ -31,7 +31,8 @@ class Supervised:
             return torch.nn.functional.cross_entropy(logits, labels)
         right, length = logits.gather(1, labels[:, None])[:, 0], logits.square().sum(1)
         if name == "supje":  # paper A, Eq. 4
-            assert isinstance(pretext := self.pretext, JointEmbedding)
+            pretext = self.pretext
+            assert isinstance(pretext, JointEmbedding)
             contrast = pretext.lam / len(self.counts) * length
             return (contrast - 2 * pretext.beta * right).mean() + pretext.constant
         squared = length - 2 * right + 1

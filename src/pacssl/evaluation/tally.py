@@ -28,7 +28,7 @@ class Term:
         values = self.values.double()
         scaled = (values - low) / (high - low)
         # Rounding errors are clamped. A real excess would void the bound: NaN has it refused later.
-        scaled = scaled.masked_fill_(scaled > 1.001, torch.nan).clamp_(0, 1)
+        scaled = scaled.masked_fill_((scaled - 0.5).abs() > 0.501, torch.nan).clamp_(0, 1)
         return torch.stack([average(scaled), average((scaled - centre).square_())])
 
 

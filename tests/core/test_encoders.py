@@ -1,0 +1,188 @@
+import copy
+from unittest.mock import Mock
+
+import pytest
+import torch
+from core_support import CPU, ENCODER, SHAPE, augmenter_for, pictures, seeded, tiny_recipe
+from torch import nn
+from torch.distributions import Normal, kl_divergence
+
+from pacssl.errors import InputError
+from pacssl.evaluation.monte_carlo import Meter
+from pacssl.evaluation.sampler import Sampler
+from pacssl.models import backbones, winograd
+from pacssl.models.encoder import build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.network import Network
+from pacssl.models.settings import EncoderSettings
+
+
+def encoder_for(shape=SHAPE, seed=0, **settings):
+    return build_encoder(EncoderSettings(**settings), shape, seed)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "blocks", "padding", "flat", "width", "count"),
+    [
+        ("mnist", (28, 28, 1), [(1, 32, 64)], 0, 9216, 512, 5_131_904),
+        ("cifar10", (32, 32, 3), [(3, 32, 64), (64, 128, 128), (128, 256, 256)], 1, 4096, 2048,
+         14_237_632),
+    ],
+)  # fmt: skip
+def test_the_papers_encoders(name, shape, blocks, padding, flat, width, count, monkeypatch):
+    monkeypatch.setattr(backbones, "_CHUNK_PIXELS", 2048)
+    encoder, layers = encoder_for(shape, name=name), []
+    for before, inner, outer in blocks:
+        layers += [nn.Conv2d(before, inner, 3, padding=padding), nn.ReLU()]
+        layers += [nn.Conv2d(inner, outer, 3, padding=padding), nn.ReLU(), nn.MaxPool2d(2)]
+    trunk, linear = nn.Sequential(*layers), nn.Sequential(nn.Linear(flat, width), nn.ReLU())
+    head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 256))
+    plain = nn.ModuleList([trunk, linear, head])
+    assert sum(p.numel() for p in encoder.parameters()) == count
+    images = torch.randn(3, shape[2], *shape[:2])
+    with torch.no_grad():
+        for ours, theirs in zip(encoder.parameters(), plain.parameters(), strict=True):
+            assert ours.shape == theirs.shape
+            if ours.ndim == 1:
+                assert not ours.any()
+                ours.normal_(0, 0.01)
+            else:
+                assert ours.abs().max() <= 2.0001 * ours[0].numel() ** -0.5
+            theirs.copy_(ours)
+        features = linear(trunk(images).permute(0, 2, 3, 1).flatten(1))
+        expected = features, nn.functional.normalize(head(features))
+        torch.testing.assert_close(Network(encoder, "float32", CPU)(images), expected)
+
+
+def test_a_truncating_head_keeps_the_first_features():
+    features, embeddings = encoder_for(**ENCODER, head="truncate")(torch.randn(2, 3, 8, 8))
+    assert torch.equal(embeddings, features[:, :6])
+    with pytest.raises(InputError, match="at most 16 features"):
+        encoder_for(**ENCODER | {"dim": 17}, head="truncate")
+
+
+def test_resnet18_has_no_batch_statistics():
+    network, images = backbones.resnet18((8, 8, 1)).train(), torch.randn(3, 1, 8, 8)
+    assert not list(network.buffers())
+    with torch.no_grad():
+        torch.testing.assert_close(network(images)[:1], network(images[:1]), atol=1e-3, rtol=0)
+
+
+def test_initialisation_depends_on_its_seed_alone():
+    state = torch.get_rng_state()
+    first = encoder_for(**ENCODER).head[0].weight
+    assert torch.equal(state, torch.get_rng_state())
+    torch.rand(1)
+    assert torch.equal(first, encoder_for(**ENCODER).head[0].weight)
+    assert not torch.equal(first, encoder_for(**ENCODER, seed=1).head[0].weight)
+
+
+@pytest.fixture
+def winograd_calls(monkeypatch):
+    spy = Mock(wraps=winograd._Convolution.apply)
+    monkeypatch.setattr(winograd._Convolution, "apply", spy)
+    return spy
+
+
+@pytest.mark.parametrize(
+    ("padding", "size", "used"), [(1, (8, 12), True), (0, (10, 6), True), (1, (7, 8), False)]
+)
+def test_winograd_is_a_convolution(padding, size, used, winograd_calls, monkeypatch):
+    monkeypatch.setattr(winograd, "_CHUNK_VALUES", 1000)
+    layer = winograd.Conv3x3(64, 5, padding)
+    images = torch.randn(7, 64, *size, requires_grad=True)
+    inputs = images, layer.weight, layer.bias
+    found = layer(images)
+    exact = nn.functional.conv2d(*(x.double() for x in inputs), padding=padding).float()
+    assert winograd_calls.called == used
+    slope = torch.randn_like(exact)
+    results = ((y, *torch.autograd.grad(y, inputs, slope)) for y in (found, exact))
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).abs().max() < 2e-5 * theirs.abs().max()
+
+
+def test_measurement_never_uses_winograd(winograd_calls):
+    recipe = tiny_recipe()
+    backbone = nn.Sequential(nn.Conv2d(3, 64, 1), winograd.Conv3x3(64, 1, 1))
+    network = Network(build_encoder(recipe.encoder, SHAPE, 0, backbone), "float32", CPU)
+    sampler = Sampler(network, augmenter_for(recipe), network.initial)
+    images, labels = map(torch.from_numpy, pictures(16))
+    feeder = Mock(in_order=lambda *_, **__: [(images, labels)], __len__=lambda _: 16)
+    winograd_calls.reset_mock()
+    Meter(recipe.build_loss(), 16, 0).observe(sampler, images, labels, seeded())
+    sampler.embed_clean(feeder, seeded())
+    sampler.embed_views(feeder, seeded())
+    assert not winograd_calls.called
+    network(sampler.augmenter.clean(images))
+    assert winograd_calls.called
+
+
+@pytest.mark.parametrize("name", ["core_encoders:Plain", "core_encoders.InPlace"])
+def test_an_own_module_runs_on_flat_weights(name):
+    encoder = encoder_for(name=name, arguments={"width": 7}, dim=4)
+    plain, network = copy.deepcopy(encoder), Network(encoder, "float32", CPU)
+    constants = "frozen.weight", "frozen.bias", "offset", "order"
+    assert set(network.constants()) == {f"backbone.{name}" for name in constants}
+    images = torch.randn(3, 3, 8, 8)
+    features, embeddings = network(images.clone(memory_format=torch.channels_last))
+    expected = plain(images)
+    torch.testing.assert_close(features, expected[0])
+    embeddings.sum().backward()
+    nn.functional.normalize(expected[1]).sum().backward()
+    slopes = {name: p.grad for name, p in plain.named_parameters() if p.requires_grad}
+    torch.testing.assert_close(network.unflatten(network.gradient), slopes)
+
+
+def test_checking_a_module_leaves_its_weights_alone():
+    backbone = nn.Conv2d(3, 2, 3)
+    before = copy.deepcopy(backbone.state_dict())
+    build_encoder(EncoderSettings(name="own:Module"), SHAPE, 0, backbone)
+    torch.testing.assert_close(backbone.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("with_batch_norm", "'1' is a BatchNorm"),
+        ("Centred", "couples the images"),
+        ("CentredInTwos", "couples the images"),
+        ("Gated", "couples the images"),
+        ("Noisy", "is random"),
+        ("Remembering", "keeps statistics"),
+    ],
+)
+def test_modules_that_void_a_certificate_are_refused(name, reason):
+    with pytest.raises(InputError, match=f"{reason}.*GroupNorm"):
+        encoder_for(name=f"core_encoders:{name}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "core_encoders:Missing"}, "Cannot build the encoder"),
+        ({"name": "collections:OrderedDict"}, "not a torch.nn.Module"),
+        ({"name": "core_encoders:Plain", "shape": (9, 9, 3)}, "must map images of shape"),
+        ({"name": "small", "arguments": {"depth": 3}}, "encoder.arguments"),
+    ],
+)
+def test_mistaken_encoders_are_explained(settings, message):
+    with pytest.raises(InputError, match=message):
+        encoder_for(**settings)
+
+
+@pytest.mark.parametrize("distance", [1e-4, 1])
+def test_kl_agrees_with_torch_distributions(distance):
+    prior = Gaussian(torch.randn(10_000), 0.01 + torch.rand(10_000))
+    shift, stretch = distance * torch.randn(2, 10_000)
+    posterior = Gaussian(prior.mean + shift, prior.deviation * stretch.exp())
+    q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))
+    assert posterior.kl(prior) == pytest.approx(float(kl_divergence(q, p).sum()), rel=1e-8)
+    assert prior.kl(prior) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_draw_is_rounded_only_once(dtype):
+    gaussian, out = Gaussian(torch.randn(1000), torch.rand(1000)), torch.empty(1000, dtype=dtype)
+    gaussian.draw(seeded(1), out)
+    exact = gaussian.mean + gaussian.deviation * torch.randn(1000, generator=seeded(1))
+    torch.testing.assert_close(out.float(), exact, rtol=torch.finfo(dtype).eps / 2, atol=1e-6)

@@ -1,0 +1,159 @@
+import errno
+import os
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import torch
+from core_support import CPU, ENCODER, SHAPE, network_for, tiny_recipe
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+
+from pacssl import storage
+from pacssl.errors import InputError
+from pacssl.models.encoder import build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.weights import Weights, write_weights
+from pacssl.runtime import tensors
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.tensors import read_tensors, write_tensors
+
+MANIFEST = {"shape": SHAPE, "mean": [0.4] * 3, "std": [0.3] * 3}
+
+
+def store(path, network):
+    mean = network.initial + torch.randn_like(network.initial) / 10
+    gaussian = Gaussian(mean, torch.rand_like(mean))
+    return gaussian, write_weights(path, network, gaussian, MANIFEST)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    path = tmp_path / "prior.safetensors"
+    return path, store(path, network_for(tiny_recipe()))[1]
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("encoder", [ENCODER, {"name": "core_encoders:Plain"}])
+def test_stored_weights_compute_the_same_function(encoder, precision, tmp_path):
+    recipe, path = tiny_recipe(encoder=encoder), tmp_path / "weights"
+    network = network_for(recipe, precision)
+    gaussian, checksum = store(path, network)
+    weights = Weights.read(path, checksum)
+    loaded = weights.network(build_encoder(recipe.encoder, SHAPE, seed=1), CPU)
+    again = weights.gaussian(loaded)
+    assert loaded.weights.dtype == getattr(torch, precision)
+    torch.testing.assert_close(vars(again), vars(gaussian), atol=0, rtol=0)
+    network.weights.copy_(gaussian.mean)
+    loaded.weights.copy_(again.mean)
+    images = torch.randn(3, 3, 8, 8)
+    torch.testing.assert_close(loaded(images), network(images), atol=0, rtol=0)
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut in the header": lambda data: data[:100],
+    "cut at the end": lambda data: data[:-1],
+    "a bit of a tensor": lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+    "a digit of the header": lambda data: data.replace(b"[0.4,", b"[0.5,", 1),
+    "the type of a tensor": lambda data: data.replace(b'"F32"', b'"I32"', 1),
+    "text": lambda data: b"<html>Not found</html>",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_named(stored, damage):
+    path, checksum = stored
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    with pytest.raises(InputError, match=r"prior\.safetensors is damaged.*Restore it"):
+        Weights.read(path, checksum)
+
+
+def test_other_files_are_told_apart(stored, monkeypatch):
+    path, checksum = stored
+    other = network_for(tiny_recipe(encoder=ENCODER | {"dim": 5}))
+    with pytest.raises(InputError, match="another architecture"):
+        Weights.read(path, checksum).gaussian(other)
+
+    def refused(message):
+        with pytest.raises(InputError, match=message):
+            Weights.read(path, checksum)
+
+    store(path, other)
+    refused("not the file that its run recorded")
+    save_file({"weight": torch.ones(2)}, path)
+    refused("not a pacssl weights file")
+    write_tensors(path, "pilot", {}, {})
+    refused("not a pacssl weights file")
+    with monkeypatch.context() as later:
+        later.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        store(path, other)
+    refused("Upgrade pacssl")
+    path.unlink()
+    refused("does not exist")
+
+
+def test_a_pickle_is_never_run(tmp_path):
+    path, trace = tmp_path / "weights", tmp_path / "ran"
+
+    class LeavesTrace:
+        def __reduce__(self):
+            return Path.touch, (trace,)
+
+    torch.save(LeavesTrace(), path)
+    with pytest.raises(InputError, match="damaged"):
+        Weights.read(path, "")
+    assert Checkpoint(path, "key").restore({}) == 0
+    assert not trace.exists()
+
+
+@pytest.mark.parametrize("when", ["writing", "flushing"])
+def test_a_full_disk_leaves_the_old_file(stored, when, monkeypatch):
+    path, _ = stored
+    before, reason = path.read_bytes(), "No space left on device"
+
+    def write_a_little(_, scratch, __):
+        scratch.write_bytes(b"half")
+        raise SafetensorError(reason)
+
+    if when == "writing":
+        monkeypatch.setattr(tensors, "save_file", write_a_little)
+    else:
+        monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, reason)))
+    with pytest.raises(InputError, match=f"{reason}.*free some space"):
+        store(path, network_for(tiny_recipe()))
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_tensors_of_every_kind_come_back(tmp_path):
+    given = {
+        "scalar": torch.tensor(3),
+        "empty": torch.zeros(0, 2),
+        "mask": torch.tensor([True, False]),
+        "transposed": torch.randn(2, 3).bfloat16().T,
+    }
+    write_tensors(tmp_path / "file", "pilot", given, {"classes": ["été"]})
+    found, header = read_tensors(tmp_path / "file", "pilot")
+    torch.testing.assert_close(found, given, atol=0, rtol=0)
+    assert header["classes"] == ["été"]
+
+
+@pytest.mark.parametrize(
+    ("key", "damage", "done"),
+    [
+        ("key", bytes, 3),
+        ("another key", bytes, 0),
+        ("key", DAMAGE["cut at the end"], 0),
+        ("key", DAMAGE["a bit of a tensor"], 0),
+        # Rows that were never measured would count as the lowest possible loss.
+        ("key", lambda data: data.replace(rb"done\": 3", rb"done\": 7"), 0),
+    ],
+    ids=["sound", "another key", "cut", "a bit of a tensor", "a bit of the step"],
+)
+def test_only_a_sound_checkpoint_of_the_same_work_is_resumed(checkpoint, key, damage, done):
+    checkpoint.save({"vector": torch.ones(4)}, 3)
+    checkpoint.path.write_bytes(damage(checkpoint.path.read_bytes()))
+    state = {"vector": torch.zeros(4)}
+    assert Checkpoint(checkpoint.path, key).restore(state) == done
+    assert state["vector"].tolist() == [float(done > 0)] * 4

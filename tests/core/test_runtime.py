@@ -1,0 +1,108 @@
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+import torch
+from core_support import CPU, sampler_for, tiny_recipe
+
+from pacssl.data.store import Split
+from pacssl.errors import InputError
+from pacssl.evaluation.monte_carlo import Meter
+from pacssl.evaluation.tally import Tally
+from pacssl.evaluation.terms import Downstream
+from pacssl.runtime import seeds
+from pacssl.runtime.device import claim_slot, pick_device, pick_precision
+from pacssl.runtime.feeder import Feeder
+from pacssl.training.objectives import bernstein, classic
+from pacssl.training.trainer import Trainer
+from pacssl.training.variational import GaussianWeights
+
+META = torch.device("meta")
+"""Its tensors hold no values, so whatever would make the host wait for a GPU raises."""
+
+
+def meta_images():
+    return torch.empty(16, 8, 8, 3, dtype=torch.uint8, device=META)
+
+
+@pytest.mark.parametrize(
+    ("name", "objective", "precision"),
+    [("vicreg", classic, "bfloat16"), ("simclr", bernstein, "float32")],
+)
+def test_a_step_stays_on_the_device(name, objective, precision):
+    recipe = tiny_recipe(loss={"name": name})
+    sampler, loss = sampler_for(recipe, precision, META), recipe.build_loss()
+    weights, steer = GaussianWeights(sampler.weights, recipe.prior, 0), objective(loss, 1, 100)
+    trainer = Trainer(sampler.network, weights, sampler.augmenter, loss, steer, recipe.prior, 0, 2)
+    results = trainer.step(meta_images()), *weights.state.values()
+    assert {tensor.device for tensor in results} == {META}
+
+
+@pytest.mark.parametrize("name", ["bt", "simclr"])
+def test_a_measured_batch_stays_on_the_device(name):
+    recipe = tiny_recipe(loss={"name": name})
+    downstream = Downstream(*(torch.empty(s, device=META) for s in [(3, 6), (17, 3), (7, 3)]))
+    vars(downstream)["_largest_distance"] = 4.0  # read from the device once, not for each batch
+    meter = Meter(recipe.build_loss(), 16, 0, downstream, epsilons=[1.0])
+    labels = torch.empty(16, dtype=torch.int64, device=META)
+    terms = meter.observe(sampler_for(recipe, device=META), meta_images(), labels, None)
+    tally = Tally(terms, {}, 2)
+    tally.record(1, terms)
+    assert {rows.device for rows in tally.state.values()} == {META}
+
+
+def test_a_job_that_asks_for_a_missing_gpu_fails(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert pick_device("auto") == pick_device("cpu") == CPU
+    with pytest.raises(InputError, match="asked for a GPU"):
+        pick_device("cuda")
+
+
+@pytest.mark.parametrize(("native", "chosen"), [(True, "bfloat16"), (False, "float32")])
+def test_precision_follows_the_hardware_unless_set(native, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    found = [pick_precision(request, CPU) for request in ("auto", "float32", "bfloat16")]
+    assert found == [chosen, "float32", "bfloat16"]
+
+
+def test_live_processes_hold_distinct_slots(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    claim_here = claim_slot.__wrapped__
+    code = "from pacssl.runtime.device import claim_slot; print(claim_slot()[0]); input()"
+    with subprocess.Popen(
+        [sys.executable, "-u", "-c", code],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as other:
+        theirs, ours = int(other.stdout.readline()), claim_here()
+        other.kill()
+    freed = claim_here()
+    assert (theirs, ours[0], freed[0]) == (0, 1, 0)
+    for _, lock in (ours, freed):
+        lock.release()
+
+
+def test_streams_differ_in_the_bits_that_the_generator_keeps():
+    streams = [seeds.stream(CPU, 0, purpose, n) for purpose in seeds._PURPOSES for n in range(200)]
+    assert len({stream.initial_seed() % 2**32 for stream in streams}) == len(streams)
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_the_feeder_gives_each_image_once(resident):
+    images = np.arange(11, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    feeder = Feeder(Split(images, np.arange(11)), CPU)
+    if resident:
+        feeder._resident = torch.from_numpy(images)
+    for remainder, count in ((False, 9), (True, 11)):
+        for part in zip(*feeder.in_order(3, remainder), strict=True):
+            assert torch.cat(part).flatten().tolist() == list(range(count))
+
+    def epoch(seed, skip=0):
+        return torch.cat([*feeder.shuffled(3, seed, skip)]).flatten().tolist()
+
+    assert len(set(epoch(0))) == 9
+    assert epoch(0, skip=1) == epoch(0)[3:] != epoch(1)[3:]

@@ -1,0 +1,207 @@
+import math
+
+import pytest
+import torch
+from core_support import (
+    SHAPE,
+    DyingCheckpoint,
+    Killed,
+    augmenter_for,
+    network_for,
+    off_diagonal,
+    on_sphere,
+    pictures,
+    tiny_dataset,
+    tiny_recipe,
+)
+from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import normalize, softplus
+
+from pacssl.errors import InputError
+from pacssl.losses.pairs import Pairs
+from pacssl.losses.simclr import SimCLR
+from pacssl.models.encoder import build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.runtime.seeds import stream
+from pacssl.study.recipe import PriorSettings
+from pacssl.training import variational
+from pacssl.training.objectives import bernstein, classic
+from pacssl.training.optimizer import Optimizer, learning_rate
+from pacssl.training.stages import fit_posterior, fit_prior
+from pacssl.training.trainer import Trainer
+
+DATA = tiny_dataset()
+
+
+def prior_of(recipe, checkpoint, precision="float32"):
+    network = network_for(recipe, precision)
+    return fit_prior(recipe, network, augmenter_for(recipe), DATA.prior, checkpoint)
+
+
+def posterior_of(recipe, checkpoint, precision="float32"):
+    network = network_for(recipe, precision)
+    prior = Gaussian.around(network.initial, 0.01)
+    return fit_posterior(recipe, network, augmenter_for(recipe), prior, DATA, checkpoint)
+
+
+def same(first, second):
+    return first[1] == second[1] and all(
+        map(torch.equal, vars(first[0]).values(), vars(second[0]).values())
+    )
+
+
+def written_out(objective, loss, pairs, kl, eta, n):
+    width = loss.range[1] - loss.range[0]
+    if objective is classic:
+        return loss.value(pairs) / width + ((eta * kl + math.log(n**0.5 / 0.04)) / (2 * n)).sqrt()
+    upper = {}
+    for name, values in loss.terms(pairs).items():
+        values, k = (off_diagonal(values), n / 2) if values.ndim == 2 else (values, n)
+        complexity = eta * kl + math.log(2 / 0.04)
+        upper[name] = values.mean() + (2 * values.var(correction=0) * complexity / k).sqrt()
+    return loss.combine(upper) / width
+
+
+@pytest.mark.parametrize("name", ["vicreg", "simclr"])
+@pytest.mark.parametrize("objective", [classic, bernstein])
+def test_a_step_follows_autograd(objective, name, monkeypatch):
+    monkeypatch.setattr(variational, "_BLOCK", 500)
+    plain_step = {"optimizer": "sgd", "momentum": 0, "schedule": "constant", "learning_rate": 1}
+    recipe = tiny_recipe(loss={"name": name}, prior=plain_step)
+    network, augmenter, loss = network_for(recipe), augmenter_for(recipe), recipe.build_loss()
+    start = Gaussian(network.initial, 0.03 + torch.rand_like(network.initial) / 20)
+    weights = variational.GaussianWeights(start, recipe.prior, 0)
+    mean, rho = weights.state["mean/vector"], weights.state["rho/vector"]
+    mean += torch.randn_like(mean) / 50
+    rho += torch.randn_like(rho) / 5
+    before = [vector.double().requires_grad_() for vector in (mean, rho)]
+    images = torch.from_numpy(pictures(16)[0])
+    network.gradient.fill_(1)
+    steer = objective(loss, 0.5, 100)
+    reported = Trainer(network, weights, augmenter, loss, steer, recipe.prior, 0, 1).step(images)
+
+    q = Normal(before[0], softplus(before[1]))
+    noise = ((network.weights - q.loc) / q.scale).detach()
+    assert float(noise.std()) == pytest.approx(1, abs=0.1)
+    views = augmenter(torch.cat([images, images]), stream(network.device, 0, "views", 0))
+    drawn = network.unflatten(q.loc + q.scale * noise)
+    encoder = build_encoder(recipe.encoder, SHAPE, 0)
+    pairs = Pairs(normalize(torch.func.functional_call(encoder, drawn, views.double())[1]))
+    kl = kl_divergence(q, Normal(start.mean.double(), start.deviation.double())).sum()
+    torch.testing.assert_close(reported, torch.stack([loss.value(pairs), kl]).float())
+    slopes = torch.autograd.grad(written_out(objective, loss, pairs, kl, 0.5, 100), before)
+    for old, new, slope in zip(before, (mean, rho), slopes, strict=True):
+        torch.testing.assert_close(old - new, slope, rtol=1e-3, atol=5e-7)
+
+
+@pytest.mark.parametrize("batch", ["spread out", "two clusters"])
+def test_the_bernstein_objective_bears_the_lowest_temperature(batch):
+    loss, embeddings = SimCLR(0.03, 300, original=True), on_sphere(600, 128)
+    if batch == "two clusters":
+        embeddings = embeddings[:2].repeat(300, 1)
+    kl, pairs = torch.tensor(1.0), Pairs(embeddings.float().requires_grad_())
+    found = bernstein(loss, 1, 1000)(pairs, loss.value(pairs), kl)
+    expected = written_out(bernstein, loss, Pairs(embeddings), kl, 1, 1000)
+    assert found.item() == pytest.approx(expected.item(), rel=1e-3)
+    assert torch.autograd.grad(found, pairs.embeddings)[0].isfinite().all()
+
+
+@pytest.mark.parametrize(("name", "momentum"), [("adamw", 0.8), ("sgd", 0.8), ("sgd", 0)])
+def test_optimisers_agree_with_torch(name, momentum):
+    vector = torch.randn(50)
+    theirs = vector.clone().requires_grad_()
+    ours = Optimizer(vector, PriorSettings(optimizer=name, momentum=momentum), weight_decay=0.1)
+    if name == "adamw":
+        reference = torch.optim.AdamW([theirs], betas=(momentum, 0.999), weight_decay=0.1)
+    else:
+        reference = torch.optim.SGD([theirs], momentum=momentum, weight_decay=0.1)
+    for rate in (0.1, 0.3, 0.2, 0.05):
+        theirs.grad, reference.param_groups[0]["lr"] = torch.randn(50), rate
+        ours.update(theirs.grad.clone(), rate)
+        reference.step()
+    torch.testing.assert_close(vector, theirs.detach())
+
+
+def test_the_rate_warms_up_and_decays():
+    rates = [learning_rate(PriorSettings(learning_rate=2), step, 200) for step in range(200)]
+    assert rates[:10] == sorted(rates[:10]) and rates[9:] == sorted(rates[9:], reverse=True)
+    assert [rates[0], rates[100], rates[-1]] == pytest.approx([0.2, 1, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "learns_mean", "learns_deviation"),
+    [("probabilistic", True, True), ("deterministic", True, False), ("random", False, False)],
+)
+def test_what_each_kind_of_prior_learns(kind, learns_mean, learns_deviation, checkpoint):
+    recipe = tiny_recipe(prior={"kind": kind, "epochs": 1, "sigma": 0.05})
+    prior, curve = prior_of(recipe, checkpoint)
+    assert torch.equal(prior.mean, network_for(recipe).initial) != learns_mean
+    assert bool((prior.deviation - 0.05).abs().max() > 1e-6) == learns_deviation
+    assert len(curve) == learns_mean
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [*((name, "float32") for name in ("vicreg", "bt", "scl", "simclr")), ("vicreg", "bfloat16")],
+)
+def test_the_loss_falls(name, precision, checkpoint):
+    recipe = tiny_recipe(loss={"name": name}, prior={"epochs": 6, "learning_rate": 0.01})
+    frozen = tiny_recipe(loss={"name": name}, prior={"epochs": 2, "learning_rate": 1e-12})
+    prior, curve = prior_of(recipe, checkpoint, precision)
+    untrained = min(epoch["loss"] for epoch in prior_of(frozen, checkpoint, precision)[1])
+    assert curve[-1]["loss"] < untrained - 0.1
+    assert prior.mean.dtype == prior.deviation.dtype == torch.float32
+
+
+@pytest.mark.parametrize("objective", ["classic", "bernstein"])
+def test_eta_holds_the_posterior_near_the_prior(objective, checkpoint):
+    def kl(eta):
+        settings = {"eta": eta, "objective": objective, "epochs": 3, "learning_rate": 1e-3}
+        return posterior_of(tiny_recipe(posterior=settings), checkpoint)[1][-1]["kl"]
+
+    assert 0 < kl(10) < kl(0) / 10
+
+
+def test_the_seed_decides_every_bit(checkpoint):
+    first, second, other = (prior_of(tiny_recipe(seed=seed), checkpoint) for seed in (0, 0, 1))
+    assert same(first, second) and not same(first, other)
+
+
+@pytest.mark.parametrize(
+    ("fit", "changes", "precision", "steps"),
+    [
+        (prior_of, {}, "float32", 8),
+        (prior_of, {}, "bfloat16", 8),
+        (prior_of, {"prior": {"epochs": 2, "kind": "deterministic"}}, "float32", 8),
+        (posterior_of, {"posterior": {"optimizer": "sgd"}}, "float32", 6),
+    ],
+)
+def test_resumed_training_ends_as_an_unbroken_one(fit, changes, precision, steps, checkpoint):
+    recipe = tiny_recipe(**changes)
+    unbroken, saves = fit(recipe, checkpoint, precision), []
+    for last in (1, 4, 5, steps):
+        dying = DyingCheckpoint(checkpoint.path, "key", last)
+        with pytest.raises(Killed):
+            fit(recipe, dying, precision)
+        saves += dying.saves
+    assert saves == list(range(1, steps + 1))
+    assert same(fit(recipe, checkpoint, precision), unbroken)
+
+
+@pytest.mark.parametrize("saving", [False, True])
+def test_a_loss_that_is_not_finite_names_its_step(saving, checkpoint):
+    recipe, calls = tiny_recipe(), iter(range(1, 100))
+    augmenter, dying = augmenter_for(recipe), DyingCheckpoint(checkpoint.path, "key")
+
+    def spoil_the_third(images, generator):
+        return augmenter(images, generator) * (math.nan if next(calls) == 3 else 1)
+
+    with pytest.raises(InputError, match=r"step 3 of 8\. Lower prior\.learning_rate"):
+        fit_prior(
+            recipe,
+            network_for(recipe),
+            spoil_the_third,
+            DATA.prior,
+            dying if saving else checkpoint,
+        )
+    assert dying.saves == ([1, 2] if saving else [])

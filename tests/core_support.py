@@ -1,0 +1,84 @@
+"""Tiny data and networks for the tests of the core library."""
+
+import numpy as np
+import torch
+
+from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.data.store import Dataset, Split
+from pacssl.evaluation.sampler import Sampler
+from pacssl.models.encoder import build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.network import Network
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.study.recipe import Recipe
+
+CPU = torch.device("cpu")
+SHAPE = (8, 8, 3)
+ENCODER = {"arguments": {"width": 4, "features": 16}, "dim": 6}
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def on_sphere(*shape, seed=0):
+    vectors = torch.randn(*shape, generator=seeded(seed), dtype=torch.float64)
+    return vectors / vectors.norm(dim=-1, keepdim=True)
+
+
+def off_diagonal(kernel):
+    return kernel[~torch.eye(len(kernel), dtype=torch.bool)]
+
+
+def pictures(count, seed=0):
+    """Noisy images whose strongest colour is their class, and their labels."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(0, 3, count)
+    pixels = rng.integers(0, 100, (count, *SHAPE)) + 150 * np.eye(3)[labels][:, None, None]
+    return pixels.astype(np.uint8), labels
+
+
+def tiny_dataset():
+    """No split is a whole number of batches of 16."""
+    sizes = {"prior": 66, "certificate": 35, "test": 40}
+    return Dataset({"classes": ["r", "g", "b"], "sizes": sizes}, Split(*pictures(141)))
+
+
+def tiny_recipe(**changes):
+    augment = {"min_crop_area": 0.5, "jitter_probability": 0.1, "grayscale_probability": 0}
+    defaults = {"batch_size": 16, "encoder": ENCODER, "augment": augment, "prior": {"epochs": 2}}
+    return Recipe.model_validate(defaults | changes)
+
+
+def network_for(recipe, precision="float32", device=CPU, seed=0):
+    return Network(build_encoder(recipe.encoder, SHAPE, seed), precision, device)
+
+
+def augmenter_for(recipe, device=CPU):
+    return Augmenter(recipe.augment, [0.4] * 3, [0.3] * 3, device)
+
+
+def sampler_for(recipe, precision="float32", device=CPU, deviation=0.01):
+    network = network_for(recipe, precision, device)
+    gaussian = Gaussian.around(network.initial, deviation)
+    return Sampler(network, augmenter_for(recipe, device), gaussian)
+
+
+class Killed(Exception):
+    pass
+
+
+class DyingCheckpoint(Checkpoint):
+    """Saves at every chance, and ends the job once `last` steps are saved."""
+
+    due = True
+
+    def __init__(self, path, key, last=None):
+        super().__init__(path, key)
+        self.last, self.saves = last, []
+
+    def save(self, state, done):
+        super().save(state, done)
+        self.saves.append(done)
+        if done == self.last:
+            raise Killed
