@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import asdict, dataclass, fields
-from decimal import ROUND_CEILING, Decimal
 from os import PathLike
 from pathlib import Path
 
+from pacssl.bounds import wording
 from pacssl.bounds.certified import Evidence, certified_bound
+from pacssl.bounds.premises import broken_premise
 from pacssl.errors import InputError
 from pacssl.storage import Record, read_record, write_record
 
@@ -31,37 +32,22 @@ class Certificate:
 
 
 def issue(
-    quantity: str,
-    subject: str,
-    predictor: str,
-    assumptions: list[str],
-    evidence: Evidence,
-    provenance: Record,
+    quantity: str, predictor: str, unseen: str, evidence: Evidence, provenance: Record
 ) -> Certificate:
-    bound, budget = certified_bound(evidence)
-    claims = evidence.statistics.claims
-    opening, closing = _frame(bound, evidence.delta)
+    if fault := broken_premise(quantity, evidence):
+        raise ValueError(f"Cannot certify {quantity}: {fault}.")
+    statistics, (bound, budget) = evidence.statistics, certified_bound(evidence)
     return Certificate(
         quantity=quantity,
-        claim=f"{opening}{subject}{closing}",
+        claim=wording.sentence(quantity.partition(".")[2], statistics, bound, evidence.delta),
         predictor=predictor,
-        assumptions=assumptions,
+        assumptions=[*wording.assumptions(statistics), unseen],
         bound=bound,
-        delta_scope="per claim" if claims == 1 else f"joint over the {claims} claims of this run",
+        delta_scope=wording.delta_scope(statistics),
         ledger=budget.ledger,
         provenance=provenance,
         **evidence.model_dump(),
     )
-
-
-def rounded_up(bound: float) -> str:
-    return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
-
-
-def _frame(bound: float, delta: float) -> tuple[str, str]:
-    """The parts of a claim that carry its numbers."""
-    confidence = 1 - Decimal(repr(delta))
-    return f"With probability at least {confidence}, ", f" is at most {rounded_up(bound)}."
 
 
 def verify(path: str | PathLike[str]) -> Certificate:
@@ -79,19 +65,21 @@ def verify(path: str | PathLike[str]) -> Certificate:
 
 
 def _fault(stored: Certificate, evidence: Evidence) -> str | None:
-    bound, budget = certified_bound(evidence)
+    if fault := broken_premise(stored.quantity, evidence):
+        return fault
+    statistics, (bound, budget) = evidence.statistics, certified_bound(evidence)
     if not math.isclose(stored.bound, bound, rel_tol=1e-11, abs_tol=1e-11):
         return f"it states {stored.bound}, and its statistics give {bound}"
-    spent = [[entry["delta"] for entry in ledger] for ledger in (stored.ledger, budget.ledger)]
-    if len(spent[0]) != len(spent[1]) or not all(map(math.isclose, *spent)):
+    if len(stored.ledger) != len(budget.ledger) or not all(
+        entry["purpose"] == spent["purpose"] and math.isclose(entry["delta"], spent["delta"])
+        for entry, spent in zip(stored.ledger, budget.ledger, strict=True)
+    ):
         return "its ledger is not the one that the bound uses"
-    opening, closing = _frame(stored.bound, stored.delta)
-    if not (stored.claim.startswith(opening) and stored.claim.endswith(closing)):
-        return "its claim does not state its δ and its bound"
-    ranges = evidence.statistics.build_loss().term_ranges
-    for name, term in evidence.statistics.terms.items():
-        if term.size > evidence.n:
-            return f"{name} counts more independent terms than there are images"
-        if name in ranges and not all(map(math.isclose, (term.low, term.high), ranges[name])):
-            return f"{name} is not scaled to the range that its loss gives it"
+    name = stored.quantity.partition(".")[2]
+    if stored.claim != wording.sentence(name, statistics, stored.bound, stored.delta):
+        return "its claim is not the one that its statistics support"
+    if stored.delta_scope != wording.delta_scope(statistics):
+        return "it misstates the scope of its δ"
+    if not set(wording.assumptions(statistics)) <= set(stored.assumptions):
+        return "it leaves out an assumption that the bound needs"
     return None

@@ -45,12 +45,17 @@ def kl(empirical: float, scale: float, s: Sample) -> float:
 
 
 def catoni(empirical: float, scale: float, s: Sample) -> float:
-    """A, Proposition 17; B, Propositions 3 and 7. Independent batches, losses in [0, scale]."""
+    """A, Proposition 17, over the grid of rates that reproduces its tables."""
     complexity = s.batch_size * (s.kl - math.log(s.delta)) / s.n
     return scale * min(
         math.expm1(min(-rate * empirical / scale - complexity, 700)) / math.expm1(-rate)
         for rate in CATONI_RATES
     )
+
+
+def catoni_infimum(empirical: float, scale: float, s: Sample) -> float:
+    """B, Propositions 3 and 7. The infimum over all rates is an inverse of kl."""
+    return scale * kl_inverse(empirical / scale, s.batch_size * (s.kl - math.log(s.delta)) / s.n)
 
 
 def f_divergence(empirical: float, scale: float, s: Sample) -> float:
@@ -110,4 +115,5 @@ def zero_one_bounds(empirical: float, alphas: Sequence[float], s: Sample) -> dic
 
 
 def _batch_bounds(empirical: float, scale: float, s: Sample) -> dict[str, float]:
-    return {f.__name__: f(empirical, scale, s) for f in (classic, kl, catoni, f_divergence)}
+    bounds = {"classic": classic, "kl": kl, "catoni": catoni_infimum, "f_divergence": f_divergence}
+    return {name: bound(empirical, scale, s) for name, bound in bounds.items()}
