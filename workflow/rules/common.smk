@@ -19,9 +19,6 @@ SCRATCH = Path(".snakemake/pacssl")
 # Snakemake sees changed params only where it kept its own notes on a result. A stale result
 # therefore also depends on this file, which is rewritten whenever there is one.
 REPLANNED = SCRATCH / "replanned"
-FORCED = bool(
-    workflow.dag_settings and (workflow.dag_settings.forcerun or workflow.dag_settings.forceall)
-)
 
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
@@ -56,12 +53,14 @@ def inputs(stage):
 
     def files(wildcards):
         job = planned(stage, wildcards)
-        quiet = job.settled and not FORCED
-        needed = [
-            ancient(file) if quiet or (source.stage == "data" and not FORCED) else file
-            for source in job.inputs.values()
-            for file in map(str, source.files if "recipe" in job.settings else source.files[:1])
-        ]
+        forced = workflow.dag_settings.forcerun or workflow.dag_settings.forceall
+        needed = []
+        for source in job.inputs.values():
+            # One file a job keeps planning quick. Only stages that run the encoder need more than
+            # a record, so weights and images can be deleted once those are done.
+            file = str(source.files[-1 if "recipe" in job.settings else 0])
+            timeless = job.current if source.stage == "data" else job.settled
+            needed.append(ancient(file) if timeless and not forced else file)
         return [*needed, ancient(str(REPLANNED)) if job.current else str(REPLANNED)]
 
     return files

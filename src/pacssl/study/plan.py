@@ -35,7 +35,7 @@ class Plan:
             files = [self.folder / record]
             files += [files[0].with_suffix(".safetensors")] * (stage in _WITH_WEIGHTS)
             files += [
-                files[0].with_name(f) for f in ("images.npy", "labels.npy") if stage == "data"
+                files[0].with_name(f) for f in ("labels.npy", "images.npy") if stage == "data"
             ]
             code = code_fingerprint(self._scripts / f"{stage}.py")
             keep = self.settings.keep_weights and stage in _KEPT

@@ -16,7 +16,7 @@ _LONGEST_ARGUMENT = 8_000
 class Task:
     stage: str
     files: list[Path]
-    """The stage's record, then its other outputs that later stages read."""
+    """The stage's record, then the other outputs that later stages read, the largest last."""
     settings: Record
     inputs: dict[str, "Task"]
     code: str

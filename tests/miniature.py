@@ -1,0 +1,98 @@
+"""A study small enough to run the real workflow in a test."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+
+
+def stripes(count, classes=3, seed=0):
+    """Noisy 12 × 12 images whose class is the period of their horizontal stripes."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=count)
+    waves = np.cos(np.arange(12)[None, :, None] * labels[:, None, None])
+    return (128 + 80 * waves + rng.normal(0, 15, (count, 12, 12))).clip(0, 255).astype("u1"), labels
+
+
+def write_images(path, count=400):
+    images, labels = stripes(count)
+    np.savez(path, images=images, labels=labels)
+
+
+CONFIG = {
+    "study": "mini",
+    "threads": 1,
+    "datasets": [{"name": "stripes", "path": "stripes.npz"}],
+    "batch_size": 20,
+    "encoder": {"dim": 8, "arguments": {"width": 4, "features": 16}},
+    "prior": {"epochs": 4, "learning_rate": 0.01},
+    "loss": {"name": "vicreg", "ratio": "sl"},
+    "measure": {"passes": 5, "test_passes": 1},
+    "probe": {"epochs": 2},
+    "sigma": {"mean_views": 1, "views": 1},
+}
+
+
+@dataclass
+class Project:
+    """A private copy of the code, with data and results beside it."""
+
+    folder: Path
+
+    @classmethod
+    def create(cls, folder):
+        for name in ("src", "workflow", "config"):
+            shutil.copytree(
+                ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
+        shutil.copy(ROOT / "Snakefile", folder)
+        write_images(folder / "stripes.npz")
+        return cls(folder)
+
+    @property
+    def study(self):
+        return self.folder / "results" / "mini"
+
+    def start(self, *arguments, environment=None, **config):
+        (self.folder / "mini.json").write_text(json.dumps(CONFIG | config))
+        command = ["-m", "snakemake", "--configfile", "mini.json", "--cores", "2", *arguments]
+        return subprocess.Popen(
+            [sys.executable, *command],
+            cwd=self.folder,
+            env=os.environ | {"PYTHONPATH": str(self.folder / "src")} | (environment or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *arguments, succeeds=True, **config):
+        process = self.start(*arguments, **config)
+        output = process.communicate()[0]
+        assert (process.returncode == 0) == succeeds, output
+        return output
+
+    def pending(self, *arguments, **config):
+        """How many jobs of each rule a run would start."""
+        lines = self.run("--dry-run", *arguments, **config).splitlines()
+        rules = (line for line in lines if line.startswith(("rule ", "localrule ")))
+        return Counter(rule.split()[1].rstrip(":") for rule in rules if " all:" not in rule)
+
+    def edit(self, module, addition="\nEDITED = 1\n"):
+        with (self.folder / "src" / "pacssl" / module).open("a") as file:
+            file.write(addition)
+
+
+def numbers(study):
+    """The quantities of a study with one complete run."""
+    with (study / "results.csv").open() as file:
+        return {row["quantity"]: float(row["value"]) for row in csv.DictReader(file)}

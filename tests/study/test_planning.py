@@ -1,0 +1,161 @@
+"""Grids, names, settings errors and stamps, without running a job."""
+
+from collections import Counter
+
+import pytest
+from miniature import CONFIG, ROOT, write_images
+
+from pacssl.errors import InputError
+from pacssl.study.collection import collect
+from pacssl.study.file import read_config
+from pacssl.study.plan import Plan
+
+SCRIPTS = ROOT / "workflow" / "scripts"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_images(tmp_path / "stripes.npz")
+
+
+def plan(**config):
+    return Plan(CONFIG | config, SCRIPTS)
+
+
+def shipped(name):
+    return Plan(read_config(ROOT / "config" / f"{name}.yaml"), SCRIPTS)
+
+
+def changed_stages(before, after):
+    old = {task.stamp for task in before.tasks.values()}
+    stages = {task.stage for task in after.tasks.values() if task.stamp not in old}
+    return stages - {"results", "tables", "figures", "report"}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.stem)
+def test_shipped_configs_plan_without_data(path):
+    assert shipped(path.stem).runs
+
+
+def test_the_demo_has_every_cell_and_its_sweep_reuses_them():
+    runs = shipped("config").runs
+    tabled = Counter(run.recipe.loss.name for run in runs if run.in_tables)
+    assert tabled == {"vicreg": 7, "scl": 1, "bt": 1, "simclr": 4}
+    assert sum(run.in_tables and run.alpha is not None for run in runs) == 4
+
+
+def test_the_papers_searches_pay_for_their_candidates():
+    runs = shipped("paper").runs
+    paid = {(run.recipe.loss.name == "simclr", run.candidates) for run in runs if run.in_tables}
+    assert paid == {(False, 3), (True, 48)}
+    assert sum(run.alpha is not None for run in runs) == 2 * 5 * 7 * 5
+
+
+@pytest.mark.parametrize(
+    ("loss", "beta", "lam"),
+    [({"beta": 0.5}, 0.5, 1.5), ({"name": "scl"}, 1, 3), ({"name": "bt"}, 1 / 3, 1)],
+)
+def test_the_sl_ratio_follows_the_number_of_classes(loss, beta, lam):
+    settings = plan(loss=loss | {"ratio": "sl"}).runs[0].recipe.loss
+    assert (settings.beta, settings.lam) == pytest.approx((beta, lam))
+
+
+def test_equal_settings_share_a_run_however_they_are_spelt():
+    spellings = [{"name": "vicreg", "lambda": 3}, {"name": "vicreg", "beta": "1.0", "ratio": 1}]
+    experiments = [{"loss": loss} for loss in spellings] + [{"prior": {"eta": "1e-6"}}]
+    (run,) = plan(experiments=experiments).runs
+    assert run.name.startswith("stripes-vicreg-b1-l3-crop-s0-")
+
+
+def test_sweep_runs_skip_the_stages_that_they_do_not_need():
+    sweep = {"alphas": [2], "experiments": [{"loss": {"name": "scl"}}]}
+    stages = {stage for stage, name in plan(experiments=[], sweep=sweep).tasks if name}
+    assert stages == {"data", "prior", "posterior", "probe"}
+
+
+@pytest.mark.parametrize(
+    ("change", "stages"),
+    [
+        ({"certificate": {"delta": 0.01}}, {"certificate"}),
+        ({"measure": {"passes": 7}}, {"measure", "certificate"}),
+        ({"probe": {"epochs": 7}}, {"probe"}),
+        ({"posterior": {"eta": 2}}, {"posterior", "probe", "sigma", "measure", "certificate"}),
+        ({"threads": 2, "device": "cpu", "budget": "Small."}, set()),
+    ],
+)
+def test_a_setting_reaches_exactly_the_stages_that_use_it(change, stages):
+    assert changed_stages(plan(), plan(**change)) == stages
+
+
+def test_delta_remeasures_simclr_and_never_retrains():
+    loss = {"name": "simclr"}
+    after = plan(loss=loss, certificate={"delta": 0.01})
+    assert changed_stages(plan(loss=loss), after) == {"measure", "certificate"}
+
+
+def test_new_pixels_retrain(tmp_path):
+    before = plan()
+    write_images(tmp_path / "stripes.npz", count=401)
+    assert {"data", "prior"} <= changed_stages(before, plan())
+
+
+def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch):
+    plans = []
+    for width in (1, 2):
+        (folder := tmp_path / f"version{width}").mkdir()
+        (folder / "nets.py").write_text("from layers import Net\n")
+        (folder / "layers.py").write_text(f"Net = {width}\n")
+        monkeypatch.syspath_prepend(folder)
+        plans.append(plan(encoder="nets:Net"))
+    assert "prior" in changed_stages(*plans) and "data" not in changed_stages(*plans)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sead": 1}, "sead: unknown key. Did you mean seed?"),
+        ({"loss": {"lamda": 1}}, "loss.lamda: unknown key. Did you mean lambda?"),
+        ({"certificate": {"delta": 1.5}}, "certificate.delta: must be less than 1, not 1.5"),
+        ({"batch_size": 50}, "batch_size: the test split of stripes has 40 images"),
+        ({"datasets": [{"name": "x", "path": "absent"}]}, "absent"),
+        ({"loss": {"name": "scl", "beta": 2}}, "scl has beta = 1"),
+        ({"loss": {"name": "simclr", "ratio": "sl"}}, "loss.ratio: simclr has no ratio"),
+        ({"loss": {"name": "byol"}}, "use one of vicreg, bt, scl, simclr"),
+        ({"seed": []}, "seed: the list is empty"),
+        ({"prior": 3}, "prior: expected a block"),
+        ({"encoder": "nowhere:Net"}, "cannot find the module nowhere"),
+        ({"experiments": [{}, {"dataset": "x"}]}, "experiment 2, dataset: x is not among stripes"),
+        ({"study": "../up"}, "study: "),
+    ],
+)
+def test_a_bad_setting_names_its_key(change, message):
+    with pytest.raises(InputError) as error:
+        plan(**change)
+    assert message in str(error.value)
+
+
+def test_the_best_certificate_wins_a_search(tmp_path):
+    settings = plan(prior={"sigma": [0.01, 0.05, 0.1]}).tasks["results", ""].settings
+    records = {
+        label: {"provenance": {"stamp": stamp}, "seconds": 1}
+        for label, stamp in settings["stamps"].items()
+    }
+    for run, bound in zip(settings["runs"], (0.9, 0.7, 0.1), strict=True):
+        records[run["labels"]["certificate"]]["quantities"] = {"certified.loss": bound}
+    records[settings["runs"][2]["labels"]["measure"]]["provenance"]["stamp"] = "of older code"
+    runs = collect(tmp_path, settings, records)["runs"]
+    assert [run["selected"] for run in runs] == [False, True, False]
+    assert [run["status"] for run in runs] == ["complete", "complete", "stale"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_reads_the_same_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "c.yaml").write_bytes("budget: Café, réduit\t\r\nseed: 1\r\n".encode(encoding))
+    assert read_config(tmp_path / "c.yaml") == {"budget": "Café, réduit", "seed": 1}
+
+
+def test_a_repeated_key_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("prior: {epochs: 1}\nprior: {sigma: 1}\n")
+    with pytest.raises(InputError, match="line 2: prior is given twice"):
+        read_config(tmp_path / "c.yaml")

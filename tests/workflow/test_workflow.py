@@ -1,0 +1,144 @@
+"""The real workflow on a miniature study: its results, and what reruns after a change."""
+
+import json
+import os
+import shutil
+import signal
+import time
+
+import pytest
+from miniature import Project, numbers, write_images
+
+from pacssl.cli.main import main
+
+REPORT = {"results", "tables", "figures", "report"}
+AFTER_PRIOR = {"pilot", "posterior", "measure", "probe", "sigma", "certificate"} | REPORT
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project.create(tmp_path_factory.mktemp("finished"))
+    assert "Tables: results/mini/tables" in project.run()
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return Project(shutil.copytree(finished.folder, tmp_path / "a copy [1]"))
+
+
+def test_training_helps_and_certificates_lie_above_test_values(finished):
+    values = numbers(finished.study)
+    assert values["test_loss"] < 0.8 * values["untrained_test_loss"]
+    assert 0 < values["kl"] < 5
+    assert values["n"] == 60
+    for name in ("loss", "zero_one", "top1_error", "supje", "squared_loss"):
+        assert values[f"certified.{name}"] > values[f"test_{name}"]
+    assert {"published.transfer", "published.squared_loss", "holdout.loss", "zeta"} <= set(values)
+    assert (finished.study / "report.html").stat().st_size > 10_000
+    assert main(["verify", str(finished.study)]) == 0
+
+
+def test_every_record_says_what_made_it(finished):
+    records = [json.loads(p.read_text()) for p in finished.study.glob("[pr]*/*/*.json")]
+    (manifest,) = (json.loads(p.read_text()) for p in finished.study.glob("data/*/dataset.json"))
+    assert len(records) == 7
+    for record in records:
+        assert record["format_version"] == 1
+        assert record["provenance"]["data_checksum"] == manifest["checksum"]
+        assert record["provenance"]["code"] and record["provenance"]["versions"]["torch"]
+
+
+def test_snakemakes_own_report_builds(project):
+    project.run("--report", "summary.html")
+    assert "certificates.csv" in (project.folder / "summary.html").read_text()
+
+
+def test_a_checkout_a_comment_or_moved_data_reruns_nothing(project):
+    project.edit("training/loop.py", "\n# A comment.\n")
+    os.renames(project.folder / "stripes.npz", project.folder / "moved" / "stripes.npz")
+    for age, path in enumerate(sorted(project.study.rglob("*.*"))):
+        os.utime(path, (1e9 - age, 1e9 - age))  # upstream files now look the newest
+    moved = [{"name": "stripes", "path": "moved/stripes.npz"}]
+    assert not project.pending(datasets=moved)
+    shutil.rmtree(project.folder / ".snakemake")
+    assert not project.pending(datasets=moved)
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [
+        ("report/curves.py", {"figures", "report"}),
+        ("bounds/certified.py", {"certificate"} | REPORT),
+        ("training/loop.py", {"prior"} | AFTER_PRIOR),
+    ],
+)
+def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module, expected):
+    shutil.rmtree(project.folder / ".snakemake")
+    project.edit(module)
+    assert set(project.pending()) == expected
+
+
+def test_new_images_rerun_everything(project):
+    write_images(project.folder / "stripes.npz", count=401)
+    assert set(project.pending()) == {"data", "prior"} | AFTER_PRIOR
+
+
+def test_weights_can_be_kept_across_an_edit(project):
+    project.edit("training/loop.py")
+    assert not project.pending(keep_weights=True)
+
+
+def test_a_new_delta_needs_neither_weights_nor_images(project):
+    for path in [*project.study.rglob("*.safetensors"), *project.study.rglob("*.npy")]:
+        path.unlink()
+    assert set(project.pending(certificate={"delta": 0.01})) == {"certificate"} | REPORT
+
+
+def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
+    pending = project.pending(posterior={"epochs": [1, 2]})
+    assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot"}, 1)
+
+
+def test_forcing_one_stage_reruns_those_after_it(project):
+    assert set(project.pending("--forcerun", "sigma")) == {"sigma", "certificate"} | REPORT
+
+
+def test_a_failed_run_names_its_step_and_is_marked_missing(project):
+    diverging = {"prior": {"optimizer": "sgd", "learning_rate": 1e30}, "loss": {"name": "bt"}}
+    output = project.run("--keep-going", experiments=[{}, diverging], succeeds=False)
+    assert "is not finite at step" in output and "Traceback" not in output
+    project.run(experiments=[{}, diverging], partial=True)
+    runs = json.loads((project.study / "study.json").read_text())["runs"]
+    assert [run["status"] for run in runs] == ["complete", "missing"]
+    assert "missing" in (project.study / "tables" / "certificates.md").read_text()
+
+
+def test_stale_numbers_never_reach_the_results(project):
+    project.run("--until", "results", measure={"passes": 6}, partial=True)
+    assert json.loads((project.study / "study.json").read_text())["runs"][0]["status"] == "stale"
+    assert not numbers(project.study)
+
+
+def test_a_bad_setting_stops_before_any_job_without_a_traceback(project):
+    output = project.run(prior={"epoch": 3}, succeeds=False)
+    assert "prior.epoch: unknown key. Did you mean epochs?" in output
+    assert "Traceback" not in output and "rule " not in output
+
+
+def test_a_killed_training_resumes_and_ends_bit_for_bit_the_same(project, finished):
+    def weights(study):
+        return json.loads(next(study.glob("priors/*/prior.json")).read_text())["weights"]
+
+    shutil.rmtree(project.study / "priors")
+    process = project.start("--until", "prior", environment={"PACSSL_CHECKPOINT_SECONDS": "0"})
+    while not any(project.study.glob("priors/*/prior.checkpoint")):
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.002)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert not any(project.study.glob("priors/*/prior.json"))
+    project.run("--until", "prior", "--nolock")
+    assert "Resuming after step" in next(project.study.glob("priors/*/prior.log")).read_text()
+    assert weights(project.study) == weights(finished.study)
+    assert not any(project.study.glob("priors/*/*.checkpoint"))
