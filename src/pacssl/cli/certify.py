@@ -119,6 +119,7 @@ def _save(holdout: Holdout, out: Path) -> None:
     # Records of an earlier encoder must not pass for this one's.
     for name in ("loss", "zero_one", "top1_error"):
         (out / f"holdout.{name}.json").unlink(missing_ok=True)
+    (out / "probe.safetensors").unlink(missing_ok=True)
     if probe := holdout.probe:
         header = {"classes": probe.classes}
         write_tensors(out / "probe.safetensors", "probe", {"probe": probe.weights}, header)

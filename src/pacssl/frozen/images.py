@@ -85,6 +85,7 @@ def image_sample(
     augmenter, generator = Augmenter(augment, mean, std, device), stream(device, seed, "hold-out")
     forward = _Forward(encoder, (encoder.size or height, encoder.size or width))
     encoder.module.to(device, torch.float32)
+    torch.set_float32_matmul_precision("highest")  # a user's module may have lowered it
     weights = encoder.checksum()
 
     def pixels(rows: np.ndarray) -> Tensor:

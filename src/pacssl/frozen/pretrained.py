@@ -59,7 +59,7 @@ def open_encoder(
                     ) from error
         if weights:
             _load_weights(encoder, weights)
-        encoder.module.eval()
+        encoder.module.requires_grad_(False).eval()
         return replace(encoder, name=name)
 
     # A user's module may load its own weights. If it does not, they change with the seed.

@@ -1,0 +1,159 @@
+"""`pacssl certify`, without a network."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from scipy.stats import beta
+
+from pacssl import verify
+from pacssl.cli.main import main
+from pacssl.frozen.pretrained import open_encoder
+
+MODULES = """
+import torch
+from torch import nn
+
+def normed(track=True):
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, track_running_stats=track), nn.Dropout()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2))
+
+class Centred(nn.Module):
+    def forward(self, images):
+        return images - images.mean(0)
+
+class Noisy(nn.Module):
+    def forward(self, images):
+        return images + torch.randn_like(images)
+
+class Broken(nn.Module):
+    def forward(self, images):
+        return images / 0
+
+class Pair(nn.Module):
+    def forward(self, images):
+        return images, images
+"""
+PIXELS, NORMED = "--encoder torch.nn:Flatten", "--encoder frozen_modules:normed"
+
+
+@pytest.fixture(autouse=True)
+def data(folder, images):
+    Path("frozen_modules.py").write_text(MODULES)
+    np.savez("images.npz", **images)
+
+
+def certify(command):
+    assert main(["certify", *command.split()]) == 0
+    return {path.stem[8:]: verify(path) for path in Path("certificates").glob("holdout.*.json")}
+
+
+def test_certifies_a_module_with_fixed_batch_statistics(capsys):
+    module = open_encoder("frozen_modules:normed", {}, None, True, 5).module
+    torch.save({"state_dict": module.state_dict()}, "w.pt")
+    save_file(module.state_dict(), "w.safetensors")
+    command = "images.npz --encoder frozen_modules:normed --size 16 --limit 50 --weights"
+    records = certify(f"{command} w.pt")
+    assert set(records) == {"loss", "zero_one", "top1_error"}
+    assert "must not have seen these images" in capsys.readouterr().out
+    assert records["loss"].n == 50 and "16 × 16" in records["loss"].predictor
+    assert records["top1_error"].bound < 0.2
+    assert certify(f"{command} w.safetensors") == records
+
+
+def test_the_probe_and_centres_ignore_the_certificate_images(images):
+    def fitted(test, labels):
+        x, y = images["images"][:60], images["labels"][:60]
+        np.savez("split.npz", x_train=x, y_train=y, x_test=test, y_test=labels)
+        record = certify(f"split.npz {PIXELS}")["loss"]
+        return record.provenance["probe"], record.statistics["terms"]["loss_kernel"]["centre"]
+
+    test, labels = images["images"][60:], images["labels"][60:]
+    assert fitted(test, labels) == fitted(255 - test, ["new", *labels[:0:-1]])
+
+
+def test_unlabelled_images_leave_no_earlier_top1_record(images, capsys):
+    assert "top1_error" in certify(f"images.npz {PIXELS}")
+    np.savez("bare.npz", images=images["images"])
+    records = certify(f"bare.npz {PIXELS} --no-crop --candidates 2")
+    assert set(records) == {"loss", "zero_one"} and records["loss"].n == 108
+    assert records["loss"].statistics["candidates"] == 2
+    assert "top-1 error is not certified" in capsys.readouterr().out
+
+
+def test_stored_embeddings_get_the_exact_binomial_bound():
+    labels = np.repeat([3, 7], 100)
+    clean = np.eye(8)[labels]
+    np.savez("stored.npz", a=clean, b=clean, clean=clean, labels=labels)
+    record = certify("stored.npz")["top1_error"]
+    assert record.n == 100 and record.bound == pytest.approx(beta.ppf(0.96, 1, 100))
+    assert load_file("certificates/probe.safetensors")["probe"].shape == (9, 2)
+    np.savez("stored.npz", a=clean, b=clean, clean=clean, labels=np.arange(200))
+    assert certify("stored.npz")["top1_error"].bound == 1  # every class is new to the probe
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "width"),
+    [("torchvision/squeezenet1_1", 224, 512), ("timm/test_resnet.r160_in1k", 160, 96)],
+)
+def test_published_models_lose_their_classifier(name, size, width):
+    library, _, model = name.partition("/")
+    module = pytest.importorskip(library)
+    whole = module.create_model(model) if library == "timm" else module.models.get_model(model)
+    torch.save(whole.state_dict(), "w.pt")
+    encoder = open_encoder(name, {}, Path("w.pt"), False, 0)
+    assert encoder.size == size and len(encoder.mean) == 3
+    assert torch.equal(next(encoder.module.parameters()), next(whole.parameters()))
+    record = certify(f"images.npz --encoder {name} --random-weights --size 32 --limit 8")["loss"]
+    assert record.statistics["dim"] == width and "random weights" in record.predictor
+    assert record.provenance["encoder"]["mean"] == list(encoder.mean)
+
+
+def test_a_failed_download_never_falls_back_to_random_weights(monkeypatch, capsys):
+    def offline(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    assert main(["certify", "images.npz", "--encoder", "torchvision/squeezenet1_1"]) == 1
+    assert "--weights" in capsys.readouterr().err
+
+
+class Copier:
+    def __reduce__(self):
+        return shutil.copy, ("images.npz", "code-ran")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"images.npz {NORMED}", "has random weights"),
+        (f'images.npz {NORMED} --random-weights --arguments {{"track":false}}', "couples"),
+        ("images.npz --encoder frozen_modules:Centred", "couples"),
+        ("images.npz --encoder frozen_modules:Noisy", "is random"),
+        ("images.npz --encoder frozen_modules:Broken", "not finite"),
+        ("images.npz --encoder frozen_modules:Pair", "one tensor"),
+        (f"images.npz {NORMED} --weights other.pt", "another architecture"),
+        (f"images.npz {NORMED} --weights code.pt", "more than tensors"),
+        (f"images.npz {NORMED} --weights frozen_modules.py", "damaged"),
+        ("images.npz --encoder resnet18", "timm/NAME"),
+        ("images.npz --encoder torchvision/resnet19", "no image classifier"),
+        (f"images.npz {PIXELS} --mean 0 1", "each of 3 channels"),
+        (f"images.npz {PIXELS} --loss bt --lambda 3", "bt has lambda"),
+        (f"images.npz {PIXELS} --limit 1", "at least 4"),
+        ("images.npz", "name an --encoder"),
+        (".", "name an --encoder"),
+        ("missing.npz", "does not exist"),
+        ("short.npz", "one integer or string"),
+        ("short.npz --size 32", "is for images"),
+    ],
+)
+def test_refuses(command, message, capsys):
+    torch.save({"weight": torch.ones(1)}, "other.pt")
+    torch.save({"weight": Copier()}, "code.pt")
+    np.savez("short.npz", a=np.eye(9), b=np.eye(9), clean=np.eye(9), labels=np.arange(8))
+    assert main(["certify", *command.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert not Path("code-ran").exists() and not list(Path().glob("certificates/*"))

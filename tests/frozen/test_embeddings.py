@@ -1,0 +1,172 @@
+"""`certify_embeddings` against populations whose risk is known exactly."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import pacssl
+from pacssl import InputError, certify_embeddings
+from pacssl.frozen.holdout import equal_batches
+
+LOSSES = ["vicreg", "bt", "scl", "simclr", "zero-one"]
+
+
+class Population:
+    """Six kinds of image with two views each. A rare kind has opposite views."""
+
+    chances = np.array([0.3, 0.25, 0.2, 0.15, 0.09, 0.01])
+
+    def __init__(self):
+        rng = np.random.default_rng(0)
+        views = rng.normal(size=(6, 1, 4)) + 0.3 * rng.normal(size=(6, 2, 4))
+        views[5, 1] = -views[5, 0]
+        self.views = views / np.linalg.norm(views, axis=2, keepdims=True)
+
+    def draw(self, n, seed=0):
+        rng = np.random.default_rng(seed)
+        kinds = np.sort(rng.choice(6, n, p=self.chances))  # sorted, as by class
+        return [self.views[kinds, rng.integers(2, size=n)] for _ in "ab"]
+
+    def risk(self, loss):
+        """From the definitions; SimCLR at τ = 0.5 on batches of 2."""
+        points, weights = self.views.reshape(12, 4), np.repeat(self.chances, 2) / 2
+        pairs = [
+            (self.chances[kind] / 4, self.views[kind, i], self.views[kind, j])
+            for kind, i, j in itertools.product(range(6), (0, 1), (0, 1))
+        ]
+
+        def mean(function):
+            return sum(chance * function(a, b) for chance, a, b in pairs)
+
+        distance = mean(lambda a, b: np.square(a - b).sum())
+        spread = np.square(mean(lambda a, _: np.outer(a, a)) - np.eye(4) / 4).sum()
+        return {
+            "vicreg": distance + 10 * spread,
+            "scl": distance + spread,
+            "bt": np.square(mean(np.outer) - np.eye(4)).sum(),
+            "simclr": mean(lambda a, b: weights @ np.log1p(np.exp(2 * (points @ a - a @ b)))),
+            "zero-one": mean(lambda a, b: weights @ (points @ a >= a @ b - 1e-9)),
+        }[loss]
+
+
+POPULATION = Population()
+A, B = POPULATION.draw(300)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_covers_the_exact_risk(loss):
+    samples = (POPULATION.draw(100, seed) for seed in range(100))
+    bounds = [certify_embeddings(*s, loss, delta=0.1, batch_size=2).bound for s in samples]
+    assert np.mean(np.array(bounds) < POPULATION.risk(loss)) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("loss", "slack"),
+    [("vicreg", 0.2), ("bt", 0.04), ("scl", 0.04), ("simclr", 0.25), ("zero-one", 0.02)],
+)
+def test_is_tight_although_the_rows_are_sorted(loss, slack):
+    certificate = certify_embeddings(*POPULATION.draw(10_000), loss, batch_size=2)
+    assert 0 < certificate.bound - POPULATION.risk(loss) < slack
+    assert certificate.n > 9_500
+    for term in certificate.statistics["terms"].values():
+        assert term["monte_carlo"] is None
+
+
+def test_is_close_to_the_empirical_loss():
+    rng = np.random.default_rng(0)
+    views = rng.normal(size=(5000, 32)) + 0.3 * rng.normal(size=(2, 5000, 32))
+    a, b = views / np.linalg.norm(views, axis=2, keepdims=True)
+    empirical = (
+        np.square(a - b).sum(1).mean() + 10 * np.square(a.T @ a / 5000 - np.eye(32) / 32).sum()
+    )
+    assert 0 < certify_embeddings(*views).bound - empirical < 0.05
+
+
+def test_takes_any_array_at_any_scale(tmp_path):
+    expected = certify_embeddings(A, B).bound
+    np.save(tmp_path / "a.npy", A)
+    same = [np.load(tmp_path / "a.npy", mmap_mode="r"), A.tolist(), A.astype(">f8"), A * 1e200]
+    same += [
+        np.asfortranarray(A * 1e-200),
+        A.astype(np.longdouble),
+        torch.tensor(A).requires_grad_(),
+    ]
+    for a in same:
+        assert certify_embeddings(a, B).bound == pytest.approx(expected)
+    for a in (A.astype(np.float16), torch.tensor(A).bfloat16()):
+        assert certify_embeddings(a, B).bound == pytest.approx(expected, abs=0.02)
+    assert certify_embeddings(A, B, seed=1).bound != expected
+
+
+@pytest.mark.parametrize("n", [4, 5, 11, 257])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_small_samples_give_records_that_verify(loss, n, tmp_path):
+    certificate = certify_embeddings(A[:n], B[:n], loss)
+    certificate.save(tmp_path / "record.json")
+    assert pacssl.verify(tmp_path / "record.json") == certificate
+    assert certificate.kl == 0 and 2 <= certificate.n <= n - 2
+
+
+def test_batches_are_small_and_waste_few_rows():
+    for n in [*range(2, 1500), 1_000_003]:
+        batches = equal_batches(np.arange(n))
+        assert 2 <= batches.shape[1] <= 256 and n - batches.size <= 2 + n / 128
+
+
+def test_simclr_is_defined_by_its_own_batch_size():
+    small, large = (certify_embeddings(A, B, "simclr", batch_size=m) for m in (8, 4096))
+    assert "batches of 4096" in large.claim and small.n == large.n
+    original = certify_embeddings(A, B, "simclr", batch_size=8, variant="original")
+    assert small.bound < original.bound < large.bound
+    assert certify_embeddings(A, B, "simclr", 1, 10, batch_size=8) == small
+
+
+def test_a_collapsed_encoder_has_full_risk():
+    assert certify_embeddings(np.ones((50, 3)), np.ones((50, 3)), "zero-one").bound == 1
+
+
+def with_row(value):
+    return np.concatenate([A[:-1], np.full((1, 4), value)])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"a": with_row(np.nan)}, "Row 299 of a holds NaN"),
+        ({"b": with_row(np.inf)}, "Row 299 of b holds NaN or infinity"),
+        ({"b": with_row(0)}, "all zeros"),
+        ({"a": A[:, :3]}, r"\(300, 3\) and b has shape \(300, 4\)"),
+        ({"a": A[0]}, "images × dimensions"),
+        ({"a": A * 1j}, "real numbers"),
+        ({"a": [[1.0], [1.0, 2.0]]}, "not an array"),
+        ({"a": A[:3], "b": B[:3]}, "at least 4 rows"),
+        ({"a": A[:0], "b": B[:0]}, "at least 4 rows"),
+        ({"loss": "byol"}, "zero-one"),
+        ({"loss": "bt", "lam": 10}, "bt has lambda = 1"),
+        ({"loss": "scl", "beta": 2}, "scl has beta = 1"),
+        ({"loss": "simclr", "beta": 2}, "simclr has no beta"),
+        ({"loss": "zero-one", "tau": 1}, "zero-one has no tau"),
+        ({"tau": 0.5}, "vicreg has no tau"),
+        ({"delta": 1}, "delta"),
+        ({"delta": float("nan")}, "delta"),
+        ({"batch_size": 1}, "batch_size"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_refuses(given, message):
+    with pytest.raises(InputError, match=message):
+        certify_embeddings(**{"a": A, "b": B} | given)
+
+
+def test_the_public_names_are_lazy():
+    assert all(getattr(pacssl, name).__name__ == name for name in pacssl.__all__)
+    assert not hasattr(pacssl, "certify")
+    code = """import sys, pacssl, pacssl.cli.main, pacssl.cli.certify
+assert not {"torch", "numpy", "pydantic"} & set(sys.modules)
+pacssl.verify
+assert "torch" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", code], check=True)

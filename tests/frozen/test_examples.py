@@ -1,0 +1,55 @@
+"""The examples of docs/python.md and docs/encoders.md, taken from the pages."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+from pacssl import InputError, load
+from pacssl.cli.main import main
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"))
+
+
+def test_python_page(folder, train, images):
+    train(folder / "out", images)
+    for name, pixels in zip(("new.png", "other.png"), images["images"], strict=False):
+        Image.fromarray(pixels).save(name)
+    exec("".join(blocks("python.md", "python")), scope := {})
+    assert len(scope["embeddings"]) == 2
+
+
+def test_encoders_page(folder, train, images):
+    module, *examples = blocks("encoders.md", "python")
+    Path("my_encoder.py").write_text(module)
+    train(folder / "out", images, **yaml.safe_load(blocks("encoders.md", "yaml")[0]))
+    del sys.modules["my_encoder"]
+    with pytest.raises(InputError, match="backbone="):
+        load("out")
+    assert "my_encoder" not in sys.modules
+
+    exec("".join(examples), scope := {})
+    assert scope["model"].certificates and scope["model"].classify(images["images"])
+    backbone = scope["Tiny"](width=8)
+    before = backbone[0].weight.clone()
+    load("out", backbone=backbone).embed(images["images"])
+    assert torch.equal(backbone[0].weight, before)
+    with pytest.raises(InputError, match="another architecture"):
+        load("out", backbone=scope["Tiny"]())
+
+    torch.save(scope["Tiny"]().state_dict(), "tiny.pt")
+    for number, (pixels, label) in enumerate(zip(*images.values(), strict=True)):
+        (folder / "images" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"images/{label}/{number}.png")
+    for line in "".join(blocks("encoders.md", "sh")).splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    del sys.modules["my_encoder"]

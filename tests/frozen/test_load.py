@@ -1,0 +1,149 @@
+"""`pacssl.load` on real, tiny runs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pacssl import InputError, load
+from pacssl.data.store import open_dataset
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, train, images):
+    return train(tmp_path_factory.mktemp("out"), images)
+
+
+@pytest.fixture
+def study(original, tmp_path):
+    """Moved, and without its data."""
+    return Path(
+        shutil.copytree(original, tmp_path / "moved", ignore=shutil.ignore_patterns("data"))
+    )
+
+
+def only(folder, pattern):
+    (path,) = folder.glob(pattern)
+    return path
+
+
+def test_finds_the_run_from_any_folder_above_it(original):
+    run = only(original, "runs/*")
+    assert {load(folder).run for folder in (run, *run.parents[:4])} == {run.resolve()}
+
+
+@pytest.mark.parametrize("head", [False, True])
+def test_the_prior_mean_makes_the_errors_that_were_certified(original, study, head):
+    model, data = load(study, "prior-mean"), open_dataset(only(original, "data/*"))
+    certificate = model.certificates["holdout.top1_error" + "_projection" * head]
+    split = data.certificate[: certificate.n]
+    wrong = (
+        np.array(model.classify(split.images, head=head)) != np.array(data.classes)[split.labels]
+    )
+    assert wrong.sum() == certificate.statistics["errors"] < certificate.n / 2
+
+
+def test_each_predictor_has_its_own_certificates(study, images):
+    outputs = set()
+    for name, families in {
+        "posterior": {"certified"},
+        "prior-mean": {"holdout"},
+        "posterior-mean": set(),
+    }.items():
+        model = load(study, name)
+        assert {quantity.split(".")[0] for quantity in model.certificates} == families
+        assert all(c.predictor == model.predictor for c in model.certificates.values())
+        first, second = (model.embed(images["images"]).tobytes() for _ in range(2))
+        assert (first == second) == (name != "posterior")
+        outputs.add(first)
+    assert len(outputs) == 3 and "no certificate covers" in repr(model)
+
+
+def test_one_draw_serves_a_call_and_a_seed_repeats_it(study, images):
+    copies = [images["images"][0]] * 300
+    first, again, *unseeded = (load(study, seed=s).embed(copies) for s in (1, 1, None, None))
+    assert np.array_equal(first, again) and not np.array_equal(*unseeded)
+    np.testing.assert_allclose(first[0], first[-1], atol=1e-5)
+
+
+def test_takes_images_in_every_form(study, images, tmp_path):
+    model, pixels = load(study, "prior-mean"), images["images"][0]
+    Image.fromarray(pixels).save(path := tmp_path / "one.png")
+    forms = [path, str(path), Image.fromarray(pixels), pixels / 255]
+    forms.append(torch.tensor(pixels).permute(2, 0, 1) / 255)
+    expected = model.embed(pixels)
+    assert expected.shape == (8,) and np.linalg.norm(expected) == pytest.approx(1)
+    for form in forms:
+        assert np.array_equal(model.embed(form), expected)
+    assert model.classify(iter(forms)) == [model.classify(path)] * 5
+    assert model.embed(images["images"][:1], head=False).shape == (1, 16)
+    assert model.embed(np.zeros((7, 30, 20), "u1")).shape == (7, 8)
+    for bad, message in (([], "no images"), ("nowhere.png", "nowhere.png"), (None, "Cannot read")):
+        with pytest.raises(InputError, match=message):
+            model.embed(bad)
+
+
+@pytest.mark.parametrize("changed", ["prior", "pilot", "posterior", "bound"])
+def test_leaves_out_a_certificate_that_does_not_match(study, changed):
+    path = only(study, "runs/*/certificates/certified.loss.json")
+    record = json.loads(path.read_bytes())
+    (record if changed == "bound" else record["provenance"]["weights"])[changed] = 0
+    path.write_text(json.dumps(record))
+    with pytest.warns(UserWarning, match="certified.loss"):
+        certificates = load(study).certificates
+    assert "certified.loss" not in certificates and "certified.zero_one" in certificates
+
+
+def test_refuses_swapped_weights(study):
+    shutil.copy(only(study, "priors/*/prior.safetensors"), only(study, "runs/*/*.safetensors"))
+    with pytest.raises(InputError, match="not the file that its run recorded"):
+        load(study)
+
+
+def test_finds_the_prior_by_checksum_and_embeds_without_it(study, images):
+    only(study, "priors/*").rename(study / "priors" / "renamed")
+    assert load(study).classes == ["blue", "green", "red"]
+    shutil.rmtree(study / "priors")
+    with pytest.warns(UserWarning, match="left out"):
+        model = load(study)
+    assert not model.certificates and model.embed(images["images"]).shape == (120, 8)
+    with pytest.raises(InputError, match="prior of"):
+        load(study, "prior-mean")
+
+
+def test_sweep_only_runs_embed_and_several_runs_are_listed(tmp_path, train, images):
+    sweep = {"alphas": [0.1], "experiments": [{"loss": {"name": "scl"}}]}
+    study = train(tmp_path, images, sweep=sweep, prior={"kind": "random"})
+    with pytest.raises(InputError, match=r"(?s)2 runs.*scl.*vicreg"):
+        load(study)
+    assert load(only(study, "runs/*vicreg*")).certificates
+    model = load(only(study, "runs/*scl*"))
+    assert not model.certificates and len(model.embed(images["images"])) == 120
+    with pytest.raises(InputError, match="only in the sweep"):
+        model.classify(images["images"])
+
+
+def test_an_unlabelled_gray_run_in_bfloat16(tmp_path, train, images):
+    gray, encoder = images["images"][..., 0], {"dim": 8, "precision": "bfloat16"}
+    model = load(train(tmp_path, {"images": gray}, encoder=encoder))
+    features = torch.from_numpy(model.embed(gray[:3], head=False))
+    assert len(features) == 3 and torch.equal(features, features.bfloat16().float())
+    assert "certified.loss" in model.certificates and not model.classes
+    with pytest.raises(InputError, match="no labels"):
+        model.classify(gray)
+
+
+def test_refuses_wrong_arguments(study):
+    for arguments, message in (
+        ({"run": study / "nowhere"}, "not a folder"),
+        ({"run": study / "priors"}, "no trained run"),
+        ({"predictor": "mean"}, "prior-mean"),
+        ({"device": "gpu"}, "cuda"),
+        ({"backbone": torch.nn.Flatten()}, "built-in"),
+    ):
+        with pytest.raises(InputError, match=message):
+            load(**{"run": study} | arguments)
