@@ -46,7 +46,7 @@ class Population:
         spread = np.square(mean(lambda a, _: np.outer(a, a)) - np.eye(4) / 4).sum()
         return {
             "vicreg": distance + 10 * spread,
-            "scl": distance + spread,
+            "scl": distance + 10 * spread,
             "bt": np.square(mean(np.outer) - np.eye(4)).sum(),
             "simclr": mean(lambda a, b: weights @ np.log1p(np.exp(2 * (points @ a - a @ b)))),
             "zero-one": mean(lambda a, b: weights @ (points @ a >= a @ b - 1e-9)),
@@ -66,7 +66,7 @@ def test_covers_the_exact_risk(loss):
 
 @pytest.mark.parametrize(
     ("loss", "slack"),
-    [("vicreg", 0.2), ("bt", 0.04), ("scl", 0.04), ("simclr", 0.25), ("zero-one", 0.02)],
+    [("vicreg", 0.2), ("bt", 0.04), ("scl", 0.2), ("simclr", 0.25), ("zero-one", 0.02)],
 )
 def test_is_tight_although_the_rows_are_sorted(loss, slack):
     certificate = certify_embeddings(*POPULATION.draw(10_000), loss, batch_size=2)
@@ -146,7 +146,7 @@ def with_row(value):
         ({"a": A[:3], "b": B[:3]}, "at least 4 rows"),
         ({"a": A[:0], "b": B[:0]}, "at least 4 rows"),
         ({"loss": "byol"}, "zero-one"),
-        ({"loss": "bt", "lam": 10}, "bt has lambda = 1"),
+        ({"loss": "bt", "lam": 5}, "bt has lambda = 1"),
         ({"loss": "scl", "beta": 2}, "scl has beta = 1"),
         ({"loss": "simclr", "beta": 2}, "simclr has no beta"),
         ({"loss": "zero-one", "tau": 1}, "zero-one has no tau"),

@@ -26,8 +26,8 @@ def certify_embeddings(
     a: ArrayLike | Tensor,
     b: ArrayLike | Tensor,
     loss: str = "vicreg",
-    beta: float | None = None,
-    lam: float | None = None,
+    beta: float | None = 1,
+    lam: float | None = 10,
     tau: float | None = None,
     delta: float = 0.04,
     *,
@@ -40,14 +40,16 @@ def certify_embeddings(
     Row i of `a` and of `b` (n × d) embed two independent views of image i. The images must be
     independent, and the encoder must never have seen them. Rows are scaled to unit length.
 
-    `loss` is `vicreg` (by default `beta=1, lam=10`), `bt` (`beta=1`), `scl` (`lam=1`), `simclr`
-    (`tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
+    `loss` is `vicreg` (takes `beta` and `lam`), `bt` (`beta`), `scl` (`lam`), `simclr` (by default
+    `tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
     the rows, a few of which are set aside to tune the bound.
     """
     if loss not in (names := [*LOSSES, "zero-one"]):
         raise InputError(f"loss is {loss!r}; use one of {', '.join(names)}.")
-    if loss in ("simclr", "zero-one") and (beta, lam) == (1, 10):
-        beta = lam = None  # the defaults spelt out, which say nothing about these two
+    # A weight left at its default says nothing about a loss that does not take it.
+    takes = LOSSES[loss].defaults if loss in LOSSES else {}
+    beta = None if beta == 1 and "beta" not in takes else beta
+    lam = None if lam == 10 and "lambda" not in takes else lam
     weights = {"beta": beta, "lambda": lam, "tau": tau, "variant": variant}
     if loss == "zero-one" and (given := [k for k, v in weights.items() if v is not None]):
         raise InputError(f"zero-one has no {given[0]}; leave it out.")
