@@ -23,9 +23,18 @@ def summary(study: Path) -> str:
         body = [*_wrap(wording.promise(results), PREDICTOR), "", *_sentences(results, cells[0])]
     else:
         body = [*_wrap(wording.promise(results), PREDICTOR), "", *_listing(results, cells)]
-    notes = _wrap(*wording.caveats(cells), *wording.budget(results))
+    notes = _wrap(*_about_data(results), *wording.caveats(cells), *wording.budget(results))
     places = [f"Tables: {study / 'tables'}", f"Report: {study / 'report.html'}"]
     return "\n\n".join("\n".join(lines) for lines in (body, notes, places) if lines)
+
+
+def _about_data(study: Study) -> list[str]:
+    unlabelled = ["There are no labels, so the classifier and all that needs one were skipped."]
+    return [
+        f"{study.title(name)}: {note}"
+        for name, data in study.record["datasets"].items()
+        for note in [*data["notes"], *([] if data["classes"] else unlabelled)]
+    ]
 
 
 def _wrap(*texts: str, indent: str = "") -> list[str]:

@@ -1,0 +1,109 @@
+"""A new user's path, by the commands in the docs, on an imbalanced folder with awkward names."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from miniature import ROOT, numbers, stripes
+from PIL import Image
+
+from pacssl.cli.main import main
+from pacssl.study.file import read_config
+from pacssl.study.plan import Plan
+
+
+def write_folder(folder, names, counts):
+    images, labels = stripes(6 * max(counts))
+    for label, (name, count) in enumerate(zip(names, counts, strict=True)):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for index in np.flatnonzero(labels == label)[:count]:
+            Image.fromarray(images[index]).save(folder / name / f"image ({index}).PNG")
+
+
+def pacssl(folder, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "pacssl", *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_the_commands_in_the_docs(tmp_path):
+    (home := tmp_path / "my work [é]").mkdir()
+    write_folder(home / "photos", ["café", "a & b", "=1+1"], [120, 50, 20])
+    page = (ROOT / "docs" / "command-line.md").read_text()
+    outputs = [
+        pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
+    ]
+    _, ran, verified, _, replanned, *_ = outputs
+    assert "The stored classifier gets at most" in ran
+    assert "certified.top1_error.json: verified" in verified
+    assert "rule prior" not in replanned  # init writes the settings that ran
+    values = numbers(home / "certified" / "results" / "photos")
+    assert values["test_top1_error"] < values["certified.top1_error"] < 0.5
+
+
+def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    (home := tmp_path / "empty").mkdir()
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    planned = pacssl(home, "run", "--", "--dry-run", "--profile", "local-gpu", **installed)
+    assert str(tmp_path / "site") in planned and "rule ratio_sweep" in planned
+
+    write_folder(home / "flat", ["."], [100])
+    (home / "nets.py").write_text(
+        "from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(144, width))"
+    )
+    (home / "own.yaml").write_text(
+        "batch_size: 10\nencoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\n"
+        "measure: {passes: 3}\n"
+    )
+    ran = pacssl(home, "run", "own.yaml", "--data", "flat", "--out", "out", **installed)
+    assert "labels" in ran
+    values = numbers(home / "out" / "results" / "flat")
+    assert "certified.loss" in values and "certified.top1_error" not in values
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--data", "few"], "has 12 distinct images, and a run needs at least 50"),
+        (["run", "--data", "few", "--out", "few"], "Give --out another folder"),
+        (["run", "--data", "absent"], "absent"),
+        (["run", "absent.yaml"], "There is no config file"),
+        (["run", "--size", "32"], "need --data"),
+        (["init", "few"], "exists already"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "few", "ab", [6, 6])
+    assert main(arguments) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "results").exists()
+
+
+def test_init_without_data_writes_a_config_that_plans(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["init"]) == 0
+    (run,) = Plan(read_config(tmp_path / "pacssl.yaml"), ROOT / "workflow" / "scripts").runs
+    assert run.recipe.loss.lam == 10
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "pacssl", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "pacssl.cli.main" in imports
+    assert not re.search(r"\b(torch|numpy|pydantic|snakemake)\b", imports)
