@@ -64,7 +64,8 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
 
     write_folder(home / "flat", ["."], [100])
     (home / "nets.py").write_text(
-        "from torch import nn\ndef net(width): return nn.Sequential(nn.Flatten(), nn.Linear(144, width))"
+        "from torch import nn\n"
+        "def net(width): return nn.Sequential(nn.Flatten(), nn.Linear(144, width))"
     )
     (home / "own.yaml").write_text(
         "batch_size: 10\nencoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\n"

@@ -11,8 +11,8 @@ rule pilot:
         f"{PRIOR}/pilot.log",
     threads: THREADS
     params:
+        script=script("pilot"),
         task=task("pilot"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -27,8 +27,8 @@ rule measure:
         f"{RUN}/measure.log",
     threads: THREADS
     params:
+        script=script("measure"),
         task=task("measure"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -44,7 +44,7 @@ rule certificate:
         f"{RUN}/certificate.log",
     localrule: True
     params:
+        script=script("certificate"),
         task=task("certificate"),
-        machine=machine,
     shell:
         COMMAND

@@ -12,9 +12,8 @@ from pacssl.errors import InputError
 from pacssl.storage import write_text
 from pacssl.study.plan import Plan
 
-PYTHON = sys.executable
 SCRIPTS = Path(workflow.basedir) / "workflow" / "scripts"
-COMMAND = "{PYTHON:q} -P {SCRIPTS:q}/{rule}.py {params.task:q} {params.machine:q} {log:q}"
+COMMAND = "{params.script:q} {params.task:q} {log:q}"
 SCRATCH = Path(".snakemake/pacssl")
 # Snakemake sees changed params only where it kept its own notes on a result. A stale result
 # therefore also depends on this file, which is rewritten whenever there is one.
@@ -70,17 +69,23 @@ def task(stage):
     return lambda wildcards: planned(stage, wildcards).argument(SCRATCH)
 
 
-def machine(wildcards, resources, output):
+def script(stage):
     """Snakemake does not track params that take `output`, so these may change without a rerun."""
-    sources = {data.folder: data.settings for data in plan.datasets.values()}
-    source = sources.get(wildcards.get("name"))
-    return json.dumps(
-        {
+    start = [sys.executable, "-P", str(SCRIPTS / f"{stage}.py")]
+    sources = {
+        data.folder: data.settings.model_dump(include={"path", "labels"})
+        for data in plan.datasets.values()
+    }
+
+    def command(wildcards, resources, output):
+        machine = {
             "device": "cuda" if resources.get("gpu") else plan.settings.device,
             "downloads": plan.settings.downloads,
-            "source": source and source.model_dump(include={"path", "labels"}),
+            "source": sources.get(wildcards.get("name")),
         }
-    )
+        return [*start, json.dumps(machine)]
+
+    return command
 
 
 def download(wildcards):

@@ -5,8 +5,10 @@ rule download:
     log:
         f"{STUDY}/logs/download-{{name}}.log",
     localrule: True
+    params:
+        script=script("download"),
     shell:
-        "{PYTHON:q} -P {SCRIPTS:q}/download.py {wildcards.name:q} {plan.settings.downloads:q} {log:q}"
+        "{params.script:q} {wildcards.name:q} {log:q}"
 
 
 rule data:
@@ -22,7 +24,7 @@ rule data:
         f"{DATA}/data.log",
     threads: THREADS
     params:
+        script=script("data"),
         task=task("data"),
-        machine=machine,
     shell:
         COMMAND

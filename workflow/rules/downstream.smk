@@ -10,8 +10,8 @@ rule probe:
         f"{RUN}/probe.log",
     threads: THREADS
     params:
+        script=script("probe"),
         task=task("probe"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -26,7 +26,7 @@ rule sigma:
         f"{RUN}/sigma.log",
     threads: THREADS
     params:
+        script=script("sigma"),
         task=task("sigma"),
-        machine=machine,
     shell:
         COMMAND

@@ -13,8 +13,8 @@ rule results:
         f"{STUDY}/logs/results.log",
     localrule: True
     params:
+        script=script("results"),
         task=task("results"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -35,8 +35,8 @@ rule tables:
         f"{STUDY}/logs/tables.log",
     localrule: True
     params:
+        script=script("tables"),
         task=task("tables"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -57,8 +57,8 @@ rule figures:
         f"{STUDY}/logs/figures.log",
     localrule: True
     params:
+        script=script("figures"),
         task=task("figures"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -75,8 +75,8 @@ rule ratio_sweep:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True
     params:
+        script=script("ratio_sweep"),
         task=task("ratio_sweep"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -92,7 +92,7 @@ rule report:
         f"{STUDY}/logs/report.log",
     localrule: True
     params:
+        script=script("report"),
         task=task("report"),
-        machine=machine,
     shell:
         COMMAND

@@ -11,8 +11,8 @@ rule prior:
         f"{PRIOR}/prior.log",
     threads: THREADS
     params:
+        script=script("prior"),
         task=task("prior"),
-        machine=machine,
     shell:
         COMMAND
 
@@ -28,7 +28,7 @@ rule posterior:
         f"{RUN}/posterior.log",
     threads: THREADS
     params:
+        script=script("posterior"),
         task=task("posterior"),
-        machine=machine,
     shell:
         COMMAND

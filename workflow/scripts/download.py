@@ -1,5 +1,6 @@
 """Fetch a named data set, on a machine that has a network."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -8,9 +9,9 @@ from pacssl.data.settings import DataSettings
 from pacssl.errors import InputError
 
 if __name__ == "__main__":
-    name, downloads, log = sys.argv[1:]
+    machine, name, log = sys.argv[1:]
     try:
-        fetch(DataSettings(name=name), Path(downloads))
+        fetch(DataSettings(name=name), Path(json.loads(machine)["downloads"]))
     except InputError as error:
         Path(log).write_text(f"{error}\n", encoding="utf-8")
         sys.exit(str(error))

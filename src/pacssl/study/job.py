@@ -82,8 +82,8 @@ class Job:
 def run_job(work: Callable[[Job], None]) -> None:
     gc.freeze()  # the collector need not walk all of torch, now or at exit
     parser = argparse.ArgumentParser(description="One stage of the workflow; Snakemake calls it.")
-    parser.add_argument("task", help="JSON, or a file of it")
     parser.add_argument("machine", type=json.loads)
+    parser.add_argument("task", help="JSON, or a file of it")
     parser.add_argument("log", type=Path)
     arguments, script = parser.parse_args(), Path(sys.argv[0])
     inline = arguments.task.startswith("{")
