@@ -48,7 +48,7 @@ def start(profile: str, *arguments: str) -> subprocess.Popen:
     # This Slurm keeps no accounts, which the default status command, sacct, would read.
     command += ["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=3"]
     with LOG.open("w") as log:
-        environment = os.environ | {"PACSSL_CHECKPOINT_SECONDS": "1"}
+        environment = os.environ | {"PACSSL_CHECKPOINT_SECONDS": "0.2"}
         return subprocess.Popen(command, stdout=log, stderr=log, env=environment)
 
 

@@ -37,8 +37,9 @@ def read_config(path: Path) -> Record:
 
 
 def parse_config(text: str, source: str) -> Record:
+    lines = text.replace("\N{NO-BREAK SPACE}", " ").splitlines()  # as pasted from a web page
     try:
-        config = yaml.load("\n".join(line.rstrip() for line in text.splitlines()), _Loader)
+        config = yaml.load("\n".join(line.rstrip() for line in lines), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(

@@ -68,7 +68,7 @@ def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
     if not classes:
         raise InputError(f"{where}loss.ratio: the data has no classes; give loss.{free} instead.")
     try:
-        quotient = classes * (1.0 if ratio == "sl" else float(ratio))
+        quotient = classes * (1.0 if ratio in ("sl", "SL") else float(ratio))
         value = 1 / quotient if name == "bt" else quotient * float(loss.get("beta", 1))
     except (ArithmeticError, TypeError, ValueError):
         value = math.nan

@@ -31,6 +31,8 @@ def _describe(model: type[BaseModel], fault: Any, also: tuple[str, ...]) -> str:
         return f"{key}: unknown key. {remedy}"
     if fault["type"] == "missing":
         return f"{key}: this key is required."
+    if fault["type"] == "string_pattern_mismatch":
+        return f"{key}: {fault['input']!r} names a folder, so keep to A-Z, a-z, 0-9, _, . and -."
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
     if fault["type"] in ("model_type", "dict_type"):
