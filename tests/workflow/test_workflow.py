@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -95,12 +96,29 @@ def test_a_new_delta_needs_neither_weights_nor_images(project):
     assert set(project.pending(certificate={"delta": 0.01})) == {"certificate"} | REPORT
 
 
+def test_deleted_images_and_certificates_are_remade_without_retraining(project):
+    before = numbers(project.study)
+    shutil.rmtree(project.study / "data")
+    shutil.rmtree(next(project.study.glob("runs/*/certificates")))
+    output = project.run("--until", "results", probe={"epochs": 3})
+    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {
+        "data",
+        "probe",
+        "certificate",
+        "results",
+    }
+    assert numbers(project.study)["certified.loss"] == before["certified.loss"]
+
+
 def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
     pending = project.pending(posterior={"epochs": [1, 2]})
     assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot"}, 1)
 
 
 def test_forcing_one_stage_reruns_those_after_it(project):
+    shutil.rmtree(project.folder / ".snakemake")
+    for path in project.study.glob("data/*/*"):
+        path.touch()
     assert set(project.pending("--forcerun", "sigma")) == {"sigma", "certificate"} | REPORT
 
 

@@ -4,9 +4,11 @@ import gc
 import json
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
+from snakemake.settings.enums import RerunTrigger
 
 from pacssl.errors import InputError
 from pacssl.storage import write_text
@@ -15,17 +17,16 @@ from pacssl.study.plan import Plan
 SCRIPTS = Path(workflow.basedir) / "workflow" / "scripts"
 COMMAND = "{params.script:q} {params.task:q} {log:q}"
 SCRATCH = Path(".snakemake/pacssl")
-# Snakemake sees changed params only where it kept its own notes on a result. A stale result
-# therefore also depends on this file, which is rewritten whenever there is one.
-REPLANNED = SCRATCH / "replanned"
+# A stale result depends on this file, which is rewritten whenever there is one.
+CHANGED = SCRATCH / "settings-or-code-changed"
 
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
 try:
     plan = Plan(config, SCRIPTS)
     stale = (task.stored and not task.current for task in plan.tasks.values())
-    if not REPLANNED.exists() or (workflow.is_main_process and any(stale)):
-        write_text(REPLANNED, str(time.time_ns()))
+    if not CHANGED.exists() or (workflow.is_main_process and any(stale)):
+        write_text(CHANGED, str(time.time_ns()))
 except InputError as error:
     raise WorkflowError(str(error)) from None
 
@@ -47,20 +48,26 @@ def planned(stage, wildcards):
     return plan.tasks[stage, name]
 
 
-def inputs(stage):
-    """Stamps decide what reruns, not file times, which a copy or a checkout changes."""
+@cache
+def forced_tasks():
+    """Call this late: Snakemake has its DAG settings only once the Snakefile is read."""
+    asked = workflow.dag_settings
+    # Stamps cover all that the other triggers see, and unlike them survive a copy or an upgrade.
+    asked.rerun_triggers = frozenset([RerunTrigger.MTIME])
+    names = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+    return set(plan.tasks.values()) if asked.forceall else plan.named_and_after(names)
 
+
+def inputs(stage):
     def files(wildcards):
         job = planned(stage, wildcards)
-        forced = workflow.dag_settings.forcerun or workflow.dag_settings.forceall
-        needed = []
-        for source in job.inputs.values():
-            # One file a job keeps planning quick. Only stages that run the encoder need more than
-            # a record, so weights and images can be deleted once those are done.
-            file = str(source.files[-1 if "recipe" in job.settings else 0])
-            timeless = job.current if source.stage == "data" else job.settled
-            needed.append(ancient(file) if timeless and not forced else file)
-        return [*needed, ancient(str(REPLANNED)) if job.current else str(REPLANNED)]
+        # One file a source keeps planning quick. Only the encoder's stages need more than a record.
+        which = -1 if "recipe" in job.settings else 0
+        needed = {str(source.files[which]): source.stage for source in job.inputs.values()}
+        if job not in forced_tasks() and job.settled:
+            # Neither file times nor decoding the images again may rerun a finished job.
+            return [ancient(file) for file, source in needed.items() if source != "data"]
+        return [*needed, *([] if job.current else [str(CHANGED)])]
 
     return files
 
@@ -70,14 +77,14 @@ def task(stage):
 
 
 def script(stage):
-    """Snakemake does not track params that take `output`, so these may change without a rerun."""
+    """How to start a stage on this machine. None of it enters a stamp."""
     start = [sys.executable, "-P", str(SCRIPTS / f"{stage}.py")]
     sources = {
         data.folder: data.settings.model_dump(include={"path", "labels"})
         for data in plan.datasets.values()
     }
 
-    def command(wildcards, resources, output):
+    def command(wildcards, resources):
         machine = {
             "device": "cuda" if resources.get("gpu") else plan.settings.device,
             "downloads": plan.settings.downloads,

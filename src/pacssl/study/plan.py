@@ -1,5 +1,6 @@
 """Every job of a study. Each stage is given only the settings that it uses."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,16 @@ class Plan:
     def has_sweep(self) -> bool:
         return bool(self.settings.sweep.experiments)
 
+    def named_and_after(self, names: set[str]) -> set[Task]:
+        """The tasks named by their stage or by one of their files, and all that they feed."""
+        paths = {Path(os.path.relpath(name)) for name in names}
+        found: set[Task] = set()
+        for task in self.tasks.values():  # a task comes after its inputs
+            named = task.stage in names or paths.intersection(task.files)
+            if named or not found.isdisjoint(task.inputs.values()):
+                found.add(task)
+        return found
+
     def _add(self, stage: str, name: str, record: str, settings: Record, **inputs: Task) -> Task:
         if (stage, name) not in self.tasks:
             files = [self.folder / record]
@@ -37,6 +48,7 @@ class Plan:
             files += [
                 files[0].with_name(f) for f in ("labels.npy", "images.npy") if stage == "data"
             ]
+            files += [files[0].with_name("certificates")] * (stage == "certificate")
             code = code_fingerprint(self._scripts / f"{stage}.py")
             keep = self.settings.keep_weights and stage in _KEPT
             self.tasks[stage, name] = Task(stage, files, settings, inputs, code, keep)

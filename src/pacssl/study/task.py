@@ -40,6 +40,8 @@ class Task:
         """The stored result has the planned stamp, and was made from the inputs as they are now."""
         if not self.stored or self.stored["stamp"] != self.stamp:
             return False
+        if self.stage == "certificate" and not self.files[-1].exists():
+            return False
         return all(
             task.current and task.stored["checksum"] == self.stored["inputs"][label]
             if task.stored
@@ -57,7 +59,7 @@ class Task:
         """What the stage's script is told: JSON, or a file of it if a shell could not take it."""
         inputs = {label: str(task.files[0]) for label, task in self.inputs.items()}
         task = {"output": str(self.files[0]), "settings": self.settings, "inputs": inputs}
-        text = json.dumps(task | {"stamp": self.stamp}, sort_keys=True)
+        text = json.dumps(task, sort_keys=True)
         if len(text) <= _LONGEST_ARGUMENT:
             return text
         path = scratch / f"{digest(text)}.json"
