@@ -37,7 +37,7 @@ def pacssl(folder, *arguments, **environment):
     return done.stdout + done.stderr
 
 
-def test_the_commands_in_the_docs(tmp_path):
+def test_the_commands_in_the_docs(tmp_path, capsys):
     (home := tmp_path / "my work [é]").mkdir()
     write_folder(home / "photos", ["café", "a & b", "=1+1"], [120, 50, 20])
     page = (ROOT / "docs" / "command-line.md").read_text()
@@ -50,6 +50,10 @@ def test_the_commands_in_the_docs(tmp_path):
     assert "rule prior" not in replanned  # init writes the settings that ran
     values = numbers(home / "certified" / "results" / "photos")
     assert values["test_top1_error"] < values["certified.top1_error"] < 0.5
+
+    write_folder(tmp_path / "photos", "ab", [40, 40])
+    assert main(["run", "--data", str(tmp_path / "photos"), "--out", str(home / "certified")]) == 1
+    assert "Give --out another folder" in capsys.readouterr().err
 
 
 def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(tmp_path):
@@ -68,8 +72,7 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
         "def net(width): return nn.Sequential(nn.Flatten(), nn.Linear(144, width))"
     )
     (home / "own.yaml").write_text(
-        "batch_size: 10\nencoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\n"
-        "measure: {passes: 3}\n"
+        "encoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\nmeasure: {passes: 3}\n"
     )
     ran = pacssl(home, "run", "own.yaml", "--data", "flat", "--out", "out", **installed)
     assert "labels" in ran

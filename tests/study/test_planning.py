@@ -1,6 +1,7 @@
 """Grids, names, settings errors and stamps, without running a job."""
 
 from collections import Counter
+from operator import attrgetter
 
 import pytest
 from miniature import CONFIG, ROOT, write_images
@@ -68,9 +69,26 @@ def test_equal_settings_share_a_run_however_they_are_spelt():
     assert run.name.startswith("stripes-vicreg-b1-l3-crop-s0-")
 
 
+@pytest.mark.parametrize(
+    ("default", "experiment", "read", "expected"),
+    [
+        ({"loss": "bt"}, {"loss": {"beta": 0.5}}, "loss.name", ["bt"]),
+        ({"loss": ["bt", "scl"]}, {"loss": {"beta": 1}}, "loss.name", ["bt", "scl"]),
+        ({"encoder": "resnet18"}, {"encoder": {"dim": 4}}, "encoder.name", ["resnet18"]),
+        ({}, {"encoder": "resnet18"}, "encoder.dim", [8]),
+        ({}, {"prior": [{"sigma": 0.1}, {"sigma": 0.2}]}, "prior.epochs", [4, 4]),
+        ({}, {"training": {"epochs": [5, 6]}}, "prior.epochs", [5, 6]),
+        ({"seed": [1, 2]}, {"seed": 3}, "seed", [3]),
+    ],
+)
+def test_an_experiment_replaces_only_the_keys_that_it_gives(default, experiment, read, expected):
+    runs = plan(**default, experiments=[experiment]).runs
+    assert [attrgetter(read)(run.recipe) for run in runs] == expected
+
+
 def test_sweep_runs_skip_the_stages_that_they_do_not_need():
     sweep = {"alphas": [2], "experiments": [{"loss": {"name": "scl"}}]}
-    stages = {stage for stage, name in plan(experiments=[], sweep=sweep).tasks if name}
+    stages = {stage for stage, name in plan(experiments=[], loss=None, sweep=sweep).tasks if name}
     assert stages == {"data", "prior", "posterior", "probe"}
 
 
@@ -126,6 +144,9 @@ def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch)
         ({"prior": 3}, "prior: expected a block"),
         ({"encoder": "nowhere:Net"}, "cannot find the module nowhere"),
         ({"experiments": [{}, {"dataset": "x"}]}, "experiment 2, dataset: x is not among stripes"),
+        ({"encoder": {"arguments": {"widht": 3}}}, "small has no argument widht"),
+        ({"sweep": {"alphas": [1]}}, "sweep: add `experiments`"),
+        ({"experiments": [{"loss": "bt"}]}, "loss: no run would use it"),
         ({"study": "../up"}, "study: "),
     ],
 )

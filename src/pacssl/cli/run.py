@@ -11,6 +11,7 @@ from pathlib import Path
 from pacssl.cli.options import add_reading_options, anchored, data_source
 from pacssl.errors import InputError
 from pacssl.storage import Record, write_text
+from pacssl.study.fingerprint import digest
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
@@ -35,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.report.summary import summary
-    from pacssl.study.fingerprint import digest
     from pacssl.study.plan import Plan
 
     out, extra = arguments.out.absolute(), _with_shipped_profile(arguments.snakemake)
@@ -72,8 +72,11 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         if Path(source["path"]).resolve() == out.resolve():
             raise InputError("The results would be read as images. Give --out another folder.")
         fitted = parse_config(starter_config(source, out / "downloads"), "the fitted config")
-        config = (given or fitted) | {"datasets": fitted["datasets"]}
-        config.setdefault("study", fitted["study"])
+        if "datasets" in given:
+            config = {"study": fitted["study"]} | given | {"datasets": fitted["datasets"]}
+        else:
+            config = _adjusted(fitted, given)
+        _claim_study(out, config["study"], Path(source["path"]).resolve())
     elif len(data_source("", arguments)) > 1:
         raise InputError("The options for reading images need --data. A config has keys for them.")
     elif "datasets" in given:
@@ -85,6 +88,28 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
     if isinstance(config.get("downloads"), str):
         config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
     return config
+
+
+def _adjusted(fitted: Record, given: Record) -> Record:
+    """The fitted config under a user's keys. A loss or backbone of theirs replaces it whole."""
+    shared = given.get("training")
+    config = fitted | given
+    for key, block in fitted.items():
+        if isinstance(block, dict) and isinstance(own := given.get(key, {}), dict):
+            if key in ("prior", "posterior") and isinstance(shared, dict):
+                block = {name: value for name, value in block.items() if name not in shared}
+            replaced = "name" in own or (key == "loss" and "lambda" in own)
+            config[key] = own if replaced else block | own
+    return config
+
+
+def _claim_study(out: Path, study: object, images: Path) -> None:
+    """Two sources of images with one name must not overwrite each other's results."""
+    note = out / ".snakemake" / "pacssl" / f"source-{digest(study)}.txt"
+    before = Path(json.loads(note.read_bytes())) if note.exists() else images
+    if before != images and before.exists() and (out / "results" / str(study)).exists():
+        raise InputError(f"The study {study} here is of {before}. Give --out another folder.")
+    write_text(note, json.dumps(str(images)))
 
 
 def _located(config: str) -> Path:

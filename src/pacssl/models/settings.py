@@ -1,12 +1,13 @@
 """Which encoder to build."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from pacssl.schema import Settings
 
-BUILT_IN = ("small", "mnist", "cifar10", "resnet18")
+BUILT_IN = {"small": ["width", "features"], "mnist": [], "cifar10": [], "resnet18": ["groups"]}
+"""The built-in backbones, and the arguments that each takes."""
 
 
 class EncoderSettings(Settings):
@@ -27,6 +28,13 @@ class EncoderSettings(Settings):
         if name not in BUILT_IN and not all(split_import_path(name)):
             raise ValueError(f"use one of {', '.join(BUILT_IN)}, or `module:Class` for your own")
         return name
+
+    @model_validator(mode="after")
+    def _takes_its_arguments(self) -> Self:
+        if self.built_in and (unknown := set(self.arguments) - set(BUILT_IN[self.name])):
+            known = ", ".join(BUILT_IN[self.name]) or "none"
+            raise ValueError(f"{self.name} has no argument {min(unknown)}; its arguments: {known}")
+        return self
 
     @property
     def built_in(self) -> bool:

@@ -75,6 +75,8 @@ def _sentences(study: Study, cell: Cell) -> list[str]:
         ]
         aside = f" ({'; '.join(context)})" if context else ""
         lines.append(f"- {claim.format(show(f'certified.{name}', True, percent))}{aside}.")
+    if any(values.get(f"certified.{name}", 0) >= 1 for name in ("top1_error", "zero_one")):
+        lines.append("A bound of 100% says nothing: use more images, or more `measure.passes`.")
     return _wrap(*lines, indent="  ")
 
 

@@ -26,6 +26,7 @@ def pick_device(request: str = "auto") -> torch.device:
             )
         return torch.device("cpu")
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on every device
+    torch.backends.cudnn.deterministic = True
     cards = torch.cuda.device_count()
     card = claim_slot()[0] % cards if cards > 1 else 0
     torch.cuda.set_device(card)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from pacssl.schema import Settings
 from pacssl.storage import Record
@@ -19,6 +19,12 @@ class SweepSettings(Settings):
     """Values of α = λ/(β·C), for C classes; 1 is the SL-ratio."""
     experiments: list[Record] = Field(default_factory=list)
     """The sweep's lines. Each is trained and probed at every α."""
+
+    @model_validator(mode="after")
+    def _has_lines(self) -> Self:
+        if self.model_fields_set == {"alphas"}:
+            raise ValueError("add `experiments`, to say which losses to sweep")
+        return self
 
 
 class StudySettings(Settings):

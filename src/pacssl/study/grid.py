@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from pacssl.errors import InputError
@@ -11,13 +12,36 @@ from pacssl.study.recipe import Recipe
 from pacssl.study.validation import validated
 
 
-def merged(base: Record, override: Record) -> Record:
+def grid(layers: list[Record], where: str) -> Iterator[Record]:
+    """Every point of a grid, where each layer of keys replaces those before it."""
+    choices = [[_spelt_out(point, where) for point in points(layer)] for layer in layers]
+    merges = (reduce(_merged, chosen) for chosen in itertools.product(*choices))
+    return iter({repr(point): point for point in merges}.values())
+
+
+def _spelt_out(point: Record, where: str) -> Record:
+    """Without the shorthands: a bare name for a block, and `training` for both stages."""
+    point = {
+        key: {"name": value} if key in ("loss", "encoder") and isinstance(value, str) else value
+        for key, value in point.items()
+    }
+    shared = point.pop("training", None) or {}
+    if not isinstance(shared, dict):
+        raise InputError(f"{where}training: expected a block of `key: value` lines.")
+    return _merged({"prior": shared, "posterior": shared} if shared else {}, point)
+
+
+def _merged(base: Record, override: Record) -> Record:
     result = dict(base)
     for key, value in override.items():
         old = result.get(key)
         if isinstance(old, dict) and isinstance(value, dict):
-            # Another loss takes other settings, so it inherits none.
-            result[key] = value if key == "loss" and "name" in value else merged(old, value)
+            # Another loss or backbone takes other settings, so it does not inherit them.
+            if key == "loss" and "name" in value:
+                old = {}
+            elif key == "encoder" and value.get("name") not in (None, old.get("name", "small")):
+                old = old | {"arguments": {}}
+            result[key] = _merged(old, value)
         elif value is not None:
             result[key] = value
     return result
@@ -41,15 +65,8 @@ def points(node: Any, key: str = "") -> Iterator[Any]:
 
 
 def recipe_at(point: Record, classes: int, where: str, alpha: float | None = None) -> Recipe:
-    """Spell out the shorthands `training`, `ratio` and a bare name, then validate."""
-    point = {
-        key: {"name": value} if key in ("loss", "encoder") and isinstance(value, str) else value
-        for key, value in point.items()
-    }
-    shared = point.pop("training", {})
-    if not isinstance(shared, dict):
-        raise InputError(f"{where}training: expected a block of `key: value` lines.")
-    point = merged({"prior": shared, "posterior": shared}, point)
+    """The validated recipe of a grid point, with its `ratio` worked out."""
+    point = dict(point)
     if isinstance(loss := point.get("loss", {}), dict):
         loss = dict(loss) if alpha is None else loss | {"ratio": alpha}
         ratio = loss.pop("ratio", None)

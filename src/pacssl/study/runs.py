@@ -11,7 +11,7 @@ from pacssl.errors import InputError
 from pacssl.storage import Record
 from pacssl.study.config import StudySettings
 from pacssl.study.fingerprint import digest
-from pacssl.study.grid import merged, points, recipe_at
+from pacssl.study.grid import grid, points, recipe_at
 from pacssl.study.recipe import Recipe
 from pacssl.study.validation import validated
 
@@ -81,6 +81,11 @@ def read_datasets(settings: StudySettings) -> dict[str, Data]:
     return datasets
 
 
+def _names_its_loss(experiment: Record) -> bool:
+    losses = points(experiment.get("loss") or {}, "loss")
+    return all(not isinstance(loss, dict) or "name" in loss for loss in losses)
+
+
 def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Data]) -> list[Run]:
     wanted: list[tuple[str, Record, float | None]] = [
         (f"experiment {number}, " if len(settings.experiments) > 1 else "", experiment, None)
@@ -88,6 +93,11 @@ def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Dat
     ]
     for number, experiment in enumerate(settings.sweep.experiments, 1):
         wanted += [(f"sweep experiment {number}, ", experiment, a) for a in settings.sweep.alphas]
+    if "loss" in defaults and wanted and all(_names_its_loss(e) for _, e, _ in wanted):
+        raise InputError(
+            "loss: no run would use it, since every experiment names its own. Put it under "
+            "`experiments`; a config without `datasets` has the demo's."
+        )
     runs: dict[str, Run] = {}
     for where, experiment, alpha in wanted:
         own = {key: value for key, value in experiment.items() if key != "dataset"}
@@ -95,7 +105,7 @@ def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Dat
             if str(name) not in datasets:
                 raise InputError(f"{where}dataset: {name} is not among {', '.join(datasets)}.")
             data = datasets[str(name)]
-            for point in points(merged(merged(defaults, data.defaults), own)):
+            for point in grid([defaults, data.defaults, own], where):
                 run = Run(data, recipe_at(point, len(data.survey.classes), where, alpha))
                 run.recipe.check_fits(data.survey.sizes, str(name))
                 run = runs.setdefault(run.name, run)
