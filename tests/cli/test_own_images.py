@@ -29,7 +29,8 @@ def pacssl(folder, *arguments, **environment):
     done = subprocess.run(
         [sys.executable, "-m", "pacssl", *arguments],
         cwd=folder,
-        env=os.environ | environment,
+        # Spinning threads crawl beside the other tests.
+        env=os.environ | {"OMP_WAIT_POLICY": "PASSIVE"} | environment,
         capture_output=True,
         text=True,
     )
