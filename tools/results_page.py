@@ -81,7 +81,7 @@ def _evidence(run: Run) -> dict[str, str]:
     columns = {
         "σ": "sigma",
         "σ′": "sigma_prime",
-        "Probe's loss": f"probe.projection.{probe}.adam_unit.loss",
+        "Probe's loss": f"probe.projection.{probe}.adam.loss",
         "Transfer bound": "published.transfer_from_test",
         "Bao et al.": "published.bao_from_test",
         "Top-1, SupJE": "probe.projection.supje.adam_unit.top1",
