@@ -29,7 +29,7 @@ def summary(study: Path) -> str:
 
 
 def _about_data(study: Study) -> list[str]:
-    unlabelled = ["There are no labels, so the classifier and all that needs one were skipped."]
+    unlabelled = ["There are no labels, so the stages that need them were skipped."]
     return [
         f"{study.title(name)}: {note}"
         for name, data in study.record["datasets"].items()

@@ -19,7 +19,7 @@ CERTIFIED = {
 
 HOLDOUT = (
     "A hold-out bound covers the prior's mean network, a different predictor; "
-    "it shows what the posterior bought."
+    "it shows what the posterior bought. Test values belong to the posterior."
 )
 TRIVIAL = "A transfer bound says something only below the trivial value, which W = 0 scores."
 PUBLISHED = (
