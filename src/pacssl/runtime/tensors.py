@@ -51,7 +51,7 @@ def read_tensors(path: Path, kind: str, expected: str | None = None) -> tuple[Te
         raise unreadable(path, error) from error
     if checked(header, kind, path).get("checksum") != checksum(tensors):
         raise unreadable(path, ValueError("its checksum does not match"))
-    if "seal" in header and header.pop("seal") != _seal(header, tensors):
+    if header.pop("seal", None) != _seal(header, tensors):
         raise unreadable(path, ValueError("its header has changed"))
     if expected not in (None, header["checksum"]):
         raise unreadable(path, ValueError("it is not the file that its run recorded"))
