@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from pacssl.bounds.wording import rounded_up
+from pacssl.report.results import LOSSES
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
-_NAMES = {"vicreg": "VICReg", "bt": "BT", "scl": "SCL", "simclr": "SimCLR"}
 _PUBLISHED = ("mcdiarmid", "classic", "catoni", "kl", "f_divergence", "extended_kl")
 
 Run = dict[str, float]
@@ -28,7 +28,7 @@ def read_runs(study: str) -> dict[str, Run]:
         first, values = rows.iloc[0], dict(zip(rows.quantity, rows.value, strict=True))
         weights = ", ".join(f"{v:g}" for v in first[["beta", "lambda", "tau"]].dropna())
         if "certified.loss" in values:
-            runs[f"{_NAMES[first.loss]} ({weights}){'' if first.crop else ', no crop'}"] = values
+            runs[f"{LOSSES[first.loss]} ({weights}){'' if first.crop else ', no crop'}"] = values
     return runs
 
 

@@ -28,6 +28,10 @@ class Sample:
         batches = self.n / self.batch_size
         return (self.kl + math.log(2 * math.sqrt(batches) / self.delta)) / batches
 
+    @property
+    def catoni_complexity(self) -> float:
+        return self.batch_size * (self.kl - math.log(self.delta)) / self.n
+
 
 def mcdiarmid(empirical: float, constant: float, s: Sample) -> float:
     """A, Corollary 5; B, Theorems 3 and 6."""
@@ -46,16 +50,15 @@ def kl(empirical: float, scale: float, s: Sample) -> float:
 
 def catoni(empirical: float, scale: float, s: Sample) -> float:
     """A, Proposition 17, over the grid of rates that reproduces its tables."""
-    complexity = s.batch_size * (s.kl - math.log(s.delta)) / s.n
     return scale * min(
-        math.expm1(min(-rate * empirical / scale - complexity, 700)) / math.expm1(-rate)
+        math.expm1(min(-rate * empirical / scale - s.catoni_complexity, 700)) / math.expm1(-rate)
         for rate in CATONI_RATES
     )
 
 
 def catoni_infimum(empirical: float, scale: float, s: Sample) -> float:
     """B, Propositions 3 and 7. The infimum over all rates is an inverse of kl."""
-    return scale * kl_inverse(empirical / scale, s.batch_size * (s.kl - math.log(s.delta)) / s.n)
+    return scale * kl_inverse(empirical / scale, s.catoni_complexity)
 
 
 def f_divergence(empirical: float, scale: float, s: Sample) -> float:

@@ -28,7 +28,6 @@ def table(study: Study) -> Table:
     notes = [*wording.budget(study), wording.PUBLISHED if cells else "No run matches a paper's."]
     for dataset in dict.fromkeys(cell.settings["dataset"] for cell in cells):
         remarks = study.record["datasets"].get(dataset, {}).get("notes") or []
-        remarks = [remarks] if isinstance(remarks, str) else remarks
         notes.append(" ".join([f"Our data: {study.title(dataset)}.", *remarks]))
     notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
     notes += wording.caveats(cells)
