@@ -35,7 +35,7 @@ class Pairs:
 
     @property
     def zero_one(self) -> Tensor:
-        """(r, r): a kernel whose mean is the contrastive 0-1 risk (paper B, Eqs. 4 and 5).
+        """(r, r): a kernel whose mean is the contrastive 0-1 risk (paper B, Eq. 5).
 
         Ties and NaN count as errors; otherwise a collapsed encoder would have no risk.
         """
