@@ -10,7 +10,7 @@ from torch.distributions import Normal, kl_divergence
 from pacssl.errors import InputError
 from pacssl.evaluation.monte_carlo import Meter
 from pacssl.evaluation.sampler import Sampler
-from pacssl.models import backbones, winograd
+from pacssl.models import backbones, pooled, winograd
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
@@ -99,6 +99,26 @@ def test_winograd_is_a_convolution(padding, size, used, winograd_calls, monkeypa
     results = ((y, *torch.autograd.grad(y, inputs, slope)) for y in (found, exact))
     for ours, theirs in zip(*results, strict=True):
         assert (ours - theirs).abs().max() < 2e-5 * theirs.abs().max()
+
+
+@pytest.mark.parametrize("count", [1, 7])
+@pytest.mark.parametrize(("padding", "size"), [(0, (10, 6)), (1, (7, 9))])
+def test_the_sparse_backward_pass_is_the_dense_one(count, padding, size):
+    layer = pooled.PooledConv3x3(12, 5, padding)
+    images = torch.randn(count, 12, *size, requires_grad=True)
+    inputs = images, layer.weight, layer.bias
+    found = layer(images)
+    assert "PooledConvolution" in found.grad_fn.name()
+    dense = nn.functional.conv2d(*(x.double() for x in inputs), padding=padding)
+    exact = nn.functional.max_pool2d(dense, 2).float()
+    slope = torch.randn_like(exact)
+    results = ((y, *torch.autograd.grad(y.relu(), inputs, slope)) for y in (found, exact))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+
+
+def test_stored_weights_keep_their_names():
+    names = [name for name, _ in encoder_for((32, 32, 3), name="cifar10").named_parameters()]
+    assert names[:12:2] == [f"backbone.0.{layer}.weight" for layer in (0, 2, 5, 7, 10, 12)]
 
 
 def test_measurement_never_uses_winograd(winograd_calls):

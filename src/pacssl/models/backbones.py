@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from pacssl.models.pooled import PooledConv3x3
 from pacssl.models.winograd import Conv3x3
 
 Shape = Sequence[int]
@@ -37,8 +38,8 @@ def _block(channels: int, inner: int, outer: int, padding: int) -> list[nn.Modul
     return [
         Conv3x3(channels, inner, padding),
         nn.ReLU(inplace=True),
-        Conv3x3(inner, outer, padding),
-        nn.MaxPool2d(2),
+        PooledConv3x3(inner, outer, padding),
+        nn.Identity(),  # stored weights are named by their layer's position
         nn.ReLU(inplace=True),
     ]
 

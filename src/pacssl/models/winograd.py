@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 _CHUNK_VALUES = 2**19
-_LEAST_CHANNELS = 64  # with fewer, the transforms cost what they save
+LEAST_CHANNELS = 64  # with fewer, the transforms cost what they save
 
 
 def _transforms() -> tuple[Tensor, Tensor, Tensor]:
@@ -70,20 +70,23 @@ class _Convolution(torch.autograd.Function):
         return by_images, by_kernels
 
 
+def trains_on_cpu(images: Tensor) -> bool:
+    return images.requires_grad and images.device.type == "cpu" and images.dtype == torch.float32
+
+
 class Conv3x3(nn.Conv2d):
     def __init__(self, channels: int, out_channels: int, padding: int) -> None:
         super().__init__(channels, out_channels, 3, padding=padding)
-        self._margin = padding
+        self.margin = padding
 
     def forward(self, images: Tensor) -> Tensor:
-        on_cpu = images.device.type == "cpu" and images.dtype == torch.float32
-        pays = on_cpu and self.in_channels >= _LEAST_CHANNELS
-        tiled = all((side + 2 * self._margin) % 4 == 2 for side in images.shape[2:])
-        if not (pays and tiled and images.requires_grad):
+        pays = trains_on_cpu(images) and self.in_channels >= LEAST_CHANNELS
+        tiled = all((side + 2 * self.margin) % 4 == 2 for side in images.shape[2:])
+        if not (pays and tiled):
             return super().forward(images)
         assert self.bias is not None
         pixels = images.permute(0, 2, 3, 1)
-        if self._margin:
-            pixels = nn.functional.pad(pixels, (0, 0, *[self._margin] * 4))
+        if self.margin:
+            pixels = nn.functional.pad(pixels, (0, 0, *[self.margin] * 4))
         kernels = _mixed(_WEIGHT, self.weight.permute(2, 3, 1, 0))
         return _Convolution.apply(pixels, kernels).add_(self.bias).permute(0, 3, 1, 2)
