@@ -66,8 +66,8 @@ def numbers(s):
     if simclr:
         return found | {"published.bao": 4.0, "published.bao_from_test": 3.0}
     return found | {
-        "certified.supje": 0.4 * scale, "trivial.supje": scale,
-        "certified.squared_loss": 0.93, "trivial.squared_loss": 1.0,
+        "certified.supje": 0.4 * scale, "trivial.supje": scale, "test_supje": 0.3 * scale,
+        "certified.squared_loss": 0.93, "trivial.squared_loss": 1.0, "test_squared_loss": 0.41,
     }  # fmt: skip
 
 

@@ -135,6 +135,24 @@ def test_a_trivial_value_stands_only_under_its_bound(tmp_path):
     assert trivial == ["↳ trivial cross-entropy"]
 
 
+def test_a_transfer_bound_stands_beside_its_test_value(tmp_path):
+    rows = read(tabulate(tmp_path, [run()]) / "certificates.csv")
+    (found,) = (texts[4:] for texts in rows if texts[3].startswith("Squared loss"))
+    assert [float(found[column]) for column in (0, 2, 3)] == [0.93, 0.41, 1]
+
+
+def test_a_registered_loss_needs_nothing_in_the_report(tmp_path):
+    study = write_study(tmp_path, [run(dataset="cats") | {"loss": "mine"}])
+    script = f"""
+import dataclasses, pathlib
+from pacssl.losses.settings import LOSSES
+LOSSES["mine"] = dataclasses.replace(LOSSES["vicreg"], title="My loss")
+from pacssl.report.summary import summary
+print(summary(pathlib.Path({str(study)!r})))
+"""
+    assert "My loss" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
 def test_tables_of_an_earlier_grid_are_removed(tmp_path):
     assert names(tabulate(tmp_path, [run()])) == "a4 a5 a6 certificates comparison"
     tables = tabulate(tmp_path, [run(dataset="cats")], classes=[])

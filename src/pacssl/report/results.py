@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pacssl.losses import settings
 from pacssl.storage import Record, read_record, unreadable
 
 LOSSES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
+"""Column names, in the papers' order. Other registered losses follow, under their titles."""
+LOSSES |= {name: loss.title for name, loss in settings.LOSSES.items() if name not in LOSSES}
 
 
 @dataclass(frozen=True)

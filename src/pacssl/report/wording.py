@@ -13,8 +13,12 @@ CERTIFIED = {
     "zero_one": ("Contrastive 0-1 risk", "test_zero_one", ""),
     "top1_error": ("Top-1 error, no head", "test_top1_error", ""),
     "top1_error_projection": ("Top-1 error, with head", "test_top1_error_projection", ""),
-    "supje": ("SupJE loss, best linear probe", "", "trivial.supje"),
-    "squared_loss": ("Squared loss, best linear probe", "", "trivial.squared_loss"),
+    "supje": ("SupJE loss, best linear probe", "test_supje", "trivial.supje"),
+    "squared_loss": (
+        "Squared loss, best linear probe",
+        "test_squared_loss",
+        "trivial.squared_loss",
+    ),
 }
 
 HOLDOUT = (
