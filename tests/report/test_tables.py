@@ -161,7 +161,8 @@ def test_tables_of_an_earlier_grid_are_removed(tmp_path):
 
 
 def test_comparison_gives_printed_and_corrected_values_and_what_differs(tmp_path):
-    rows = read(tabulate(tmp_path, [run()]) / "comparison.csv")
+    rows = read(tabulate(tmp_path, [run(prior_kind="deterministic")]) / "comparison.csv")
+    assert "prior kind deterministic (probabilistic)" in rows[1][-1]
     assert rows[1][1:6] == ["Test loss", "A, Table 4", "0.8000", "0.790", "0.770"]
     assert "prior epochs 8 (100)" in rows[1][-1]
     assert "certificate images 1000 (12000)" in rows[1][-1]

@@ -72,7 +72,7 @@ def _differences(study: Study, papers: Record, cell: Cell) -> str:
         **recipe["both"],
         **recipe["b" if ours["loss"] == "simclr" else "a"],
     }
-    pairs = {key.replace("_", " "): (ours[key], value) for key, value in theirs.items()}
+    pairs = {key.replace("_", " "): (ours.get(key), value) for key, value in theirs.items()}
     pairs |= {f"{split} images": (sizes.get(split), n) for split, n in recipe[benchmark].items()}
     found = [f"{key} {a} ({b})" for key, (a, b) in pairs.items() if a is not None and a != b]
     return f"Differs from the paper (its value in brackets): {', '.join(found)}." if found else ""

@@ -137,6 +137,7 @@ def _describe(run: Run, study: StudySettings) -> Record:
         "head": recipe.encoder.head,
         "dim": recipe.encoder.dim,
         "batch_size": recipe.batch_size,
+        "prior_kind": recipe.prior.kind,
         "prior_epochs": 0 if recipe.prior.kind == "random" else recipe.prior.epochs,
         "posterior_epochs": recipe.posterior.epochs,
         "passes": study.measure.passes,
