@@ -12,3 +12,4 @@ prior: {epochs: 100, kind: deterministic, sigma: 0.001, learning_rate: 0.001}
 # A hundredth of sigma, as in the defaults.
 posterior: {epochs: 1, learning_rate: 1.0e-5}
 measure: {passes: 100}
+sigma: {mean_views: 2}
