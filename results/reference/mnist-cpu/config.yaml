@@ -1,6 +1,6 @@
 # All of MNIST at a budget for two cores. docs/results.md has the results.
 study: mnist-cpu
-budget: "Reduced budget: the small encoder, 10 epochs of the prior and 1 of the posterior."
+budget: "Reduced budget: the small encoder; 10 epochs of the prior and 1 of the posterior (4 and 0 in the sweep)."
 threads: 1
 
 datasets:
@@ -18,6 +18,13 @@ experiments:
   # Paper B, Tables 4 to 6
   - loss: {name: simclr, tau: [1, 0.7, 0.5, 0.2]}
     encoder: {dim: 128}
+
+# Paper A, Figure 1
+sweep:
+  experiments:
+    - loss: {name: [vicreg, bt, scl]}
+      prior: {epochs: 4}
+      posterior: {epochs: 0}
 
 measure: {passes: 100}
 sigma: {mean_views: 2}
