@@ -1,0 +1,173 @@
+"""The tables of the docs, from the studies in results/reference."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+
+from pacssl import verify
+from pacssl.bounds.wording import rounded_up
+from pacssl.report.results import LOSSES
+from pacssl.storage import Record, read_record
+from tools.publish import REFERENCE
+
+_PUBLISHED = ("mcdiarmid", "classic", "catoni", "kl", "f_divergence", "extended_kl")
+
+Run = dict[str, float]
+Rows = list[dict[str, str]]
+"""Each row's texts, by column."""
+
+
+def _numbers(study: str) -> dict[str, Run]:
+    table = pd.read_csv(REFERENCE / study / "results.csv").groupby("run", sort=False)
+    return {name: dict(zip(rows.quantity, rows.value, strict=True)) for name, rows in table}
+
+
+def _runs(study: str) -> list[tuple[Record, Run]]:
+    """Each run's description and quantities."""
+    numbers = _numbers(study)
+    described = read_record(REFERENCE / study / "study.json", "study")["runs"]
+    return [(run, numbers[run["name"]]) for run in described]
+
+
+def _by_loss(columns: Callable[[Run], dict[str, str]], study: str) -> Rows:
+    rows = []
+    for run, values in _runs(study):
+        if run["in_tables"] and (row := columns(values)):
+            weights = ", ".join(f"{run[key]:g}" for key in ("beta", "lambda", "tau") if run[key])
+            label = f"{LOSSES[run['loss']]} ({weights}){'' if run['crop'] else ', no crop'}"
+            rows.append({"Loss": label, **row})
+    return rows
+
+
+def _published(run: Run, prefix: str = "published") -> float:
+    return min(run[key] for name in _PUBLISHED if (key := f"{prefix}.{name}") in run)
+
+
+def _slack_ratio(run: Run, name: str, prefix: str) -> str:
+    empirical = run[f"empirical_{name}"]
+    return f"{(run[f'certified.{name}'] - empirical) / (_published(run, prefix) - empirical):.2f}"
+
+
+def _loss(run: Run) -> dict[str, str]:
+    return {
+        "Empirical": f"{run['empirical_loss']:.4f}",
+        "Test": f"{run['test_loss']:.4f}",
+        "**Certified**": f"**{rounded_up(run['certified.loss'])}**",
+        "Best published": rounded_up(_published(run)),
+        "Slack ratio": _slack_ratio(run, "loss", "published"),
+        "Hold-out": rounded_up(run["holdout.loss"]),
+        "KL": f"{run['kl']:.2f}",
+    }
+
+
+def _risk(run: Run) -> dict[str, str]:
+    if "published.zero_one.kl" not in run:
+        return {}
+    return {
+        "Empirical": f"{run['empirical_zero_one']:.4f}",
+        "Test": f"{run['test_zero_one']:.4f}",
+        "**Certified**": f"**{rounded_up(run['certified.zero_one'])}**",
+        "Best published": rounded_up(_published(run, "published.zero_one")),
+        "Slack ratio": _slack_ratio(run, "zero_one", "published.zero_one"),
+    }
+
+
+def _downstream(run: Run) -> dict[str, str]:
+    corollary = run.get("published.squared_loss")
+    return {
+        "Test error": f"{run['test_top1_error']:.4f}",
+        "**Certified error**": f"**{rounded_up(run['certified.top1_error'])}**",
+        "Test squared loss": f"{run['test_squared_loss']:.4f}",
+        "**Certified squared loss**": f"**{rounded_up(run['certified.squared_loss'])}**",
+        "Corollary 8": rounded_up(corollary) if corollary else "–",
+    }
+
+
+def _evidence(run: Run) -> dict[str, str]:
+    probe = "supje" if "trivial.supje" in run else "cross_entropy"
+    columns = {
+        "σ": "sigma",
+        "σ′": "sigma_prime",
+        "Probe's loss": f"probe.projection.{probe}.adam.loss",
+        "Transfer bound": "published.transfer_from_test",
+        "Bao et al.": "published.bao_from_test",
+        "Top-1, SupJE": "probe.projection.supje.adam_unit.top1",
+        "Top-1, cross-entropy": "top1.projection",
+    }
+    return {head: f"{run[key]:.3f}" if key in run else "–" for head, key in columns.items()}
+
+
+def _headline(study: str) -> Rows:
+    """The study's one run, beside what paper A prints for it."""
+    ((_, run),) = _runs(study)
+    comparison = pd.read_csv(REFERENCE / study / "tables" / "comparison.csv", dtype=str)
+    printed = dict(zip(comparison.Quantity, comparison.Printed, strict=True))
+    rows = [
+        ("Test loss", printed["Test loss"], f"{run['test_loss']:.4f}"),
+        (
+            "Top-1 accuracy of the SupJE probe, with the head",
+            printed["SupJE top-1, with head"],
+            f"{run['probe.projection.supje.adam_unit.top1']:.4f}",
+        ),
+        (
+            "Paper A's bound on the loss, Monte Carlo error left out",
+            printed["Published McDiarmid bound"],
+            rounded_up(run["published.mcdiarmid"]),
+        ),
+    ]
+    rows += [
+        (f"**Certified {label}**", "–", f"**{rounded_up(run[f'certified.{name}'])}**")
+        for name, label in (
+            ("loss", "loss"),
+            ("top1_error", "top-1 error, no head"),
+            ("squared_loss", "squared loss of the best linear probe"),
+        )
+    ]
+    return [dict(zip(("", "Paper A", "pacssl"), row, strict=True)) for row in rows]
+
+
+def _rehearsal(study: str) -> Rows:
+    rows = []
+    for run, values in _runs(study):
+        path = REFERENCE / study / "runs" / run["name"] / "certificates" / "certified.loss.json"
+        prior = verify(path).provenance["measurement"]["recipe"]["prior"]
+        rows.append(
+            {
+                "Prior": f"`{prior['kind']}`",
+                "σ₀": f"{prior['sigma']:g}",
+                "Learning rate": f"{prior['learning_rate']:g}",
+                "Held-out loss": f"{values['empirical_loss']:.3f}",
+                "Top-1, with the head": f"{values['top1.projection']:.3f}",
+                "Top-1, no head": f"{values['top1.backbone']:.3f}",
+            }
+        )
+    return rows
+
+
+def _sweep(study: str) -> Rows:
+    """Top-1 accuracy at each α, with the best of a row in bold."""
+    swept = [(run, values) for run, values in _runs(study) if run["alpha"]]
+    rows = []
+    for space, features in (("projection", "with the head"), ("backbone", "no head")):
+        for loss in dict.fromkeys(run["loss"] for run, _ in swept):
+            top1 = {run["alpha"]: v[f"top1.{space}"] for run, v in swept if run["loss"] == loss}
+            texts = {
+                f"{alpha:g}": ("**{:.3f}**" if value == max(top1.values()) else "{:.3f}").format(
+                    value
+                )
+                for alpha, value in sorted(top1.items())
+            }
+            rows.append({"α": f"{LOSSES[loss]}, {features}", **texts})
+    return rows
+
+
+TABLES: dict[str, Callable[[str], Rows]] = {
+    "loss": partial(_by_loss, _loss),
+    "risk": partial(_by_loss, _risk),
+    "downstream": partial(_by_loss, _downstream),
+    "evidence": partial(_by_loss, _evidence),
+    "headline": _headline,
+    "rehearsal": _rehearsal,
+    "sweep": _sweep,
+}
