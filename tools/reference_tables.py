@@ -7,8 +7,8 @@ import pandas as pd
 
 from pacssl import verify
 from pacssl.bounds.wording import rounded_up
-from pacssl.report.results import LOSSES
-from pacssl.storage import Record, read_record
+from pacssl.report.results import LOSSES, load
+from pacssl.storage import Record
 from tools.publish import REFERENCE
 
 _PUBLISHED = ("mcdiarmid", "classic", "catoni", "kl", "f_divergence", "extended_kl")
@@ -18,16 +18,9 @@ Rows = list[dict[str, str]]
 """Each row's texts, by column."""
 
 
-def _numbers(study: str) -> dict[str, Run]:
-    table = pd.read_csv(REFERENCE / study / "results.csv").groupby("run", sort=False)
-    return {name: dict(zip(rows.quantity, rows.value, strict=True)) for name, rows in table}
-
-
 def _runs(study: str) -> list[tuple[Record, Run]]:
     """Each run's description and quantities."""
-    numbers = _numbers(study)
-    described = read_record(REFERENCE / study / "study.json", "study")["runs"]
-    return [(run, numbers[run["name"]]) for run in described]
+    return [(run.settings, run.values) for run in load(REFERENCE / study).runs]
 
 
 def _by_loss(columns: Callable[[Run], dict[str, str]], study: str) -> Rows:
