@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
-from pacssl.data.augmentation.augmenter import Augmenter
-from pacssl.data.augmentation.settings import AugmentSettings
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.sampler import Sampler
-from pacssl.evaluation.tally import Tally
+from pacssl.augment.augmenter import Augmenter
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.sampler import Sampler
+from pacssl.measure.tally import Tally
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.settings import EncoderSettings
 from pacssl.runtime.device import pick_device, pick_precision, tune_process
 from pacssl.runtime.seeds import stream
-from pacssl.study.recipe import PriorSettings
+from pacssl.settings.augment import AugmentSettings
+from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.recipe import PriorSettings
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import GaussianWeights

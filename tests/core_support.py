@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
-from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Dataset, Split
-from pacssl.evaluation.sampler import Sampler
+from pacssl.measure.sampler import Sampler
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.study.recipe import Recipe
+from pacssl.settings.recipe import Recipe
 
 CPU = torch.device("cpu")
 SHAPE = (8, 8, 3)

@@ -14,21 +14,21 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from pacssl.augment.augmenter import Augmenter
 from pacssl.bounds.certificate import Certificate, verify
 from pacssl.bounds.claims import POSTERIOR, PRIOR_MEAN
-from pacssl.data.augmentation.augmenter import Augmenter
-from pacssl.data.augmentation.settings import AugmentSettings
 from pacssl.data.decode import Picture, as_pixels
 from pacssl.errors import InputError
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.sampler import Sampler
-from pacssl.evaluation.terms import classify
+from pacssl.measure.pilot import Pilot
+from pacssl.measure.sampler import Sampler
+from pacssl.measure.terms import classify
 from pacssl.models.encoder import build_encoder
-from pacssl.models.settings import EncoderSettings
 from pacssl.models.weights import Weights
 from pacssl.runtime.device import pick_device
+from pacssl.schema import validated
+from pacssl.settings.augment import AugmentSettings
+from pacssl.settings.encoder import EncoderSettings
 from pacssl.storage import Record, read_record
-from pacssl.study.validation import validated
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
 

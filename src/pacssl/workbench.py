@@ -2,7 +2,7 @@
 
 import logging
 
-from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import open_dataset
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.gaussian import Gaussian
@@ -11,10 +11,9 @@ from pacssl.models.weights import Weights, write_weights
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.device import pick_device, pick_precision, tune_process
 from pacssl.runtime.seeds import derive
-from pacssl.storage import Record
-from pacssl.study.fingerprint import digest
+from pacssl.settings.recipe import Recipe
+from pacssl.storage import Record, digest
 from pacssl.study.job import Job
-from pacssl.study.recipe import Recipe
 
 log = logging.getLogger(__name__)
 

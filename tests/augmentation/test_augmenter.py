@@ -6,11 +6,11 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision.transforms import functional as reference
 
-from pacssl.data.augmentation import colour, geometry
-from pacssl.data.augmentation.augmenter import Augmenter
-from pacssl.data.augmentation.parameters import draw_parameters
-from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.augment import colour, geometry
+from pacssl.augment.augmenter import Augmenter
+from pacssl.augment.parameters import draw_parameters
 from pacssl.errors import InputError
+from pacssl.settings.augment import AugmentSettings
 
 CPU = torch.device("cpu")
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.3, 0.25)
@@ -149,9 +149,9 @@ def test_impossible_normalisation_is_refused(mean, std):
 
 def test_slow_imports_are_avoided():
     code = """
-import sys, pacssl.data.augmentation.settings
+import sys, pacssl.settings.augment
 assert "torch" not in sys.modules
-import pacssl.data.augmentation.augmenter
+import pacssl.augment.augmenter
 assert "torchvision" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,11 +13,11 @@ import torch
 
 from pacssl.bounds.claims import Measured
 from pacssl.data.store import Split
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.tally import centres_from
-from pacssl.evaluation.terms import Downstream
-from pacssl.losses.settings import LossSettings
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.tally import centres_from
+from pacssl.measure.terms import Downstream
 from pacssl.runtime.feeder import Feeder
+from pacssl.settings.loss import LossSettings
 
 DIM, BATCH, SHARES = 3, 50, np.array([0.55, 0.45])
 LOSSES = {

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pytest
 
-from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
 from pacssl.cli.main import main
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
 from pacssl.losses.simclr import SimCLR
+from pacssl.papers.transfer import joint_embedding_transfer, simclr_transfer
 
 SAMPLE = "--n 10000 --batch-size 250"
 

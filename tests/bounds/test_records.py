@@ -12,7 +12,7 @@ from bounds.population import LOSSES, Experiment
 from pacssl.bounds.assessment import certify_run
 from pacssl.bounds.wording import rounded_up
 from pacssl.cli.main import main
-from pacssl.study.confidence import CertificateSettings
+from pacssl.settings.stages import CertificateSettings
 
 
 @pytest.fixture(scope="module", params=["vicreg", "simclr"])

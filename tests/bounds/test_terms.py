@@ -6,9 +6,9 @@ import pytest
 import torch
 from bounds.population import LOSSES
 
-from pacssl.evaluation.tally import Tally
-from pacssl.evaluation.terms import batch_terms, pretext_terms
 from pacssl.losses.pairs import Pairs, average
+from pacssl.measure.tally import Tally
+from pacssl.measure.terms import batch_terms, pretext_terms
 from pacssl.models.sphere import unit
 
 

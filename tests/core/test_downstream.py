@@ -6,13 +6,13 @@ import torch
 from core_support import on_sphere, sampler_for, seeded, tiny_dataset, tiny_recipe
 from torch.nn.functional import cross_entropy, normalize
 
-from pacssl.evaluation import logistic, sampler
-from pacssl.evaluation.clustering import cluster_run, deviations
-from pacssl.evaluation.probes import adam_maps, probe_run
-from pacssl.evaluation.supervised import Supervised
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.measure import logistic, sampler
+from pacssl.measure.clustering import cluster_run, deviations
+from pacssl.measure.probes import adam_maps, probe_run
+from pacssl.measure.supervised import Supervised
 from pacssl.runtime.feeder import Feeder
-from pacssl.study.evaluation import ProbeSettings, SigmaSettings
+from pacssl.settings.stages import ProbeSettings, SigmaSettings
 
 COUNTS = [20, 7, 3]
 LABELS = torch.arange(3).repeat_interleave(torch.tensor(COUNTS))

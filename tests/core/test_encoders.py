@@ -8,13 +8,13 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from pacssl.errors import InputError
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.sampler import Sampler
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.sampler import Sampler
 from pacssl.models import backbones, pooled, winograd
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.settings import EncoderSettings
+from pacssl.settings.encoder import EncoderSettings
 
 
 def encoder_for(shape=SHAPE, seed=0, **settings):

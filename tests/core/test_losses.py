@@ -6,12 +6,12 @@ import pytest
 import torch
 from core_support import off_diagonal, on_sphere, seeded
 
-from pacssl.evaluation.terms import batch_terms, pretext_terms
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
 from pacssl.losses.pairs import Pairs, average
-from pacssl.losses.settings import LossSettings
 from pacssl.losses.simclr import SimCLR
+from pacssl.measure.terms import batch_terms, pretext_terms
 from pacssl.models.sphere import unit
+from pacssl.settings.loss import LossSettings
 
 D, M = 4, 3
 VICREG, BT, SCL = VICReg(0.7, 3, D), BarlowTwins(0.3, 1, D), SpectralContrastive(1, 5, D)

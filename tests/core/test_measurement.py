@@ -18,24 +18,24 @@ from core_support import (
     tiny_recipe,
 )
 
+from pacssl.augment.augmenter import Augmenter
 from pacssl.bounds.moments import Centre
-from pacssl.data.augmentation.augmenter import Augmenter
 from pacssl.data.prepare import prepare
-from pacssl.data.settings import DataSettings
 from pacssl.data.store import open_dataset
 from pacssl.errors import InputError
-from pacssl.evaluation import piloting
-from pacssl.evaluation.measurement import measure_run
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.piloting import fit_pilot
-from pacssl.evaluation.sampler import Sampler
-from pacssl.evaluation.tally import Tally, Term, centres_from
-from pacssl.evaluation.terms import Downstream, error_term
 from pacssl.losses.pairs import Pairs
+from pacssl.measure import piloting
+from pacssl.measure.measurement import measure_run
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.pilot import Pilot
+from pacssl.measure.piloting import fit_pilot
+from pacssl.measure.sampler import Sampler
+from pacssl.measure.tally import Tally, Term, centres_from
+from pacssl.measure.terms import Downstream, error_term
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.feeder import Feeder
-from pacssl.study.evaluation import MeasureSettings
+from pacssl.settings.data import DataSettings
+from pacssl.settings.stages import MeasureSettings
 from pacssl.training.stages import fit_posterior, fit_prior
 
 DATA, RECIPE = tiny_dataset(), tiny_recipe()

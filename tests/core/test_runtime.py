@@ -10,9 +10,9 @@ from core_support import CPU, sampler_for, tiny_recipe
 
 from pacssl.data.store import Split
 from pacssl.errors import InputError
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.tally import Tally
-from pacssl.evaluation.terms import Downstream
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.tally import Tally
+from pacssl.measure.terms import Downstream
 from pacssl.runtime import seeds
 from pacssl.runtime.device import claim_slot, pick_device, pick_precision
 from pacssl.runtime.feeder import Feeder

@@ -23,7 +23,7 @@ from pacssl.losses.simclr import SimCLR
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import stream
-from pacssl.study.recipe import PriorSettings
+from pacssl.settings.recipe import PriorSettings
 from pacssl.training import variational
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.optimizer import Optimizer, learning_rate

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from pacssl.data.prepare import prepare
-from pacssl.data.settings import DataSettings
 from pacssl.data.store import open_dataset
+from pacssl.settings.data import DataSettings
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from pacssl.cli import inspect
 from pacssl.data import limits
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.settings import DataSettings
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 
 def read(root, **settings):

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pacssl.data.settings import DataSettings
 from pacssl.data.splits import images_needed, split_sizes
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 
 def contents(split):

@@ -12,9 +12,9 @@ import pytest
 
 from pacssl.data import survey as surveying
 from pacssl.data.named import IDX_FILES
-from pacssl.data.settings import DataSettings
 from pacssl.data.survey import survey
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_faults_name_the_key(tmp_path, settings, message):
 
 def test_planning_needs_no_torch_and_training_no_readers():
     script = """
-import sys, pacssl.data.store, pacssl.data.settings
+import sys, pacssl.data.store, pacssl.settings.data
 assert "pacssl.data.readers" not in sys.modules
 import pacssl.data.survey, pacssl.data.prepare, pacssl.data.describe
 assert not {"torch", "pyarrow"} & set(sys.modules)

@@ -2,8 +2,8 @@ import pytest
 
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.settings import DataSettings
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 PLAIN = "file,label\n1.png,été\n2.png,big dog\n"
 EXPECTED = {"images/1.png": "été", "images/2.png": "big dog"}

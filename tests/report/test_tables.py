@@ -145,7 +145,7 @@ def test_a_registered_loss_needs_nothing_in_the_report(tmp_path):
     study = write_study(tmp_path, [run(dataset="cats") | {"loss": "mine"}])
     script = f"""
 import dataclasses, pathlib
-from pacssl.losses.settings import LOSSES
+from pacssl.settings.loss import LOSSES
 LOSSES["mine"] = dataclasses.replace(LOSSES["vicreg"], title="My loss")
 from pacssl.report.summary import summary
 print(summary(pathlib.Path({str(study)!r})))

@@ -6,10 +6,10 @@ import pytest
 from miniature import ROOT
 from pydantic import BaseModel
 
-from pacssl.study.config import StudySettings
-from pacssl.study.file import parse_config
+from pacssl.settings.file import parse_config
+from pacssl.settings.recipe import FitSettings, Recipe
+from pacssl.settings.study import StudySettings
 from pacssl.study.plan import Plan
-from pacssl.study.recipe import FitSettings, Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text()

@@ -7,8 +7,8 @@ import pytest
 from miniature import CONFIG, ROOT, write_images
 
 from pacssl.errors import InputError
+from pacssl.settings.file import read_config
 from pacssl.study.collection import collect
-from pacssl.study.file import read_config
 from pacssl.study.plan import Plan
 
 SCRIPTS = ROOT / "workflow" / "scripts"

@@ -45,7 +45,7 @@ def test_every_record_says_what_made_it(finished):
     (manifest,) = (json.loads(p.read_text()) for p in finished.study.glob("data/*/dataset.json"))
     assert len(records) == 7
     for record in records:
-        assert record["format_version"] == 1
+        assert record["format_version"] == 2
         assert record["provenance"]["data_checksum"] == manifest["checksum"]
         assert record["provenance"]["code"] and record["provenance"]["versions"]["torch"]
 

@@ -1,7 +1,7 @@
 """Turn a run's statistics into certificates and published bounds."""
 
 from pacssl.bounds.assessment import certify_run, published_bounds
-from pacssl.study.confidence import CertificateSettings
+from pacssl.settings.stages import CertificateSettings
 from pacssl.study.job import Job, run_job
 
 

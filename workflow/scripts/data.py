@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pacssl.data.prepare import prepare
-from pacssl.data.settings import DataSettings
+from pacssl.settings.data import DataSettings
 from pacssl.study.job import Job, run_job
 
 

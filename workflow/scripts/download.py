@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from pacssl.data.named import fetch
-from pacssl.data.settings import DataSettings
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 if __name__ == "__main__":
     machine, name, log = sys.argv[1:]

@@ -1,9 +1,9 @@
 """Measure the posterior on the certificate and test splits."""
 
-from pacssl.evaluation.measurement import measure_run
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.sampler import Sampler
-from pacssl.study.evaluation import MeasureSettings
+from pacssl.measure.measurement import measure_run
+from pacssl.measure.pilot import Pilot
+from pacssl.measure.sampler import Sampler
+from pacssl.settings.stages import MeasureSettings
 from pacssl.study.job import Job, run_job
 from pacssl.workbench import Workbench
 

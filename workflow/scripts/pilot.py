@@ -1,7 +1,7 @@
 """Fix the centres and the certified probes, from the prior and the prior split."""
 
-from pacssl.evaluation.piloting import fit_pilot
-from pacssl.evaluation.sampler import Sampler
+from pacssl.measure.piloting import fit_pilot
+from pacssl.measure.sampler import Sampler
 from pacssl.study.job import Job, run_job
 from pacssl.workbench import Workbench
 

@@ -1,8 +1,8 @@
 """Linear evaluation, with and without the head."""
 
-from pacssl.evaluation.probes import probe_run
-from pacssl.evaluation.sampler import Sampler
-from pacssl.study.evaluation import ProbeSettings
+from pacssl.measure.probes import probe_run
+from pacssl.measure.sampler import Sampler
+from pacssl.settings.stages import ProbeSettings
 from pacssl.study.job import Job, run_job
 from pacssl.workbench import Workbench
 

@@ -1,8 +1,8 @@
 """Estimate σ, σ′ and ζ."""
 
-from pacssl.evaluation.clustering import cluster_run
-from pacssl.evaluation.sampler import Sampler
-from pacssl.study.evaluation import SigmaSettings
+from pacssl.measure.clustering import cluster_run
+from pacssl.measure.sampler import Sampler
+from pacssl.settings.stages import SigmaSettings
 from pacssl.study.job import Job, run_job
 from pacssl.workbench import Workbench
 

@@ -2,17 +2,17 @@
 
 import math
 
-from pacssl.bounds import published
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import POSTERIOR, PRIOR_MEAN, Measured
 from pacssl.bounds.moments import Moments
-from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
 from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
-from pacssl.losses.settings import LossSettings
 from pacssl.losses.simclr import SimCLR
+from pacssl.papers import published
+from pacssl.papers.transfer import joint_embedding_transfer, simclr_transfer
+from pacssl.settings.loss import LossSettings
+from pacssl.settings.stages import CertificateSettings
 from pacssl.storage import Record
-from pacssl.study.confidence import CertificateSettings
 
 _UNSEEN = (
     "The prior, its settings, the normalisation, the centres and the probe were all made "

@@ -9,7 +9,7 @@ from pacssl.bounds import wording
 from pacssl.bounds.certified import Evidence, certified_bound
 from pacssl.bounds.premises import broken_premise
 from pacssl.errors import InputError
-from pacssl.storage import Record, read_record, write_record
+from pacssl.storage import Record, labelled, read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Certificate:
     provenance: Record
 
     def save(self, path: str | PathLike[str]) -> None:
-        write_record(Path(path), "certificate", asdict(self))
+        write_json(Path(path), labelled("certificate", asdict(self)))
 
 
 def issue(
@@ -52,7 +52,7 @@ def issue(
 
 def verify(path: str | PathLike[str]) -> Certificate:
     """Recompute a stored certificate from its statistics; raise InputError if it differs."""
-    record = read_record(Path(path), "certificate")
+    record = read_json(Path(path), "certificate")
     try:
         stored = Certificate(**{field.name: record[field.name] for field in fields(Certificate)})
         evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})

@@ -20,8 +20,8 @@ from pacssl.bounds.ledger import Budget
 from pacssl.bounds.moments import Moments
 from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
-from pacssl.losses.settings import LossSettings
 from pacssl.schema import Settings
+from pacssl.settings.loss import LossSettings
 
 Method = Literal["loss", "rate", "binomial", "mcdiarmid", "supje", "squared_loss"]
 

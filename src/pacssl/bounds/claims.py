@@ -6,7 +6,7 @@ from pacssl.bounds.certificate import Certificate, issue
 from pacssl.bounds.certified import Evidence, Statistics
 from pacssl.bounds.moments import Moments
 from pacssl.bounds.premises import Claim, possible_claims
-from pacssl.losses.settings import LossSettings
+from pacssl.settings.loss import LossSettings
 from pacssl.storage import Record
 
 POSTERIOR = (

@@ -36,11 +36,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _bounds(given: argparse.Namespace) -> dict[str, float]:
-    from pacssl.bounds import published
     from pacssl.losses.joint_embedding import JointEmbedding
-    from pacssl.losses.settings import LossSettings
     from pacssl.losses.simclr import SimCLR
-    from pacssl.study.validation import validated
+    from pacssl.papers import published
+    from pacssl.schema import validated
+    from pacssl.settings.loss import LossSettings
 
     _require(0 < given.delta < 1, "--delta must lie between 0 and 1")
     _require(0 < given.alpha < 1, "--alpha must lie between 0 and 1")

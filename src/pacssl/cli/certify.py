@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.frozen.settings import HoldoutSettings
-    from pacssl.study.validation import validated
+    from pacssl.schema import validated
 
     given, out = vars(arguments), arguments.out
     loss = {"name": arguments.loss} | {k: given[k] for k in ("beta", "lambda", "tau", "variant")}
@@ -86,12 +86,12 @@ def _stored(arguments: argparse.Namespace) -> Sample:
 
 
 def _images(arguments: argparse.Namespace, scratch: Path) -> Sample:
-    from pacssl.data.augmentation.settings import AugmentSettings
-    from pacssl.data.settings import DataSettings
     from pacssl.frozen.images import image_sample, read_images
     from pacssl.frozen.pretrained import open_encoder
     from pacssl.runtime.device import pick_device
-    from pacssl.study.validation import validated
+    from pacssl.schema import validated
+    from pacssl.settings.augment import AugmentSettings
+    from pacssl.settings.data import DataSettings
 
     cut = {"name": "data", "limit": arguments.limit, "split_seed": arguments.seed}
     data = validated(DataSettings, cut | data_source(arguments.path, arguments), "--")

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.data.describe import describe
-    from pacssl.data.settings import DataSettings
-    from pacssl.study.validation import validated
+    from pacssl.schema import validated
+    from pacssl.settings.data import DataSettings
 
     source = {"name": "data", **data_source(arguments.path, arguments)}
     found = describe(validated(DataSettings, source, "--"))

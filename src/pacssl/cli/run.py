@@ -10,8 +10,7 @@ from pathlib import Path
 
 from pacssl.cli.options import add_reading_options, anchored, data_source
 from pacssl.errors import InputError
-from pacssl.storage import Record, write_text
-from pacssl.study.fingerprint import digest
+from pacssl.storage import Record, digest, write_text
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
@@ -63,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
     from snakemake.utils import update_config
 
-    from pacssl.study.file import parse_config, read_config
+    from pacssl.settings.file import parse_config, read_config
     from pacssl.study.starter import starter_config
 
     given = read_config(_located(arguments.config)) if arguments.config else {}

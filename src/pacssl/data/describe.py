@@ -4,10 +4,10 @@ import numpy as np
 
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import Moments, scan
-from pacssl.data.settings import DataSettings
 from pacssl.data.shape import choose_shape
 from pacssl.data.splits import split_sizes
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
 
 

@@ -7,9 +7,9 @@ from pacssl.data.named import KNOWN
 from pacssl.data.readers import cifar, folders, idx, npz, parquet
 from pacssl.data.readers.labelling import TABLE_SUFFIXES
 from pacssl.data.readers.listing import Listing, walk
-from pacssl.data.settings import DataSettings
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 PACKED = (idx, cifar, parquet, npz)
 ILLUSTRATIONS = 9

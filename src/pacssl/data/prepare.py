@@ -15,11 +15,11 @@ from pacssl.data import named
 from pacssl.data.decode import Shape
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import Moments, scan
-from pacssl.data.settings import DataSettings
 from pacssl.data.shape import choose_shape
 from pacssl.data.splits import split_sizes, stored_order
 from pacssl.data.store import IMAGES, LABELS, MANIFEST
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, atomic, write_record
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from pacssl.data.decode import GRAY_MODES, Picture, Shape, flattened, opened
 from pacssl.data.limits import TooLarge
-from pacssl.data.settings import DataSettings
 from pacssl.data.source import Source
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 SIDES = (8, 16, 32, 64)
 """Fitted sides. They are few, so that a single image hardly ever sways the choice."""

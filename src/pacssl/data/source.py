@@ -1,7 +1,7 @@
 """What every reader returns: parts of a data set, joined into a training and a test pool."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,6 +29,8 @@ class Part:
     labels: Sequence[str] | None
     shape: Shape | None = None
     """Set if the format fixes it, which saves looking at each image."""
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What else a table says of each image, by the column's title as written; "" where empty."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from bisect import bisect_left
 import numpy as np
 
 from pacssl.data.limits import MAX_IMAGES
-from pacssl.data.settings import DataSettings
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 SMALLEST_SPLIT = 2
 """Every loss compares an image with at least one other."""

@@ -11,10 +11,10 @@ from pacssl.data import named
 from pacssl.data.decode import Shape
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import Listing
-from pacssl.data.settings import DataSettings
 from pacssl.data.shape import choose_shape
 from pacssl.data.splits import split_sizes
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 from pacssl.storage import read_record, write_record
 
 

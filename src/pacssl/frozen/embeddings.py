@@ -15,8 +15,8 @@ from pacssl.bounds.certificate import Certificate
 from pacssl.errors import InputError
 from pacssl.frozen.holdout import CENTRE_ROWS, Sample, certify_sample
 from pacssl.frozen.settings import HoldoutSettings
-from pacssl.losses.settings import LOSSES
-from pacssl.study.validation import validated
+from pacssl.schema import validated
+from pacssl.settings.loss import LOSSES
 
 _FEWEST_ROWS, _CHECKED_AT_ONCE = 4, 1024
 _PREDICTOR = "The fixed encoder that made these embeddings, with its outputs scaled to unit length."

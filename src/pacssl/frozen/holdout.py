@@ -12,13 +12,13 @@ from torch import Tensor
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import Measured
 from pacssl.bounds.moments import Centre, Moments
-from pacssl.evaluation.logistic import fit_logistic
-from pacssl.evaluation.tally import Tally, Terms, centres_from
-from pacssl.evaluation.terms import error_term, pretext_terms
 from pacssl.frozen.settings import HoldoutSettings
 from pacssl.losses.pairs import Pairs
+from pacssl.measure.logistic import fit_logistic
+from pacssl.measure.tally import Tally, Terms, centres_from
+from pacssl.measure.terms import error_term, pretext_terms
 from pacssl.models.sphere import unit
-from pacssl.runtime.progress import progress
+from pacssl.progress import progress
 from pacssl.runtime.tensors import checksum
 from pacssl.storage import Record
 

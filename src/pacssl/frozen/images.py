@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacssl.data.augmentation.augmenter import Augmenter
-from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.augment.augmenter import Augmenter
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.prepare import prepare
-from pacssl.data.settings import DataSettings
 from pacssl.data.shape import SIDES, choose_shape
 from pacssl.data.store import Dataset, open_dataset
 from pacssl.errors import InputError
@@ -19,6 +17,8 @@ from pacssl.frozen.holdout import Sample
 from pacssl.frozen.pretrained import Pretrained
 from pacssl.models.custom import refuse_coupling
 from pacssl.runtime.seeds import stream
+from pacssl.settings.augment import AugmentSettings
+from pacssl.settings.data import DataSettings
 
 _PIXELS_AT_ONCE = 2**20
 

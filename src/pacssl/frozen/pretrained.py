@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pacssl.data.source import some
 from pacssl.errors import InputError
 from pacssl.models.custom import import_module
-from pacssl.models.settings import split_import_path
+from pacssl.plugins import split_import_path
 from pacssl.runtime.tensors import checksum
 from pacssl.storage import Record
 

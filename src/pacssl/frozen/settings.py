@@ -2,8 +2,8 @@
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pacssl.losses.settings import LossSettings
 from pacssl.schema import Settings
+from pacssl.settings.loss import LossSettings
 
 
 class HoldoutSettings(Settings):

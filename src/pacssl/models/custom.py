@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pacssl.errors import InputError
-from pacssl.models.settings import split_import_path
+from pacssl.plugins import split_import_path
 
 _REMEDY = (
     "A certificate needs each image's features to depend on that image alone. Replace batch "

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from pacssl.errors import InputError
 from pacssl.models.backbones import BACKBONES, Shape
 from pacssl.models.custom import import_module, refuse_batch_norm, refuse_coupling
-from pacssl.models.settings import EncoderSettings
+from pacssl.settings.encoder import EncoderSettings
 
 
 class Encoder(nn.Module):

@@ -13,7 +13,7 @@ from pacssl.report import certificates, wording
 from pacssl.report.results import Run, Study, load
 from pacssl.report.rounding import number
 from pacssl.report.tables import all_tables
-from pacssl.storage import Record, read_record, write_text
+from pacssl.storage import Record, read_json, write_text
 
 CAPTIONS = {
     "bounds": "Every bound against the value measured on the test split. Filled marks are "
@@ -50,7 +50,7 @@ def _records(study: Study, run: Run) -> list[tuple[str, Record]]:
     for name, (label, _, _) in wording.CERTIFIED.items():
         for quantity in filter(run.values.__contains__, (f"certified.{name}", f"holdout.{name}")):
             path = study.folder / "runs" / run.name / "certificates" / f"{quantity}.json"
-            record = read_record(path, "certificate")
+            record = read_json(path, "certificate")
             same = math.isclose(record["bound"], run.values[quantity], rel_tol=1e-9)
             if not same or record["delta"] > study.record["delta"] * (1 + 1e-9):
                 raise InputError(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.losses import settings
+from pacssl.settings import loss as settings
 from pacssl.storage import Record, read_record, unreadable
 
 LOSSES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}

@@ -1,8 +1,6 @@
 """Fingerprints of settings and of code. Comments, docstrings and layout do not count."""
 
 import ast
-import hashlib
-import json
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -10,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pacssl.errors import InputError
+from pacssl.storage import digest
 
 SOURCE_ROOT = Path(__file__).parents[2]
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @cache

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pacssl.bounds.published import ALPHAS, epsilon
 from pacssl.losses.simclr import SimCLR
-from pacssl.models.settings import split_import_path
+from pacssl.papers.published import ALPHAS, epsilon
+from pacssl.plugins import split_import_path
+from pacssl.settings.study import StudySettings
 from pacssl.storage import Record
-from pacssl.study.config import StudySettings
 from pacssl.study.fingerprint import code_fingerprint, module_fingerprint
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
 from pacssl.study.task import Task

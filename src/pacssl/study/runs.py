@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.data.settings import DataSettings
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
-from pacssl.storage import Record
-from pacssl.study.config import StudySettings
-from pacssl.study.fingerprint import digest
-from pacssl.study.grid import grid, points, recipe_at
-from pacssl.study.recipe import Recipe
-from pacssl.study.validation import validated
+from pacssl.schema import validated
+from pacssl.settings.data import DataSettings
+from pacssl.settings.grid import grid, points, recipe_at
+from pacssl.settings.recipe import Recipe
+from pacssl.settings.study import StudySettings
+from pacssl.storage import Record, digest
 
 # Runs that differ in these alone are candidates for one cell, and share its δ.
 _SEARCHED = {"sigma", "learning_rate", "momentum"}

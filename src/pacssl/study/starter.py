@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.settings import DataSettings
 from pacssl.data.survey import survey
 from pacssl.errors import InputError
+from pacssl.schema import validated
+from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
-from pacssl.study.validation import validated
 
 LEAST_IMAGES = 50
 _DECODED_UP_TO = 20_000  # in smaller sets, copies can shrink a split below a batch

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.storage import Record, read_record, write_text
-from pacssl.study.fingerprint import digest
+from pacssl.storage import Record, digest, read_record, write_text
 from pacssl.study.job import record_kind, stamp_of
 
 _LONGEST_ARGUMENT = 8_000

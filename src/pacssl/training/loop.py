@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from pacssl.errors import InputError
+from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.progress import progress
 from pacssl.runtime.seeds import derive
 from pacssl.storage import Record
 from pacssl.training.trainer import Trainer

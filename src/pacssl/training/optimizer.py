@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
-from pacssl.study.recipe import FitSettings
+from pacssl.settings.recipe import FitSettings
 
 
 def learning_rate(settings: FitSettings, step: int, steps: int) -> float:

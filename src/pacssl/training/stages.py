@@ -1,14 +1,14 @@
 """The two trainings of a run. The prior is given the prior split and nothing else."""
 
-from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Dataset, Split
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.seeds import derive
+from pacssl.settings.recipe import PriorRecipe, Recipe
 from pacssl.storage import Record
-from pacssl.study.recipe import PriorRecipe, Recipe
 from pacssl.training.loop import train
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.trainer import Trainer

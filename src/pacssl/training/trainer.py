@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.augment.augmenter import Augmenter
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.models.network import Network
 from pacssl.runtime.seeds import stream
-from pacssl.study.recipe import FitSettings
+from pacssl.settings.recipe import FitSettings
 from pacssl.training.objectives import Objective
 from pacssl.training.optimizer import learning_rate
 from pacssl.training.variational import GaussianWeights, PointWeights

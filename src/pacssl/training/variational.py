@@ -10,7 +10,7 @@ from torch import Tensor
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import derive, stream
 from pacssl.runtime.tensors import Tensors
-from pacssl.study.recipe import FitSettings
+from pacssl.settings.recipe import FitSettings
 from pacssl.training.optimizer import Optimizer
 
 _BLOCK = 2**17

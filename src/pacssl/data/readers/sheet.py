@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from pacssl.data.readers.listing import reading
 from pacssl.data.readers.matching import Finder
+from pacssl.storage import read_text
 
 LABEL_HEADER = re.compile(r"(labels?|class|category|target)([ _-]?(name|id))?|y")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DELIMITERS = ",;\t| "
 SAMPLE = 200
 """Rows that decide the delimiter and the column of file names."""
@@ -37,7 +35,7 @@ class Sheet:
 def read_sheet(file: Path, find: Finder) -> Sheet | None:
     """None if it names no image. The right delimiter is the one that uncovers the most."""
     with reading(file):
-        text = str(from_bytes(file.read_bytes(), threshold=1, cp_isolation=ENCODINGS).best() or "")
+        text = read_text(file)
         choices = [
             (score, delimiter, column)
             for delimiter in DELIMITERS

@@ -24,6 +24,16 @@ class DataSettings(Settings):
     """Unset: 1 if every image is gray, else 3."""
     skip_unreadable: bool = False
     """Leave out images that cannot be decoded, instead of stopping."""
+    label_column: str | None = None
+    """Title of the table's column of labels."""
+    exclude_labels: list[str] = Field(default_factory=list)
+    """Labels that are no class: their images are left out."""
+    group: str | None = None
+    """Title of the table's column that names each image's group."""
+    group_pattern: str | None = None
+    """A regular expression, searched in each relative path. Its first capture names the group."""
+    copies: Literal["group", "keep"] = "group"
+    """Join copies of an image into one group, or treat each file as a draw of its own."""
     prior_fraction: Fraction = 0.8
     """Share of the training images that the prior sees; the rest certify."""
     test_fraction: Fraction = 0.1

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pacssl.data.augmentation.colour import grayscale, jitter
-from pacssl.data.augmentation.geometry import resized_crop
-from pacssl.data.augmentation.parameters import Parameters, draw_parameters
-from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.augment.colour import grayscale, jitter
+from pacssl.augment.geometry import resized_crop
+from pacssl.augment.parameters import Parameters, draw_parameters
 from pacssl.errors import InputError
+from pacssl.settings.augment import AugmentSettings
 
 
 class Augmenter:

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pacssl.data.augmentation.settings import AugmentSettings
 from pacssl.errors import InputError
 from pacssl.losses.base import Loss
-from pacssl.losses.settings import LossSettings
-from pacssl.models.settings import EncoderSettings
 from pacssl.schema import Settings
+from pacssl.settings.augment import AugmentSettings
+from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.loss import LossSettings
 
 
 class FitSettings(Settings):

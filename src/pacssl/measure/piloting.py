@@ -3,15 +3,15 @@
 import math
 
 from pacssl.data.store import Split
-from pacssl.evaluation.logistic import fit_logistic
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.sampler import Sampler, class_means
-from pacssl.evaluation.tally import centres_from
-from pacssl.evaluation.terms import Downstream
+from pacssl.measure.logistic import fit_logistic
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.pilot import Pilot
+from pacssl.measure.sampler import Sampler, class_means
+from pacssl.measure.tally import centres_from
+from pacssl.measure.terms import Downstream
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.seeds import stream
-from pacssl.study.recipe import PriorRecipe
+from pacssl.settings.recipe import PriorRecipe
 
 _PROBE_IMAGES, _CENTRE_IMAGES, _LEAST_PAIRS = 100_000, 10_000, 2_000
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pacssl.data.augmentation.parameters import BRIGHTNESS, CONTRAST, HUE, SATURATION
+from pacssl.augment.parameters import BRIGHTNESS, CONTRAST, HUE, SATURATION
 
 
 def jitter(images: Tensor, amounts: Tensor, order: Tensor) -> Tensor:

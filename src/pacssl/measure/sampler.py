@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pacssl.data.augmentation.augmenter import Augmenter
+from pacssl.augment.augmenter import Augmenter
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.feeder import Feeder

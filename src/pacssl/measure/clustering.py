@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from pacssl.data.store import Dataset
-from pacssl.evaluation.sampler import Sampler, class_means
-from pacssl.evaluation.supervised import Supervised, normal_equations
 from pacssl.losses.pairs import average
+from pacssl.measure.sampler import Sampler, class_means
+from pacssl.measure.supervised import Supervised, normal_equations
+from pacssl.progress import progress
 from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.progress import progress
 from pacssl.runtime.seeds import stream
+from pacssl.settings.recipe import Recipe
+from pacssl.settings.stages import SigmaSettings
 from pacssl.storage import Record
-from pacssl.study.evaluation import SigmaSettings
-from pacssl.study.recipe import Recipe
 
 
 def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str, Tensor]:

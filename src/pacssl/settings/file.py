@@ -4,11 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from charset_normalizer import from_bytes
 
-from pacssl.data.readers.sheet import ENCODINGS
 from pacssl.errors import InputError
-from pacssl.storage import Record
+from pacssl.storage import Record, read_text
 
 
 class _Loader(yaml.SafeLoader):
@@ -31,10 +29,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def read_config(path: Path) -> Record:
     if not path.is_file():
         raise InputError(f"There is no config file {path}. `pacssl init` writes one.")
-    text = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
-    if text is None:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return parse_config(str(text), str(path))
+    return parse_config(read_text(path), str(path))
 
 
 def parse_config(text: str, source: str) -> Record:

@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from pacssl.data.store import Dataset
-from pacssl.evaluation.sampler import Sampler, class_means
-from pacssl.evaluation.supervised import Supervised
+from pacssl.measure.sampler import Sampler, class_means
+from pacssl.measure.supervised import Supervised
 from pacssl.models.sphere import unit
+from pacssl.progress import progress
 from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.progress import progress
 from pacssl.runtime.seeds import stream
-from pacssl.study.evaluation import ProbeSettings
-from pacssl.study.recipe import Recipe
+from pacssl.settings.recipe import Recipe
+from pacssl.settings.stages import ProbeSettings
 
 Maps = dict[tuple[str, str], Tensor]
 """Linear maps (width, classes), by loss and method."""

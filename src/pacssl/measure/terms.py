@@ -7,10 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pacssl.evaluation.tally import Term, Terms
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
+from pacssl.measure.tally import Term, Terms
 
 
 def pretext_terms(loss: Loss, pairs: Pairs) -> Terms:

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from pacssl.plugins import split_import_path
 from pacssl.schema import Settings
 
 BUILT_IN = {"small": ["width", "features"], "mnist": [], "cifar10": [], "resnet18": ["groups"]}
@@ -39,9 +40,3 @@ class EncoderSettings(Settings):
     @property
     def built_in(self) -> bool:
         return self.name in BUILT_IN
-
-
-def split_import_path(path: str) -> tuple[str, str]:
-    """`package.module:Class` or `package.module.Class`, as module and attribute."""
-    module, _, attribute = path.rpartition(":" if ":" in path else ".")
-    return module, attribute

@@ -4,12 +4,15 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from pacssl.schema import Settings
+from pacssl.schema import Settings, validated
+from pacssl.settings.recipe import Recipe
+from pacssl.settings.stages import (
+    CertificateSettings,
+    MeasureSettings,
+    ProbeSettings,
+    SigmaSettings,
+)
 from pacssl.storage import Record
-from pacssl.study.confidence import CertificateSettings
-from pacssl.study.evaluation import MeasureSettings, ProbeSettings, SigmaSettings
-from pacssl.study.recipe import Recipe
-from pacssl.study.validation import validated
 
 RECIPE_KEYS = (*Recipe.model_fields, "training")
 

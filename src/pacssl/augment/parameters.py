@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pacssl.data.augmentation.settings import AugmentSettings
+from pacssl.settings.augment import AugmentSettings
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 CROP_TRIES = 10

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from pacssl.bounds.moments import Centre, Moments
-from pacssl.evaluation.sampler import Sampler
-from pacssl.evaluation.tally import Tally, Term, Terms
-from pacssl.evaluation.terms import Downstream, batch_terms, pretext_terms
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
+from pacssl.measure.sampler import Sampler
+from pacssl.measure.tally import Tally, Term, Terms
+from pacssl.measure.terms import Downstream, batch_terms, pretext_terms
 from pacssl.models.gaussian import Gaussian
+from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.progress import progress
 from pacssl.runtime.seeds import stream
 
 

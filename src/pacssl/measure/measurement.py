@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from pacssl.data.store import Dataset
-from pacssl.evaluation.monte_carlo import Meter
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.sampler import Sampler
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.pilot import Pilot
+from pacssl.measure.sampler import Sampler
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
+from pacssl.settings.recipe import Recipe
+from pacssl.settings.stages import MeasureSettings
 from pacssl.storage import Record
-from pacssl.study.evaluation import MeasureSettings
-from pacssl.study.recipe import Recipe
 
 _COLLAPSE = 0.95  # mean squared cosine between different images
 _REPORTED = {"batch_loss": "loss"} | {

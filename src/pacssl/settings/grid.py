@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any
 
 from pacssl.errors import InputError
+from pacssl.schema import validated
+from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
-from pacssl.study.recipe import Recipe
-from pacssl.study.validation import validated
 
 
 def grid(layers: list[Record], where: str) -> Iterator[Record]:

@@ -1,6 +1,8 @@
 """Settings of the stages that follow training. They hold for a whole study."""
 
-from pydantic import PositiveFloat, PositiveInt
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from pacssl.schema import Settings
 
@@ -28,3 +30,12 @@ class SigmaSettings(Settings):
     """Pairs of views of each test image that go into σ, σ′ and ζ."""
     images: PositiveInt = 100_000
     """Most training images that go into the class means."""
+
+
+class CertificateSettings(Settings):
+    delta: float = Field(default=0.04, gt=0, lt=1)
+    """The probability that a certificate fails."""
+    joint: bool = False
+    """Share δ among all claims about a run, so that they hold together."""
+    class_balance: Literal["measured", "uniform"] = "measured"
+    """Transfer bounds use a lower bound on the rarest class's share, or assume equal shares."""

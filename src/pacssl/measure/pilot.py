@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from pacssl.bounds.moments import Centre
-from pacssl.evaluation.terms import Downstream
+from pacssl.measure.terms import Downstream
 from pacssl.runtime.tensors import read_tensors, write_tensors
 
 

@@ -1,0 +1,138 @@
+"""Everything that can be certified, one entry each. Bounds, records and reports follow it."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Family = Literal["holdout", "drawn", "certified"]
+Method = Literal["loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje"]
+
+FAMILIES: tuple[Family, ...] = ("holdout", "drawn", "certified")
+"""The prior's mean or a frozen encoder; one stored draw; the average over the posterior."""
+
+
+@dataclass(frozen=True)
+class TermKind:
+    """A term of one unit, or a kernel of two, that lies between 0 and `high`."""
+
+    order: Literal[1, 2] = 1
+    high: Callable[[float, int], float] = lambda norm, classes: 1.0
+    """From the norm of the probe that the term uses, and the number of classes."""
+
+
+KERNEL = TermKind(order=2)
+SQUARED_DISTANCE = TermKind(high=lambda norm, _: (1 + norm) ** 2)
+CROSS_ENTROPY = TermKind(high=lambda norm, classes: math.log(classes) + norm)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    label: str
+    """In tables."""
+    subject: str
+    """In the claim's sentence. A new wording needs a new format version (see `bounds.wording`)."""
+    terms: dict[str, TermKind] = field(default_factory=dict)
+    """What the measurement must hold. The loss brings terms of its own."""
+    method: Method = "rate"
+    augmented: bool = True
+    labelled: bool = True
+    error: bool = False
+    """Whether each image counts as right or wrong."""
+    percent: bool = False
+    trivial: str | None = None
+    """The `trivial.*` value that a useful bound lies below."""
+    families: tuple[Family, ...] = FAMILIES
+    tested_as: str | None = None
+    """The quantity whose test value stands beside a fixed network's bound, if not its own."""
+
+    def tested(self, family: str) -> str:
+        """The row of results.csv with this very predictor's value on the test split."""
+        if family != "certified":
+            return f"test.{family}.{self.tested_as or self.name}"
+        return "test_loss" if self.method == "mcdiarmid" else f"test_{self.name}"
+
+
+def _error(name: str, label: str, subject: str) -> Quantity:
+    terms = {name: TermKind()}
+    return Quantity(name, label, subject, terms, augmented=False, error=True, percent=True)
+
+
+def _probe(loss: str, label: str, term: str, kind: TermKind, method: Method) -> list[Quantity]:
+    """A stored probe's loss on augmented views, and another's on clean images."""
+    subject = f"the {label} of the stored linear map on the embedding"
+    return [
+        Quantity(
+            f"probe_{loss}{suffix}",
+            f"{label[0].upper()}{label[1:]}, stored probe{note}",
+            subject,
+            {term + suffix: kind},
+            method,
+            augmented=not suffix,
+            trivial=f"trivial.{loss}",
+        )
+        for suffix, note in (("", ""), ("_clean", ", clean images"))
+    ]
+
+
+def _transfer(name: Literal["squared_loss", "supje"], label: str) -> Quantity:
+    return Quantity(
+        name,
+        f"{label[0].upper()}{label[1:]}, transfer bound",
+        f"the least {label} that a linear map on the embedding can reach",
+        {"centre_distance": SQUARED_DISTANCE, "squared_cosine": KERNEL},
+        name,
+        trivial=f"trivial.{name}",
+        tested_as=f"probe_{name}",
+    )
+
+
+_TOP1 = "the top-1 error of the stored probe on the"
+_ENTRIES = [
+    Quantity("loss", "Pretext loss", "the expected {loss}", method="loss", labelled=False),
+    Quantity(
+        "mcdiarmid",
+        "Pretext loss, McDiarmid form",
+        "the expected {loss}",
+        method="mcdiarmid",
+        labelled=False,
+        families=("certified",),
+    ),
+    Quantity(
+        "zero_one",
+        "Contrastive 0-1 risk",
+        "the contrastive 0-1 risk (the chance that another image is embedded at least as close to "
+        "a view as its own second view)",
+        {"zero_one": KERNEL},
+        labelled=False,
+        percent=True,
+    ),
+    _error("top1_error", "Top-1 error, no head", f"{_TOP1} backbone's features"),
+    _error("top1_error_projection", "Top-1 error, with head", f"{_TOP1} embedding"),
+    *_probe("squared_loss", "squared loss", "probe_squared_loss", SQUARED_DISTANCE, "rate"),
+    *_probe("supje", "SupJE loss", "probe_squared_loss", SQUARED_DISTANCE, "probe_supje"),
+    *_probe("cross_entropy", "cross-entropy", "probe_cross_entropy", CROSS_ENTROPY, "rate"),
+    _transfer("supje", "SupJE loss"),
+    _transfer("squared_loss", "squared loss"),
+]
+QUANTITIES = {entry.name: entry for entry in _ENTRIES}
+
+
+def curve_point(labels: int) -> Quantity:
+    """Top-1 error of a probe that was fitted on so many labels. A curve's points share δ."""
+    subject = f"{_TOP1} backbone's features that was fitted on {labels:,} labels"
+    point = _error(f"top1_error_with_{labels}_labels", f"Top-1 error, {labels:,} labels", subject)
+    return replace(point, families=("holdout",))
+
+
+def curve_labels(name: str) -> int | None:
+    """The number of labels, if `name` is a point of the curve."""
+    point = re.fullmatch(r"top1_error_with_([1-9]\d{0,8})_labels", name)
+    return int(point[1]) if point else None
+
+
+def quantity(name: str) -> Quantity:
+    labels = curve_labels(name)
+    return curve_point(labels) if labels else QUANTITIES[name]
