@@ -27,7 +27,7 @@ def images(root, noise):
 def test_splits_hold_each_image_once_with_its_label(images, prepared):
     data = prepared()
     assert data.manifest["sizes"] == {"prior": 72, "certificate": 18, "test": 10}
-    assert data.manifest["stage"] == "data"
+    assert data.manifest.provenance == {"stage": "data"}
     stored = dict(zip(contents(data.everything), data.everything.labels, strict=True))
     assert stored == {image.tobytes(): row // 50 for row, image in enumerate(images)}
     assert all(set(split.labels) == {0, 1} for split in (data.certificate, data.test))

@@ -1,7 +1,5 @@
 """Decode a data set once, into the layout that `store` opens."""
 
-import hashlib
-import json
 import math
 import shutil
 import tempfile
@@ -17,13 +15,20 @@ from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import Moments, scan
 from pacssl.data.shape import choose_shape
 from pacssl.data.splits import split_sizes, stored_order
-from pacssl.data.store import IMAGES, LABELS, MANIFEST
+from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, Manifest, checksums
 from pacssl.errors import InputError
+from pacssl.population import Population
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, atomic, write_record
 
 
-def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: Record) -> None:
+def prepare(
+    settings: DataSettings,
+    folder: Path,
+    downloads: Path,
+    provenance: Record,
+    rehearsals: Path | None = None,
+) -> Manifest:
     if settings.path is None:
         source = named.fetch(settings, downloads)
     else:
@@ -31,7 +36,6 @@ def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: R
     shape = choose_shape(source, settings)
     image_bytes = math.prod(shape)
     moments = Moments(shape[2])
-    checksum = hashlib.sha256()
 
     # The order is known only once the copies are, so the pixels wait in a nameless file.
     with atomic(folder / IMAGES) as scratch, tempfile.TemporaryFile(dir=folder) as waiting:
@@ -55,28 +59,30 @@ def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: R
             np.lib.format.write_array_header_1_0(images, header)
             for place, pixels in enumerate(_rows(waiting, order, shape)):
                 images.write(pixels.data)
-                checksum.update(pixels.data)
                 if place < sizes["prior"]:
                     moments.add(pixels)
         # An old manifest must never describe new images.
         (folder / MANIFEST).unlink(missing_ok=True)
 
-    labels = source.labels()[order]
-    with atomic(folder / LABELS) as scratch:
-        np.save(scratch, labels)
-    checksum.update(labels.astype("<i8").tobytes())
-    checksum.update(json.dumps([source.classes, shape, sizes]).encode())
-    manifest = {
-        "title": named.title(settings, source),
-        "classes": source.classes,
-        "shape": list(shape),
-        "sizes": sizes,
-        "mean": moments.mean(),
-        "std": moments.std(),
-        "checksum": checksum.hexdigest(),
-        "notes": notes,
-    }
-    write_record(folder / MANIFEST, "dataset", provenance | manifest)
+    labels, groups = source.labels()[order], np.arange(len(order))
+    for name, array in {LABELS: labels, GROUPS: groups}.items():
+        with atomic(folder / name) as scratch:
+            np.save(scratch, array)
+    manifest = Manifest(
+        title=named.title(settings, source),
+        classes=source.classes,
+        shape=shape,
+        sizes=sizes,
+        units=sizes,
+        population=Population(unit="first"),
+        mean=moments.mean(),
+        std=moments.std(),
+        notes=notes,
+        provenance=provenance,
+        **checksums(folder, labels, groups, source.classes, sizes),
+    )
+    write_record(folder / MANIFEST, "dataset", manifest.model_dump(mode="json"))
+    return manifest
 
 
 def _rows(file: IO[bytes], order: np.ndarray, shape: Shape) -> Iterator[np.ndarray]:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pacssl.data.limits import MAX_IMAGES
 from pacssl.errors import InputError
@@ -10,6 +11,18 @@ from pacssl.settings.data import DataSettings
 
 SMALLEST_SPLIT = 2
 """Every loss compares an image with at least one other."""
+
+
+def shuffled_groups(groups: ArrayLike, seed: int, pool: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the rows that keeps each group together, and its groups numbered from 0.
+
+    The groups' order depends on their number and the seed alone. Cut it at a share of that number:
+    a split that is filled up to a count of rows depends on the sizes of its groups.
+    """
+    names, index = np.unique(groups, return_inverse=True)
+    place = np.argsort(np.random.default_rng([seed, pool]).permutation(len(names)))[index]
+    order = np.argsort(place, kind="stable")
+    return order, place[order]
 
 
 def split_sizes(train: int, test: int, settings: DataSettings) -> dict[str, int]:

@@ -1,13 +1,58 @@
 """A prepared data set: shuffled, memory-mapped images in three consecutive splits."""
 
+import hashlib
+import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
+from pacssl.population import Population
+from pacssl.schema import Settings, validated
 from pacssl.storage import Record, read_record, unreadable
 
-MANIFEST, IMAGES, LABELS = "dataset.json", "images.npy", "labels.npy"
+MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
+_BLOCK_BYTES = 1 << 18
+
+
+class Joined(Settings):
+    """A few images that were taken for copies of each other."""
+
+    names: list[str]
+    thumbnails: list[str]
+    """PNG files in base64, one for each name."""
+
+
+class Manifest(Settings):
+    title: str
+    classes: list[str]
+    shape: tuple[int, int, int]
+    sizes: dict[str, int]
+    """Images in each split."""
+    units: dict[str, int]
+    """Groups in each split."""
+    population: Population
+    mean: list[float]
+    std: list[float]
+    checksum: str
+    """Of everything that a measurement reads: pixels, labels, classes, splits and groups."""
+    pixels: dict[str, str] = Field(default_factory=dict)
+    """For `prior` and `train`, a digest of all that training reads. Empty in version 1."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """A digest of each array, to tell which one is damaged. Empty in version 1."""
+    notes: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    """Threats to the premise of a certificate."""
+    joined: list[Joined] = Field(default_factory=list)
+    """Samples of what was joined as copies, the least alike first."""
+    provenance: Record = Field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> Any:
+        """The value as `dataset.json` holds it."""
+        return self.model_dump(mode="json", include={key})[key]
 
 
 @dataclass(frozen=True)
@@ -16,33 +61,34 @@ class Split:
     """uint8, (n, height, width, channels)."""
     labels: np.ndarray
     """int64, (n,); −1 throughout if the data has no labels."""
+    groups: np.ndarray
+    """int64, (n,), non-decreasing. The numbers run on from one split to the next."""
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: slice) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+        return Split(self.images[rows], self.labels[rows], self.groups[rows])
 
 
 @dataclass(frozen=True)
 class Dataset:
-    manifest: Record
-    """title, classes, shape, sizes of the splits, mean, std, checksum, notes."""
+    manifest: Manifest
     everything: Split
 
     @property
     def classes(self) -> list[str]:
         """Empty if the data has no labels."""
-        return self.manifest["classes"]
+        return self.manifest.classes
 
     @property
     def prior(self) -> Split:
-        return self.everything[: self.manifest["sizes"]["prior"]]
+        return self.everything[: self.manifest.sizes["prior"]]
 
     @property
     def train(self) -> Split:
         """The prior split, then the certificate split."""
-        return self.everything[: len(self.prior) + self.manifest["sizes"]["certificate"]]
+        return self.everything[: len(self.prior) + self.manifest.sizes["certificate"]]
 
     @property
     def certificate(self) -> Split:
@@ -53,12 +99,66 @@ class Dataset:
         return self.everything[len(self.train) :]
 
 
+def read_manifest(folder: Path) -> Manifest:
+    record = read_record(folder / MANIFEST, "dataset")
+    del record["format"]
+    if record.pop("format_version") == 1:
+        record |= {"units": record.get("sizes"), "population": {"unit": "first"}}
+    return validated(Manifest, record, f"{folder / MANIFEST}: ")
+
+
 def open_dataset(folder: Path) -> Dataset:
-    manifest = read_record(folder / MANIFEST, "dataset")
-    arrays = []
-    for name in (IMAGES, LABELS):
-        try:
-            arrays.append(np.load(folder / name, mmap_mode="r", allow_pickle=False))
-        except (OSError, ValueError, EOFError) as error:
-            raise unreadable(folder / name, error) from error
-    return Dataset(manifest, Split(*arrays))
+    """Map the arrays, and check them against the manifest."""
+    manifest = read_manifest(folder)
+    count = sum(manifest.sizes.values())
+    everything = Split(
+        _mapped(folder / IMAGES, "u1", (count, *manifest.shape)),
+        _mapped(folder / LABELS, "i8", (count,)),
+        _mapped(folder / GROUPS, "i8", (count,)) if GROUPS in manifest.files else np.arange(count),
+    )
+    found = checksums(
+        folder, everything.labels, everything.groups, manifest.classes, manifest.sizes
+    )
+    for name, expected in manifest.files.items():
+        if found["files"][name] != expected:
+            raise unreadable(folder / name, "its checksum does not match")
+    if found["checksum"] != manifest.checksum:
+        raise unreadable(folder, f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}")
+    return Dataset(manifest, everything)
+
+
+def checksums(
+    folder: Path, labels: np.ndarray, groups: np.ndarray, classes: list[str], sizes: dict[str, int]
+) -> Record:
+    """The manifest's `checksum`, `pixels` and `files`, from one pass over the stored images."""
+    content, pixels = hashlib.sha256(), []
+    # Read, not mapped: mapped pages count against a cluster job's memory.
+    with (folder / IMAGES).open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape = np.lib.format.read_array_header_1_0(file)[0][1:]
+        for splits, size in enumerate(sizes.values(), 1):
+            for left in range(size * math.prod(shape), 0, -_BLOCK_BYTES):
+                content.update(file.read(min(left, _BLOCK_BYTES)))
+            so_far = [shape, list(sizes.values())[:splits], content.hexdigest()]
+            pixels.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
+    arrays = {LABELS: labels.astype("<i8").tobytes(), GROUPS: groups.astype("<i8").tobytes()}
+    files = {name: hashlib.sha256(array).hexdigest() for name, array in arrays.items()}
+    files[IMAGES] = content.hexdigest()
+    content.update(arrays[LABELS] + json.dumps([classes, shape, sizes]).encode())
+    if not np.diff(groups).all():  # otherwise as in version 1, whose weights are matched by it
+        content.update(arrays[GROUPS])
+    return {
+        "checksum": content.hexdigest(),
+        "pixels": {"prior": pixels[0], "train": pixels[1]},
+        "files": files,
+    }
+
+
+def _mapped(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise unreadable(path, error) from error
+    if (array.dtype, array.shape, array.flags.c_contiguous) != (np.dtype(dtype), shape, True):
+        raise unreadable(path, f"it is not the array that {MANIFEST} describes")
+    return array
