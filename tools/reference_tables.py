@@ -7,7 +7,7 @@ import pandas as pd
 
 from pacssl import verify
 from pacssl.bounds.wording import rounded_up
-from pacssl.report.results import LOSSES, load
+from pacssl.report.results import LOSSES, read_results
 from pacssl.storage import Record
 from tools.publish import REFERENCE
 
@@ -20,7 +20,7 @@ Rows = list[dict[str, str]]
 
 def _runs(study: str) -> list[tuple[Record, Run]]:
     """Each run's description and quantities."""
-    return [(run.settings, run.values) for run in load(REFERENCE / study).runs]
+    return [(run.settings, run.values) for run in read_results(REFERENCE / study).runs]
 
 
 def _by_loss(columns: Callable[[Run], dict[str, str]], study: str) -> Rows:

@@ -10,8 +10,8 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.report import wording
-from pacssl.report.results import Study
+from pacssl.report import phrases
+from pacssl.report.results import Results
 from pacssl.storage import atomic
 
 WIDTH = 9.0  # inches
@@ -68,12 +68,12 @@ def shared_legend(figure: Figure, order: Iterable[str]) -> None:
     figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=4)
 
 
-def save(study: Study, name: str, draw: Callable[[Study], Figure]) -> None:
+def save(study: Results, name: str, draw: Callable[[Results], Figure]) -> None:
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(study)
-        for note in wording.budget(study):
-            figure.supxlabel(textwrap.fill(wording.one_line(note), 150), fontsize=8, color=GRAY)
+        for note in phrases.budget(study):
+            figure.supxlabel(textwrap.fill(phrases.one_line(note), 150), fontsize=8, color=GRAY)
         with atomic(_path(study, name, "png")) as scratch:
             figure.savefig(scratch, dpi=150)
         figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
@@ -81,5 +81,5 @@ def save(study: Study, name: str, draw: Callable[[Study], Figure]) -> None:
             figure.savefig(scratch, metadata={"CreationDate": None})
 
 
-def _path(study: Study, name: str, suffix: str) -> Path:
+def _path(study: Results, name: str, suffix: str) -> Path:
     return study.folder / "figures" / f"{name}.{suffix}"

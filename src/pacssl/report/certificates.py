@@ -1,33 +1,33 @@
 """The certificates of a study, whatever its data: at a glance, and run by run."""
 
-from pacssl.report import wording
-from pacssl.report.layout import Row, Section, Table, legend
-from pacssl.report.results import Cell, Run, Study, cells
+from pacssl.report import phrases
+from pacssl.report.layout import Row, Section, TextTable, legend
+from pacssl.report.results import Cell, Results, RunResult, cells
 from pacssl.report.rounding import entry
 
 COLUMNS = ("Quantity", "Certified", "Hold-out", "Test", "Trivial")
 
 
-def headline(study: Study) -> Table:
+def headline(study: Results) -> TextTable:
     """One row for each selected setting."""
     chosen = study.certified_cells()
     columns = {}
     for name in ("loss", "zero_one", "top1_error"):
-        label, test, _ = wording.CERTIFIED[name]
+        label, test, _ = phrases.CERTIFIED[name]
         if name == "loss" or any(cell.values(f"certified.{name}") for cell in chosen):
             columns[label, "certified"] = f"certified.{name}"
             columns[label, "hold-out"] = f"holdout.{name}"
             columns[label, "test"] = test
     rows = [
         Row([label, *(entry(cell, quantity) for quantity in columns.values())], (1, 4, 7))
-        for label, cell in zip(wording.labels(study, chosen), chosen, strict=True)
+        for label, cell in zip(phrases.labels(study, chosen), chosen, strict=True)
     ]
-    notes = [wording.promise(study), wording.HOLDOUT, *wording.caveats(chosen)]
+    notes = [phrases.promise(study), phrases.HOLDOUT, *phrases.caveats(chosen)]
     header: list[tuple[str, ...]] = [("", "Setting"), *columns]
-    return Table("headline", "Headline certificates", header, [Section((), rows)], notes)
+    return TextTable("headline", "Headline certificates", header, [Section((), rows)], notes)
 
 
-def table(study: Study) -> Table:
+def table(study: Results) -> TextTable:
     """One section for each run: no averages, so every number is a certificate on file."""
     groups = cells(run for run in study.runs if run.certifies)
     runs = [run for group in groups for run in group.runs]
@@ -36,25 +36,25 @@ def table(study: Study) -> Table:
         for run in runs
     ]
     notes = [
-        *wording.budget(study),
+        *phrases.budget(study),
         *legend(study, [q for run in runs for q in run.values if not q.startswith("published.")]),
-        *wording.caveats([Cell((run,)) for run in runs]),
+        *phrases.caveats([Cell((run,)) for run in runs]),
     ]
     if not runs:
         notes.append("No run of this study is certified.")
     header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
     keys = ("Run", "Data set", "Status")
-    return Table("certificates", "Certificates of every run", header, sections, notes, keys)
+    return TextTable("certificates", "Certificates of every run", header, sections, notes, keys)
 
 
-def _status(run: Run) -> str:
+def _status(run: RunResult) -> str:
     lost = "" if run.settings["selected"] else "not selected"
-    return ", ".join(filter(None, [wording.flags(Cell((run,))), lost]))
+    return ", ".join(filter(None, [phrases.flags(Cell((run,))), lost]))
 
 
-def _rows(run: Run) -> list[Row]:
+def _rows(run: RunResult) -> list[Row]:
     rows = []
-    for name, (label, test, trivial) in wording.CERTIFIED.items():
+    for name, (label, test, trivial) in phrases.CERTIFIED.items():
         if f"certified.{name}" in run.values or (name == "loss" and not run.complete):
             quantities = (f"certified.{name}", f"holdout.{name}", test, trivial)
             rows.append(Row([label, *(entry(Cell((run,)), q) for q in quantities)], (1,)))

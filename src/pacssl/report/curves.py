@@ -6,8 +6,8 @@ from collections import defaultdict
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pacssl.report import canvas, wording
-from pacssl.report.results import Study, read_rows
+from pacssl.report import canvas, phrases
+from pacssl.report.results import Results, read_rows
 
 STAGES: dict[str, canvas.Look] = {
     "prior": {"color": canvas.BLUE, "marker": "o"},
@@ -15,14 +15,14 @@ STAGES: dict[str, canvas.Look] = {
 }
 
 
-def training(study: Study) -> Figure:
+def training(study: Results) -> Figure:
     curves = _read(study)
     cells = study.certified_cells() or study.sweep_cells()
     cells = [cell for cell in cells if any(run.name in curves for run in cell.complete)]
     if not cells:
         return canvas.nothing("no run has finished training")
     figure, panels = canvas.panels(len(cells), 4, 1.7 if len(cells) > 2 else 3)
-    for axes, cell, label in zip(panels, cells, wording.labels(study, cells), strict=True):
+    for axes, cell, label in zip(panels, cells, phrases.labels(study, cells), strict=True):
         for run in cell.complete:
             start = 0
             for stage, look in STAGES.items():
@@ -46,7 +46,7 @@ def training(study: Study) -> Figure:
     return figure
 
 
-def _read(study: Study) -> dict[str, dict[str, list[tuple[float, float]]]]:
+def _read(study: Results) -> dict[str, dict[str, list[tuple[float, float]]]]:
     curves: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     path = study.folder / "curves.csv"
     for run, stage, epoch, loss in read_rows(path, run=str, stage=str, epoch=float, loss=float):

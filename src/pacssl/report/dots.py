@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from pacssl.report import canvas, wording
+from pacssl.report import canvas, phrases
 from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
-from pacssl.report.results import Cell, Study
+from pacssl.report.results import Cell, Results
 
 # Guarantees are filled marks, the papers' formulas hollow ones.
 MARKS: dict[str, canvas.Look] = {
@@ -41,7 +41,7 @@ Series = list[tuple[str, str, str]]  # a mark, its quantity, and the quantity ta
 
 
 def _risk(name: str, published: str) -> Series:
-    test = wording.CERTIFIED[name][1]
+    test = phrases.CERTIFIED[name][1]
     keys = (formula.lower().replace(" ", "_").replace("-", "_") for formula in FORMULAS)
     return [
         ("certified", f"certified.{name}", test),
@@ -71,7 +71,7 @@ PANELS: dict[tuple[str, str], Series] = {
 }
 
 
-def bounds(study: Study) -> Figure:
+def bounds(study: Results) -> Figure:
     cells = study.certified_cells()
     found = {
         titles: {mark: _points(cells, quantity, origin) for mark, quantity, origin in series}
@@ -80,7 +80,7 @@ def bounds(study: Study) -> Figure:
     found = {titles: marks for titles, marks in found.items() if any(marks.values())}
     if not found:
         return canvas.nothing("no run has a certificate")
-    figure, panels = _rows(len(found), wording.labels(study, cells))
+    figure, panels = _rows(len(found), phrases.labels(study, cells))
     for axes, ((title, unit), marks) in zip(panels, found.items(), strict=True):
         for mark, points in marks.items():
             if points:
@@ -127,7 +127,7 @@ def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def sigma(study: Study) -> Figure:
+def sigma(study: Results) -> Figure:
     cells = [cell for cell in study.certified_cells() if study.labelled(cell)]
     if not any(cell.values("sigma") for cell in cells):
         return canvas.nothing("σ and σ′ need labelled images and a finished run")
@@ -150,11 +150,11 @@ def sigma(study: Study) -> Figure:
     return figure
 
 
-def _pair_by_cropping(study: Study, cells: list[Cell]) -> dict[str, list[Cell]]:
+def _pair_by_cropping(study: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
     rows = defaultdict(list)
-    for heading, cell in zip(wording.headings(study, cells, crop=True), cells, strict=True):
+    for heading, cell in zip(phrases.headings(study, cells, crop=True), cells, strict=True):
         parts = (part for part in heading if part not in ("", "crop", "no crop"))
-        rows[wording.one_line(", ".join(parts))].append(cell)
+        rows[phrases.one_line(", ".join(parts))].append(cell)
     return {name + "".join(map(_fault, pair)): pair for name, pair in rows.items()}
 
 
@@ -163,5 +163,5 @@ def _cropping(cell: Cell) -> str:
 
 
 def _fault(cell: Cell) -> str:
-    flags = wording.flags(cell)
+    flags = phrases.flags(cell)
     return f" ({_cropping(cell)}: {flags})" if flags else ""

@@ -1,14 +1,11 @@
 """Write the three figures that every study has."""
 
-from pathlib import Path
-
 from pacssl.report import canvas, curves, dots
-from pacssl.report.results import load
+from pacssl.report.results import Results
 
 FIGURES = {"bounds": dots.bounds, "sigma": dots.sigma, "training": curves.training}
 
 
-def write_figures(study: Path) -> None:
-    results = load(study)
+def write_figures(results: Results) -> None:
     for name, draw in FIGURES.items():
         canvas.save(results, name, draw)

@@ -2,8 +2,8 @@
 
 import unicodedata
 
-from pacssl.report.layout import Section, Table
-from pacssl.report.wording import one_line
+from pacssl.report.layout import Section, TextTable
+from pacssl.report.phrases import one_line
 
 LINES_A_PAGE = 48
 
@@ -43,7 +43,7 @@ def _character(c: str) -> str:
     return f"{{[}}U+{ord(c):04X}{{]}}"  # pdflatex has no glyph for it
 
 
-def render(table: Table) -> str:
+def render(table: TextTable) -> str:
     pages = _pages(table.sections)
     floats = [_float(table, page, first=page is pages[0]) for page in pages]
     preface = "% Needs \\usepackage{booktabs}; with graphicx, a wide table shrinks to fit.\n"
@@ -63,7 +63,7 @@ def _pages(sections: list[Section]) -> list[list[Section]]:
     return pages
 
 
-def _float(table: Table, sections: list[Section], first: bool) -> str:
+def _float(table: TextTable, sections: list[Section], first: bool) -> str:
     title = escape(table.title)
     lines = [
         r"\begin{table}[htbp]",
@@ -83,7 +83,7 @@ def _float(table: Table, sections: list[Section], first: bool) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _header(table: Table) -> list[str]:
+def _header(table: TextTable) -> list[str]:
     lines = []
     for level in table.spans:
         texts, rules, start = [], "", 1

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-from pacssl.report import wording
-from pacssl.report.results import Cell, Study
+from pacssl.report import phrases
+from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import entry, is_bound
 
 Lines = list[tuple[str, str]]  # a row's label and its quantity
@@ -29,7 +29,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     name: str
     title: str
     header: list[tuple[str, ...]]  # for each column, its heading from top to bottom
@@ -57,7 +57,7 @@ def certified_lines(names: Iterable[str]) -> Lines:
     """Each certificate with its hold-out bound and its trivial value."""
     lines = []
     for name in names:
-        label, _, trivial = wording.CERTIFIED[name]
+        label, _, trivial = phrases.CERTIFIED[name]
         lines.append((label, f"certified.{name}"))
         if trivial:
             lines.append(("↳ trivial value", trivial))
@@ -67,17 +67,17 @@ def certified_lines(names: Iterable[str]) -> Lines:
 
 
 def by_setting(
-    study: Study,
+    study: Results,
     name: str,
     title: str,
     cells: list[Cell],
     blocks: dict[str, Lines],
     crop: bool = False,
     percent: bool = False,
-) -> Table:
+) -> TextTable:
     sections = []
-    if any(len(cell.runs) > 1 or wording.flags(cell) for cell in cells):
-        status = Row(["Status", *(wording.flags(cell) or "complete" for cell in cells)])
+    if any(len(cell.runs) > 1 or phrases.flags(cell) for cell in cells):
+        status = Row(["Status", *(phrases.flags(cell) or "complete" for cell in cells)])
         seeds = Row(["Seeds", *(str(len(cell.complete)) for cell in cells)])
         sections.append(Section(("Runs",), [status, seeds]))
     shown = []
@@ -89,11 +89,11 @@ def by_setting(
             shown.append(quantity)
         if rows:
             sections.append(Section((kind,), rows))
-    columns = wording.headings(study, cells, crop)
+    columns = phrases.headings(study, cells, crop)
     corner = ("",) * (len(columns[0]) - 1) + ("Quantity",)
     datasets = dict.fromkeys(study.title(cell.settings["dataset"]) for cell in cells)
-    notes = [*wording.budget(study), *legend(study, shown), *wording.caveats(cells)]
-    return Table(name, f"{title}: {', '.join(datasets)}", [corner, *columns], sections, notes)
+    notes = [*phrases.budget(study), *legend(study, shown), *phrases.caveats(cells)]
+    return TextTable(name, f"{title}: {', '.join(datasets)}", [corner, *columns], sections, notes)
 
 
 def _applicable(lines: Lines, cells: list[Cell]) -> Lines:
@@ -108,14 +108,14 @@ def _applicable(lines: Lines, cells: list[Cell]) -> Lines:
     return kept
 
 
-def legend(study: Study, quantities: list[str]) -> list[str]:
+def legend(study: Results, quantities: list[str]) -> list[str]:
     """A note for each family of quantities that a table shows."""
     families = {quantity.partition(".")[0] for quantity in quantities}
     notes = {
-        "certified": wording.promise(study),
-        "holdout": wording.HOLDOUT,
-        "published": wording.PUBLISHED,
-        "trivial": wording.TRIVIAL,
+        "certified": phrases.promise(study),
+        "holdout": phrases.HOLDOUT,
+        "published": phrases.PUBLISHED,
+        "trivial": phrases.TRIVIAL,
     }
     rounded = ["Bounds are rounded up."] if any(map(is_bound, quantities)) else []
     return [note for family, note in notes.items() if family in families] + rounded

@@ -4,15 +4,14 @@ import base64
 import json
 import math
 from importlib.resources import files
-from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
 from pacssl.errors import InputError
-from pacssl.report import certificates, wording
-from pacssl.report.results import Run, Study, load
+from pacssl.report import certificates, phrases
+from pacssl.report.layout import TextTable
+from pacssl.report.results import Results, RunResult
 from pacssl.report.rounding import number
-from pacssl.report.tables import all_tables
 from pacssl.storage import Record, read_json, write_text
 
 CAPTIONS = {
@@ -26,8 +25,7 @@ CAPTIONS = {
 }
 
 
-def write_page(study: Path) -> None:
-    results = load(study)
+def write_page(results: Results, tables: list[TextTable]) -> None:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -38,16 +36,16 @@ def write_page(study: Path) -> None:
         study=results.record,
         headline=certificates.headline(results),
         records=[(run, _records(results, run)) for run in runs],
-        tables=all_tables(results),
+        tables=tables,
         figures=_figures(results),
         settings=json.dumps(results.record["settings"], indent=2, ensure_ascii=False),
     )
-    write_text(study / "report.html", page)
+    write_text(results.folder / "report.html", page)
 
 
-def _records(study: Study, run: Run) -> list[tuple[str, Record]]:
+def _records(study: Results, run: RunResult) -> list[tuple[str, Record]]:
     found = []
-    for name, (label, _, _) in wording.CERTIFIED.items():
+    for name, (label, _, _) in phrases.CERTIFIED.items():
         for quantity in filter(run.values.__contains__, (f"certified.{name}", f"holdout.{name}")):
             path = study.folder / "runs" / run.name / "certificates" / f"{quantity}.json"
             record = read_json(path, "certificate")
@@ -61,7 +59,7 @@ def _records(study: Study, run: Run) -> list[tuple[str, Record]]:
     return found
 
 
-def _figures(study: Study) -> list[tuple[str, str]]:
+def _figures(study: Results) -> list[tuple[str, str]]:
     found = []
     for name, caption in CAPTIONS.items():
         path = study.folder / "figures" / f"{name}.png"

@@ -4,14 +4,14 @@ import csv
 import io
 import re
 
-from pacssl.report.layout import Table
-from pacssl.report.wording import one_line
+from pacssl.report.layout import TextTable
+from pacssl.report.phrases import one_line
 
 FORMULA = re.compile(r"[=+@]|-(?![\d.]+(e[+-]?\d+)?$)")
 MARKUP = re.compile(r"[\\`*_\[\]|~#$&<>]|(?<=\w):(?=//)|(?<=www)\.|@")
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: TextTable) -> str:
     remarks = any(section.remark for section in table.sections)
     header = [*table.key_names, *table.flat_header, *["Remark"] * remarks]
     rows = [
@@ -31,7 +31,7 @@ def _inert(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: TextTable) -> str:
     width = len(table.header)
 
     def line(texts: list[str]) -> str:

@@ -15,7 +15,7 @@ LOSSES |= {name: loss.title for name, loss in settings.LOSSES.items() if name no
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     name: str
     settings: Record
     values: dict[str, float]  # empty unless the run is complete, so nothing stale can be shown
@@ -40,14 +40,14 @@ class Run:
 class Cell:
     """Runs that differ in their seed alone: the only thing that may be averaged."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[RunResult, ...]
 
     @property
     def settings(self) -> Record:
         return self.runs[0].settings
 
     @property
-    def complete(self) -> list[Run]:
+    def complete(self) -> list[RunResult]:
         return [run for run in self.runs if run.complete]
 
     @property
@@ -59,10 +59,10 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Study:
+class Results:
     folder: Path
     record: Record
-    runs: list[Run]
+    runs: list[RunResult]
 
     def title(self, dataset: str) -> str:
         return self.record["datasets"].get(dataset, {}).get("title") or dataset
@@ -81,7 +81,7 @@ class Study:
         return cells(run for run in swept if run.settings["selected"])
 
 
-def cells(runs: Iterable[Run]) -> list[Cell]:
+def cells(runs: Iterable[RunResult]) -> list[Cell]:
     """Group seeds, in the order of the papers' columns."""
     seeds = defaultdict(list)
     for run in runs:
@@ -107,7 +107,7 @@ def read_rows(path: Path, **types: type) -> Iterator[tuple]:
         raise unreadable(path, error) from error
 
 
-def load(folder: Path) -> Study:
+def read_results(folder: Path) -> Results:
     record = read_record(folder / "study.json", "study")
     values: dict[str, dict[str, float]] = defaultdict(dict)
     for name, quantity, value in read_rows(
@@ -118,7 +118,7 @@ def load(folder: Path) -> Study:
         if "kl" in found and found.get("n"):
             found["kl_per_n"] = found["kl"] / found["n"]
     runs = [
-        Run(run["name"], run, values[run["name"]] if run["status"] == "complete" else {})
+        RunResult(run["name"], run, values[run["name"]] if run["status"] == "complete" else {})
         for run in record["runs"]
     ]
-    return Study(folder, record, runs)
+    return Results(folder, record, runs)

@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from pacssl.report import wording
-from pacssl.report.results import Cell, Study, load
+from pacssl.report import phrases
+from pacssl.report.results import Cell, Results, read_results
 from pacssl.report.rounding import entry, number
 
 WIDTH = 100
@@ -15,20 +15,20 @@ PREDICTOR = (
 
 
 def summary(study: Path) -> str:
-    results = load(study)
+    results = read_results(study)
     cells = results.certified_cells()
     if not any(cell.complete for cell in cells):
         body = ["No run has a certificate yet." if cells else "This study certifies no run."]
     elif len(cells) == 1 and len(cells[0].runs) == 1:
-        body = [*_wrap(wording.promise(results), PREDICTOR), "", *_sentences(results, cells[0])]
+        body = [*_wrap(phrases.promise(results), PREDICTOR), "", *_sentences(results, cells[0])]
     else:
-        body = [*_wrap(wording.promise(results), PREDICTOR), "", *_listing(results, cells)]
-    notes = _wrap(*_about_data(results), *wording.caveats(cells), *wording.budget(results))
+        body = [*_wrap(phrases.promise(results), PREDICTOR), "", *_listing(results, cells)]
+    notes = _wrap(*_about_data(results), *phrases.caveats(cells), *phrases.budget(results))
     places = [f"Tables: {study / 'tables'}", f"Report: {study / 'report.html'}"]
     return "\n\n".join("\n".join(lines) for lines in (body, notes, places) if lines)
 
 
-def _about_data(study: Study) -> list[str]:
+def _about_data(study: Results) -> list[str]:
     unlabelled = ["There are no labels, so the stages that need them were skipped."]
     return [
         f"{study.title(name)}: {note}"
@@ -41,11 +41,11 @@ def _wrap(*texts: str, indent: str = "") -> list[str]:
     return [
         line
         for text in texts
-        for line in textwrap.wrap(wording.one_line(text), WIDTH, subsequent_indent=indent)
+        for line in textwrap.wrap(phrases.one_line(text), WIDTH, subsequent_indent=indent)
     ]
 
 
-def _sentences(study: Study, cell: Cell) -> list[str]:
+def _sentences(study: Results, cell: Cell) -> list[str]:
     values = cell.runs[0].values
 
     def show(quantity: str, up: bool, percent: bool) -> str:
@@ -58,11 +58,11 @@ def _sentences(study: Study, cell: Cell) -> list[str]:
         "the time",
         "squared_loss": "The best linear classifier has a squared loss of at most {}",
     }
-    lines = [f"{wording.labels(study, [cell])[0]} on {study.title(cell.settings['dataset'])}:"]
+    lines = [f"{phrases.labels(study, [cell])[0]} on {study.title(cell.settings['dataset'])}:"]
     for name, claim in claims.items():
         if f"certified.{name}" not in values:
             continue
-        _, test, trivial = wording.CERTIFIED[name]
+        _, test, trivial = phrases.CERTIFIED[name]
         percent = name in ("top1_error", "zero_one")
         context = [
             f"{label} {show(quantity, up, percent)}"
@@ -80,7 +80,7 @@ def _sentences(study: Study, cell: Cell) -> list[str]:
     return _wrap(*lines, indent="  ")
 
 
-def _listing(study: Study, cells: list[Cell]) -> list[str]:
+def _listing(study: Results, cells: list[Cell]) -> list[str]:
     columns = {
         "loss ≤": "certified.loss",
         "test loss": "test_loss",
@@ -91,7 +91,7 @@ def _listing(study: Study, cells: list[Cell]) -> list[str]:
     shown = {head: q for head, q in columns.items() if any(cell.values(q) for cell in cells)}
     rows = [["", *shown]] + [
         [label, *(entry(cell, quantity) for quantity in shown.values())]
-        for label, cell in zip(wording.labels(study, cells), cells, strict=True)
+        for label, cell in zip(phrases.labels(study, cells), cells, strict=True)
     ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 
-from pacssl.report.results import LOSSES, Cell, Study
+from pacssl.report.results import LOSSES, Cell, Results
 from pacssl.report.rounding import COLLAPSED, confidence
 
 # Each certified quantity: its name, its value on the test split, and what W = 0 scores.
@@ -49,7 +49,7 @@ def loss_name(cell: Cell) -> str:
     return LOSSES[cell.settings["loss"]] + original
 
 
-def headings(study: Study, cells: list[Cell], crop: bool = False) -> list[tuple[str, ...]]:
+def headings(study: Results, cells: list[Cell], crop: bool = False) -> list[tuple[str, ...]]:
     """A heading for each cell, in as many levels as it takes to tell them apart."""
     levels = [[loss_name(cell) for cell in cells], [weights(cell) for cell in cells]]
     if len({cell.settings["dataset"] for cell in cells}) > 1:
@@ -67,7 +67,7 @@ def headings(study: Study, cells: list[Cell], crop: bool = False) -> list[tuple[
     ]
 
 
-def labels(study: Study, cells: list[Cell]) -> list[str]:
+def labels(study: Results, cells: list[Cell]) -> list[str]:
     """The headings on one line each, with anything that is amiss."""
     names = (one_line(", ".join(filter(None, parts))) for parts in headings(study, cells))
     return [
@@ -89,7 +89,7 @@ def flags(cell: Cell) -> str:
     return ", ".join(found)
 
 
-def promise(study: Study) -> str:
+def promise(study: Results) -> str:
     delta = study.record["delta"]
     chance = f"with probability at least {confidence(delta)} (δ = {delta}"
     if study.record["joint"]:
@@ -99,7 +99,7 @@ def promise(study: Study) -> str:
     return f"Under its assumptions, each certified value holds {chance}, per claim)."
 
 
-def budget(study: Study) -> list[str]:
+def budget(study: Results) -> list[str]:
     return [study.record["budget"]] if study.record["budget"] else []
 
 

@@ -3,14 +3,13 @@
 import textwrap
 from collections import Counter, defaultdict
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.report import canvas, wording
-from pacssl.report.results import LOSSES, Cell, Study, load
+from pacssl.report import canvas, phrases
+from pacssl.report.results import LOSSES, Cell, Results
 
 FEATURES = {"top1.projection": "with head", "top1.backbone": "no head"}
 LOOKS: list[canvas.Look] = [
@@ -24,11 +23,11 @@ LOOKS: list[canvas.Look] = [
 RECIPE = ("crop", "encoder", "head", "dim", "batch_size", "prior_epochs", "posterior_epochs")
 
 
-def write_sweep(study: Path) -> None:
-    canvas.save(load(study), "a1", draw)
+def write_sweep(study: Results) -> None:
+    canvas.save(study, "a1", draw)
 
 
-def draw(study: Study) -> Figure:
+def draw(study: Results) -> Figure:
     cells = study.sweep_cells()
     if not any(cell.values(quantity) for cell in cells for quantity in FEATURES):
         return canvas.nothing("no run of the ratio sweep has finished")
@@ -45,7 +44,7 @@ def draw(study: Study) -> Figure:
             ]
             _panel(axes, own, quantity)
             if quantity == "top1.projection":
-                title = wording.one_line(f"{LOSSES[loss]} on {study.title(dataset)}")
+                title = phrases.one_line(f"{LOSSES[loss]} on {study.title(dataset)}")
                 axes.set_title(textwrap.fill(title, 100 // len(losses), max_lines=2))
                 if own:
                     axes.legend(fontsize=8, frameon=True, framealpha=0.95, edgecolor="none")
@@ -81,7 +80,7 @@ def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
     for cell in sorted(cells, key=lambda cell: cell.settings["alpha"]):
         s = cell.settings
         swept = {"bt": "β varies", "scl": "λ varies"}.get(s["loss"]) or f"β = {s['beta']:g}"
-        label = wording.one_line(", ".join([swept, *(f"{key} {s[key]}" for key in varying)]))
+        label = phrases.one_line(", ".join([swept, *(f"{key} {s[key]}" for key in varying)]))
         seen[label, s["alpha"]] += 1
         tie = seen[label, s["alpha"]]
         found[label if tie == 1 else f"{label} (recipe {tie})"].append(cell)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pacssl.report.layout import Lines, Table, by_setting, certified_lines
-from pacssl.report.results import Study
+from pacssl.report.layout import Lines, TextTable, by_setting, certified_lines
+from pacssl.report.results import Results
 
 
 def _published(prefix: str, extended_kl: int, mcdiarmid: int) -> Lines:
@@ -64,7 +64,7 @@ LAYOUTS = {
 }
 
 
-def tables(study: Study) -> Iterator[Table]:
+def tables(study: Results) -> Iterator[TextTable]:
     cells = [cell for cell in study.table_cells() if cell.settings["loss"] == "simclr"]
     for number, (datasets, subject, blocks) in LAYOUTS.items():
         if columns := [cell for cell in cells if cell.settings["dataset"] in datasets]:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from pacssl.report.layout import Lines, Table, by_setting, certified_lines
-from pacssl.report.results import Cell, Study
-from pacssl.report.wording import CERTIFIED
+from pacssl.report.layout import Lines, TextTable, by_setting, certified_lines
+from pacssl.report.phrases import CERTIFIED
+from pacssl.report.results import Cell, Results
 
 PRETEXT: Lines = [
     ("Classic bound (iid)", "published.classic"),
@@ -64,7 +64,7 @@ PROBE_LOSSES = {
 NUMBERS = {("cifar10",): (2, 3), ("mnist", "mnist-5k"): (4, 5)}
 
 
-def tables(study: Study) -> Iterator[Table]:
+def tables(study: Results) -> Iterator[TextTable]:
     cells = [cell for cell in study.table_cells() if cell.settings["loss"] != "simclr"]
     cropped = [cell for cell in cells if cell.settings["crop"]]
     for datasets, (first, second) in NUMBERS.items():

@@ -3,9 +3,9 @@
 import tomllib
 from importlib.resources import files
 
-from pacssl.report import wording
-from pacssl.report.layout import Row, Section, Table
-from pacssl.report.results import Cell, Study
+from pacssl.report import phrases
+from pacssl.report.layout import Row, Section, TextTable
+from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import ABSENT, entry
 from pacssl.storage import Record
 
@@ -14,25 +14,25 @@ BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
 
 
 def printed() -> Record:
-    return tomllib.loads((files("pacssl.report") / "printed.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
 
 
-def table(study: Study) -> Table:
+def table(study: Results) -> TextTable:
     papers = printed()
     cells = [cell for cell in study.table_cells() if _rows(papers, cell)]
     sections = [
         Section((label,), _rows(papers, cell), _differences(study, papers, cell))
-        for label, cell in zip(wording.labels(study, cells), cells, strict=True)
+        for label, cell in zip(phrases.labels(study, cells), cells, strict=True)
     ]
     cited = {mark for section in sections for row in section.rows for mark in row.texts[-1]}
-    notes = [*wording.budget(study), wording.PUBLISHED if cells else "No run matches a paper's."]
+    notes = [*phrases.budget(study), phrases.PUBLISHED if cells else "No run matches a paper's."]
     for dataset in dict.fromkeys(cell.settings["dataset"] for cell in cells):
         remarks = study.record["datasets"].get(dataset, {}).get("notes") or []
         notes.append(" ".join([f"Our data: {study.title(dataset)}.", *remarks]))
     notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
-    notes += wording.caveats(cells)
+    notes += phrases.caveats(cells)
     header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
-    return Table("comparison", "Ours beside the papers'", header, sections, notes, ("Setting",))
+    return TextTable("comparison", "Ours beside the papers'", header, sections, notes, ("Setting",))
 
 
 def _rows(papers: Record, cell: Cell) -> list[Row]:
@@ -61,7 +61,7 @@ def _rows(papers: Record, cell: Cell) -> list[Row]:
     return list(rows.values())
 
 
-def _differences(study: Study, papers: Record, cell: Cell) -> str:
+def _differences(study: Results, papers: Record, cell: Cell) -> str:
     ours = cell.settings
     benchmark = BENCHMARKS[ours["dataset"]]
     sizes = study.record["datasets"].get(ours["dataset"], {}).get("sizes") or {}
