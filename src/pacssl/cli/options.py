@@ -1,24 +1,63 @@
 """Options that say where a user's images are and how to read them."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
+OPTIONS: dict[str, dict[str, Any]] = {
+    "labels": {"metavar": "TABLE", "help": "a table of file names and labels"},
+    "label_column": {"metavar": "COLUMN", "help": "the column that holds the labels"},
+    "exclude_labels": {
+        "metavar": "LABEL",
+        "action": "append",
+        "help": "leave out the images with this label; may be repeated",
+    },
+    "group": {"metavar": "COLUMN", "help": "the column that says which images belong together"},
+    "group_pattern": {
+        "metavar": "REGEX",
+        "help": "searched in each relative path; its first capture names the image's group",
+    },
+    "copies": {
+        "choices": ("group", "keep"),
+        "help": "join copies of an image into a group (default), or count each file as a draw",
+    },
+    "size": {"type": int, "help": "side of the square that images are resized to"},
+    "channels": {"type": int, "choices": (1, 3), "help": "gray or colour"},
+    "skip_unreadable": {
+        "action": "store_true",
+        "default": None,
+        "help": "leave out images that cannot be decoded",
+    },
+}
+"""By the key that each has in a config."""
+FLAGS = {key: "--" + key.replace("_", "-") for key in OPTIONS} | {
+    "exclude_labels": "--exclude-label"
+}
+
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--labels", metavar="CSV", help="a table of file names and labels")
-    parser.add_argument("--size", type=int, help="side of the square that images are resized to")
-    parser.add_argument("--channels", type=int, choices=(1, 3), help="gray or colour")
-    parser.add_argument(
-        "--skip-unreadable", action="store_true", help="leave out images that cannot be decoded"
-    )
+    for key, option in OPTIONS.items():
+        parser.add_argument(FLAGS[key], dest=key, **option)
 
 
 def data_source(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
     """The keys of a data set that the options give."""
-    keys = ("labels", "size", "channels", "skip_unreadable")
-    given = {key: getattr(arguments, key) for key in keys}
-    return {"path": path} | {k: v for k, v in given.items() if v is not None and v is not False}
+    given = {key: getattr(arguments, key) for key in OPTIONS}
+    return {"path": path} | {key: value for key, value in given.items() if value is not None}
+
+
+def with_flags(message: str) -> str:
+    """Messages write a setting as `key` or `key: value`, which a command line spells as a flag."""
+
+    def flag(match: re.Match[str]) -> str:
+        value = "" if match[2] in (None, "true") else f" {match[2]}"
+        return f"`{FLAGS[match[1]]}{value}`"
+
+    keys = "|".join(FLAGS)
+    message = re.sub(f"`({keys})(?:: ([^`\n]*))?`", flag, message)
+    message = re.sub(f"--({keys})(?=[:.])", lambda match: FLAGS[match[1]], message)  # of validation
+    return message.replace("--`", "`").replace("`path`", "the path")
 
 
 def anchored(dataset: Any) -> Any:

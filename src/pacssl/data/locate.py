@@ -53,6 +53,7 @@ def list_files(settings: DataSettings) -> Listing:
 
 def read_source(listing: Listing, settings: DataSettings) -> Source:
     classes = KNOWN[settings.name].classes if settings.name in KNOWN else ()
+    listing = replace(listing, label_column=settings.label_column, group=settings.group)
     images = folders.claim(listing)
     if len(images) <= ILLUSTRATIONS and not listing.labels:
         for reader in PACKED:

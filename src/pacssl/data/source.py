@@ -44,6 +44,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     """Images that a table names in vain. They are reported with the unreadable ones."""
+    held_out: str | None = None
+    """The data's own split that became the test pool: `val` or `test`."""
 
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))
@@ -109,7 +111,7 @@ def assemble(
     classes += sorted(present - set(classes), key=_numbers_first)
     if len(classes) == 1:
         notes.append(f"Every image has the class {classes.pop()}, so they count as unlabelled.")
-    return Source(format, list(files), train + test, classes, notes)
+    return Source(format, list(files), train + test, classes, notes, held_out=held_out)
 
 
 def split_named_in(text: str) -> str | None:

@@ -1,11 +1,13 @@
 """Where a data set comes from, and how it is cut."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from pacssl.schema import Settings
 
+MAX_SIZE = 4096
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -15,10 +17,10 @@ class DataSettings(Settings):
     path: str | None = None
     """Your images, or your copy of a named data set."""
     labels: str | None = None
-    """A CSV of file names and labels, if it is not the only CSV in `path`."""
+    """A table of file names and labels, if it is not the only one in `path`."""
     title: str | None = None
     """What tables call the data set."""
-    size: Annotated[int, Field(ge=8)] | None = None
+    size: Annotated[int, Field(ge=8, le=MAX_SIZE)] | None = None
     """Side of the square that images are resized to. Unset: fitted to the data."""
     channels: Literal[1, 3] | None = None
     """Unset: 1 if every image is gray, else 3."""
@@ -34,9 +36,11 @@ class DataSettings(Settings):
     """A regular expression, searched in each relative path. Its first capture names the group."""
     copies: Literal["group", "keep"] = "group"
     """Join copies of an image into one group, or treat each file as a draw of its own."""
-    prior_fraction: Fraction = 0.8
+    prior_fraction: MAX_SIZE = 4096
+Fraction = 0.8
     """Share of the training images that the prior sees; the rest certify."""
-    test_fraction: Fraction = 0.1
+    test_fraction: MAX_SIZE = 4096
+Fraction = 0.1
     """Share set aside for testing when the data has no test split of its own."""
     limit: Annotated[int, Field(gt=0)] | None = None
     """Use at most this many training images, and as many test images, drawn at random."""
@@ -44,3 +48,23 @@ class DataSettings(Settings):
     """Seed of the shuffle that cuts the splits."""
     rehearsal: bool = False
     """Cut all three splits from the prior split, to choose a recipe without touching the rest."""
+
+    @field_validator("exclude_labels", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return given if isinstance(given, list | tuple) else [] if given is None else [given]
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"{pattern} is no regular expression ({error})") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _one_source_of_groups(self) -> Self:
+        if self.group and self.group_pattern:
+            raise ValueError("`group` and `group_pattern` are both set. Keep one")
+        return self

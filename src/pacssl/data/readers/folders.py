@@ -31,11 +31,13 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     labels = {file: path[0] for split in splits.values() for file, path in split.items() if path}
     format = "class folders" if labels else "unlabelled images"
 
-    notes, missing = [], []
+    notes, missing, facts = [], [], {}
     if tables := read_labels(listing, images, has_classes=bool(labels)):
-        format, labels = "images with a table of labels", {}
+        if any(table.labels for table in tables.values()):
+            format, labels = "images with a table of labels", {}
         for table in tables.values():
             labels |= table.labels
+            facts |= table.facts
             split_of |= table.splits
             notes += table.notes
             missing += table.missing
@@ -46,7 +48,7 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
         labelled = [file for file in files if file in labels]
         bare = [listing.name(file) for file in files if file not in labels]
         if not labelled and not (tables and labels):
-            parts.append(_part(listing, split, files, None))
+            parts.append(_part(listing, split, files, None, facts))
             continue
         if len(bare) > len(labelled) and not tables:
             raise InputError(
@@ -56,13 +58,28 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
             )
         if bare:
             notes.append(f"Left out {counted(len(bare), 'image')} with no label: {some(bare)}.")
-        parts.append(_part(listing, split, labelled, [labels[file] for file in labelled]))
+        parts.append(_part(listing, split, labelled, [labels[file] for file in labelled], facts))
     notes += spelling_notes(set(labels.values()))
     return replace(assemble(format, [*split_of, *tables], parts, classes, notes), missing=missing)
 
 
-def _part(listing: Listing, split: str, files: list[Path], labels: list[str] | None) -> Part:
-    return Part(split, len(files), lambda: files, lambda index: listing.name(files[index]), labels)
+def _part(
+    listing: Listing,
+    split: str,
+    files: list[Path],
+    labels: list[str] | None,
+    facts: dict[Path, dict[str, str]],
+) -> Part:
+    titles = dict.fromkeys(title for row in facts.values() for title in row)
+    columns = {title: [facts.get(file, {}).get(title, "") for file in files] for title in titles}
+    return Part(
+        split,
+        len(files),
+        lambda: files,
+        lambda index: listing.name(files[index]),
+        labels,
+        columns=columns,
+    )
 
 
 def _by_split(images: Folders) -> dict[str, Folders]:

@@ -23,6 +23,9 @@ class Listing:
     files: list[Path]
     labels: Path | None = None
     """The table of labels that the user chose."""
+    label_column: str | None = None
+    group: str | None = None
+    """The column of groups that the user chose, which is therefore not taken for labels."""
 
     def name(self, file: Path) -> str:
         """The path below the root, spelt the same on every system."""

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -48,7 +49,14 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
             if role == "images":
                 labels = _labels(file, found.get(("labels", split)), classes)
                 pool = split or split_named_in(file.stem) or "train"
-                parts.append(array_part(_array(file, key), pool, labels))
+                part = array_part(_array(file, key), pool, labels)
+                columns = {
+                    _title(extra): [str(x) for x in _loaded(file, extra).tolist()]
+                    for extra in unused
+                    if split_named_in(extra) in (split, None)
+                    and _array(file, extra).shape == (part.count,)
+                }
+                parts.append(replace(part, columns=columns))
     return assemble("npz", files, parts, classes, notes)
 
 
@@ -56,6 +64,10 @@ def _role(key: str) -> tuple[str | None, str | None]:
     words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", key).lower())
     rest = "".join(word for word in words if word not in SPLIT_WORDS)
     return ROLES.get(rest or "images"), split_named_in(" ".join(words))
+
+
+def _title(key: str) -> str:
+    return "_".join(word for word in key.split("_") if word.lower() not in SPLIT_WORDS)
 
 
 def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | None:

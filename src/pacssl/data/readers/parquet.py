@@ -53,6 +53,9 @@ def _part(file: Path, name: str, classes: Sequence[str]) -> tuple[Part, Sequence
                 raise InputError(f"`{key}` in {file} holds lists. Give each image one label.")
             classes = named.get(key, classes)
             labels = label_names(table.read([key])[0].to_pylist(), classes, file)
+        scalars = [c.name for c in schema if not (encoded(c.type) or pa.types.is_nested(c.type))]
+        cells = table.read([title for title in scalars if title != key]).to_pydict()
+        facts = {t: ["" if x is None else str(x) for x in values] for t, values in cells.items()}
 
     def pictures() -> Iterator[bytes]:
         with reading(file), pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
@@ -61,4 +64,6 @@ def _part(file: Path, name: str, classes: Sequence[str]) -> tuple[Part, Sequence
                     yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
 
     split = split_named_in(name) or "train"
-    return Part(split, count, pictures, lambda index: f"{name}[{index}]", labels), classes
+    return Part(
+        split, count, pictures, lambda index: f"{name}[{index}]", labels, columns=facts
+    ), classes

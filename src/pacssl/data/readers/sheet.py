@@ -13,7 +13,7 @@ from pacssl.data.readers.listing import reading
 from pacssl.data.readers.matching import Finder
 from pacssl.storage import read_text
 
-LABEL_HEADER = re.compile(r"(labels?|class|category|target)([ _-]?(name|id))?|y")
+LABEL_HEADER = re.compile(r"(labels?|class|category|target)([ _-]?(name|id))?|y", re.IGNORECASE)
 DELIMITERS = ",;\t| "
 SAMPLE = 200
 """Rows that decide the delimiter and the column of file names."""
@@ -25,7 +25,7 @@ Rows = list[tuple[int, dict[int, str]]]
 @dataclass(frozen=True)
 class Sheet:
     header: dict[int, str]
-    """In lower case; empty if there is none."""
+    """Empty if there is none."""
     rows: Rows
     column: int
     """That of the file names."""
@@ -71,7 +71,7 @@ def _beheaded(rows: Rows, column: int, find: Finder) -> tuple[dict[int, str], Ro
     """The header, if there is one, and the rows below it. Titles may stand above it."""
     first = next(at for at, (_, row) in enumerate(rows) if find(row.get(column, "")))
     above = [
-        (at, {key: cell.casefold() for key, cell in row.items()})
+        (at, row)
         for at, (_, row) in enumerate(rows[:first])
         if len(row) > 1 and column in row and not re.search(r"\d|\.\w+$", row[column])
     ]

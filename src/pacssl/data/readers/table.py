@@ -19,6 +19,7 @@ NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "
 class Table:
     labels: dict[Path, str] = field(default_factory=dict)
     splits: dict[Path, str] = field(default_factory=dict)
+    facts: dict[Path, dict[str, str]] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -28,13 +29,22 @@ def read_table(file: Path, listing: Listing, find: Finder, must_be_titled: bool)
     name = listing.name(file)
     if (sheet := read_sheet(file, find)) is None:
         return None
-    header, rows, column = sheet.header, sheet.rows, sheet.column
+    header = {at: title.casefold() for at, title in sheet.header.items()}
+    rows, column = sheet.rows, sheet.column
+    grouping = {at for at, title in sheet.header.items() if title == listing.group}
     titled = [at for at, title in header.items() if at != column and LABEL_HEADER.fullmatch(title)]
     split = next((at for at, title in header.items() if SPLIT_HEADER.fullmatch(title)), -1)
     others = {at for _, row in rows if find(row.get(column, "")) for at in row} - {column, split}
+    others -= grouping
     candidates = [at for at in titled if header[at] == "label"] or titled or sorted(others)
+    table = Table()
+    for _, row in rows:
+        for image in _nearest(find(row.get(column, "")), file, split_named_in(file.stem), listing):
+            table.facts[image] = {
+                t: row.get(at, "") for at, t in sheet.header.items() if at != column
+            }
     if not titled and (must_be_titled or not others):
-        return None
+        return table if grouping else None
     if len(candidates) > 1:
         raise InputError(
             f"{name} has several columns that could hold the labels "
@@ -42,7 +52,6 @@ def read_table(file: Path, listing: Listing, find: Finder, must_be_titled: bool)
             "Title exactly one of them `label`."
         )
 
-    table = Table()
     lines: dict[Path, int] = {}
     for line, row in rows:
         cell, label = row.get(column, ""), _label(row.get(candidates[0], ""))
