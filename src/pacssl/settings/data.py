@@ -36,11 +36,9 @@ class DataSettings(Settings):
     """A regular expression, searched in each relative path. Its first capture names the group."""
     copies: Literal["group", "keep"] = "group"
     """Join copies of an image into one group, or treat each file as a draw of its own."""
-    prior_fraction: MAX_SIZE = 4096
-Fraction = 0.8
+    prior_fraction: Fraction = 0.8
     """Share of the training images that the prior sees; the rest certify."""
-    test_fraction: MAX_SIZE = 4096
-Fraction = 0.1
+    test_fraction: Fraction = 0.1
     """Share set aside for testing when the data has no test split of its own."""
     limit: Annotated[int, Field(gt=0)] | None = None
     """Use at most this many training images, and as many test images, drawn at random."""
