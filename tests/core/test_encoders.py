@@ -182,7 +182,7 @@ def test_modules_that_void_a_certificate_are_refused(name, reason):
         ({"name": "core_encoders:Missing"}, "Cannot build the encoder"),
         ({"name": "collections:OrderedDict"}, "not a torch.nn.Module"),
         ({"name": "core_encoders:Plain", "shape": (9, 9, 3)}, "must map images of shape"),
-        ({"name": "small", "arguments": {"width": "wide"}}, "encoder.arguments"),
+        ({"name": "resnet18", "arguments": {"groups": 3}}, "encoder.arguments"),
     ],
 )
 def test_mistaken_encoders_are_explained(settings, message):

@@ -1,14 +1,20 @@
 """Which encoder to build."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from pacssl.plugins import split_import_path
 from pacssl.schema import Settings
+from pacssl.settings.limits import within
 
-BUILT_IN = {"small": ["width", "features"], "mnist": [], "cifar10": [], "resnet18": ["groups"]}
-"""The built-in backbones, and the arguments that each takes."""
+BUILT_IN: dict[str, dict[str, int]] = {
+    "small": {"width": 512, "features": 16_384},
+    "mnist": {},
+    "cifar10": {},
+    "resnet18": {"groups": 64},
+}
+"""The built-in backbones, and the arguments that each takes, with their ceilings."""
 
 
 class EncoderSettings(Settings):
@@ -16,8 +22,8 @@ class EncoderSettings(Settings):
     """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for the backbone."""
-    dim: int = Field(default=256, ge=2)
-    """Width d of the embedding."""
+    dim: Annotated[int, within(2, 65_536)] = 256
+    """Width d of the embedding. In a config, `auto` fits it to the number of classes."""
     head: Literal["mlp", "truncate"] = "mlp"
     """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -32,9 +38,12 @@ class EncoderSettings(Settings):
 
     @model_validator(mode="after")
     def _takes_its_arguments(self) -> Self:
-        if self.built_in and (unknown := set(self.arguments) - set(BUILT_IN[self.name])):
-            known = ", ".join(BUILT_IN[self.name]) or "none"
-            raise ValueError(f"{self.name} has no argument {min(unknown)}; its arguments: {known}")
+        for key, value in self.arguments.items() if self.built_in else ():
+            if not (most := BUILT_IN[self.name].get(key)):
+                known = ", ".join(BUILT_IN[self.name]) or "none"
+                raise ValueError(f"{self.name} has no argument {key}; its arguments: {known}")
+            if type(value) is not int or not 1 <= value <= most:
+                raise ValueError(f"{key} must be a whole number from 1 to {most:,}, not {value!r}")
         return self
 
     @property

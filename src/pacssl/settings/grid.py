@@ -8,43 +8,55 @@ from typing import Any
 
 from pacssl.errors import InputError
 from pacssl.schema import validated
+from pacssl.settings.merge import STAGES, merged
 from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
+
+MAX_RUNS = 20_000
 
 
 def grid(layers: list[Record], where: str) -> Iterator[Record]:
     """Every point of a grid, where each layer of keys replaces those before it."""
+    check_run_count(math.prod(map(count_points, layers)))
     choices = [[_spelt_out(point, where) for point in points(layer)] for layer in layers]
-    merges = (reduce(_merged, chosen) for chosen in itertools.product(*choices))
+    merges = (reduce(merged, chosen) for chosen in itertools.product(*choices))
     return iter({repr(point): point for point in merges}.values())
 
 
 def _spelt_out(point: Record, where: str) -> Record:
-    """Without the shorthands: a bare name for a block, and `training` for both stages."""
-    point = {
-        key: {"name": value} if key in ("loss", "encoder") and isinstance(value, str) else value
-        for key, value in point.items()
-    }
+    """Without empty keys or shorthands: a bare name for a block, and `training` for both stages."""
+    point = {key: _block(key, value) for key, value in point.items() if value is not None}
     shared = point.pop("training", None) or {}
     if not isinstance(shared, dict):
         raise InputError(f"{where}training: expected a block of `key: value` lines.")
-    return _merged({"prior": shared, "posterior": shared} if shared else {}, point)
+    return merged(dict.fromkeys(STAGES, shared) if shared else {}, point)
 
 
-def _merged(base: Record, override: Record) -> Record:
-    result = dict(base)
-    for key, value in override.items():
-        old = result.get(key)
-        if isinstance(old, dict) and isinstance(value, dict):
-            # Another loss or backbone takes other settings, so it does not inherit them.
-            if key == "loss" and "name" in value:
-                old = {}
-            elif key == "encoder" and value.get("name") not in (None, old.get("name", "small")):
-                old = old | {"arguments": {}}
-            result[key] = _merged(old, value)
-        elif value is not None:
-            result[key] = value
-    return result
+def _block(key: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: entry for name, entry in value.items() if entry is not None}
+    named = key in ("loss", "encoder", "augment") and isinstance(value, str)
+    return {"name": value} if named else value
+
+
+def count_points(node: Any, key: str = "") -> int:
+    """How many entries `points` has, without making them."""
+    if key == "encoder.arguments" or not isinstance(node, list | dict):
+        return 1
+    if isinstance(node, dict):
+        return math.prod(count_points(v, f"{key}.{name}".lstrip(".")) for name, v in node.items())
+    if not node:
+        raise InputError(f"{key}: the list is empty, so there is nothing to run. Give a value.")
+    return sum(count_points(entry, key) for entry in node)
+
+
+def check_run_count(count: int) -> None:
+    if count > MAX_RUNS:
+        asked = f"{count:,}" if count < 10**15 else "far more"
+        raise InputError(
+            f"A study may have {MAX_RUNS:,} runs, and the lists in this config make {asked}. "
+            "Shorten them, or split the study."
+        )
 
 
 def points(node: Any, key: str = "") -> Iterator[Any]:
@@ -52,8 +64,6 @@ def points(node: Any, key: str = "") -> Iterator[Any]:
     if key == "encoder.arguments":  # a module's arguments may be lists themselves
         yield node
     elif isinstance(node, list):
-        if not node:
-            raise InputError(f"{key}: the list is empty, so there is nothing to run. Give a value.")
         for entry in node:
             yield from points(entry, key)
     elif isinstance(node, dict):
@@ -65,13 +75,27 @@ def points(node: Any, key: str = "") -> Iterator[Any]:
 
 
 def recipe_at(point: Record, classes: int, where: str, alpha: float | None = None) -> Recipe:
-    """The validated recipe of a grid point, with its `ratio` worked out."""
+    """The validated recipe of a grid point, with its `ratio` and `dim: auto` worked out."""
     point = dict(point)
+    if _has_auto_dim(point):
+        point["encoder"] = point["encoder"] | {"dim": min(max(64, 2 * classes), 1024)}
     if isinstance(loss := point.get("loss", {}), dict):
         loss = dict(loss) if alpha is None else loss | {"ratio": alpha}
         ratio = loss.pop("ratio", None)
         point["loss"] = loss if ratio is None else _at_ratio(loss, ratio, classes, where)
     return validated(Recipe, point, where, also=("training", "dataset", "loss.ratio"))
+
+
+def set_by_classes(point: Record, alpha: float | None = None) -> list[str]:
+    """The settings that `recipe_at` takes from the number of classes, as a record names them."""
+    loss, names = point.get("loss", {}), []
+    if alpha is not None or loss.get("ratio") is not None:
+        names.append("β" if loss.get("name") == "bt" else "λ")
+    return names + ["the embedding's width"] * _has_auto_dim(point)
+
+
+def _has_auto_dim(point: Record) -> bool:
+    return isinstance(encoder := point.get("encoder"), dict) and encoder.get("dim") == "auto"
 
 
 def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:

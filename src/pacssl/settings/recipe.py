@@ -1,19 +1,20 @@
 """Everything that decides a run's weights. Settings of later stages live elsewhere."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pacssl.errors import InputError
 from pacssl.losses.base import Loss
 from pacssl.schema import Settings
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.limits import Epochs, Seed, within
 from pacssl.settings.loss import LossSettings
 
 
 class FitSettings(Settings):
-    epochs: NonNegativeInt
+    epochs: Epochs
     """Passes over the stage's training images."""
     learning_rate: PositiveFloat
     """Peak learning rate."""
@@ -30,7 +31,7 @@ class FitSettings(Settings):
 
 
 class PriorSettings(FitSettings):
-    epochs: NonNegativeInt = 10
+    epochs: Epochs = 10
     learning_rate: PositiveFloat = 1e-3
     eta: NonNegativeFloat = 1e-6
     kind: Literal["probabilistic", "deterministic", "random"] = "probabilistic"
@@ -40,7 +41,7 @@ class PriorSettings(FitSettings):
 
 
 class PosteriorSettings(FitSettings):
-    epochs: NonNegativeInt = 1
+    epochs: Epochs = 1
     learning_rate: PositiveFloat = 1e-4
     eta: NonNegativeFloat = 1.0
     objective: Literal["classic", "bernstein"] = "classic"
@@ -48,9 +49,9 @@ class PosteriorSettings(FitSettings):
 
 
 class PriorRecipe(Settings):
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Seed of initialisation, training and measurement."""
-    batch_size: PositiveInt = Field(default=250, ge=2)
+    batch_size: Annotated[int, within(2, 65_536)] = 250
     """Pairs in a batch, in training and in measurement."""
     loss: LossSettings = LossSettings(name="vicreg")
     augment: AugmentSettings = AugmentSettings()

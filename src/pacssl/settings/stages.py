@@ -1,34 +1,40 @@
 """Settings of the stages that follow training. They hold for a whole study."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
 from pacssl.schema import Settings
+from pacssl.settings.limits import Images, Repeats, within
 
 
 class MeasureSettings(Settings):
-    passes: PositiveInt = 100
-    """Passes over the certificate split, with fresh weights and views for every batch."""
-    test_passes: PositiveInt = 5
+    passes: Annotated[int, within(0, 100_000)] = 100
+    """Passes over the certificate split, with fresh weights and views for every batch.
+
+    0 leaves out the bounds on the posterior's average, `certified.*` and `published.*`.
+    """
+    fixed_passes: Repeats = 4
+    """Passes that are averaged for the fixed networks of `holdout.*` and `drawn.*`."""
+    test_passes: Repeats = 5
     """Passes over the test split."""
 
 
 class ProbeSettings(Settings):
-    epochs: PositiveInt = 20
+    epochs: Repeats = 20
     """Epochs of the papers' Adam protocol."""
     learning_rate: PositiveFloat = 0.01
     """Adam's learning rate."""
-    images: PositiveInt = 100_000
+    images: Images = 100_000
     """Most training images whose features are cached to fit the probes."""
 
 
 class SigmaSettings(Settings):
-    mean_views: PositiveInt = 10
+    mean_views: Repeats = 10
     """Views of each training image that go into the class means."""
-    views: PositiveInt = 5
+    views: Repeats = 5
     """Pairs of views of each test image that go into σ, σ′ and ζ."""
-    images: PositiveInt = 100_000
+    images: Images = 100_000
     """Most training images that go into the class means."""
 
 

@@ -1,10 +1,12 @@
 """A study's config: its own settings, and the recipe keys that every experiment starts from."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from pacssl.schema import Settings, validated
+from pacssl.settings.grid import check_run_count, count_points, points
+from pacssl.settings.limits import check_config, within
 from pacssl.settings.recipe import Recipe
 from pacssl.settings.stages import (
     CertificateSettings,
@@ -46,7 +48,7 @@ class StudySettings(Settings):
     certificate: CertificateSettings = CertificateSettings()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU when there is one."""
-    threads: PositiveInt = 4
+    threads: Annotated[int, within(1, 4096)] = 4
     """Most CPU threads for one job. With many runs, 1 gets the most from a machine."""
     downloads: str = "downloads"
     """Where named data sets are kept."""
@@ -58,9 +60,27 @@ class StudySettings(Settings):
     @classmethod
     def split(cls, config: dict[str, Any]) -> tuple[Self, Record]:
         """The study's settings and the recipe defaults. A key left empty counts as left out."""
+        check_config(config)
         given = {key: value for key, value in config.items() if value is not None}
         defaults = {key: given.pop(key) for key in RECIPE_KEYS if key in given}
         if isinstance(given.get("datasets"), list):
             entries = given["datasets"]
             given["datasets"] = [{"name": d} if isinstance(d, str) else d for d in entries]
-        return validated(cls, given, also=RECIPE_KEYS), defaults
+        settings = validated(cls, given, also=RECIPE_KEYS)
+        check_run_count(count_points(defaults) * settings._count_points())
+        return settings, defaults
+
+    def _count_points(self) -> int:
+        """Over all experiments and data sets, the sweep included, before equal runs are joined."""
+        own = {str(d.get("name")): count_points(d.get("defaults") or {}) for d in self.datasets}
+        everywhere = sum(own.values())
+
+        def count(experiment: Record) -> int:
+            keys = dict(experiment)
+            if "dataset" not in keys:
+                return count_points(keys) * everywhere
+            check_run_count(count_points(chosen := keys.pop("dataset"), "dataset"))
+            return count_points(keys) * sum(own.get(str(name), 1) for name in points(chosen))
+
+        swept = sum(map(count, self.sweep.experiments))
+        return sum(map(count, self.experiments)) + swept * len(self.sweep.alphas)
