@@ -9,6 +9,7 @@ import pytest
 
 from pacssl.data.splits import images_needed, split_sizes
 from pacssl.errors import InputError
+from pacssl.population import Population
 from pacssl.settings.data import DataSettings
 
 
@@ -74,14 +75,17 @@ def test_an_own_test_split_is_kept_apart_and_shuffled(root, noise, prepared):
     assert stored != given and sorted(stored) == sorted(given)
 
 
-def test_copies_are_removed_whatever_their_format(save, prepared):
+def test_a_benchmark_drops_exact_copies_whatever_their_format(save, prepared):
     train = [save(f"train/{'ab'[row % 2]}/{row}.png") for row in range(10)]
     for row in range(3):
         save(f"test/a/{row}.png")
     save("train/b/copy.bmp", train[0])
     save("test/b/leak.tiff", train[1])
-    data = prepared()
-    assert len(set(contents(data.everything))) == len(data.everything) == 13
+    save("train/b/mirrored.png", train[2][:, ::-1])
+    data = prepared(name="mnist")
+    assert len(set(contents(data.everything))) == len(data.everything) == 14
+    assert data.manifest.population == Population(unit="first", copies=2)
+    assert data.manifest.units == data.manifest.sizes and not data.manifest.warnings
     copies, leaks, conflicts = data.manifest["notes"]
     assert "two splits: 2 " in copies
     assert "test/b/leak.tiff = train/b/1.png" in leaks
@@ -133,10 +137,10 @@ def test_a_full_disk_is_refused_before_decoding(images, prepared, monkeypatch):
 
 
 def test_pixels_are_streamed(root, noise, prepared):
-    images = noise(1000, 64, 64, 3)
+    images = noise(200, 192, 192, 3)
     np.savez(root / "data.npz", images=images)
     tracemalloc.start()
-    data = prepared()
+    data = prepared(size=192)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < images.nbytes / 8

@@ -27,13 +27,19 @@ def run(arguments: argparse.Namespace) -> int:
 def _in_words(found: dict[str, Any]) -> str:
     height, width, channels = found["shape"]
     classes = [f"{name} ({count:,})" for name, count in found["counts"].items()]
-    sizes = [f"{size:,} {name}" for name, size in (found["sizes"] or {}).items()]
+    sizes = [
+        f"{size:,} {name}"
+        + (f" (groups: {units:,})" if (units := found["units"][name]) < size else "")
+        for name, size in (found["sizes"] or {}).items()
+    ]
     rows = {
         "format": found["format"],
         "images": f"{found['images']:,}",
+        "groups": f"{found['groups']:,}, which certificates take to be independent",
         "classes": ", ".join(classes) or "none; stages that need labels are skipped",
         "stored as": f"{height} high, {width} wide, {'gray' if channels == 1 else 'colour'}",
         "mean": ", ".join(f"{mean:.4f}" for mean in found["mean"]),
         "splits": ", ".join(sizes) or "too few images",
     }
-    return "\n".join([*(f"{name:<11}{text}" for name, text in rows.items()), *found["notes"]])
+    table = [f"{name:<11}{text}" for name, text in rows.items()]
+    return "\n".join([*table, *found["notes"], *(f"Warning: {text}" for text in found["warnings"])])

@@ -2,42 +2,40 @@
 
 import numpy as np
 
+from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import Moments, scan
 from pacssl.data.shape import choose_shape
-from pacssl.data.splits import split_sizes
+from pacssl.data.units import find_units
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
 
 
 def describe(settings: DataSettings) -> Record:
-    """`images`, `counts` and `mean` cover all readable images; `sizes` only the distinct ones."""
+    """`images`, `counts` and `mean` cover all readable images; `sizes` only those in a split."""
     source = read_source(list_files(settings), settings)
+    groups = named_groups(source, settings)
     shape = choose_shape(source, settings)
     moments = Moments(shape[2])
-    readable = np.zeros(source.count(), bool)
-
-    def keep(row: int, pixels: np.ndarray) -> None:
-        readable[row] = True
-        moments.add(pixels)
-
-    found = scan(source, shape, settings.skip_unreadable, keep)
-    notes = source.notes + found.notes
+    found = scan(source, shape, settings, lambda _, pixels: moments.add(pixels))
+    units = find_units(source, groups, found, settings)
     try:
-        sizes = split_sizes(len(found.train), len(found.test), settings)
+        cut, notes = units.cut(settings), units.notes
     except InputError as error:
-        sizes = None
-        notes.append(str(error))
-    counts = np.bincount(source.labels()[readable] + 1, minlength=len(source.classes) + 1)[1:]
+        cut, notes = None, [*units.notes, str(error)]
+    counts = np.bincount(source.labels()[found.rows] + 1, minlength=len(source.classes) + 1)[1:]
     return {
         "format": source.format,
-        "images": int(readable.sum()),
-        "distinct": len(found.train) + len(found.test),
+        "images": len(found.rows),
+        "distinct": min(len(found.rows) - units.population.copies, len(np.unique(found.digests))),
+        "groups": len(np.unique(units.groups)),
         "classes": source.classes,
         "counts": dict(zip(source.classes, counts.tolist(), strict=True)),
         "shape": list(shape),
         "mean": moments.mean(),
-        "sizes": sizes,
+        "sizes": cut and cut.sizes,
+        "units": cut and cut.units,
         "notes": notes,
+        "warnings": units.warnings + units.test_warnings,
     }

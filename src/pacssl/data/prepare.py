@@ -1,25 +1,31 @@
 """Decode a data set once, into the layout that `store` opens."""
 
+import base64
+import io
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from PIL import Image
 
 from pacssl.data import named
 from pacssl.data.decode import Shape
+from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.rehearsals import record_rehearsal, rehearsed
 from pacssl.data.scan import Moments, scan
 from pacssl.data.shape import choose_shape
-from pacssl.data.splits import split_sizes, stored_order
-from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, Manifest, checksums
+from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, Joined, Manifest, checksums
+from pacssl.data.units import find_units
 from pacssl.errors import InputError
-from pacssl.population import Population
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, atomic, write_record
+
+THUMBNAIL_SIDE = 64
 
 
 def prepare(
@@ -29,10 +35,12 @@ def prepare(
     provenance: Record,
     rehearsals: Path | None = None,
 ) -> Manifest:
+    """`rehearsals` is a folder that remembers which images have served to choose a recipe."""
     if settings.path is None:
         source = named.fetch(settings, downloads)
     else:
         source = read_source(list_files(settings), settings)
+    groups = named_groups(source, settings)
     shape = choose_shape(source, settings)
     image_bytes = math.prod(shape)
     moments = Moments(shape[2])
@@ -46,46 +54,68 @@ def prepare(
             waiting.seek(row * image_bytes)
             waiting.write(pixels.data)
 
-        found = scan(source, shape, settings.skip_unreadable, keep)
-        notes = source.notes + found.notes
+        found = scan(source, shape, settings, keep)
+        units = find_units(source, groups, found, settings)
         try:
-            sizes = split_sizes(len(found.train), len(found.test), settings)
+            cut = units.cut(settings)
         except InputError as error:
-            raise InputError(" ".join([str(error), *notes])) from error
-        order = stored_order(found.train, found.test, settings)
+            raise InputError(" ".join([str(error), *units.notes, *units.warnings])) from error
+        warnings = units.warnings
+        digests = found.digests[np.searchsorted(found.rows, cut.order)]
+        if rehearsals and settings.rehearsal:
+            record_rehearsal(rehearsals, settings.name, digests)
+        elif rehearsals:
+            warnings = warnings + rehearsed(rehearsals, digests, cut.sizes)
+        joined = [
+            Joined(
+                names=[source.name(row) for row in sample],
+                thumbnails=[_thumbnail(pixels) for pixels in _rows(waiting, sample, shape)],
+            )
+            for sample in units.samples
+        ]
 
         with scratch.open("wb") as images:
-            header = {"descr": "|u1", "fortran_order": False, "shape": (len(order), *shape)}
+            header = {"descr": "|u1", "fortran_order": False, "shape": (len(cut.order), *shape)}
             np.lib.format.write_array_header_1_0(images, header)
-            for place, pixels in enumerate(_rows(waiting, order, shape)):
+            for place, pixels in enumerate(_rows(waiting, cut.order, shape)):
                 images.write(pixels.data)
-                if place < sizes["prior"]:
+                if place < cut.sizes["prior"]:
                     moments.add(pixels)
         # An old manifest must never describe new images.
         (folder / MANIFEST).unlink(missing_ok=True)
 
-    labels, groups = source.labels()[order], np.arange(len(order))
-    for name, array in {LABELS: labels, GROUPS: groups}.items():
+    labels = source.labels()[cut.order]
+    for name, array in {LABELS: labels, GROUPS: cut.groups}.items():
         with atomic(folder / name) as scratch:
             np.save(scratch, array)
     manifest = Manifest(
         title=named.title(settings, source),
         classes=source.classes,
         shape=shape,
-        sizes=sizes,
-        units=sizes,
-        population=Population(unit="first"),
+        sizes=cut.sizes,
+        units=cut.units,
+        population=units.population,
         mean=moments.mean(),
         std=moments.std(),
-        notes=notes,
+        notes=units.notes,
+        warnings=warnings,
+        test_warnings=units.test_warnings,
+        joined=joined,
         provenance=provenance,
-        **checksums(folder, labels, groups, source.classes, sizes),
+        **checksums(folder, labels, cut.groups, source.classes, cut.sizes),
     )
     write_record(folder / MANIFEST, "dataset", manifest.model_dump(mode="json"))
     return manifest
 
 
-def _rows(file: IO[bytes], order: np.ndarray, shape: Shape) -> Iterator[np.ndarray]:
+def _thumbnail(pixels: np.ndarray) -> str:
+    image, file = Image.fromarray(pixels.squeeze()), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _rows(file: IO[bytes], order: Iterable[int], shape: Shape) -> Iterator[np.ndarray]:
     """Read, not mapped: mapped pages count against a cluster job's memory."""
     image_bytes = math.prod(shape)
     for row in order:

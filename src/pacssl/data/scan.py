@@ -1,28 +1,44 @@
-"""Decode every image once, and find the unreadable ones and the exact copies."""
+"""Decode every image once, and keep what it takes to recognise it and its copies."""
 
 import hashlib
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
-from pacssl.data.decode import Picture, Shape, convert
-from pacssl.data.source import Source, counted, some
+from pacssl.data.copies import SKETCH, sketch
+from pacssl.data.decode import Picture, Shape, channels_last, convert, flattened, opened
+from pacssl.data.groups import is_benchmark
+from pacssl.data.source import Source, counted
 from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
 
 MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
 class Scan:
-    train: np.ndarray
-    """Rows of the source that are readable and not a copy of an earlier row."""
-    test: np.ndarray
+    rows: np.ndarray
+    """The readable rows of the source. The other arrays have an entry for each of these."""
+    digests: np.ndarray
+    """Of the whole image, so the same at any stored size."""
+    stored_digests: np.ndarray
+    sketches: np.ndarray
+    """Empty if near copies are not looked for."""
     notes: list[str]
+
+
+class _Decoded(NamedTuple):
+    pixels: np.ndarray
+    digest: bytes
+    sketch: np.ndarray | None
 
 
 class Moments:
@@ -45,79 +61,67 @@ class Moments:
 
 
 def scan(
-    source: Source, shape: Shape, skip_unreadable: bool, keep: Callable[[int, np.ndarray], object]
+    source: Source, shape: Shape, settings: DataSettings, keep: Callable[[int, np.ndarray], object]
 ) -> Scan:
     """Call `keep(row, pixels)` on every readable image."""
-    digests = np.zeros(source.count(), "V16")
-    readable = np.ones(source.count(), bool)
+    count = source.count()
+    sketched = settings.copies == "group" and not is_benchmark(settings)
+    digests, stored_digests = np.zeros((2, count), "V16")
+    sketches = np.zeros(count if sketched else 0, SKETCH)
+    rows: list[int] = []
     faults = list(source.missing)
-    progress = tqdm(
-        _decoded(source, shape), "Reading", source.count(), leave=False, unit="image", disable=None
-    )
-    for row, pixels in enumerate(progress):
-        if isinstance(pixels, str):
-            readable[row] = False
-            faults.append(f"{source.name(row)}: {pixels}")
-        else:
-            digests[row] = hashlib.sha256(pixels.data).digest()[:16]
-            keep(row, pixels)
+    images = _each(partial(_decoded, shape=shape, sketched=sketched), source)
+    for row, image in enumerate(
+        tqdm(images, "Reading", count, leave=False, unit="image", disable=None)
+    ):
+        if isinstance(image, str):
+            faults.append(f"{source.name(row)}: {image}")
+            continue
+        keep(row, image.pixels)
+        digests[len(rows)], stored_digests[len(rows)] = image.digest, _digest(image.pixels)
+        if sketched:
+            sketches[len(rows)] = image.sketch
+        rows.append(row)
 
-    notes = []
-    if faults and not (skip_unreadable and readable.any()):
-        skip = ", or set `skip_unreadable: true` to leave them out" if readable.any() else ""
+    if faults and not (settings.skip_unreadable and rows):
+        skip = ", or set `skip_unreadable: true` to leave them out" if rows else ""
         lines = [f"{counted(len(faults), 'image')} cannot be read:", *faults]
         raise InputError("\n  ".join(lines) + f"\nRepair or remove them{skip}.")
-    if faults:
-        notes.append(f"Left out {counted(len(faults), 'unreadable image')}: {'; '.join(faults)}.")
-
-    rows = np.flatnonzero(readable)
-    _, first, group = np.unique(digests[rows], return_index=True, return_inverse=True)
-    originals = rows[first[group]]
-    is_copy = originals != rows
-    if is_copy.any():
-        notes += _about_copies(source, rows[is_copy], originals[is_copy])
-    kept = rows[~is_copy]
-    in_train = kept < source.count("train")
-    if source.count("test") and in_train.all():
-        notes.append("No test image was left, so the test split is cut from the training images.")
-    return Scan(kept[in_train], kept[~in_train], notes)
+    left_out = f"Left out {counted(len(faults), 'unreadable image')}: {'; '.join(faults)}."
+    read = slice(len(rows))
+    notes = [left_out] if faults else []
+    return Scan(np.array(rows), digests[read], stored_digests[read], sketches[read], notes)
 
 
-def _decoded(source: Source, shape: Shape) -> Iterator[np.ndarray | str]:
-    """The pixels of each image in turn, or the reason why there are none."""
+def _decoded(picture: Picture, shape: Shape, sketched: bool) -> _Decoded | str:
+    """An image, or the reason why there is none."""
+    try:
+        if isinstance(picture, np.ndarray):
+            pixels, digest = convert(picture, shape), _digest(picture)
+            if not sketched:
+                return _Decoded(pixels, digest, None)
+            whole = Image.fromarray(convert(picture, (*channels_last(picture).shape[:2], 3)))
+        else:
+            with opened(picture) as image:
+                flat = flattened(image)
+                pixels, whole = convert(flat, shape), flat.convert("RGB")
+            digest = _digest(np.asarray(whole))
+    except InputError as error:
+        return str(error)
+    return _Decoded(pixels, digest, sketch(whole) if sketched else None)
 
-    def attempt(picture: Picture) -> np.ndarray | str:
-        try:
-            return convert(picture, shape)
-        except InputError as error:
-            return str(error)
 
+def _digest(pixels: np.ndarray) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:16]
+
+
+def _each(decode: Callable[[Picture], _Decoded | str], source: Source) -> Iterator[_Decoded | str]:
     pictures = source.pictures()
     granted = os.environ.get("OMP_NUM_THREADS", "")  # how Snakemake passes on a job's threads
     threads = min(int(granted) if granted.isdecimal() else os.cpu_count() or 1, MAX_THREADS)
     if threads <= 1 or all(part.shape for part in source.parts):
-        yield from map(attempt, pictures)
+        yield from map(decode, pictures)
         return
     with ThreadPoolExecutor(threads) as pool:
         while chunk := list(islice(pictures, 16 * threads)):
-            yield from pool.map(attempt, chunk)
-
-
-def _about_copies(source: Source, copies: np.ndarray, originals: np.ndarray) -> list[str]:
-    def examples(chosen: np.ndarray) -> str:
-        pairs = zip(copies[chosen][:3], originals[chosen][:3], strict=True)
-        return some([f"{source.name(copy)} = {source.name(original)}" for copy, original in pairs])
-
-    labels, train = source.labels(), source.count("train")
-    kinds = {
-        "Removed exact copies, so that no image is in two splits": np.ones(len(copies), bool),
-        "Test images among these that copied a training image": (copies >= train)
-        & (originals < train),
-        "Copies whose label differed from that of the image kept": labels[copies]
-        != labels[originals],
-    }
-    return [
-        f"{text}: {chosen.sum():,} (such as {examples(chosen)})."
-        for text, chosen in kinds.items()
-        if chosen.any()
-    ]
+            yield from pool.map(decode, chunk)

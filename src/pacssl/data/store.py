@@ -46,6 +46,8 @@ class Manifest(Settings):
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     """Threats to the premise of a certificate."""
+    test_warnings: list[str] = Field(default_factory=list)
+    """Further threats if the test split certifies, as it does in `pacssl certify`."""
     joined: list[Joined] = Field(default_factory=list)
     """Samples of what was joined as copies, the least alike first."""
     provenance: Record = Field(default_factory=dict)

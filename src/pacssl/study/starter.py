@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 from pacssl.data.describe import describe
+from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.splits import prior_share
 from pacssl.data.survey import survey
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -23,11 +25,11 @@ study: {name}  # results go to results/<study>
 
 datasets:
   - {source}
-    prior_fraction: {prior_fraction}  # of the training images; the rest certify
+    prior_fraction: {prior_fraction}  # of the training {unit}; the rest certify
     # size: 32  # side that images are resized to
 
 seed: 0
-batch_size: {batch_size}  # no split may be smaller
+batch_size: {batch_size}  # {limiting}
 
 loss:
   name: vicreg  # or bt, scl, or simclr with tau
@@ -65,9 +67,18 @@ def starter_config(source: Record, downloads: Path) -> str:
         stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(source["path"]).resolve().stem).strip("-")
         source = {"name": stem[:40] or "images", **source}
     settings = validated(DataSettings, source)
-    count = read_source(list_files(settings), settings).count() if settings.path else math.inf
+    named = bool(settings.group or settings.group_pattern)
+    groups = (
+        named_groups(read_source(list_files(settings), settings), settings)
+        if settings.path
+        else None
+    )
+    count = math.inf if groups is None else len(groups)
     # A certificate's slack falls with the root of its split, so a small set gives it more.
-    settings = settings.model_copy(update={"prior_fraction": 0.6 if count < 5_000 else 0.8})
+    share = 0.6 if count < 5_000 else 0.8
+    if named and groups is not None:
+        share = prior_share(len(set(groups)))
+    settings = settings.model_copy(update={"prior_fraction": share})
     found = describe(settings) if count <= _DECODED_UP_TO else vars(survey(settings, downloads))
     if found.get("distinct", count) < LEAST_IMAGES:
         raise InputError(
@@ -76,8 +87,13 @@ def starter_config(source: Record, downloads: Path) -> str:
         )
     if not (sizes := found["sizes"]):
         raise InputError(" ".join(found["notes"]))
-    # The fewest equal batches that cover the certificate split, so that few images are left out.
-    batches = math.ceil(sizes["certificate"] / min(250, sizes["test"], max(sizes["prior"] // 4, 2)))
+    units = found["units"]
+    largest = min(
+        250, max((sizes if named else units)["prior"] // 4, 2), 250 if named else units["test"]
+    )
+    # The fewest equal batches that cover the certificate split, so that few units are left out.
+    batches = math.ceil(units["certificate"] / largest)
+    batch_size = largest if named and batches == 1 else max(units["certificate"] // batches, 2)
     classes = len(found["classes"])
     return _TEMPLATE.format(
         name=json.dumps(settings.name),
@@ -85,10 +101,12 @@ def starter_config(source: Record, downloads: Path) -> str:
             f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in source.items()
         ),
         prior_fraction=settings.prior_fraction,
-        batch_size=max(sizes["certificate"] // batches, 2),
+        unit="groups" if named else "images",
+        limiting="only the prior split must fill a batch" if named else "no split may be smaller",
+        batch_size=batch_size,
         weights="ratio: sl  # lambda = beta × classes" if classes else "lambda: 10",
         width=16 if found["shape"][2] == 1 else 32,
-        dim=min(max(64, 2 * classes), 1024),
+        dim="auto  # twice the classes, at most 1024" if classes > 32 else 64,
         epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
         passes=min(max(math.ceil(1_000 / batches), 20), 200),
     )

@@ -1,0 +1,69 @@
+"""A prepared folder shows damage, and says what training depends on."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pacssl.data.store import open_dataset, read_manifest
+from pacssl.errors import InputError
+
+RELEASE = Path(__file__).parents[1] / "fixtures" / "release-1"
+FIRST_VERSION = RELEASE / "results" / "finished" / "data" / "stripes-34f315"
+
+
+def overwrite(file, row, value):
+    array = np.load(file, mmap_mode="r+")
+    array[row] = value
+    array.flush()
+
+
+def test_the_first_version_opens_and_is_prepared_alike_today(prepared):
+    old = open_dataset(FIRST_VERSION)
+    assert old.manifest["shape"] == [12, 12, 1] and old.manifest.pixels == {}
+    assert old.manifest.units == old.manifest.sizes and old.manifest.population.unit == "first"
+    assert old.certificate.groups.tolist() == list(range(72, 120))
+    new = prepared(path=str(RELEASE / "stripes.npz"), prior_fraction=0.6, test_fraction=0.2)
+    assert new.manifest.checksum == old.manifest.checksum
+    assert new.manifest.population.unit == "image"
+
+
+@pytest.mark.parametrize("name", ["images.npy", "labels.npy", "groups.npy"])
+@pytest.mark.parametrize("damage", ["zeroed", "cut", "reshaped"])
+def test_a_damaged_array_is_named(root, noise, prepared, name, damage):
+    np.savez(root / "data.npz", images=noise(20, 8, 8))
+    prepared()
+    file = root.parent / "prepared" / name
+    if damage == "zeroed":
+        overwrite(file, 19, 0)
+    elif damage == "cut":
+        file.write_bytes(file.read_bytes()[:-1])
+    else:
+        np.save(file, np.load(file).reshape(10, -1))
+    with pytest.raises(InputError, match=f"{name} is damaged.*Restore it"):
+        open_dataset(file.parent)
+
+
+def test_damage_shows_in_the_first_version_too(tmp_path):
+    folder = shutil.copytree(FIRST_VERSION, tmp_path / "old")
+    overwrite(folder / "images.npy", 80, 0)
+    with pytest.raises(InputError, match=r"damaged \(images\.npy or labels\.npy"):
+        open_dataset(folder)
+
+
+def test_training_depends_on_the_pixels_of_its_splits_alone(root, noise, prepared):
+    images, labels = noise(40, 8, 8, 1), np.arange(40) % 2
+
+    def manifest(labels=labels):
+        np.savez(root / "data.npz", images=images, labels=labels)
+        prepared()
+        return read_manifest(root.parent / "prepared")
+
+    first = manifest()
+    relabelled = manifest(np.arange(40) % 3)
+    assert relabelled.pixels == first.pixels and relabelled.checksum != first.checksum
+    data = prepared()
+    for split, kept in [("test", {"prior", "train"}), ("certificate", {"prior"}), ("prior", set())]:
+        images[(images == getattr(data, split).images[0]).all((1, 2, 3))] = noise(8, 8, 1)
+        assert {key for key, _ in manifest().pixels.items() & first.pixels.items()} == kept
