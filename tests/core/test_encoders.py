@@ -1,16 +1,13 @@
 import copy
-from unittest.mock import Mock
 
 import pytest
 import torch
-from core_support import CPU, ENCODER, SHAPE, augmenter_for, pictures, seeded, tiny_recipe
+from core_support import CPU, ENCODER, SHAPE, seeded
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from pacssl.errors import InputError
-from pacssl.measure.monte_carlo import Meter
-from pacssl.measure.sampler import Sampler
-from pacssl.models import backbones, pooled, winograd
+from pacssl.models import backbones
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
@@ -77,64 +74,9 @@ def test_initialisation_depends_on_its_seed_alone():
     assert not torch.equal(first, encoder_for(**ENCODER, seed=1).head[0].weight)
 
 
-@pytest.fixture
-def winograd_calls(monkeypatch):
-    spy = Mock(wraps=winograd._Convolution.apply)
-    monkeypatch.setattr(winograd._Convolution, "apply", spy)
-    return spy
-
-
-@pytest.mark.parametrize(
-    ("padding", "size", "used"), [(1, (8, 12), True), (0, (10, 6), True), (1, (7, 8), False)]
-)
-def test_winograd_is_a_convolution(padding, size, used, winograd_calls, monkeypatch):
-    monkeypatch.setattr(winograd, "_CHUNK_VALUES", 1000)
-    layer = winograd.Conv3x3(64, 5, padding)
-    images = torch.randn(7, 64, *size, requires_grad=True)
-    inputs = images, layer.weight, layer.bias
-    found = layer(images)
-    exact = nn.functional.conv2d(*(x.double() for x in inputs), padding=padding).float()
-    assert winograd_calls.called == used
-    slope = torch.randn_like(exact)
-    results = ((y, *torch.autograd.grad(y, inputs, slope)) for y in (found, exact))
-    for ours, theirs in zip(*results, strict=True):
-        assert (ours - theirs).abs().max() < 2e-5 * theirs.abs().max()
-
-
-@pytest.mark.parametrize("count", [1, 7])
-@pytest.mark.parametrize(("padding", "size"), [(0, (10, 6)), (1, (7, 9))])
-def test_the_sparse_backward_pass_is_the_dense_one(count, padding, size):
-    layer = pooled.PooledConv3x3(12, 5, padding)
-    images = torch.randn(count, 12, *size, requires_grad=True)
-    inputs = images, layer.weight, layer.bias
-    found = layer(images)
-    assert "PooledConvolution" in found.grad_fn.name()
-    dense = nn.functional.conv2d(*(x.double() for x in inputs), padding=padding)
-    exact = nn.functional.max_pool2d(dense, 2).float()
-    slope = torch.randn_like(exact)
-    results = ((y, *torch.autograd.grad(y.relu(), inputs, slope)) for y in (found, exact))
-    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
-
-
 def test_stored_weights_keep_their_names():
     names = [name for name, _ in encoder_for((32, 32, 3), name="cifar10").named_parameters()]
     assert names[:12:2] == [f"backbone.0.{layer}.weight" for layer in (0, 2, 5, 7, 10, 12)]
-
-
-def test_measurement_never_uses_winograd(winograd_calls):
-    recipe = tiny_recipe()
-    backbone = nn.Sequential(nn.Conv2d(3, 64, 1), winograd.Conv3x3(64, 1, 1))
-    network = Network(build_encoder(recipe.encoder, SHAPE, 0, backbone), "float32", CPU)
-    sampler = Sampler(network, augmenter_for(recipe), network.initial)
-    images, labels = map(torch.from_numpy, pictures(16))
-    feeder = Mock(in_order=lambda *_, **__: [(images, labels)], __len__=lambda _: 16)
-    winograd_calls.reset_mock()
-    Meter(recipe.build_loss(), 16, 0).observe(sampler, images, labels, seeded())
-    sampler.embed_clean(feeder, seeded())
-    sampler.embed_views(feeder, seeded())
-    assert not winograd_calls.called
-    network(sampler.augmenter.clean(images))
-    assert winograd_calls.called
 
 
 @pytest.mark.parametrize("name", ["core_encoders:Plain", "core_encoders.InPlace"])

@@ -7,9 +7,6 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from pacssl.models.pooled import PooledConv3x3
-from pacssl.models.winograd import Conv3x3
-
 Shape = Sequence[int]
 """Height, width, channels."""
 
@@ -36,10 +33,10 @@ def _with_linear(shape: Shape, layers: list[nn.Module], features: int) -> nn.Mod
 def _block(channels: int, inner: int, outer: int, padding: int) -> list[nn.Module]:
     # Pooling commutes with ReLU, and leaves it a quarter of the work.
     return [
-        Conv3x3(channels, inner, padding),
+        nn.Conv2d(channels, inner, 3, padding=padding),
         nn.ReLU(inplace=True),
-        PooledConv3x3(inner, outer, padding),
-        nn.Identity(),  # stored weights are named by their layer's position
+        nn.Conv2d(inner, outer, 3, padding=padding),
+        nn.MaxPool2d(2),
         nn.ReLU(inplace=True),
     ]
 
