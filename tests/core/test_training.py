@@ -14,6 +14,7 @@ from core_support import (
     tiny_dataset,
     tiny_recipe,
 )
+from miniature import ROOT
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import normalize, softplus
 
@@ -23,6 +24,7 @@ from pacssl.losses.simclr import SimCLR
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import stream
+from pacssl.runtime.tensors import read_tensors
 from pacssl.settings.recipe import PriorSettings
 from pacssl.training import variational
 from pacssl.training.objectives import bernstein, classic
@@ -31,6 +33,7 @@ from pacssl.training.stages import fit_posterior, fit_prior
 from pacssl.training.trainer import Trainer
 
 DATA = tiny_dataset()
+RELEASE = ROOT / "tests" / "fixtures" / "release-1"
 
 
 def prior_of(recipe, checkpoint, precision="float32"):
@@ -120,6 +123,23 @@ def test_optimisers_agree_with_torch(name, momentum):
         ours.update(theirs.grad.clone(), rate)
         reference.step()
     torch.testing.assert_close(vector, theirs.detach())
+
+
+def test_a_checkpoint_of_the_first_release_fills_the_optimisers():
+    stored, header = read_tensors(next(RELEASE.rglob("*.checkpoint")), "checkpoint")
+    mean, settings = stored["mean/vector"], PriorSettings()
+    state = variational.GaussianWeights(Gaussian.around(mean, 0.01), settings, 0).state
+    assert {*state, "history"} == set(stored)
+
+    ours, gradient = Optimizer(mean.clone(), settings), torch.randn_like(mean) / 100
+    for name, tensor in ours.state.items():
+        tensor.copy_(stored[f"mean/{name}"])
+    ours.update(gradient, 0.1)
+    step = header["done"] + 1
+    momentum = stored["mean/momentum"].lerp(gradient, 0.1) / (1 - 0.9**step)
+    square = stored["mean/square"].lerp(gradient**2, 0.001) / (1 - 0.999**step)
+    torch.testing.assert_close(ours.state["vector"], mean - 0.1 * momentum / (square.sqrt() + 1e-8))
+    assert ours.state["steps"] == step
 
 
 def test_the_rate_warms_up_and_decays():

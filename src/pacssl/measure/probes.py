@@ -7,7 +7,6 @@ import itertools
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from pacssl.data.store import Dataset
 from pacssl.measure.sampler import Sampler, class_means
@@ -64,8 +63,7 @@ def adam_maps(
     width, classes, device = features.shape[1], len(losses.counts), features.device
     start = torch.rand(width, len(keys) * classes, generator=generator, device=device)
     weights = (2 * start - 1) / width**0.5  # as torch.nn.Linear starts
-    momentum, square = torch.zeros_like(weights), torch.zeros_like(weights)
-    steps = weights.new_zeros(())
+    optimizer = torch.optim.Adam([weights], settings.learning_rate, fused=True)
     with progress("probe", settings.epochs) as bar:
         for _ in range(settings.epochs):
             for rows in torch.randperm(len(labels), generator=generator, device=device).split(
@@ -77,11 +75,8 @@ def adam_maps(
                 both = torch.cat([plain, _scaled(scaled, "adam_unit")]).unbind(1)
                 values = map(losses.value, losses.names, both, itertools.repeat(targets))
                 (slope,) = torch.autograd.grad(2 * torch.stack([*values]).sum(), logits)
-                adam(
-                    [weights], [batch.T @ slope], [momentum], [square], [], [steps], fused=True,
-                    amsgrad=False, beta1=0.9, beta2=0.999, lr=settings.learning_rate,
-                    weight_decay=0, eps=1e-8, maximize=False,
-                )  # fmt: skip
+                weights.grad = batch.T @ slope
+                optimizer.step()
             bar.update()
     return dict(zip(keys, weights.split(classes, 1), strict=True))
 

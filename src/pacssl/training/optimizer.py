@@ -1,11 +1,9 @@
-"""Fused AdamW and SGD on flat vectors, with a state of plain tensors that is easy to store."""
+"""Fused AdamW or SGD on a flat vector, with a state of plain tensors that is easy to store."""
 
 import math
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
-from torch.optim.sgd import sgd
 
 from pacssl.settings.recipe import FitSettings
 
@@ -18,41 +16,24 @@ def learning_rate(settings: FitSettings, step: int, steps: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, vector: Tensor, settings: FitSettings, weight_decay: float = 0.0) -> None:
-        self._settings, self._weight_decay = settings, weight_decay
-        self.state = {"vector": vector, "momentum": torch.zeros_like(vector)}
-        if settings.optimizer == "adamw":
-            self.state |= {"square": torch.zeros_like(vector), "steps": vector.new_zeros(())}
+    """`state` exists before the first step, so that a checkpoint can fill it in place."""
 
-    def update(self, gradient: Tensor, rate: float) -> None:
-        state, momentum = self.state, self._settings.momentum
-        if self._settings.optimizer == "adamw":
-            adamw(
-                [state["vector"]],
-                [gradient],
-                [state["momentum"]],
-                [state["square"]],
-                [],
-                [state["steps"]],
-                fused=True,
-                amsgrad=False,
-                beta1=momentum,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                maximize=False,
+    def __init__(self, vector: Tensor, settings: FitSettings, weight_decay: float = 0.0) -> None:
+        self.state = state = {"vector": vector, "momentum": torch.zeros_like(vector)}
+        self._torch: torch.optim.Optimizer
+        if settings.optimizer == "adamw":
+            state |= {"square": torch.zeros_like(vector), "steps": vector.new_zeros(())}
+            names = {"exp_avg": "momentum", "exp_avg_sq": "square", "step": "steps"}
+            self._torch = torch.optim.AdamW(
+                [vector], betas=(settings.momentum, 0.999), weight_decay=weight_decay, fused=True
             )
         else:
-            sgd(
-                [state["vector"]],
-                [gradient],
-                [state["momentum"] if momentum else None],
-                fused=True,
-                weight_decay=self._weight_decay,
-                momentum=momentum,
-                lr=rate,
-                dampening=0.0,
-                nesterov=False,
-                maximize=False,
+            names = {"momentum_buffer": "momentum"}
+            self._torch = torch.optim.SGD(
+                [vector], momentum=settings.momentum, weight_decay=weight_decay, fused=True
             )
+        self._torch.state[vector] = {theirs: state[ours] for theirs, ours in names.items()}
+
+    def update(self, gradient: Tensor, rate: float) -> None:
+        self.state["vector"].grad, self._torch.param_groups[0]["lr"] = gradient, rate
+        self._torch.step()
