@@ -1,0 +1,66 @@
+"""The logistic probe's options, against the objective written out in float64."""
+
+import pytest
+import torch
+from core_support import seeded
+from torch.nn.functional import cross_entropy
+
+from pacssl.measure.logistic import fit_logistic
+
+
+def correlated(count, width):
+    """Features whose variances fall over four orders of magnitude, with noisy linear labels."""
+    latent = torch.randn(count, width, generator=seeded()) * torch.logspace(0, -2, width)
+    logits = 5 * latent @ torch.randn(width, 3, generator=seeded(1))
+    labels = torch.multinomial(logits.softmax(1), 1, generator=seeded(2))[:, 0]
+    turn = torch.linalg.qr(torch.randn(width, width, generator=seeded(3))).Q
+    return latent @ turn + 0.1, labels
+
+
+FEATURES, LABELS = correlated(2000, 20)
+
+
+def steepest_slope(probe, features=FEATURES, labels=LABELS, penalty=0.05, bias=True):
+    spread = (features - features.mean(0) * bias).square().mean().sqrt()
+    weights, offsets = (x.double().requires_grad_() for x in (probe[:-1] * spread, probe[-1]))
+    fit = cross_entropy(features.double() / spread @ weights + offsets, labels, reduction="sum")
+    ((fit + penalty * len(weights) / 2 * weights.square().sum()) / len(labels)).backward()
+    return max(weights.grad.abs().max(), offsets.grad.abs().max() * bias)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("penalty", [0, 0.05, 50])
+@pytest.mark.parametrize("shape", [(2000, 20), (40, 300), (1500, 300)], ids=str)
+def test_the_probe_is_at_its_optimum(shape, penalty, bias):
+    data = correlated(*shape)
+    probe = fit_logistic(*data, 3, penalty=penalty, bias=bias)
+    assert steepest_slope(probe, *data, penalty, bias) < 1e-3
+    assert bool(probe[-1].any()) == bias
+
+
+def test_correlated_features_take_few_iterations():
+    assert steepest_slope(fit_logistic(FEATURES, LABELS, 3, iterations=20)) < 1e-3
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_warm_start_goes_on_from_its_probe(bias):
+    start = fit_logistic(FEATURES, LABELS, 3, bias=bias)
+    kept = start.clone()
+    warm = fit_logistic(FEATURES, LABELS, 3, bias=bias, start=start, iterations=1)
+    cold = fit_logistic(FEATURES, LABELS, 3, bias=bias, iterations=1)
+    assert steepest_slope(warm, bias=bias) < 1e-3 < steepest_slope(cold, bias=bias)
+    assert torch.equal(start, kept)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_absent_classes_change_nothing(bias):
+    probe = fit_logistic(FEATURES, 2 * LABELS + 1, 7, bias=bias)
+    assert torch.equal(probe[:, 1::2], fit_logistic(FEATURES, LABELS, 3, bias=bias))
+    assert probe.isfinite().all()
+
+
+@pytest.mark.parametrize("labels", [2 * LABELS + 1, torch.ones_like(LABELS)], ids=["three", "one"])
+def test_absent_classes_are_never_predicted(labels):
+    probe = fit_logistic(FEATURES, labels, 7)
+    anywhere = torch.randn(3000, 20, generator=seeded()) * torch.logspace(-3, 3, 3000)[:, None]
+    assert torch.isin((anywhere @ probe[:-1] + probe[-1]).argmax(1), labels).all()
