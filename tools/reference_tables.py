@@ -1,48 +1,55 @@
 """The tables of the docs, from the studies in results/reference."""
 
 from collections.abc import Callable
+from decimal import ROUND_CEILING, Decimal
 from functools import partial
 
 import pandas as pd
 
 from pacssl import verify
-from pacssl.bounds.wording import rounded_up
-from pacssl.report.results import LOSSES, read_results
-from pacssl.storage import Record
+from pacssl.quantities import FAMILIES, QUANTITIES, quantity
+from pacssl.report.phrases import PREDICTORS
+from pacssl.report.results import Guarantee, read_results
+from pacssl.report.rounding import ABSENT
+from pacssl.report.study_file import RunEntry
 from tools.publish import REFERENCE
 
 _PUBLISHED = ("mcdiarmid", "classic", "catoni", "kl", "f_divergence", "extended_kl")
 
-Run = dict[str, float]
+Values = dict[str, float]
 Rows = list[dict[str, str]]
 """Each row's texts, by column."""
 
 
-def _runs(study: str) -> list[tuple[Record, Run]]:
-    """Each run's description and quantities."""
-    return [(run.settings, run.values) for run in read_results(REFERENCE / study).runs]
+def rounded_up(bound: float) -> str:
+    return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
 
 
-def _by_loss(columns: Callable[[Run], dict[str, str]], study: str) -> Rows:
+def _runs(study: str) -> list[RunEntry]:
+    return read_results(REFERENCE / study).study.runs
+
+
+def _by_loss(columns: Callable[[Values], dict[str, str]], study: str) -> Rows:
     rows = []
-    for run, values in _runs(study):
-        if run["in_tables"] and (row := columns(values)):
-            weights = ", ".join(f"{run[key]:g}" for key in ("beta", "lambda", "tau") if run[key])
-            label = f"{LOSSES[run['loss']]} ({weights}){'' if run['crop'] else ', no crop'}"
-            rows.append({"Loss": label, **row})
+    for run in _runs(study):
+        if run.in_tables and (row := columns(run.values)):
+            weights = ", ".join(f"{value:g}" for value in (run.beta, run.lam, run.tau) if value)
+            rows.append(
+                {"Loss": f"{run.title} ({weights}){'' if run.crop else ', no crop'}", **row}
+            )
     return rows
 
 
-def _published(run: Run, prefix: str = "published") -> float:
+def _published(run: Values, prefix: str = "published") -> float:
     return min(run[key] for name in _PUBLISHED if (key := f"{prefix}.{name}") in run)
 
 
-def _slack_ratio(run: Run, name: str, prefix: str) -> str:
+def _slack_ratio(run: Values, name: str, prefix: str) -> str:
     empirical = run[f"empirical_{name}"]
     return f"{(run[f'certified.{name}'] - empirical) / (_published(run, prefix) - empirical):.2f}"
 
 
-def _loss(run: Run) -> dict[str, str]:
+def _loss(run: Values) -> dict[str, str]:
     return {
         "Empirical": f"{run['empirical_loss']:.4f}",
         "Test": f"{run['test_loss']:.4f}",
@@ -54,7 +61,7 @@ def _loss(run: Run) -> dict[str, str]:
     }
 
 
-def _risk(run: Run) -> dict[str, str]:
+def _risk(run: Values) -> dict[str, str]:
     if "published.zero_one.kl" not in run:
         return {}
     return {
@@ -66,7 +73,7 @@ def _risk(run: Run) -> dict[str, str]:
     }
 
 
-def _downstream(run: Run) -> dict[str, str]:
+def _downstream(run: Values) -> dict[str, str]:
     corollary = run.get("published.squared_loss")
     return {
         "Test error": f"{run['test_top1_error']:.4f}",
@@ -77,7 +84,32 @@ def _downstream(run: Run) -> dict[str, str]:
     }
 
 
-def _evidence(run: Run) -> dict[str, str]:
+def _predictors(name: str, run: Values) -> dict[str, str]:
+    """Each predictor's bound on one quantity, with its own test value."""
+    row = {}
+    for found in (Guarantee(family, quantity(name)) for family in FAMILIES):
+        if found.bound in run:
+            row[f"**{PREDICTORS[found.family]}**"] = f"**{rounded_up(run[found.bound])}**"
+            tested = f"{run[found.test]:.4f}" if found.test in run else ABSENT
+            row[f"{PREDICTORS[found.family]}, test"] = tested
+    return row
+
+
+def _slack(run: Values) -> dict[str, str]:
+    """Each bound on the loss less its own empirical value."""
+    slack = {
+        PREDICTORS[family]: run[f"{family}.loss"] - run[f"empirical.{family}.loss"]
+        for family in FAMILIES[:2]
+    }
+    slack[PREDICTORS["certified"]] = run["certified.loss"] - run["empirical_loss"]
+    slack["Best published"] = _published(run) - run["empirical_loss"]
+    ratio = slack[PREDICTORS["drawn"]] / slack["Best published"]
+    return {head: f"{value:.4f}" for head, value in slack.items()} | {
+        "Draw's ratio": f"{ratio:.2f}"
+    }
+
+
+def _evidence(run: Values) -> dict[str, str]:
     probe = "supje" if "trivial.supje" in run else "cross_entropy"
     columns = {
         "σ": "sigma",
@@ -93,7 +125,7 @@ def _evidence(run: Run) -> dict[str, str]:
 
 def _headline(study: str) -> Rows:
     """The study's one run, beside what paper A prints for it."""
-    ((_, run),) = _runs(study)
+    (run,) = (one.values for one in _runs(study))
     comparison = pd.read_csv(REFERENCE / study / "tables" / "comparison.csv", dtype=str)
     printed = dict(zip(comparison.Quantity, comparison.Printed, strict=True))
     rows = [
@@ -122,8 +154,9 @@ def _headline(study: str) -> Rows:
 
 def _rehearsal(study: str) -> Rows:
     rows = []
-    for run, values in _runs(study):
-        path = REFERENCE / study / "runs" / run["name"] / "certificates" / "certified.loss.json"
+    for run in _runs(study):
+        values = run.values
+        path = REFERENCE / study / "runs" / run.name / "certificates" / "certified.loss.json"
         prior = verify(path).provenance["measurement"]["recipe"]["prior"]
         rows.append(
             {
@@ -140,18 +173,18 @@ def _rehearsal(study: str) -> Rows:
 
 def _sweep(study: str) -> Rows:
     """Top-1 accuracy at each α, with the best of a row in bold."""
-    swept = [(run, values) for run, values in _runs(study) if run["alpha"]]
+    swept = [run for run in _runs(study) if run.alpha]
     rows = []
     for space, features in (("projection", "with the head"), ("backbone", "no head")):
-        for loss in dict.fromkeys(run["loss"] for run, _ in swept):
-            top1 = {run["alpha"]: v[f"top1.{space}"] for run, v in swept if run["loss"] == loss}
+        for title in dict.fromkeys(run.title for run in swept):
+            top1 = {r.alpha or 0: r.values[f"top1.{space}"] for r in swept if r.title == title}
             texts = {
                 f"{alpha:g}": ("**{:.3f}**" if value == max(top1.values()) else "{:.3f}").format(
                     value
                 )
                 for alpha, value in sorted(top1.items())
             }
-            rows.append({"α": f"{LOSSES[loss]}, {features}", **texts})
+            rows.append({"α": f"{title}, {features}", **texts})
     return rows
 
 
@@ -160,6 +193,8 @@ TABLES: dict[str, Callable[[str], Rows]] = {
     "risk": partial(_by_loss, _risk),
     "downstream": partial(_by_loss, _downstream),
     "evidence": partial(_by_loss, _evidence),
+    "slack": partial(_by_loss, _slack),
+    **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
     "headline": _headline,
     "rehearsal": _rehearsal,
     "sweep": _sweep,

@@ -1,43 +1,43 @@
 """The committed results still verify, and the docs say what they say."""
 
-import json
 import math
 
-import pandas as pd
 import pytest
 
 from pacssl import verify
+from pacssl.papers.tables import all_tables
+from pacssl.report.results import guarantees, read_results
 from tools.publish import REFERENCE
 from tools.results_page import PAGES, filled
 
-STUDIES = sorted(path.parent for path in REFERENCE.glob("*/results.csv"))
+
+@pytest.fixture(scope="module", params=sorted(REFERENCE.iterdir()), ids=lambda path: path.name)
+def results(request):
+    return read_results(request.param)
 
 
-def numbers(study):
-    return pd.read_csv(study / "results.csv").set_index(["run", "quantity"]).value
+def test_every_certified_number_has_a_record_that_verifies(results):
+    runs = results.study.runs
+    stated = {(run.name, g.bound): run.values[g.bound] for run in runs for g in guarantees([run])}
+    records = {path: verify(path) for path in results.folder.glob("runs/*/certificates/*.json")}
+    found = {(path.parents[1].name, c.quantity): c.bound for path, c in records.items()}
+    assert found and found == pytest.approx(stated)
 
 
-def certificates(study):
-    return {path: verify(path) for path in study.glob("runs/*/certificates/*.json")}
+def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results):
+    for run in results.study.runs:
+        images = results.study.datasets[run.dataset].sizes["test"]
+        for found in guarantees([run]):
+            if results.study.format_version == 1 and found.family != "certified":
+                continue  # the prior's mean was not measured on the test split
+            tested = run.values[found.test]
+            noise = math.sqrt(tested * (1 - tested) / images) if found.quantity.error else 0
+            assert run.values[found.bound] >= tested - 3 * noise, (run.name, found.bound)
 
 
-@pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.name)
-def test_every_certified_number_has_a_record_that_verifies(study):
-    stated = {k: v for k, v in numbers(study).items() if k[1].startswith(("certified", "holdout"))}
-    found = {(p.parents[1].name, c.quantity): c.bound for p, c in certificates(study).items()}
-    assert found == pytest.approx(stated)
-
-
-@pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.name)
-def test_no_certificate_lies_below_its_test_value_beyond_noise(study):
-    values = numbers(study)
-    (dataset,) = json.loads((study / "study.json").read_text())["datasets"].values()
-    for path, certificate in certificates(study).items():
-        family, name = certificate.quantity.split(".")
-        if family == "certified":
-            tested = values[path.parents[1].name, "test_" + name.replace("mcdiarmid", "loss")]
-            variance = tested * (1 - tested) if name.startswith("top1") else 0
-            assert certificate.bound >= tested - 3 * math.sqrt(variance / dataset["sizes"]["test"])
+def test_the_same_tables_are_still_made(results):
+    stored = {path.stem for path in results.folder.glob("tables/*.csv")}
+    assert {table.name for table in all_tables(results)} == stored
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,11 +3,16 @@
 import csv
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
-from pacssl.storage import write_record
+from pacssl.quantities import QUANTITIES, curve_point
+from pacssl.storage import file_digest, write_record
 
 AWKWARD = '=1+1 <b>Café</b> & 50% $x_^{$ | #[猫]\\ ~ "a"\n*ž*'
 SL_RATIO = [(0.1, 1.0), (0.5, 5.0), (1.0, 10.0)]
+TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
+# For each predictor, how far its test values lie above the prior's, and its bounds above those.
+PREDICTORS = {"holdout": (0.0, 0.03), "drawn": (0.02, 0.05), "certified": (0.01, 0.07001)}
 FORMULAS = {
     "mcdiarmid": 1,
     "catoni": 5,
@@ -19,14 +24,15 @@ FORMULAS = {
 
 
 def run(loss="vicreg", beta=1.0, lam=10.0, tau=None, seed=0, tag="", values=None, **changes):
-    if loss == "simclr":
+    if loss not in ("vicreg", "bt", "scl"):
         beta = lam = None
     settings = {
         "dataset": "mnist-5k", "loss": loss, "beta": beta, "lambda": lam, "tau": tau, "crop": True,
         "seed": seed, "variant": "simplified" if tau else None, "encoder": "small", "head": "mlp",
         "dim": 64, "batch_size": 100, "prior_epochs": 8, "posterior_epochs": 2, "passes": 10,
         "in_tables": True, "selected": True, "alpha": None, "status": "complete",
-        "collapsed": False, "seconds": 20.0, **changes,
+        "collapsed": False, "seconds": 20.0, "loss_title": TITLES.get(loss), "parameters": {},
+        **changes,
     }  # fmt: skip
     weights = f"t{tau}" if tau else f"b{beta}-l{lam}"
     cell = f"{settings['dataset']}-{loss}-{weights}{'' if settings['crop'] else '-nocrop'}{tag}"
@@ -49,26 +55,38 @@ def numbers(s):
     scale = s["lambda"] / 10 if s["loss"] == "vicreg" else 0.5
     test = (254 if s["loss"] == "bt" else 4 if simclr else 0.8 * scale) + noise
     found |= {
-        "n": 1000, "kl": 0.3 + noise, "test_loss": test, "untrained_test_loss": test + 5 * scale,
-        "test_zero_one": 0.06, "test_top1_error": 0.07 + noise, "test_top1_error_projection": 0.15,
-        "certified.loss": test + 0.20001 * scale, "holdout.loss": test + 0.15 * scale,
-        "certified.mcdiarmid": test + 1.4 * scale, "certified.zero_one": 0.11,
-        "holdout.zero_one": 0.09, "certified.top1_error": 0.12341 + noise,
-        "holdout.top1_error": 0.1, "certified.top1_error_projection": 0.21,
-        "holdout.top1_error_projection": 0.19, "published.transfer": 2.5 * scale,
-        "published.transfer_from_test": 1.9 * scale, "trivial.cross_entropy": math.log(10),
+        "n": 1000, "kl": 0.3 + noise, "log_ratio": 0.2, "untrained_test_loss": test + 5 * scale,
+        "published.transfer": 2.5 * scale, "published.transfer_from_test": 1.9 * scale,
+        "trivial.cross_entropy": math.log(10), "trivial.squared_loss": 1.0,
         "sigma": 0.86 if s["crop"] else 0.95, "sigma_prime": 0.53 if s["crop"] else 0.92,
+        "outlook.top1_error": 0.083,
     }  # fmt: skip
+    curve = [curve_point(labels) for labels in (10, 30, 100, 300, 1000, 3000)]
+    truths = {"loss": test, "mcdiarmid": test, "zero_one": 0.06, "top1_error": 0.06 + noise}
+    truths |= {point.name: 0.06 + 0.4 / 2**index for index, point in enumerate(curve)}
+    for quantity in [*QUANTITIES.values(), *curve]:
+        if "supje" in quantity.name and s["beta"] is None:
+            continue
+        for family in quantity.families:
+            worse, slack = PREDICTORS[family]
+            truth = truths.get(quantity.name, 0.4) + worse
+            found.setdefault(quantity.tested(family), truth)
+            found[f"{family}.{quantity.name}"] = round(
+                truth + slack + 0.4 * bool(quantity.tested_as), 9
+            )
     for name, gap in list(FORMULAS.items())[: 6 if simclr else 3]:
         found[f"published.{name}"] = test + gap * scale
         if simclr:
             found[f"published.zero_one.{name}"] = 0.06 + gap / 10
     if simclr:
         return found | {"published.bao": 4.0, "published.bao_from_test": 3.0}
-    return found | {
-        "certified.supje": 0.4 * scale, "trivial.supje": scale, "test_supje": 0.3 * scale,
-        "certified.squared_loss": 0.93, "trivial.squared_loss": 1.0, "test_squared_loss": 0.41,
-    }  # fmt: skip
+    return found | {"trivial.supje": 1.5}
+
+
+def without_average(one):
+    """As with `measure.passes: 0`."""
+    gone = ("certified.", "published.", "test_", "empirical_")
+    return one | {"values": {k: v for k, v in one["values"].items() if not k.startswith(gone)}}
 
 
 def paper_grid(**changes):
@@ -97,10 +115,12 @@ def sweep_grid(seeds=(0, 1)):
     return found
 
 
-def write_study(folder: Path, runs, title="MNIST, 5,000 digits", classes="0123456789", **changes):
+def write_study(
+    folder: Path, runs, title="MNIST, 5,000 digits", classes="0123456789", data=(), **changes
+):
     dataset = {
         "title": title, "classes": list(classes), "shape": [1, 28, 28], "notes": [],
-        "sizes": {"prior": 3000, "certificate": 1000, "test": 1000},
+        "sizes": {"prior": 3000, "certificate": 1000, "test": 1000}, **dict(data),
     }  # fmt: skip
     record = {
         "name": "trial", "budget": "Demo-sized: a small encoder and a few epochs.", "delta": 0.04,
@@ -108,7 +128,6 @@ def write_study(folder: Path, runs, title="MNIST, 5,000 digits", classes="012345
         "datasets": {run["dataset"]: dataset for run in runs},
         "runs": [{key: value for key, value in run.items() if key != "values"} for run in runs],
     }  # fmt: skip
-    write_record(folder / "study.json", "study", record | changes)
     keys = ["dataset", "loss", "beta", "lambda", "tau", "crop", "seed"]
     results = [["run", *keys, "quantity", "value"]]
     curves = [["run", "stage", "epoch", "loss", "kl"]]
@@ -118,20 +137,21 @@ def write_study(folder: Path, runs, title="MNIST, 5,000 digits", classes="012345
         last = values.get("test_loss", 1)
         curves += [[name, "prior", epoch, last + 2 / epoch**2, 9] for epoch in range(1, 9)]
         curves += [[name, "posterior", epoch, last, 0.3] for epoch in (1, 2)]
-        for quantity, bound in values.items():
-            if quantity.startswith(("certified.", "holdout.")):
-                path = folder / "runs" / name / "certificates" / f"{quantity}.json"
-                write_record(path, "certificate", certificate(quantity, bound))
-    for name, rows in (("results", results), ("curves", curves)):
-        with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
+    folder.mkdir(exist_ok=True)
+    files = {"results.csv": results, "curves.csv": curves}
+    for name, rows in files.items():
+        with (folder / name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(rows)
+    record["files"] = {name: file_digest(folder / name) for name in files}
+    write_record(folder / "study.json", "study", record | changes)
     return folder
 
 
-def certificate(quantity, bound):
-    return {
-        "quantity": quantity, "claim": f"The claim about {quantity}.", "bound": bound,
-        "predictor": "Weights drawn from the posterior.", "assumptions": ["Images are i.i.d."],
-        "n": 1000, "kl": 0.3, "delta": 0.04, "delta_scope": "per claim", "statistics": {},
-        "ledger": [{"purpose": "terms", "delta": 0.03}, {"purpose": "Monte Carlo", "delta": 0.01}],
-    }  # fmt: skip
+def made_up_records(results):
+    """In place of `verify`, since made-up numbers have no statistics."""
+    values = {run.name: run.values for run in results.study.runs}
+    return lambda path: SimpleNamespace(
+        quantity=path.stem, bound=values[path.parents[1].name][path.stem], claim="A claim.",
+        predictor="A network.", assumptions=[], n=1000, kl=0.3, delta=0.04, delta_scope="per claim",
+        ledger=[],
+    )  # fmt: skip

@@ -1,11 +1,12 @@
 import math
 
 import pytest
-from report.synthetic import AWKWARD, run, sweep_grid, write_study
+from report.synthetic import AWKWARD, run, sweep_grid, without_average, write_study
 
-from pacssl.report import curves, dots, sweep
-from pacssl.report.figures import write_figures
-from pacssl.report.results import load
+from pacssl.errors import InputError
+from pacssl.papers import sweep
+from pacssl.report import dots, figures
+from pacssl.report.results import read_results
 
 
 def drawn(axes):
@@ -15,9 +16,9 @@ def drawn(axes):
 @pytest.mark.parametrize("status", ["complete", "missing"])
 def test_all_figures_are_written_even_with_nothing_to_show(tmp_path, status):
     write_study(tmp_path, [run(alpha=1, status=status)], title=AWKWARD, budget=AWKWARD)
-    write_figures(tmp_path)
-    sweep.write_sweep(tmp_path)
-    for name in ("bounds", "sigma", "training", "a1"):
+    figures.write_figures(read_results(tmp_path))
+    sweep.write_sweep(read_results(tmp_path))
+    for name in ("bounds", "labels", "sigma", "training", "a1"):
         assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
@@ -28,30 +29,52 @@ def test_bounds_show_each_seed_against_its_own_test_loss(tmp_path):
         run(seed=1, values={"certified.loss": 0.5, "test_loss": 0.75}),
         run(seed=2, status="stale"),
     ]
-    axes = dots.bounds(load(write_study(tmp_path, runs))).axes[0]
-    assert drawn(axes)["certified"] == [[0.5, 0], [-0.25, 0]]
+    axes = dots.bounds(read_results(write_study(tmp_path, runs))).axes[1]
+    assert [x for x, _ in drawn(axes)["Posterior's average"]] == [0.5, -0.25]
     assert axes.get_xlim()[0] < -0.25  # a bound below its test value must not fall off the axis
-    assert "1 of 3 seeds missing" in axes.get_yticklabels()[0].get_text()
+    assert "1 of 3 seeds missing" in axes.figure.axes[0].get_yticklabels()[0].get_text()
+
+
+def test_a_fixed_network_is_drawn_against_its_own_test_value_or_not_at_all(tmp_path):
+    one = without_average(run(values={"holdout.loss": 1.0, "test.holdout.loss": 0.75}))
+    del one["values"]["test.drawn.loss"]
+    lines = drawn(dots.bounds(read_results(write_study(tmp_path, [one]))).axes[1])
+    assert lines["Prior's mean"][0][0] == 0.25
+    assert "Stored draw" not in lines
+
+
+def test_the_label_curve_runs_by_number_and_shows_its_test_values(tmp_path):
+    lines = drawn(figures.labels(read_results(write_study(tmp_path, [run()]))).axes[0])
+    bounds, tests = (dict(lines[name]) for name in figures.LABEL_CURVES)
+    assert list(bounds) == list(tests) == [10, 30, 100, 300, 1000, 3000]
+    assert (bounds[30], tests[30]) == pytest.approx((0.29, 0.26))
+
+
+def test_edited_curves_reach_no_figure(tmp_path):
+    path = write_study(tmp_path, [run()]) / "curves.csv"
+    path.write_text(path.read_text().replace("2.8", "1.8"))
+    with pytest.raises(InputError, match=r"curves\.csv is damaged"):
+        figures.training(read_results(tmp_path))
 
 
 def test_sigma_pairs_cropping_with_none(tmp_path):
-    axes = dots.sigma(load(write_study(tmp_path, [run(), run(crop=False)]))).axes[1]
+    axes = dots.sigma(read_results(write_study(tmp_path, [run(), run(crop=False)]))).axes[1]
     assert drawn(axes)["with cropping"] == [[0.53, 0]]
     assert drawn(axes)["without cropping"] == [[0.92, 0]]
 
 
 def test_sigma_says_why_unlabelled_data_has_none(tmp_path):
-    figure = dots.sigma(load(write_study(tmp_path, [run()], classes=[])))
+    figure = dots.sigma(read_results(write_study(tmp_path, [run()], classes=[])))
     assert "labelled" in figure.texts[0].get_text()
 
 
 def test_the_posterior_curve_follows_the_prior(tmp_path):
-    lines = drawn(curves.training(load(write_study(tmp_path, [run()]))).axes[0])
+    lines = drawn(figures.training(read_results(write_study(tmp_path, [run()]))).axes[0])
     assert [epoch for epoch, _ in lines["prior"] + lines["posterior"]] == list(range(1, 11))
 
 
 def test_the_sweep_has_a_line_for_each_vicreg_beta_and_one_for_bt(tmp_path):
-    vicreg, _, bt = sweep.draw(load(write_study(tmp_path, sweep_grid()))).axes[:3]
+    vicreg, _, bt = sweep.draw(read_results(write_study(tmp_path, sweep_grid()))).axes[:3]
     assert vicreg.get_legend_handles_labels()[1] == ["β = 0.1", "β = 0.5", "β = 1"]
     assert [alpha for alpha, _ in drawn(bt)["β varies"]] == [0.1, 0.4, 1, 2.5, 10]
 
@@ -63,7 +86,7 @@ def test_the_sweep_averages_seeds_alone_and_leaves_a_gap_for_a_missing_run(tmp_p
         run(alpha=1, tag="-lr2", values={"top1.projection": 0.25}),
         run(lam=100.0, alpha=10, status="missing"),
     ]
-    lines = drawn(sweep.draw(load(write_study(tmp_path, runs))).axes[0])
+    lines = drawn(sweep.draw(read_results(write_study(tmp_path, runs))).axes[0])
     assert lines["β = 1"][0] == [1, 0.625]
     assert math.isnan(lines["β = 1"][1][1])
     assert lines["β = 1 (recipe 2)"] == [[1, 0.25]]

@@ -1,36 +1,96 @@
 import html
+import json
 import re
+import shutil
+from pathlib import Path
+from unittest import mock
 
 import pytest
-from report.synthetic import AWKWARD, certificate, paper_grid, run, sweep_grid, write_study
+from report.synthetic import (
+    AWKWARD,
+    made_up_records,
+    paper_grid,
+    run,
+    sweep_grid,
+    without_average,
+    write_study,
+)
 
 from pacssl.errors import InputError
+from pacssl.papers.tables import all_tables
 from pacssl.report.page import write_page
+from pacssl.report.results import read_results
 from pacssl.report.summary import summary
-from pacssl.storage import write_record
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "release-1" / "results" / "finished"
+PATIENTS = {"population": {"unit": "group", "grouped_by": "patient"}}
+
+
+@pytest.fixture
+def released(tmp_path):
+    return Path(shutil.copytree(RELEASED, tmp_path / "study"))
+
+
+def real_page(folder):
+    results = read_results(folder)
+    write_page(results, all_tables(results))
+    return (folder / "report.html").read_text("utf-8")
 
 
 def page(folder):
-    write_page(folder)
-    return (folder / "report.html").read_text("utf-8")
+    with mock.patch("pacssl.report.page.verify", made_up_records(read_results(folder))):
+        return real_page(folder)
 
 
 def words(folder):
     return " ".join(summary(folder).split())
 
 
-def test_the_page_holds_claims_ledgers_and_tables(tmp_path):
-    text = page(write_study(tmp_path, [run()]))
-    for part in ("about certified.loss", "about holdout.loss", "i.i.d.", "0.01: Monte Carlo"):
-        assert part in text
-    assert 'id="a4"' in text
-    assert "<strong>1.0001</strong>" in text
+def test_the_page_holds_claims_ledgers_and_tables(released):
+    text = html.unescape(real_page(released))
+    for path in released.glob("runs/*/certificates/*.json"):
+        record = json.loads(path.read_bytes())
+        for part in (record["claim"], record["assumptions"][0], record["ledger"][0]["purpose"]):
+            assert part in text
+    assert 'id="a6"' in text
+
+
+def test_the_first_release_has_no_test_value_for_the_priors_mean(released):
+    assert "Pretext loss 2.5783 – 6.6250 1.2871" in words(released)
+    assert "at most 6.49% of new images wrong." in words(released)
+
+
+def test_the_page_refuses_a_record_that_does_not_verify(released):
+    (path,) = released.glob("runs/*/certificates/holdout.top1_error.json")
+    path.write_text(path.read_text().replace('"n": 48', '"n": 480'))
+    with pytest.raises(InputError, match="does not verify"):
+        real_page(released)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("results.csv", "holdout.loss,2.5", "holdout.loss,1.5"),
+        ("study.json", '"delta": 0.04', '"delta": 0.01'),
+    ],
+)
+def test_the_page_refuses_results_that_disagree_with_the_records(released, name, old, new):
+    (released / name).write_text((released / name).read_text().replace(old, new))
+    with pytest.raises(InputError, match="disagree"):
+        real_page(released)
+
+
+def test_the_page_refuses_another_quantitys_record_with_the_same_bound(released):
+    (path,) = released.glob("runs/*/certificates/holdout.top1_error.json")
+    shutil.copy(path.with_stem("holdout.top1_error_projection"), path)
+    with pytest.raises(InputError):
+        real_page(released)
 
 
 @pytest.mark.parametrize(("alpha", "images"), [(1, 2), (None, 1)])
 def test_the_page_embeds_its_figures_but_not_a_former_sweep(tmp_path, alpha, images):
     (tmp_path / "figures").mkdir()
-    for name in ("bounds", "a1"):
+    for name in ("labels", "a1"):
         (tmp_path / f"figures/{name}.png").write_bytes(b"picture")
     links = re.findall(r'(?:src|href)="([^"]*)"', page(write_study(tmp_path, [run(alpha=alpha)])))
     assert sum(link.startswith("data:image/png") for link in links) == images
@@ -38,45 +98,106 @@ def test_the_page_embeds_its_figures_but_not_a_former_sweep(tmp_path, alpha, ima
 
 
 def test_users_text_stays_text_on_the_page_and_the_terminal(tmp_path):
-    write_study(tmp_path, [run()], title=AWKWARD + "\x1b[2J", classes=[AWKWARD], name=AWKWARD)
+    hostile = AWKWARD + "\x1b[2J"
+    data = {
+        "warnings": [hostile],
+        "population": {"unit": "group", "grouped_by": hostile},
+        "joined": [{"names": [hostile], "thumbnails": ['"><b>']}],
+    }
+    runs = [run(loss_title=hostile, parameters={hostile: hostile})]
+    write_study(tmp_path, runs, title=hostile, classes=[AWKWARD], name=AWKWARD, data=data)
     text = page(tmp_path)
     assert "<b>" not in text
     assert AWKWARD in html.unescape(text)
     assert "\x1b" not in summary(tmp_path)
 
 
-@pytest.mark.parametrize("change", [{"bound": 0.1}, {"delta": 0.05}])
-def test_the_page_refuses_a_record_that_disagrees_with_the_results(tmp_path, change):
-    write_study(tmp_path, [run(values={"certified.loss": 1.0})])
-    path = next(tmp_path.glob("runs/*/certificates/certified.loss.json"))
-    write_record(path, "certificate", certificate("certified.loss", 1.0) | change)
-    with pytest.raises(InputError, match="disagree"):
-        write_page(tmp_path)
+def test_warnings_come_before_any_bound_and_copies_are_shown(tmp_path):
+    data = {
+        "warnings": ["Rows share a patient; pass --group patient."],
+        "joined": [{"names": ["a.png", "a copy.jpg"], "thumbnails": ["QQ==", "Qg=="]}],
+    }
+    write_study(tmp_path, [run()], data=data, warnings=["A rehearsal saw these images."])
+    for text in (words(tmp_path), page(tmp_path)):
+        assert text.index("--group patient") < text.index("rehearsal saw") < text.index("at most")
+    assert 'base64,Qg=="><figcaption>a copy.jpg' in page(tmp_path)
+    assert "--group patient" in " ".join(all_tables(read_results(tmp_path))[0].notes)
 
 
 @pytest.mark.parametrize("runs", [[], [run(status="stale")], sweep_grid([0])])
 def test_a_study_without_certificates_promises_nothing(tmp_path, runs):
-    assert "about certified" not in page(write_study(tmp_path, runs))
-    assert "96%" not in summary(tmp_path)
+    assert "96%" not in page(write_study(tmp_path, runs)) + summary(tmp_path)
 
 
-def test_one_run_is_told_in_sentences(tmp_path):
+def test_one_run_leads_with_the_fixed_network_and_its_own_test_value(tmp_path):
+    write_study(tmp_path, [run(values={"holdout.top1_error": 0.09341})])
+    for text in (words(tmp_path), page(tmp_path)):
+        assert "at most 9.35% of new images wrong (test split: 6.00%)" in text
+        assert "at least 96% (δ = 0.04, per claim)" in text
+        assert "n = 1,000 images" in text
+    assert "Top-1 error, no head (%) 9.35 6.00 13.00 8.00 14.01 7.00" in words(tmp_path)
+    assert len(summary(tmp_path).splitlines()) <= 25
+
+
+def test_a_collapsed_run_is_not_recommended(tmp_path):
     text = words(write_study(tmp_path, [run(collapsed=True)]))
-    assert "at least 96% (δ = 0.04, per claim)" in text
-    assert "at most 12.35% of images wrong" in text  # 12.341%, rounded up
     assert "collapsed" in text
-    assert str(tmp_path / "tables") in text
+    assert "images wrong" not in text and "Use the" not in text
 
 
-def test_unlabelled_data_gets_no_word_on_classifiers(tmp_path):
-    only = run() | {"values": {"certified.loss": 0.9, "test_loss": 0.8}}
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({}, "tightened no headline bound"),
+        ({"drawn.loss": 0.83 - 1e-12}, "tightened no headline bound"),
+        ({"drawn.loss": 0.82}, "1 of 5 headline bounds (pretext loss) from 0.8300 to 0.8200"),
+        ({"certified.zero_one": 0.08}, "from 9.00% to 8.00% for the posterior's average"),
+    ],
+)
+def test_the_numbers_decide_what_the_posterior_bought(tmp_path, values, said):
+    assert said in words(write_study(tmp_path, [run(values=values)]))
+
+
+@pytest.mark.parametrize(
+    ("data", "n", "unit", "more"),
+    [
+        ({}, 1000, "a new image,", None),
+        (
+            {"population": {"unit": "distinct"}},
+            200,
+            "a new distinct image,",
+            "distinct images (800)",
+        ),
+        (PATIENTS, 2000, "group by patient, and one of its images at random", "groups (8,000)"),
+    ],
+)
+def test_the_unit_is_named_and_what_more_would_buy(tmp_path, data, n, unit, more):
+    text = words(write_study(tmp_path, [run(values={"n": n})], data=data))
+    assert unit in text and f"n = {n:,}" in text
+    promised = f"{more} would take the top-1 bound from 9.00% to about 8.3%"
+    assert promised in text if more else "Four times" not in text
+
+
+def test_a_failed_least_squares_fit_does_not_read_as_a_broken_guarantee(tmp_path):
+    write_study(tmp_path, [run(values={"certified.squared_loss": 1, "test_squared_loss": 7.0163})])
+    assert "7.0163" not in summary(tmp_path) + page(tmp_path)
+
+
+def test_the_fixed_networks_need_no_average(tmp_path):
+    write_study(tmp_path, [without_average(run())])
+    assert "Pretext loss 0.8300 0.8000 0.8700 0.8200 – Contrastive" in words(tmp_path)
+    assert "drawn.loss" in page(tmp_path)
+
+
+def test_unlabelled_data_gets_no_word_on_probes(tmp_path):
+    only = run() | {"values": {"n": 50, "holdout.loss": 0.9, "test.holdout.loss": 0.8}}
     text = words(write_study(tmp_path, [only], classes=[], joint=True))
-    assert "loss is at most 0.9000" in text
+    assert "loss of at most 0.9000 (test split: 0.8000)" in text
     assert "hold together" in text
-    assert "classifier" not in text
+    assert "probe" not in text.replace(str(tmp_path), "")
 
 
-def test_many_runs_are_listed_a_line_each(tmp_path):
+def test_many_runs_get_a_line_each_for_error_and_loss(tmp_path):
     lines = summary(write_study(tmp_path, paper_grid() + sweep_grid())).splitlines()
-    assert sum(line.startswith(("VICReg", "SCL", "BT", "SimCLR")) for line in lines) == 13
+    assert sum(line.startswith(("  VICReg", "  SCL", "  BT", "  SimCLR")) for line in lines) == 26
     assert max(len(line) for line in lines if str(tmp_path) not in line) <= 100

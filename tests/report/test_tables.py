@@ -8,16 +8,19 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, write_study
+from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_average, write_study
 
 from pacssl.errors import InputError
-from pacssl.report import comparison
+from pacssl.papers import comparison
+from pacssl.papers.tables import all_tables
+from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
 from pacssl.report.tables import write_tables
 
 
 def tabulate(folder, runs, **changes):
-    write_tables(write_study(folder, runs, **changes))
+    results = read_results(write_study(folder, runs, **changes))
+    write_tables(results, all_tables(results))
     return folder / "tables"
 
 
@@ -28,6 +31,11 @@ def read(path):
 
 def row(path, label):
     return next(texts[2:] for texts in read(path) if texts[1] == label)
+
+
+def certified(path, label):
+    """A certified quantity's section, line by line."""
+    return [texts[1:] for texts in read(path) if texts[0] == f"Certified: {label}"]
 
 
 def names(tables):
@@ -91,8 +99,10 @@ def test_seeds_give_the_largest_certificate_and_the_mean_measurement(tmp_path):
         {"certified.loss": 1.20001, "test_loss": 0.9},
     ]
     a4 = tabulate(tmp_path, [run(seed=i, values=v) for i, v in enumerate(values)]) / "a4.csv"
-    assert row(a4, "Pretext loss") == ["1.2001"]
-    assert row(a4, "Pretext test loss") == ["0.8000 ± 0.1414"]
+    assert certified(a4, "Pretext loss")[4:] == [
+        ["Posterior's average", "1.2001"],
+        ["↳ its test value", "0.8000 ± 0.1414"],
+    ]
     assert "a mean of certificates is not a certificate" in a4.read_text("utf-8")
 
 
@@ -103,7 +113,7 @@ def test_only_seeds_are_averaged_and_only_selected_runs_shown(tmp_path):
         run(tag="-lr3", selected=False),
     ]
     tables = tabulate(tmp_path, runs)
-    assert row(tables / "a4.csv", "Pretext test loss") == ["0.5000", "0.7000"]
+    assert certified(tables / "a4.csv", "Pretext loss")[-1][1:] == ["0.5000", "0.7000"]
     assert [text[-3:] for text in read(tables / "a4.csv")[0][2:]] == ["lr1", "lr2"]
     status = {texts[0]: texts[2] for texts in read(tables / "certificates.csv")}
     assert status[runs[2]["name"]] == "not selected"
@@ -117,7 +127,7 @@ def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
         run(seed=1, status="missing"),
     ]
     tables = tabulate(tmp_path, runs)
-    assert row(tables / "a4.csv", "Pretext loss") == ["missing", "0.5001 †", "1.0001"]
+    assert row(tables / "a4.csv", "Posterior's average") == ["missing", "0.4801 †", "0.8801"]
     status = ["missing: stale", "collapsed †", "1 of 2 seeds missing"]
     assert row(tables / "a4.csv", "Status") == status
     assert not any("0.4242" in path.read_text("utf-8") for path in tables.iterdir())
@@ -126,7 +136,7 @@ def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
 def test_a_non_finite_seed_is_not_hidden_by_the_others(tmp_path):
     runs = [run(), run(seed=1, values={"published.catoni": math.inf, "test_loss": math.nan})]
     a4 = tabulate(tmp_path, runs) / "a4.csv"
-    assert row(a4, "Catoni's bound (iid)") + row(a4, "Pretext test loss") == ["inf", "nan"]
+    assert row(a4, "Catoni's bound (iid)") + certified(a4, "Pretext loss")[-1][1:] == ["inf", "nan"]
 
 
 def test_a_trivial_value_stands_only_under_its_bound(tmp_path):
@@ -135,35 +145,66 @@ def test_a_trivial_value_stands_only_under_its_bound(tmp_path):
     assert trivial == ["↳ trivial cross-entropy"]
 
 
-def test_a_transfer_bound_stands_beside_its_test_value(tmp_path):
-    rows = read(tabulate(tmp_path, [run()]) / "certificates.csv")
-    (found,) = (texts[4:] for texts in rows if texts[3].startswith("Squared loss"))
-    assert [float(found[column]) for column in (0, 2, 3)] == [0.93, 0.41, 1]
+def test_each_bound_stands_beside_its_own_predictors_test_value(tmp_path):
+    tables = tabulate(tmp_path, [run()])
+    expected = ["0.0900", "0.0600", "0.1300", "0.0800", "0.1401", "0.0700"]
+    header, *rows = read(tables / "certificates.csv")
+    assert header[4:7] == ["Prior's mean, at most", "Prior's mean, test", "Stored draw, at most"]
+    assert next(texts[4:10] for texts in rows if texts[3] == "Top-1 error, no head") == expected
+    assert [text for _, text in certified(tables / "a4.csv", "Top-1 error, no head")] == expected
 
 
-def test_a_registered_loss_needs_nothing_in_the_report(tmp_path):
-    study = write_study(tmp_path, [run(dataset="cats") | {"loss": "mine"}])
-    script = f"""
-import dataclasses, pathlib
-from pacssl.settings.loss import LOSSES
-LOSSES["mine"] = dataclasses.replace(LOSSES["vicreg"], title="My loss")
-from pacssl.report.summary import summary
-print(summary(pathlib.Path({str(study)!r})))
-"""
-    assert "My loss" in subprocess.check_output([sys.executable, "-c", script], text=True)
+@pytest.mark.parametrize(("fitted", "shown"), [(0.41, "≤ 0.4100"), (7.0163, "≤ 1.0000")])
+def test_a_transfer_bounds_test_value_is_an_estimate_from_above(tmp_path, fitted, shown):
+    values = {"test_squared_loss": fitted, "test.holdout.probe_squared_loss": fitted}
+    rows = read(tabulate(tmp_path, [run(values=values)]) / "certificates.csv")
+    found = {texts[3]: texts[5::2] for texts in rows}
+    assert found["Squared loss, transfer bound"] == [shown, "≤ 0.4200", shown]
+    assert found["Squared loss, stored probe"][0] == f"{fitted:.4f}"
+
+
+def test_the_stored_probes_stand_in_the_papers_tables(both_papers):
+    kinds = list(dict.fromkeys(texts[0] for texts in read(both_papers / "b6.csv")))
+    before = kinds[kinds.index("Published transfer bounds") - 1]
+    assert before == "Certified: Cross-entropy, stored probe"
+    for label in ("SupJE loss, stored probe", "Squared loss, stored probe"):
+        assert certified(both_papers / "a4.csv", label)[2][:2] == ["Stored draw", "0.4700"]
+
+
+def test_without_the_average_the_fixed_networks_are_still_tabulated(tmp_path):
+    tables = tabulate(tmp_path, [*map(without_average, paper_grid())])
+    for name in ("a4", "b4"):
+        lines = certified(tables / f"{name}.csv", "Pretext loss")
+        assert [line[0] for line in lines[::2]] == ["Prior's mean", "Stored draw"]
+    assert "Posterior's average" not in (tables / "certificates.csv").read_text("utf-8")
+
+
+def test_a_users_loss_is_tabulated_without_being_imported(tmp_path):
+    mine = run("absent:MyLoss", loss_title="My loss", parameters={"gamma": 2.0, "mode": "soft"})
+    assert read(tabulate(tmp_path, [mine, run()]) / "a4.csv")[0][2:] == [
+        "VICReg, β = 1, λ = 10",
+        "My loss, gamma = 2, mode = soft",
+    ]
+
+
+def test_names_stay_text_and_numbers_exact(tmp_path):
+    value = 0.30000000000000004 / 7
+    runs = [run(values={"NA": value}) | {"name": name} for name in ("NA", "007")]
+    found = read_results(write_study(tmp_path, runs)).study.runs
+    assert [one.values["NA"] for one in found] == [value, value]
 
 
 def test_tables_of_an_earlier_grid_are_removed(tmp_path):
     assert names(tabulate(tmp_path, [run()])) == "a4 a5 a6 certificates comparison"
     tables = tabulate(tmp_path, [run(dataset="cats")], classes=[])
     assert names(tables) == "certificates comparison"
-    assert read(tables / "certificates.csv")[1][3:6] == ["Pretext loss", "1.0001", "0.9501"]
+    assert read(tables / "certificates.csv")[1][3:6] == ["Pretext loss", "0.8300", "0.8000"]
 
 
 def test_comparison_gives_printed_and_corrected_values_and_what_differs(tmp_path):
     rows = read(tabulate(tmp_path, [run(prior_kind="deterministic")]) / "comparison.csv")
     assert "prior kind deterministic (probabilistic)" in rows[1][-1]
-    assert rows[1][1:6] == ["Test loss", "A, Table 4", "0.8000", "0.790", "0.770"]
+    assert rows[1][1:6] == ["Test loss", "A, Table 4", "0.8100", "0.790", "0.770"]
     assert "prior epochs 8 (100)" in rows[1][-1]
     assert "certificate images 1000 (12000)" in rows[1][-1]
 
@@ -184,12 +225,12 @@ def test_users_text_stays_text(both_papers):
     markdown = (both_papers / "certificates.md").read_text("utf-8")
     assert "<b>" not in markdown
     lines = [line for line in markdown.splitlines() if line.startswith("|")]
-    assert {line.replace("\\|", "").count("|") for line in lines} == {6}
+    assert {line.replace("\\|", "").count("|") for line in lines} == {9}
 
 
 def test_a_negative_bound_stays_a_number_in_a_spreadsheet(tmp_path):
     a4 = tabulate(tmp_path, [run(values={"certified.supje": -0.25})]) / "a4.csv"
-    assert row(a4, "SupJE loss, best linear probe") == ["-0.2500"]
+    assert certified(a4, "SupJE loss, transfer bound")[4][1] == "-0.2500"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -204,16 +245,22 @@ def test_latex_compiles_and_fits_its_pages(both_papers, tmp_path, packages):
     assert "Float too large" not in done.stdout
 
 
-def test_damaged_results_get_a_plain_error(tmp_path):
-    write_study(tmp_path, [run()])
-    (tmp_path / "results.csv").write_text("run,quantity,value\na,kl,oops\n")
+def test_an_edited_number_reaches_no_table(tmp_path):
+    path = write_study(tmp_path, [run()]) / "results.csv"
+    path.write_bytes(path.read_bytes().replace(b"holdout.loss,0.83", b"holdout.loss,0.82"))
     with pytest.raises(InputError, match=r"results\.csv is damaged"):
-        write_tables(tmp_path)
+        read_results(tmp_path)
 
 
-def test_text_outputs_load_no_heavy_library():
+@pytest.mark.parametrize("change", [{"files": {}}, {"delta": "small"}])
+def test_an_incomplete_study_file_gets_a_plain_error(tmp_path, change):
+    with pytest.raises(InputError, match="is damaged"):
+        read_results(write_study(tmp_path, [run()], **change))
+
+
+def test_text_outputs_load_neither_torch_nor_matplotlib():
     code = (
-        "import sys, pacssl.report.summary, pacssl.report.tables, pacssl.report.page;"
-        "assert not {'torch', 'matplotlib', 'pandas', 'numpy'} & set(sys.modules)"
+        "import sys, pacssl.report.summary, pacssl.papers.tables, pacssl.report.page;"
+        "assert not {'torch', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

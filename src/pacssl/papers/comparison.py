@@ -10,6 +10,7 @@ from pacssl.report.rounding import ABSENT, entry
 from pacssl.storage import Record
 
 COLUMNS = ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")
+ABOUT = f"As in the papers, our values are of the posterior. {phrases.LEGEND['published.']}"
 BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
 
 
@@ -17,18 +18,18 @@ def printed() -> Record:
     return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
 
 
-def table(study: Results) -> TextTable:
+def table(results: Results, candidates: list[Cell]) -> TextTable:
     papers = printed()
-    cells = [cell for cell in study.table_cells() if _rows(papers, cell)]
+    cells = [cell for cell in candidates if _rows(papers, cell)]
     sections = [
-        Section((label,), _rows(papers, cell), _differences(study, papers, cell))
-        for label, cell in zip(phrases.labels(study, cells), cells, strict=True)
+        Section((label,), _rows(papers, cell), _differences(results, papers, cell))
+        for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
     ]
     cited = {mark for section in sections for row in section.rows for mark in row.texts[-1]}
-    notes = [*phrases.budget(study), phrases.PUBLISHED if cells else "No run matches a paper's."]
-    for dataset in dict.fromkeys(cell.settings["dataset"] for cell in cells):
-        remarks = study.record["datasets"].get(dataset, {}).get("notes") or []
-        notes.append(" ".join([f"Our data: {study.title(dataset)}.", *remarks]))
+    notes = [*phrases.budget(results), ABOUT if cells else "No run matches a paper's."]
+    for dataset in dict.fromkeys(cell.settings.dataset for cell in cells):
+        remarks = results.study.datasets[dataset].notes
+        notes.append(" ".join([f"Our data: {results.title(dataset)}.", *remarks]))
     notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
     notes += phrases.caveats(cells)
     header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
@@ -37,11 +38,12 @@ def table(study: Results) -> TextTable:
 
 def _rows(papers: Record, cell: Cell) -> list[Row]:
     rows: dict[str, Row] = {}
+    ours = cell.settings.model_dump()
     for source in papers["tables"]:
-        if source["dataset"] != BENCHMARKS.get(cell.settings["dataset"]):
+        if source["dataset"] != BENCHMARKS.get(cell.settings.dataset):
             continue
         for index, column in enumerate(papers["columns"][source["columns"]]):
-            if any(cell.settings[key] not in (value, None) for key, value in column.items()):
+            if any(ours[key] not in (value, None) for key, value in column.items()):
                 continue
             for quantity, values in source["printed"].items():
                 label, marks = papers["quantities"][quantity]
@@ -61,10 +63,10 @@ def _rows(papers: Record, cell: Cell) -> list[Row]:
     return list(rows.values())
 
 
-def _differences(study: Results, papers: Record, cell: Cell) -> str:
-    ours = cell.settings
+def _differences(results: Results, papers: Record, cell: Cell) -> str:
+    ours = cell.settings.model_dump()
     benchmark = BENCHMARKS[ours["dataset"]]
-    sizes = study.record["datasets"].get(ours["dataset"], {}).get("sizes") or {}
+    sizes = results.study.datasets[ours["dataset"]].sizes or {}
     recipe = papers["recipe"]
     theirs = {
         "dataset": benchmark,

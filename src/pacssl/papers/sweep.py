@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pacssl.papers.tables import position
 from pacssl.report import canvas, phrases
-from pacssl.report.results import LOSSES, Cell, Results
+from pacssl.report.results import Cell, Results
 
 FEATURES = {"top1.projection": "with head", "top1.backbone": "no head"}
 LOOKS: list[canvas.Look] = [
@@ -23,28 +24,26 @@ LOOKS: list[canvas.Look] = [
 RECIPE = ("crop", "encoder", "head", "dim", "batch_size", "prior_epochs", "posterior_epochs")
 
 
-def write_sweep(study: Results) -> None:
-    canvas.save(study, "a1", draw)
+def write_sweep(results: Results) -> None:
+    canvas.save(results, "a1", draw)
 
 
-def draw(study: Results) -> Figure:
-    cells = study.sweep_cells()
+def draw(results: Results) -> Figure:
+    cells = sorted(results.sweep_cells(), key=position)
     if not any(cell.values(quantity) for cell in cells for quantity in FEATURES):
         return canvas.nothing("no run of the ratio sweep has finished")
-    datasets = list(dict.fromkeys(cell.settings["dataset"] for cell in cells))
-    losses = [loss for loss in LOSSES if any(cell.settings["loss"] == loss for cell in cells)]
+    datasets = list(dict.fromkeys(cell.settings.dataset for cell in cells))
+    losses = {cell.settings.loss: cell.settings.title for cell in cells}
     rows = [(dataset, quantity) for dataset in datasets for quantity in FEATURES]
     figure, panels = canvas.panels(len(rows) * len(losses), len(losses), 2.4)
     for row, (dataset, quantity) in enumerate(rows):
         across = panels[row * len(losses) : (row + 1) * len(losses)]
         for axes, loss in zip(across, losses, strict=True):
             axes.sharey(across[0])
-            own = [
-                c for c in cells if (c.settings["dataset"], c.settings["loss"]) == (dataset, loss)
-            ]
+            own = [c for c in cells if (c.settings.dataset, c.settings.loss) == (dataset, loss)]
             _panel(axes, own, quantity)
             if quantity == "top1.projection":
-                title = phrases.one_line(f"{LOSSES[loss]} on {study.title(dataset)}")
+                title = phrases.one_line(f"{losses[loss]} on {results.title(dataset)}")
                 axes.set_title(textwrap.fill(title, 100 // len(losses), max_lines=2))
                 if own:
                     axes.legend(fontsize=8, frameon=True, framealpha=0.95, edgecolor="none")
@@ -59,7 +58,7 @@ def _panel(axes: Axes, cells: list[Cell], quantity: str) -> None:
     axes.set_xscale("log")
     axes.axvline(1, color="black", linestyle="--", linewidth=0.9)
     for (label, line), look in zip(lines(cells).items(), cycle(LOOKS)):
-        alpha = [cell.settings["alpha"] for cell in line]
+        alpha = [cell.settings.alpha or 1 for cell in line]
         seeds = [cell.values(quantity) or [np.nan] for cell in line]  # a missing point is a gap
         mean = np.array([np.mean(values) for values in seeds])
         sd = np.array([np.std(values, ddof=1) if len(values) > 1 else 0 for values in seeds])
@@ -67,24 +66,30 @@ def _panel(axes: Axes, cells: list[Cell], quantity: str) -> None:
         axes.fill_between(alpha, mean - sd, mean + sd, color=look["color"], alpha=0.18, lw=0)
         collapsed = [cell.collapsed for cell in line]
         axes.plot(np.array(alpha)[collapsed], mean[collapsed], "kx", markersize=9)
-    ticks = sorted({1, *(cell.settings["alpha"] for cell in cells)})
+    ticks = sorted({1, *(cell.settings.alpha or 1 for cell in cells)})
     axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
     axes.minorticks_off()
 
 
 def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
     """One loss's cells as lines. Cells that tie at some α go to different lines, never a mean."""
-    varying = [key for key in RECIPE if len({cell.settings[key] for cell in cells}) > 1]
+    varying = [key for key in RECIPE if len({_recipe(cell, key) for cell in cells}) > 1]
     found = defaultdict(list)
-    seen: Counter[tuple[str, float]] = Counter()
-    for cell in sorted(cells, key=lambda cell: cell.settings["alpha"]):
+    seen: Counter[tuple[str, float | None]] = Counter()
+    for cell in sorted(cells, key=lambda cell: cell.settings.alpha or 0):
         s = cell.settings
-        swept = {"bt": "β varies", "scl": "λ varies"}.get(s["loss"]) or f"β = {s['beta']:g}"
-        label = phrases.one_line(", ".join([swept, *(f"{key} {s[key]}" for key in varying)]))
-        seen[label, s["alpha"]] += 1
-        tie = seen[label, s["alpha"]]
+        swept = {"bt": "β varies", "scl": "λ varies"}.get(s.loss) or f"β = {s.beta:g}"
+        label = phrases.one_line(
+            ", ".join([swept, *(f"{key} {_recipe(cell, key)}" for key in varying)])
+        )
+        seen[label, s.alpha] += 1
+        tie = seen[label, s.alpha]
         found[label if tie == 1 else f"{label} (recipe {tie})"].append(cell)
     return found
+
+
+def _recipe(cell: Cell, key: str) -> str:
+    return str(getattr(cell.settings, key, None))
 
 
 def _caption(cells: list[Cell]) -> str:

@@ -3,7 +3,6 @@
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from matplotlib import style
@@ -68,18 +67,14 @@ def shared_legend(figure: Figure, order: Iterable[str]) -> None:
     figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=4)
 
 
-def save(study: Results, name: str, draw: Callable[[Results], Figure]) -> None:
+def save(results: Results, name: str, draw: Callable[[Results], Figure]) -> None:
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = draw(study)
-        for note in phrases.budget(study):
+        figure = draw(results)
+        for note in phrases.budget(results):
             figure.supxlabel(textwrap.fill(phrases.one_line(note), 150), fontsize=8, color=GRAY)
-        with atomic(_path(study, name, "png")) as scratch:
+        with atomic(results.folder / "figures" / f"{name}.png") as scratch:
             figure.savefig(scratch, dpi=150)
         figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
-        with atomic(_path(study, name, "pdf")) as scratch:
+        with atomic(results.folder / "figures" / f"{name}.pdf") as scratch:
             figure.savefig(scratch, metadata={"CreationDate": None})
-
-
-def _path(study: Results, name: str, suffix: str) -> Path:
-    return study.folder / "figures" / f"{name}.{suffix}"

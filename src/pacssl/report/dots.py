@@ -6,104 +6,104 @@ from collections import defaultdict
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
+from pacssl.quantities import QUANTITIES, Quantity
 from pacssl.report import canvas, phrases
 from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
-from pacssl.report.results import Cell, Results
+from pacssl.report.phrases import HEADLINE, PREDICTORS
+from pacssl.report.results import Cell, Results, finished, guarantees
 
-# Guarantees are filled marks, the papers' formulas hollow ones.
-MARKS: dict[str, canvas.Look] = {
-    "certified": {"marker": "o", "color": BLUE, "zorder": 3},
-    "certified, McDiarmid form": {"marker": "D", "color": SKY, "markersize": 4.5},
-    "hold-out bound of the prior": {"marker": "|", "color": "black", "markersize": 11, "zorder": 4},
-    **{
-        f"published {name}": {"marker": marker, "color": color, "fillstyle": "none"}
-        for name, marker, color in (
-            ("McDiarmid", "D", RED),
-            ("extended kl", "s", GREEN),
-            ("Catoni", "^", ORANGE),
-            ("classic", "v", GRAY),
-            ("kl", "<", PINK),
-            ("f-divergence", ">", "black"),
-            ("transfer", "p", RED),
-        )
-    },
-    "test value": {"marker": "x", "color": GRAY},
+# Certificates are filled marks, each predictor at its own height in the row.
+CERTIFICATES: dict[str, tuple[float, canvas.Look]] = {
+    "holdout": (-0.27, {"marker": "s", "color": "black", "markersize": 4.5}),
+    "drawn": (0.0, {"marker": "D", "color": SKY, "markersize": 4.5}),
+    "certified": (0.27, {"marker": "o", "color": BLUE, "markersize": 5}),
 }
+# The papers' formulas are hollow ones, at the height of the posterior's average.
+FORMULAS = {
+    "mcdiarmid": ("McDiarmid", "D", RED),
+    "extended_kl": ("extended kl", "s", GREEN),
+    "catoni": ("Catoni", "^", ORANGE),
+    "classic": ("classic", "v", GRAY),
+    "kl": ("kl", "<", PINK),
+    "f_divergence": ("f-divergence", ">", "black"),
+}
+TESTED, TRIVIAL, TRANSFER = "its own test value", "trivial value", "published transfer"
 CROPPING: dict[str, canvas.Look] = {
     "with cropping": {"marker": "o", "color": BLUE},
     "without cropping": {"marker": "s", "color": RED, "markerfacecolor": "white"},
 }
-FORMULAS = ("McDiarmid", "extended kl", "Catoni", "classic", "kl", "f-divergence")
-
-Series = list[tuple[str, str, str]]  # a mark, its quantity, and the quantity taken off it
 
 
-def _risk(name: str, published: str) -> Series:
-    test = phrases.CERTIFIED[name][1]
-    keys = (formula.lower().replace(" ", "_").replace("-", "_") for formula in FORMULAS)
-    return [
-        ("certified", f"certified.{name}", test),
-        ("hold-out bound of the prior", f"holdout.{name}", test),
-        *(
-            (f"published {f}", f"{published}.{k}", test)
-            for f, k in zip(FORMULAS, keys, strict=True)
-        ),
-    ]
-
-
-PANELS: dict[tuple[str, str], Series] = {
-    ("Pretext loss", "bound − test loss"): [
-        *_risk("loss", "published"),
-        ("certified, McDiarmid form", "certified.mcdiarmid", "test_loss"),
-    ],
-    ("Contrastive 0-1 risk", "bound − test risk"): _risk("zero_one", "published.zero_one"),
-    ("Top-1 error, no head", "error"): [
-        ("certified", "certified.top1_error", ""),
-        ("hold-out bound of the prior", "holdout.top1_error", ""),
-        ("test value", "test_top1_error", ""),
-    ],
-    ("Transfer: SupJE (SimCLR: cross-entropy)", "bound − trivial value (informative below 0)"): [
-        ("certified", "certified.supje", "trivial.supje"),
-        ("published transfer", "published.transfer", "trivial"),
-    ],
-}
-
-
-def bounds(study: Results) -> Figure:
-    cells = study.certified_cells()
-    found = {
-        titles: {mark: _points(cells, quantity, origin) for mark, quantity, origin in series}
-        for titles, series in PANELS.items()
-    }
-    found = {titles: marks for titles, marks in found.items() if any(marks.values())}
-    if not found:
+def bounds(results: Results) -> Figure:
+    cells = results.certified_cells()
+    transfer = [quantity for quantity in QUANTITIES.values() if quantity.tested_as][-1]
+    shown = [q for q in [*HEADLINE, transfer] if guarantees(finished(cells), [q])]
+    if not shown:
         return canvas.nothing("no run has a certificate")
-    figure, panels = _rows(len(found), phrases.labels(study, cells))
-    for axes, ((title, unit), marks) in zip(panels, found.items(), strict=True):
-        for mark, points in marks.items():
-            if points:
-                axes.plot(*zip(*points, strict=True), linestyle="", label=mark, **MARKS[mark])
-        axes.set(title=title, xlabel=unit)
-        if unit.startswith("bound"):
-            _gap_axis(axes, [x for points in marks.values() for x, _ in points])
+    figure, panels = _rows(len(shown), phrases.labels(results, cells), pitch=0.3)
+    for axes, quantity in zip(panels, shown, strict=True):
+        axes.set_title(quantity.label)
+        if quantity.error or quantity.trivial:
+            _levels(axes, cells, quantity)
         else:
-            axes.set_xlim(left=0)
-    canvas.shared_legend(figure, MARKS)
+            _gaps(axes, cells, quantity)
+    published = (f"published {name}" for name, _, _ in FORMULAS.values())
+    canvas.shared_legend(figure, [*PREDICTORS.values(), TESTED, TRIVIAL, *published, TRANSFER])
     return figure
 
 
-def _points(cells: list[Cell], quantity: str, origin: str) -> list[tuple[float, int]]:
-    points = []
-    for row, cell in enumerate(cells):
-        trivial = "trivial.cross_entropy" if cell.settings["loss"] == "simclr" else "trivial.supje"
-        zero = trivial if origin == "trivial" else origin
-        for run in cell.runs:
-            x = run.values.get(quantity, math.nan) - (run.values.get(zero, math.nan) if zero else 0)
-            if math.isfinite(x):
-                points.append((x, row))
-    return points
+def _levels(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
+    """Each bound, joined to its own test value."""
+    for guarantee in guarantees(finished(cells), [quantity]):
+        shift, look = CERTIFICATES[guarantee.family]
+        _mark(axes, _points(cells, shift, guarantee.bound), PREDICTORS[guarantee.family], look)
+        if not quantity.tested_as:  # the best linear map has no test value
+            tests = _points(cells, shift, guarantee.test)
+            _mark(axes, tests, TESTED, {"marker": "x", "color": look["color"], "markersize": 4})
+            for row, cell in enumerate(cells):
+                for run in cell.complete:
+                    ends = [run.values.get(k, math.nan) for k in (guarantee.test, guarantee.bound)]
+                    axes.plot(ends, [row + shift] * 2, color=look["color"], lw=0.7, zorder=1)
+    published = _points(cells, CERTIFICATES["certified"][0], f"published.{quantity.name}")
+    _mark(axes, published, TRANSFER, {"marker": "p", "color": RED, "fillstyle": "none"})
+    limit = {"marker": "|", "color": RED, "markersize": 16}
+    _mark(axes, _points(cells, 0, quantity.trivial or ""), TRIVIAL, limit)
+    axes.set_xlim(0, 1.06 * axes.dataLim.x1)
+    axes.set_xlabel("error" if quantity.error else "loss")
+    if quantity.percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _gaps(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
+    """Each bound less its own test value, since the settings' scales differ."""
+    for guarantee in guarantees(finished(cells), [quantity]):
+        shift, look = CERTIFICATES[guarantee.family]
+        points = _points(cells, shift, guarantee.bound, guarantee.test)
+        _mark(axes, points, PREDICTORS[guarantee.family], look)
+    prefix = "published" if quantity.method == "loss" else f"published.{quantity.name}"
+    for key, (name, marker, color) in FORMULAS.items():
+        shift = CERTIFICATES["certified"][0]
+        points = _points(cells, shift, f"{prefix}.{key}", quantity.tested("certified"))
+        look = {"marker": marker, "color": color, "fillstyle": "none", "markersize": 5}
+        _mark(axes, points, f"published {name}", look)
+    axes.set_xlabel("bound − its own test value")
+    _gap_axis(axes, [x for line in axes.lines for x in line.get_xydata()[:, 0]] or [0])
+
+
+def _points(cells: list[Cell], shift: float, key: str, less: str = "") -> list[tuple[float, float]]:
+    points = [
+        (run.values.get(key, math.nan) - (run.values.get(less, math.nan) if less else 0), row)
+        for row, cell in enumerate(cells)
+        for run in cell.runs
+    ]
+    return [(x, row + shift) for x, row in points if math.isfinite(x)]
+
+
+def _mark(axes: Axes, points: list[tuple[float, float]], label: str, look: canvas.Look) -> None:
+    if points:
+        axes.plot(*zip(*points, strict=True), linestyle="", label=label, **look)
 
 
 def _gap_axis(axes: Axes, gaps: list[float]) -> None:
@@ -115,10 +115,10 @@ def _gap_axis(axes: Axes, gaps: list[float]) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
 
 
-def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
+def _rows(count: int, labels: list[str], pitch: float = 0.22) -> tuple[Figure, list[Axes]]:
     """Panels, two across, that share a labelled row for each setting."""
     short = [textwrap.fill(label, 48, max_lines=3, placeholder=" …") for label in labels]
-    pitch = 0.22 + 0.14 * max(label.count("\n") for label in short)
+    pitch = max(pitch, 0.22 + 0.14 * max(label.count("\n") for label in short))
     figure, panels = canvas.panels(count, 2, 0.9 + pitch * len(labels), sharey=True)
     panels[0].set_yticks(range(len(labels)), short)
     panels[0].set_ylim(len(labels) - 0.4, -0.6)
@@ -127,11 +127,11 @@ def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def sigma(study: Results) -> Figure:
-    cells = [cell for cell in study.certified_cells() if study.labelled(cell)]
+def sigma(results: Results) -> Figure:
+    cells = [cell for cell in results.certified_cells() if results.labelled(cell)]
     if not any(cell.values("sigma") for cell in cells):
         return canvas.nothing("σ and σ′ need labelled images and a finished run")
-    rows = _pair_by_cropping(study, cells)
+    rows = _pair_by_cropping(results, cells)
     figure, panels = _rows(2, list(rows))
     for axes, (quantity, title) in zip(
         panels, (("sigma", "σ"), ("sigma_prime", "σ′")), strict=True
@@ -150,16 +150,16 @@ def sigma(study: Results) -> Figure:
     return figure
 
 
-def _pair_by_cropping(study: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
+def _pair_by_cropping(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
     rows = defaultdict(list)
-    for heading, cell in zip(phrases.headings(study, cells, crop=True), cells, strict=True):
+    for heading, cell in zip(phrases.headings(results, cells, crop=True), cells, strict=True):
         parts = (part for part in heading if part not in ("", "crop", "no crop"))
         rows[phrases.one_line(", ".join(parts))].append(cell)
     return {name + "".join(map(_fault, pair)): pair for name, pair in rows.items()}
 
 
 def _cropping(cell: Cell) -> str:
-    return "with cropping" if cell.settings["crop"] else "without cropping"
+    return "with cropping" if cell.settings.crop else "without cropping"
 
 
 def _fault(cell: Cell) -> str:

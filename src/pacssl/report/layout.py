@@ -1,14 +1,16 @@
-"""A table as plain text, before any file format; and the papers' one-column-a-setting form."""
+"""A table of texts, and its plain formats, in which users' text stays text."""
 
-from collections.abc import Container, Iterable
+import re
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import groupby
 
-from pacssl.report import phrases
-from pacssl.report.results import Cell, Results
-from pacssl.report.rounding import entry, is_bound
+import pandas as pd
 
-Lines = list[tuple[str, str]]  # a row's label and its quantity
+from pacssl.report.phrases import one_line
+
+FORMULA = re.compile(r"[=+@]|-(?![\d.]+(e[+-]?\d+)?$)")
+MARKUP = re.compile(r"[\\`*_\[\]|~#$&<>]|(?<=\w):(?=//)|(?<=www)\.|@")
 
 
 @dataclass(frozen=True)
@@ -53,69 +55,61 @@ class TextTable:
         ]
 
 
-def certified_lines(names: Iterable[str]) -> Lines:
-    """Each certificate with its hold-out bound and its trivial value."""
-    lines = []
-    for name in names:
-        label, _, trivial = phrases.CERTIFIED[name]
-        lines.append((label, f"certified.{name}"))
-        if trivial:
-            lines.append(("↳ trivial value", trivial))
-        elif name != "mcdiarmid":
-            lines.append(("↳ hold-out bound of the prior", f"holdout.{name}"))
-    return lines
+def as_csv(table: TextTable) -> str:
+    remarks = any(section.remark for section in table.sections)
+    header = [*table.key_names, *table.flat_header, *["Remark"] * remarks]
+    rows = [
+        [*section.keys, *row.texts, *[section.remark] * remarks]
+        for section in table.sections
+        for row in section.rows
+    ]
+    notes = [[f"Note: {note}", *[""] * (len(header) - 1)] for note in table.notes]
+    frame = pd.DataFrame([header, *rows, *notes]).map(_inert)
+    text = frame.to_csv(header=False, index=False, lineterminator="\n")
+    return "\ufeff" + text  # without the mark, Excel garbles the Greek letters
 
 
-def by_setting(
-    study: Results,
-    name: str,
-    title: str,
-    cells: list[Cell],
-    blocks: dict[str, Lines],
-    crop: bool = False,
-    percent: bool = False,
-) -> TextTable:
-    sections = []
-    if any(len(cell.runs) > 1 or phrases.flags(cell) for cell in cells):
-        status = Row(["Status", *(phrases.flags(cell) or "complete" for cell in cells)])
-        seeds = Row(["Seeds", *(str(len(cell.complete)) for cell in cells)])
-        sections.append(Section(("Runs",), [status, seeds]))
-    shown = []
-    for kind, lines in blocks.items():
-        rows = []
-        for label, quantity in _applicable(lines, cells):
-            texts = [label, *(entry(cell, quantity, percent) for cell in cells)]
-            rows.append(Row(texts, range(len(texts)) if quantity.startswith("certified.") else ()))
-            shown.append(quantity)
-        if rows:
-            sections.append(Section((kind,), rows))
-    columns = phrases.headings(study, cells, crop)
-    corner = ("",) * (len(columns[0]) - 1) + ("Quantity",)
-    datasets = dict.fromkeys(study.title(cell.settings["dataset"]) for cell in cells)
-    notes = [*phrases.budget(study), *legend(study, shown), *phrases.caveats(cells)]
-    return TextTable(name, f"{title}: {', '.join(datasets)}", [corner, *columns], sections, notes)
+def _inert(text: str) -> str:
+    text = one_line(text)
+    return f"'{text}" if FORMULA.match(text) else text
 
 
-def _applicable(lines: Lines, cells: list[Cell]) -> Lines:
-    """Leave out what no finished run has, and a ↳ row whose bound is left out."""
-    if not any(cell.complete for cell in cells):
-        return lines
-    kept: Lines = []
-    for label, quantity in lines:
-        orphan = label.startswith("↳") and (not kept or kept[-1][0].startswith("↳"))
-        if not orphan and any(cell.values(quantity) for cell in cells):
-            kept.append((label, quantity))
-    return kept
+def as_markdown(table: TextTable) -> str:
+    width = len(table.header)
+
+    def line(texts: list[str]) -> str:
+        return "| " + " | ".join(texts + [""] * (width - len(texts))) + " |"
+
+    lines = [f"## {_escape(table.title)}", ""]
+    lines += [line([*map(_escape, table.flat_header)]), line([":--", *["--:"] * (width - 1)])]
+    for section in table.sections:
+        lines.append(line([f"*{_escape(section.title)}* {_escape(section.remark)}".strip()]))
+        for row in section.rows:
+            texts = enumerate(map(_escape, row.texts))
+            lines.append(line([f"**{t}**" if index in row.strong else t for index, t in texts]))
+    lines += ["", *(f"- {_escape(note)}" for note in table.notes)]
+    return "\n".join(lines) + "\n"
 
 
-def legend(study: Results, quantities: list[str]) -> list[str]:
-    """A note for each family of quantities that a table shows."""
-    families = {quantity.partition(".")[0] for quantity in quantities}
-    notes = {
-        "certified": phrases.promise(study),
-        "holdout": phrases.HOLDOUT,
-        "published": phrases.PUBLISHED,
-        "trivial": phrases.TRIVIAL,
-    }
-    rounded = ["Bounds are rounded up."] if any(map(is_bound, quantities)) else []
-    return [note for family, note in notes.items() if family in families] + rounded
+def _escape(text: str) -> str:
+    entities = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}  # not every renderer honours \<
+    return MARKUP.sub(lambda found: entities.get(found[0], "\\" + found[0]), one_line(text))
+
+
+def as_columns(table: TextTable) -> list[str]:
+    """For a terminal, without title or notes."""
+    rows = [[column[-1] for column in table.header]]
+    for section in table.sections:
+        rows += [[section.title]] * bool(section.title)
+        rows += [
+            ["  " * bool(section.title) + row.texts[0], *row.texts[1:]] for row in section.rows
+        ]
+    full = [row for row in rows if len(row) > 1]
+    first, *widths = (max(map(len, column)) + 2 for column in zip(*full, strict=True))
+    above, start = " " * first, 0
+    for text, span in table.spans[0][1:]:
+        widths[start] += max(0, len(text) + 3 - sum(widths[start : start + span]))
+        above += text.rjust(sum(widths[start : start + span]))
+        start += span
+    lines = (row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in rows)
+    return [line.rstrip() for line in (above, *lines)]

@@ -7,16 +7,22 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from pacssl.bounds.certificate import Certificate, verify
 from pacssl.errors import InputError
-from pacssl.report import certificates, phrases
+from pacssl.report import findings, phrases
 from pacssl.report.layout import TextTable
-from pacssl.report.results import Results, RunResult
-from pacssl.report.rounding import number
-from pacssl.storage import Record, read_json, write_text
+from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
+from pacssl.report.rounding import entry, number
+from pacssl.report.study_file import RunEntry
+from pacssl.report.tables import headline
+from pacssl.storage import write_text
 
 CAPTIONS = {
-    "bounds": "Every bound against the value measured on the test split. Filled marks are "
+    "bounds": "Each bound against its own predictor's value on the test split. Filled marks are "
     "certificates, hollow ones the papers' formulas; further left is tighter.",
+    "labels": "How many labels it takes: the certified top-1 error of probes on the prior's mean "
+    "network, by the number of labels that fitted them. A run's points share one δ. The "
+    "certificate split's labels come on top.",
     "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′, with and without "
     "random cropping. Both are estimates.",
     "a1": "Paper A's Figure 1: probe accuracy as the ratio of the loss weights is scaled by α.",
@@ -31,38 +37,47 @@ def write_page(results: Results, tables: list[TextTable]) -> None:
     )
     environment.filters["number"] = number
     template = (files("pacssl.report") / "page.html").read_text(encoding="utf-8")
-    runs = [run for cell in results.certified_cells() for run in cell.complete]
+    cells = results.certified_cells()
+    verified = {
+        run.name: [(found, _verified(results, run, found)) for found in guarantees([run])]
+        for run in results.study.runs
+    }
     page = environment.from_string(template).render(
-        study=results.record,
-        headline=certificates.headline(results),
-        records=[(run, _records(results, run)) for run in runs],
+        study=results.study,
+        threats=findings.threats(results),
+        lead=findings.lead(results, cells),
+        scope=findings.scope(results, cells),
+        findings=[*findings.verdict(cells), *findings.advice(results, cells)],
+        headline=headline(results),
+        records=[(run, verified[run.name]) for run in finished(cells)],
+        predictors=phrases.PREDICTORS,
+        tested=lambda run, guarantee: entry(Cell((run,)), guarantee.test),
         tables=tables,
         figures=_figures(results),
-        settings=json.dumps(results.record["settings"], indent=2, ensure_ascii=False),
+        settings=json.dumps(results.study.settings, indent=2, ensure_ascii=False),
     )
     write_text(results.folder / "report.html", page)
 
 
-def _records(study: Results, run: RunResult) -> list[tuple[str, Record]]:
-    found = []
-    for name, (label, _, _) in phrases.CERTIFIED.items():
-        for quantity in filter(run.values.__contains__, (f"certified.{name}", f"holdout.{name}")):
-            path = study.folder / "runs" / run.name / "certificates" / f"{quantity}.json"
-            record = read_json(path, "certificate")
-            same = math.isclose(record["bound"], run.values[quantity], rel_tol=1e-9)
-            if not same or record["delta"] > study.record["delta"] * (1 + 1e-9):
-                raise InputError(
-                    f"{path} and the study's results disagree on the bound or on δ. Delete "
-                    "results.csv and study.json, and run the workflow again."
-                )
-            found.append((label, record))
-    return found
+def _verified(results: Results, run: RunEntry, guarantee: Guarantee) -> Certificate:
+    path = results.folder / "runs" / run.name / "certificates" / f"{guarantee.bound}.json"
+    record = verify(path)
+    if (
+        record.quantity != guarantee.bound
+        or not math.isclose(record.bound, run.values[guarantee.bound], rel_tol=1e-9)
+        or record.delta > results.study.delta * (1 + 1e-9)
+    ):
+        raise InputError(
+            f"{path} and the study's results disagree on the quantity, the bound or δ. Delete "
+            "results.csv and study.json, and run the workflow again."
+        )
+    return record
 
 
-def _figures(study: Results) -> list[tuple[str, str]]:
+def _figures(results: Results) -> list[tuple[str, str]]:
     found = []
     for name, caption in CAPTIONS.items():
-        path = study.folder / "figures" / f"{name}.png"
-        if path.exists() and (name != "a1" or study.sweep_cells()):  # a1 may outlive its sweep
+        path = results.folder / "figures" / f"{name}.png"
+        if path.exists() and (name != "a1" or results.sweep_cells()):  # a1 may outlive its sweep
             found.append((caption, base64.b64encode(path.read_bytes()).decode()))
     return found

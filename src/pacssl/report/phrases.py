@@ -2,34 +2,36 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 
-from pacssl.report.results import LOSSES, Cell, Results
-from pacssl.report.rounding import COLLAPSED, confidence
+from pacssl.quantities import Family, curve_labels, quantity
+from pacssl.report.results import CEILING, Cell, Results
+from pacssl.report.rounding import COLLAPSED, confidence, is_bound
+from pacssl.report.study_file import RunEntry
 
-# Each certified quantity: its name, its value on the test split, and what W = 0 scores.
-CERTIFIED = {
-    "loss": ("Pretext loss", "test_loss", ""),
-    "mcdiarmid": ("Pretext loss, McDiarmid form", "test_loss", ""),
-    "zero_one": ("Contrastive 0-1 risk", "test_zero_one", ""),
-    "top1_error": ("Top-1 error, no head", "test_top1_error", ""),
-    "top1_error_projection": ("Top-1 error, with head", "test_top1_error_projection", ""),
-    "supje": ("SupJE loss, best linear probe", "test_supje", "trivial.supje"),
-    "squared_loss": (
-        "Squared loss, best linear probe",
-        "test_squared_loss",
-        "trivial.squared_loss",
-    ),
+HEADLINE = [
+    quantity(name)
+    for name in ("top1_error", "loss", "zero_one", "probe_squared_loss", "probe_cross_entropy")
+]
+PREDICTORS: dict[Family, str] = {
+    "holdout": "Prior's mean",
+    "drawn": "Stored draw",
+    "certified": "Posterior's average",
 }
-
-HOLDOUT = (
-    "A hold-out bound covers the prior's mean network, a different predictor; "
-    "it shows what the posterior bought. Test values belong to the posterior."
-)
-TRIVIAL = "A transfer bound says something only below the trivial value, which W = 0 scores."
-PUBLISHED = (
-    "Published rows are the papers' formulas as printed. They leave out the Monte Carlo error or "
-    "plug in estimates, so they are not certificates."
-)
+LEGEND = {
+    "holdout.": "The prior's mean is one fixed network, made without the certificate split.",
+    "drawn.": "The stored draw is one fixed network, drawn once from the posterior.",
+    "certified.": "The posterior's average is over random networks, and covers no single one.",
+    "test": "Each test value is of the predictor whose bound it stands beside. It is an estimate, "
+    "and can lie above a tight bound by chance.",
+    CEILING: "A transfer bound is on the best linear map, which is unknown; its test value, marked "
+    "≤, is the better of one fitted map and W = 0.",
+    "trivial.": "A bound says something only below the trivial value, which W = 0 scores.",
+    "published.": "Published rows are the papers' formulas as printed, for the posterior's "
+    "average. They leave out the Monte Carlo error or plug in estimates, so they are not "
+    "certificates.",
+}
+_SYMBOLS = {"beta": "β", "lambda": "λ", "tau": "τ"}
 
 
 def one_line(text: object) -> str:
@@ -38,38 +40,34 @@ def one_line(text: object) -> str:
     return " ".join("".join(kept).split())
 
 
-def weights(cell: Cell) -> str:
-    s = cell.settings
-    symbols = {"beta": "β", "lambda": "λ", "tau": "τ"}
-    return ", ".join(f"{sign} = {s[key]:g}" for key, sign in symbols.items() if s[key] is not None)
+def weights(run: RunEntry) -> str:
+    given = {"beta": run.beta, "lambda": run.lam, "tau": run.tau} | run.parameters
+    return ", ".join(
+        f"{_SYMBOLS.get(key, key)} = {value:{'g' if isinstance(value, float) else ''}}"
+        for key, value in given.items()
+        if value is not None and not (key == "variant" and run.variant)
+    )
 
 
-def loss_name(cell: Cell) -> str:
-    original = " (original)" if cell.settings["variant"] == "original" else ""
-    return LOSSES[cell.settings["loss"]] + original
-
-
-def headings(study: Results, cells: list[Cell], crop: bool = False) -> list[tuple[str, ...]]:
+def headings(results: Results, cells: list[Cell], crop: bool = False) -> list[tuple[str, ...]]:
     """A heading for each cell, in as many levels as it takes to tell them apart."""
-    levels = [[loss_name(cell) for cell in cells], [weights(cell) for cell in cells]]
-    if len({cell.settings["dataset"] for cell in cells}) > 1:
-        levels.insert(0, [study.title(cell.settings["dataset"]) for cell in cells])
-    if crop or not all(cell.settings["crop"] for cell in cells):
-        cropped = "crop" if crop else ""
-        levels.append([cropped if cell.settings["crop"] else "no crop" for cell in cells])
+    runs = [cell.settings for cell in cells]
+    names = [run.title + " (original)" * (run.variant == "original") for run in runs]
+    levels = [names, [weights(run) for run in runs]]
+    if len({run.dataset for run in runs}) > 1:
+        levels.insert(0, [results.title(run.dataset) for run in runs])
+    if crop or not all(run.crop for run in runs):
+        levels.append(["crop" * crop if run.crop else "no crop" for run in runs])
     keys = list(zip(*levels, strict=True))
     count = Counter(keys)
     if len(count) == len(keys):
         return keys
-    return [
-        (*key, cell.settings["cell"] if count[key] > 1 else "")
-        for key, cell in zip(keys, cells, strict=True)
-    ]
+    return [(*key, run.cell * (count[key] > 1)) for key, run in zip(keys, runs, strict=True)]
 
 
-def labels(study: Results, cells: list[Cell]) -> list[str]:
+def labels(results: Results, cells: list[Cell]) -> list[str]:
     """The headings on one line each, with anything that is amiss."""
-    names = (one_line(", ".join(filter(None, parts))) for parts in headings(study, cells))
+    names = (one_line(", ".join(filter(None, parts))) for parts in headings(results, cells))
     return [
         f"{name} ({flags(cell)})" if flags(cell) else name
         for name, cell in zip(names, cells, strict=True)
@@ -82,25 +80,32 @@ def flags(cell: Cell) -> str:
     if lacking and cell.complete:
         found.append(f"{lacking} of {len(cell.runs)} seeds missing")
     elif lacking:
-        stale = any(run.settings["status"] == "stale" for run in cell.runs)
+        stale = any(run.status == "stale" for run in cell.runs)
         found.append("missing: stale" if stale else "missing")
     if cell.collapsed:
         found.append(f"collapsed {COLLAPSED}")
     return ", ".join(found)
 
 
-def promise(study: Results) -> str:
-    delta = study.record["delta"]
+def promise(results: Results) -> str:
+    delta = results.study.delta
     chance = f"with probability at least {confidence(delta)} (δ = {delta}"
-    if study.record["joint"]:
-        return (
-            f"Under their assumptions, one run's certified values hold together {chance}, joint)."
-        )
-    return f"Under its assumptions, each certified value holds {chance}, per claim)."
+    if results.study.joint:
+        return f"Under their assumptions, one run's bounds hold together {chance}, joint)."
+    return f"Under its assumptions, each certified bound holds {chance}, per claim)."
 
 
-def budget(study: Results) -> list[str]:
-    return [study.record["budget"]] if study.record["budget"] else []
+def budget(results: Results) -> list[str]:
+    return [results.study.budget] if results.study.budget else []
+
+
+def legend(keys: Iterable[str]) -> list[str]:
+    """A note for each kind of number among `keys`."""
+    keys = list(keys)
+    notes = [note for start, note in LEGEND.items() if any(k.startswith(start) for k in keys)]
+    if any(curve_labels(key.partition(".")[2]) for key in keys):
+        notes.append("A run's bounds by number of labels share one δ, so they hold together.")
+    return notes + ["Bounds are rounded up."] * any(map(is_bound, keys))
 
 
 def caveats(cells: list[Cell]) -> list[str]:
@@ -108,8 +113,8 @@ def caveats(cells: list[Cell]) -> list[str]:
     notes = []
     if any(len(cell.complete) > 1 for cell in cells):
         notes.append(
-            "Over several seeds, certified and hold-out values are the largest, since a mean of "
-            "certificates is not a certificate; other values are mean ± sd."
+            "Over several seeds, a certified bound is the largest, since a mean of certificates "
+            "is not a certificate; other values are mean ± sd."
         )
     if any(len(cell.complete) < len(cell.runs) for cell in cells):
         notes.append(

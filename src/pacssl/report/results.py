@@ -1,124 +1,138 @@
-"""A study folder, read once: its runs, their numbers, and the seeds that belong together."""
+"""A study folder, read once: its runs' numbers, their guarantees, and the seeds that are one."""
 
-import csv
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.settings import loss as settings
-from pacssl.storage import Record, read_record, unreadable
+import pandas as pd
 
-LOSSES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
-"""Column names, in the papers' order. Other registered losses follow, under their titles."""
-LOSSES |= {name: loss.title for name, loss in settings.LOSSES.items() if name not in LOSSES}
+from pacssl.errors import InputError
+from pacssl.quantities import FAMILIES, QUANTITIES, Family, Quantity, curve_labels, curve_point
+from pacssl.report.study_file import RunEntry, StudyFile
+from pacssl.schema import validated
+from pacssl.storage import file_digest, read_record, unreadable
+
+CEILING = "ceiling."
+"""Marks a test value that only estimates its quantity from above."""
 
 
 @dataclass(frozen=True)
-class RunResult:
-    name: str
-    settings: Record
-    values: dict[str, float]  # empty unless the run is complete, so nothing stale can be shown
+class Guarantee:
+    """One predictor's bound on one quantity, as keys into a run's values."""
+
+    family: Family
+    quantity: Quantity
 
     @property
-    def complete(self) -> bool:
-        return self.settings["status"] == "complete"
+    def bound(self) -> str:
+        return f"{self.family}.{self.quantity.name}"
 
     @property
-    def collapsed(self) -> bool:
-        return self.complete and bool(self.settings["collapsed"] or self.values.get("collapsed"))
+    def test(self) -> str:
+        transfer = self.quantity.tested_as
+        return CEILING + self.bound if transfer else self.quantity.tested(self.family)
 
-    @property
-    def certifies(self) -> bool:
-        """Whether the run has certificates, or would have them had it finished."""
-        if self.complete:
-            return any(quantity.startswith("certified.") for quantity in self.values)
-        return self.settings["in_tables"] or self.settings["alpha"] is None
+
+def guarantees(runs: Iterable[RunEntry], among: Iterable[Quantity] = ()) -> list[Guarantee]:
+    """Those that any of the runs has, by quantity and then by family."""
+    keys = {key for run in runs for key in run.values}
+    counts = {curve_labels(key.partition(".")[2]) for key in keys}
+    quantities = among or [*QUANTITIES.values(), *map(curve_point, sorted(filter(None, counts)))]
+    possible = (Guarantee(family, quantity) for quantity in quantities for family in FAMILIES)
+    return [guarantee for guarantee in possible if guarantee.bound in keys]
 
 
 @dataclass(frozen=True)
 class Cell:
     """Runs that differ in their seed alone: the only thing that may be averaged."""
 
-    runs: tuple[RunResult, ...]
+    runs: tuple[RunEntry, ...]
 
     @property
-    def settings(self) -> Record:
-        return self.runs[0].settings
+    def settings(self) -> RunEntry:
+        return self.runs[0]
 
     @property
-    def complete(self) -> list[RunResult]:
+    def complete(self) -> list[RunEntry]:
         return [run for run in self.runs if run.complete]
 
     @property
     def collapsed(self) -> bool:
-        return any(run.collapsed for run in self.runs)
+        return any(run.collapsed for run in self.complete)
 
-    def values(self, quantity: str) -> list[float]:
-        return [run.values[quantity] for run in self.runs if quantity in run.values]
+    def values(self, key: str) -> list[float]:
+        return [run.values[key] for run in self.runs if key in run.values]
+
+
+def finished(cells: Iterable[Cell]) -> list[RunEntry]:
+    return [run for cell in cells for run in cell.complete]
 
 
 @dataclass(frozen=True)
 class Results:
     folder: Path
-    record: Record
-    runs: list[RunResult]
+    study: StudyFile
 
     def title(self, dataset: str) -> str:
-        return self.record["datasets"].get(dataset, {}).get("title") or dataset
+        return self.study.datasets[dataset].title or dataset
 
     def labelled(self, cell: Cell) -> bool:
-        return bool(self.record["datasets"].get(cell.settings["dataset"], {}).get("classes"))
-
-    def table_cells(self) -> list[Cell]:
-        return cells(r for r in self.runs if r.settings["in_tables"] and r.settings["selected"])
+        return bool(self.study.datasets[cell.settings.dataset].classes)
 
     def certified_cells(self) -> list[Cell]:
-        return cells(run for run in self.runs if run.certifies and run.settings["selected"])
+        return self.cells(run for run in self.study.runs if run.certifies)
 
     def sweep_cells(self) -> list[Cell]:
-        swept = (run for run in self.runs if run.settings["alpha"] is not None)
-        return cells(run for run in swept if run.settings["selected"])
+        return self.cells(run for run in self.study.runs if run.alpha is not None)
 
+    @staticmethod
+    def cells(runs: Iterable[RunEntry]) -> list[Cell]:
+        """The selected ones among `runs`, with their seeds together."""
+        seeds = defaultdict(list)
+        for run in runs:
+            if run.selected:
+                seeds[run.cell].append(run)
+        return [Cell(tuple(group)) for group in seeds.values()]
 
-def cells(runs: Iterable[RunResult]) -> list[Cell]:
-    """Group seeds, in the order of the papers' columns."""
-    seeds = defaultdict(list)
-    for run in runs:
-        seeds[run.settings["cell"]].append(run)
-    return sorted((Cell(tuple(group)) for group in seeds.values()), key=_position)
-
-
-def _position(cell: Cell) -> tuple:
-    s = cell.settings
-    off_ratio = s["loss"] == "vicreg" and s["beta"] == s["lambda"]  # paper A prints these last
-    family = 2.5 if off_ratio else list(LOSSES).index(s["loss"])
-    weights = (s["beta"] or 0, s["lambda"] or 0, -(s["tau"] or 0))
-    return s["dataset"], family, s["variant"] == "original", *weights, s["crop"]
-
-
-def read_rows(path: Path, **types: type) -> Iterator[tuple]:
-    """The named columns of a CSV file, converted."""
-    try:
-        with path.open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):
-                yield tuple(convert(row[name] or "nan") for name, convert in types.items())
-    except (OSError, KeyError, ValueError, csv.Error) as error:
-        raise unreadable(path, error) from error
+    def rows(self, name: str, **types: type) -> pd.DataFrame:
+        """Columns of one of the study's CSV files, if it is as the study wrote it."""
+        path = self.folder / name
+        try:
+            if not path.is_file():  # reading a pipe would wait for ever
+                raise FileNotFoundError
+            if self.study.format_version > 1 and file_digest(path) != self.study.files.get(name):
+                raise ValueError("its checksum is not the one in study.json")
+            # Converters keep every digit, and a name such as NA.
+            return pd.read_csv(path, usecols=list(types), converters=types, na_filter=False)
+        except (OSError, ValueError) as error:
+            raise unreadable(path, error) from error
 
 
 def read_results(folder: Path) -> Results:
-    record = read_record(folder / "study.json", "study")
-    values: dict[str, dict[str, float]] = defaultdict(dict)
-    for name, quantity, value in read_rows(
-        folder / "results.csv", run=str, quantity=str, value=float
-    ):
-        values[name][quantity] = value
-    for found in values.values():
-        if "kl" in found and found.get("n"):
-            found["kl_per_n"] = found["kl"] / found["n"]
-    runs = [
-        RunResult(run["name"], run, values[run["name"]] if run["status"] == "complete" else {})
-        for run in record["runs"]
-    ]
-    return Results(folder, record, runs)
+    path = folder / "study.json"
+    record = read_record(path, "study")
+    try:
+        results = Results(folder, validated(StudyFile, record))
+    except InputError as error:
+        raise unreadable(path, error) from error
+    complete = {run.name: run for run in results.study.runs if run.complete}
+    numbers = results.rows("results.csv", run=str, quantity=str, value=float)
+    for name, rows in numbers[numbers.run.isin(complete)].groupby("run"):
+        run = complete[name]
+        run.values.update(zip(rows.quantity, rows.value.tolist(), strict=True))
+        run.values.update(_ceilings(run))
+        if "kl" in run.values and run.values.get("n"):
+            run.values["kl_per_n"] = run.values["kl"] / run.values["n"]
+    return results
+
+
+def _ceilings(run: RunEntry) -> dict[str, float]:
+    """A transfer bound is on the best linear map. That does as well as any that was fitted, and
+    as well as W = 0, so the lower of these two stands beside the bound."""
+    found = {}
+    for guarantee in guarantees([run], [q for q in QUANTITIES.values() if q.tested_as]):
+        keys = guarantee.quantity.tested(guarantee.family), guarantee.quantity.trivial
+        if keys[0] in run.values:
+            found[guarantee.test] = min(run.values[key] for key in keys if key in run.values)
+    return found

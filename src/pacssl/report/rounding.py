@@ -4,18 +4,19 @@ import math
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context, Decimal
 from statistics import fmean, stdev
 
-from pacssl.report.results import Cell
+from pacssl.quantities import FAMILIES
+from pacssl.report.results import CEILING, Cell
 
 ABSENT = "–"
 COLLAPSED = "†"
 
 
-def is_guarantee(quantity: str) -> bool:
-    return quantity.startswith(("certified.", "holdout."))
+def is_guarantee(key: str) -> bool:
+    return key.partition(".")[0] in FAMILIES
 
 
-def is_bound(quantity: str) -> bool:
-    return is_guarantee(quantity) or quantity.startswith("published.")
+def is_bound(key: str) -> bool:
+    return is_guarantee(key) or key.startswith("published.")
 
 
 def number(value: float, up: bool = False, percent: bool = False, small: bool = False) -> str:
@@ -33,19 +34,19 @@ def confidence(delta: float) -> str:
     return f"{((1 - Decimal(repr(delta))) * 100).normalize():f}%"
 
 
-def entry(cell: Cell, quantity: str, percent: bool = False) -> str:
+def entry(cell: Cell, key: str, percent: bool = False) -> str:
     """One quantity over a cell's seeds: the largest of guarantees, mean ± sd of the rest."""
     if not cell.complete:
         return "missing"
-    values = cell.values(quantity)
+    values = cell.values(key)
     if not values:
         return ABSENT
-    small = quantity == "kl_per_n"
+    small = key == "kl_per_n"
     if not all(map(math.isfinite, values)):
         text = str(sum(values))
-    elif is_guarantee(quantity) or len(set(values)) == 1:
-        text = number(max(values), is_bound(quantity), percent, small)
+    elif is_guarantee(key) or len(set(values)) == 1:
+        text = number(max(values), is_bound(key), percent, small)
     else:
-        mean = number(fmean(values), is_bound(quantity), percent, small)
+        mean = number(fmean(values), is_bound(key), percent, small)
         text = f"{mean} ± {number(stdev(values), False, percent, small)}"
-    return f"{text} {COLLAPSED}" if cell.collapsed else text
+    return "≤ " * key.startswith(CEILING) + text + f" {COLLAPSED}" * cell.collapsed

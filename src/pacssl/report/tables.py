@@ -1,19 +1,107 @@
-"""Write every table that a study has runs for, in three formats."""
+"""The tables that every study has, whatever its data; and all tables as files."""
 
-from pacssl.report import latex, plaintext
-from pacssl.report.layout import TextTable
-from pacssl.report.results import Results
+from dataclasses import dataclass
+
+from pacssl.quantities import Family, Quantity
+from pacssl.report import findings, latex, phrases
+from pacssl.report.layout import Row, Section, TextTable, as_csv, as_markdown
+from pacssl.report.phrases import HEADLINE, PREDICTORS
+from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
+from pacssl.report.rounding import entry
+from pacssl.report.study_file import RunEntry
 from pacssl.storage import write_text
 
-FORMATS = {"csv": plaintext.as_csv, "md": plaintext.as_markdown, "tex": latex.render}
+FORMATS = {"csv": as_csv, "md": as_markdown, "tex": latex.render}
 
 
-def write_tables(results: Results, shown: list[TextTable]) -> None:
-    tables = {table.name: table for table in shown}
+@dataclass(frozen=True)
+class _Columns:
+    """For each predictor its bound and then its own test value; last, the trivial value."""
+
+    found: list[Guarantee]
+
+    @property
+    def families(self) -> list[Family]:
+        had = {guarantee.family for guarantee in self.found}
+        return [family for family in PREDICTORS if family in had] or ["holdout"]
+
+    @property
+    def quantities(self) -> list[Quantity]:
+        return list({found.quantity.name: found.quantity for found in self.found}.values())
+
+    @property
+    def trivial(self) -> bool:
+        return any(found.quantity.trivial for found in self.found)
+
+    def header(self, corner: str) -> list[tuple[str, ...]]:
+        pairs = [(PREDICTORS[f], kind) for f in self.families for kind in ("at most", "test")]
+        return [("", corner), *pairs, *[("", "trivial")] * self.trivial]
+
+    def keys(self, quantity: Quantity) -> list[str]:
+        pairs = (Guarantee(family, quantity) for family in self.families)
+        keys = [key for g in pairs for key in ((g.bound, g.test) if g in self.found else ("", ""))]
+        return keys + [quantity.trivial or ""] * self.trivial
+
+    def row(self, label: str, cell: Cell, quantity: Quantity, percent: bool = False) -> Row:
+        texts = [entry(cell, key, percent) for key in self.keys(quantity)]
+        return Row([label, *texts], range(1, 2 * len(self.families), 2))
+
+    def notes(self, results: Results, cells: list[Cell]) -> list[str]:
+        keys = [key for quantity in self.quantities for key in self.keys(quantity)]
+        return findings.table_notes(results, cells, keys)
+
+
+def headline(results: Results, among: list[Quantity] = HEADLINE) -> TextTable:
+    """A row for each quantity; or, with several settings, a section with a row for each."""
+    cells = results.certified_cells()
+    columns = _Columns(guarantees(finished(cells), among))
+    labelled = list(zip(phrases.labels(results, cells), cells, strict=True))
+    titled = [(q.label + " (%)" * q.percent, q) for q in columns.quantities]
+    sections = [
+        Section((title,), [columns.row(label, cell, q, q.percent) for label, cell in labelled])
+        for title, q in titled
+    ]
+    if len(cells) == 1:
+        sections = [
+            Section((), [columns.row(title, cells[0], q, q.percent) for title, q in titled])
+        ]
+    notes = phrases.legend(key for q in columns.quantities for key in columns.keys(q))
+    notes += phrases.caveats(cells)
+    return TextTable("headline", "Headline certificates", columns.header(""), sections, notes)
+
+
+def certificates(results: Results) -> TextTable:
+    """One section for each run: no averages, so every bound is a certificate on file."""
+    runs = [run for run in results.study.runs if run.certifies]
+    columns = _Columns(guarantees(runs))
+    sections = [
+        Section(
+            (run.name, results.title(run.dataset), _status(run)),
+            [
+                columns.row(quantity.label, Cell((run,)), quantity)
+                for quantity in _Columns(guarantees([run])).quantities or HEADLINE[1:2]
+            ],
+        )
+        for run in runs
+    ]
+    notes = columns.notes(results, [Cell((run,)) for run in runs])
+    notes += findings.verdict(results.certified_cells())
+    notes += ["No run of this study is certified."] * (not runs)
+    title, keys = "Certificates of every run", ("Run", "Data set", "Status")
+    return TextTable("certificates", title, columns.header("Quantity"), sections, notes, keys)
+
+
+def _status(run: RunEntry) -> str:
+    lost = "" if run.selected else "not selected"
+    return ", ".join(filter(None, [phrases.flags(Cell((run,))), lost]))
+
+
+def write_tables(results: Results, tables: list[TextTable]) -> None:
+    folder = results.folder / "tables"
     for suffix, render in FORMATS.items():
-        for name, table in tables.items():
-            write_text(results.folder / "tables" / f"{name}.{suffix}", render(table))
-        # A table left by an earlier grid would pass for a current one.
-        for path in (results.folder / "tables").glob(f"[ab][2-6].{suffix}"):
-            if path.stem not in tables:
+        for table in tables:
+            write_text(folder / f"{table.name}.{suffix}", render(table))
+        # A numbered table left by an earlier grid would pass for a current one.
+        for path in folder.glob(f"[ab][2-6].{suffix}"):
+            if path.stem not in {table.name for table in tables}:
                 path.unlink()

@@ -1,0 +1,138 @@
+"""What a study's numbers say, in sentences: for whom they hold, and what the posterior bought."""
+
+from collections import defaultdict
+
+from pacssl.report import phrases
+from pacssl.report.phrases import HEADLINE, PREDICTORS
+from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
+from pacssl.report.rounding import number
+from pacssl.report.study_file import RunEntry
+
+FEW_UNITS = 1000
+_ERROR = Guarantee("holdout", HEADLINE[0])
+_OUTLOOK = f"outlook.{_ERROR.quantity.name}"
+
+
+def threats(results: Results) -> list[str]:
+    """Reasons to doubt the certificates' premises."""
+    of_data = [
+        f"{results.title(name)}: {warning}"
+        for name, data in results.study.datasets.items()
+        for warning in data.warnings
+    ]
+    return [*of_data, *results.study.warnings]
+
+
+def lead(results: Results, cells: list[Cell]) -> list[str]:
+    """The one claim that most users came for, if the study is a single run."""
+    if [len(cell.runs) for cell in cells] != [1] or cells[0].collapsed:
+        return []
+    run = cells[0].settings
+    if not (found := guarantees([run], HEADLINE)):
+        return []
+    first, bound = found[0], _shown(run, found[0], found[0].bound)
+    claim = f"has a {first.quantity.label.lower()} of at most {bound}"
+    if first == _ERROR:
+        population = results.study.datasets[run.dataset].population
+        claim = f"and its stored probe get at most {bound} of new {population.noun}s wrong"
+        if population.unit == "group":
+            claim = f"and its stored probe get at most {bound} of a new group's images wrong, "
+            claim += "on average over groups"
+    test = f" (test split: {_shown(run, first, first.test)})" if first.test in run.values else ""
+    return [f"The {PREDICTORS[first.family].lower()} network {claim}{test}."]
+
+
+def scope(results: Results, cells: list[Cell]) -> list[str]:
+    """The confidence, and for each data set what one draw is and how many certify."""
+    sentences = []
+    for dataset, runs in _by_dataset(cells).items():
+        population = results.study.datasets[dataset].population
+        draw = f"a new {population.noun}"
+        if population.unit == "group":
+            draw += f" by {population.grouped_by}, and one of its images at random"
+        sentences.append(
+            f"The bounds are for {draw}, from the same source as the n = {runs[0].values['n']:,.0f}"
+            f" {population.noun}s of {results.title(dataset)} that certify them."
+        )
+    return [phrases.promise(results), *sentences] if sentences else []
+
+
+def table_notes(results: Results, cells: list[Cell], keys: list[str]) -> list[str]:
+    """All that must travel with a table of these cells' values under `keys`."""
+    certified = any(key.partition(".")[0] in PREDICTORS for key in keys)
+    premises = [*(f"Warning: {threat}" for threat in threats(results)), *scope(results, cells)]
+    notes = [*phrases.legend(keys), *phrases.caveats(cells)]
+    return [*phrases.budget(results), *(premises if certified else []), *notes]
+
+
+def verdict(cells: list[Cell]) -> list[str]:
+    """Whether the posterior, drawn or averaged, beat the hold-out bound of its own prior."""
+    runs = [run for run in finished(cells) if not run.collapsed]
+    contests, wins = 0, []
+    for run in runs:
+        for held in guarantees([run], HEADLINE):
+            rivals = guarantees([run], [held.quantity])[1:]
+            if held.family == "holdout" and rivals:
+                best = min(rivals, key=lambda rival: run.values[rival.bound])
+                contests += 1
+                if float(_printed(run, best)) < float(_printed(run, held)):
+                    wins.append((run, best, held))
+    if not contests:
+        return []
+    divergence = max(run.values.get("kl", 0) for run in runs)
+    moved = f"KL {'at most ' * (len(runs) > 1)}{divergence:.2g} nats"
+    if not wins:
+        return [
+            f"The posterior ({moved}) tightened no headline bound, and is not expected to once "
+            "the prior has converged. Use the prior's mean."
+        ]
+    run, best, held = wins[0]
+    names = dict.fromkeys(won.quantity.label.lower() for _, won, _ in wins)
+    rest = " On the rest, the prior's mean is as good or better." * (len(wins) < contests)
+    return [
+        f"The posterior ({moved}) tightened {len(wins)} of {contests} headline bounds "
+        f"({'; '.join(names)}){', for one' * (len(wins) > 1)} from {_shown(run, held, held.bound)} "
+        f"to {_shown(run, best, best.bound)} for the {PREDICTORS[best.family].lower()}.{rest}"
+    ]
+
+
+def advice(results: Results, cells: list[Cell]) -> list[str]:
+    """What more units would buy, where they are few or are groups; and bounds that say nothing."""
+    sentences = []
+    for dataset, runs in _by_dataset(cells).items():
+        population = results.study.datasets[dataset].population
+        runs = [run for run in runs if _OUTLOOK in run.values]
+        if runs and (population.unit == "group" or runs[0].values["n"] < FEW_UNITS):
+            run = min(runs, key=lambda run: run.values[_ERROR.bound])
+            sentences.append(
+                f"Four times as many certificate {population.noun}s ({4 * run.values['n']:,.0f}) "
+                f"would take the {'best ' * (len(runs) > 1)}top-1 bound from "
+                f"{_shown(run, _ERROR, _ERROR.bound)} to about {run.values[_OUTLOOK]:.1%}, if they "
+                "are like these. That is an extrapolation, not a certificate."
+            )
+    runs = finished(cells)
+    if any(_vacuous(run, found) for run in runs for found in guarantees([run], HEADLINE)):
+        sentences.append("A bound of 100%, or at or above its trivial value, says nothing.")
+    return sentences
+
+
+def _vacuous(run: RunEntry, guarantee: Guarantee) -> bool:
+    limit = 1.0 if guarantee.quantity.percent else run.values.get(guarantee.quantity.trivial or "")
+    return limit is not None and run.values[guarantee.bound] >= limit
+
+
+def _by_dataset(cells: list[Cell]) -> dict[str, list[RunEntry]]:
+    found = defaultdict(list)
+    for run in finished(cells):
+        if run.certifies:
+            found[run.dataset].append(run)
+    return found
+
+
+def _printed(run: RunEntry, guarantee: Guarantee) -> str:
+    return number(run.values[guarantee.bound], up=True)
+
+
+def _shown(run: RunEntry, guarantee: Guarantee, key: str) -> str:
+    percent = guarantee.quantity.percent
+    return number(run.values[key], key == guarantee.bound, percent) + "%" * percent

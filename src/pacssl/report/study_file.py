@@ -1,0 +1,83 @@
+"""What study.json says about a study, its data sets and its runs. Defaults are for version 1."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from pacssl.data.store import Joined
+from pacssl.population import Population
+from pacssl.quantities import FAMILIES
+from pacssl.schema import Settings
+
+_VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
+
+
+class _Entry(Settings):
+    model_config = ConfigDict(extra="allow")  # such as the recipe, which is only displayed
+
+
+class DatasetEntry(_Entry):
+    """What is None is unknown until the data set has been prepared."""
+
+    title: str | None = None
+    classes: list[str] | None = None
+    shape: list[int] | None = None
+    sizes: dict[str, int] | None = None
+    units: dict[str, int] | None = None
+    population: Population = Population()
+    notes: list[str] = Field(default=[])
+    warnings: list[str] = Field(default=[])
+    """Threats to the premise that units are independent draws."""
+    joined: list[Joined] = Field(default=[])
+
+
+class RunEntry(_Entry):
+    name: str
+    cell: str
+    """Shared by the runs that differ in their seed alone."""
+    dataset: str
+    loss: str
+    loss_title: str | None = None
+    parameters: dict[str, Any] = Field(default={})
+    beta: float | None = None
+    lam: float | None = Field(default=None, alias="lambda")
+    tau: float | None = None
+    variant: str | None = None
+    crop: bool
+    alpha: float | None = None
+    """The run's place in the ratio sweep."""
+    in_tables: bool
+    selected: bool
+    status: Literal["complete", "missing", "stale"]
+    collapsed: bool
+    values: dict[str, float] = Field(default={}, exclude=True)
+    """Its rows of results.csv. Empty unless it is complete, so nothing stale can be shown."""
+
+    @property
+    def title(self) -> str:
+        return self.loss_title or _VERSION_1_TITLES.get(self.loss, self.loss)
+
+    @property
+    def complete(self) -> bool:
+        return self.status == "complete"
+
+    @property
+    def certifies(self) -> bool:
+        """Whether the run has certificates, or would have them had it finished."""
+        if self.complete:
+            return any(key.partition(".")[0] in FAMILIES for key in self.values)
+        return self.in_tables or self.alpha is None
+
+
+class StudyFile(_Entry):
+    name: str
+    budget: str | None
+    delta: float
+    joint: bool
+    settings: dict[str, Any]
+    warnings: list[str] = Field(default=[])
+    datasets: dict[str, DatasetEntry]
+    runs: list[RunEntry]
+    files: dict[str, str] = Field(default={})
+    """The SHA-256 of results.csv and curves.csv."""
+    format_version: int
