@@ -50,6 +50,12 @@ def test_the_label_curve_runs_by_number_and_shows_its_test_values(tmp_path):
     assert (bounds[30], tests[30]) == pytest.approx((0.29, 0.26))
 
 
+def test_a_study_without_curves_says_so(tmp_path):
+    assert (
+        "Nothing" in figures.training(read_results(write_study(tmp_path, []))).texts[0].get_text()
+    )
+
+
 def test_edited_curves_reach_no_figure(tmp_path):
     path = write_study(tmp_path, [run()]) / "curves.csv"
     path.write_text(path.read_text().replace("2.8", "1.8"))

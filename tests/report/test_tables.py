@@ -134,7 +134,7 @@ def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
 
 
 def test_a_non_finite_seed_is_not_hidden_by_the_others(tmp_path):
-    runs = [run(), run(seed=1, values={"published.catoni": math.inf, "test_loss": math.nan})]
+    runs = [run(), run(seed=1, values={"published.catoni": math.inf, "test_loss": None})]
     a4 = tabulate(tmp_path, runs) / "a4.csv"
     assert row(a4, "Catoni's bound (iid)") + certified(a4, "Pretext loss")[-1][1:] == ["inf", "nan"]
 

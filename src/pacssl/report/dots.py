@@ -89,7 +89,7 @@ def _gaps(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
         look = {"marker": marker, "color": color, "fillstyle": "none", "markersize": 5}
         _mark(axes, points, f"published {name}", look)
     axes.set_xlabel("bound − its own test value")
-    _gap_axis(axes, [x for line in axes.lines for x in line.get_xydata()[:, 0]] or [0])
+    _gap_axis(axes, list(axes.dataLim.intervalx) if axes.lines else [0])
 
 
 def _points(cells: list[Cell], shift: float, key: str, less: str = "") -> list[tuple[float, float]]:

@@ -51,8 +51,8 @@ def scope(results: Results, cells: list[Cell]) -> list[str]:
         if population.unit == "group":
             draw += f" by {population.grouped_by}, and one of its images at random"
         sentences.append(
-            f"The bounds are for {draw}, from the same source as the n = {runs[0].values['n']:,.0f}"
-            f" {population.noun}s of {results.title(dataset)} that certify them."
+            f"On {results.title(dataset)}, the bounds rest on n = {runs[0].values['n']:,.0f} "
+            f"{population.noun}s. They are for {draw}, drawn as those were."
         )
     return [phrases.promise(results), *sentences] if sentences else []
 

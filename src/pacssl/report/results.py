@@ -98,15 +98,20 @@ class Results:
     def rows(self, name: str, **types: type) -> pd.DataFrame:
         """Columns of one of the study's CSV files, if it is as the study wrote it."""
         path = self.folder / name
+        parse = {column: _real if kind is float else kind for column, kind in types.items()}
         try:
             if not path.is_file():  # reading a pipe would wait for ever
                 raise FileNotFoundError
             if self.study.format_version > 1 and file_digest(path) != self.study.files.get(name):
                 raise ValueError("its checksum is not the one in study.json")
             # Converters keep every digit, and a name such as NA.
-            return pd.read_csv(path, usecols=list(types), converters=types, na_filter=False)
+            return pd.read_csv(path, usecols=list(types), converters=parse, na_filter=False)
         except (OSError, ValueError) as error:
             raise unreadable(path, error) from error
+
+
+def _real(text: str) -> float:
+    return float(text or "nan")
 
 
 def read_results(folder: Path) -> Results:
