@@ -134,7 +134,7 @@ def write_study(
     for run in runs:
         name, values = run["name"], run["values"]
         results += [[name, *map(run.get, keys), *item] for item in values.items()]
-        last = values.get("test_loss", 1)
+        last = values.get("test_loss") or 1
         curves += [[name, "prior", epoch, last + 2 / epoch**2, 9] for epoch in range(1, 9)]
         curves += [[name, "posterior", epoch, last, 0.3] for epoch in (1, 2)]
     folder.mkdir(exist_ok=True)

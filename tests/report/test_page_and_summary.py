@@ -178,6 +178,19 @@ def test_the_unit_is_named_and_what_more_would_buy(tmp_path, data, n, unit, more
     assert promised in text if more else "Four times" not in text
 
 
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"test.drawn.top1_error": 0.2}, "lies above its bound"),
+        ({"drawn.zero_one": 1.0}, "says nothing"),
+        ({"holdout.probe_cross_entropy": 2.4}, "says nothing"),
+    ],
+)
+def test_a_bound_that_is_exceeded_or_vacuous_is_pointed_out(tmp_path, values, said):
+    assert said not in words(write_study(tmp_path, [run()]))
+    assert said in words(write_study(tmp_path, [run(values=values)]))
+
+
 def test_a_failed_least_squares_fit_does_not_read_as_a_broken_guarantee(tmp_path):
     write_study(tmp_path, [run(values={"certified.squared_loss": 1, "test_squared_loss": 7.0163})])
     assert "7.0163" not in summary(tmp_path) + page(tmp_path)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 
 from pacssl.quantities import QUANTITIES, Quantity
 from pacssl.report import canvas, phrases
@@ -45,6 +45,9 @@ def bounds(results: Results) -> Figure:
     figure, panels = _rows(len(shown), phrases.labels(results, cells), pitch=0.3)
     for axes, quantity in zip(panels, shown, strict=True):
         axes.set_title(quantity.label)
+        axes.grid(False, axis="y")
+        for row in range(1, len(cells), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
         if quantity.error or quantity.trivial:
             _levels(axes, cells, quantity)
         else:
@@ -73,7 +76,7 @@ def _levels(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
     axes.set_xlim(0, 1.06 * axes.dataLim.x1)
     axes.set_xlabel("error" if quantity.error else "loss")
     if quantity.percent:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
 
 
 def _gaps(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:

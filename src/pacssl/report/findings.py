@@ -1,5 +1,6 @@
 """What a study's numbers say, in sentences: for whom they hold, and what the posterior bought."""
 
+import math
 from collections import defaultdict
 
 from pacssl.report import phrases
@@ -97,7 +98,7 @@ def verdict(cells: list[Cell]) -> list[str]:
 
 
 def advice(results: Results, cells: list[Cell]) -> list[str]:
-    """What more units would buy, where they are few or are groups; and bounds that say nothing."""
+    """What more units would buy, where they are few or are groups; and bounds to beware of."""
     sentences = []
     for dataset, runs in _by_dataset(cells).items():
         population = results.study.datasets[dataset].population
@@ -110,8 +111,13 @@ def advice(results: Results, cells: list[Cell]) -> list[str]:
                 f"{_shown(run, _ERROR, _ERROR.bound)} to about {run.values[_OUTLOOK]:.1%}, if they "
                 "are like these. That is an extrapolation, not a certificate."
             )
-    runs = finished(cells)
-    if any(_vacuous(run, found) for run in runs for found in guarantees([run], HEADLINE)):
+    shown = [(run, found) for run in finished(cells) for found in guarantees([run], HEADLINE)]
+    if any(run.values.get(found.test, -math.inf) > run.values[found.bound] for run, found in shown):
+        sentences.append(
+            "A test value lies above its bound. A little is the test split's own noise; much more "
+            "suggests that the splits differ in source, or that their units are not independent."
+        )
+    if any(_vacuous(run, found) for run, found in shown):
         sentences.append("A bound of 100%, or at or above its trivial value, says nothing.")
     return sentences
 
