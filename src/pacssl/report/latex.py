@@ -5,7 +5,7 @@ import unicodedata
 from pacssl.report.layout import Section, TextTable
 from pacssl.report.phrases import one_line
 
-LINES_A_PAGE = 48
+LINES_A_PAGE, CHARACTERS_A_LINE = 52, 85
 
 MATH = {
     "α": r"\alpha", "β": r"\beta", "δ": r"\delta", "ε": r"\varepsilon", "ζ": r"\zeta",
@@ -44,17 +44,17 @@ def _character(c: str) -> str:
 
 
 def render(table: TextTable) -> str:
-    pages = _pages(table.sections)
+    pages = _pages(table)
     floats = [_float(table, page, first=page is pages[0]) for page in pages]
     preface = "% Needs \\usepackage{booktabs}; with graphicx, a wide table shrinks to fit.\n"
     return preface + "\\clearpage\n".join(floats)
 
 
-def _pages(sections: list[Section]) -> list[list[Section]]:
+def _pages(table: TextTable) -> list[list[Section]]:
     pages: list[list[Section]] = [[]]
-    used = 8  # the first page also holds the notes
-    for section in sections:
-        lines = len(section.rows) + 1 + 3 * bool(section.remark)
+    used = 3 + len(" ".join(table.notes)) / CHARACTERS_A_LINE  # the first page holds the notes
+    for section in table.sections:
+        lines = len(section.rows) + 1.5 + 3 * bool(section.remark)
         if pages[-1] and used + lines > LINES_A_PAGE:
             pages.append([])
             used = 0
