@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pacssl.augment.base import Augmentation, own_augmentation
 from pacssl.augment.colour import grayscale, jitter
 from pacssl.augment.geometry import resized_crop
-from pacssl.augment.parameters import Parameters, draw_parameters
+from pacssl.augment.independence import applied, refuse_dependence
+from pacssl.augment.parameters import draw_parameters
+from pacssl.augment.steps import Blur, Rotation
 from pacssl.errors import InputError
 from pacssl.settings.augment import AugmentSettings
 
@@ -15,7 +18,8 @@ from pacssl.settings.augment import AugmentSettings
 class Augmenter:
     """Turns uint8 (N, H, W, C) images into normalised float32 (N, C, H, W), channels-last.
 
-    `mean` and `std` have one entry a channel, for pixels in [0, 1].
+    `mean` and `std` have one entry a channel, for pixels in [0, 1]. A user's own step is put on
+    trial before it makes its first view, so no stage can use one that fails.
     """
 
     def __init__(
@@ -30,7 +34,13 @@ class Augmenter:
                 f"Cannot normalise with mean {list(mean)} and standard deviation {list(std)}: "
                 "images need 1 or 3 channels, and none may be constant."
             )
-        self.settings = settings
+        self.settings, self._own = settings, own_augmentation(settings)
+        self._tried: set[torch.Size] = set()
+        self._steps: list[Augmentation] = []
+        if settings.rotation:
+            self._steps.append(Rotation(degrees=settings.rotation))
+        if settings.blur_probability:
+            self._steps.append(Blur(probability=settings.blur_probability))
         self._mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
         self._scale = 1 / torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
 
@@ -39,13 +49,21 @@ class Augmenter:
         self._check(images)
         count, height, width, _ = images.shape
         drawn = draw_parameters(self.settings, count, (height, width), images.device, generator)
-        return self.apply(images, drawn)
+        views = resized_crop(_unit_range(images), drawn.box, drawn.flip)
+        views = grayscale(jitter(views, drawn.jitter, drawn.order), drawn.grayscale)
 
-    def apply(self, images: Tensor, parameters: Parameters) -> Tensor:
-        """The views that these parameters describe."""
-        views = resized_crop(_unit_range(images), parameters.box, parameters.flip)
-        views = jitter(views, parameters.jitter, parameters.order)
-        return self._normalise(grayscale(views, parameters.grayscale))
+        def random(*shape: int) -> Tensor:
+            numbers = torch.rand(count, *shape, device=images.device, generator=generator)
+            return numbers.clamp_(min=2**-24)  # never 0, so that a quantile function stays finite
+
+        for step in self._steps:
+            views = step.apply(views, random)
+        if self._own and (name := self.settings.name) and count:
+            if (shape := views.shape[1:]) not in self._tried:
+                refuse_dependence(self._own, name, shape)
+                self._tried.add(shape)
+            views = applied(self._own, name, views, random)
+        return self._normalise(views)
 
     def clean(self, images: Tensor) -> Tensor:
         """The images themselves, only normalised."""

@@ -16,6 +16,7 @@ CPU = torch.device("cpu")
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.3, 0.25)
 DEFAULT = AugmentSettings()
 STRONG = AugmentSettings(brightness=1.5, contrast=1.5, saturation=1.5, hue=0.5, min_crop_area=1e-3)
+OPTIONAL = {"rotation": 30, "blur_probability": 0.5}
 SHAPES = [(32, 32, 3), (28, 28, 1), (9, 20, 3), (31, 5, 1), (1, 1, 3)]
 ADJUST = [
     reference.adjust_brightness,
@@ -67,6 +68,29 @@ def test_views_match_torchvision(shape, settings):
     torch.testing.assert_close(views, expected, atol=3e-4, rtol=0)
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, (64, 45, 3)], ids=str)
+def test_rotation_and_blur_match_torchvision(shape):
+    images, generator = random_images(30, shape), seeded()
+    plain = Augmenter(DEFAULT, [0] * shape[2], [1] * shape[2], CPU)(images, generator)
+    angles = 60 * torch.rand(30, generator=generator) - 30
+    coins, amounts = torch.rand(30, 2, generator=generator).T
+    kernel = {1: 1, 45: 5}.get(min(shape[:2]), 3)
+    views = augmenter_for(shape[2], AugmentSettings(**OPTIONAL))(images, seeded())
+    for found, view, angle, coin, amount in zip(views, plain, angles, coins, amounts, strict=True):
+        view = reference.rotate(view, float(angle), reference.InterpolationMode.BILINEAR)
+        if coin < 0.5:
+            view = reference.gaussian_blur(view, kernel, float(0.1 + 1.9 * amount))
+        expected = reference.normalize(view, MEAN[: shape[2]], STD[: shape[2]])
+        torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
+
+
+def test_steps_that_are_off_draw_nothing():
+    used, expected = seeded(), seeded()
+    augmenter_for(3)(random_images(5, SHAPES[0]), used)
+    torch.rand(5, 33, generator=expected)  # as in the first release, whose runs must resume
+    assert torch.equal(used.get_state(), expected.get_state())
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_clean_images_are_views_with_everything_switched_off(shape):
     nothing = AugmentSettings(
@@ -84,7 +108,10 @@ def test_clean_images_are_views_with_everything_switched_off(shape):
 
 @pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
 def test_only_the_generator_decides(shape):
-    images, augmenter = random_images(20, shape), augmenter_for(shape[2])
+    images, augmenter = (
+        random_images(20, shape),
+        augmenter_for(shape[2], AugmentSettings(**OPTIONAL)),
+    )
     global_state = torch.get_rng_state()
     views = augmenter(images, seeded())
     with torch.autocast("cpu", torch.bfloat16):
@@ -96,7 +123,10 @@ def test_only_the_generator_decides(shape):
 
 @pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
 def test_a_view_does_not_depend_on_the_other_images(shape):
-    images, augmenter = random_images(20, shape), augmenter_for(shape[2])
+    images, augmenter = (
+        random_images(20, shape),
+        augmenter_for(shape[2], AugmentSettings(**OPTIONAL)),
+    )
     others_changed = images.clone()
     others_changed[1::2] = 255
     assert torch.equal(augmenter(images, seeded())[::2], augmenter(others_changed, seeded())[::2])
@@ -105,7 +135,9 @@ def test_a_view_does_not_depend_on_the_other_images(shape):
 @pytest.mark.parametrize("count", [0, 1])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_tiny_batches(count, channels):
-    views = augmenter_for(channels)(random_images(count, (4, 6, channels)), seeded())
+    views = augmenter_for(channels, AugmentSettings(**OPTIONAL))(
+        random_images(count, (4, 6, channels)), seeded()
+    )
     assert views.shape == (count, channels, 4, 6)
 
 
@@ -115,7 +147,7 @@ def test_the_host_never_reads_from_an_accelerator(channels, crop):
     """Fake tensors hold no values, and refuse to mix devices."""
     device = torch.device("meta")
     with FakeTensorMode(allow_non_fake_inputs=True):
-        augmenter = augmenter_for(channels, AugmentSettings(crop=crop), device)
+        augmenter = augmenter_for(channels, AugmentSettings(crop=crop, **OPTIONAL), device)
         images = torch.empty(7, 8, 12, channels, dtype=torch.uint8, device=device)
         for result in augmenter(images, None), augmenter.clean(images):
             assert (result.device, result.shape) == (device, (7, channels, 8, 12))
@@ -149,7 +181,7 @@ def test_impossible_normalisation_is_refused(mean, std):
 
 def test_slow_imports_are_avoided():
     code = """
-import sys, pacssl.settings.augment
+import sys, pacssl.augment.base
 assert "torch" not in sys.modules
 import pacssl.augment.augmenter
 assert "torchvision" not in sys.modules
