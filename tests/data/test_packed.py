@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import struct
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -153,3 +154,14 @@ def test_an_array_of_unknown_meaning_is_mentioned(root, noise, prepared):
     data = prepared()
     assert data.classes == [] and (data.everything.labels == -1).all()
     assert data.manifest["notes"] == ["Did not use these arrays of set.npz: species."]
+
+
+@pytest.mark.parametrize("folder", ["MNIST/raw", "."])
+def test_unpacked_mnist_needs_no_download(tmp_path, noise, prepared, monkeypatch, folder):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    (folder := tmp_path / "downloads" / folder).mkdir(parents=True)
+    images = noise(24, 28, 28)
+    for prefix, rows in zip(("train", "t10k"), SPLITS.values(), strict=True):
+        (folder / f"{prefix}-images-idx3-ubyte").write_bytes(idx(images[rows]))
+        (folder / f"{prefix}-labels.idx1-ubyte").write_bytes(idx(np.uint8(LABELS[rows])))
+    assert_holds(prepared(name="mnist", path=None), images, ["0", "1", "2"])

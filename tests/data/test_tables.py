@@ -43,7 +43,7 @@ def test_tables_as_people_save_them(root, table, content):
     ("content", "message"),
     [
         (PLAIN + "1.png,cat\n", "été on line 2 and as cat on line 4"),
-        ("file,colour,kind\n1.png,red,a\n", "Title exactly one of them `label`"),
+        ("file,colour,kind\n1.png,red,a\n", r"several columns .*\(colour, kind\).*`label_column`"),
         ("file,label\n1.png,dog, big\n", "Line 2 .* more cells"),
         ("file,label\nother.png,a\n", "labels none of the images"),
     ],

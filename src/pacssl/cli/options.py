@@ -24,6 +24,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "size": {"type": int, "help": "side of the square that images are resized to"},
     "channels": {"type": int, "choices": (1, 3), "help": "gray or colour"},
+    "pixel_range": {
+        "type": int,
+        "nargs": 2,
+        "metavar": ("BLACK", "WHITE"),
+        "help": "the values of black and white in 16-bit images",
+    },
     "skip_unreadable": {
         "action": "store_true",
         "default": None,

@@ -4,6 +4,8 @@ from pacssl.errors import InputError
 
 MAX_IMAGES = 20_000_000
 MAX_PIXELS = 175_000_000
+MAX_CELLS = 500_000_000
+MAX_COLUMNS = 50_000
 
 
 class TooLarge(InputError):
@@ -15,6 +17,14 @@ def check_count(count: int, where: object) -> None:
         raise InputError(
             f"{where} holds more than the limit of {MAX_IMAGES:,} images. "
             "Point `path` at a random sample of them."
+        )
+
+
+def check_cells(rows: int, columns: int, where: object) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{where} has {rows:,} rows of {columns:,} columns, and the limits are {MAX_COLUMNS:,} "
+            f"columns and {MAX_CELLS:,} cells. Keep only the columns that you need."
         )
 
 

@@ -1,12 +1,20 @@
 """Find out what `path` holds, and hand it to the reader of that format."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
+from pacssl.data.depth import with_depth
 from pacssl.data.named import KNOWN
 from pacssl.data.readers import cifar, folders, idx, npz, parquet
-from pacssl.data.readers.labelling import TABLE_SUFFIXES
-from pacssl.data.readers.listing import Listing, walk
+from pacssl.data.readers.listing import (
+    TABLE_SUFFIXES,
+    Listing,
+    in_walking_order,
+    refuse_special,
+    walk,
+)
+from pacssl.data.readers.titles import no_such_column
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
@@ -27,6 +35,7 @@ def list_files(settings: DataSettings) -> Listing:
                 f"folder (looked for {path}). Correct it"
                 + (", or remove it to use the standard copy." if known else ".")
             )
+        refuse_special(path)
         if known and known.folder and (path / known.folder).is_dir():
             path /= known.folder  # a torchvision root, which may hold other data sets too
         if path.is_dir():
@@ -35,6 +44,7 @@ def list_files(settings: DataSettings) -> Listing:
             listing = Listing(path.parent, walk(path.parent), labels=path)
         else:
             listing = Listing(path.parent, [path, *idx.companions(path), *cifar.companions(path)])
+        listing = _following_paths(listing)
     except OSError as error:
         raise InputError(
             f"Cannot list {error.filename}: {error.strerror}. Check `path` and its permissions."
@@ -43,6 +53,7 @@ def list_files(settings: DataSettings) -> Listing:
         return listing
     labels = Path(settings.labels).expanduser()
     for file in (labels.absolute(), listing.root / labels):
+        refuse_special(file)
         if file.is_file():
             return Listing(listing.root, [*listing.files, file], labels=file)
     raise InputError(
@@ -52,15 +63,46 @@ def list_files(settings: DataSettings) -> Listing:
 
 
 def read_source(listing: Listing, settings: DataSettings) -> Source:
+    listing = replace(
+        listing,
+        label_column=settings.label_column,
+        group=settings.group,
+        group_pattern=settings.group_pattern,
+        excluded=tuple(settings.exclude_labels),
+    )
+    source = _noting_the_rest(_read(listing, settings), listing)
+    return with_depth(source, settings.pixel_range)
+
+
+def _following_paths(listing: Listing) -> Listing:
+    """A parquet file without images is a table, and the files that it names may lie elsewhere."""
+    tables = parquet.claim(listing)
+    if not tables or len(folders.claim(listing)) > ILLUSTRATIONS:
+        return listing
+    if any(map(parquet.holds_images, tables)):
+        return listing
+    images = [image for table in tables for image in parquet.named_images(table)]
+    if not images and listing.files == tables:  # moved, along with its images
+        images = folders.claim(Listing(listing.root, walk(listing.root)))
+    if not images:
+        return listing
+    files = in_walking_order(Path(os.path.normpath(file)) for file in [*listing.files, *images])
+    return replace(listing, root=Path(os.path.commonpath([f.parent for f in files])), files=files)
+
+
+def _read(listing: Listing, settings: DataSettings) -> Source:
     classes = KNOWN[settings.name].classes if settings.name in KNOWN else ()
-    listing = replace(listing, label_column=settings.label_column, group=settings.group)
     images = folders.claim(listing)
     if len(images) <= ILLUSTRATIONS and not listing.labels:
         for reader in PACKED:
-            if reader.claim(listing):
-                return _noting_the_rest(reader.read(listing, classes), listing)
+            files = reader.claim(listing)
+            if not files or (images and reader is parquet and not parquet.holds_images(files[0])):
+                continue
+            if settings.label_column and reader in (idx, cifar):
+                raise no_such_column(settings.label_column, [], some(files))
+            return reader.read(listing, classes)
     if images:
-        return _noting_the_rest(folders.read(listing, classes), listing)
+        return folders.read(listing, classes)
     archives = [file.name for file in listing.files if file.suffix.lower() in ARCHIVES]
     remedy = f"Unpack {some(archives)} first." if archives else "Point `path` at one of these."
     raise InputError(

@@ -1,13 +1,15 @@
 """What every reader returns: parts of a data set, joined into a training and a test pool."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from pacssl.data.decode import Picture, Shape
+from pacssl.data.decode import Levels, Picture, Shape, levelled
 from pacssl.data.limits import check_count
 from pacssl.errors import InputError
 
@@ -16,6 +18,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Part:
     """Set if the format fixes it, which saves looking at each image."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """What else a table says of each image, by the column's title as written; "" where empty."""
+    deep: bool = False
+    """Whether its pictures are arrays of 16 bits."""
+
+    def without(self, excluded: Sequence[str]) -> "Part":
+        """Less the images that have one of these labels."""
+        kept = [label not in excluded for label in self.labels or ()]
+        if all(kept):
+            return self
+        rows = list(compress(range(self.count), kept))
+        return replace(
+            self,
+            count=len(rows),
+            pictures=lambda: compress(self.pictures(), kept),
+            name=lambda index: self.name(rows[index]),
+            labels=list(compress(self.labels or (), kept)),
+            columns={title: list(compress(cells, kept)) for title, cells in self.columns.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -46,13 +66,16 @@ class Source:
     """Images that a table names in vain. They are reported with the unreadable ones."""
     held_out: str | None = None
     """The data's own split that became the test pool: `val` or `test`."""
+    levels: Levels | None = None
+    """The 16-bit values of black and white, if not 0 and 65535. New images need the same."""
 
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))
 
     def pictures(self) -> Iterator[Picture]:
         for part in self.parts:
-            yield from part.pictures()
+            for picture in part.pictures():
+                yield levelled(picture, self.levels)
 
     def name(self, index: int) -> str:
         for part in self.parts:
@@ -75,9 +98,13 @@ def assemble(
     parts: Iterable[Part],
     order: Sequence[str] = (),
     notes: Iterable[str] = (),
+    excluded: Sequence[str] = (),
 ) -> Source:
     """Decide which parts train and which test. `order` is the format's own order of classes."""
-    parts, notes = [part for part in parts if part.count], list(notes)
+    parts, notes = list(parts), list(notes)
+    if excluded:
+        notes.append(_about_excluded(parts, excluded))
+    parts = [kept for part in parts if (kept := part.without(excluded)).count]
     if not parts:
         raise InputError(f"The data ({format}) holds no images. Check `path`.")
     check_count(sum(part.count for part in parts), "The data")
@@ -111,6 +138,11 @@ def assemble(
     classes += sorted(present - set(classes), key=_numbers_first)
     if len(classes) == 1:
         notes.append(f"Every image has the class {classes.pop()}, so they count as unlabelled.")
+    if len(classes) > max(20, sum(part.count for part in parts) / 2):
+        notes.append(
+            f"There are {len(classes):,} classes, nearly one for each image. If they are no "
+            "labels, choose others with `label_column`, or set `label_column: none`."
+        )
     return Source(format, list(files), train + test, classes, notes, held_out=held_out)
 
 
@@ -122,7 +154,7 @@ def split_named_in(text: str) -> str | None:
 
 def label_names(values: Iterable[object], names: Sequence[str], where: object) -> list[str] | None:
     """Stored labels as class names; None if all are missing, as in a competition's test set."""
-    labels = [_label_name(value, names) for value in values]
+    labels = [label_name(value, names) for value in values]
     missing = labels.count("")
     if 0 < missing < len(labels):
         raise InputError(
@@ -130,6 +162,13 @@ def label_names(values: Iterable[object], names: Sequence[str], where: object) -
             f"{labels.index('')}. Label them or remove them."
         )
     return None if missing else labels
+
+
+def as_text(value: object) -> str:
+    """A stored cell as a CSV would hold it."""
+    if isinstance(value, float) and not value.is_integer():
+        return "" if np.isnan(value) else str(value)
+    return label_name(value, ()).strip()
 
 
 def counted(count: int, noun: str) -> str:
@@ -141,7 +180,7 @@ def some(names: Sequence[object], shown: int = 5) -> str:
     return ", ".join(map(str, names[:shown])) + more
 
 
-def _label_name(value: object, names: Sequence[str]) -> str:
+def label_name(value: object, names: Sequence[str]) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, float):
@@ -149,6 +188,18 @@ def _label_name(value: object, names: Sequence[str]) -> str:
     if isinstance(value, int) and names:
         return names[value] if 0 <= value < len(names) else ""
     return "" if value is None else str(value)
+
+
+def _about_excluded(parts: list[Part], excluded: Sequence[str]) -> str:
+    counts = Counter(label for part in parts for label in part.labels or ())
+    if unknown := [label for label in excluded if label not in (*counts, *NO_LABEL)]:
+        raise InputError(
+            f"`exclude_labels` names {some(unknown)}, which no image has. "
+            f"The labels are: {some(sorted(counts), 30) or 'none'}."
+        )
+    if set(counts) <= set(excluded):
+        raise InputError("`exclude_labels` leaves no labelled image. Exclude fewer labels.")
+    return f"Left out by label: {', '.join(f'{x} ({counts[x]:,})' for x in excluded)}."
 
 
 def _numbers_first(name: str) -> tuple[float, str]:

@@ -24,10 +24,12 @@ class DataSettings(Settings):
     """Side of the square that images are resized to. Unset: fitted to the data."""
     channels: Literal[1, 3] | None = None
     """Unset: 1 if every image is gray, else 3."""
+    pixel_range: tuple[int, int] | None = None
+    """The values of black and white in 16-bit images. Unset: fitted to the data."""
     skip_unreadable: bool = False
     """Leave out images that cannot be decoded, instead of stopping."""
     label_column: str | None = None
-    """Title of the table's column of labels."""
+    """Title of the table's column of labels; or `one-hot`, `none`, or a level of the folders."""
     exclude_labels: list[str] = Field(default_factory=list)
     """Labels that are no class: their images are left out."""
     group: str | None = None
@@ -60,6 +62,13 @@ class DataSettings(Settings):
         except (re.error, RecursionError, OverflowError) as error:
             raise ValueError(f"{pattern} is no regular expression ({error})") from None
         return pattern
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, levels: tuple[int, int] | None) -> tuple[int, int] | None:
+        if levels and not -(2**31) <= levels[0] < levels[1] < 2**32:
+            raise ValueError("give the value of black and then the larger one of white, in 32 bits")
+        return levels
 
     @model_validator(mode="after")
     def _one_source_of_groups(self) -> Self:

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from pacssl.data.decode import channels_last, eight_bit, white_level
+from pacssl.data.decode import channels_last, eight_bit, is_deep, white_level
 from pacssl.data.limits import check_count, check_pixels
 from pacssl.data.readers.listing import reading
 from pacssl.data.source import Part
@@ -59,10 +59,15 @@ def array_part(array: StoredArray, split: str, labels: Sequence[str] | None) -> 
     except InputError as error:
         raise InputError(
             f"Cannot read {array.name} as images: {error}. Save an array of images × height × "
-            "width, with or without channels."
+            "width, with or without channels; of a volume, save one slice."
         ) from error
 
+    deep = is_deep(array.dtype)
+
     def pictures() -> Iterator[np.ndarray]:
+        if deep:  # scaled with all the source's other 16-bit images
+            yield from (row.reshape(layout) for row in array.rows())
+            return
         # One scale for the whole array: a dark image alone does not show which is meant.
         largest = max(row.max() for row in array.rows()) if array.dtype.kind == "f" else 1
         white = white_level(array.dtype, largest)
@@ -73,7 +78,7 @@ def array_part(array: StoredArray, split: str, labels: Sequence[str] | None) -> 
                 raise InputError(f"Cannot read {array.name}[{index}]: {error}.") from error
 
     shape = (height, width, 1 if channels <= 2 else 3)
-    return Part(split, count, pictures, lambda index: f"{array.name}[{index}]", labels, shape)
+    return Part(split, count, pictures, lambda i: f"{array.name}[{i}]", labels, shape, deep=deep)
 
 
 def _unflattened(shape: tuple[int, ...]) -> tuple[int, ...]:

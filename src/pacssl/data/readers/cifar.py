@@ -63,7 +63,8 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
             (32, 32, 3),
         )
 
-    return assemble("CIFAR batches", batches + meta, map(part, batches), names)
+    parts = map(part, batches)
+    return assemble("CIFAR batches", batches + meta, parts, names, excluded=listing.excluded)
 
 
 def _batch(file: Path) -> tuple[np.ndarray, list[int]]:

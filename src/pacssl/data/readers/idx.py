@@ -54,7 +54,7 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
         elif any(kind == "labels" for _, kind in found) and classes:
             raise InputError(f"Put {prefix}labels-idx1-ubyte beside {found[prefix, 'images']}.")
         parts.append(array_part(_array(found[prefix, "images"]), split, labels))
-    return assemble("IDX", found.values(), parts, classes)
+    return assemble("IDX", found.values(), parts, classes, excluded=listing.excluded)
 
 
 def _role(file: Path) -> tuple[str, str] | None:

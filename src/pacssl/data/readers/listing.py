@@ -11,6 +11,13 @@ from pacssl.data.limits import check_count
 from pacssl.data.source import some
 from pacssl.errors import InputError
 
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+    *(".heic", ".heif"),  # not decoded, but photographs must not vanish without a word
+)
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+DATA_SUFFIXES = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".npz", ".parquet", ".gz", ".bin", "ubyte")
 LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
@@ -26,6 +33,9 @@ class Listing:
     label_column: str | None = None
     group: str | None = None
     """The column of groups that the user chose, which is therefore not taken for labels."""
+    group_pattern: str | None = None
+    excluded: tuple[str, ...] = ()
+    """Labels whose images are left out."""
 
     def name(self, file: Path) -> str:
         """The path below the root, spelt the same on every system."""
@@ -48,12 +58,24 @@ def walk(root: Path) -> list[Path]:
                 continue
             if entry.is_dir():
                 visit(folder / entry.name, (*above, real))
-            elif entry.is_file() or entry.is_symlink():  # a broken link is listed as unreadable
+            elif entry.is_file() or not Path(entry).exists():  # a broken link is unreadable
                 files.append(folder / entry.name)
+            elif entry.name.lower().endswith(DATA_SUFFIXES):
+                refuse_special(folder / entry.name)
         check_count(len(files), root)
 
     visit(root, ())
     return files
+
+
+def in_walking_order(files: Iterable[Path]) -> list[Path]:
+    return sorted(set(files), key=lambda file: [_portable(step) for step in file.parts])
+
+
+def refuse_special(path: Path) -> None:
+    """Reading a pipe would wait for ever."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a pipe, socket or device, not a file. Remove or replace it.")
 
 
 def require_one_folder(folders: Iterable[Path]) -> None:
@@ -70,8 +92,9 @@ def reading(file: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         raise InputError(
-            f"Cannot read {file}: {error or type(error).__name__}. "
+            f"Cannot read {file}: {reason or type(error).__name__}. "
             "Replace it with an intact copy, or save it again."
         ) from error
 

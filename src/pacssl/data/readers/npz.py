@@ -13,7 +13,17 @@ import numpy as np
 
 from pacssl.data.readers.arrays import StoredArray, array_part
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
-from pacssl.data.source import SPLIT_WORDS, Source, assemble, label_names, some, split_named_in
+from pacssl.data.readers.titles import NONE, called, no_such_column
+from pacssl.data.source import (
+    SPLIT_WORDS,
+    Part,
+    Source,
+    as_text,
+    assemble,
+    label_names,
+    some,
+    split_named_in,
+)
 from pacssl.errors import InputError
 
 ROLES = {
@@ -30,7 +40,8 @@ def claim(listing: Listing) -> list[Path]:
 def read(listing: Listing, classes: Sequence[str]) -> Source:
     files = claim(listing)
     require_one_folder(file.parent for file in files)
-    parts, notes = [], []
+    parts: list[Part] = []
+    notes = []
     for file in files:
         with reading(file), zipfile.ZipFile(file) as archive:
             keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
@@ -38,26 +49,48 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
         found = {} if "arr_2" in keys else {_role(key): key for key in keys}
         if not any(role == "images" for role, _ in found):
             raise InputError(
-                f"{file} has no array of images, only: {some(keys)}. Save `images` and `labels`, "
-                "or `x_train`, `y_train`, `x_test` and `y_test`."
+                f"{file} has no array of images, only: {some(keys)}. Save arrays called images "
+                "and labels, or x_train, y_train, x_test and y_test."
             )
-        if unused := [key for key in keys if not _role(key)[0] or key not in found.values()]:
+        extra = [key for key in keys if not _role(key)[0] or key not in found.values()]
+        chosen = (listing.label_column, listing.group)
+        if unused := [key for key in extra if not any(called(x, [_title(key)]) for x in chosen)]:
             notes.append(f"Did not use these arrays of {file.name}: {some(unused)}.")
         if key := found.get(("classes", None)):
             classes = label_names(_loaded(file, key).tolist(), (), file) or ()
         for (role, split), key in found.items():
             if role == "images":
-                labels = _labels(file, found.get(("labels", split)), classes)
-                pool = split or split_named_in(file.stem) or "train"
-                part = array_part(_array(file, key), pool, labels)
-                columns = {
-                    _title(extra): [str(x) for x in _loaded(file, extra).tolist()]
-                    for extra in unused
-                    if split_named_in(extra) in (split, None)
-                    and _array(file, extra).shape == (part.count,)
-                }
-                parts.append(replace(part, columns=columns))
-    return assemble("npz", files, parts, classes, notes)
+                beside = {_title(k): k for k in keys if k != key and _role(k)[1] in (split, None)}
+                images, usual = _array(file, key), found.get(("labels", split))
+                parts.append(_part(images, split, beside, usual, listing, classes))
+                if images.shape[3:] and {2, 4} & {min(images.shape[1], images.shape[3])}:
+                    notes.append(f"The last channel of {images.name} is taken for transparency.")
+    if listing.label_column not in (None, NONE) and not any(part.labels for part in parts):
+        raise no_such_column(str(listing.label_column), parts[0].columns, some(files))
+    return assemble("npz", files, parts, classes, notes, listing.excluded)
+
+
+def _part(
+    images: StoredArray,
+    split: str | None,
+    beside: dict[str, str],
+    usual: str | None,
+    listing: Listing,
+    classes: Sequence[str],
+) -> Part:
+    """`beside` has the keys of the split's other arrays by title; `usual` is that of its labels."""
+    file, key = images.file, usual
+    if listing.label_column:
+        key = beside.get(called(listing.label_column, beside) or "")
+    labels = _labels(file, key, classes if key == usual else ())
+    count, columns = images.shape[0], {}
+    for title, other in beside.items():
+        array = _array(file, other, checked=title == called(listing.group, beside))
+        fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
+        if fits and other != key and _role(other)[0] != "classes":
+            columns[title] = list(map(as_text, _loaded(file, other).ravel().tolist()))
+    pool = split or split_named_in(file.stem) or "train"
+    return replace(array_part(images, pool, labels), columns=columns)
 
 
 def _role(key: str) -> tuple[str | None, str | None]:
@@ -79,8 +112,11 @@ def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | 
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
         values = values.argmax(1)
     if values.ndim != 1:
-        raise InputError(f"`{key}` in {file} has shape {values.shape}. Give each image one label.")
-    return label_names(values.tolist(), classes, f"`{key}` in {file}")
+        raise InputError(
+            f"The array {key} of {file} has shape {values.shape}, so an image may have several "
+            f"labels or none. Give each image one label, or set `label_column: {NONE}`."
+        )
+    return label_names(values.tolist(), classes, f"The array {key} of {file}")
 
 
 def _loaded(file: Path, key: str) -> np.ndarray:
@@ -89,16 +125,16 @@ def _loaded(file: Path, key: str) -> np.ndarray:
         return np.lib.format.read_array(stream, allow_pickle=False)
 
 
-def _array(file: Path, key: str) -> StoredArray:
+def _array(file: Path, key: str, checked: bool = True) -> StoredArray:
     with reading(file), _member(file, key) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         else:
             shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
         offset = stream.tell()
-    if dtype.hasobject:
+    if checked and dtype.hasobject:
         raise InputError(
-            f"`{key}` in {file} holds Python objects, and loading those can run code. "
+            f"The array {key} of {file} holds Python objects, and loading those can run code. "
             "Save it as an array of numbers, or of text with `.astype(str)`."
         )
     opener = partial(_member, file, key)

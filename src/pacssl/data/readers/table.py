@@ -1,95 +1,88 @@
-"""The labels that one CSV gives to image files."""
+"""The rows of one table, matched with the images that they name."""
 
-import re
-import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
+
 from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.matching import Finder
-from pacssl.data.readers.sheet import LABEL_HEADER, read_sheet
-from pacssl.data.source import SPLIT_WORDS, some, split_named_in
+from pacssl.data.readers.sheet import Sheet
+from pacssl.data.readers.titles import SPLIT_TITLE, titled
+from pacssl.data.source import NO_LABEL, SPLIT_WORDS, some, split_named_in
 from pacssl.errors import InputError
-
-SPLIT_HEADER = re.compile(r"split|set|subset|partition")
-NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?")
 
 
 @dataclass
 class Table:
-    labels: dict[Path, str] = field(default_factory=dict)
-    splits: dict[Path, str] = field(default_factory=dict)
-    facts: dict[Path, dict[str, str]] = field(default_factory=dict)
+    sheet: Sheet
+    listing: Listing
+    splits: pd.Series
+    """Of the lines that state one."""
+    found: pd.Series
+    """The images that a line may mean, of the lines that name any."""
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def name(self) -> str:
+        return self.listing.name(self.sheet.file)
 
-def read_table(file: Path, listing: Listing, find: Finder, must_be_titled: bool) -> Table | None:
-    """None if it names no image, or if it has no column titled `label` and must have one."""
-    name = listing.name(file)
-    if (sheet := read_sheet(file, find)) is None:
-        return None
-    header = {at: title.casefold() for at, title in sheet.header.items()}
-    rows, column = sheet.rows, sheet.column
-    grouping = {at for at, title in sheet.header.items() if title == listing.group}
-    titled = [at for at, title in header.items() if at != column and LABEL_HEADER.fullmatch(title)]
-    split = next((at for at, title in header.items() if SPLIT_HEADER.fullmatch(title)), -1)
-    others = {at for _, row in rows if find(row.get(column, "")) for at in row} - {column, split}
-    others -= grouping
-    candidates = [at for at in titled if header[at] == "label"] or titled or sorted(others)
-    table = Table()
-    for _, row in rows:
-        for image in _nearest(find(row.get(column, "")), file, split_named_in(file.stem), listing):
-            table.facts[image] = {
-                t: row.get(at, "") for at, t in sheet.header.items() if at != column
-            }
-    if not titled and (must_be_titled or not others):
-        return table if grouping else None
-    if len(candidates) > 1:
-        raise InputError(
-            f"{name} has several columns that could hold the labels "
-            f"({some([header.get(at, f'column {at + 1}') for at in candidates])}). "
-            "Title exactly one of them `label`."
-        )
+    def by_image(self, column: pd.Series) -> dict[Path, str]:
+        """Of the lines that name one image and no other."""
+        found = self.found.to_dict()
+        return {found[n][0]: cell for n, cell in column.items() if len(found.get(n, ())) == 1}
 
-    lines: dict[Path, int] = {}
-    for line, row in rows:
-        cell, label = row.get(column, ""), _label(row.get(candidates[0], ""))
-        if not cell or label in NO_LABEL or cell.casefold() == header.get(column):
-            continue
-        part = SPLIT_WORDS.get(row.get(split, "").lower())
-        found = _nearest(find(cell), file, part or split_named_in(file.stem), listing)
-        if not found:
-            if (sheet.has_extensions and "." not in cell) or cell.casefold() in ("total", "sum"):
-                table.notes.append(f"Skipped line {line} of {name}, which names no image.")
+    def checked(self, column: pd.Series, what: str) -> dict[Path, str]:
+        """As `by_image`, but a line in doubt or at odds with another is an error."""
+        found, names = self.found.to_dict(), self.sheet.names.to_dict()
+        first: dict[Path, tuple[int, str]] = {}
+        for line, cell in column[~column.isin(NO_LABEL)].items():
+            if line not in found:
+                continue
+            if len(found[line]) > 1:
+                raise InputError(
+                    f"Line {line} of {self.name}: {names[line]} could be any of "
+                    f"{some([self.listing.name(x) for x in found[line]])}. Write its whole path."
+                )
+            earlier, other = first.setdefault(found[line][0], (line, cell))
+            if other != cell:
+                raise InputError(
+                    f"{self.name} {what}s {names[line]} as {other} on line {earlier} and as "
+                    f"{cell} on line {line}. Keep one {what} for each image."
+                )
+            if column.name == self.sheet.cut.name and line in self.sheet.cut.index:
+                raise InputError(
+                    f"Line {line} of {self.name} has more cells than the header. "
+                    f"Put the {what} in double quotes, or title the extra column."
+                )
+        return {image: cell for image, (_, cell) in first.items()}
+
+    def report_missing(self, labels: pd.Series) -> None:
+        wanted = labels.index[~labels.isin([*NO_LABEL, *self.listing.excluded])]
+        for line, name in self.sheet.names.loc[wanted.difference(self.found.index)].items():
+            if not name:
+                continue
+            if (self.sheet.has_extensions and "." not in name) or name.casefold() in (
+                "total",
+                "sum",
+            ):
+                self.notes.append(f"Skipped line {line} of {self.name}, which names no image.")
             else:
-                table.missing.append(f"{cell}: named on line {line} of {name}, but not found")
-            continue
-        if len(found) > 1:
-            raise InputError(
-                f"Line {line} of {name}: {cell} could be any of "
-                f"{some([listing.name(image) for image in found])}. Write its whole path."
-            )
-        if header and max(row) > max(header) == candidates[0]:
-            raise InputError(
-                f"Line {line} of {name} has more cells than the header. "
-                "Put the label in double quotes, or title the extra column."
-            )
-        (image,) = found
-        if table.labels.setdefault(image, label) != label:
-            raise InputError(
-                f"{name} labels {cell} as {table.labels[image]} on line {lines[image]} and as "
-                f"{label} on line {line}. Keep one label for each image."
-            )
-        lines[image] = line
-        if part:
-            table.splits[image] = part
-    return table
+                self.missing.append(f"{name}: named on line {line} of {self.name}, but not found")
 
 
-def _label(cell: str) -> str:
-    """pandas writes class 3 as `3.0` once its column has a gap."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
+def matched(sheet: Sheet, listing: Listing, find: Finder) -> Table:
+    titles = titled(SPLIT_TITLE, sheet.cells)
+    words = sheet.cells[titles[0]] if titles else sheet.names.iloc[:0]
+    splits = words.str.lower().map(SPLIT_WORDS).dropna()
+    stated, own = splits.to_dict(), split_named_in(sheet.file.stem)
+    found = {
+        line: _nearest(images, sheet.file, stated.get(line, own), listing)
+        for line, name in sheet.names.items()
+        if name and (images := find(name))
+    }
+    return Table(sheet, listing, splits, pd.Series(found, dtype=object))
 
 
 def _nearest(found: list[Path], table: Path, split: str | None, listing: Listing) -> list[Path]:
