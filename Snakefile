@@ -1,14 +1,17 @@
 # Train self-supervised image encoders and certify them. See README.md.
 
+from pathlib import Path
+
 from snakemake.utils import min_version
+
+from pacssl.settings.file import read_config
+from pacssl.settings.merge import merged
 
 min_version("9.27")
 
-# Snakemake merges configs and cannot drop a key, so a config that brings its own data sets must
-# not meet the demo's. One without them adjusts the demo.
+# A config without data sets of its own adjusts the demo.
 if "datasets" not in config:
-
-    configfile: f"{workflow.basedir}/config/config.yaml"
+    config.update(merged(read_config(Path(workflow.basedir) / "config" / "config.yaml"), config))
 
 
 report: "workflow/captions/workflow.rst"

@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.sampler import Sampler
 from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
 from pacssl.augment.augmenter import Augmenter
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.measure.monte_carlo import Meter
-from pacssl.measure.sampler import Sampler
 from pacssl.measure.tally import Tally
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian

@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
+from pacssl.measure.sampler import Sampler
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Dataset, Split
-from pacssl.measure.sampler import Sampler
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network

@@ -4,19 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pacssl.augment.base import Augmentation
     from pacssl.bounds.certificate import Certificate, verify
+    from pacssl.embeddings import certify_embeddings
     from pacssl.errors import InputError
-    from pacssl.frozen.embeddings import certify_embeddings
+    from pacssl.losses.base import Loss
+    from pacssl.losses.pairs import Pairs
     from pacssl.trained import TrainedEncoder, load
 
-__all__ = ["Certificate", "InputError", "TrainedEncoder", "certify_embeddings", "load", "verify"]
+__all__ = [
+    "Augmentation",
+    "Certificate",
+    "InputError",
+    "Loss",
+    "Pairs",
+    "TrainedEncoder",
+    "certify_embeddings",
+    "load",
+    "verify",
+]
 
 # Imported on first use, so that `pacssl --help` is instant and `verify` needs no torch.
 _MODULES = {
+    "Augmentation": "pacssl.augment.base",
     "Certificate": "pacssl.bounds.certificate",
     "InputError": "pacssl.errors",
+    "Loss": "pacssl.losses.base",
+    "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.trained",
-    "certify_embeddings": "pacssl.frozen.embeddings",
+    "certify_embeddings": "pacssl.embeddings",
     "load": "pacssl.trained",
     "verify": "pacssl.bounds.certificate",
 }

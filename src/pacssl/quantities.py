@@ -136,3 +136,8 @@ def curve_labels(name: str) -> int | None:
 def quantity(name: str) -> Quantity:
     labels = curve_labels(name)
     return curve_point(labels) if labels else QUANTITIES[name]
+
+
+def term_kind(name: str) -> TermKind:
+    entries = [quantity(name)] if curve_labels(name) else QUANTITIES.values()
+    return next(entry.terms[name] for entry in entries if name in entry.terms)

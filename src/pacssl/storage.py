@@ -14,6 +14,7 @@ from pacssl.errors import InputError
 
 FORMAT_VERSION = 2
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_FORMER_KINDS = {"probe": ["pilot"]}  # version 1 had two kinds of probe file
 
 Record = dict[str, Any]
 
@@ -63,7 +64,8 @@ def labelled(kind: str, content: Record) -> Record:
 
 def checked(record: Any, kind: str, path: Path) -> Record:
     """Return `record` if this release can read it as a `kind`."""
-    if not isinstance(record, dict) or record.get("format") != f"pacssl.{kind}":
+    names = [f"pacssl.{name}" for name in (kind, *_FORMER_KINDS.get(kind, ()))]
+    if not isinstance(record, dict) or record.get("format") not in names:
         raise InputError(f"{path} is not a pacssl {kind} file.")
     if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(

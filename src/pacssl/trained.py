@@ -16,28 +16,32 @@ from torch import Tensor, nn
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.bounds.certificate import Certificate, verify
-from pacssl.bounds.claims import POSTERIOR, PRIOR_MEAN
+from pacssl.bounds.wording import PREDICTORS
 from pacssl.data.decode import Picture, as_pixels
 from pacssl.errors import InputError
-from pacssl.measure.pilot import Pilot
-from pacssl.measure.sampler import Sampler
-from pacssl.measure.terms import classify
+from pacssl.measure.probe_file import Pilot
+from pacssl.measure.terms import Probes, classify
 from pacssl.models.encoder import build_encoder
+from pacssl.models.network import Network
 from pacssl.models.weights import Weights
 from pacssl.runtime.device import pick_device
 from pacssl.schema import validated
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.encoder import EncoderSettings
-from pacssl.storage import Record, read_record
+from pacssl.storage import Record
+from pacssl.study.archive import weights_of
+from pacssl.study.records import Fitted, Measurement, Stored, normalised, read_stored
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
 
 _IMAGES_AT_ONCE = 256
-_PREDICTORS = {  # each with its description, and the family of certificates that covers it
-    "posterior": (POSTERIOR, "certified"),
-    "prior-mean": (PRIOR_MEAN, "holdout"),
-    "posterior-mean": ("The posterior's mean weights, which no certificate covers.", None),
+_PREDICTORS = {  # the stage that stores each, and the family of certificates that covers it
+    "posterior": ("posterior", "certified"),
+    "drawn": ("drawn", "drawn"),
+    "prior-mean": ("prior", "holdout"),
+    "posterior-mean": ("posterior", None),
 }
+_UNCERTIFIED = "The posterior's mean weights, which no certificate covers."
 
 
 class TrainedEncoder:
@@ -56,14 +60,20 @@ class TrainedEncoder:
         run: Path,
         predictor: str,
         certificates: dict[str, Certificate],
-        sampler: Sampler,
+        stored: Weights,
+        network: Network,
         generator: torch.Generator,
-        shape: list[int],
-        pilot: Pilot | None,
+        probes: Probes | None,
     ) -> None:
         self.run, self.predictor, self.certificates = run, predictor, certificates
-        self.classes = list(pilot.classes) if pilot else []
-        self._sampler, self._generator, self._shape, self._pilot = sampler, generator, shape, pilot
+        self.classes, images = list(probes.classes) if probes else [], stored.header["images"]
+        self._network, self._generator, self._probes = network, generator, probes
+        draws = predictor == PREDICTORS["certified"]
+        self._weights = stored.gaussian(network) if draws else stored.vector(network)
+        self._augmenter = Augmenter(
+            AugmentSettings(), images["mean"], images["std"], network.device
+        )
+        self._shape = images["shape"]
 
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
         """Unit embeddings, or the backbone's features: (n, width), or (width,) for one image.
@@ -76,19 +86,17 @@ class TrainedEncoder:
 
     def classify(self, images: Images, *, head: bool = False) -> str | list[str]:
         """Each image's class, by the stored probe on the backbone's features or the embedding."""
-        if not self._pilot:
+        if not self._probes:
             raise InputError(
-                f"{self.run.name} can embed but not classify: no probe was found. A run that is "
-                "only in the sweep has none; other runs keep theirs in the study's priors folder."
+                f"{self.run.name} can embed but not classify: no probe was found. Its data had no "
+                "labels, it is only in the sweep, or the study's priors folder is missing."
             )
-        if not (probes := self._pilot.downstream):
-            raise InputError(f"{self.run.name} can embed but not classify: its data had no labels.")
-        probe = probes.projection_probe if head else probes.backbone_probe
+        probe = self._probes.tensors["top1_error_projection" if head else "top1_error"]
         many, single = _listed(images, self._shape[2])
         numbers = torch.cat([classify(probe, part) for part in self._outputs(many, head)])
         if (numbers < 0).any():
             raise InputError("The encoder gave values that are not finite.")
-        names = [self._pilot.classes[number] for number in numbers.tolist()]
+        names = [self.classes[number] for number in numbers.tolist()]
         return names[0] if single else names
 
     def __repr__(self) -> str:
@@ -102,20 +110,20 @@ class TrainedEncoder:
 
     @torch.no_grad()
     def _outputs(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
-        sampler, pixels = self._sampler, (as_pixels(_plain(i), self._shape) for i in images)
-        sampler.redraw(self._generator)
+        network, pixels = self._network, (as_pixels(_plain(i), self._shape) for i in images)
+        network.take(self._weights, self._generator)
         if not (chunk := list(islice(pixels, _IMAGES_AT_ONCE))):
             raise InputError("There are no images.")
         while chunk:
-            batch = torch.from_numpy(np.stack(chunk)).to(sampler.network.device)
-            features, embeddings = sampler.network(sampler.augmenter.clean(batch))
+            batch = torch.from_numpy(np.stack(chunk)).to(network.device)
+            features, embeddings = network(self._augmenter.clean(batch))
             yield embeddings if head else features
             chunk = list(islice(pixels, _IMAGES_AT_ONCE))
 
 
 def load(
     run: str | os.PathLike[str],
-    predictor: Literal["posterior", "prior-mean", "posterior-mean"] = "posterior",
+    predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] = "posterior",
     *,
     backbone: nn.Module | None = None,
     device: Literal["cpu", "cuda", "auto"] = "cpu",
@@ -124,7 +132,8 @@ def load(
     """Open a run's folder, or a study or output folder that holds one run.
 
     `posterior` draws fresh weights for every call, and has the `certified.*` certificates.
-    `prior-mean` is fixed, and has `holdout.*`. `posterior-mean` is fixed, and has none.
+    The others are fixed: `drawn` has `drawn.*`, `prior-mean` has `holdout.*`, and
+    `posterior-mean` has none.
 
     No code that a file names is run: for your own architecture, pass an instance as `backbone`.
     `seed` makes the sequence of draws repeatable.
@@ -134,21 +143,25 @@ def load(
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"device is {device!r}; use one of cpu, cuda, auto.")
     folder, place = _find_run(Path(run).expanduser()), pick_device(device)
-    records = _records(folder)
-    checksums = {stage: record["weights"] for stage, (_, record) in records.items()}
-    files = {stage: path.with_suffix(".safetensors") for stage, (path, _) in records.items()}
-    stored = {s: Weights.read(files[s], checksums[s]) for s in ("prior", "posterior") if s in files}
-    pilot = Pilot.read(files["pilot"], checksums["pilot"], place) if "pilot" in files else None
-    if not (weights := stored.get("prior" if predictor == "prior-mean" else "posterior")):
-        raise InputError(f"The prior of {folder.name} is not in {folder.parents[1] / 'priors'}.")
-
+    (stage, family), files = _PREDICTORS[predictor], _weight_files(folder)
+    if stage not in files:
+        remedy = (
+            "Run the workflow again to draw it."
+            if stage == "drawn"
+            else f"It belongs in {folder.parents[1] / 'priors'}."
+        )
+        raise InputError(f"{folder.name} has no {stage} weights. {remedy}")
+    stored = Weights.read(*files[stage])
+    probes = Pilot.read(*files["pilot"], place).probes if "pilot" in files else None
     generator = torch.Generator(place)
     generator.manual_seed(generator.seed() if seed is None else seed)
-    sampler = _sampler(weights, predictor == "posterior", backbone, place)
-    description, family = _PREDICTORS[predictor]
+    checksums = {stage: checksum for stage, (_, checksum) in files.items()}
     certificates = _certificates(folder, family, checksums) if family else {}
-    shape = weights.header["images"]["shape"]
-    return TrainedEncoder(folder, description, certificates, sampler, generator, shape, pilot)
+    description, network = (
+        PREDICTORS[family] if family else _UNCERTIFIED,
+        _network(stored, backbone, place),
+    )
+    return TrainedEncoder(folder, description, certificates, stored, network, generator, probes)
 
 
 def _find_run(folder: Path) -> Path:
@@ -164,31 +177,35 @@ def _find_run(folder: Path) -> Path:
     raise InputError(f"{folder} holds no trained run. Has `pacssl run` finished there?")
 
 
-def _records(run: Path) -> dict[str, tuple[Path, Record]]:
-    """By stage: the posterior, the prior that it started from, and the pilot made from that."""
-    posterior = read_record(run / "posterior.json", "posterior")
-    found = {"posterior": (run / "posterior.json", posterior)}
-    wanted, recipe = posterior["provenance"]["inputs"]["prior"], _prior_recipe(posterior)
+def _weight_files(run: Path) -> dict[str, tuple[Path, str]]:
+    """By stage, with checksums: the posterior, its draw, its prior, and the pilot of that."""
+    found = {"posterior": (posterior := read_stored(run / "posterior.json", "posterior"))}
     for path in sorted(run.parent.parent.glob("priors/*/prior.json")):
         with suppress(InputError):  # another run's damage is not this one's
-            prior = read_record(path, "prior")
+            prior = read_stored(path, "prior")
             # Untrained priors of different recipes have equal weights.
-            if prior["checksum"] == wanted and _prior_recipe(prior) == recipe:
-                found["prior"] = path, prior
-    if "prior" in found and (path := found["prior"][0].with_name("pilot.json")).exists():
-        pilot = read_record(path, "pilot")
-        if pilot["provenance"]["inputs"]["prior"] == wanted:
-            found["pilot"] = path, pilot
-    return found
+            same = prior.checksum == posterior.provenance.inputs["prior"]
+            if same and _prior_recipe(prior) == _prior_recipe(posterior):
+                found["prior"] = prior
+    for stage, source in (("pilot", "prior"), ("drawn", "posterior")):
+        if source in found and (path := found[source].path.with_name(f"{stage}.json")).exists():
+            record = read_stored(path, stage)
+            if record.provenance.inputs[source] == found[source].checksum:
+                found[stage] = record
+    return {
+        stage: (
+            weights_of(r.path),
+            r.typed(Measurement).weights[stage] if stage == "drawn" else r.typed(Fitted).weights,
+        )
+        for stage, r in found.items()
+    }
 
 
-def _prior_recipe(record: Record) -> Record:
-    return record["provenance"]["settings"]["recipe"] | {"posterior": None}
+def _prior_recipe(record: Stored) -> Record:
+    return normalised(record.provenance.settings)["recipe"] | {"posterior": None}
 
 
-def _sampler(
-    weights: Weights, draws: bool, backbone: nn.Module | None, device: torch.device
-) -> Sampler:
+def _network(weights: Weights, backbone: nn.Module | None, device: torch.device) -> Network:
     settings = validated(EncoderSettings, weights.header["encoder"], f"{weights.path}: ")
     if settings.built_in and backbone is not None:
         raise InputError(
@@ -199,13 +216,11 @@ def _sampler(
             f"This run trained {settings.name} with the arguments {settings.arguments}. Loading "
             "runs no code that a file names, so build that module and pass it as `backbone=`."
         )
-    images = weights.header["images"]
     # A network takes over its module's parameters, so it gets a copy.
     own = None if backbone is None else copy.deepcopy(backbone).to("cpu", torch.float32)
-    network = weights.network(build_encoder(settings, images["shape"], 0, own), device)
-    augmenter = Augmenter(AugmentSettings(), images["mean"], images["std"], device)
-    gaussian = weights.gaussian(network)
-    return Sampler(network, augmenter, gaussian if draws else gaussian.mean)
+    return weights.network(
+        build_encoder(settings, weights.header["images"]["shape"], 0, own), device
+    )
 
 
 def _certificates(run: Path, family: str, checksums: dict[str, str]) -> dict[str, Certificate]:
@@ -216,7 +231,8 @@ def _certificates(run: Path, family: str, checksums: dict[str, str]) -> dict[str
         except InputError as error:
             faults.append(str(error))
             continue
-        if (certificate.quantity, certificate.provenance.get("weights")) == (path.stem, checksums):
+        measured = certificate.provenance.get("weights") or {"unknown": ""}
+        if certificate.quantity == path.stem and measured.items() <= checksums.items():
             found[certificate.quantity] = certificate
         else:
             faults.append(f"{path} is not about the weights and probe that were found.")

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from pacssl.measure.monte_carlo import Meter
 
 from pacssl.bounds.claims import Measured
 from pacssl.data.store import Split
-from pacssl.measure.monte_carlo import Meter
 from pacssl.measure.tally import centres_from
 from pacssl.measure.terms import Downstream
 from pacssl.runtime.feeder import Feeder

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 from bounds.population import LOSSES, Experiment
-
 from pacssl.bounds.assessment import certify_run
+
 from pacssl.bounds.wording import rounded_up
 from pacssl.cli.main import main
 from pacssl.settings.stages import CertificateSettings

@@ -4,12 +4,12 @@ from statistics import fmean
 import pytest
 import torch
 from core_support import on_sphere, sampler_for, seeded, tiny_dataset, tiny_recipe
+from pacssl.measure.probes import adam_maps, probe_run
 from torch.nn.functional import cross_entropy, normalize
 
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.measure import logistic, sampler
 from pacssl.measure.clustering import cluster_run, deviations
-from pacssl.measure.probes import adam_maps, probe_run
 from pacssl.measure.supervised import Supervised
 from pacssl.runtime.feeder import Feeder
 from pacssl.settings.stages import ProbeSettings, SigmaSettings

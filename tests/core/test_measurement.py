@@ -17,6 +17,9 @@ from core_support import (
     tiny_dataset,
     tiny_recipe,
 )
+from pacssl.measure.monte_carlo import Meter
+from pacssl.measure.piloting import fit_pilot
+from pacssl.measure.sampler import Sampler
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.bounds.moments import Centre
@@ -26,10 +29,7 @@ from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs
 from pacssl.measure import piloting
 from pacssl.measure.measurement import measure_run
-from pacssl.measure.monte_carlo import Meter
 from pacssl.measure.pilot import Pilot
-from pacssl.measure.piloting import fit_pilot
-from pacssl.measure.sampler import Sampler
 from pacssl.measure.tally import Tally, Term, centres_from
 from pacssl.measure.terms import Downstream, error_term
 from pacssl.models.gaussian import Gaussian

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 from core_support import CPU, sampler_for, tiny_recipe
+from pacssl.measure.monte_carlo import Meter
 
 from pacssl.data.store import Split
 from pacssl.errors import InputError
-from pacssl.measure.monte_carlo import Meter
 from pacssl.measure.tally import Tally
 from pacssl.measure.terms import Downstream
 from pacssl.runtime import seeds

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pacssl.frozen.pretrained import open_encoder
 from safetensors.torch import load_file, save_file
 from scipy.stats import beta
 
 from pacssl import verify
 from pacssl.cli.main import main
-from pacssl.frozen.pretrained import open_encoder
 
 MODULES = """
 import torch

@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from pacssl.frozen.holdout import equal_batches
 
 import pacssl
 from pacssl import InputError, certify_embeddings
-from pacssl.frozen.holdout import equal_batches
 
 LOSSES = ["vicreg", "bt", "scl", "simclr", "zero-one"]
 

@@ -5,10 +5,10 @@ from operator import attrgetter
 
 import pytest
 from miniature import CONFIG, ROOT, write_images
+from pacssl.study.collection import collect
 
 from pacssl.errors import InputError
 from pacssl.settings.file import read_config
-from pacssl.study.collection import collect
 from pacssl.study.plan import Plan
 
 SCRIPTS = ROOT / "workflow" / "scripts"

@@ -1,34 +1,59 @@
-
-
 rule pilot:
     """Fix the centres and the certified probes, without the certificate split."""
     input:
-        inputs("pilot"),
+        inputs("pilot", needs=["data", "prior"], images=True),
     output:
-        f"{PRIOR}/pilot.json",
-        f"{PRIOR}/pilot.safetensors",
+        update(f"{PRIOR}/pilot.json"),
     log:
         f"{PRIOR}/pilot.log",
     threads: THREADS
     params:
-        script=script("pilot"),
-        task=task("pilot"),
+        job=job("pilot"),
+    shell:
+        COMMAND
+
+
+rule holdout:
+    """Measure the prior's mean network."""
+    input:
+        inputs("holdout", needs=["data", "prior", "pilot"], images=True),
+    output:
+        update(f"{PRIOR}/holdout.json"),
+    log:
+        f"{PRIOR}/holdout.log",
+    threads: THREADS
+    params:
+        job=job("holdout"),
+    shell:
+        COMMAND
+
+
+rule drawn:
+    """Draw one network from the posterior, store it, and measure it."""
+    input:
+        inputs("drawn", needs=["data", "prior", "pilot", "posterior"], images=True),
+    output:
+        update(f"{RUN}/drawn.json"),
+    log:
+        f"{RUN}/drawn.log",
+    threads: THREADS
+    params:
+        job=job("drawn"),
     shell:
         COMMAND
 
 
 rule measure:
-    """Measure the posterior by Monte Carlo."""
+    """Measure the posterior's average by Monte Carlo."""
     input:
-        inputs("measure"),
+        inputs("measure", needs=["data", "prior", "pilot", "posterior"], images=True),
     output:
-        f"{RUN}/measure.json",
+        update(f"{RUN}/measure.json"),
     log:
         f"{RUN}/measure.log",
     threads: THREADS
     params:
-        script=script("measure"),
-        task=task("measure"),
+        job=job("measure"),
     shell:
         COMMAND
 
@@ -36,7 +61,7 @@ rule measure:
 rule certificate:
     """Work out the certificates and the published bounds."""
     input:
-        inputs("certificate"),
+        inputs("certificate", needs=["data", "holdout", "drawn", "measure", "sigma"]),
     output:
         f"{RUN}/certificate.json",
         directory(f"{RUN}/certificates"),
@@ -44,7 +69,6 @@ rule certificate:
         f"{RUN}/certificate.log",
     localrule: True
     params:
-        script=script("certificate"),
-        task=task("certificate"),
+        job=job("certificate"),
     shell:
         COMMAND

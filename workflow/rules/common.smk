@@ -1,4 +1,4 @@
-# Hands the library's plan to Snakemake.
+# Hands the library's plan to Snakemake. The plan knows settings and staleness; the rules, the DAG.
 
 import gc
 import json
@@ -11,24 +11,29 @@ from snakemake.exceptions import WorkflowError
 from snakemake.settings.enums import RerunTrigger
 
 from pacssl.errors import InputError
-from pacssl.storage import write_text
+from pacssl.storage import digest, write_text
 from pacssl.study.plan import Plan
 
-SCRIPTS = Path(workflow.basedir) / "workflow" / "scripts"
-COMMAND = "{params.script:q} {params.task:q} {log:q}"
+PYTHON = [sys.executable, "-P", "-m"]
+COMMAND = "{PYTHON:q} pacssl.study.job {params.job:q} {log:q}"
 SCRATCH = Path(".snakemake/pacssl")
 # A stale result depends on this file, which is rewritten whenever there is one.
 CHANGED = SCRATCH / "settings-or-code-changed"
+LONGEST_ARGUMENT = 8_000
+NEEDS = {}
 
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
 try:
-    plan = Plan(config, SCRIPTS)
-    stale = (task.stored and not task.current for task in plan.tasks.values())
+    plan = Plan(config)
+    changes = plan.changes() if workflow.is_main_process else []
+    stale = (task.stored and not task.settled for task in plan.tasks.values())
     if not CHANGED.exists() or (workflow.is_main_process and any(stale)):
         write_text(CHANGED, str(time.time_ns()))
 except InputError as error:
     raise WorkflowError(str(error)) from None
+if changes:
+    print(*changes, sep="\n", file=sys.stderr)
 
 STUDY = plan.folder.as_posix()
 DATA = f"{STUDY}/data/{{name}}"
@@ -49,50 +54,60 @@ def planned(stage, wildcards):
 
 
 @cache
-def forced_tasks():
+def forced():
     """Call this late: Snakemake has its DAG settings only once the Snakefile is read."""
-    asked = workflow.dag_settings
-    # Stamps cover all that the other triggers see, and unlike them survive a copy or an upgrade.
+    asked, note = workflow.dag_settings, SCRATCH / f"forced-{plan.settings.study}.json"
+    # Records cover all that the other triggers see, and unlike them survive a copy or an upgrade.
     asked.rerun_triggers = frozenset([RerunTrigger.MTIME])
+    asked.force_incomplete = True  # a job that finished after Snakemake died reuses its result
+    if not workflow.is_main_process:  # a cluster job is always forced, so it asks the note
+        return plan.named(set(json.loads(note.read_bytes()) if note.exists() else ()))
     names = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
-    return set(plan.tasks.values()) if asked.forceall else plan.named_and_after(names)
+    tasks = set(plan.tasks.values()) if asked.forceall else plan.named(names)
+    if not workflow.dryrun:
+        write_text(note, json.dumps([str(task.record) for task in tasks]))
+    return tasks
 
 
-def inputs(stage):
+@cache
+def after_forced():
+    return plan.with_later(forced())
+
+
+def inputs(stage, needs, images=False):
+    """The records of the stages that this one `needs`; `["*"]` is every stage of every run."""
+    NEEDS[stage] = needs
+
     def files(wildcards):
-        job = planned(stage, wildcards)
-        # One file a source keeps planning quick. Only the encoder's stages need more than a record.
-        which = -1 if "recipe" in job.settings else 0
-        needed = {str(source.files[which]): source.stage for source in job.inputs.values()}
-        if job not in forced_tasks() and job.settled:
+        task = planned(stage, wildcards)
+        sources = [task.related[label] for label in labels(task) if label in task.related]
+        if task not in after_forced() and task.settled:
             # Neither file times nor decoding the images again may rerun a finished job.
-            return [ancient(file) for file, source in needed.items() if source != "data"]
-        return [*needed, *([] if job.current else [str(CHANGED)])]
+            return [ancient(str(source.record)) for source in sources if source.stage != "data"]
+        arrays = task.related["data"].files[1:] if images else []
+        return [*(str(source.record) for source in sources), *map(str, arrays), str(CHANGED)]
 
     return files
 
 
-def task(stage):
-    return lambda wildcards: planned(stage, wildcards).argument(SCRATCH)
+def labels(task):
+    return list(task.related) if NEEDS[task.stage] == ["*"] else NEEDS[task.stage]
 
 
-def script(stage):
-    """How to start a stage on this machine. None of it enters a stamp."""
-    start = [sys.executable, "-P", str(SCRIPTS / f"{stage}.py")]
-    sources = {
-        data.folder: data.settings.model_dump(include={"path", "labels"})
-        for data in plan.datasets.values()
-    }
+def job(stage):
+    """What the stage is told: JSON, or a file of it if a shell could not take it."""
 
-    def command(wildcards, resources):
-        machine = {
-            "device": "cuda" if resources.get("gpu") else plan.settings.device,
-            "downloads": plan.settings.downloads,
-            "source": sources.get(wildcards.get("name")),
-        }
-        return [*start, json.dumps(machine)]
+    def argument(wildcards, resources):
+        task = planned(stage, wildcards)
+        told = plan.job(task, labels(task), task in forced(), bool(resources.get("gpu")))
+        text = told.model_dump_json()
+        if len(text) <= LONGEST_ARGUMENT:
+            return text
+        if not (path := SCRATCH / f"{digest(text)}.json").exists():
+            write_text(path, text)
+        return str(path)
 
-    return command
+    return argument
 
 
 def download(wildcards):
@@ -103,5 +118,5 @@ def download(wildcards):
 def print_summary():
     from pacssl.report.summary import summary
 
-    if Plan(config, SCRIPTS).tasks["report", ""].current:
+    if Plan(config).tasks["report", ""].settled:
         print(f"\n{summary(plan.folder)}\n")

@@ -6,15 +6,15 @@ rule download:
         f"{STUDY}/logs/download-{{name}}.log",
     localrule: True
     params:
-        script=script("download"),
+        downloads=plan.settings.downloads,
     shell:
-        "{params.script:q} {wildcards.name:q} {log:q}"
+        "{PYTHON:q} pacssl.stages.download {wildcards.name:q} {params.downloads:q} {log:q}"
 
 
 rule data:
     """Decode the images once, and cut the three splits."""
     input:
-        inputs("data"),
+        inputs("data", needs=[]),
         download,
     output:
         f"{DATA}/dataset.json",
@@ -24,7 +24,6 @@ rule data:
         f"{DATA}/data.log",
     threads: THREADS
     params:
-        script=script("data"),
-        task=task("data"),
+        job=job("data"),
     shell:
         COMMAND

@@ -1,17 +1,14 @@
-
-
 rule probe:
     """Fit the papers' linear probes."""
     input:
-        inputs("probe"),
+        inputs("probe", needs=["data", "posterior"], images=True),
     output:
-        f"{RUN}/probe.json",
+        update(f"{RUN}/probe.json"),
     log:
         f"{RUN}/probe.log",
     threads: THREADS
     params:
-        script=script("probe"),
-        task=task("probe"),
+        job=job("probe"),
     shell:
         COMMAND
 
@@ -19,14 +16,13 @@ rule probe:
 rule sigma:
     """Estimate how tightly the classes cluster."""
     input:
-        inputs("sigma"),
+        inputs("sigma", needs=["data", "posterior"], images=True),
     output:
-        f"{RUN}/sigma.json",
+        update(f"{RUN}/sigma.json"),
     log:
         f"{RUN}/sigma.log",
     threads: THREADS
     params:
-        script=script("sigma"),
-        task=task("sigma"),
+        job=job("sigma"),
     shell:
         COMMAND

@@ -1,10 +1,10 @@
-FIGURES = ["bounds", "sigma", "training"]
+FIGURES = ["bounds", "labels", "sigma", "training"]
 
 
 rule results:
     """Gather every number."""
     input:
-        inputs("results"),
+        inputs("results", needs=["*"]),
     output:
         f"{STUDY}/study.json",
         f"{STUDY}/results.csv",
@@ -13,8 +13,7 @@ rule results:
         f"{STUDY}/logs/results.log",
     localrule: True
     params:
-        script=script("results"),
-        task=task("results"),
+        job=job("results"),
     shell:
         COMMAND
 
@@ -22,7 +21,7 @@ rule results:
 rule tables:
     """Write the papers' tables, the certificates and the comparison."""
     input:
-        inputs("tables"),
+        inputs("tables", needs=["results"]),
     output:
         f"{STUDY}/.stamps/tables.json",
         report(
@@ -35,8 +34,7 @@ rule tables:
         f"{STUDY}/logs/tables.log",
     localrule: True
     params:
-        script=script("tables"),
-        task=task("tables"),
+        job=job("tables"),
     shell:
         COMMAND
 
@@ -44,7 +42,7 @@ rule tables:
 rule figures:
     """Draw the bounds, the clustering and the training curves."""
     input:
-        inputs("figures"),
+        inputs("figures", needs=["results"]),
     output:
         f"{STUDY}/.stamps/figures.json",
         report(
@@ -57,8 +55,7 @@ rule figures:
         f"{STUDY}/logs/figures.log",
     localrule: True
     params:
-        script=script("figures"),
-        task=task("figures"),
+        job=job("figures"),
     shell:
         COMMAND
 
@@ -66,7 +63,7 @@ rule figures:
 rule ratio_sweep:
     """Draw paper A's Figure 1: accuracy against the ratio of the two weights."""
     input:
-        inputs("ratio_sweep"),
+        inputs("ratio_sweep", needs=["results"]),
     output:
         f"{STUDY}/.stamps/ratio_sweep.json",
         f"{STUDY}/figures/a1.pdf",
@@ -75,8 +72,7 @@ rule ratio_sweep:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True
     params:
-        script=script("ratio_sweep"),
-        task=task("ratio_sweep"),
+        job=job("ratio_sweep"),
     shell:
         COMMAND
 
@@ -84,7 +80,7 @@ rule ratio_sweep:
 rule report:
     """Write the self-contained page."""
     input:
-        inputs("report"),
+        inputs("report", needs=["results", "tables", "figures", "ratio_sweep"]),
     output:
         f"{STUDY}/.stamps/report.json",
         report(f"{STUDY}/report.html", caption="../captions/page.rst", category="Report"),
@@ -92,7 +88,6 @@ rule report:
         f"{STUDY}/logs/report.log",
     localrule: True
     params:
-        script=script("report"),
-        task=task("report"),
+        job=job("report"),
     shell:
         COMMAND

@@ -1,18 +1,18 @@
+# Snakemake deletes a rule's outputs before it runs. So weights are no outputs: they lie beside their
+# record, and only the stage itself replaces them, once the old ones are kept.
 
 
 rule prior:
     """Learn the prior on the prior split."""
     input:
-        inputs("prior"),
+        inputs("prior", needs=["data"], images=True),
     output:
-        f"{PRIOR}/prior.json",
-        f"{PRIOR}/prior.safetensors",
+        update(f"{PRIOR}/prior.json"),
     log:
         f"{PRIOR}/prior.log",
     threads: THREADS
     params:
-        script=script("prior"),
-        task=task("prior"),
+        job=job("prior"),
     shell:
         COMMAND
 
@@ -20,15 +20,13 @@ rule prior:
 rule posterior:
     """Learn the posterior on the whole training set."""
     input:
-        inputs("posterior"),
+        inputs("posterior", needs=["data", "prior"], images=True),
     output:
-        f"{RUN}/posterior.json",
-        f"{RUN}/posterior.safetensors",
+        update(f"{RUN}/posterior.json"),
     log:
         f"{RUN}/posterior.log",
     threads: THREADS
     params:
-        script=script("posterior"),
-        task=task("posterior"),
+        job=job("posterior"),
     shell:
         COMMAND

@@ -1,15 +1,20 @@
 """The certificate record: issue it, store it, and recompute it."""
 
+import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
 
-from pacssl.bounds import wording
-from pacssl.bounds.certified import Evidence, certified_bound
-from pacssl.bounds.premises import broken_premise
+from pacssl.bounds import first_version
+from pacssl.bounds.certified import certified_bound
+from pacssl.bounds.evidence import Evidence
+from pacssl.bounds.premises import broken_premises
+from pacssl.bounds.wording import words
 from pacssl.errors import InputError
-from pacssl.storage import Record, labelled, read_json, write_json
+from pacssl.quantities import Quantity, quantity
+from pacssl.storage import FORMAT_VERSION, Record, digest, labelled, read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -26,27 +31,30 @@ class Certificate:
     ledger: list[Record]
     statistics: Record
     provenance: Record
+    format_version: int = FORMAT_VERSION
+    """Its wording and arithmetic are those of this version."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """Signs in the data that an assumption does not hold."""
+        return list(self.provenance.get("warnings", []))
 
     def save(self, path: str | PathLike[str]) -> None:
-        write_json(Path(path), labelled("certificate", asdict(self)))
+        seal = {"seal": _seal(self)} if self.format_version > 1 else {}
+        write_json(Path(path), labelled("certificate", asdict(self)) | seal)
 
 
-def issue(
-    quantity: str, predictor: str, unseen: str, evidence: Evidence, provenance: Record
-) -> Certificate:
-    if fault := broken_premise(quantity, evidence):
-        raise ValueError(f"Cannot certify {quantity}: {fault}.")
-    statistics, (bound, budget) = evidence.statistics, certified_bound(evidence)
+def issue(family: str, entry: Quantity, evidence: Evidence, provenance: Record) -> Certificate:
+    if fault := next(broken_premises(family, entry, evidence), None):
+        raise ValueError(f"Cannot certify {family}.{entry.name}: {fault}.")
+    bound, budget = certified_bound(evidence)
     return Certificate(
-        quantity=quantity,
-        claim=wording.sentence(quantity.partition(".")[2], statistics, bound, evidence.delta),
-        predictor=predictor,
-        assumptions=[*wording.assumptions(statistics), unseen],
+        quantity=f"{family}.{entry.name}",
         bound=bound,
-        delta_scope=wording.delta_scope(statistics),
         ledger=budget.ledger,
         provenance=provenance,
-        **evidence.model_dump(),
+        **asdict(words(family, entry, evidence.statistics, bound, evidence.delta)),
+        **evidence.model_dump(mode="json"),
     )
 
 
@@ -55,31 +63,54 @@ def verify(path: str | PathLike[str]) -> Certificate:
     record = read_json(Path(path), "certificate")
     try:
         stored = Certificate(**{field.name: record[field.name] for field in fields(Certificate)})
-        evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})
-        fault = _fault(stored, evidence)
-    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        fault = f"it is incomplete or malformed ({type(error).__name__}: {error})"
+        fault = next(_faults(stored, record), None)
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as e:
+        fault = f"it is incomplete or malformed ({type(e).__name__}: {e})"
     if fault:
         raise InputError(f"{path} does not verify: {fault}.")
     return stored
 
 
-def _fault(stored: Certificate, evidence: Evidence) -> str | None:
-    if fault := broken_premise(stored.quantity, evidence):
-        return fault
-    statistics, (bound, budget) = evidence.statistics, certified_bound(evidence)
+def _faults(stored: Certificate, record: Record) -> Iterator[str]:
+    first, (family, _, name) = stored.format_version == 1, stored.quantity.partition(".")
+    if first:
+        evidence = first_version.upgraded(record)
+    else:
+        evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})
+    yield from broken_premises(family, quantity(name), evidence)
+    if first:
+        yield from first_version.contradictions(record, evidence)
+    bound, budget = certified_bound(evidence)
     if not math.isclose(stored.bound, bound, rel_tol=1e-11, abs_tol=1e-11):
-        return f"it states {stored.bound}, and its statistics give {bound}"
+        yield f"it states {stored.bound}, and its statistics give {bound}"
     if len(stored.ledger) != len(budget.ledger) or not all(
         entry["purpose"] == spent["purpose"] and math.isclose(entry["delta"], spent["delta"])
         for entry, spent in zip(stored.ledger, budget.ledger, strict=True)
     ):
-        return "its ledger is not the one that the bound uses"
-    name = stored.quantity.partition(".")[2]
-    if stored.claim != wording.sentence(name, statistics, stored.bound, stored.delta):
-        return "its claim is not the one that its statistics support"
-    if stored.delta_scope != wording.delta_scope(statistics):
-        return "it misstates the scope of its δ"
-    if not set(wording.assumptions(statistics)) <= set(stored.assumptions):
-        return "it leaves out an assumption that the bound needs"
-    return None
+        yield "its ledger is not the one that the bound uses"
+    if first:
+        expected = first_version.first_words(record, evidence)
+    else:
+        expected = words(family, quantity(name), evidence.statistics, stored.bound, evidence.delta)
+    if stored.claim != expected.claim:
+        yield "its claim is not the one that its statistics support"
+    if stored.predictor != expected.predictor:
+        yield "its predictor is not the one that was measured"
+    if stored.delta_scope != expected.delta_scope:
+        yield "it misstates the scope of its δ"
+    if sorted(stored.assumptions) != sorted(expected.assumptions):
+        yield "its assumptions are not those that the bound needs"
+    if not first and record["seal"] != _seal(stored):
+        yield "it was edited after it was saved"
+
+
+def _seal(certificate: Certificate) -> str:
+    """It shows edits and damage, and is no signature. Tools that write 1.0 as 1 leave it whole."""
+    return digest(json.loads(json.dumps(asdict(certificate)), parse_int=float))

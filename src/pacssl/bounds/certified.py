@@ -1,14 +1,12 @@
 """Bounds that hold with probability 1 − δ, everything paid for. docs/certificates.md proves them.
 
-All assume independent images, unit embeddings, an encoder that treats each image alone, and a
-prior, centres and probe that were made without the certificate split.
+All assume independent units, unit embeddings, an encoder that treats each image alone, and a
+prior, pivot, centres and probes that were made without the certificate split.
 """
 
 from collections.abc import Callable
-from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
-
+from pacssl.bounds.evidence import Evidence, Observed
 from pacssl.bounds.inequalities import (
     clopper_pearson_lower,
     clopper_pearson_upper,
@@ -17,47 +15,12 @@ from pacssl.bounds.inequalities import (
     population_upper,
 )
 from pacssl.bounds.ledger import Budget
-from pacssl.bounds.moments import Moments
-from pacssl.losses.base import Loss
-from pacssl.losses.joint_embedding import JointEmbedding
-from pacssl.schema import Settings
-from pacssl.settings.loss import LossSettings
-
-Method = Literal["loss", "rate", "binomial", "mcdiarmid", "supje", "squared_loss"]
-
-
-class Statistics(Settings):
-    """With n, KL and δ, all that a certificate is computed from."""
-
-    method: Method
-    loss: LossSettings
-    dim: PositiveInt
-    batch_size: PositiveInt
-    terms: dict[str, Moments] = Field(default_factory=dict)
-    errors: NonNegativeInt = 0
-    """Misclassified images, for `binomial`."""
-    class_counts: list[NonNegativeInt] = Field(default_factory=list)
-    uniform_classes: bool = False
-    """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
-    candidates: PositiveInt = 1
-    """K: the runs among which this one may be chosen."""
-    claims: PositiveInt = 1
-    """The claims that share δ."""
-
-    def build_loss(self) -> Loss:
-        return self.loss.build(self.dim, self.batch_size)
-
-
-class Evidence(Settings):
-    n: int = Field(ge=2)
-    kl: NonNegativeFloat
-    delta: float = Field(gt=0, lt=1)
-    statistics: Statistics
+from pacssl.quantities import Method
 
 
 def term_upper(name: str, evidence: Evidence, budget: Budget) -> float:
     """Bound a term's population mean, after bounding the Monte Carlo error of its moments."""
-    term = evidence.statistics.terms[name]
+    term, log_ratio = evidence.statistics.terms[name], evidence.statistics.log_ratio
     mean, spread, centre, share = term.mean, term.spread, term.centre, 1.0
     if sampled := term.monte_carlo:
         # The shares follow how much each statement's slack grows with log(1/δ).
@@ -69,13 +32,23 @@ def term_upper(name: str, evidence: Evidence, budget: Budget) -> float:
         )
         share = 0.6
     delta = budget.spend(f"{name}: from the sample to the population", share)
-    return term.unscaled(population_upper(mean, spread, centre, term.size, evidence.kl, delta))
+    complexity = evidence.kl if log_ratio is None else log_ratio
+    return term.unscaled(population_upper(mean, spread, centre, term.size, complexity, delta))
+
+
+def as_supje(squared_loss: float, observed: Observed) -> float:
+    """The SupJE loss of the map (βC/λ)·W, from the squared loss of W (paper A, Eq. 4)."""
+    loss = observed.build_loss()
+    if not (weights := loss.supje_weights):
+        raise ValueError("SupJE needs a loss with β and λ")
+    beta, lam = weights
+    return loss.constant() + beta**2 * len(observed.class_counts) / lam * (squared_loss - 1)
 
 
 def _loss(evidence: Evidence, budget: Budget) -> float:
     loss = evidence.statistics.build_loss()
-    part = budget.part(1 / len(loss.term_ranges))
-    upper = {name: term_upper(name, evidence, part) for name in loss.term_ranges}
+    part = budget.part(1 / len(loss.ranges()))
+    upper = {name: term_upper(name, evidence, part) for name in sorted(loss.ranges())}
     return min(loss.combine(upper), loss.range[1])
 
 
@@ -85,9 +58,7 @@ def _rate(evidence: Evidence, budget: Budget) -> float:
 
 
 def _binomial(evidence: Evidence, budget: Budget) -> float:
-    """For a fixed classifier only."""
-    if evidence.kl:
-        raise ValueError("the binomial bound needs a fixed classifier")
+    """For a classifier that never saw the split, and one image of each unit."""
     delta = budget.spend("errors: from the sample to the population")
     return clopper_pearson_upper(evidence.statistics.errors, evidence.n, delta)
 
@@ -105,8 +76,8 @@ def _mcdiarmid(evidence: Evidence, budget: Budget) -> float:
     return term.unscaled(mean) + mcdiarmid_slack(sensitivity, evidence.kl, evidence.n, delta)
 
 
-def _explained(evidence: Evidence, budget: Budget) -> float:
-    """A lower bound on p_min·A²/T, by which the rescaled mean classifier beats W = 0."""
+def _transfer(evidence: Evidence, budget: Budget) -> float:
+    """1 − p_min·A²/T: the squared loss of the rescaled mean classifier."""
     counts = evidence.statistics.class_counts
     if evidence.statistics.uniform_classes:
         rarest, part = 1 / len(counts), budget.part(0.5)
@@ -115,18 +86,10 @@ def _explained(evidence: Evidence, budget: Budget) -> float:
         delta = budget.spend("share of the rarest class", 0.2)
         rarest, part = clopper_pearson_lower(min(counts), sum(counts), delta), budget.part(0.4)
     class_mean_norm = max(0.0, 1 - term_upper("centre_distance", evidence, part))
-    return rarest * class_mean_norm**2 / term_upper("squared_cosine", evidence, part)
-
-
-def _squared_loss(evidence: Evidence, budget: Budget) -> float:
-    return 1 - _explained(evidence, budget)
-
-
-def _supje(evidence: Evidence, budget: Budget) -> float:
-    loss, classes = evidence.statistics.build_loss(), len(evidence.statistics.class_counts)
-    if not isinstance(loss, JointEmbedding):
-        raise ValueError("SupJE needs a loss with β and λ")
-    return loss.constant - loss.beta**2 * classes / loss.lam * _explained(evidence, budget)
+    squared_cosine = term_upper("squared_cosine", evidence, part)
+    # No loss is negative, so such a result would show that one of the three bounds has failed.
+    explained = rarest * class_mean_norm**2
+    return 1 - explained / squared_cosine if explained < squared_cosine else 1.0
 
 
 _METHODS: dict[Method, Callable[[Evidence, Budget], float]] = {
@@ -134,8 +97,9 @@ _METHODS: dict[Method, Callable[[Evidence, Budget], float]] = {
     "rate": _rate,
     "binomial": _binomial,
     "mcdiarmid": _mcdiarmid,
-    "supje": _supje,
-    "squared_loss": _squared_loss,
+    "squared_loss": _transfer,
+    "supje": lambda e, budget: as_supje(_transfer(e, budget), e.statistics),
+    "probe_supje": lambda e, budget: as_supje(_rate(e, budget), e.statistics),
 }
 
 

@@ -1,68 +1,115 @@
-"""From one predictor's measurement to the certificates that it supports."""
+"""From the measurements of a run's predictors to the certificates that they support."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from pydantic import Field, NonNegativeFloat
 
 from pacssl.bounds.certificate import Certificate, issue
-from pacssl.bounds.certified import Evidence, Statistics
+from pacssl.bounds.certified import as_supje, certified_bound
+from pacssl.bounds.evidence import Circumstances, Evidence, Observed, Statistics
+from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.bounds.moments import Moments
-from pacssl.bounds.premises import Claim, possible_claims
-from pacssl.settings.loss import LossSettings
+from pacssl.bounds.premises import method_for, needed_terms
+from pacssl.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
+from pacssl.schema import Settings
+from pacssl.settings.stages import CertificateSettings
 from pacssl.storage import Record
 
-POSTERIOR = (
-    "The randomised encoder: weights drawn from the stored posterior, in the stored precision. "
-    "The bound is on the average over draws; it covers neither one draw nor the mean weights."
-)
-PRIOR_MEAN = "The fixed encoder with the prior's mean weights, in the stored precision."
 
-
-@dataclass(frozen=True)
-class Measured:
+class Measured(Settings):
     """One predictor, measured on the certificate split."""
 
-    family: str
-    predictor: str
-    unseen: str
-    """The assumption that says what must not have seen the certificate split."""
-    loss: LossSettings
-    dim: int
-    batch_size: int
+    family: Family
     n: int
-    terms: dict[str, Moments]
-    kl: float | None = None
-    """Unset for a fixed encoder."""
-    class_counts: list[int] = field(default_factory=list)
+    kl: NonNegativeFloat = 0.0
+    observed: Observed
+    tested: dict[str, Moments] = Field(default_factory=dict)
+    """The same terms on the test split."""
 
-    def claims(self) -> list[Claim]:
-        claims = possible_claims(self.loss.build(self.dim, self.batch_size), self.kl is None)
-        return [claim for claim in claims if set(claim.terms) <= set(self.terms)]
+    def quantities(self) -> list[Quantity]:
+        """Those that it can certify."""
+        observed = self.observed
+        lacking = set() if observed.build_loss().supje_weights else {"supje", "probe_supje"}
+        lacking |= set() if observed.measured_batch == observed.batch_size else {"mcdiarmid"}
+        curve = [quantity(name) for name in observed.terms if curve_labels(name)]
+        return [
+            entry
+            for entry in [*QUANTITIES.values(), *curve]
+            if self.family in entry.families
+            and entry.method not in lacking
+            and set(needed_terms(entry, observed)) <= set(observed.terms)
+        ]
 
-    def certify(
-        self,
-        claim: Claim,
-        delta: float,
-        provenance: Record,
-        candidates: int = 1,
-        claims: int = 1,
-        uniform_classes: bool = False,
-    ) -> Certificate:
-        details: Record = {}
-        if claim.method == "binomial":
-            if (term := self.terms[claim.name]).size != self.n:
-                raise ValueError(f"{claim.name} counts {term.size} images, and n is {self.n}.")
-            details = {"errors": round(term.mean * self.n)}
-        elif claim.method in ("supje", "squared_loss"):
-            details = {"class_counts": self.class_counts, "uniform_classes": uniform_classes}
-        statistics = Statistics(
-            method=claim.method,
-            loss=self.loss,
-            dim=self.dim,
-            batch_size=self.batch_size,
-            terms={name: self.terms[name] for name in claim.terms if claim.method != "binomial"},
-            candidates=candidates,
-            claims=claims,
-            **details,
-        )
-        evidence = Evidence(n=self.n, kl=self.kl or 0.0, delta=delta, statistics=statistics)
-        quantity = f"{self.family}.{claim.name}"
-        return issue(quantity, self.predictor, self.unseen, evidence, provenance)
+    def estimates(self) -> dict[str, float]:
+        """Each quantity's value on the certificate and test splits, by its row of results.csv."""
+        rows = {}
+        for entry in self.quantities():
+            row = entry.tested(self.family)
+            for split, terms in (("empirical", self.observed.terms), ("test", self.tested)):
+                if terms and (value := self._estimate(entry, terms)) is not None:
+                    rows[split + row.removeprefix("test")] = value
+        return rows
+
+    def _estimate(self, entry: Quantity, terms: Mapping[str, Moments]) -> float | None:
+        if len(entry.terms) > 1:  # a transfer bound is about a map that nobody has
+            return None
+        value = terms[next(iter(entry.terms), "batch_loss")].estimate
+        return as_supje(value, self.observed) if entry.method == "probe_supje" else value
+
+    def evidence(
+        self, entry: Quantity, about: Circumstances, delta: float, **share: object
+    ) -> Evidence:
+        observed, method = self.observed, method_for(self.family, entry, about.population)
+        terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
+        own: Record = {
+            "terms": terms,
+            "norms": {name: norm for name, norm in observed.norms.items() if name in terms},
+            "class_counts": observed.class_counts if entry.trivial else [],
+        }
+        if method == "binomial":
+            errors = terms[entry.name].mean * self.n
+            if terms[entry.name].size != self.n or abs(errors - round(errors)) > 1e-3:
+                raise ValueError(f"{entry.name} is no count of errors among {self.n} images.")
+            own |= {"terms": {}, "errors": round(errors)}
+        statistics = Statistics(**dict(observed) | own | share, method=method, about=about)
+        return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
+
+
+def certify(
+    predictors: Sequence[Measured],
+    about: Circumstances,
+    settings: CertificateSettings,
+    candidates: int,
+    provenance: Mapping[str, Record],
+) -> list[Certificate]:
+    """Every claim about one run. `provenance` is by family."""
+    claims = [(predictor, entry) for predictor in predictors for entry in predictor.quantities()]
+    points = Counter(p.family for p, entry in claims if curve_labels(entry.name))
+    certificates = []
+    for predictor, entry in claims:
+        share: Record = {"candidates": candidates}
+        if settings.joint:
+            share["claims"] = len(claims)
+        elif curve_labels(entry.name):
+            share |= {"claims": points[predictor.family], "shared_over": "curve"}
+        if "centre_distance" in entry.terms:
+            share["uniform_classes"] = settings.class_balance == "uniform"
+        evidence = predictor.evidence(entry, about, settings.delta, **share)
+        certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
+    return certificates
+
+
+def outlook(certificate: Certificate, factor: int = 4) -> float:
+    """The bound that `factor` times the units would give at equal moments. It is no certificate."""
+    statistics = Statistics.model_validate(certificate.statistics)
+    terms = {k: t.model_copy(update={"size": t.size * factor}) for k, t in statistics.terms.items()}
+    more = statistics.model_copy(update={"terms": terms, "errors": statistics.errors * factor})
+    n, kl, delta = certificate.n * factor, certificate.kl, certificate.delta
+    return certified_bound(Evidence(n=n, kl=kl, delta=delta, statistics=more))[0]
+
+
+def refuted_balance(counts: Sequence[int], delta: float) -> bool:
+    """Whether equally likely classes would give so rare a class with a chance below δ/10."""
+    rarest = clopper_pearson_upper(min(counts), sum(counts), delta / 10 / len(counts))
+    return rarest < 1 / len(counts)

@@ -52,12 +52,15 @@ def rate_grid(centre: Centre, size: int) -> list[tuple[float, float]]:
 def population_upper(
     mean: float, spread: float, centre: Centre, size: int, kl: float, delta: float
 ) -> float:
-    """With probability 1 − δ, for all posteriors at once: a union bound over the grid."""
+    """With probability 1 − δ, for all posteriors at once: a union bound over the grid.
+
+    For one network that was drawn once, `kl` is its log ratio, which may be negative.
+    """
     bounds = (
         unexpected_bernstein(mean, spread, centre.mean, size, kl - math.log(delta * share), rate)
         for rate, share in rate_grid(centre, size)
     )
-    return min(1.0, *bounds)
+    return max(0.0, min(1.0, *bounds))
 
 
 def monte_carlo_upper(

@@ -35,6 +35,8 @@ class Moments(Settings):
     high: float
     size: PositiveInt
     """k: the number of independent terms that the sample is worth."""
+    order: int = Field(ge=0, le=2)
+    """The units in one term: 1, or 2 for a kernel; 0 for a whole batch."""
     centre: Centre
     mean: Unit
     spread: Unit

@@ -1,62 +1,78 @@
 """What a proof needs of its statistics, as far as they show it. Checked on issue and on verify."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from pacssl.bounds.certified import Evidence, Method
-from pacssl.losses.base import Loss
-from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.bounds.evidence import Evidence, Observed, StatedLoss
+from pacssl.bounds.moments import Moments
+from pacssl.losses.base import Range
+from pacssl.population import Population
+from pacssl.quantities import Method, Quantity, curve_labels
 
-_KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")
-_RATES = ("zero_one", "squared_cosine", "top1_error", "top1_error_projection")
-
-
-@dataclass(frozen=True)
-class Claim:
-    name: str
-    method: Method
-    terms: tuple[str, ...]
+_ROUNDING = 1e-9
 
 
-def possible_claims(loss: Loss, fixed: bool) -> list[Claim]:
-    """What can be certified of a `fixed` encoder, or of a posterior."""
-    errors: Method = "binomial" if fixed else "rate"
-    claims = [
-        Claim("loss", "loss", tuple(loss.term_ranges)),
-        Claim("zero_one", "rate", ("zero_one",)),
-        Claim("top1_error", errors, ("top1_error",)),
-        Claim("top1_error_projection", errors, ("top1_error_projection",)),
-    ]
-    if not fixed:
-        geometry = ("centre_distance", "squared_cosine")
-        claims.append(Claim("mcdiarmid", "mcdiarmid", ("batch_loss",)))
-        claims.append(Claim("squared_loss", "squared_loss", geometry))
-        if isinstance(loss, JointEmbedding):
-            claims.append(Claim("supje", "supje", geometry))
-    return claims
+def method_for(family: str, quantity: Quantity, population: Population) -> Method:
+    """Errors are binomial for a network that never saw the split, unless groups are averaged."""
+    binomial = quantity.error and family == "holdout" and population.unit != "group"
+    return "binomial" if binomial else quantity.method
 
 
-def broken_premise(quantity: str, evidence: Evidence) -> str | None:
+def needed_terms(quantity: Quantity, observed: Observed) -> list[str]:
+    if quantity.method == "loss":
+        return list(observed.build_loss().ranges())
+    return ["batch_loss"] if quantity.method == "mcdiarmid" else list(quantity.terms)
+
+
+def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iterator[str]:
     """Why these statistics cannot certify this quantity, if they cannot."""
-    family, _, name = quantity.partition(".")
-    statistics = evidence.statistics
-    loss = statistics.build_loss()
-    if family == "holdout" and evidence.kl:
-        return "a hold-out bound is for a fixed encoder, whose KL is 0"
-    if not any(
-        (claim.name, claim.method) == (name, statistics.method)
-        and set(statistics.terms) == set(() if claim.method == "binomial" else claim.terms)
-        for claim in possible_claims(loss, fixed=True) + possible_claims(loss, fixed=False)
-    ):
-        return f"its statistics are not those of {quantity}"
-    ranges = dict.fromkeys(_RATES, (0.0, 1.0)) | loss.term_ranges | {"batch_loss": loss.range}
-    for key, term in statistics.terms.items():
-        if term.size > evidence.n // (2 if key in _KERNELS else 1):
-            return f"{key} counts more independent terms than {evidence.n} images give"
-        # The squared distance to a centre reaches (1 + ρ)², and the record does not hold ρ.
-        expected = ranges.get(key, (0.0, max(term.high, 1.0)))
-        if not all(map(math.isclose, (term.low, term.high), expected)):
-            return f"{key} is not scaled to its range"
-        if evidence.kl and not term.monte_carlo:
-            return f"{key} leaves out the Monte Carlo error of a posterior"
-    return None
+    statistics, n = evidence.statistics, evidence.n
+    method = method_for(family, quantity, statistics.about.population)
+    needed = [] if method == "binomial" else needed_terms(quantity, statistics)
+    if family != "certified" and evidence.kl:
+        yield "a bound on one fixed network has a KL of 0"
+    found = statistics.method, set(statistics.terms)
+    if family not in quantity.families or found != (method, set(needed)):
+        yield f"its statistics are not those of {family}.{quantity.name}"
+    if (statistics.log_ratio is not None) != (family == "drawn"):
+        yield "a drawn network, and no other predictor, pays its log ratio"
+    if statistics.about.frozen and family != "holdout":
+        yield "a frozen encoder has no posterior"
+    if statistics.shared_over == "curve" and not curve_labels(quantity.name):
+        yield "it shares δ with a curve that it is no point of"
+    batch, units = statistics.measured_batch or 0, sum(statistics.class_counts)
+    if batch < 2 or n % batch or statistics.errors > n or 0 < units < n:
+        yield f"its batches or counts are not those of {n} units"
+    if method == "mcdiarmid" and batch != statistics.batch_size:
+        yield "its batches are not those of the loss"
+    for name, term in statistics.terms.items():
+        order, limits = _expected(name, quantity, statistics)
+        if term.order != order or term.size != n // batch * (batch // order if order else 1):
+            yield f"{name} does not count the independent terms that {n} units give"
+        if not all(map(math.isclose, (term.low, term.high), limits)):
+            yield f"{name} is not scaled to its range"
+        if family == "certified" and not term.monte_carlo:
+            yield f"{name} leaves out the Monte Carlo error of a posterior"
+        if term.monte_carlo and (family != "certified" or term.monte_carlo.draws % (n // batch)):
+            yield f"{name} has Monte Carlo statistics of another measurement"
+        if not _possible(term):
+            yield f"no sample has the moments of {name}"
+
+
+def _expected(name: str, quantity: Quantity, observed: Observed) -> tuple[int, Range]:
+    """A term's order and range."""
+    loss = observed.build_loss()
+    if kind := quantity.terms.get(name):
+        norm, classes = observed.norms.get(name, 0.0), len(observed.class_counts)
+        return kind.order, (0.0, kind.high(norm, classes))
+    if quantity.method == "mcdiarmid":
+        return 0, loss.range
+    single = isinstance(loss, StatedLoss) and name in loss.single_terms
+    return 1 if single else 2, loss.ranges()[name]
+
+
+def _possible(term: Moments) -> bool:
+    """By Jensen's inequality, mean squares grow from the whole sample to batches to terms."""
+    least = (term.mean - term.centre.mean) ** 2
+    batches = term.monte_carlo.mean_scatter if term.monte_carlo else least
+    return least - _ROUNDING <= batches <= term.spread + _ROUNDING

@@ -1,61 +1,113 @@
-"""The words of a certificate. They follow from its statistics, so `verify` can check them too."""
+"""The words of a certificate. They follow from its statistics, so `verify` can check them too.
 
+They are versioned with the record. To reword, raise the format version, and keep today's words for
+today's records, as `first_version` does for version 1.
+"""
+
+from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 
-from pacssl.bounds.certified import Statistics
-from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.bounds.evidence import Statistics
+from pacssl.population import Population
+from pacssl.quantities import Quantity
 
-_PROBE = "the top-1 error on clean images of the stored probe on the"
-_BEST = "loss of each encoder's best linear map from embeddings of augmented images to labels"
-_SUBJECTS = {
-    "zero_one": (
-        "the contrastive 0-1 risk (the chance that another image is embedded at least as close to "
-        "a view as its own second view)"
-    ),
-    "top1_error": f"{_PROBE} backbone's features",
-    "top1_error_projection": f"{_PROBE} embedding",
-    "squared_loss": f"the squared {_BEST}",
-    "supje": f"the SupJE {_BEST}",
+PREDICTORS = {
+    "holdout": "The fixed encoder with the prior's mean weights, in the stored precision.",
+    "drawn": "The fixed encoder with the weights that were drawn once from the posterior and "
+    "stored. The probability includes that draw; the bound covers no other.",
+    "certified": "The randomised encoder: weights drawn from the stored posterior, in the stored "
+    "precision. The bound is on the average over draws; it covers neither one draw nor the mean "
+    "weights.",
 }
-_ASSUMPTIONS = [
-    "The certificate images and future images are independent draws from one distribution.",
-    "An image's two views are drawn independently, by the same augmentation.",
-    "An image's embedding does not depend on the other images of its batch.",
-]
+_FOR = {
+    "holdout": "for the prior's mean network",
+    "drawn": "for the stored draw from the posterior",
+    "certified": "on average over networks drawn from the posterior",
+}
+
+
+@dataclass(frozen=True)
+class Words:
+    claim: str
+    predictor: str
+    assumptions: list[str]
+    delta_scope: str
 
 
 def rounded_up(bound: float) -> str:
     return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
 
 
-def sentence(name: str, statistics: Statistics, bound: float, delta: float) -> str:
-    confidence, subject = 1 - Decimal(repr(delta)), _subject(name, statistics)
+def sentence(delta: float, subject: str, bound: float) -> str:
+    confidence = 1 - Decimal(repr(delta))
     return f"With probability at least {confidence}, {subject} is at most {rounded_up(bound)}."
 
 
-def _subject(name: str, statistics: Statistics) -> str:
-    if name not in ("loss", "mcdiarmid"):
-        return _SUBJECTS[name]
-    pairwise = isinstance(statistics.build_loss(), JointEmbedding)
-    batches = "" if pairwise else f" on batches of {statistics.batch_size}"
-    return f"the expected {statistics.loss.title}{batches}"
-
-
-def assumptions(statistics: Statistics) -> list[str]:
-    """Those that the statistics imply. Who measures adds what must not have seen the split."""
-    stated = list(_ASSUMPTIONS)
-    if classes := len(statistics.class_counts):
-        stated.append(f"Every image, and each of its views, has one of the {classes} labels.")
-    if statistics.uniform_classes:
-        stated.append("All classes are equally likely.")
-    stated.append(
-        f"The run was chosen among at most {statistics.candidates} by what this split shows."
-        if statistics.candidates > 1
-        else "The run was not chosen among others by what this split shows."
+def words(
+    family: str, quantity: Quantity, statistics: Statistics, bound: float, delta: float
+) -> Words:
+    about, loss = statistics.about, statistics.build_loss()
+    batches = f" on batches of {statistics.batch_size}" if statistics.pivot else ""
+    parts = [
+        "for the frozen encoder" if about.frozen else _FOR[family],
+        f"on {_draw(about.population)}",
+        f"in views made by {about.views}" if quantity.augmented else "not augmented",
+        quantity.subject.format(loss=loss.description + batches),
+    ]
+    things = "claims of this run" if statistics.shared_over == "run" else "points of the curve"
+    return Words(
+        sentence(delta, ", ".join(parts), bound),
+        about.frozen or PREDICTORS[family],
+        _assumptions(family, quantity, statistics),
+        "per claim" if statistics.claims == 1 else f"joint over the {statistics.claims} {things}",
     )
-    return stated
 
 
-def delta_scope(statistics: Statistics) -> str:
-    claims = statistics.claims
-    return "per claim" if claims == 1 else f"joint over the {claims} claims of this run"
+def _draw(population: Population) -> str:
+    if population.unit == "group":
+        return f"a random image of a new group (by {population.grouped_by}) from the same source"
+    return f"a new {population.noun} from the same source"
+
+
+def _assumptions(family: str, quantity: Quantity, statistics: Statistics) -> list[str]:
+    about, own, classes = statistics.about, statistics.own_loss, len(statistics.class_counts)
+    unit, noun, copies = about.population.unit, about.population.noun, about.population.copies
+    candidates, kernel = statistics.candidates, any(t.order != 1 for t in statistics.terms.values())
+    ranges = own and "; ".join(
+        f"{name}, of {'one pair' if name in own.single_terms else 'two pairs'}, in {list(limits)}"
+        for name, limits in sorted(own.ranges().items())
+    )
+    stated = [
+        f"The certificate split's {noun}s, and future ones, are independent draws from one "
+        "distribution.",
+        unit == "group" and "Each group counts once, whatever its size.",
+        unit == "first"
+        and "Exact copies were dropped: an image counts once, with its first file's label, "
+        "however often it recurs.",
+        unit != "first"
+        and copies
+        and f"Images that look like copies were joined ({copies:,} in all splits): together they "
+        "count once, and each keeps its label. Joining is a heuristic, and proves nothing about "
+        "other dependence.",
+        quantity.augmented and "Views are drawn independently, by the same augmentation.",
+        kernel and unit != "image" and f"The images compared are of different {noun}s.",
+        "An image's embedding does not depend on the other images of its batch.",
+        own
+        and not quantity.terms
+        and f"The loss is {own.constant()} plus the means of these terms: {ranges}.",
+        classes and f"Every image, and each of its views, has one of the {classes} labels.",
+        statistics.uniform_classes and "All classes are equally likely.",
+        about.set_by_classes
+        and f"The number of classes, counted over all splits, set {', '.join(about.set_by_classes)}"
+        ". It is taken as known without the certificate split.",
+        family == "drawn" and "The network was drawn once, and not chosen among other draws.",
+        f"The run was chosen among at most {candidates} by what this split shows."
+        if candidates > 1
+        else "The run was not chosen among others by what this split shows.",
+        "The encoder has never seen the certificate split, in training, tuning or selection. The "
+        "centres and probes were made without it."
+        if about.frozen
+        else "The prior, its settings, the normalisation, the centres and the probes were all made "
+        "without the certificate split.",
+    ]
+    return [text for text in stated if isinstance(text, str)]

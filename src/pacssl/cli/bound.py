@@ -36,8 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _bounds(given: argparse.Namespace) -> dict[str, float]:
-    from pacssl.losses.joint_embedding import JointEmbedding
-    from pacssl.losses.simclr import SimCLR
+    from pacssl.losses.registry import build_loss
     from pacssl.papers import published
     from pacssl.schema import validated
     from pacssl.settings.loss import LossSettings
@@ -53,17 +52,16 @@ def _bounds(given: argparse.Namespace) -> dict[str, float]:
         return published.zero_one_bounds(given.empirical, [given.alpha], sample)
     _require(given.loss != "simclr" or given.tau is not None, "--loss simclr needs --tau")
     keys = {"beta": given.beta, "lambda": given.lam, "tau": given.tau, "variant": given.variant}
-    loss = validated(LossSettings, {"name": given.loss, **keys}).build(given.dim, given.batch_size)
+    loss = build_loss(
+        validated(LossSettings, {"name": given.loss, **keys}), given.dim, given.batch_size
+    )
     low, high = loss.range
     _require(low <= given.empirical <= high, f"--empirical must lie between {low:g} and {high:g}")
-    if isinstance(loss, JointEmbedding):
-        return published.joint_embedding_bounds(loss, given.empirical, sample)
-    assert isinstance(loss, SimCLR)
     modified = {} if given.modified is None else {given.alpha: given.modified}
     _require(
         all(v >= given.empirical for v in modified.values()), "--modified is at least --empirical"
     )
-    return published.simclr_bounds(loss, given.empirical, modified, sample)
+    return published.loss_bounds(loss, given.empirical, modified, sample)
 
 
 def _require(holds: bool, message: str) -> None:

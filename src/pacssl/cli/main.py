@@ -5,6 +5,7 @@ import io
 import sys
 from importlib import import_module
 
+from pacssl.cli.options import with_flags
 from pacssl.errors import InputError
 
 COMMANDS = {
@@ -13,6 +14,7 @@ COMMANDS = {
     "inspect": "show what would be read from a folder or file of images",
     "certify": "certify a frozen, pretrained encoder or stored embeddings",
     "verify": "recompute certificates from their records",
+    "prune": "list superseded weights, and delete them if asked",
     "bound": "work out the papers' bounds from an empirical loss and a KL",
 }
 
@@ -36,7 +38,9 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return module.run(arguments)
     except (InputError, OSError) as error:
-        print(f"pacssl {arguments.command}: {error}", file=sys.stderr)
+        from_config = arguments.command in ("run", "init") and not arguments.data
+        message = str(error) if from_config else with_flags(str(error))
+        print(f"pacssl {arguments.command}: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

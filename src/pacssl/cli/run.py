@@ -4,11 +4,11 @@ import argparse
 import contextlib
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 from pacssl.cli.options import add_reading_options, anchored, data_source
+from pacssl.cli.supervise import run_snakemake
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, write_text
 
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = _config(arguments, out)
     file = out / ".snakemake" / "pacssl" / f"config-{digest(config)}.json"
     write_text(file, json.dumps(config))
-    command = [sys.executable, "-m", "snakemake", "--configfile", str(file)]
+    command = ["--configfile", str(file)]
     command += [] if extra else ["--quiet", "rules", "host", "reason", "--no-hooks"]
     command += [] if any(a.startswith("--profile") for a in extra) else ["--cores", "all"]
     command += ["--snakefile", str(HOME / "Snakefile"), "--directory", str(out), *extra]
@@ -49,20 +49,19 @@ def run(arguments: argparse.Namespace) -> int:
     search = filter(None, [os.environ.get("PYTHONPATH"), out != Path.cwd() and str(Path.cwd())])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(search)}
     if extra:  # they may change the config, so only Snakemake knows the plan
-        return subprocess.run(command, env=environment).returncode
+        return run_snakemake(command, environment)
     sys.path.append(str(Path.cwd()))
     with contextlib.chdir(out):
-        folder = Plan(config, HOME / "workflow" / "scripts").folder
-    if status := subprocess.run(command, env=environment).returncode:
+        folder = Plan(config).folder
+    if status := run_snakemake(command, environment):
         return status
     print(f"\n{summary(arguments.out / folder)}")
     return 0
 
 
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
-    from snakemake.utils import update_config
-
     from pacssl.settings.file import parse_config, read_config
+    from pacssl.settings.merge import merged, over_fitted
     from pacssl.study.starter import starter_config
 
     given = read_config(_located(arguments.config)) if arguments.config else {}
@@ -74,41 +73,18 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         if "datasets" in given:
             config = {"study": fitted["study"]} | given | {"datasets": fitted["datasets"]}
         else:
-            config = _adjusted(fitted, given)
-        _claim_study(out, config["study"], Path(source["path"]).resolve())
+            config = over_fitted(fitted, given)
     elif len(data_source("", arguments)) > 1:
         raise InputError("The options for reading images need --data. A config has keys for them.")
     elif "datasets" in given:
         config = given
     else:  # as in the Snakefile
-        update_config(config := read_config(HOME / "config" / "config.yaml"), given)
+        config = merged(read_config(HOME / "config" / "config.yaml"), given)
     if isinstance(config["datasets"], list):
         config["datasets"] = [anchored(dataset) for dataset in config["datasets"]]
     if isinstance(config.get("downloads"), str):
         config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
     return config
-
-
-def _adjusted(fitted: Record, given: Record) -> Record:
-    """The fitted config under a user's keys. A loss or backbone of theirs replaces it whole."""
-    shared = given.get("training")
-    config = fitted | given
-    for key, block in fitted.items():
-        if isinstance(block, dict) and isinstance(own := given.get(key, {}), dict):
-            if key in ("prior", "posterior") and isinstance(shared, dict):
-                block = {name: value for name, value in block.items() if name not in shared}
-            replaced = "name" in own or (key == "loss" and "lambda" in own)
-            config[key] = own if replaced else block | own
-    return config
-
-
-def _claim_study(out: Path, study: object, images: Path) -> None:
-    """Two sources of images with one name must not overwrite each other's results."""
-    note = out / ".snakemake" / "pacssl" / f"source-{digest(study)}.txt"
-    before = Path(json.loads(note.read_bytes())) if note.exists() else images
-    if before != images and before.exists() and (out / "results" / str(study)).exists():
-        raise InputError(f"The study {study} here is of {before}. Give --out another folder.")
-    write_text(note, json.dumps(str(images)))
 
 
 def _located(config: str) -> Path:

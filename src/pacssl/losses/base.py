@@ -2,46 +2,95 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.pairs import Pairs, average
+from pacssl.schema import Settings
+from pacssl.storage import Record
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Range = tuple[float, float]
+CONTEXT = {"dim", "batch_size", "pivot"}
+_SYMBOLS = {"beta": "β", "lambda": "λ", "tau": "τ"}
 
 
-class Loss(ABC):
-    @abstractmethod
-    def value(self, pairs: Pairs) -> Tensor:
-        """The loss of one batch."""
+class Loss(Settings):
+    """A constant plus the means of bounded terms. A subclass's annotated fields are its parameters.
 
-    @property
-    @abstractmethod
-    def range(self) -> Range:
-        """An interval that holds `value` for every batch."""
+    Define `terms` and `ranges`; `constant` and `title` are optional.
+    """
 
-    @property
-    @abstractmethod
-    def sensitivity(self) -> float:
-        """n times the most that one of n pairs can change the mean of `value` over batches."""
+    title: ClassVar[str] = ""
+    """What claims call it. Unset: the name of the class."""
+    short: ClassVar[str] = ""
+    """What tables call it. Unset: its title."""
+    fixed: ClassVar[dict[str, float]] = {}
+    """Parameters that may be written out, but take one value only."""
+    free_weight: ClassVar[str | None] = None
+    """The parameter, `beta` or `lambda`, that `ratio` sets."""
+
+    dim: int
+    """Width of the embedding."""
+    batch_size: int
+    pivot: float | None = None
+    """The mean of `pivot_term` on the prior split, for a loss that has one."""
 
     @abstractmethod
     def terms(self, pairs: Pairs) -> dict[str, Tensor]:
-        """Values (r,) of single pairs, or kernels (r, r) of two pairs, that `combine` takes."""
+        """Values (r,) of single pairs, or kernels (r, r) whose entry i, j uses pairs i, j alone."""
+
+    @abstractmethod
+    def ranges(self) -> dict[str, Range]:
+        """For each term, an interval that holds its entries, a kernel's diagonal aside."""
+
+    def constant(self) -> float:
+        return 0.0
+
+    def value(self, pairs: Pairs) -> Tensor:
+        """The loss of one batch. In float32, a large constant would swallow its last digits."""
+        return self.combine({name: average(t).double() for name, t in self.terms(pairs).items()})
+
+    def combine(self, means: Mapping[str, Any]) -> Any:
+        """An upper bound on the expected loss, from bounds on the terms' means."""
+        return sum(means.values()) + self.constant()
+
+    def pivot_term(self, pairs: Pairs) -> Tensor | None:
+        return None
 
     @property
-    @abstractmethod
-    def term_ranges(self) -> dict[str, Range]:
-        """An interval that holds each entry of each term."""
+    def range(self) -> Range:
+        """An interval that holds `value` for every batch."""
+        lows, highs = zip(*self.ranges().values(), strict=True)
+        return sum(lows) + self.constant(), sum(highs) + self.constant()
 
-    @abstractmethod
-    def combine(self, means: Mapping[str, Any]) -> Any:
-        """An upper bound on the expected loss from the terms' means, as floats or tensors.
+    @property
+    def sensitivity(self) -> float:
+        """n times the most that one of n pairs can change the mean of `value` over batches."""
+        return 2 * (self.range[1] - self.range[0])  # it enters a share 2/n of a kernel's entries
 
-        It must be increasing and concave, so that it also holds for upper bounds on the means,
-        averaged over a posterior.
-        """
+    @property
+    def supje_weights(self) -> tuple[float, float] | None:
+        """β and λ, if paper A gives this loss a supervised counterpart."""
+        return None
+
+    @property
+    def parameters(self) -> Record:
+        return self.model_dump(mode="json", exclude=CONTEXT)
+
+    @property
+    def description(self) -> str:
+        """Such as "SimCLR loss (τ = 0.5, simplified)"."""
+        parts = [
+            value if key == "variant" else f"{_SYMBOLS.get(key, key)} = {_brief(value)}"
+            for key, value in self.parameters.items()
+        ]
+        listed = f" ({', '.join(map(str, parts))})" if parts else ""
+        return f"{self.title or type(self).__name__} loss{listed}"
+
+
+def _brief(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -17,6 +17,7 @@ class Pairs:
         """`embeddings`: (2r, d) of unit length; rows i and r + i are the views a_i and b_i."""
         self.embeddings = embeddings
         self.size = len(embeddings) // 2
+        self.a, self.b = embeddings[: self.size], embeddings[self.size :]
 
     @cached_property
     def gram(self) -> Tensor:
@@ -26,7 +27,7 @@ class Pairs:
     @cached_property
     def positive(self) -> Tensor:
         """(r,): a_i · b_i."""
-        return (self.embeddings[: self.size] * self.embeddings[self.size :]).sum(1)
+        return (self.a * self.b).sum(1)
 
     @cached_property
     def squared_cosine(self) -> Tensor:

@@ -1,18 +1,13 @@
 """How tightly the classes cluster: σ, σ′ and ζ of one posterior draw, on the test split."""
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from pacssl.data.store import Dataset
 from pacssl.losses.pairs import average
-from pacssl.measure.sampler import Sampler, class_means
+from pacssl.measure.outputs import Outputs, class_means
 from pacssl.measure.supervised import Supervised, normal_equations
 from pacssl.progress import progress
-from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.seeds import stream
-from pacssl.settings.recipe import Recipe
 from pacssl.settings.stages import SigmaSettings
-from pacssl.storage import Record
 
 
 def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str, Tensor]:
@@ -28,27 +23,23 @@ def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str
     }
 
 
-def cluster_run(
-    recipe: Recipe, settings: SigmaSettings, posterior: Sampler, dataset: Dataset
-) -> Record:
-    """Also the test values of the certified transfer bounds: least squares on augmented images."""
-    device, classes = posterior.network.device, len(dataset.classes)
-    generator = stream(device, recipe.seed, "downstream")
-    sampler = posterior.one_draw(generator)
-    train, test = Feeder(dataset.train[: settings.images], device), Feeder(dataset.test, device)
-    losses = Supervised(recipe.build_loss(), train.labels.bincount(minlength=classes))
+def cluster(
+    settings: SigmaSettings, losses: Supervised, train: Outputs, test: Outputs, generator: Generator
+) -> dict[str, float]:
+    """Also the test values of the posterior's transfer bounds: least squares on augmented images."""
+    classes, seen, unseen = len(losses.counts), train.units.rows, test.units.rows
     means, equations, rounds = [], [], []
     with progress("sigma", settings.mean_views + settings.views) as bar:
         for _ in range(settings.mean_views):
-            views = sampler.embed_views(train, generator)
+            views = train.all_views(seen, generator)
             means.append(class_means(views, train.labels, classes))
             equations.append(normal_equations(views, train.labels, views.new_ones(classes)))
             bar.update()
         own_means = torch.stack(means).mean(0)[test.labels]
         maps = losses.minimisers(torch.stack(equations).sum(0))
         for _ in range(settings.views):
-            a, b = sampler.embed_views(test, generator), sampler.embed_views(test, generator)
-            values = deviations(a, b, own_means, recipe.batch_size)
+            a, b = test.all_views(unseen, generator), test.all_views(unseen, generator)
+            values = deviations(a, b, own_means, min(losses.pretext.batch_size, len(a)))
             for name, weights in maps.items():
                 quantity = "test_squared_loss" if name == "squared" else f"test_{name}"
                 logits = torch.cat([a, b]) @ weights
@@ -56,7 +47,6 @@ def cluster_run(
             rounds.append(values)
             bar.update()
     quantities = {name: sum(float(r[name]) for r in rounds) / len(rounds) for name in rounds[0]}
-    clean_means = class_means(sampler.embed_clean(train, generator)[1], train.labels, classes)
-    offsets = sampler.embed_clean(test, generator)[1] - clean_means[test.labels]
-    quantities["sigma_clean"] = float(offsets.norm(dim=1).mean())
-    return {"class_counts": losses.counts.tolist(), "quantities": quantities}
+    clean_means = class_means(train.all_clean(seen, generator)["embeddings"], train.labels, classes)
+    offsets = test.all_clean(unseen, generator)["embeddings"] - clean_means[test.labels]
+    return quantities | {"sigma_clean": float(offsets.norm(dim=1).mean())}

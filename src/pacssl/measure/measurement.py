@@ -1,68 +1,55 @@
-"""Everything that is measured of a run, stored as statistics for the certificate stage."""
+"""Measure one predictor on the certificate split, and on the test split beside it."""
 
 from dataclasses import replace
 
-import numpy as np
-
-from pacssl.data.store import Dataset
-from pacssl.measure.monte_carlo import Meter
-from pacssl.measure.pilot import Pilot
-from pacssl.measure.sampler import Sampler
-from pacssl.models.gaussian import Gaussian
+from pacssl.bounds.claims import Measured
+from pacssl.bounds.evidence import Observed, StatedLoss
+from pacssl.measure.meter import Meter
+from pacssl.measure.outputs import Outputs
+from pacssl.measure.probe_file import Pilot
+from pacssl.quantities import Family, curve_labels
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.feeder import Feeder
-from pacssl.settings.recipe import Recipe
-from pacssl.settings.stages import MeasureSettings
-from pacssl.storage import Record
+from pacssl.runtime.seeds import stream
+from pacssl.settings.loss import LossSettings
 
-_COLLAPSE = 0.95  # mean squared cosine between different images
-_REPORTED = {"batch_loss": "loss"} | {
-    name: name for name in ("zero_one", "top1_error", "top1_error_projection")
-}
+# Each family has views of its own, which no training has seen.
+_PURPOSES = {"holdout": "hold-out", "drawn": "drawn", "certified": "measure"}
 
 
-def measure_run(
-    recipe: Recipe,
-    settings: MeasureSettings,
-    epsilons: list[float],
-    posterior: Sampler,
-    prior: Gaussian,
+def measure_predictor(
+    family: Family,
+    loss: LossSettings,
+    meter: Meter,
     pilot: Pilot,
-    dataset: Dataset,
-    checkpoint: Checkpoint,
-) -> Record:
-    assert isinstance(posterior.weights, Gaussian)
-    size, network = recipe.batch_size, posterior.network
-    meter = Meter(recipe.build_loss(), size, recipe.seed, pilot.downstream, pilot.centres, epsilons)
-    held_out, test = (Feeder(s, network.device) for s in (dataset.certificate, dataset.test))
-    empirical = meter.measure(posterior, held_out, settings.passes, "measure", checkpoint)
-    prior_mean = meter.measure(replace(posterior, weights=prior.mean), held_out, 1, "hold-out")
-    tested = meter.measure(posterior, test, settings.test_passes, "test")
-    untrained = replace(meter, downstream=None).measure(
-        replace(posterior, weights=network.initial), test, 1, "untrained"
+    held_out: Outputs,
+    passes: int,
+    test: Outputs | None = None,
+    test_passes: int = 1,
+    checkpoint: Checkpoint | None = None,
+) -> Measured:
+    """A posterior's passes are Monte Carlo draws; a fixed network's are averaged in each term."""
+    sampled, probes = family == "certified", pilot.probes
+    if probes and family != "holdout":
+        own = {name: probe for name, probe in probes.tensors.items() if not curve_labels(name)}
+        probes = replace(probes, tensors=own)
+    repeats, tuned = 1 if sampled else passes, meter.loss.model_copy(update={"pivot": pilot.pivot})
+    meter = replace(
+        meter, loss=tuned, probes=probes, centres=pilot.centres_for(repeats), repeats=repeats
     )
-    n, kl = len(held_out) // size * size, posterior.weights.kl(prior)
-    quantities = {
-        f"{split}_{quantity}": terms[name].estimate
-        for split, terms in (("empirical", empirical), ("test", tested))
-        for name, quantity in _REPORTED.items()
-        if name in terms
-    }
-    labels, classes = dataset.certificate.labels, len(dataset.classes)
-    return {
-        "loss": recipe.loss.model_dump(),
-        "dim": recipe.encoder.dim,
-        "batch_size": size,
-        "n": n,
-        "kl": kl,
-        "class_counts": np.bincount(labels, minlength=classes).tolist() if classes else [],
-        "posterior": {name: term.model_dump() for name, term in empirical.items()},
-        "prior_mean": {name: term.model_dump() for name, term in prior_mean.items()},
-        "quantities": {
-            "n": n,
-            "kl": kl,
-            **quantities,
-            "untrained_test_loss": untrained["batch_loss"].estimate,
-            "collapsed": float(tested["squared_cosine"].estimate > _COLLAPSE),
-        },
-    }
+    terms = meter.measure(held_out, _PURPOSES[family], passes if sampled else None, checkpoint)
+    tester = replace(meter, repeats=min(repeats, test_passes))
+    tested = tester.measure(test, "test", test_passes if sampled else None) if test else {}
+    units, size = held_out.units, min(meter.batch_size, len(held_out.units))
+    picked = held_out.labels[units.pick(stream(held_out.labels.device, meter.seed, "classes"))]
+    observed = Observed(
+        loss=loss,
+        dim=tuned.dim,
+        batch_size=tuned.batch_size,
+        own_loss=None if loss.built_in else StatedLoss.of(tuned, terms),
+        pivot=pilot.pivot,
+        measured_batch=size,
+        terms=terms,
+        norms=probes.norms if probes else {},
+        class_counts=picked.bincount(minlength=len(probes.classes)).tolist() if probes else [],
+    )
+    return Measured(family=family, n=len(units) // size * size, observed=observed, tested=tested)

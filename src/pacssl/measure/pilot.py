@@ -1,30 +1,138 @@
-"""The pilot file: centres and probes that a certificate needs fixed before it sees its split."""
+"""Make the pilot, from the prior and the prior split alone.
 
-from dataclasses import dataclass
-from pathlib import Path
+Probes are fitted on most units and tried on the rest: on its own images a probe is overconfident,
+and would mislead both the choice of its penalty and the centres.
+"""
 
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
 import torch
+from torch import Generator, Tensor
 
-from pacssl.bounds.moments import Centre
-from pacssl.measure.terms import Downstream
-from pacssl.runtime.tensors import read_tensors, write_tensors
+from pacssl.losses.pairs import Pairs, average
+from pacssl.measure.logistic import fit_logistic
+from pacssl.measure.meter import Meter
+from pacssl.measure.outputs import Outputs, Units, class_means
+from pacssl.measure.probe_file import Pilot
+from pacssl.measure.supervised import normal_equations, solve
+from pacssl.measure.tally import centres_from
+from pacssl.measure.terms import PROBE_TERMS, Probes
+from pacssl.quantities import curve_point
+from pacssl.runtime.seeds import stream
+
+_PROBE_IMAGES, _MAP_IMAGES, _TRIAL_UNITS = 100_000, 20_000, 3_000
+_COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
 
 
-@dataclass(frozen=True)
-class Pilot:
-    centres: dict[str, Centre]
-    classes: list[str]
-    downstream: Downstream | None
+def fit_pilot(
+    meter: Meter, outputs: Outputs, classes: list[str], certifying: int, repeats: Sequence[int]
+) -> Pilot:
+    """For a certificate on so many units, and with centres for each number of `repeats`."""
+    generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
+    fitting, trial, probes = units, units[:_TRIAL_UNITS], None
+    if classes and len(units) >= 8:
+        cut = len(units) - min(len(units) // 4, _TRIAL_UNITS)
+        fitting, trial = units[:cut], units[cut:]
+    pivot = _pivot(meter, outputs, trial[:1000], generator)
+    if classes:
+        tried, probes = _fit_probes(outputs, fitting, trial, classes, certifying, generator)
+        meter = replace(meter, probes=tried)
+    meter = replace(meter, loss=meter.loss.model_copy(update={"pivot": pivot}))
+    centres = {}
+    for count in repeats:
+        sample = trial[: max(_TRIAL_UNITS // count, 2)]
+        moments = replace(meter, repeats=count).measure(outputs, "pilot", units=sample)
+        centres[count] = centres_from(moments)
+    return Pilot(centres, probes, pivot)
 
-    def write(self, path: Path) -> str:
-        names = Downstream.__dataclass_fields__ if self.downstream else ()
-        centres = {name: centre.model_dump() for name, centre in self.centres.items()}
-        tensors = {name: getattr(self.downstream, name) for name in names}
-        return write_tensors(path, "pilot", tensors, {"centres": centres, "classes": self.classes})
 
-    @classmethod
-    def read(cls, path: Path, checksum: str, device: torch.device) -> "Pilot":
-        tensors, header = read_tensors(path, "pilot", checksum)
-        centres = {name: Centre(**centre) for name, centre in header["centres"].items()}
-        placed = {name: tensor.to(device) for name, tensor in tensors.items()}
-        return cls(centres, header["classes"], Downstream(**placed) if placed else None)
+@torch.no_grad()
+def _pivot(meter: Meter, outputs: Outputs, units: Units, generator: Generator) -> float | None:
+    means = []
+    for batch in units.batches(min(meter.batch_size, len(units))):
+        outputs.redraw(generator)
+        term = meter.loss.pivot_term(Pairs(outputs.views(batch.pick(generator), generator, 2)))
+        if term is None:
+            return None
+        means.append(float(average(term.double())))
+    return sum(means) / len(means)
+
+
+def _fit_probes(
+    outputs: Outputs,
+    fitting: Units,
+    trial: Units,
+    classes: list[str],
+    certifying: int,
+    generator: Generator,
+) -> tuple[Probes, Probes]:
+    """Probes that the trial units can judge, and the final ones, whose classifiers saw those too."""
+    device, count = outputs.labels.device, len(classes)
+    order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
+    own, other = fitting.rows[order[:_PROBE_IMAGES]], trial.rows[:_MAP_IMAGES]
+    rows = np.concatenate([own, other])
+    # Each batch has its own draw, so the probes learn to bear the weights' noise.
+    read, labels = outputs.all_clean(rows, generator), outputs.labels[rows]
+    few = min(len(own), _MAP_IMAGES)
+    views = outputs.all_views(np.concatenate([own[:few], other]), generator)
+    sources = {"views": (views[:few], views[few:])}
+    if "embeddings" in read:
+        sources["embeddings"] = read["embeddings"][:few], read["embeddings"][len(own) :]
+
+    tried = {"centre_distance": class_means(views[:few], labels[:few], count)}
+    for name, fit in _MAPS.items():
+        if source := sources.get(PROBE_TERMS[name].reads):
+            maps = (Probes(classes, {name: w}) for w in fit(source[0], labels[:few], count))
+            tried |= _tightest(maps, source[1], labels[len(own) :], certifying).tensors
+    final = dict(tried)
+    for name in ("top1_error", "top1_error_projection"):
+        if (features := read.get(PROBE_TERMS[name].reads)) is not None:
+            tried[name] = fit_logistic(features[: len(own)], labels[: len(own)], count)
+            final[name] = fit_logistic(features, labels, count, start=tried[name])
+    for size in (step * 10**power for power in range(1, 5) for step in (1, 3)):
+        if count <= size < len(own):
+            name = curve_point(size).name
+            tried[name] = final[name] = fit_logistic(read["features"][:size], labels[:size], count)
+    last = curve_point(len(np.unique(rows))).name
+    tried[last], final[last] = tried["top1_error"], final["top1_error"].clone()
+    return Probes(classes, tried), Probes(classes, final)
+
+
+def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
+    equations = normal_equations(embeddings, labels, embeddings.new_ones(classes))
+    return (solve(equations, 10 ** (-power / 2)) for power in range(-4, 9))
+
+
+def _logistic_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
+    probe = None
+    for penalty in (10, 1, 0.1, 0.01):
+        probe = fit_logistic(embeddings, labels, classes, penalty=penalty, bias=False, start=probe)
+        yield probe[:-1]
+
+
+_MAPS: dict[str, Callable[[Tensor, Tensor, int], Iterator[Tensor]]] = {
+    "probe_squared_loss": _ridge_maps,
+    "probe_squared_loss_clean": _ridge_maps,
+    "probe_cross_entropy": _logistic_maps,
+    "probe_cross_entropy_clean": _logistic_maps,
+}
+"""Candidates for a term's linear map, from the strongest penalty to the weakest."""
+
+
+def _tightest(maps: Iterator[Probes], embeddings: Tensor, labels: Tensor, n: int) -> Probes:
+    """The map with the least predicted bound. A larger one fits better, and has a wider range."""
+
+    def predicted(probes: Probes) -> float:
+        (term,) = probes.terms({"views": embeddings, "embeddings": embeddings}, labels).values()
+        slack = math.sqrt(2 * term.scaled.var() * _COMPLEXITY / n) + _COMPLEXITY / n
+        return term.range[1] * (float(term.scaled.mean()) + slack)
+
+    best = next(maps)
+    for candidate in maps:
+        if not predicted(candidate) < predicted(best):
+            break
+        best = candidate
+    return best

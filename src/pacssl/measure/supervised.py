@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from pacssl.losses.base import Loss
-from pacssl.losses.joint_embedding import JointEmbedding
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Supervised:
 
     @property
     def names(self) -> list[str]:
-        supje = ["supje"] if isinstance(self.pretext, JointEmbedding) else []
+        supje = ["supje"] if self.pretext.supje_weights else []
         return [*supje, "squared", "balanced_squared", "cross_entropy"]
 
     @property
@@ -30,26 +29,24 @@ class Supervised:
         if name == "cross_entropy":
             return torch.nn.functional.cross_entropy(logits, labels)
         right, length = logits.gather(1, labels[:, None])[:, 0], logits.square().sum(1)
-        if name == "supje":  # paper A, Eq. 4
-            pretext = self.pretext
-            assert isinstance(pretext, JointEmbedding)
-            contrast = pretext.lam / len(self.counts) * length
-            return (contrast - 2 * pretext.beta * right).mean() + pretext.constant
+        if name == "supje" and (weights := self.pretext.supje_weights):  # paper A, Eq. 4
+            beta, lam = weights
+            contrast = lam / len(self.counts) * length
+            return (contrast - 2 * beta * right).mean() + self.pretext.constant()
         squared = length - 2 * right + 1
         return (squared if name == "squared" else squared * self.balance[labels]).mean()
 
     def closed_forms(self, features: Tensor, labels: Tensor) -> dict[str, Tensor]:
         plain = normal_equations(features, labels, torch.ones_like(self.balance))
         balanced = normal_equations(features, labels, self.balance)
-        return self.minimisers(plain) | {"balanced_squared": _solve(balanced)}
+        return self.minimisers(plain) | {"balanced_squared": solve(balanced)}
 
     def minimisers(self, equations: Tensor) -> dict[str, Tensor]:
         """The best maps for the squared loss and for SupJE, which differ by a factor."""
-        maps = {"squared": _solve(equations)}
-        if isinstance(self.pretext, JointEmbedding):
-            maps["supje"] = (
-                maps["squared"] * self.pretext.beta * len(self.counts) / self.pretext.lam
-            )
+        maps = {"squared": solve(equations)}
+        if weights := self.pretext.supje_weights:
+            beta, lam = weights
+            maps["supje"] = maps["squared"] * beta * len(self.counts) / lam
         return maps
 
 
@@ -63,8 +60,8 @@ def normal_equations(features: Tensor, labels: Tensor, class_weights: Tensor) ->
     return total
 
 
-def _solve(equations: Tensor) -> Tensor:
+def solve(equations: Tensor, ridge: float = 1e-6) -> Tensor:
     gram, cross = equations.tensor_split([len(equations)], dim=1)
-    # Dead or dependent features make the matrix singular.
-    ridge = 1e-6 * gram.diagonal().mean() * torch.eye(len(gram), device=gram.device)
-    return torch.linalg.solve(gram + ridge, cross).float()
+    # Without a ridge, dead or dependent features make the matrix singular.
+    penalty = ridge * gram.diagonal().mean() * torch.eye(len(gram), device=gram.device)
+    return torch.linalg.solve(gram + penalty, cross).float()

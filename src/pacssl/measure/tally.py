@@ -11,56 +11,58 @@ from pacssl.errors import InputError
 from pacssl.losses.base import Range
 from pacssl.losses.pairs import average
 
+_ROUNDING = 1e-4  # of a term's range; float32 errs by less
+
 
 @dataclass(frozen=True)
 class Term:
-    values: Tensor
-    """One value for the batch, one a pair (r,), or a kernel (r, r) read off its diagonal."""
-    range: Range = (0.0, 1.0)
+    scaled: Tensor
+    """In [0, 1]: one value for the batch, one a unit (r,), or a kernel (r, r) off its diagonal."""
+    range: Range
 
-    @property
-    def independent(self) -> int:
-        """A kernel's mean is an average of means of ⌊r/2⌋ independent terms (Hoeffding, 1963)."""
-        return len(self.values) // self.values.ndim if self.values.ndim else 1
+    @classmethod
+    def of(cls, values: Tensor, limits: Range) -> "Term":
+        """Rounding errors are clamped. A real excess would void the bound: NaN has it refused."""
+        scaled = (values.double() - limits[0]) / (limits[1] - limits[0])
+        outside = (scaled - 0.5).abs() > 0.5 + _ROUNDING
+        return cls(scaled.masked_fill_(outside, torch.nan).clamp_(0, 1), limits)
 
-    def mean_and_spread(self, centre: float) -> Tensor:
-        low, high = self.range
-        values = self.values.double()
-        scaled = (values - low) / (high - low)
-        # Rounding errors are clamped. A real excess would void the bound: NaN has it refused later.
-        scaled = scaled.masked_fill_((scaled - 0.5).abs() > 0.501, torch.nan).clamp_(0, 1)
-        return torch.stack([average(scaled), average((scaled - centre).square_())])
+    def refuse_excess(self, name: str, means: Tensor) -> None:
+        if not means.isfinite().all():
+            raise InputError(
+                f"The term {name} is not finite, or out of its range {list(self.range)}, so no "
+                "bound would hold. Check the encoder's outputs, and the loss's ranges()."
+            )
 
 
 Terms = dict[str, Term]
 
 
 class Tally:
-    """Each batch's mean and spread of each term, kept on the device. Batches are equal in size."""
+    """Each batch's mean and spread of each term, kept on the device. A batch has `size` units."""
 
-    def __init__(self, example: Terms, centres: Mapping[str, Centre], rows: int) -> None:
-        self._layout = example
+    def __init__(self, example: Terms, centres: Mapping[str, Centre], rows: int, size: int) -> None:
+        self._layout, self._size = example, size
         self._centres = {name: centres.get(name, Centre()) for name in example}
-        self.state = {
-            name: term.values.new_zeros((rows, 2), dtype=torch.float64)
-            for name, term in example.items()
-        }
+        self.state = {name: term.scaled.new_zeros(rows, 2) for name, term in example.items()}
 
     def record(self, row: int, terms: Terms) -> None:
         for name, term in terms.items():
-            self.state[name][row] = term.mean_and_spread(self._centres[name].mean)
+            spread = (term.scaled - self._centres[name].mean).square_()
+            self.state[name][row] = torch.stack([average(term.scaled), average(spread)])
+
+    def check(self) -> None:
+        for name, rows in self.state.items():
+            self._layout[name].refuse_excess(name, rows)
 
     def moments(self, batches: int, sampled: bool) -> dict[str, Moments]:
         """`batches` make up the sample. Unless it is `sampled`, the rows are its single pass."""
+        self.check()
         return {name: self._moments(name, batches, sampled) for name in self.state}
 
     def _moments(self, name: str, batches: int, sampled: bool) -> Moments:
         term, centre, rows = self._layout[name], self._centres[name], self.state[name].cpu()
-        if not rows.isfinite().all():
-            raise InputError(
-                f"The encoder gave values that are not finite or out of range, in {name}."
-            )
-        means, spreads = rows.clamp(0, 1).T
+        order, (means, spreads) = term.scaled.ndim, rows.clamp(0, 1).T
         monte_carlo = MonteCarlo(
             draws=len(rows),
             mean_scatter=float((means - centre.mean).square().mean()),
@@ -69,7 +71,9 @@ class Tally:
         return Moments(
             low=term.range[0],
             high=term.range[1],
-            size=batches * term.independent,
+            # A kernel's mean is an average of means of ⌊r/2⌋ independent terms (Hoeffding, 1963).
+            size=batches * (self._size // order if order else 1),
+            order=order,
             centre=centre,
             mean=float(means.mean()),
             spread=float(spreads.mean()),

@@ -4,9 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from pacssl.errors import InputError
-from pacssl.models.backbones import BACKBONES, Shape
-from pacssl.models.custom import import_module, refuse_batch_norm, refuse_coupling
+from pacssl.models.backbones import Shape
+from pacssl.models.coupling import refuse_batch_norm, refuse_coupling
+from pacssl.models.resolver import Backbone, initialised, resolve
 from pacssl.settings.encoder import EncoderSettings
+
+_PIXELS_AT_ONCE = 2**20
 
 
 class Encoder(nn.Module):
@@ -18,7 +21,7 @@ class Encoder(nn.Module):
         self.head: nn.Module = nn.Identity()
         if settings.head == "mlp":
             layers = nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, settings.dim)
-            self.head = _initialised(nn.Sequential(*layers))
+            self.head = initialised(nn.Sequential(*layers))
         elif settings.dim > width:
             raise InputError(f"encoder.dim: a truncating head can keep at most {width} features.")
         self.eval()
@@ -29,6 +32,22 @@ class Encoder(nn.Module):
         return features, self.head(features)[:, : self.settings.dim]
 
 
+class Resized(nn.Module):
+    """Gives a module images of its own size, a few at a time."""
+
+    def __init__(self, module: nn.Module, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.module, self.size = module, size
+
+    def forward(self, images: Tensor) -> Tensor:
+        parts = images.split(max(1, _PIXELS_AT_ONCE // (self.size[0] * self.size[1])))
+        return torch.cat([self.module(self._resized(part)).flatten(1) for part in parts])
+
+    def _resized(self, images: Tensor) -> Tensor:
+        same = images.shape[2:] == self.size
+        return images if same else nn.functional.interpolate(images, self.size, mode="bilinear")
+
+
 def build_encoder(
     settings: EncoderSettings, shape: Shape, seed: int, backbone: nn.Module | None = None
 ) -> Encoder:
@@ -36,37 +55,42 @@ def build_encoder(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if backbone is None:
-            backbone = _build_backbone(settings, shape)
+            backbone = resolve(settings.name, settings.arguments, shape).module
         refuse_batch_norm(backbone.eval())
-        images = torch.randn(4, shape[2], shape[0], shape[1])
-        try:
-            width = backbone(images).flatten(1).shape[1]
-        except Exception as error:
-            raise InputError(
-                f"encoder.name: {settings.name} must map images of shape {tuple(images.shape)} to "
-                f"one tensor of features, and failed with {error!r}. Change it, or the data set's "
-                "`size` and `channels`."
-            ) from error
-        if not settings.built_in:
-            refuse_coupling(backbone, images)
-        return Encoder(backbone, width, settings)
+        return Encoder(
+            backbone, _tried(settings.name, backbone, shape, settings.built_in), settings
+        )
 
 
-def _build_backbone(settings: EncoderSettings, shape: Shape) -> nn.Module:
-    if not settings.built_in:
-        return import_module(settings.name, settings.arguments)
+def frozen_encoder(name: str, backbone: Backbone, shape: Shape) -> Encoder:
+    """Its features are its embedding."""
+    module = Resized(backbone.module.float(), (shape[0], shape[1])).requires_grad_(False).eval()
+    weights = backbone.checksum()
+    with torch.random.fork_rng(devices=[]):
+        width = _tried(name, module, shape, trusted=False)
+    if backbone.checksum() != weights:
+        raise InputError(f"{name} changes as it sees images. It must be frozen.")
+    return Encoder(
+        module, width, EncoderSettings.model_construct(name=name, head="truncate", dim=width)
+    )
+
+
+@torch.no_grad()
+def _tried(name: str, backbone: nn.Module, shape: Shape, trusted: bool) -> int:
+    """The number of its features, from a few images."""
+    images = torch.randn(4, shape[2], shape[0], shape[1])
     try:
-        return _initialised(BACKBONES[settings.name](shape, **settings.arguments))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"encoder.arguments: cannot build {settings.name}: {error}.") from error
-
-
-def _initialised(module: nn.Module) -> nn.Module:
-    """As in the papers: a normal of deviation 1/√fan-in, cut at two deviations; zero biases."""
-    for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            deviation = layer.weight[0].numel() ** -0.5
-            nn.init.trunc_normal_(layer.weight, 0, deviation, -2 * deviation, 2 * deviation)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
-    return module
+        features = backbone(images.clone()).flatten(1)
+        if len(features) != len(images) or not features.numel():
+            raise ValueError(f"the output has shape {tuple(features.shape)}")
+    except Exception as error:
+        raise InputError(
+            f"The encoder {name} must map images of shape {tuple(images.shape)} to one tensor with "
+            f"a row of features for each, and failed with {error!r}. Change it, or the data set's "
+            "`size` and `channels`."
+        ) from error
+    if not features.isfinite().all():
+        raise InputError(f"{name} gave features that are not finite.")
+    if not trusted:
+        refuse_coupling(backbone, images)
+    return features.shape[1]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pacssl.models.encoder import Encoder
+from pacssl.models.gaussian import Gaussian
 from pacssl.models.sphere import unit
 
 
@@ -30,6 +31,13 @@ class Network:
             images.to(self.weights.dtype).contiguous(memory_format=layout)
         )
         return features.float(), unit(embeddings.float())
+
+    def take(self, weights: Gaussian | Tensor, generator: torch.Generator) -> None:
+        """Compute with these weights from now on, or with a fresh draw of them."""
+        if isinstance(weights, Gaussian):
+            weights.draw(generator, out=self.weights)
+        else:
+            self.weights.copy_(weights)
 
     def constants(self) -> dict[str, Tensor]:
         """Buffers and frozen parameters: the part of the encoder that no Gaussian covers."""

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
+from pacssl.data.store import Manifest
 from pacssl.errors import InputError
 from pacssl.models.encoder import Encoder
 from pacssl.models.gaussian import Gaussian
@@ -13,17 +15,18 @@ from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
 from pacssl.storage import Record
 
 
-def write_weights(path: Path, network: Network, gaussian: Gaussian, manifest: Record) -> str:
-    groups = {
-        "mean": network.unflatten(gaussian.mean),
-        "deviation": network.unflatten(gaussian.deviation),
-        "constant": network.constants(),
-    }
+def write_weights(
+    path: Path, network: Network, weights: Gaussian | Tensor, manifest: Manifest
+) -> str:
+    """Of a Gaussian, or of one network, which is stored as a mean alone."""
+    vectors = vars(weights) if isinstance(weights, Gaussian) else {"mean": weights}
+    groups = {name: network.unflatten(vector) for name, vector in vectors.items()}
+    groups["constant"] = network.constants()
     tensors = {f"{group}/{n}": t.clone() for group, part in groups.items() for n, t in part.items()}
     header = {
         "encoder": network.encoder.settings.model_dump(),
         "precision": network.precision,
-        "images": {key: manifest[key] for key in ("shape", "mean", "std")},
+        "images": manifest.model_dump(mode="json", include={"shape", "mean", "std"}),
     }
     return write_tensors(path, "weights", tensors, header)
 
@@ -46,9 +49,11 @@ class Weights:
             tensor.copy_(constants[name])
         return network
 
+    def vector(self, network: Network, group: str = "mean") -> Tensor:
+        return network.flatten(self._group(group, network.unflatten(network.weights)))
+
     def gaussian(self, network: Network) -> Gaussian:
-        expected = network.unflatten(network.weights)
-        return Gaussian(*(network.flatten(self._group(g, expected)) for g in ("mean", "deviation")))
+        return Gaussian(self.vector(network), self.vector(network, "deviation"))
 
     def _group(self, group: str, expected: Tensors) -> Tensors:
         prefix = f"{group}/"

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pacssl.bounds.inequalities import kl_inverse, mcdiarmid_slack
+from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
 from pacssl.losses.simclr import SimCLR
 
@@ -92,7 +93,7 @@ def _extended(empirical: float, alpha: float, s: Sample) -> float:
 
 
 def joint_embedding_bounds(loss: JointEmbedding, empirical: float, s: Sample) -> dict[str, float]:
-    scale = 2 * loss.beta + loss.lam + loss.constant
+    scale = 2 * loss.beta + loss.lam + loss.constant()
     return {
         "mcdiarmid": mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, s),
         "classic": classic(empirical, scale, s),
@@ -108,6 +109,15 @@ def simclr_bounds(
     if modified:
         bounds["extended_kl"] = min(extended_kl(loss, v, a, s) for a, v in modified.items())
     return bounds | _batch_bounds(empirical, loss.range[1], s)
+
+
+def loss_bounds(
+    loss: Loss, empirical: float, modified: Mapping[float, float], s: Sample
+) -> dict[str, float]:
+    if isinstance(loss, SimCLR):
+        return simclr_bounds(loss, empirical, modified, s)
+    assert isinstance(loss, JointEmbedding)
+    return joint_embedding_bounds(loss, empirical, s)
 
 
 def zero_one_bounds(empirical: float, alphas: Sequence[float], s: Sample) -> dict[str, float]:

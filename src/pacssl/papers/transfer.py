@@ -17,7 +17,7 @@ def joint_embedding_transfer(
         "transfer": pretext + 2 * loss.beta * clustering["sigma_prime"] + zeta,
         "transfer_signed": pretext + 2 * loss.beta * clustering["sigma_prime_signed"] + zeta,
     }
-    squared = (bounds["transfer"] + loss.beta - loss.constant) / loss.beta
+    squared = (bounds["transfer"] + loss.beta - loss.constant()) / loss.beta
     if math.isclose(loss.beta * len(counts), loss.lam):
         bounds["squared_loss"] = squared  # Corollary 8: uniform classes, at the SL-ratio
     if loss.lam * min(counts) / sum(counts) >= loss.beta * (1 - 1e-9):

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from pacssl.errors import InputError
@@ -12,29 +13,38 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """`key` stands for all that the work depends on; a file with another key is never resumed."""
+    """`key` stands for all that the work depends on. Only a file whose key it `accepts` resumes."""
 
-    def __init__(self, path: Path, key: str) -> None:
-        self.path, self.key = path, key
+    def __init__(
+        self, path: Path, key: str, shelf: Path, accepts: Callable[[str], bool] | None = None
+    ) -> None:
+        self.path, self.key, self._shelf, self._accepts = path, key, shelf, accepts or key.__eq__
         self._interval = float(os.environ.get("PACSSL_CHECKPOINT_SECONDS", 120))
         self._saved = time.monotonic()
 
     def restore(self, state: Tensors) -> int:
-        """Fill `state` in place, and return the number of steps that were done."""
-        if not self.path.exists():
-            return 0
-        try:
-            stored, header = read_tensors(self.path, "checkpoint")
-        except InputError as error:
-            log.warning("Starting afresh, since the checkpoint cannot be used: %s", error)
-            return 0
-        if header["key"] != self.key:
-            log.info("Starting afresh: the checkpoint comes from other settings, code or data")
-            return 0
-        for name, tensor in state.items():
-            tensor.copy_(stored[name])
-        log.info("Resuming after step %d", header["done"])
-        return header["done"]
+        """Fill `state` in place, and return the number of steps that were done.
+
+        The checkpoint of other work goes to the shelf, and comes back if that work does.
+        """
+        for path in [self.path, *sorted(self._shelf.glob(f"{self.path.stem}-*.checkpoint"))]:
+            try:
+                stored, header = read_tensors(path, "checkpoint")
+            except InputError as error:
+                if path.exists():
+                    log.warning("A checkpoint cannot be used: %s", error)
+                continue
+            if self._accepts(header["key"]):
+                for name, tensor in state.items():
+                    tensor.copy_(stored[name])
+                path.replace(self.path)
+                log.info("Resuming after step %d", header["done"])
+                return header["done"]
+            if path == self.path:
+                log.info("Shelving a checkpoint that comes from other settings, code or data")
+                self._shelf.mkdir(exist_ok=True)
+                path.replace(self._shelf / f"{path.stem}-{header['key']}.checkpoint")
+        return 0
 
     @property
     def due(self) -> bool:

@@ -26,12 +26,8 @@ class Feeder:
     def __len__(self) -> int:
         return len(self._mapped)
 
-    def in_order(self, size: int, remainder: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        """Images and labels in equal batches; `remainder` adds a last, smaller one."""
-        for start in range(0, len(self) if remainder else len(self) - size + 1, size):
-            rows = slice(start, start + size)
-            images = self._read(rows) if self._resident is None else self._resident[rows]
-            yield images, self.labels[rows]
+    def take(self, rows: np.ndarray) -> Tensor:
+        return self._read(rows) if self._resident is None else self._resident[rows]
 
     def shuffled(self, size: int, seed: int, skip: int = 0) -> Iterator[Tensor]:
         """One epoch of equal batches, without its first `skip`."""

@@ -8,7 +8,7 @@ _PURPOSES = (
     *("noise", "views"),
     *("probe", "pilot", "layout"),
     *("measure", "hold-out", "test", "untrained"),
-    "downstream",
+    *("downstream", "draw", "drawn", "classes"),
 )
 _STREAMS_PER_PURPOSE = 2**28
 

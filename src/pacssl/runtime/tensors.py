@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from pacssl.storage import Record, atomic, checked, labelled, unreadable
@@ -34,10 +34,8 @@ def write_tensors(path: Path, kind: str, tensors: Tensors, header: Record) -> st
     header = labelled(kind, {**header, "checksum": checksum(plain)})
     header["seal"] = _seal(header, plain)
     with atomic(path) as scratch:
-        try:
-            save_file(plain, scratch, {"pacssl": json.dumps(header)})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+        # Not `save_file`, whose files only their owner can read.
+        scratch.write_bytes(save(plain, {"pacssl": json.dumps(header)}))
     return header["checksum"]
 
 
@@ -47,12 +45,12 @@ def read_tensors(path: Path, kind: str, expected: str | None = None) -> tuple[Te
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("pacssl", "null"))
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RecursionError, SafetensorError) as error:
         raise unreadable(path, error) from error
     if checked(header, kind, path).get("checksum") != checksum(tensors):
-        raise unreadable(path, ValueError("its checksum does not match"))
+        raise unreadable(path, "its checksum does not match")
     if header.pop("seal", None) != _seal(header, tensors):
-        raise unreadable(path, ValueError("its header has changed"))
+        raise unreadable(path, "its header has changed")
     if expected not in (None, header["checksum"]):
-        raise unreadable(path, ValueError("it is not the file that its run recorded"))
+        raise unreadable(path, "it is not the file that its run recorded")
     return tensors, header

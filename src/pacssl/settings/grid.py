@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from pacssl.errors import InputError
+from pacssl.losses.registry import LOSSES
 from pacssl.schema import validated
 from pacssl.settings.merge import STAGES, merged
 from pacssl.settings.recipe import Recipe
@@ -90,8 +91,12 @@ def set_by_classes(point: Record, alpha: float | None = None) -> list[str]:
     """The settings that `recipe_at` takes from the number of classes, as a record names them."""
     loss, names = point.get("loss", {}), []
     if alpha is not None or loss.get("ratio") is not None:
-        names.append("β" if loss.get("name") == "bt" else "λ")
+        names.append("β" if _free_weight(loss) == "beta" else "λ")
     return names + ["the embedding's width"] * _has_auto_dim(point)
+
+
+def _free_weight(loss: Record) -> str | None:
+    return getattr(LOSSES.get(str(loss.get("name", "vicreg"))), "free_weight", None)
 
 
 def _has_auto_dim(point: Record) -> bool:
@@ -101,8 +106,7 @@ def _has_auto_dim(point: Record) -> bool:
 def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
     """Set the loss's free weight so that λ/β = ratio · classes (paper A, Corollary 8)."""
     name = loss.get("name", "vicreg")
-    free = "beta" if name == "bt" else "lambda"
-    if name not in ("vicreg", "bt", "scl"):
+    if not (free := _free_weight(loss)):
         raise InputError(f"{where}loss.ratio: {name} has no ratio of λ to β; leave it out.")
     if loss.get(free) is not None:
         raise InputError(f"{where}loss.{free}: the ratio sets it; leave one of the two out.")
@@ -110,7 +114,7 @@ def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
         raise InputError(f"{where}loss.ratio: the data has no classes; give loss.{free} instead.")
     try:
         quotient = classes * (1.0 if ratio in ("sl", "SL") else float(ratio))
-        value = 1 / quotient if name == "bt" else quotient * float(loss.get("beta", 1))
+        value = 1 / quotient if free == "beta" else quotient * float(loss.get("beta", 1))
     except (ArithmeticError, TypeError, ValueError):
         value = math.nan
     if not 0 < value < math.inf:

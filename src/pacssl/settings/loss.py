@@ -1,84 +1,53 @@
-"""The losses by name. A new loss is registered in `LOSSES`."""
+"""Which loss, with which parameters. Validating this never imports a user's code."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import ConfigDict, JsonValue, model_validator
 
-from pacssl.losses.base import Loss
-from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
-from pacssl.losses.simclr import SimCLR
+from pacssl.losses.base import CONTEXT
+from pacssl.losses.registry import LOSSES
 from pacssl.schema import Settings
-
-
-@dataclass(frozen=True)
-class Registration:
-    title: str
-    defaults: dict[str, Any]
-    """The settings that the loss takes."""
-    fixed: dict[str, float]
-    build: Callable[[Any, int, int], Loss]
-    """From the settings, the embedding's width and the batch size."""
-
-
-LOSSES = {
-    "vicreg": Registration(
-        "VICReg", {"beta": 1, "lambda": 10}, {}, lambda s, d, _: VICReg(s.beta, s.lam, d)
-    ),
-    "bt": Registration(
-        "Barlow Twins", {"beta": 1}, {"lambda": 1}, lambda s, d, _: BarlowTwins(s.beta, s.lam, d)
-    ),
-    "scl": Registration(
-        "spectral contrastive",
-        {"lambda": 1},
-        {"beta": 1},
-        lambda s, d, _: SpectralContrastive(s.beta, s.lam, d),
-    ),
-    "simclr": Registration(
-        "SimCLR",
-        {"tau": 0.5, "variant": "simplified"},
-        {},
-        lambda s, _, m: SimCLR(s.tau, m, s.variant == "original"),
-    ),
-}
+from pacssl.storage import Record
 
 
 class LossSettings(Settings):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]
+
     name: str
-    """`vicreg`, `bt`, `scl` or `simclr`."""
-    beta: float | None = Field(default=None, gt=0, le=1e6)
-    """Weight of the invariance term; 1 for `scl`."""
-    lam: PositiveFloat | None = Field(default=None, alias="lambda", le=1e9)
-    """Weight of the contrastive term; 1 for `bt`."""
-    tau: float | None = Field(default=None, ge=0.03)
-    """SimCLR's temperature. Below 0.03, float32 cannot hold its exponentials."""
-    variant: Literal["simplified", "original"] | None = None
-    """SimCLR's negatives: m − 1 of the anchor's view, or 2(m − 1) of both."""
+    """`vicreg`, `bt`, `scl`, `simclr` or your own as `module:Class`. Other keys are its own."""
 
     @model_validator(mode="before")
     @classmethod
     def _complete(cls, given: Any) -> Any:
-        """Give each loss one spelling, so that equal settings share one run."""
+        """Give each built-in loss one spelling, so that equal settings share one run."""
         if not isinstance(given, dict):
             return given
-        given = {"lambda" if k == "lam" else k: v for k, v in given.items() if v is not None}
-        name = given.setdefault("name", "vicreg")
-        if not isinstance(name, str) or name not in LOSSES:
-            raise ValueError(f"name is {name!r}; use one of {', '.join(LOSSES)}")
-        loss = LOSSES[name]
-        for key in ("beta", "lambda", "tau", "variant"):
-            if key in given and key in loss.fixed and float(given[key]) != loss.fixed[key]:
-                raise ValueError(f"{name} has {key} = {loss.fixed[key]}; leave {key} out")
-            if key in given and key not in loss.fixed | loss.defaults:
-                raise ValueError(f"{name} has no {key}; leave it out")
-        return loss.defaults | loss.fixed | given
-
-    def build(self, dim: int, batch_size: int) -> Loss:
-        return LOSSES[self.name].build(self, dim, batch_size)
+        own = {key: value for key, value in given.items() if value is not None}
+        name = str(own.pop("name", "vicreg"))
+        if reserved := CONTEXT & set(own):
+            raise ValueError(f"{min(reserved)} is not a parameter of the loss; leave it out")
+        if ":" in name:
+            return {"name": name, **own}
+        if name not in LOSSES:
+            raise ValueError(
+                f"name is {name!r}; use one of {', '.join(LOSSES)}, or `module:Class` for your own"
+            )
+        own = {"lambda" if key == "lam" else key: value for key, value in own.items()}
+        kind, context = LOSSES[name], {"dim": 2, "batch_size": 2}
+        takes = kind.model_validate(context).parameters
+        if unknown := [key for key in own if key not in takes]:
+            raise ValueError(f"{name} has no {unknown[0]}; leave it out. It has {', '.join(takes)}")
+        parameters = kind.model_validate(own | context).parameters
+        for key, value in kind.fixed.items():
+            if parameters[key] != value:
+                raise ValueError(f"{name} has {key} = {value}; leave {key} out")
+        return {"name": name, **parameters}
 
     @property
-    def title(self) -> str:
-        values = {"β": self.beta, "λ": self.lam, "τ": self.tau}
-        parts = [f"{symbol} = {value:g}" for symbol, value in values.items() if value is not None]
-        return f"{LOSSES[self.name].title} loss ({', '.join(filter(None, [*parts, self.variant]))})"
+    def parameters(self) -> Record:
+        return self.model_extra or {}
+
+    @property
+    def built_in(self) -> bool:
+        return self.name in LOSSES

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pacssl.errors import InputError
-from pacssl.losses.base import Loss
 from pacssl.schema import Settings
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.encoder import EncoderSettings
@@ -57,9 +56,6 @@ class PriorRecipe(Settings):
     augment: AugmentSettings = AugmentSettings()
     encoder: EncoderSettings = EncoderSettings()
     prior: PriorSettings = PriorSettings()
-
-    def build_loss(self) -> Loss:
-        return self.loss.build(self.encoder.dim, self.batch_size)
 
     def check_fits(self, sizes: dict[str, int], dataset: str) -> None:
         split = min(sizes, key=sizes.__getitem__)

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from pacssl.schema import Settings
 from pacssl.settings.limits import Images, Repeats, within
+from pacssl.settings.loss import LossSettings
 
 
 class MeasureSettings(Settings):
@@ -45,3 +46,16 @@ class CertificateSettings(Settings):
     """Share δ among all claims about a run, so that they hold together."""
     class_balance: Literal["measured", "uniform"] = "measured"
     """Transfer bounds use a lower bound on the rarest class's share, or assume equal shares."""
+
+
+class FrozenSettings(Settings):
+    """What is asked of an encoder that was trained elsewhere."""
+
+    loss: LossSettings
+    delta: float = Field(gt=0, lt=1)
+    batch_size: Annotated[int, within(2, 10**9)]
+    """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
+    seed: Annotated[int, Field(ge=0)]
+    passes: Repeats = 1
+    candidates: Annotated[int, within(1, 10**9)] = 1
+    """The encoders or settings that are compared on these images, and share δ."""

@@ -1,38 +1,69 @@
-"""Fingerprints of settings and of code. Comments, docstrings and layout do not count."""
+"""Fingerprints of code. Comments, docstrings, layout and the words of errors do not count."""
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pacssl.errors import InputError
-from pacssl.storage import digest
+from pacssl.plugins import split_import_path
+from pacssl.storage import Record, digest
 
-SOURCE_ROOT = Path(__file__).parents[2]
+PACKAGE = Path(__file__).parents[1]
+# Settings and data count by their values, and bookkeeping changes no number.
+_BY_VALUE = ("settings", "data")
+_BOOKKEEPING = (
+    "study",
+    "storage",
+    "schema",
+    "errors",
+    "progress",
+    "plugins",
+    "checkpoint",
+    "tensors",
+)
+_AFTER_TRAINING = ("measure", "bounds", "quantities")
+
+
+def stage_code(stage: str, settings: Record) -> dict[str, str]:
+    """A fingerprint of each module that can change the stage's result, users' modules included."""
+    blocks = [settings.get("recipe", {}).get(key, {}) for key in ("encoder", "loss", "augment")]
+    names = {split_import_path(b["name"])[0] for b in blocks if "/" not in (b.get("name") or "/")}
+    return _own_code(stage) | {name: module_fingerprint(name) for name in sorted(names) if name}
 
 
 @cache
-def code_fingerprint(script: Path, root: Path = SOURCE_ROOT, package: str = "pacssl") -> str:
-    """Of a script and of all that it imports from `package`, directly or not."""
-    return digest(sorted(_module(path)[0] for path in import_closure(script, root, package)))
+def _own_code(stage: str) -> dict[str, str]:
+    skipped = {*_BOOKKEEPING, *(() if stage == "data" else _BY_VALUE)}
+    skipped |= set(_AFTER_TRAINING if stage in ("prior", "posterior") else ())
+
+    def counts(module: str) -> bool:
+        return module.startswith("pacssl.") and skipped.isdisjoint(module.split("."))
+
+    files = import_closure(PACKAGE / "stages" / f"{stage}.py", PACKAGE.parent, counts)
+    return {path.relative_to(PACKAGE).as_posix(): _module(path)[0] for path in sorted(files)}
 
 
 def module_fingerprint(module: str) -> str:
     """Of a user's module, found without importing it. An installed one counts with its package."""
     for root in (*map(Path, sys.path), Path.cwd()):
         if path := _find(root, module):
-            installed = root.name in ("site-packages", "dist-packages")
-            return code_fingerprint(path, root, module if installed else "")
+            package = module if root.name in ("site-packages", "dist-packages") else ""
+
+            def counts(name: str, package: str = package) -> bool:
+                return name.startswith(package) and name.partition(".")[0] != "pacssl"
+
+            return digest(sorted(_module(file)[0] for file in import_closure(path, root, counts)))
     raise InputError(
-        f"encoder.name: cannot find the module {module}. Put its file in the working directory, "
-        "or its folder on PYTHONPATH."
+        f"Cannot find the module {module}. Put its file in the working directory, or its folder "
+        "on PYTHONPATH."
     )
 
 
-def import_closure(script: Path, root: Path, package: str) -> set[Path]:
-    """The files under `root` that `script` imports, keeping to names that start with `package`."""
+def import_closure(script: Path, root: Path, counts: Callable[[str], bool]) -> set[Path]:
+    """The files under `root` that `script` imports, directly or through modules that count."""
     found, waiting = set(), [script]
     while waiting:
         if (path := waiting.pop()) in found:
@@ -40,7 +71,7 @@ def import_closure(script: Path, root: Path, package: str) -> set[Path]:
         found.add(path)
         for level, name in _module(path)[1]:
             base = path.parents[level - 1] if level else root
-            if (level or name.startswith(package)) and (imported := _find(base, name)):
+            if (level or counts(name)) and (imported := _find(base, name)):
                 waiting.append(imported)
     return found
 
@@ -80,6 +111,8 @@ def _plain(node: Any) -> Any:
         return [_plain(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return repr(node)
+    if isinstance(node, ast.Raise):
+        return "raise"
     fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
     return [type(node).__name__, {name: _plain(value) for name, value in fields}]
 

@@ -1,4 +1,4 @@
-"""One job of the workflow, as its script sees it: settings, inputs, and the record to write."""
+"""One job of the workflow: reuse a kept result, or run the stage and write its record."""
 
 import argparse
 import gc
@@ -6,103 +6,151 @@ import json
 import logging
 import os
 import platform
+import signal
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
+from pydantic import Field
+
 from pacssl.errors import InputError
-from pacssl.storage import Record, read_record, write_record
-from pacssl.study.fingerprint import code_fingerprint, digest
+from pacssl.schema import Model, Settings
+from pacssl.storage import Record, atomic, digest, write_record
+from pacssl.study.archive import Archive, is_whole
+from pacssl.study.fingerprint import stage_code
+from pacssl.study.records import Provenance, StageSettings, Stored, read_stored, record_kind
+from pacssl.study.task import STAGES, noted_manifest
+
+log = logging.getLogger("pacssl")
 
 _PACKAGES = ("pacssl", "torch", "numpy", "scipy", "pillow")
-_KINDS = {"data": "dataset", "results": "study", "certificate": "assessment"}
 
 
-def record_kind(stage: str) -> str:
-    return _KINDS.get(stage, stage)
+class Machine(Settings):
+    """What may differ between machines without making a result stale."""
+
+    device: str = "auto"
+    downloads: Path = Path("downloads")
+    source: Record = Field(default_factory=dict)
+    """Where the data's files are."""
 
 
-def stamp_of(settings: Record, code: str, inputs: dict[str, str]) -> str:
-    """Stands for a result's settings and code, and for those of all that it was made from."""
-    return digest([settings, code, inputs])
-
-
-@dataclass
-class Job:
+class Job(Settings):
     stage: str
     output: Path
     """The stage's record. Other outputs lie beside it."""
-    settings: Record
+    given: Record
+    """The settings, as the plan wrote them."""
     paths: dict[str, Path]
     """The records of the inputs, each labelled `stage` or `stage/name`."""
-    code: str
-    machine: Record
-    """What may differ between machines without making a result stale."""
-    started: float = field(default_factory=time.monotonic)
+    any_code: bool = False
+    """Accept a kept result, whichever code made it."""
+    forced: bool = False
+    machine: Machine = Machine()
 
     @cached_property
-    def inputs(self) -> dict[str, Record]:
-        return {
-            label: read_record(path, record_kind(label.partition("/")[0]))
-            for label, path in self.paths.items()
-        }
+    def settings(self) -> StageSettings:
+        return StageSettings.model_validate(self.given)
 
     @cached_property
-    def provenance(self) -> Record:
-        """Stamped with the code and inputs that were really used, whatever was planned."""
-        stamps = {label: record["provenance"]["stamp"] for label, record in self.inputs.items()}
-        checksums = {label: record["checksum"] for label, record in self.inputs.items()}
-        data = {r["provenance"]["data_checksum"] or r["checksum"] for r in self.inputs.values()}
-        if "data" in self.inputs and len(data) > 1:
-            raise InputError(
-                f"{self.paths['data'].parent} is not the data that this run was trained on. Run "
-                "the workflow again, and it retrains."
-            )
-        return {
-            "stamp": stamp_of(self.settings, self.code, stamps),
-            "settings": self.settings,
-            "code": self.code,
-            "inputs": checksums,
-            "data_checksum": data.pop() if len(data) == 1 else None,
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
-            "threads": os.environ.get("OMP_NUM_THREADS"),
-        }
+    def inputs(self) -> dict[str, Stored]:
+        return {label: read_stored(p, label.partition("/")[0]) for label, p in self.paths.items()}
 
-    def finish(self, content: Record) -> None:
-        """Write the record, last of the outputs: once it exists, the job is done."""
-        seconds = round(time.monotonic() - self.started, 1)
-        closing = {"checksum": digest(content), "seconds": seconds, "provenance": self.provenance}
-        write_record(self.output, record_kind(self.stage), content | closing)
+    def read(self, label: str, model: type[Model]) -> Model:
+        return self.inputs[label].typed(model)
 
+    @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.output)
 
-def run_job(work: Callable[[Job], None]) -> None:
-    gc.freeze()  # the collector need not walk all of torch, now or at exit
-    parser = argparse.ArgumentParser(description="One stage of the workflow; Snakemake calls it.")
-    parser.add_argument("machine", type=json.loads)
-    parser.add_argument("task", help="JSON, or a file of it")
-    parser.add_argument("log", type=Path)
-    arguments, script = parser.parse_args(), Path(sys.argv[0])
-    inline = arguments.task.startswith("{")
-    task = json.loads(arguments.task if inline else Path(arguments.task).read_bytes())
-    output, log = Path(task["output"]), logging.getLogger("pacssl")
-    try:
-        logging.basicConfig(
-            filename=arguments.log, format="%(asctime)s %(message)s", encoding="utf-8"
+    @cached_property
+    def provenance(self) -> Provenance:
+        """With the code and inputs that are really used, whatever was planned."""
+        data = self.inputs.get("data")
+        return Provenance(
+            settings=self.given,
+            code=stage_code(self.stage, self.given),
+            inputs={
+                label: stored.checksums(self.stage)[0] for label, stored in self.inputs.items()
+            },
+            data_checksum=data.checksum if data else None,
+            versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+            threads=os.environ.get("OMP_NUM_THREADS"),
         )
+
+    def run(self) -> None:
+        if self.stage != "results":  # which marks such runs as stale
+            for label, stored in self.inputs.items():
+                if source := next(stored.outdated_inputs(label, self.inputs), None):
+                    raise InputError(
+                        f"{stored.path} was made from another {source} than the one that is here "
+                        "now. Run the whole workflow again."
+                    )
+        if self.stage == "data":  # its record is the manifest
+            import_module("pacssl.stages.data").run(self)
+            with atomic(noted_manifest(self.output)) as scratch:
+                scratch.write_bytes(self.output.read_bytes())
+        elif not STAGES[self.stage].costly:
+            write_record(self.output, record_kind(self.stage), self._work())
+        else:
+            self.archive.folder.mkdir(parents=True, exist_ok=True)
+            with self.archive.lock():
+                self.archive.adopt()
+                self.archive.show(self._kept_result() or self._new_result())
+
+    def _kept_result(self) -> Path | None:
+        code = None if self.any_code else self.provenance.code
+        for entry in () if self.forced else self.archive.entries():
+            same = set(entry.provenance.inputs) == set(self.inputs)
+            same = same and not any(entry.outdated_inputs(self.stage, self.inputs))
+            if same and not any(entry.changes(self.given, code)) and is_whole(entry):
+                note = f"{self.stage} for {self.output.parent.name}: reusing a kept result."
+                log.info("%s", note)
+                print(note, file=sys.stderr)
+                return entry.path
+        return None
+
+    def _new_result(self) -> Path:
+        self.archive.new_weights.unlink(missing_ok=True)
+        entry = self.archive.keep(self._work())
+        self.output.with_suffix(".checkpoint").unlink(missing_ok=True)
+        return entry
+
+    def _work(self) -> Record:
+        provenance, module = self.provenance, import_module(f"pacssl.stages.{self.stage}")
+        gc.freeze()  # the collector need not walk all of torch, now or at exit
+        started, result = time.monotonic(), module.run(self)
+        content = result.model_dump(mode="json") if isinstance(result, Settings) else result or {}
+        seconds = round(time.monotonic() - started, 1)
+        stated = provenance.model_dump(mode="json", exclude_defaults=True)
+        return content | {"checksum": digest(content), "seconds": seconds, "provenance": stated}
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a checkpoint makes any moment a safe one to end
+    parser = argparse.ArgumentParser(description="One stage of the workflow; Snakemake calls it.")
+    parser.add_argument("job", help="JSON, or a file of it")
+    parser.add_argument("log", type=Path)
+    given = parser.parse_args()
+    inline = given.job.startswith("{")
+    job = Job.model_validate(json.loads(given.job if inline else Path(given.job).read_bytes()))
+    try:
+        logging.basicConfig(filename=given.log, format="%(asctime)s %(message)s", encoding="utf-8")
         logging.captureWarnings(True)
         log.setLevel(logging.INFO)
-        log.info("Making %s", output)
-        paths = {label: Path(path) for label, path in task["inputs"].items()}
-        code = code_fingerprint(script)
-        work(Job(script.stem, output, task["settings"], paths, code, arguments.machine))
+        log.info("Making %s", job.output)
+        job.run()
         log.info("Done")
     except (InputError, OSError) as error:
         log.error("%s", error)
-        sys.exit(f"{script.stem} failed for {output.parent.name}: {error}")
+        sys.exit(f"{job.stage} failed for {job.output.parent.name}: {error}")
     except Exception:
         log.exception("Failed")
         raise
+
+
+if __name__ == "__main__":
+    main()

@@ -1,146 +1,156 @@
 """Every job of a study. Each stage is given only the settings that it uses."""
 
+import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pacssl.losses.simclr import SimCLR
-from pacssl.papers.published import ALPHAS, epsilon
-from pacssl.plugins import split_import_path
+from pacssl.errors import InputError
+from pacssl.losses.registry import loss_of
+from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record
-from pacssl.study.fingerprint import code_fingerprint, module_fingerprint
+from pacssl.study.job import Job, Machine
+from pacssl.study.records import read_stored, signature, source_paths
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
-from pacssl.study.task import Task
-
-_WITH_WEIGHTS = ("prior", "pilot", "posterior")
-_KEPT = ("data", "prior", "posterior")
+from pacssl.study.task import STAGES, Task
 
 
 class Plan:
-    def __init__(self, config: dict[str, Any], scripts: Path) -> None:
+    def __init__(self, config: dict[str, Any]) -> None:
         self.settings, defaults = StudySettings.split(config)
-        self.folder, self._scripts = Path("results") / self.settings.study, scripts
+        self.folder = Path("results") / self.settings.study
         self.datasets = read_datasets(self.settings)
         self.runs = list_runs(self.settings, defaults, self.datasets)
         self.tasks: dict[tuple[str, str], Task] = {}
         """By stage and by the name of its folder, which is empty for the study's own."""
         self._add_report({run.name: self._add_run(run) for run in self.runs}, defaults)
+        for data in self.datasets.values():
+            self._refuse_other_source(data)
 
     @property
     def has_sweep(self) -> bool:
         return bool(self.settings.sweep.experiments)
 
-    def named_and_after(self, names: set[str]) -> set[Task]:
-        """The tasks named by their stage or by one of their files, and all that they feed."""
+    def named(self, names: set[str]) -> set[Task]:
+        """The tasks named by their stage or by one of their files."""
         paths = {Path(os.path.relpath(name)) for name in names}
-        found: set[Task] = set()
-        for task in self.tasks.values():  # a task comes after its inputs
-            named = task.stage in names or paths.intersection(task.files)
-            if named or not found.isdisjoint(task.inputs.values()):
+        return {t for t in self.tasks.values() if t.stage in names or paths.intersection(t.files)}
+
+    def with_later(self, tasks: set[Task]) -> set[Task]:
+        found = set(tasks)
+        for task in self.tasks.values() if tasks else ():  # a task comes after its inputs
+            if not found.isdisjoint(task.sources.values()):
                 found.add(task)
         return found
 
-    def _add(self, stage: str, name: str, record: str, settings: Record, **inputs: Task) -> Task:
+    def changes(self) -> list[str]:
+        """In words, what has changed since the stored results were made."""
+        changed = [task for task in self.tasks.values() if task.changes]
+        counts = Counter((task.stage, "; ".join(task.changes[:4])) for task in changed)
+        lines = [
+            f"  {stage}{f' ({n} jobs)' * (n > 1)}: {why}" for (stage, why), n in counts.items()
+        ]
+        if any(STAGES[task.stage].trains for task in self.with_later(set(changed))):
+            lines.append(
+                "A stage whose settings, code and decoded images turn out as before reuses its "
+                "result. Old weights are kept; keep_weights=true accepts them after a code change."
+            )
+        return ["Since the stored results were made:", *lines] if lines else []
+
+    def job(self, task: Task, needs: list[str], forced: bool = False, gpu: bool = False) -> Job:
+        """`needs` are the labels that the stage's rule reads. A run may lack some stages."""
+        study = self.settings
+        data = [data.settings for data in self.datasets.values() if data.folder == task.name]
+        machine = Machine(
+            device="cuda" if gpu else study.device,
+            downloads=Path(study.downloads),
+            source=data[0].model_dump(include={"path", "labels"}) if data else {},
+        )
+        return Job(
+            stage=task.stage,
+            output=task.record,
+            given=task.settings,
+            paths={label: task.related[label].record for label in needs if label in task.related},
+            any_code=task.any_code,
+            forced=forced,
+            machine=machine,
+        )
+
+    def _add(self, stage: str, name: str, settings: Record, related: dict[str, Task]) -> Task:
         if (stage, name) not in self.tasks:
-            files = [self.folder / record]
-            files += [files[0].with_suffix(".safetensors")] * (stage in _WITH_WEIGHTS)
-            files += [
-                files[0].with_name(f) for f in ("labels.npy", "images.npy") if stage == "data"
-            ]
-            files += [files[0].with_name("certificates")] * (stage == "certificate")
-            code = code_fingerprint(self._scripts / f"{stage}.py")
-            keep = self.settings.keep_weights and stage in _KEPT
-            self.tasks[stage, name] = Task(stage, files, settings, inputs, code, keep)
+            record = self.folder / STAGES[stage].record.format(name=name)
+            any_code = self.settings.keep_weights and (STAGES[stage].trains or stage == "data")
+            self.tasks[stage, name] = Task(stage, name, record, settings, related, any_code)
         return self.tasks[stage, name]
 
-    def _add_data(self, data: Data) -> Task:
-        settings = {"data": data.identity, "source_checksum": data.survey.checksum}
-        return self._add("data", data.folder, f"data/{data.folder}/dataset.json", settings)
-
     def _add_run(self, run: Run) -> dict[str, Task]:
-        study, encoder = self.settings, run.recipe.encoder
-        tasks = {"data": self._add_data(run.data)}
-        recipe: Record = {"recipe": run.recipe.model_dump()}
-        if not encoder.built_in:
-            recipe["encoder_code"] = self._encoder_code(run)
-        early = recipe | {"recipe": run.recipe.model_dump(exclude={"posterior"})}
-
-        def add(stage: str, settings: Record, *needs: str) -> None:
-            kind, name = ("priors", run.prior_name) if settings is early else ("runs", run.name)
-            inputs = {need: tasks[need] for need in needs if need in tasks}
-            tasks[stage] = self._add(stage, name, f"{kind}/{name}/{stage}.json", settings, **inputs)
-
-        add("prior", early, "data")
-        add("posterior", recipe, "data", "prior")
-        if run.data.survey.classes:
-            add("probe", recipe | {"probe": study.probe.model_dump()}, "data", "posterior")
+        study, measure, labelled = self.settings, self.settings.measure, run.data.survey.classes
+        recipe = {"recipe": run.recipe.model_dump(mode="json")}
+        early = {"recipe": run.recipe.model_dump(mode="json", exclude={"posterior"})}
+        fixed = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
+        wanted: dict[str, Record] = {
+            "data": {"data": run.data.identity, "source_checksum": run.data.survey.checksum},
+            "prior": early,
+            "posterior": recipe,
+        }
+        if labelled:
+            wanted["probe"] = recipe | {"probe": study.probe.model_dump()}
         if run.in_tables:
-            add("pilot", early, "data", "prior")
-            loss, delta = run.recipe.build_loss(), study.certificate.delta
-            epsilons = [epsilon(loss, a, delta) for a in ALPHAS] if isinstance(loss, SimCLR) else []
-            measure = recipe | {"measure": study.measure.model_dump(), "epsilons": epsilons}
-            add("measure", measure, "data", "prior", "pilot", "posterior")
-            if run.data.survey.classes:
-                add("sigma", recipe | {"sigma": study.sigma.model_dump()}, "data", "posterior")
-            choice = {"certificate": study.certificate.model_dump(), "candidates": run.candidates}
-            add("certificate", choice, "measure", "sigma")
+            wanted |= {"pilot": early, "holdout": early | fixed, "drawn": recipe | fixed}
+            if measure.passes:
+                wanted["measure"] = recipe | fixed | {"passes": measure.passes}
+                wanted["measure"]["epsilons"] = epsilons(
+                    loss_of(run.recipe), study.certificate.delta
+                )
+            if labelled:
+                wanted["sigma"] = recipe | {"sigma": study.sigma.model_dump()}
+            choice = {"candidates": run.candidates, "set_by_classes": run.set_by_classes}
+            choice |= {"certificate": study.certificate.model_dump(), "passes": measure.passes}
+            wanted["certificate"] = recipe | choice
+        tasks: dict[str, Task] = {}
+        names = {"data": run.data.folder, "priors": run.prior_name, "runs": run.name}
+        for stage, settings in wanted.items():
+            name = names[STAGES[stage].record.partition("/")[0]]
+            tasks[stage] = self._add(stage, name, settings, tasks)
         return tasks
 
-    def _encoder_code(self, run: Run) -> str:
-        code = module_fingerprint(split_import_path(run.recipe.encoder.name)[0])
-        record = self.folder / "priors" / run.prior_name / "prior.json"
-        stored = Task("prior", [record], {}, {}, "").stored if self.settings.keep_weights else None
-        return stored["settings"]["encoder_code"] if stored else code
-
     def _add_report(self, tasks: dict[str, dict[str, Task]], defaults: Record) -> None:
-        study = self.settings
-        labels = {task: f"{stage}/{name}" for (stage, name), task in self.tasks.items()}
-        inputs = {
-            label: task for task, label in labels.items() if not study.partial or task.settled
-        }
-        shown = {"datasets": True, "device": True, "downloads": True, "keep_weights": True}
-        datasets = {
-            name: {"title": data.settings.title, "label": f"data/{data.folder}"}
-            | {key: getattr(data.survey, key) for key in ("classes", "shape", "sizes")}
-            for name, data in self.datasets.items()
-        }
-        runs = [
-            _describe(run, study) | {"labels": {s: labels[t] for s, t in tasks[run.name].items()}}
-            for run in self.runs
-        ]
+        study, labels = self.settings, {t: f"{t.stage}/{t.name}" for t in self.tasks.values()}
+        inputs = {label: t for t, label in labels.items() if not study.partial or t.settled}
         sources = [data.identity | data.defaults for data in self.datasets.values()]
-        settings = {
-            "study": study.model_dump(exclude=shown) | {"datasets": sources} | defaults,
-            "datasets": datasets,
-            "runs": runs,
-            "stamps": {label: task.stamp for label, task in inputs.items()},
+        hidden = {"datasets", "device", "downloads", "keep_weights"}
+        planned = {
+            "datasets": {
+                name: {"title": data.settings.title, "label": f"data/{data.folder}"}
+                | {key: getattr(data.survey, key) for key in ("classes", "shape", "sizes")}
+                for name, data in self.datasets.items()
+            },
+            "runs": [
+                run.described(study) | {"labels": [labels[t] for t in tasks[run.name].values()]}
+                for run in self.runs
+            ],
+            "expected": {label: signature(t.settings, t.code) for label, t in inputs.items()},
             "stale": [label for t, label in labels.items() if label not in inputs and t.stored],
         }
-        made = {"results": self._add("results", "", "study.json", settings, **inputs)}
+        shown = study.model_dump(exclude=hidden) | {"datasets": sources} | defaults
+        settings = json.loads(json.dumps({"study": shown, "plan": planned}))
+        made = {"results": self._add("results", "", settings, inputs)}
         for stage in ("tables", "figures", *["ratio_sweep"] * self.has_sweep, "report"):
-            needs = made if stage == "report" else {"results": made["results"]}
-            made[stage] = self._add(stage, "", f".stamps/{stage}.json", {}, **needs)
+            made[stage] = self._add(stage, "", {}, made)
 
-
-def _describe(run: Run, study: StudySettings) -> Record:
-    recipe, loss = run.recipe, run.recipe.loss
-    return {
-        "name": run.name,
-        "cell": run.cell,
-        "dataset": run.data.settings.name,
-        "loss": loss.name,
-        **loss.model_dump(exclude={"name"}),
-        "crop": recipe.augment.crop,
-        "seed": recipe.seed,
-        "encoder": recipe.encoder.name,
-        "head": recipe.encoder.head,
-        "dim": recipe.encoder.dim,
-        "batch_size": recipe.batch_size,
-        "prior_kind": recipe.prior.kind,
-        "prior_epochs": 0 if recipe.prior.kind == "random" else recipe.prior.epochs,
-        "posterior_epochs": recipe.posterior.epochs,
-        "passes": study.measure.passes,
-        "in_tables": run.in_tables,
-        "alpha": run.alpha,
-    }
+    def _refuse_other_source(self, data: Data) -> None:
+        """Two sources of images with one name must not replace each other's results."""
+        for manifest in (self.folder / ".stamps").glob(f"{data.settings.name}-??????/dataset.json"):
+            before = read_stored(manifest, "data").provenance
+            if not (before.source and data.settings.path):
+                continue
+            moved = set(before.source).isdisjoint(source_paths(data.settings.path))
+            other = before.settings["source_checksum"] != data.survey.checksum
+            if moved and other and Path(before.source[0]).exists():
+                raise InputError(
+                    f"The study {self.settings.study} here is of {before.source[0]}, and "
+                    f"{data.settings.path} holds other images. Give `study` or the data set "
+                    "another name, or give --out another folder."
+                )

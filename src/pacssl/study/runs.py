@@ -1,15 +1,27 @@
 """The runs of a study, each with a readable name that its settings determine."""
 
+import math
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
+from pacssl.losses.base import CONTEXT
+from pacssl.losses.registry import loss_of
 from pacssl.schema import validated
 from pacssl.settings.data import DataSettings
-from pacssl.settings.grid import grid, points, recipe_at
+from pacssl.settings.grid import (
+    check_run_count,
+    count_points,
+    grid,
+    points,
+    recipe_at,
+    set_by_classes,
+)
+from pacssl.settings.loss import LossSettings
 from pacssl.settings.recipe import Recipe
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, digest
@@ -27,7 +39,15 @@ class Data:
     @cached_property
     def identity(self) -> Record:
         """The settings that decide the pixels; where the files lie does not."""
-        return self.settings.model_dump(exclude={"path", "labels", "title"}, exclude_defaults=True)
+        data = self.settings
+        # With groups, an unset fraction follows their number, so even the default says something.
+        stated = {"prior_fraction"} & data.model_fields_set if self.grouped else set()
+        changed = data.model_dump(exclude={"path", "labels", "title"}, exclude_defaults=True)
+        return changed | data.model_dump(include=stated)
+
+    @property
+    def grouped(self) -> bool:
+        return bool(self.settings.group or self.settings.group_pattern)
 
     @cached_property
     def folder(self) -> str:
@@ -41,6 +61,7 @@ class Run:
     in_tables: bool = False
     alpha: float | None = None
     candidates: int = 1
+    set_by_classes: list[str] = field(default_factory=list)
 
     @cached_property
     def name(self) -> str:
@@ -54,6 +75,32 @@ class Run:
     def cell(self) -> str:
         return self._digest({"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED})
 
+    def described(self, study: StudySettings) -> Record:
+        """Its entry in study.json."""
+        recipe, loss = self.recipe, loss_of(self.recipe)
+        weights = loss.parameters if recipe.loss.built_in else {}
+        return {
+            "name": self.name,
+            "cell": self.cell,
+            "dataset": self.data.settings.name,
+            "loss": recipe.loss.name,
+            "loss_title": loss.short or loss.title or type(loss).__name__,
+            "parameters": loss.parameters,
+            **{key: weights.get(key) for key in ("beta", "lambda", "tau", "variant")},
+            "crop": recipe.augment.crop,
+            "seed": recipe.seed,
+            "encoder": recipe.encoder.name,
+            "head": recipe.encoder.head,
+            "dim": recipe.encoder.dim,
+            "batch_size": recipe.batch_size,
+            "prior_kind": recipe.prior.kind,
+            "prior_epochs": 0 if recipe.prior.kind == "random" else recipe.prior.epochs,
+            "posterior_epochs": recipe.posterior.epochs,
+            "passes": study.measure.passes,
+            "in_tables": self.in_tables,
+            "alpha": self.alpha,
+        }
+
     def _digest(self, without: Record) -> str:
         # Defaults are left out, so that a release that adds a setting renames no run.
         chosen = self.recipe.model_dump(exclude=without, exclude_defaults=True)
@@ -61,9 +108,11 @@ class Run:
 
     def _name(self, without: Record) -> str:
         loss, crop = self.recipe.loss, "crop" if self.recipe.augment.crop else "nocrop"
-        weights = {"b": loss.beta, "l": loss.lam, "t": loss.tau}
+        own = loss.parameters if loss.built_in else {}
+        weights = {key[0]: own.get(key) for key in ("beta", "lambda", "tau")}
         parts = [f"{key}{value:g}".replace("+", "") for key, value in weights.items() if value]
-        words = [self.data.settings.name, loss.name, *parts, crop, f"s{self.recipe.seed}"]
+        title = re.sub(r"\W", "", loss.name.rpartition(":")[2], flags=re.ASCII)[:40]
+        words = [self.data.settings.name, title, *parts, crop, f"s{self.recipe.seed}"]
         return "-".join([*words, self._digest(without)[:8]])
 
 
@@ -85,6 +134,16 @@ def _names_its_loss(experiment: Record) -> bool:
     return all(not isinstance(loss, dict) or "name" in loss for loss in losses)
 
 
+def _checked(recipe: Recipe, data: Data) -> Recipe:
+    """Fit for the data, with users' classes imported and their parameters spelt in one way."""
+    sizes = data.survey.sizes
+    recipe.check_fits({"prior": sizes["prior"]} if data.grouped else sizes, data.settings.name)
+    if recipe.loss.built_in:
+        return recipe
+    own = loss_of(recipe).model_dump(mode="json", exclude=CONTEXT, exclude_defaults=True)
+    return recipe.model_copy(update={"loss": LossSettings(name=recipe.loss.name, **own)})
+
+
 def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Data]) -> list[Run]:
     wanted: list[tuple[str, Record, float | None]] = [
         (f"experiment {number}, " if len(settings.experiments) > 1 else "", experiment, None)
@@ -97,18 +156,25 @@ def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Dat
             "loss: no run would use it, since every experiment names its own. Put it under "
             "`experiments`; a config without `datasets` has the demo's."
         )
-    runs: dict[str, Run] = {}
+    grids, count = [], 0
     for where, experiment, alpha in wanted:
         own = {key: value for key, value in experiment.items() if key != "dataset"}
-        for name in points(experiment.get("dataset", list(datasets)), "dataset"):
-            if str(name) not in datasets:
+        check_run_count(count_points(names := experiment.get("dataset", list(datasets)), "dataset"))
+        for name in points(names, "dataset"):
+            if not (data := datasets.get(str(name))):
                 raise InputError(f"{where}dataset: {name} is not among {', '.join(datasets)}.")
-            data = datasets[str(name)]
-            for point in grid([defaults, data.defaults, own], where):
-                run = Run(data, recipe_at(point, len(data.survey.classes), where, alpha))
-                run.recipe.check_fits(data.survey.sizes, str(name))
-                run = runs.setdefault(run.name, run)
-                run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
+            grids.append((data, layers := [defaults, data.defaults, own], where, alpha))
+            check_run_count(count := count + math.prod(map(count_points, layers)))
+    runs: dict[str, Run] = {}
+    for data, layers, where, alpha in grids:
+        for point in grid(layers, where):
+            run = Run(
+                data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data)
+            )
+            run = runs.setdefault(run.name, run)
+            run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
+            if alpha is None:
+                run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
     if not runs:
         raise InputError("experiments: there is nothing to run. Remove the key for a single run.")
     searches = Counter((run.cell, run.recipe.seed) for run in runs.values() if run.in_tables)

@@ -1,67 +1,93 @@
 """One planned job, and whether its stored result is still the one that the plan asks for."""
 
-import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.storage import Record, digest, read_record, write_text
-from pacssl.study.job import record_kind, stamp_of
+from pacssl.storage import Record
+from pacssl.study.fingerprint import stage_code
+from pacssl.study.records import Stored, read_stored
 
-_LONGEST_ARGUMENT = 8_000
+
+@dataclass(frozen=True)
+class Stage:
+    record: str
+    """Its path in the study. A prior's folder is shared by all runs that start from it."""
+    beside: tuple[str, ...] = ()
+    """The other outputs, from the record's folder."""
+    costly: bool = False
+    """It runs the encoder, and each of its results is kept."""
+    trains: bool = False
+
+
+STAGES = {
+    "data": Stage("data/{name}/dataset.json", ("images.npy", "labels.npy")),
+    "prior": Stage("priors/{name}/prior.json", ("prior.safetensors",), costly=True, trains=True),
+    "pilot": Stage("priors/{name}/pilot.json", ("pilot.safetensors",), costly=True),
+    "holdout": Stage("priors/{name}/holdout.json", costly=True),
+    "posterior": Stage("runs/{name}/posterior.json", ("posterior.safetensors",), True, True),
+    "drawn": Stage("runs/{name}/drawn.json", ("drawn.safetensors",), costly=True),
+    **{s: Stage(f"runs/{{name}}/{s}.json", costly=True) for s in ("measure", "probe", "sigma")},
+    "certificate": Stage("runs/{name}/certificate.json", ("certificates",)),
+    "results": Stage("study.json", ("results.csv", "curves.csv")),
+    **{s: Stage(f".stamps/{s}.json") for s in ("tables", "figures", "ratio_sweep", "report")},
+}
+
+
+def noted_manifest(manifest: Path) -> Path:
+    """A copy of the data's record, by which a study stays current when `data/` is deleted."""
+    return manifest.parents[2] / ".stamps" / manifest.parent.name / manifest.name
 
 
 @dataclass(eq=False)
 class Task:
     stage: str
-    files: list[Path]
-    """The stage's record, then the other outputs that later stages read, the largest last."""
+    name: str
+    record: Path
     settings: Record
-    inputs: dict[str, "Task"]
-    code: str
-    keep: bool = False
+    related: dict[str, "Task"] = field(repr=False)
+    """The tasks that it could read, by label. Its rule says which it does."""
+    any_code: bool = False
     """Accept the stored result, whichever code made it."""
 
-    @cached_property
-    def stored(self) -> Record | None:
-        if not self.files[0].exists():
-            return None
-        record = read_record(self.files[0], record_kind(self.stage))
-        return {"checksum": record["checksum"], **record["provenance"]}
+    @property
+    def files(self) -> list[Path]:
+        return [self.record, *(self.record.with_name(name) for name in STAGES[self.stage].beside)]
 
     @cached_property
-    def stamp(self) -> str:
-        code = self.stored["code"] if self.keep and self.stored else self.code
-        return stamp_of(self.settings, code, {k: task.stamp for k, task in self.inputs.items()})
+    def code(self) -> dict[str, str] | None:
+        return None if self.any_code else stage_code(self.stage, self.settings)
 
     @cached_property
-    def current(self) -> bool:
-        """The stored result has the planned stamp, and was made from the inputs as they are now."""
-        if not self.stored or self.stored["stamp"] != self.stamp:
-            return False
-        if self.stage == "certificate" and not self.files[-1].exists():
-            return False
-        return all(
-            task.current and task.stored["checksum"] == self.stored["inputs"][label]
-            if task.stored
-            else task.stage == "data"  # decoded images may be deleted to save space
-            for label, task in self.inputs.items()
+    def stored(self) -> Stored | None:
+        paths = [self.record, *([noted_manifest(self.record)] if self.stage == "data" else [])]
+        return next((read_stored(path, self.stage) for path in paths if path.exists()), None)
+
+    @property
+    def sources(self) -> dict[str, "Task"]:
+        """The tasks that the stored result was made from."""
+        labels = self.stored.provenance.inputs if self.stored else {}
+        return {label: self.related[label] for label in labels if label in self.related}
+
+    @cached_property
+    def changes(self) -> list[str]:
+        """In words, why the stored result will not do."""
+        if not self.stored:
+            return []
+        inputs = {label: task.stored for label, task in self.sources.items() if task.stored}
+        outdated = sorted(
+            {i.partition("/")[0] for i in self.stored.outdated_inputs(self.stage, inputs)}
         )
+        # Decoded images may be deleted to save space.
+        lost = [file.name for file in self.files if self.stage != "data" and not file.exists()]
+        return [
+            *self.stored.changes(self.settings, self.code),
+            *(f"its input {stage} changed" for stage in outdated),
+            *(f"{name} is missing" for name in lost),
+        ]
 
     @cached_property
     def settled(self) -> bool:
-        """Current, with no file missing here or upstream: file times can then be ignored."""
-        upstream = (task.settled for task in self.inputs.values() if task.stage != "data")
-        return self.current and all(file.exists() for file in self.files) and all(upstream)
-
-    def argument(self, scratch: Path) -> str:
-        """What the stage's script is told: JSON, or a file of it if a shell could not take it."""
-        inputs = {label: str(task.files[0]) for label, task in self.inputs.items()}
-        task = {"output": str(self.files[0]), "settings": self.settings, "inputs": inputs}
-        text = json.dumps(task, sort_keys=True)
-        if len(text) <= _LONGEST_ARGUMENT:
-            return text
-        path = scratch / f"{digest(text)}.json"
-        if not path.exists():
-            write_text(path, text)
-        return str(path)
+        """Nothing has changed, here or upstream."""
+        upstream = (task.settled for task in self.sources.values())
+        return bool(self.stored) and not self.changes and all(upstream)

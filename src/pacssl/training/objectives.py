@@ -30,12 +30,13 @@ def bernstein(loss: Loss, eta: float, n: int) -> Objective:
     low, high = loss.range
 
     def objective(pairs: Pairs, _: Tensor, kl: Tensor) -> Tensor:
-        complexity, upper = eta * kl + math.log(2 / _DELTA), {}
-        for name, term in loss.terms(pairs).items():
+        complexity, upper, pivot = eta * kl + math.log(2 / _DELTA), {}, loss.pivot_term(pairs)
+        tuned = loss if pivot is None else loss.model_copy(update={"pivot": average(pivot).item()})
+        for name, term in tuned.terms(pairs).items():
             values = term.double()  # at a low temperature, SimCLR's terms outrun float32
             mean = average(values)
             variance = average((values - mean).square()) + 1e-12
             upper[name] = mean + (2 * variance * complexity * values.ndim / n).sqrt()
-        return loss.combine(upper) / (high - low)
+        return tuned.combine(upper) / (high - low)
 
     return objective

@@ -2,6 +2,7 @@
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Dataset, Split
+from pacssl.losses.registry import loss_of
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.checkpoint import Checkpoint
@@ -25,7 +26,7 @@ def fit_prior(
     split: Split,
     checkpoint: Checkpoint,
 ) -> Fit:
-    settings, seed, loss = recipe.prior, derive(recipe.seed, "prior"), recipe.build_loss()
+    settings, seed, loss = recipe.prior, derive(recipe.seed, "prior"), loss_of(recipe)
     start = Gaussian.around(network.initial, settings.sigma)
     if settings.kind == "random" or not settings.epochs:
         return start, []
@@ -50,7 +51,7 @@ def fit_posterior(
     checkpoint: Checkpoint,
 ) -> Fit:
     """Train on the prior and certificate splits together, as both papers do."""
-    settings, seed, loss = recipe.posterior, derive(recipe.seed, "posterior"), recipe.build_loss()
+    settings, seed, loss = recipe.posterior, derive(recipe.seed, "posterior"), loss_of(recipe)
     if not settings.epochs:
         return prior, []
     weights = GaussianWeights(prior, settings, seed)

@@ -16,6 +16,8 @@ set-resources:
   prior: {gpu: 1}
   posterior: {gpu: 1}
   pilot: {gpu: 1}
+  holdout: {gpu: 1}
+  drawn: {gpu: 1}
   measure: {gpu: 1}
   probe: {gpu: 1}
   sigma: {gpu: 1}
@@ -25,6 +27,8 @@ set-threads:
   prior: 1
   posterior: 1
   pilot: 1
+  holdout: 1
+  drawn: 1
   measure: 1
   probe: 1
   sigma: 1

@@ -28,5 +28,7 @@ set-resources:
     gpu: *gpu
     mem_mb: 8000 * attempt
     runtime: 60 * attempt
+  holdout: *starts_again
+  drawn: *starts_again
   probe: *starts_again
   sigma: *starts_again

@@ -1,0 +1,144 @@
+"""Certificates of format version 1: their words, and what their statistics leave unsaid."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pacssl.bounds.evidence import Evidence, StatedLoss, Statistics
+from pacssl.bounds.wording import Words, sentence
+from pacssl.losses.base import Loss
+from pacssl.settings.loss import LossSettings
+from pacssl.storage import Record
+
+_KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")
+_PROBE = "the top-1 error on clean images of the stored probe on the"
+_BEST = "loss of each encoder's best linear map from embeddings of augmented images to labels"
+_SUBJECTS = {
+    "loss": "the expected {loss}",
+    "mcdiarmid": "the expected {loss}",
+    "zero_one": "the contrastive 0-1 risk (the chance that another image is embedded at least as "
+    "close to a view as its own second view)",
+    "top1_error": f"{_PROBE} backbone's features",
+    "top1_error_projection": f"{_PROBE} embedding",
+    "squared_loss": f"the squared {_BEST}",
+    "supje": f"the SupJE {_BEST}",
+}
+_TRAINED = {
+    "certified": "The randomised encoder: weights drawn from the stored posterior, in the stored "
+    "precision. The bound is on the average over draws; it covers neither one draw nor the mean "
+    "weights.",
+    "holdout": "The fixed encoder with the prior's mean weights, in the stored precision.",
+}
+
+
+class _TwoTermSimCLR(StatedLoss):
+    """By Jensen's inequality, the loss is at most E(−s)/τ + log E D."""
+
+    simclr: Loss
+
+    def combine(self, means: Mapping[str, Any]) -> float:
+        return means["misalignment"] / self.simclr.parameters["tau"] + math.log(means["partition"])
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return self.simclr.range
+
+
+class _FirstStatistics(Statistics):
+    def build_loss(self) -> Loss:
+        loss = super().build_loss()
+        if (self.loss.name, self.method) != ("simclr", "loss"):
+            return loss
+        count = (self.batch_size - 1) * (1 + (loss.parameters["variant"] == "original")) + 1
+        largest = math.exp(1 / loss.parameters["tau"])
+        ranges = {"misalignment": (-1.0, 1.0), "partition": (count / largest, count * largest)}
+        return _TwoTermSimCLR(
+            dim=self.dim,
+            batch_size=self.batch_size,
+            stated_description=loss.description,
+            stated_ranges=ranges,
+            stated_constant=0,
+            single_terms=["misalignment"],
+            simclr=loss,
+        )
+
+
+def upgraded(record: Record) -> Evidence:
+    """With what version 2 states: the batch, the terms' orders and the centres' norm."""
+    given = dict(record["statistics"])
+    if new := {"own_loss", "pivot", "log_ratio", "shared_over", "about"} & set(given):
+        raise ValueError(f"version 1 has no {min(new)}")
+    given["terms"] = {
+        name: term | {"order": 0 if name == "batch_loss" else 1 + (name in _KERNELS)}
+        for name, term in given["terms"].items()
+    }
+    # A frozen encoder's batches were even, which is all that matters of them.
+    given["measured_batch"] = given["batch_size"] if _trained(record) else 2
+    if distance := given["terms"].get("centre_distance"):
+        given["norms"] = {"centre_distance": math.sqrt(distance["high"]) - 1}
+    statistics = _FirstStatistics.model_validate(given)
+    return Evidence(n=record["n"], kl=record["kl"], delta=record["delta"], statistics=statistics)
+
+
+def contradictions(record: Record, evidence: Evidence) -> Iterator[str]:
+    """These records have no seal, so their parts are held against each other."""
+    statistics = evidence.statistics
+    if term := statistics.terms.get("centre_distance"):
+        # A unit vector is at least 1 − ρ from every centre, and on average the pilot's squared
+        # distance is at least 1 − ρ², up to its sampling error.
+        radius = statistics.norms["centre_distance"]
+        piloted = term.unscaled(term.centre.mean)
+        if term.estimate < (1 - radius) ** 2 - 1e-6 or piloted < 1 - radius**2 - 0.15:
+            yield "centre_distance is not scaled to its range"
+    if _trained(record):
+        asked, recipe = (record["provenance"][key] for key in ("settings", "measurement"))
+        loss = LossSettings(**recipe["recipe"]["loss"])
+        made = asked["certificate"]["delta"], asked["candidates"], loss
+        if made != (evidence.delta, statistics.candidates, statistics.loss):
+            yield "its δ, candidates or loss are not those of its provenance"
+
+
+def first_words(record: Record, evidence: Evidence) -> Words:
+    (family, _, name), statistics = record["quantity"].partition("."), evidence.statistics
+    batches = f" on batches of {statistics.batch_size}" * (statistics.loss.name == "simclr")
+    subject = _SUBJECTS[name].format(loss=statistics.build_loss().description + batches)
+    classes, candidates = len(statistics.class_counts), statistics.candidates
+    assumptions = [
+        "The certificate images and future images are independent draws from one distribution.",
+        "An image's two views are drawn independently, by the same augmentation.",
+        "An image's embedding does not depend on the other images of its batch.",
+        *[f"Every image, and each of its views, has one of the {classes} labels."] * bool(classes),
+        *["All classes are equally likely."] * statistics.uniform_classes,
+        f"The run was chosen among at most {candidates} by what this split shows."
+        if candidates > 1
+        else "The run was not chosen among others by what this split shows.",
+        "The prior, its settings, the normalisation, the centres and the probe were all made "
+        "without the certificate split."
+        if _trained(record)
+        else "The encoder has never seen the certificate images, in training, tuning or "
+        "selection. The centres and any probe were made without them.",
+    ]
+    return Words(
+        sentence(evidence.delta, subject, record["bound"]),
+        _TRAINED[family] if _trained(record) else _frozen(family, record["provenance"]),
+        assumptions,
+        "per claim"
+        if statistics.claims == 1
+        else f"joint over the {statistics.claims} claims of this run",
+    )
+
+
+def _trained(record: Record) -> bool:
+    return "run" in record["provenance"]
+
+
+def _frozen(family: str, provenance: Record) -> str:
+    if family != "holdout":
+        raise ValueError("a frozen encoder has no posterior")
+    if encoder := provenance.get("encoder"):
+        return (
+            f"The fixed encoder {encoder['name']}, in evaluation mode and float32, on images of "
+            f"{encoder['size'][0]} × {encoder['size'][1]} pixels."
+        )
+    made = "The fixed encoder that made these embeddings, with its outputs scaled to unit length."
+    return made + " The probe takes `clean` unscaled." * bool(provenance["probe"])

@@ -1,0 +1,40 @@
+"""`pacssl prune`: list the results that newer ones have replaced, and delete them if asked."""
+
+import argparse
+from datetime import datetime
+from pathlib import Path
+
+from filelock import Timeout
+
+from pacssl.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Current weights, and those of runs that left the config, are never touched."
+    parser.add_argument("folder", nargs="?", type=Path, default="results", help="default: results")
+    parser.add_argument("--delete", action="store_true", help="delete what is listed")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pacssl.study.archive import archives_under
+
+    if not arguments.folder.is_dir():
+        raise InputError(f"{arguments.folder} is not a folder. Give a study's, or one above it.")
+    sizes = []
+    for archive in archives_under(arguments.folder):
+        try:
+            with archive.lock().acquire(timeout=0):
+                for file in archive.superseded():
+                    sizes.append((status := file.stat()).st_size / 1e6)
+                    made = datetime.fromtimestamp(status.st_mtime)
+                    print(f"{made:%Y-%m-%d %H:%M} {sizes[-1]:9,.1f} MB  {file}")
+                    if arguments.delete:
+                        file.unlink()
+        except Timeout:
+            print(f"Skipped {archive.record}: its job is running.")
+    found = f"{len(sizes):,} superseded files, {sum(sizes):,.1f} MB"
+    if arguments.delete or not sizes:
+        print(f"Deleted {found}." if sizes else "Nothing is superseded.")
+    else:
+        print(f"{found}. They come back if their change is undone; --delete removes them.")
+    return 0

@@ -1,0 +1,76 @@
+"""The papers' linear evaluation, on cached features of one posterior draw.
+
+These probes see the certificate split, so they are estimates and never certified.
+"""
+
+import itertools
+
+import torch
+from torch import Generator, Tensor
+
+from pacssl.measure.outputs import Outputs, class_means
+from pacssl.measure.supervised import Supervised
+from pacssl.models.sphere import unit
+from pacssl.progress import progress
+from pacssl.settings.stages import ProbeSettings
+
+Maps = dict[tuple[str, str], Tensor]
+"""Linear maps (width, classes), by loss and method."""
+
+
+def evaluate_linearly(
+    settings: ProbeSettings, losses: Supervised, train: Outputs, test: Outputs, generator: Generator
+) -> dict[str, float]:
+    classes, batch_size, quantities = len(losses.counts), losses.pretext.batch_size, {}
+    outputs = (split.all_clean(split.units.rows, generator).values() for split in (train, test))
+    for space, features, unseen in zip(("backbone", "projection"), *outputs, strict=True):
+        for rows in (*features.split(4096), *unseen.split(4096)):
+            rows.copy_(unit(rows))
+        maps = adam_maps(losses, features, train.labels, settings, batch_size, generator)
+        maps |= {
+            (n, "closed_form"): w for n, w in losses.closed_forms(features, train.labels).items()
+        }
+        if space == "projection":
+            means = class_means(features, train.labels, classes).T
+            maps |= {(name, "mean"): means for name in losses.names}
+        for (name, method), weights in maps.items():
+            logits, key = _scaled(unseen @ weights, method), f"probe.{space}.{name}.{method}"
+            quantities[f"{key}.loss"] = float(losses.value(name, logits, test.labels))
+            quantities[f"{key}.top1"] = float((logits.argmax(1) == test.labels).double().mean())
+        quantities[f"top1.{space}"] = quantities[f"probe.{space}.cross_entropy.adam_unit.top1"]
+    return quantities
+
+
+def adam_maps(
+    losses: Supervised,
+    features: Tensor,
+    labels: Tensor,
+    settings: ProbeSettings,
+    batch_size: int,
+    generator: Generator,
+) -> Maps:
+    """Every loss, with plain and with unit-length logits. They train side by side, unlinked."""
+    keys = list(itertools.product(losses.names, ("adam", "adam_unit")))
+    width, classes, device = features.shape[1], len(losses.counts), features.device
+    start = torch.rand(width, len(keys) * classes, generator=generator, device=device)
+    weights = (2 * start - 1) / width**0.5  # as torch.nn.Linear starts
+    optimizer = torch.optim.Adam([weights], settings.learning_rate, fused=True)
+    with progress("probe", settings.epochs) as bar:
+        for _ in range(settings.epochs):
+            for rows in torch.randperm(len(labels), generator=generator, device=device).split(
+                batch_size
+            ):
+                batch, targets = features[rows], labels[rows].repeat(2)
+                logits = (batch @ weights).requires_grad_()
+                plain, scaled = logits.view(len(rows), -1, 2, classes).unbind(2)
+                both = torch.cat([plain, _scaled(scaled, "adam_unit")]).unbind(1)
+                values = map(losses.value, losses.names, both, itertools.repeat(targets))
+                (slope,) = torch.autograd.grad(2 * torch.stack([*values]).sum(), logits)
+                weights.grad = batch.T @ slope
+                optimizer.step()
+            bar.update()
+    return dict(zip(keys, weights.split(classes, 1), strict=True))
+
+
+def _scaled(logits: Tensor, method: str) -> Tensor:
+    return torch.nn.functional.normalize(logits, dim=-1) if method == "adam_unit" else logits

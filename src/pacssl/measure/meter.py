@@ -1,0 +1,91 @@
+"""The one measuring loop, for posteriors, fixed networks, frozen encoders and stored embeddings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Generator
+
+from pacssl.bounds.moments import Centre, Moments
+from pacssl.losses.base import Loss
+from pacssl.losses.pairs import Pairs
+from pacssl.measure.outputs import Outputs, Units
+from pacssl.measure.tally import Tally, Term, Terms
+from pacssl.measure.terms import Probes, pretext_terms
+from pacssl.progress import progress
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.seeds import stream
+
+
+@dataclass(frozen=True)
+class Meter:
+    loss: Loss
+    batch_size: int
+    """Units in a batch, where there are so many."""
+    seed: int
+    probes: Probes | None = None
+    whole_groups: bool = False
+    """Average a term of a clean image over its unit's images, rather than pick one of them."""
+    centres: Mapping[str, Centre] = field(default_factory=dict)
+    repeats: int = 1
+    """Picks and views that are averaged inside each term, which leaves the units independent."""
+    more_terms: Callable[[Pairs], Terms] = lambda pairs: {}
+
+    @torch.no_grad()
+    def observe(self, outputs: Outputs, units: Units, generator: Generator) -> Terms:
+        """The terms of one batch. One draw of the weights serves all its images and views."""
+        outputs.redraw(generator)
+        terms = self._augmented(outputs, units.pick(generator), generator)
+        for _ in range(self.repeats - 1):
+            for name, term in self._augmented(outputs, units.pick(generator), generator).items():
+                terms[name].scaled.add_(term.scaled)
+        for term in terms.values():
+            term.scaled.div_(self.repeats)
+        return terms | (self._clean(outputs, units, generator, self.probes) if self.probes else {})
+
+    def _augmented(self, outputs: Outputs, rows: np.ndarray, generator: Generator) -> Terms:
+        pairs = Pairs(outputs.views(rows, generator, 2))
+        terms = pretext_terms(self.loss, pairs) | self.more_terms(pairs)
+        if self.probes:
+            views = self.probes.terms({"views": pairs.embeddings}, outputs.labels[rows].repeat(2))
+            terms |= {k: Term(t.scaled.view(2, -1).mean(0), t.range) for k, t in views.items()}
+        return terms
+
+    def _clean(self, outputs: Outputs, units: Units, generator: Generator, probes: Probes) -> Terms:
+        rows = units.rows if self.whole_groups else units.pick(generator)
+        terms = probes.terms(outputs.all_clean(rows), outputs.labels[rows])
+        if len(rows) == len(units):
+            return terms
+        sizes = torch.from_numpy(units.sizes).to(outputs.labels.device)
+        return {
+            name: Term(torch.segment_reduce(term.scaled, "mean", lengths=sizes), term.range)
+            for name, term in terms.items()
+        }
+
+    def measure(
+        self,
+        outputs: Outputs,
+        purpose: str,
+        passes: int | None = None,
+        checkpoint: Checkpoint | None = None,
+        units: Units | None = None,
+    ) -> dict[str, Moments]:
+        """With `passes`, by Monte Carlo. Without, one pass is itself the sample."""
+        torch.set_float32_matmul_precision("highest")  # a user's module may have lowered it
+        units, device = units or outputs.units, outputs.labels.device
+        batches = list(units.batches(min(self.batch_size, len(units))))
+        layout = self.observe(outputs, batches[0][:2], stream(device, self.seed, "layout"))
+        rows = (passes or 1) * len(batches)
+        tally = Tally(layout, self.centres, rows, len(batches[0]))
+        done = checkpoint.restore(tally.state) if checkpoint else 0
+        with progress(purpose, rows, done * len(batches)) as bar:
+            for number in range(done, passes or 1):
+                generator = stream(device, self.seed, purpose, number)
+                for row, batch in enumerate(batches, number * len(batches)):
+                    tally.record(row, self.observe(outputs, batch, generator))
+                    bar.update()
+                tally.check()
+                if checkpoint and checkpoint.due:
+                    checkpoint.save(tally.state, number + 1)
+        return tally.moments(len(batches), sampled=passes is not None)

@@ -1,0 +1,57 @@
+"""Refuse a module whose features of one image depend on other images."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from pacssl.errors import InputError
+
+_REMEDY = (
+    "A certificate needs each image's features to depend on that image alone. Replace batch "
+    "statistics with torch.nn.GroupNorm or LayerNorm, or use the built-in `resnet18`."
+)
+
+
+def refuse_batch_norm(module: nn.Module) -> None:
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            raise InputError(f"The encoder's layer {name!r} is a BatchNorm. {_REMEDY}")
+
+
+@torch.no_grad()
+def refuse_coupling(module: nn.Module, images: Tensor) -> None:
+    """Change all of a batch but one image: that image, and the module, must not notice."""
+    before = [buffer.clone() for buffer in module.buffers()]
+    coupled = _couples(module, images)
+    with _shaken(module):
+        coupled = coupled or _couples(module, images)
+    if coupled:
+        raise InputError(f"The encoder couples the images of a batch, or is random. {_REMEDY}")
+    if not all(map(torch.equal, before, module.buffers())):
+        raise InputError(f"The encoder keeps statistics of the images that it sees. {_REMEDY}")
+
+
+def _couples(module: nn.Module, images: Tensor) -> bool:
+    features = module(images.clone())  # a module may write to its input
+    for kept, image in enumerate(images):
+        other = 3 * images.flip(-1) + 1
+        other[kept] = image
+        if (module(other)[kept] - features[kept]).abs().max() > 1e-5 * features.abs().max():
+            return True
+    return False
+
+
+@contextmanager
+def _shaken(module: nn.Module) -> Iterator[None]:
+    """Move the learnt weights for a while: one that starts at zero hides its whole branch."""
+    learnt = [(p, p.detach().clone()) for p in module.parameters() if p.requires_grad]
+    generator = torch.Generator().manual_seed(0)
+    try:
+        for parameter, _ in learnt:
+            parameter.add_(torch.randn(parameter.shape, generator=generator).to(parameter) / 20)
+        yield
+    finally:
+        for parameter, original in learnt:
+            parameter.copy_(original)

@@ -1,0 +1,45 @@
+"""The papers' bounds for one run, and the terms that only they need."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from pacssl.bounds.claims import Measured
+from pacssl.losses.base import Loss
+from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.losses.simclr import SimCLR
+from pacssl.papers import published
+from pacssl.papers.transfer import joint_embedding_transfer, simclr_transfer
+
+
+def epsilons(loss: Loss, delta: float) -> list[float]:
+    """The ε at which paper B's Theorem 4 needs the loss measured, one for each α."""
+    if not isinstance(loss, SimCLR):
+        return []
+    return [published.epsilon(loss, alpha, delta) for alpha in published.ALPHAS]
+
+
+def published_bounds(
+    posterior: Measured, clustering: Mapping[str, float], counts: Sequence[int], delta: float
+) -> dict[str, float]:
+    """Every `published.*` quantity. Transfer bounds need the sigma stage's `clustering`."""
+    observed, loss = posterior.observed, posterior.observed.build_loss()
+    if not isinstance(loss, JointEmbedding | SimCLR) or observed.measured_batch != loss.batch_size:
+        return {}
+    sample = published.Sample(posterior.kl, posterior.n, loss.batch_size, delta)
+    means = {name: term.estimate for name, term in observed.terms.items()}
+    modified = {
+        a: means[k] for i, a in enumerate(published.ALPHAS) if (k := f"modified_{i}") in means
+    }
+    bounds = published.loss_bounds(loss, means["batch_loss"], modified, sample)
+    best = min(bounds["mcdiarmid"], bounds.get("extended_kl", math.inf))
+    if isinstance(loss, SimCLR):
+        risks = published.zero_one_bounds(means["zero_one"], published.ALPHAS, sample)
+        bounds |= {f"zero_one.{name}": value for name, value in risks.items()}
+    pretexts = {"": best, "_from_test": posterior.tested["batch_loss"].estimate}
+    for suffix, pretext in pretexts.items() if clustering else ():
+        if isinstance(loss, SimCLR):
+            transfer = simclr_transfer(loss, pretext, clustering["sigma"], len(counts))
+        else:
+            transfer = joint_embedding_transfer(loss, pretext, clustering, counts)
+        bounds |= {name + suffix: value for name, value in transfer.items()}
+    return {f"published.{name}": value for name, value in bounds.items()}

@@ -1,0 +1,62 @@
+"""What every stage that runs the encoder starts from: device, data, recipe and weights."""
+
+import logging
+
+from torch import Tensor
+
+from pacssl.augment.augmenter import Augmenter
+from pacssl.data.store import Split, open_dataset
+from pacssl.losses.registry import loss_of
+from pacssl.measure.outputs import ImageOutputs
+from pacssl.models.encoder import Encoder, build_encoder
+from pacssl.models.gaussian import Gaussian
+from pacssl.models.network import Network
+from pacssl.models.weights import Weights, write_weights
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.device import pick_device, pick_precision, tune_process
+from pacssl.runtime.seeds import derive
+from pacssl.study.archive import weights_of
+from pacssl.study.job import Job
+from pacssl.study.records import Fitted
+from pacssl.study.resumption import checkpoint_key, may_resume
+
+log = logging.getLogger(__name__)
+
+
+class Workbench:
+    def __init__(self, job: Job) -> None:
+        tune_process()
+        self.job, self.device = job, pick_device(job.machine.device)
+        self.recipe, self.loss = job.settings.recipe, loss_of(job.settings.recipe)
+        self.dataset = open_dataset(job.paths["data"].parent)
+        manifest = self.dataset.manifest
+        self.recipe.check_fits({"prior": manifest.sizes["prior"]}, manifest.title)
+        self.augmenter = Augmenter(self.recipe.augment, manifest.mean, manifest.std, self.device)
+        path, key = job.output.with_suffix(".checkpoint"), checkpoint_key(job)
+        self.checkpoint = Checkpoint(path, key, job.archive.folder, lambda k: may_resume(job, k))
+        log.info("Running on %s", self.device)
+
+    def new_network(self) -> Network:
+        settings = self.recipe.encoder
+        # A user's module may mix in float32 tensors of its own, so it must ask for bfloat16.
+        untried = settings.precision == "auto" and not settings.built_in
+        precision = "float32" if untried else pick_precision(settings.precision, self.device)
+        return Network(self._encoder(), precision, self.device)
+
+    def load(self, stage: str) -> tuple[Network, Gaussian]:
+        weights = self.weights(stage)
+        network = weights.network(self._encoder(), self.device)
+        return network, weights.gaussian(network)
+
+    def weights(self, stage: str) -> Weights:
+        return Weights.read(weights_of(self.job.paths[stage]), self.job.read(stage, Fitted).weights)
+
+    def outputs(self, network: Network, weights: Gaussian | Tensor, split: Split) -> ImageOutputs:
+        return ImageOutputs(network, weights, self.augmenter, split)
+
+    def save(self, network: Network, weights: Gaussian | Tensor) -> str:
+        return write_weights(self.job.archive.new_weights, network, weights, self.dataset.manifest)
+
+    def _encoder(self) -> Encoder:
+        seed = derive(self.recipe.seed, "initialisation")
+        return build_encoder(self.recipe.encoder, self.dataset.manifest.shape, seed)

@@ -1,0 +1,119 @@
+"""Every result of a costly stage is kept, so that no change loses one and undoing it costs nothing.
+
+`kept/` holds each record with its weights. The weights beside the stage's record are a hard link to
+one of those, where the file system has links. Only `pacssl prune` deletes from `kept/`.
+"""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from pacssl.errors import InputError
+from pacssl.storage import Record, atomic, digest, file_digest, write_record
+from pacssl.study.records import Stored, read_stored, record_kind
+from pacssl.study.task import STAGES
+
+KEPT = "kept"
+
+
+def weights_of(record: Path) -> Path:
+    return record.with_suffix(".safetensors")
+
+
+@dataclass(frozen=True)
+class Archive:
+    record: Path
+    """The stage's current record, which Snakemake knows."""
+
+    @property
+    def stage(self) -> str:
+        return self.record.stem
+
+    @property
+    def folder(self) -> Path:
+        return self.record.with_name(KEPT)
+
+    @property
+    def new_weights(self) -> Path:
+        """Where a running job writes, so that the old weights stay until the new ones are whole."""
+        return self.folder / f".{self.stage}.new"
+
+    def lock(self) -> FileLock:
+        """A job that outlived its Snakemake holds this until it ends."""
+        return FileLock(self.folder / f".{self.stage}.lock")
+
+    def entries(self) -> Iterator[Stored]:
+        """The newest first."""
+        paths = self.folder.glob(f"{self.stage}-*.json")
+        for path in sorted(paths, key=os.path.getmtime, reverse=True):
+            with suppress(InputError):
+                yield read_stored(path, self.stage)
+
+    def adopt(self) -> None:
+        """Keep the current result if it is not kept yet, as in a study of version 1."""
+        weights, kept = weights_of(self.record), self.folder.glob(f"{self.stage}-*.safetensors")
+        if not weights.exists() or any(same_file(weights, other) for other in kept):
+            return
+        entry = self.folder / f"{self.stage}-{file_digest(weights)[:16]}.json"
+        _place(weights, weights_of(entry))
+        if self.record.exists():
+            _place(self.record, entry, link=False)
+
+    def keep(self, record: Record) -> Path:
+        """Store a new result, with the weights that the job wrote."""
+        made = self.new_weights.exists()
+        record = record | {"weights_file": file_digest(self.new_weights) if made else None}
+        entry = self.folder / f"{self.stage}-{digest(record | {'seconds': 0})}.json"
+        if made:
+            self.new_weights.replace(weights_of(entry))
+        write_record(entry, record_kind(self.stage), record)
+        return entry
+
+    def show(self, entry: Path) -> None:
+        """Make it the current result. The record is a copy, since Snakemake may write into it."""
+        if weights_of(entry).exists():
+            _place(weights_of(entry), weights_of(self.record))
+        _place(entry, self.record, link=False)
+
+    def superseded(self) -> list[Path]:
+        """Kept files that the current result does not use; none while there is no such result."""
+        current, weights = self.record, weights_of(self.record)
+        if not current.exists():
+            return []
+        files = sorted(self.folder.glob(f"{self.stage}-*"))
+        used = {f.stem for f in files if f.suffix == ".json" and same_file(f, current)}
+        if not used and weights.exists():
+            used = {file.stem for file in files if same_file(file, weights)}
+        return [file for file in files if file.stem not in used]
+
+
+def archives_under(folder: Path) -> list[Archive]:
+    files = (f for f in folder.rglob(f"{KEPT}/*-*.*") if f.name.partition("-")[0] in STAGES)
+    records = {file.parent.with_name(f"{file.name.partition('-')[0]}.json") for file in files}
+    return [Archive(record) for record in sorted(records)]
+
+
+def is_whole(entry: Stored) -> bool:
+    weights = weights_of(entry.path)
+    if entry.weights_file:
+        return weights.exists() and file_digest(weights) == entry.weights_file
+    return weights.exists() or not isinstance(entry.content.get("weights"), str)
+
+
+def same_file(one: Path, other: Path) -> bool:
+    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
+
+
+def _place(source: Path, target: Path, link: bool = True) -> None:
+    with atomic(target) as scratch:
+        with suppress(OSError):
+            if link:
+                scratch.hardlink_to(source)
+        if not scratch.exists():
+            shutil.copyfile(source, scratch)
