@@ -72,7 +72,7 @@ class FrozenRun:
 
 
 def read_images(settings: DataSettings, backbone: Backbone, folder: Path) -> Dataset:
-    """Decode into `folder`. The test split will certify, and the rest fit the probes and centres."""
+    """Decode into `folder`. The test split will certify, and the rest fit the pilot."""
     source = read_source(list_files(settings), settings)
     # Small images are stored as they are, and enlarged a batch at a time.
     side = max(choose_shape(source, settings.model_copy(update={"size": None}))[:2])
@@ -110,7 +110,13 @@ def run_on_images(
         frozen=f"The fixed encoder {name}, in evaluation mode and float32, on images of "
         f"{size[0]} × {size[1]} pixels.",
     )
-    inputs = {"stored_shape": list(manifest.shape), "size": list(size), "mean": mean, "std": std}
+    inputs = {
+        "stored_shape": list(manifest.shape),
+        "size": list(size),
+        "levels": manifest.levels,
+        "mean": mean,
+        "std": std,
+    }
     provenance = {
         "encoder": {"name": name, "weights": weights, **inputs},
         "augment": augment.model_dump(),

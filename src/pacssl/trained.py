@@ -73,7 +73,7 @@ class TrainedEncoder:
         self._augmenter = Augmenter(
             AugmentSettings(), images["mean"], images["std"], network.device
         )
-        self._shape = images["shape"]
+        self._shape, self._levels = images["shape"], images.get("levels")
 
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
         """Unit embeddings, or the backbone's features: (n, width), or (width,) for one image.
@@ -110,7 +110,10 @@ class TrainedEncoder:
 
     @torch.no_grad()
     def _outputs(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
-        network, pixels = self._network, (as_pixels(_plain(i), self._shape) for i in images)
+        network, pixels = (
+            self._network,
+            (as_pixels(_plain(i), self._shape, self._levels) for i in images),
+        )
         network.take(self._weights, self._generator)
         if not (chunk := list(islice(pixels, _IMAGES_AT_ONCE))):
             raise InputError("There are no images.")

@@ -72,7 +72,9 @@ class Measured(Settings):
             if terms[entry.name].size != self.n or abs(errors - round(errors)) > 1e-3:
                 raise ValueError(f"{entry.name} is no count of errors among {self.n} images.")
             own |= {"terms": {}, "errors": round(errors)}
-        statistics = Statistics(**dict(observed) | own | share, method=method, about=about)
+        statistics = Statistics.model_validate(
+            dict(observed) | own | share | {"method": method, "about": about}
+        )
         return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
 
 
@@ -81,7 +83,7 @@ def certify(
     about: Circumstances,
     settings: CertificateSettings,
     candidates: int,
-    provenance: Mapping[str, Record],
+    provenance: Mapping[Family, Record],
 ) -> list[Certificate]:
     """Every claim about one run. `provenance` is by family."""
     claims = [(predictor, entry) for predictor in predictors for entry in predictor.quantities()]

@@ -163,7 +163,8 @@ def _in_words(frozen: FrozenRun, certificates: dict[str, Certificate], out: Path
     )
     lines = [
         loss.predictor,
-        f"Certified on {loss.n:,} {noun}s; {len(frozen.fitting.units):,} others were set aside to fit {fitted}.",
+        f"Certified on {loss.n:,} {noun}s; {len(frozen.fitting.units):,} others were set aside "
+        f"to fit {fitted}.",
         *(f"  {c.claim}" for c in (loss, certificates["holdout.zero_one"], error) if c),
     ]
     if not error:
@@ -176,6 +177,7 @@ def _in_words(frozen: FrozenRun, certificates: dict[str, Certificate], out: Path
         *(f"Warning: {with_flags(warning)}" for warning in loss.warnings),
         "The encoder must not have seen these images, in training, tuning or selection. pacssl "
         "cannot check that; if it has seen them, the certificates are void.",
-        f"Each claim has its own δ. All {len(certificates)} records are in {out}; `pacssl verify` recomputes them.",
+        f"Each claim has its own δ. All {len(certificates)} records are in {out}; "
+        "`pacssl verify` recomputes them.",
     ]
     return "\n".join(lines)

@@ -20,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.bounds.certificate import verify
 
-    failed, warnings = False, {}
+    failed = False
+    warnings: dict[str, None] = {}
     for file in (file for path in arguments.paths for file in _records(path)):
         try:
             certificate = verify(file)

@@ -95,6 +95,7 @@ def prepare(
         sizes=cut.sizes,
         units=cut.units,
         population=units.population,
+        levels=source.levels,
         mean=moments.mean(),
         std=moments.std(),
         notes=units.notes,

@@ -35,6 +35,8 @@ class Manifest(Settings):
     units: dict[str, int]
     """Groups in each split."""
     population: Population
+    levels: tuple[int, int] | None = None
+    """The values of deep pixels that became black and white, if not their whole range."""
     mean: list[float]
     std: list[float]
     checksum: str

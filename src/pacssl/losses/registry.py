@@ -28,7 +28,7 @@ def build_loss(
     settings: LossSettings, dim: int, batch_size: int, pivot: float | None = None
 ) -> Loss:
     """This imports a user's loss, so `settings` must come from a config and never from a record."""
-    kind = LOSSES.get(settings.name) or subclass(settings.name, Loss)
+    kind = LOSSES.get(settings.name) or subclass(settings.name, Loss)  # type: ignore[type-abstract]
     context = {"dim": dim, "batch_size": batch_size, "pivot": pivot}
     loss = validated(kind, settings.parameters | context, "loss.")
     try:

@@ -26,7 +26,7 @@ def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str
 def cluster(
     settings: SigmaSettings, losses: Supervised, train: Outputs, test: Outputs, generator: Generator
 ) -> dict[str, float]:
-    """Also the test values of the posterior's transfer bounds: least squares on augmented images."""
+    """Also the test values of the transfer bounds: least squares on augmented images."""
     classes, seen, unseen = len(losses.counts), train.units.rows, test.units.rows
     means, equations, rounds = [], [], []
     with progress("sigma", settings.mean_views + settings.views) as bar:

@@ -69,7 +69,7 @@ def _fit_probes(
     certifying: int,
     generator: Generator,
 ) -> tuple[Probes, Probes]:
-    """Probes that the trial units can judge, and the final ones, whose classifiers saw those too."""
+    """Probes for the trial units to judge, and final ones, whose classifiers saw those too."""
     device, count = outputs.labels.device, len(classes)
     order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
     own, other = fitting.rows[order[:_PROBE_IMAGES]], trial.rows[:_MAP_IMAGES]

@@ -26,7 +26,7 @@ def write_weights(
     header = {
         "encoder": network.encoder.settings.model_dump(),
         "precision": network.precision,
-        "images": manifest.model_dump(mode="json", include={"shape", "mean", "std"}),
+        "images": manifest.model_dump(mode="json", include={"shape", "levels", "mean", "std"}),
     }
     return write_tensors(path, "weights", tensors, header)
 

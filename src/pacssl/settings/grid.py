@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any
 
 from pacssl.errors import InputError
-from pacssl.losses.registry import LOSSES
 from pacssl.schema import validated
+from pacssl.settings.loss import free_weight
 from pacssl.settings.merge import STAGES, merged
 from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
@@ -91,12 +91,8 @@ def set_by_classes(point: Record, alpha: float | None = None) -> list[str]:
     """The settings that `recipe_at` takes from the number of classes, as a record names them."""
     loss, names = point.get("loss", {}), []
     if alpha is not None or loss.get("ratio") is not None:
-        names.append("β" if _free_weight(loss) == "beta" else "λ")
+        names.append("β" if free_weight(loss) == "beta" else "λ")
     return names + ["the embedding's width"] * _has_auto_dim(point)
-
-
-def _free_weight(loss: Record) -> str | None:
-    return getattr(LOSSES.get(str(loss.get("name", "vicreg"))), "free_weight", None)
 
 
 def _has_auto_dim(point: Record) -> bool:
@@ -106,7 +102,7 @@ def _has_auto_dim(point: Record) -> bool:
 def _at_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
     """Set the loss's free weight so that λ/β = ratio · classes (paper A, Corollary 8)."""
     name = loss.get("name", "vicreg")
-    if not (free := _free_weight(loss)):
+    if not (free := free_weight(loss)):
         raise InputError(f"{where}loss.ratio: {name} has no ratio of λ to β; leave it out.")
     if loss.get(free) is not None:
         raise InputError(f"{where}loss.{free}: the ratio sets it; leave one of the two out.")

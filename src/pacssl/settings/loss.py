@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import ConfigDict, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from pacssl.losses.base import CONTEXT
 from pacssl.losses.registry import LOSSES
@@ -12,7 +12,7 @@ from pacssl.storage import Record
 
 class LossSettings(Settings):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, JsonValue]
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     name: str
     """`vicreg`, `bt`, `scl`, `simclr` or your own as `module:Class`. Other keys are its own."""
@@ -51,3 +51,8 @@ class LossSettings(Settings):
     @property
     def built_in(self) -> bool:
         return self.name in LOSSES
+
+
+def free_weight(block: Record) -> str | None:
+    """The parameter that `ratio` sets in a config's `loss` block, if its loss has one."""
+    return getattr(LOSSES.get(str(block.get("name", "vicreg"))), "free_weight", None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pacssl.settings.augment import AugmentSettings
+from pacssl.settings.loss import free_weight
 from pacssl.storage import Record
 
 STAGES = ("prior", "posterior")
@@ -29,7 +30,7 @@ def over_fitted(fitted: Record, given: Record) -> Record:
 def _inherited(key: str, old: Record, new: Record) -> Record:
     """Another class takes other parameters, and a weight and a ratio replace each other."""
     if key == "loss":
-        rivals = {"ratio", "beta"} if old.get("name") == "bt" else {"ratio", "lambda", "lam"}
+        rivals = {"ratio", "beta"} if free_weight(old) == "beta" else {"ratio", "lambda", "lam"}
         return {} if "name" in new else _without(old, *(rivals if rivals & set(new) else ()))
     if key == "encoder" and new.get("name") not in (None, old.get("name", "small")):
         return _without(old, "arguments")

@@ -1,5 +1,8 @@
 """Gather the runs' records into results.csv, curves.csv and the study's description."""
 
+import math
+from typing import Any
+
 import pandas as pd
 
 from pacssl.storage import Record, file_digest, write_text
@@ -14,25 +17,26 @@ def run(job: Job) -> Record:
     """A run with any stale record gives no number."""
     study, plan, runs, numbers, curves = job.settings.study, job.settings.plan, [], [], []
     fresh = {k: r for k, r in job.inputs.items() if _is_planned(r, plan["expected"][k])}
-    stale, warnings = {*plan["stale"], *job.inputs} - set(fresh), {}
+    stale, warnings = {*plan["stale"], *job.inputs} - set(fresh), []
     for planned in plan["runs"]:
         entry = {key: value for key, value in planned.items() if key != "labels"}
         stages = {k.partition("/")[0]: fresh[k] for k in planned["labels"] if k in fresh}
         mixed = any(any(record.outdated_inputs(s, stages)) for s, record in stages.items())
         complete = len(stages) == len(planned["labels"]) and not mixed
         failure = "stale" if mixed or stale.intersection(planned["labels"]) else "missing"
-        stages, values = stages if complete else {}, {}
+        stages = stages if complete else {}
+        values: Record = {}
         for stage, record in stages.items():
             values |= record.content.get("quantities", {})
             curves += [
                 {"run": entry["name"], "stage": stage} | e for e in record.content.get("curve", [])
             ]
-            warnings |= dict.fromkeys(record.content["warnings"] if stage == "certificate" else [])
+            warnings += record.content["warnings"] if stage == "certificate" else []
         numbers += [[entry["name"], *(entry[k] for k in _KEYS), *item] for item in values.items()]
         entry["status"] = "complete" if complete else failure
         entry["collapsed"] = bool(values.get("collapsed"))
         entry["seconds"] = round(sum(record.seconds for record in stages.values()), 1)
-        runs.append((entry, values.get("certified.loss", values.get("drawn.loss", float("inf")))))
+        runs.append((entry, values.get("certified.loss", values.get("drawn.loss", math.inf))))
     tables = {
         "results.csv": pd.DataFrame(numbers, columns=["run", *_KEYS, "quantity", "value"]),
         "curves.csv": pd.DataFrame(curves, columns=["run", "stage", "epoch", "loss", "kl"]),
@@ -47,7 +51,7 @@ def run(job: Job) -> Record:
         "settings": study,
         "datasets": {name: _dataset(name, d, fresh) for name, d in plan["datasets"].items()},
         "runs": _selected(runs),
-        "warnings": list(warnings),
+        "warnings": list(dict.fromkeys(warnings)),
         "files": {name: file_digest(job.output.with_name(name)) for name in tables},
     }
 
@@ -57,7 +61,7 @@ def _is_planned(record: Stored, expected: list[str]) -> bool:
     return found[: len(expected)] == expected
 
 
-def _selected(scored: list[tuple[Record, float]]) -> list[Record]:
+def _selected(scored: list[tuple[Record, Any]]) -> list[Record]:
     """Of the candidates for a cell, the best certificate wins; each has paid for the choice."""
     winners: dict[tuple[str, int], str] = {}
     for entry, _ in sorted(scored, key=lambda pair: pair[1]):

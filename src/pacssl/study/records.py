@@ -156,19 +156,14 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         yield f"{key.removeprefix('study.')} changed" + values * (len(values) < 60)
 
 
-class Epoch(Settings):
-    epoch: int
-    loss: float
-    kl: float
-
-
 class Fitted(Settings):
     """Of the prior, the posterior and the pilot."""
 
     weights: str
     """The checksum of its tensors."""
     precision: str | None = None
-    curve: list[Epoch] = Field(default_factory=list)
+    curve: list[dict[str, int | float]] = Field(default_factory=list)
+    """Each epoch's number, mean loss and last KL."""
 
 
 class Estimates(Settings):

@@ -29,7 +29,7 @@ def may_resume(job: Job, key: str) -> bool:
 
 
 def _first_key(job: Job) -> str:
-    """The folder's name vouches for the settings that version 1 lacked: they are at their defaults."""
+    """The folder's name vouches that the settings which version 1 lacked have their defaults."""
     recipe: Record = {
         block: {key: value.get(key) for key in _FIRST_KEYS[block].split()}
         if block in _FIRST_KEYS

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from pacssl.augment.base import own_augmentation
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
 from pacssl.losses.base import CONTEXT
@@ -138,6 +139,7 @@ def _checked(recipe: Recipe, data: Data) -> Recipe:
     """Fit for the data, with users' classes imported and their parameters spelt in one way."""
     sizes = data.survey.sizes
     recipe.check_fits({"prior": sizes["prior"]} if data.grouped else sizes, data.settings.name)
+    own_augmentation(recipe.augment)
     if recipe.loss.built_in:
         return recipe
     own = loss_of(recipe).model_dump(mode="json", exclude=CONTEXT, exclude_defaults=True)
