@@ -3,14 +3,19 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from pacssl.study.plan import Plan
+from pacssl.study.task import STAGES
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,6 +45,22 @@ CONFIG = {
     "probe": {"epochs": 2},
     "sigma": {"mean_views": 1, "views": 1},
 }
+
+
+RULES = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").glob("*.smk"))
+NEEDS = {k: json.loads(v) for k, v in re.findall(r'inputs\("(\w+)", needs=(\[.*?\])', RULES)}
+
+
+def run_in_process(folder, config, until="results", skip=()):
+    """The jobs that Snakemake would start, without its processes. Returns the study's folder."""
+    with chdir(folder):
+        plan = Plan(config)
+        waiting = [t for t in plan.tasks.values() if not t.settled and t.stage not in skip]
+        for task in waiting:
+            if list(STAGES).index(task.stage) <= list(STAGES).index(until):
+                needs = list(task.related) if task.stage == "results" else NEEDS[task.stage]
+                plan.job(task, [label for label in needs if label not in skip]).run()
+        return Path(folder) / plan.folder
 
 
 @dataclass

@@ -17,7 +17,8 @@ def run(job: Job) -> Record:
     """A run with any stale record gives no number."""
     study, plan, runs, numbers, curves = job.settings.study, job.settings.plan, [], [], []
     fresh = {k: r for k, r in job.inputs.items() if _is_planned(r, plan["expected"][k])}
-    stale, warnings = {*plan["stale"], *job.inputs} - set(fresh), []
+    stale = {*plan["stale"], *job.inputs} - set(fresh)
+    warnings: list[str] = []
     for planned in plan["runs"]:
         entry = {key: value for key, value in planned.items() if key != "labels"}
         stages = {k.partition("/")[0]: fresh[k] for k in planned["labels"] if k in fresh}

@@ -121,7 +121,6 @@ class Job(Settings):
 
     def _work(self) -> Record:
         provenance, module = self.provenance, import_module(f"pacssl.stages.{self.stage}")
-        gc.freeze()  # the collector need not walk all of torch, now or at exit
         started, result = time.monotonic(), module.run(self)
         content = result.model_dump(mode="json") if isinstance(result, Settings) else result or {}
         seconds = round(time.monotonic() - started, 1)
@@ -144,6 +143,7 @@ def main() -> None:
         log.info("Making %s", job.output)
         job.run()
         log.info("Done")
+        gc.freeze()  # the collector need not walk all of torch at exit
     except (InputError, OSError) as error:
         log.error("%s", error)
         sys.exit(f"{job.stage} failed for {job.output.parent.name}: {error}")
