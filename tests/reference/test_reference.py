@@ -3,10 +3,12 @@
 import math
 
 import pytest
+from report import synthetic
 
 from pacssl import verify
 from pacssl.papers.tables import all_tables
 from pacssl.report.results import guarantees, read_results
+from tools import reference_tables
 from tools.publish import REFERENCE
 from tools.results_page import PAGES, filled
 
@@ -38,6 +40,21 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
 def test_the_same_tables_are_still_made(results):
     stored = {path.stem for path in results.folder.glob("tables/*.csv")}
     assert {table.name for table in all_tables(results)} == stored
+
+
+def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
+    empirical = {
+        "empirical.holdout.loss": 0.81,
+        "empirical.drawn.loss": 0.77,
+        "empirical_loss": 0.8,
+    }
+    synthetic.write_study(tmp_path / "trial", [synthetic.run(values=empirical)])
+    monkeypatch.setattr(reference_tables, "REFERENCE", tmp_path)
+    (slack,), (errors,) = (
+        reference_tables.TABLES[t]("trial") for t in ("slack", "each_top1_error")
+    )
+    assert list(slack.values())[1:] == ["0.0200", "0.1000", "0.0800", "1.0000", "0.10"]
+    assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -161,7 +161,7 @@ def test_the_numbers_decide_what_the_posterior_bought(tmp_path, values, said):
 @pytest.mark.parametrize(
     ("data", "n", "unit", "more"),
     [
-        ({}, 1000, "a new image,", None),
+        ({}, 1200, "a new image,", None),
         (
             {"population": {"unit": "distinct"}},
             200,
@@ -181,7 +181,8 @@ def test_the_unit_is_named_and_what_more_would_buy(tmp_path, data, n, unit, more
 @pytest.mark.parametrize(
     ("values", "said"),
     [
-        ({"test.drawn.top1_error": 0.2}, "lies above its bound"),
+        ({"test.drawn.top1_error": 0.2}, "suspect that the splits differ"),
+        ({"test.holdout.top1_error": 0.1}, "by at most 1.2 of the test split's standard errors"),
         ({"drawn.zero_one": 1.0}, "says nothing"),
         ({"holdout.probe_cross_entropy": 2.4}, "says nothing"),
     ],

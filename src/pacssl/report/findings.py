@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 
+from pacssl.quantities import Quantity
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
@@ -53,7 +54,7 @@ def scope(results: Results, cells: list[Cell]) -> list[str]:
             draw += f" by {population.grouped_by}, and one of its images at random"
         sentences.append(
             f"On {results.title(dataset)}, the bounds rest on n = {runs[0].values['n']:,.0f} "
-            f"{population.noun}s. They are for {draw}, drawn as those were."
+            f"{population.noun}s. They are for {draw}, from the same source."
         )
     return [phrases.promise(results), *sentences] if sentences else []
 
@@ -97,13 +98,13 @@ def verdict(cells: list[Cell]) -> list[str]:
     ]
 
 
-def advice(results: Results, cells: list[Cell]) -> list[str]:
-    """What more units would buy, where they are few or are groups; and bounds to beware of."""
+def outlook(results: Results, cells: list[Cell]) -> list[str]:
+    """What more units would buy, where they are few or are groups."""
     sentences = []
     for dataset, runs in _by_dataset(cells).items():
         population = results.study.datasets[dataset].population
         runs = [run for run in runs if _OUTLOOK in run.values]
-        if runs and (population.unit == "group" or runs[0].values["n"] < FEW_UNITS):
+        if runs and (population.unit == "group" or runs[0].values["n"] <= FEW_UNITS):
             run = min(runs, key=lambda run: run.values[_ERROR.bound])
             sentences.append(
                 f"Four times as many certificate {population.noun}s ({4 * run.values['n']:,.0f}) "
@@ -111,20 +112,45 @@ def advice(results: Results, cells: list[Cell]) -> list[str]:
                 f"{_shown(run, _ERROR, _ERROR.bound)} to about {run.values[_OUTLOOK]:.1%}, if they "
                 "are like these. That is an extrapolation, not a certificate."
             )
-    shown = [(run, found) for run in finished(cells) for found in guarantees([run], HEADLINE)]
-    if any(run.values.get(found.test, -math.inf) > run.values[found.bound] for run, found in shown):
+    return sentences
+
+
+def cautions(results: Results, cells: list[Cell], among: list[Quantity] = HEADLINE) -> list[str]:
+    """On test values above their bounds, and on bounds that say nothing."""
+    shown = [(run, found) for run in finished(cells) for found in guarantees([run], among)]
+    excesses = [
+        _standard_errors(results, run, found)
+        for run, found in shown
+        if run.values.get(found.test, -math.inf) > run.values[found.bound]
+    ]
+    sentences = []
+    if excesses and max(excesses) < 3:
         sentences.append(
-            "A test value lies above its bound. A little is the test split's own noise; much more "
-            "suggests that the splits differ in source, or that their units are not independent."
+            "Where a test error lies above its bound, it is by at most "
+            f"{math.ceil(10 * max(excesses)) / 10} of the test split's standard errors, which "
+            "chance can explain."
         )
-    if any(_vacuous(run, found) for run, found in shown):
+    elif excesses:
+        sentences.append(
+            "A test value lies above its bound. Unless the test split is small, suspect that the "
+            "splits differ in source, or that their units are not independent."
+        )
+    if any(run.values[found.bound] >= _useless(run, found.quantity) for run, found in shown):
         sentences.append("A bound of 100%, or at or above its trivial value, says nothing.")
     return sentences
 
 
-def _vacuous(run: RunEntry, guarantee: Guarantee) -> bool:
-    limit = 1.0 if guarantee.quantity.percent else run.values.get(guarantee.quantity.trivial or "")
-    return limit is not None and run.values[guarantee.bound] >= limit
+def _standard_errors(results: Results, run: RunEntry, found: Guarantee) -> float:
+    """How far a test error lies above its bound. A loss has no known standard error."""
+    data, bound = results.study.datasets[run.dataset], run.values[found.bound]
+    units = (data.units or data.sizes or {}).get("test", 0)
+    if not (found.quantity.error and units and 0 < bound < 1):
+        return math.inf
+    return (run.values[found.test] - bound) / math.sqrt(bound * (1 - bound) / units)
+
+
+def _useless(run: RunEntry, quantity: Quantity) -> float:
+    return 1.0 if quantity.percent else run.values.get(quantity.trivial or "", math.inf)
 
 
 def _by_dataset(cells: list[Cell]) -> dict[str, list[RunEntry]]:

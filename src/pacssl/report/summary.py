@@ -25,16 +25,15 @@ def summary(folder: Path) -> str:
 
 
 def _certificates(results: Results, cells: list[Cell]) -> list[list[str]]:
-    if len(cells) > 1:
-        title, table = [], headline(results, phrases.HEADLINE[:2])
-    else:
+    title, among = [], phrases.HEADLINE[:2]
+    if len(cells) == 1:
         (label,) = phrases.labels(results, cells)
-        title, table = [f"{label} on {results.title(cells[0].settings.dataset)}"], headline(results)
+        title, among = [f"{label} on {results.title(cells[0].settings.dataset)}"], phrases.HEADLINE
     return [
         _wrap(*title, *findings.lead(results, cells)),
-        as_columns(table),
-        _wrap(" ".join(findings.scope(results, cells))),
-        _wrap(*findings.verdict(cells), *findings.advice(results, cells)),
+        as_columns(headline(results, among)),
+        _wrap(" ".join(findings.scope(results, cells)), *findings.cautions(results, cells, among)),
+        _wrap(*findings.verdict(cells), *findings.outlook(results, cells)),
     ]
 
 

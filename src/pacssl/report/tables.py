@@ -7,7 +7,7 @@ from pacssl.report import findings, latex, phrases
 from pacssl.report.layout import Row, Section, TextTable, as_csv, as_markdown
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import entry
+from pacssl.report.rounding import entry, is_guarantee
 from pacssl.report.study_file import RunEntry
 from pacssl.storage import write_text
 
@@ -43,8 +43,9 @@ class _Columns:
         return keys + [quantity.trivial or ""] * self.trivial
 
     def row(self, label: str, cell: Cell, quantity: Quantity, percent: bool = False) -> Row:
-        texts = [entry(cell, key, percent) for key in self.keys(quantity)]
-        return Row([label, *texts], range(1, 2 * len(self.families), 2))
+        keys = self.keys(quantity)
+        bounds = [column for column, key in enumerate(keys, 1) if is_guarantee(key)]
+        return Row([label, *(entry(cell, key, percent) for key in keys)], bounds)
 
     def notes(self, results: Results, cells: list[Cell]) -> list[str]:
         keys = [key for quantity in self.quantities for key in self.keys(quantity)]
