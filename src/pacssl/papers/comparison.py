@@ -4,9 +4,9 @@ import tomllib
 from importlib.resources import files
 
 from pacssl.report import phrases
-from pacssl.report.layout import Row, Section, TextTable
 from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import ABSENT, entry
+from pacssl.report.text_table import Row, Section, TextTable
 from pacssl.storage import Record
 
 COLUMNS = ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")

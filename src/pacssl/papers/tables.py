@@ -7,10 +7,10 @@ from pacssl.papers import comparison, rows
 from pacssl.papers.rows import Blocks, Lines
 from pacssl.quantities import quantity
 from pacssl.report import findings, phrases
-from pacssl.report.layout import Row, Section, TextTable
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import entry, is_guarantee
 from pacssl.report.tables import certificates
+from pacssl.report.text_table import Row, Section, TextTable
 
 LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
 LAYOUTS: dict[str, tuple[str, str, Blocks]] = {

@@ -2,8 +2,8 @@
 
 import unicodedata
 
-from pacssl.report.layout import Section, TextTable
 from pacssl.report.phrases import one_line
+from pacssl.report.text_table import Section, TextTable
 
 LINES_A_PAGE, CHARACTERS_A_LINE = 52, 85
 

@@ -10,11 +10,11 @@ from jinja2 import Environment, StrictUndefined
 from pacssl.bounds.certificate import Certificate, verify
 from pacssl.errors import InputError
 from pacssl.report import findings, phrases
-from pacssl.report.layout import TextTable
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import entry, number
 from pacssl.report.study_file import RunEntry
 from pacssl.report.tables import headline
+from pacssl.report.text_table import TextTable
 from pacssl.storage import write_text
 
 CAPTIONS = {

@@ -4,9 +4,9 @@ import textwrap
 from pathlib import Path
 
 from pacssl.report import findings, phrases
-from pacssl.report.layout import as_columns
 from pacssl.report.results import Cell, Results, finished, read_results
 from pacssl.report.tables import headline
+from pacssl.report.text_table import as_columns
 
 WIDTH = 100
 

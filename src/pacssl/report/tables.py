@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from pacssl.quantities import Family, Quantity
 from pacssl.report import findings, latex, phrases
-from pacssl.report.layout import Row, Section, TextTable, as_csv, as_markdown
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import entry, is_guarantee
 from pacssl.report.study_file import RunEntry
+from pacssl.report.text_table import Row, Section, TextTable, as_csv, as_markdown
 from pacssl.storage import write_text
 
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": latex.render}
