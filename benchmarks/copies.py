@@ -27,7 +27,7 @@ from pacssl.settings.data import DataSettings
 
 ALTERED = 500
 """Images that get a copy of each kind."""
-KINDS = ("smooth", "noise", "blank", "cluster")
+KINDS = ("noise", "blank", "cluster")
 
 
 def recompressed(image: Image.Image, quality: int) -> Image.Image:
@@ -83,16 +83,13 @@ def found_copies(source: Source, settings: DataSettings) -> None:
 
 
 def synthetic(kind: str, count: int, file: Path) -> None:
-    """`noise` is all equally bright, `blank` 30% one frame, and `cluster` one image with noise."""
+    """`noise` is all equally bright; 30% of `blank` is black; half of `cluster` is one picture."""
     rng = np.random.default_rng(0)
     images = np.zeros((count, 32, 32, 3), np.uint8)
     for row in range(round(0.3 * count) if kind == "blank" else 0, count):
-        coarse = np.random.default_rng(0 if kind == "cluster" else row).integers(
-            248, size=(8, 8, 3)
-        )
-        smooth = Image.fromarray(coarse.astype(np.uint8)).resize(
-            (32, 32), Image.Resampling.BILINEAR
-        )
+        picture = np.random.default_rng(0 if kind == "cluster" and row % 2 else row)
+        coarse = Image.fromarray(picture.integers(248, size=(8, 8, 3), dtype=np.uint8))
+        smooth = np.asarray(coarse.resize((32, 32), Image.Resampling.BILINEAR))
         noise = rng.integers(256 if kind == "noise" else 3, size=(32, 32, 3))
         images[row] = noise if kind == "noise" else smooth + noise
     np.savez(file, images=images)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-LIKENESS = 0.95
+LIKENESS = 0.94
 """The least correlation between the patterns of two copies."""
 
 _SIDE, _GRAY_SIDE, _COLOUR_SIDE = 32, 16, 4

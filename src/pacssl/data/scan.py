@@ -30,6 +30,7 @@ class Scan:
     digests: np.ndarray
     """Of the whole image, so the same at any stored size."""
     stored_digests: np.ndarray
+    """Of the stored pixels; taken only of a benchmark, which drops copies by them."""
     sketches: np.ndarray
     """Empty if near copies are not looked for."""
     notes: list[str]
@@ -65,7 +66,8 @@ def scan(
 ) -> Scan:
     """Call `keep(row, pixels)` on every readable image."""
     count = source.count()
-    sketched = settings.copies == "group" and not is_benchmark(settings)
+    benchmark = is_benchmark(settings)
+    sketched = settings.copies == "group" and not benchmark
     digests, stored_digests = np.zeros((2, count), "V16")
     sketches = np.zeros(count if sketched else 0, SKETCH)
     rows: list[int] = []
@@ -78,7 +80,9 @@ def scan(
             faults.append(f"{source.name(row)}: {image}")
             continue
         keep(row, image.pixels)
-        digests[len(rows)], stored_digests[len(rows)] = image.digest, _digest(image.pixels)
+        digests[len(rows)] = image.digest
+        if benchmark:
+            stored_digests[len(rows)] = _digest(image.pixels)
         if sketched:
             sketches[len(rows)] = image.sketch
         rows.append(row)

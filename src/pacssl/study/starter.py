@@ -68,16 +68,12 @@ def starter_config(source: Record, downloads: Path) -> str:
         source = {"name": stem[:40] or "images", **source}
     settings = validated(DataSettings, source)
     named = bool(settings.group or settings.group_pattern)
-    groups = (
-        named_groups(read_source(list_files(settings), settings), settings)
-        if settings.path
-        else None
-    )
-    count = math.inf if groups is None else len(groups)
-    # A certificate's slack falls with the root of its split, so a small set gives it more.
-    share = 0.6 if count < 5_000 else 0.8
-    if named and groups is not None:
-        share = prior_share(len(set(groups)))
+    count, share = math.inf, 0.8
+    if settings.path:
+        groups = named_groups(read_source(list_files(settings), settings), settings)
+        count = len(groups)
+        # A certificate's slack falls with the root of its split, so a small set gives it more.
+        share = prior_share(len(set(groups))) if named else 0.6 if count < 5_000 else 0.8
     settings = settings.model_copy(update={"prior_fraction": share})
     found = describe(settings) if count <= _DECODED_UP_TO else vars(survey(settings, downloads))
     if found.get("distinct", count) < LEAST_IMAGES:
@@ -88,11 +84,11 @@ def starter_config(source: Record, downloads: Path) -> str:
     if not (sizes := found["sizes"]):
         raise InputError(" ".join(found["notes"]))
     units = found["units"]
-    largest = min(
-        250, max((sizes if named else units)["prior"] // 4, 2), 250 if named else units["test"]
-    )
+    room = sizes["prior"] // 4 if named else min(units["prior"] // 4, units["test"])
+    largest = min(max(room, 2), 250)
     # The fewest equal batches that cover the certificate split, so that few units are left out.
     batches = math.ceil(units["certificate"] / largest)
+    # A single batch of named groups is measured whole, however large batch_size is.
     batch_size = largest if named and batches == 1 else max(units["certificate"] // batches, 2)
     classes = len(found["classes"])
     return _TEMPLATE.format(
