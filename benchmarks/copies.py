@@ -71,8 +71,8 @@ def found_copies(source: Source, settings: DataSettings) -> None:
     """Each kind alone, among all the originals, so that no copy is found by way of another."""
     images = []
     for picture in source.pictures():
-        array = isinstance(picture, np.ndarray)
-        with opened(Image.fromarray(picture.squeeze()) if array else picture) as image:
+        file = Image.fromarray(picture.squeeze()) if isinstance(picture, np.ndarray) else picture
+        with opened(file) as image:
             images.append(flattened(image).convert("RGB"))
     for name, alter in ALTERATIONS.items():
         both = [*images, *map(alter, islice(images, ALTERED))]

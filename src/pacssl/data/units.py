@@ -46,7 +46,8 @@ def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSet
     """`named` is what `named_groups` gives."""
     rows, benchmark = found.rows, is_benchmark(settings)
     own = np.arange(len(rows))
-    originals, samples = own, []
+    originals = own
+    samples: list[list[int]] = []
     if benchmark:
         originals = _first_equal(found.stored_digests)
     elif settings.copies == "group":
