@@ -3,14 +3,16 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from pacssl.measure.monte_carlo import Meter
-from pacssl.measure.sampler import Sampler
 from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
 from pacssl.augment.augmenter import Augmenter
+from pacssl.data.store import Split
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.measure.meter import Meter
+from pacssl.measure.outputs import ImageOutputs
 from pacssl.measure.tally import Tally
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
@@ -24,7 +26,9 @@ from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import GaussianWeights
 
-LOSS = VICReg(BETA, LAMBDA, DIM)
+LOSS = VICReg.model_validate(
+    {"beta": BETA, "lambda": LAMBDA, "dim": DIM, "batch_size": Case.batch_size}
+)
 
 
 def build(case: Case) -> Step:
@@ -37,7 +41,7 @@ def build(case: Case) -> Step:
     augmenter, generator = _augmenter(case), stream(device, 0, "views")
     if case.task == "augment":
         return lambda: augmenter(torch.cat([images, images]), generator)
-    return _measurement(case, augmenter, images, generator)
+    return _measurement(case, augmenter, generator)
 
 
 def facts(case: Case) -> dict[str, Any]:
@@ -58,15 +62,19 @@ def build_trainer(case: Case, encoder: str, steps: int) -> Trainer:
     return Trainer(network, weights, _augmenter(case), LOSS, objective, settings, 0, steps)
 
 
-def _measurement(
-    case: Case, augmenter: Augmenter, images: Tensor, generator: torch.Generator
-) -> Step:
+def unlabelled(images: np.ndarray) -> Split:
+    return Split(images, np.full(len(images), -1), np.arange(len(images)))
+
+
+def _measurement(case: Case, augmenter: Augmenter, generator: torch.Generator) -> Step:
     """Fresh weights and views at every step. Probes are left out, as the baseline has none."""
     network = _network(case, case.dataset)
-    sampler = Sampler(network, augmenter, Gaussian.around(network.initial, PRIOR_SD))
-    meter, labels = Meter(LOSS, case.batch_size, seed=0), images.new_zeros(len(images)).long()
-    observe = partial(meter.observe, sampler, images, labels, generator)
-    tally = Tally(observe(), centres={}, rows=1)
+    posterior = Gaussian.around(network.initial, PRIOR_SD)
+    outputs = ImageOutputs(network, posterior, augmenter, unlabelled(case.images()))
+    observe = partial(
+        Meter(LOSS, case.batch_size, seed=0).observe, outputs, outputs.units, generator
+    )
+    tally = Tally(observe(), centres={}, rows=1, size=case.batch_size)
 
     def step() -> Tensor:
         tally.record(0, observe())

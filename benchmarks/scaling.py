@@ -33,8 +33,7 @@ def scaling(precision: str, batches: int = 10, batch_size: int = 250) -> dict[st
 def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
     """Its seconds, and the memory held at its end."""
     # Only the worker may load torch.
-    from benchmarks.product import build_trainer
-    from pacssl.data.store import Split
+    from benchmarks.product import build_trainer, unlabelled
     from pacssl.runtime.checkpoint import Checkpoint
     from pacssl.runtime.device import tune_process
     from pacssl.runtime.feeder import Feeder
@@ -47,9 +46,9 @@ def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
             batch.tofile(file)
     images = np.memmap(path, np.uint8, "r").reshape(-1, *case.shape)
     trainer = build_trainer(case, "small", steps=batches)
-    checkpoint = Checkpoint(folder / "checkpoint", key=path.name)
+    checkpoint = Checkpoint(folder / "checkpoint", key=path.name, shelf=folder)
     start = time.perf_counter()
-    feeder = Feeder(Split(images, np.full(len(images), -1)), trainer.network.device)
+    feeder = Feeder(unlabelled(images), trainer.network.device)
     train(trainer, feeder, case.batch_size, checkpoint, "scaling")
     checkpoint.discard()
     return time.perf_counter() - start, _unmapped_mb()

@@ -1,11 +1,14 @@
 """Tiny data and networks for the tests of the core library."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import torch
-from pacssl.measure.sampler import Sampler
 
 from pacssl.augment.augmenter import Augmenter
-from pacssl.data.store import Dataset, Split
+from pacssl.data.store import Dataset, Manifest, Split
+from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
@@ -41,7 +44,11 @@ def pictures(count, seed=0):
 def tiny_dataset():
     """No split is a whole number of batches of 16."""
     sizes = {"prior": 66, "certificate": 35, "test": 40}
-    return Dataset({"classes": ["r", "g", "b"], "sizes": sizes}, Split(*pictures(141)))
+    manifest = Manifest(
+        title="tiny", classes=["r", "g", "b"], shape=SHAPE, sizes=sizes, units=sizes,
+        population={}, mean=[0.4] * 3, std=[0.3] * 3, checksum="",
+    )  # fmt: skip
+    return Dataset(manifest, Split(*pictures(141), np.arange(141)))
 
 
 def tiny_recipe(**changes):
@@ -58,10 +65,20 @@ def augmenter_for(recipe, device=CPU):
     return Augmenter(recipe.augment, [0.4] * 3, [0.3] * 3, device)
 
 
-def sampler_for(recipe, precision="float32", device=CPU, deviation=0.01):
-    network = network_for(recipe, precision, device)
-    gaussian = Gaussian.around(network.initial, deviation)
-    return Sampler(network, augmenter_for(recipe, device), gaussian)
+def outputs_of(network, split, recipe, deviation=0.01):
+    """Of a Gaussian around the network's initial weights; of these alone at a deviation of 0."""
+    weights = Gaussian.around(network.initial, deviation) if deviation else network.initial
+    return ImageOutputs(network, weights, augmenter_for(recipe, network.device), split)
+
+
+def checkpoint_at(path, key="key"):
+    return Checkpoint(path, key, path.with_name("kept"))
+
+
+def blocks(page, language):
+    """The code in a page of the docs."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(f"(?s)```{language}\n(.*?)```", text)
 
 
 class Killed(Exception):
@@ -74,7 +91,7 @@ class DyingCheckpoint(Checkpoint):
     due = True
 
     def __init__(self, path, key, last=None):
-        super().__init__(path, key)
+        super().__init__(path, key, path.with_name("kept"))
         self.last, self.saves = last, []
 
     def save(self, state, done):

@@ -9,15 +9,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from core_support import CPU, augmenter_for, network_for, pictures, seeded, tiny_recipe
-from miniature import ROOT
+from core_support import CPU, augmenter_for, blocks, network_for, pictures, seeded, tiny_recipe
 
-import pacssl
 from pacssl.augment.augmenter import Augmenter
 from pacssl.augment.base import Augmentation, own_augmentation
 from pacssl.augment.independence import refuse_dependence
 from pacssl.augment.steps import Blur, Rotation
 from pacssl.errors import InputError
+from pacssl.losses.registry import loss_of
 from pacssl.models.gaussian import Gaussian
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.file import parse_config
@@ -26,7 +25,6 @@ from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import PointWeights
 
-PAGE = (ROOT / "docs" / "augmentation.md").read_text()
 IMAGES = torch.from_numpy(pictures(200)[0])
 CALLS = itertools.count()
 
@@ -36,13 +34,9 @@ def views_of(**settings):
 
 
 @pytest.fixture
-def example(tmp_path, monkeypatch):
-    monkeypatch.setattr(pacssl, "Augmentation", Augmentation, raising=False)
-    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", PAGE, re.S)[1])
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    yield parse_config(re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1], "the docs")
-    sys.modules.pop("mine", None)
+def example(folder):
+    (folder / "mine.py").write_text(blocks("augmentation.md", "python")[0])
+    return parse_config(blocks("augmentation.md", "yaml")[0], "the docs")
 
 
 @pytest.fixture
@@ -73,7 +67,7 @@ def test_the_example_adds_its_noise_to_the_built_in_views(example):
 def test_the_example_trains_and_the_seed_decides_its_result(example):
     def trained(**augment):
         recipe = tiny_recipe(augment=augment)
-        network, loss = network_for(recipe), recipe.build_loss()
+        network, loss = network_for(recipe), loss_of(recipe)
         weights = PointWeights(Gaussian.around(network.initial, 0.01), recipe.prior)
         parts = network, weights, augmenter_for(recipe), loss, classic(loss, 0, 100)
         Trainer(*parts, recipe.prior, 0, 1).step(IMAGES[:16])

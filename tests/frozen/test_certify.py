@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pacssl.frozen.pretrained import open_encoder
 from safetensors.torch import load_file, save_file
 from scipy.stats import beta
 
 from pacssl import verify
 from pacssl.cli.main import main
+from pacssl.models.resolver import resolve_trained
 
 MODULES = """
 import torch
@@ -38,6 +38,8 @@ class Pair(nn.Module):
         return images, images
 """
 PIXELS, NORMED = "--encoder torch.nn:Flatten", "--encoder frozen_modules:normed"
+COLOURS = '--encoder torch.nn:AdaptiveAvgPool2d --arguments {"output_size":2}'
+PROBE = "certificates/probe.safetensors"
 
 
 @pytest.fixture(autouse=True)
@@ -52,12 +54,12 @@ def certify(command):
 
 
 def test_certifies_a_module_with_fixed_batch_statistics(capsys):
-    module = open_encoder("frozen_modules:normed", {}, None, True, 5).module
+    module = resolve_trained("frozen_modules:normed", {}, None, True, 5).module
     torch.save({"state_dict": module.state_dict()}, "w.pt")
     save_file(module.state_dict(), "w.safetensors")
     command = "images.npz --encoder frozen_modules:normed --size 16 --limit 50 --weights"
     records = certify(f"{command} w.pt")
-    assert set(records) == {"loss", "zero_one", "top1_error"}
+    assert set(records) > {"loss", "zero_one", "top1_error", "probe_squared_loss"}
     assert "must not have seen these images" in capsys.readouterr().out
     assert records["loss"].n == 50 and "16 × 16" in records["loss"].predictor
     assert records["top1_error"].bound < 0.2
@@ -68,11 +70,18 @@ def test_the_probe_and_centres_ignore_the_certificate_images(images):
     def fitted(test, labels):
         x, y = images["images"][:60], images["labels"][:60]
         np.savez("split.npz", x_train=x, y_train=y, x_test=test, y_test=labels)
-        record = certify(f"split.npz {PIXELS}")["loss"]
-        return record.provenance["probe"], record.statistics["terms"]["loss_kernel"]["centre"]
+        centre = certify(f"split.npz {COLOURS}")["loss"].statistics["terms"]["loss_kernel"][
+            "centre"
+        ]
+        return centre, Path(PROBE).read_bytes(), load_file(PROBE)["probe"]
 
     test, labels = images["images"][60:], images["labels"][60:]
-    assert fitted(test, labels) == fitted(255 - test, ["new", *labels[:0:-1]])
+    centre, file, probe = fitted(test, labels)
+    assert fitted(255 - test, labels[::-1])[:2] == (centre, file)
+    # A class that only they have adds a column, which is never the largest.
+    same, _, wider = fitted(test, ["white", *labels[1:]])
+    assert same == centre and torch.equal(wider[:, :3], probe)
+    assert torch.allclose(wider[:-1, 3], probe[:-1].mean(1)) and wider[-1, 3] < probe[-1].mean()
 
 
 def test_unlabelled_images_leave_no_earlier_top1_record(images, capsys):
@@ -104,7 +113,7 @@ def test_published_models_lose_their_classifier(name, size, width):
     module = pytest.importorskip(library)
     whole = module.create_model(model) if library == "timm" else module.models.get_model(model)
     torch.save(whole.state_dict(), "w.pt")
-    encoder = open_encoder(name, {}, Path("w.pt"), False, 0)
+    encoder = resolve_trained(name, {}, Path("w.pt"), False, 0)
     assert encoder.size == size and len(encoder.mean) == 3
     assert torch.equal(next(encoder.module.parameters()), next(whole.parameters()))
     record = certify(f"images.npz --encoder {name} --random-weights --size 32 --limit 8")["loss"]

@@ -7,10 +7,12 @@ import sys
 import numpy as np
 import pytest
 import torch
-from pacssl.frozen.holdout import equal_batches
 
 import pacssl
 from pacssl import InputError, certify_embeddings
+
+# A population of twelve views repeats them.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(repeat an earlier row|a and b are equal)")
 
 LOSSES = ["vicreg", "bt", "scl", "simclr", "zero-one"]
 
@@ -111,10 +113,12 @@ def test_small_samples_give_records_that_verify(loss, n, tmp_path):
     assert certificate.kl == 0 and 2 <= certificate.n <= n - 2
 
 
-def test_batches_are_small_and_waste_few_rows():
-    for n in [*range(2, 1500), 1_000_003]:
-        batches = equal_batches(np.arange(n))
-        assert 2 <= batches.shape[1] <= 256 and n - batches.size <= 2 + n / 128
+@pytest.mark.parametrize("n", [7, 40, 289, 290, 547, 1001])
+def test_batches_are_small_and_waste_few_rows(n):
+    certificate = certify_embeddings(*POPULATION.draw(n))
+    left = n - certificate.provenance["fitting_images"]
+    assert certificate.statistics["measured_batch"] <= 256
+    assert 0 <= left - certificate.n <= 2 + left / 128
 
 
 def test_simclr_is_defined_by_its_own_batch_size():

@@ -1,6 +1,5 @@
 """The examples of docs/python.md and docs/encoders.md, taken from the pages."""
 
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -8,16 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from core_support import blocks
 from PIL import Image
 
 from pacssl import InputError, load
 from pacssl.cli.main import main
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(f"(?s)```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"))
 
 
 def test_python_page(folder, train, images):
@@ -52,4 +46,3 @@ def test_encoders_page(folder, train, images):
         Image.fromarray(pixels).save(f"images/{label}/{number}.png")
     for line in "".join(blocks("encoders.md", "sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0
-    del sys.modules["my_encoder"]

@@ -124,7 +124,10 @@ def test_modules_that_void_a_certificate_are_refused(name, reason):
         ({"name": "core_encoders:Missing"}, "Cannot build the encoder"),
         ({"name": "collections:OrderedDict"}, "not a torch.nn.Module"),
         ({"name": "core_encoders:Plain", "shape": (9, 9, 3)}, "must map images of shape"),
-        ({"name": "resnet18", "arguments": {"groups": 3}}, "encoder.arguments"),
+        (
+            {"name": "resnet18", "arguments": {"groups": 3}},
+            "resnet18.*divisible",
+        ),
     ],
 )
 def test_mistaken_encoders_are_explained(settings, message):
@@ -140,6 +143,15 @@ def test_kl_agrees_with_torch_distributions(distance):
     q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))
     assert posterior.kl(prior) == pytest.approx(float(kl_divergence(q, p).sum()), rel=1e-8)
     assert prior.kl(prior) == 0
+
+
+def test_the_log_ratio_is_that_of_the_draw():
+    prior = Gaussian(torch.randn(1000), 0.01 + torch.rand(1000))
+    posterior = Gaussian(prior.mean + torch.randn(1000) / 50, prior.deviation * 0.9)
+    q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))
+    draw, log_ratio = posterior.draw_once(prior, seeded())
+    assert log_ratio == pytest.approx(float((q.log_prob(draw) - p.log_prob(draw)).sum()), rel=1e-9)
+    assert float(((draw - q.loc) / q.scale).std()) == pytest.approx(1, abs=0.07)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -6,13 +6,15 @@ import tempfile
 import numpy as np
 import pytest
 import torch
-from core_support import CPU, sampler_for, tiny_recipe
-from pacssl.measure.monte_carlo import Meter
+from core_support import CPU, augmenter_for, network_for, outputs_of, tiny_dataset, tiny_recipe
 
 from pacssl.data.store import Split
 from pacssl.errors import InputError
+from pacssl.losses.registry import loss_of
+from pacssl.measure.meter import Meter
 from pacssl.measure.tally import Tally
-from pacssl.measure.terms import Downstream
+from pacssl.measure.terms import PROBE_TERMS, Probes
+from pacssl.models.gaussian import Gaussian
 from pacssl.runtime import seeds
 from pacssl.runtime.device import claim_slot, pick_device, pick_precision
 from pacssl.runtime.feeder import Feeder
@@ -30,13 +32,14 @@ def meta_images():
 
 @pytest.mark.parametrize(
     ("name", "objective", "precision"),
-    [("vicreg", classic, "bfloat16"), ("simclr", bernstein, "float32")],
+    [("vicreg", bernstein, "bfloat16"), ("simclr", classic, "float32")],
 )
 def test_a_step_stays_on_the_device(name, objective, precision):
     recipe = tiny_recipe(loss={"name": name})
-    sampler, loss = sampler_for(recipe, precision, META), recipe.build_loss()
-    weights, steer = GaussianWeights(sampler.weights, recipe.prior, 0), objective(loss, 1, 100)
-    trainer = Trainer(sampler.network, weights, sampler.augmenter, loss, steer, recipe.prior, 0, 2)
+    network, loss = network_for(recipe, precision, META), loss_of(recipe)
+    weights = GaussianWeights(Gaussian.around(network.initial, 0.01), recipe.prior, 0)
+    parts = network, weights, augmenter_for(recipe, META), loss, objective(loss, 1, 100)
+    trainer = Trainer(*parts, recipe.prior, 0, 2)
     results = trainer.step(meta_images()), *weights.state.values()
     assert {tensor.device for tensor in results} == {META}
 
@@ -44,12 +47,14 @@ def test_a_step_stays_on_the_device(name, objective, precision):
 @pytest.mark.parametrize("name", ["bt", "simclr"])
 def test_a_measured_batch_stays_on_the_device(name):
     recipe = tiny_recipe(loss={"name": name})
-    downstream = Downstream(*(torch.empty(s, device=META) for s in [(3, 6), (17, 3), (7, 3)]))
-    vars(downstream)["_largest_distance"] = 4.0  # read from the device once, not for each batch
-    meter = Meter(recipe.build_loss(), 16, 0, downstream, epsilons=[1.0])
-    labels = torch.empty(16, dtype=torch.int64, device=META)
-    terms = meter.observe(sampler_for(recipe, device=META), meta_images(), labels, None)
-    tally = Tally(terms, {}, 2)
+    shapes = {"top1_error": (17, 3), "top1_error_projection": (7, 3), "centre_distance": (3, 6)}
+    tensors = {term: torch.empty(shapes.get(term, (6, 3)), device=META) for term in PROBE_TERMS}
+    probes = Probes(["r", "g", "b"], tensors)
+    vars(probes)["norms"] = {}  # read from the device once, not for each batch
+    outputs = outputs_of(network_for(recipe, device=META), tiny_dataset().test, recipe)
+    meter = Meter(loss_of(recipe), 16, 0, probes, repeats=2)
+    terms = meter.observe(outputs, outputs.units[:16], None)
+    tally = Tally(terms, {}, 2, 16)
     tally.record(1, terms)
     assert {rows.device for rows in tally.state.values()} == {META}
 
@@ -94,12 +99,10 @@ def test_streams_differ_in_the_bits_that_the_generator_keeps():
 @pytest.mark.parametrize("resident", [False, True])
 def test_the_feeder_gives_each_image_once(resident):
     images = np.arange(11, dtype=np.uint8).reshape(-1, 1, 1, 1)
-    feeder = Feeder(Split(images, np.arange(11)), CPU)
+    feeder = Feeder(Split(images, np.arange(11), np.arange(11)), CPU)
     if resident:
         feeder._resident = torch.from_numpy(images)
-    for remainder, count in ((False, 9), (True, 11)):
-        for part in zip(*feeder.in_order(3, remainder), strict=True):
-            assert torch.cat(part).flatten().tolist() == list(range(count))
+    assert feeder.take(np.array([7, 0, 10])).flatten().tolist() == [7, 0, 10]
 
     def epoch(seed, skip=0):
         return torch.cat([*feeder.shuffled(3, seed, skip)]).flatten().tolist()

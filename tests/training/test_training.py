@@ -20,6 +20,7 @@ from torch.nn.functional import normalize, softplus
 
 from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs
+from pacssl.losses.registry import loss_of
 from pacssl.losses.simclr import SimCLR
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
@@ -58,6 +59,9 @@ def written_out(objective, loss, pairs, kl, eta, n):
     if objective is classic:
         return loss.value(pairs) / width + ((eta * kl + math.log(n**0.5 / 0.04)) / (2 * n)).sqrt()
     upper = {}
+    if isinstance(loss, SimCLR):  # the pivot is the batch's mean denominator
+        pivot = off_diagonal(loss.pivot_term(pairs)).mean().item()
+        loss = loss.model_copy(update={"pivot": pivot})
     for name, values in loss.terms(pairs).items():
         values, k = (off_diagonal(values), n / 2) if values.ndim == 2 else (values, n)
         complexity = eta * kl + math.log(2 / 0.04)
@@ -71,7 +75,7 @@ def test_a_step_follows_autograd(objective, name, monkeypatch):
     monkeypatch.setattr(variational, "_BLOCK", 500)
     plain_step = {"optimizer": "sgd", "momentum": 0, "schedule": "constant", "learning_rate": 1}
     recipe = tiny_recipe(loss={"name": name}, prior=plain_step)
-    network, augmenter, loss = network_for(recipe), augmenter_for(recipe), recipe.build_loss()
+    network, augmenter, loss = network_for(recipe), augmenter_for(recipe), loss_of(recipe)
     start = Gaussian(network.initial, 0.03 + torch.rand_like(network.initial) / 20)
     weights = variational.GaussianWeights(start, recipe.prior, 0)
     mean, rho = weights.state["mean/vector"], weights.state["rho/vector"]
@@ -99,7 +103,8 @@ def test_a_step_follows_autograd(objective, name, monkeypatch):
 
 @pytest.mark.parametrize("batch", ["spread out", "two clusters"])
 def test_the_bernstein_objective_bears_the_lowest_temperature(batch):
-    loss, embeddings = SimCLR(0.03, 300, original=True), on_sphere(600, 128)
+    loss = SimCLR(tau=0.03, variant="original", dim=128, batch_size=300)
+    embeddings = on_sphere(600, 128)
     if batch == "two clusters":
         embeddings = embeddings[:2].repeat(300, 1)
     kl, pairs = torch.tensor(1.0), Pairs(embeddings.float().requires_grad_())

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import arithmetic, baseline, baseline_network, product
+from benchmarks import arithmetic, baseline, baseline_network, product, scaling
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
@@ -17,6 +17,12 @@ def test_both_sides_take_a_step(name, monkeypatch):
     monkeypatch.setattr(product, "tune_process", lambda: None)  # it would outlast the test
     for side in baseline, product:
         assert side.build(Case(name, "float32", batch_size=2))() is not None
+
+
+def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    scaling._epoch(Case("train.cifar10", "float32", batch_size=2), 3, tmp_path)
+    assert [file.stat().st_size for file in tmp_path.iterdir()] == [3 * 2 * 32 * 32 * 3]
 
 
 def test_both_sides_have_the_same_encoder():

@@ -51,6 +51,7 @@ def test_each_predictor_has_its_own_certificates(study, images):
     outputs = set()
     for name, families in {
         "posterior": {"certified"},
+        "drawn": {"drawn"},
         "prior-mean": {"holdout"},
         "posterior-mean": set(),
     }.items():
@@ -60,7 +61,7 @@ def test_each_predictor_has_its_own_certificates(study, images):
         first, second = (model.embed(images["images"]).tobytes() for _ in range(2))
         assert (first == second) == (name != "posterior")
         outputs.add(first)
-    assert len(outputs) == 3 and "no certificate covers" in repr(model)
+    assert len(outputs) == 4 and "no certificate covers" in repr(model)
 
 
 def test_one_draw_serves_a_call_and_a_seed_repeats_it(study, images):
@@ -99,7 +100,9 @@ def test_leaves_out_a_certificate_that_does_not_match(study, changed):
 
 
 def test_refuses_swapped_weights(study):
-    shutil.copy(only(study, "priors/*/prior.safetensors"), only(study, "runs/*/*.safetensors"))
+    shutil.copy(
+        only(study, "priors/*/prior.safetensors"), only(study, "runs/*/posterior.safetensors")
+    )
     with pytest.raises(InputError, match="not the file that its run recorded"):
         load(study)
 
@@ -111,7 +114,7 @@ def test_finds_the_prior_by_checksum_and_embeds_without_it(study, images):
     with pytest.warns(UserWarning, match="left out"):
         model = load(study)
     assert not model.certificates and model.embed(images["images"]).shape == (120, 8)
-    with pytest.raises(InputError, match="prior of"):
+    with pytest.raises(InputError, match="no prior weights"):
         load(study, "prior-mean")
 
 

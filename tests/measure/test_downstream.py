@@ -3,21 +3,42 @@ from statistics import fmean
 
 import pytest
 import torch
-from core_support import on_sphere, sampler_for, seeded, tiny_dataset, tiny_recipe
-from pacssl.measure.probes import adam_maps, probe_run
+from core_support import (
+    augmenter_for,
+    network_for,
+    on_sphere,
+    outputs_of,
+    seeded,
+    tiny_dataset,
+    tiny_recipe,
+)
 from torch.nn.functional import cross_entropy, normalize
 
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.measure import logistic, sampler
-from pacssl.measure.clustering import cluster_run, deviations
+from pacssl.losses.registry import loss_of
+from pacssl.measure import logistic, outputs
+from pacssl.measure.clustering import cluster, deviations
+from pacssl.measure.linear_evaluation import adam_maps, evaluate_linearly
 from pacssl.measure.supervised import Supervised
-from pacssl.runtime.feeder import Feeder
 from pacssl.settings.stages import ProbeSettings, SigmaSettings
 
 COUNTS = [20, 7, 3]
 LABELS = torch.arange(3).repeat_interleave(torch.tensor(COUNTS))
 FEATURES = normalize(on_sphere(30, 5) + 0.5 * torch.eye(5)[LABELS]).float()
-LOSSES = Supervised(VICReg(0.5, 4, 5), torch.tensor(COUNTS))
+LOSSES = Supervised(VICReg(beta=0.5, lam=4, dim=5, batch_size=8), torch.tensor(COUNTS))
+DATA = tiny_dataset()
+
+
+def fixed_network(recipe):
+    """What the estimates take: the losses, the outputs on both splits, and a generator."""
+    network = network_for(recipe)
+    train, test = (outputs_of(network, s, recipe, deviation=0) for s in (DATA.train, DATA.test))
+    return Supervised(loss_of(recipe), train.labels.bincount()), train, test, seeded()
+
+
+@torch.no_grad()
+def clean_outputs(recipe, split):
+    return network_for(recipe)(augmenter_for(recipe).clean(torch.from_numpy(split.images)))
 
 
 def test_deviations_agree_with_loops():
@@ -36,16 +57,11 @@ def test_deviations_agree_with_loops():
 
 
 def test_without_augmentation_sigma_is_that_of_clean_images(monkeypatch):
-    monkeypatch.setattr(sampler, "_IMAGES_AT_ONCE", 30)
+    monkeypatch.setattr(outputs, "_IMAGES_AT_ONCE", 30)
     chances = {f"{name}_probability": 0 for name in ("flip", "jitter", "grayscale")}
-    recipe, data = tiny_recipe(augment={"crop": False, **chances}), tiny_dataset()
-    posterior = sampler_for(recipe, deviation=0.1)
-    found = cluster_run(recipe, SigmaSettings(mean_views=2, views=2), posterior, data)["quantities"]
-    with torch.no_grad():  # the network still holds the run's one draw
-        train, test = (
-            posterior.network(posterior.augmenter.clean(torch.from_numpy(split.images)))[1]
-            for split in (data.train, data.test)
-        )
+    recipe, data = tiny_recipe(augment={"crop": False, **chances}), DATA
+    found = cluster(SigmaSettings(mean_views=2, views=2), *fixed_network(recipe))
+    train, test = (clean_outputs(recipe, split)[1] for split in (data.train, data.test))
     means = torch.stack([train[data.train.labels == label].mean(0) for label in data.test.labels])
     sigma = pytest.approx(float((test - means).norm(dim=1).mean()), rel=1e-4)
     assert found["sigma"] == sigma and found["sigma_clean"] == sigma
@@ -57,11 +73,10 @@ def test_without_augmentation_sigma_is_that_of_clean_images(monkeypatch):
 
 
 def test_embedding_in_parts_keeps_the_order(monkeypatch):
-    monkeypatch.setattr(sampler, "_IMAGES_AT_ONCE", 16)
-    fixed, split = sampler_for(tiny_recipe()).one_draw(seeded()), tiny_dataset().test
-    found = fixed.embed_clean(Feeder(split, fixed.network.device), seeded())
-    whole = fixed.network(fixed.augmenter.clean(torch.from_numpy(split.images)))
-    torch.testing.assert_close(found, whole)
+    monkeypatch.setattr(outputs, "_IMAGES_AT_ONCE", 16)
+    test = fixed_network(recipe := tiny_recipe())[2]
+    found = test.all_clean(test.units.rows, seeded())
+    torch.testing.assert_close(tuple(found.values()), clean_outputs(recipe, DATA.test))
 
 
 def test_supervised_losses_agree_with_loops():
@@ -122,7 +137,7 @@ def test_the_logistic_probe_of_constant_features_picks_the_largest_class():
 
 def test_every_probe_separates_easy_classes():
     recipe, settings = tiny_recipe(), ProbeSettings(epochs=10, learning_rate=0.1)
-    found = probe_run(recipe, settings, sampler_for(recipe), tiny_dataset())
+    found = evaluate_linearly(settings, *fixed_network(recipe))
     accuracies = {key: value for key, value in found.items() if "top1" in key}
     assert "probe.projection.supje.mean.top1" in accuracies
     assert min(accuracies.values()) > 0.9

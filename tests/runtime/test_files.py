@@ -5,8 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from core_support import CPU, ENCODER, SHAPE, network_for, tiny_recipe
-from safetensors import SafetensorError
+from core_support import CPU, ENCODER, SHAPE, checkpoint_at, network_for, tiny_dataset, tiny_recipe
 from safetensors.torch import save_file
 
 from pacssl import storage
@@ -14,11 +13,9 @@ from pacssl.errors import InputError
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.weights import Weights, write_weights
-from pacssl.runtime import tensors
-from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.tensors import read_tensors, write_tensors
 
-MANIFEST = {"shape": SHAPE, "mean": [0.4] * 3, "std": [0.3] * 3}
+MANIFEST = tiny_dataset().manifest
 
 
 def store(path, network):
@@ -83,7 +80,7 @@ def test_other_files_are_told_apart(stored, monkeypatch):
     refused("not the file that its run recorded")
     save_file({"weight": torch.ones(2)}, path)
     refused("not a pacssl weights file")
-    write_tensors(path, "pilot", {}, {})
+    write_tensors(path, "probe", {}, {})
     refused("not a pacssl weights file")
     with monkeypatch.context() as later:
         later.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
@@ -103,7 +100,7 @@ def test_a_pickle_is_never_run(tmp_path):
     torch.save(LeavesTrace(), path)
     with pytest.raises(InputError, match="damaged"):
         Weights.read(path, "")
-    assert Checkpoint(path, "key").restore({}) == 0
+    assert checkpoint_at(path).restore({}) == 0
     assert not trace.exists()
 
 
@@ -112,18 +109,28 @@ def test_a_full_disk_leaves_the_old_file(stored, when, monkeypatch):
     path, _ = stored
     before, reason = path.read_bytes(), "No space left on device"
 
-    def write_a_little(_, scratch, __):
-        scratch.write_bytes(b"half")
-        raise SafetensorError(reason)
+    def write_a_little(scratch, _):
+        scratch.write_text("half")
+        raise OSError(errno.ENOSPC, reason)
 
     if when == "writing":
-        monkeypatch.setattr(tensors, "save_file", write_a_little)
+        monkeypatch.setattr(Path, "write_bytes", write_a_little)
     else:
         monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, reason)))
     with pytest.raises(InputError, match=f"{reason}.*free some space"):
         store(path, network_for(tiny_recipe()))
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660)])
+def test_tensor_files_have_the_mode_of_any_other(umask, mode, tmp_path):
+    before = os.umask(umask)
+    try:
+        store(tmp_path / "weights", network_for(tiny_recipe()))
+    finally:
+        os.umask(before)
+    assert (tmp_path / "weights").stat().st_mode & 0o777 == mode
 
 
 def test_tensors_of_every_kind_come_back(tmp_path):
@@ -133,8 +140,8 @@ def test_tensors_of_every_kind_come_back(tmp_path):
         "mask": torch.tensor([True, False]),
         "transposed": torch.randn(2, 3).bfloat16().T,
     }
-    write_tensors(tmp_path / "file", "pilot", given, {"classes": ["été"]})
-    found, header = read_tensors(tmp_path / "file", "pilot")
+    write_tensors(tmp_path / "file", "probe", given, {"classes": ["été"]})
+    found, header = read_tensors(tmp_path / "file", "probe")
     torch.testing.assert_close(found, given, atol=0, rtol=0)
     assert header["classes"] == ["été"]
 
@@ -155,5 +162,20 @@ def test_only_a_sound_checkpoint_of_the_same_work_is_resumed(checkpoint, key, da
     checkpoint.save({"vector": torch.ones(4)}, 3)
     checkpoint.path.write_bytes(damage(checkpoint.path.read_bytes()))
     state = {"vector": torch.zeros(4)}
-    assert Checkpoint(checkpoint.path, key).restore(state) == done
+    assert checkpoint_at(checkpoint.path, key).restore(state) == done
     assert state["vector"].tolist() == [float(done > 0)] * 4
+
+
+def test_a_checkpoint_of_other_work_is_shelved_and_comes_back(checkpoint):
+    def resumed(key):
+        state = {"vector": torch.zeros(())}
+        return checkpoint_at(checkpoint.path, key).restore(state), float(state["vector"])
+
+    work = {"first": (3, 0.5), "second": (7, 2.0)}
+    for key, (done, value) in work.items():
+        assert resumed(key) == (0, 0)
+        checkpoint_at(checkpoint.path, key).save({"vector": torch.tensor(value)}, done)
+    for key in ("first", "second", "second", "first"):
+        assert resumed(key) == work[key]
+    checkpoint.discard()  # the first work has finished
+    assert [resumed("first"), resumed("second")] == [(0, 0), work["second"]]

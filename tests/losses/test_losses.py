@@ -8,14 +8,24 @@ from core_support import off_diagonal, on_sphere, seeded
 
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
 from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.registry import build_loss
 from pacssl.losses.simclr import SimCLR
-from pacssl.measure.terms import batch_terms, pretext_terms
 from pacssl.models.sphere import unit
 from pacssl.settings.loss import LossSettings
 
 D, M = 4, 3
-VICREG, BT, SCL = VICReg(0.7, 3, D), BarlowTwins(0.3, 1, D), SpectralContrastive(1, 5, D)
-SIMCLRS = [SimCLR(tau, M, original) for tau in (0.03, 0.5, 5) for original in (False, True)]
+
+
+def simclr(tau, batch_size=M, original=False, pivot=None):
+    variant = "original" if original else "simplified"
+    return SimCLR(tau=tau, variant=variant, dim=D, batch_size=batch_size, pivot=pivot)
+
+
+VICREG = VICReg(beta=0.7, lam=3, dim=D, batch_size=M)
+BT = BarlowTwins(beta=0.3, dim=D, batch_size=M)
+SCL = SpectralContrastive(lam=5, dim=D, batch_size=M)
+SIMCLRS = [simclr(tau, M, original) for tau in (0.03, 0.5, 5) for original in (False, True)]
+SIMCLRS += [simclr(0.5, pivot=pivot) for pivot in (0.05, 1.5, 40)]
 LOSSES = [VICREG, BT, SCL, *SIMCLRS]
 
 
@@ -50,7 +60,7 @@ def test_simclr_is_equation_1(tau, original, epsilon):
         negative = sum(similarity[v, j] for v in sources for j in range(5) if j != i)
         positive = similarity[1 - view, i]
         losses.append(-math.log(positive / (positive + negative + 2 * epsilon)))
-    loss, pairs = SimCLR(tau, 5, original), batch(*views.float())
+    loss, pairs = simclr(tau, 5, original), batch(*views.float())
     found = loss.modified(pairs, [1, epsilon])[1] if epsilon else loss.value(pairs)
     assert float(found) == pytest.approx(fmean(losses), rel=1e-5)
 
@@ -82,14 +92,22 @@ def test_batches_are_unbiased_for_appendix_a():
 def test_combined_means_bound_the_expected_loss(loss):
     a, b = population(2)
     batches = every_batch(a, b)
-    terms = [loss.terms(pairs) for pairs in batches]
-    means = {name: fmean(average(t[name]) for t in terms) for name in loss.term_ranges}
-    bound, exact = loss.combine(means), fmean(map(loss.value, batches))
-    assert bound >= exact - 1e-12
-    if isinstance(loss, SimCLR):
+    exact = fmean(map(loss.value, batches))
+
+    def means_of(loss):
+        terms = [loss.terms(pairs) for pairs in batches]
+        return {name: fmean(average(t[name]) for t in terms) for name in loss.ranges()}
+
+    assert loss.combine(means_of(loss)) >= exact - 1e-12
+    if isinstance(loss, SimCLR):  # at the best pivot, the bound is Jensen's
         positive, count = (a * b).sum(1) / loss.tau, (M - 1) * (1 + loss.original)
-        denominator = positive.exp().mean() + count * (a @ a.T / loss.tau).exp().mean()
-        exact = float(denominator.log() - positive.mean())
+        denominator = float(positive.exp().mean() + count * (a @ a.T / loss.tau).exp().mean())
+        assert fmean(average(loss.pivot_term(p)) for p in batches) == pytest.approx(denominator)
+        jensen = math.log(denominator) - float(positive.mean())
+        assert exact <= jensen <= loss.combine(means_of(loss))
+        loss, exact = loss.model_copy(update={"pivot": denominator}), jensen
+    means = means_of(loss)
+    bound = loss.combine(means)
     assert bound == pytest.approx(exact)
     tensors = {name: torch.tensor(mean) for name, mean in means.items()}
     assert float(loss.combine(tensors)) == pytest.approx(bound, rel=1e-5)
@@ -113,12 +131,14 @@ def test_ranges_and_sensitivity_hold_on_extreme_batches(loss):
         batches = [batch_of([first, *rest]) for first in corners + random]
         values = [float(loss.value(pairs)) for pairs in batches]
         assert M * (max(values) - min(values)) <= loss.sensitivity * (1 + 1e-5)
+        assert loss.range[0] - 1e-5 <= min(values) <= max(values) <= loss.range[1] + 1e-5
         for pairs in batches:
-            terms = pretext_terms(loss, pairs) | batch_terms(loss, pairs, [0.1, 1e4])
-            for name, term in terms.items():
-                low, high = term.range
-                assert term.values.min() >= low - 1e-5 * abs(low), name
-                assert term.values.max() <= high + 1e-5 * abs(high), name
+            for name, kernel in loss.terms(pairs).items():
+                low, high = loss.ranges()[name]
+                assert off_diagonal(kernel).min() >= low - 1e-5 * abs(low), name
+                assert off_diagonal(kernel).max() <= high + 1e-5 * abs(high), name
+            if isinstance(loss, SimCLR):
+                assert 0 <= loss.modified(pairs, [1e4])[0] <= loss.range[1] + math.log1p(2e4)
 
 
 def test_barlow_twins_moves_by_more_than_the_published_constant():
@@ -174,10 +194,10 @@ def test_settings_build_the_loss_that_they_name():
         VICREG: {"name": "vicreg", "beta": 0.7, "lambda": 3},
         BT: {"name": "bt", "beta": 0.3},
         SCL: {"name": "scl", "lambda": 5},
-        SimCLR(0.2, M, True): {"name": "simclr", "tau": 0.2, "variant": "original"},
-        SimCLR(0.5, M, False): {"name": "simclr"},
+        simclr(0.2, M, True): {"name": "simclr", "tau": 0.2, "variant": "original"},
+        simclr(0.5): {"name": "simclr"},
     }
     for loss, settings in spellings.items():
-        assert LossSettings(**settings).build(D, M) == loss
+        assert build_loss(LossSettings(**settings), D, M) == loss
     with pytest.raises(ValueError, match="leave lambda out"):
         LossSettings(name="bt", lam=2)

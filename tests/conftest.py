@@ -1,0 +1,67 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from core_support import checkpoint_at
+from miniature import run_in_process
+
+CONFIG = {
+    "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],
+    "batch_size": 10,
+    "encoder": {"dim": 8, "arguments": {"width": 4, "features": 16}},
+    "augment": {"jitter_probability": 0, "grayscale_probability": 0},
+    "prior": {"epochs": 2},
+    "measure": {"passes": 2, "fixed_passes": 2, "test_passes": 1},
+    "probe": {"epochs": 1},
+    "sigma": {"mean_views": 1, "views": 1},
+}
+
+
+@pytest.fixture(autouse=True)
+def one_seeded_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def checkpoint(tmp_path, monkeypatch):
+    """One that never falls due."""
+    monkeypatch.setenv("PACSSL_CHECKPOINT_SECONDS", "inf")
+    return checkpoint_at(tmp_path / "idle.checkpoint")
+
+
+@pytest.fixture(scope="session")
+def images():
+    """120 noisy images whose class is their strongest colour."""
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(3, size=120)
+    pixels = rng.integers(150, size=(120, 12, 12, 3)) + 100 * np.eye(3)[kinds, None, None]
+    return {"images": pixels.astype("u1"), "labels": np.array(["red", "green", "blue"])[kinds]}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory whose modules can be imported, and are forgotten afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    yield tmp_path
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)
+
+
+@pytest.fixture(scope="session")
+def train():
+    """Run a tiny study of some arrays in this process. Gives the study's folder."""
+
+    def run(out, arrays, until="certificate", **config):
+        Path(out).mkdir(exist_ok=True)
+        np.savez(out / "images.npz", **arrays)
+        return run_in_process(out, CONFIG | config, until)
+
+    return run

@@ -1,0 +1,145 @@
+"""What is fixed before a certificate sees its split."""
+
+import numpy as np
+import pytest
+import torch
+from core_support import CPU, off_diagonal, on_sphere, pictures, tiny_recipe
+from torch.nn.functional import cross_entropy, normalize
+
+from pacssl.data.store import open_dataset
+from pacssl.losses.registry import loss_of
+from pacssl.measure import pilot as piloting
+from pacssl.measure.logistic import fit_logistic
+from pacssl.measure.meter import Meter
+from pacssl.measure.outputs import Outputs, Units
+from pacssl.measure.pilot import fit_pilot
+from pacssl.measure.probe_file import Pilot
+from pacssl.measure.terms import PROBE_TERMS, classify
+from pacssl.quantities import curve_labels
+from pacssl.runtime.tensors import read_tensors
+
+CLASSES = ["a", "b", "c"]
+
+
+class Clusters(Outputs):
+    """Three overlapping classes on the sphere. A view adds noise."""
+
+    def __init__(self, count, seed=0, noise=0.0):
+        self.units, self.noise = Units.of(np.arange(count)), noise
+        self.labels = torch.from_numpy(np.random.default_rng(seed).integers(3, size=count))
+        self.points = normalize(torch.eye(6)[self.labels] + on_sphere(count, 6, seed=seed)).float()
+
+    def redraw(self, generator):
+        pass
+
+    def views(self, rows, generator, count):
+        points = self.points[rows].repeat(count, 1)
+        return normalize(points + self.noise * torch.randn(points.shape, generator=generator))
+
+    def clean(self, rows):
+        return {"features": 3 * self.points[rows], "embeddings": self.points[rows]}
+
+
+def pilot_of(outputs, classes=CLASSES, certifying=1000, repeats=(1,), **loss):
+    meter = Meter(loss_of(tiny_recipe(loss=loss)), 100, 0)
+    return fit_pilot(meter, outputs, classes, certifying, repeats)
+
+
+@pytest.fixture(scope="module")
+def pilot():
+    return pilot_of(Clusters(400))
+
+
+def test_each_probe_of_the_curve_saw_as_many_labels_as_it_says(monkeypatch):
+    seen = []
+
+    def fit(features, labels, *more, **options):
+        seen.append((len(features.unique(dim=0)), fit_logistic(features, labels, *more, **options)))
+        return seen[-1][1]
+
+    monkeypatch.setattr(piloting, "fit_logistic", fit)
+    tensors = pilot_of(Clusters(400)).probes.tensors
+    curve = {curve_labels(name): probe for name, probe in tensors.items() if curve_labels(name)}
+    assert list(curve) == [10, 30, 100, 400] and torch.equal(curve[400], tensors["top1_error"])
+    for labels, probe in curve.items():
+        assert {count for count, fitted in seen if torch.equal(fitted, probe)} == {labels}
+    fresh = Clusters(5000, seed=1)
+    few, all_ = ((classify(curve[n], 3 * fresh.points) != fresh.labels).sum() for n in (10, 400))
+    assert all_ < few / 2
+
+
+def test_stored_maps_come_close_to_the_best_on_fresh_data(pilot):
+    fresh, maps = Clusters(5000, seed=1), pilot.probes.tensors
+    points, targets = fresh.points, torch.eye(3)[fresh.labels]
+    best = torch.linalg.lstsq(points, targets).solution
+    for suffix in ("", "_clean"):
+        stored, least = (
+            (points @ w - targets).square().sum(1).mean()
+            for w in (maps[f"probe_squared_loss{suffix}"], best)
+        )
+        assert least < stored < least + 0.02
+        assert cross_entropy(points @ maps[f"probe_cross_entropy{suffix}"], fresh.labels) < 0.25
+    means = torch.stack([points[fresh.labels == label].mean(0) for label in range(3)])
+    torch.testing.assert_close(maps["centre_distance"], means, atol=0.1, rtol=0)
+
+
+def test_a_smaller_certificate_split_gets_maps_of_a_narrower_range(pilot):
+    narrow = pilot_of(Clusters(400), certifying=10).probes.norms
+    for name in ("probe_squared_loss", "probe_cross_entropy"):
+        assert narrow[name] < pilot.probes.norms[name]
+
+
+def test_centres_come_from_images_that_the_tried_probe_did_not_fit():
+    outputs = Clusters(80)
+    outputs.points = normalize(torch.randn(80, 200))  # labels can be memorised, and not learnt
+    pilot = pilot_of(outputs)
+    assert (
+        classify(pilot.probes.tensors["top1_error"], 3 * outputs.points) == outputs.labels
+    ).all()
+    assert pilot.centres[1]["top1_error"].mean > 0.4
+
+
+def test_averaged_passes_have_centres_of_less_variance():
+    pilot = pilot_of(Clusters(400, noise=1.0), [], repeats=(1, 4))
+    single, averaged = (pilot.centres_for(passes)["loss_kernel"] for passes in (1, 5))
+    assert pilot.probes is pilot.pivot is None
+    assert averaged.mean == pytest.approx(single.mean, rel=0.05)
+    assert averaged.variance == pytest.approx(single.variance / 4, rel=0.3)
+
+
+@pytest.mark.parametrize(("variant", "negatives"), [("simplified", 15), ("original", 30)])
+def test_the_pivot_is_the_mean_denominator(variant, negatives):
+    outputs = Clusters(100)
+    similarity = (outputs.points @ outputs.points.T / 0.2).exp()
+    expected = np.exp(1 / 0.2) + negatives * float(off_diagonal(similarity).mean())
+    pivot = pilot_of(outputs, [], name="simclr", tau=0.2, variant=variant).pivot
+    assert pivot == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_file_gives_the_pilot_back(pilot, tmp_path):
+    stored = Pilot(pilot.centres, pilot.probes, 2.5)
+    read = Pilot.read(tmp_path / "pilot", stored.write(tmp_path / "pilot"), CPU)
+    assert (read.centres, read.probes.classes, read.pivot) == (pilot.centres, CLASSES, 2.5)
+    assert set(read.probes.tensors) > set(PROBE_TERMS)
+    torch.testing.assert_close(read.probes.tensors, pilot.probes.tensors, atol=0, rtol=0)
+
+
+def test_the_certificate_split_reaches_only_the_posterior(tmp_path, train):
+    def trained(name):
+        arrays = {"images": images, "labels": labels}
+        study = train(tmp_path / name, arrays, until="posterior", loss={"name": "simclr"})
+        headers = {
+            stage: read_tensors(next(study.rglob(f"{stage}.safetensors")), kind)[1]
+            for stage, kind in (("prior", "weights"), ("pilot", "probe"), ("posterior", "weights"))
+        }
+        return open_dataset(next(study.glob("data/*"))).certificate, headers
+
+    images, labels = pictures(100)
+    split, first = trained("first")
+    assert first["pilot"]["pivot"] and first["pilot"]["repeats"][0][1]["top1_error"]["mean"] < 0.1
+    held_out = {image.tobytes() for image in split.images}
+    rows = [row for row, image in enumerate(images) if image.tobytes() in held_out]
+    images[rows], labels[rows] = 255 - images[rows], (labels[rows] + 1) % 3
+    changed, second = trained("second")
+    assert (changed.images != split.images).all() and (changed.labels != split.labels).all()
+    assert [stage for stage in first if first[stage] != second[stage]] == ["posterior"]

@@ -1,0 +1,58 @@
+import itertools
+import math
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+
+from pacssl.bounds.moments import Centre
+from pacssl.errors import InputError
+from pacssl.measure.tally import Tally, Term, centres_from
+
+
+def tally_of(batches, centre, size=5):
+    terms = [{"x": Term.of(values, (-2.0, 3.0))} for values in batches]
+    tally = Tally(terms[0], {"x": centre}, len(terms), size)
+    for row, term in enumerate(terms):
+        tally.record(row, term)
+    return tally
+
+
+@pytest.mark.parametrize(("shape", "independent"), [((), 1), ((5,), 5), ((5, 5), 2)])
+def test_moments_agree_with_loops(shape, independent):
+    batches = torch.rand(6, *shape) * 5 - 2
+    places = list(itertools.permutations(range(5), len(shape)))
+    scaled = [[(float(values[place]) + 2) / 5 for place in places] for values in batches]
+    means = [fmean(xs) for xs in scaled]
+    spreads = [fmean((x - 0.3) ** 2 for x in xs) for xs in scaled]
+    tally = tally_of(batches, Centre(mean=0.3, variance=0.1))
+    found = tally.moments(batches=3, sampled=True)["x"]
+    assert found.size == 3 * independent
+    assert (found.mean, found.spread) == pytest.approx((fmean(means), fmean(spreads)))
+    assert found.estimate == pytest.approx(5 * fmean(means) - 2)
+    assert found.monte_carlo.model_dump() == pytest.approx(
+        {
+            "draws": 6,
+            "mean_scatter": fmean((mean - 0.3) ** 2 for mean in means),
+            "spread_scatter": fmean((spread - 0.1) ** 2 for spread in spreads),
+        }
+    )
+    centre = centres_from({"x": found})["x"]
+    assert (centre.mean, centre.variance) == pytest.approx((np.mean(scaled), np.var(scaled)))
+
+
+@pytest.mark.parametrize("broken", [math.nan, math.inf, -math.inf, 3.1, -2.1])
+def test_values_beyond_their_range_are_refused(broken):
+    with pytest.raises(InputError, match="not finite, or out of its range"):
+        tally_of(torch.tensor([[0, broken]]), Centre()).moments(1, sampled=False)
+
+
+def test_rounding_errors_are_clamped():
+    tally = tally_of(torch.tensor([[3.0001, 3.0001, 3, -2.0001]]), Centre())
+    assert tally.moments(1, sampled=False)["x"].mean == 0.75
+
+
+def test_a_kernel_may_leave_its_range_on_the_diagonal():
+    tally = tally_of(torch.tensor([[[99, 0.5], [0.5, math.nan]]]), Centre(), size=2)
+    assert tally.moments(1, sampled=False)["x"].estimate == 0.5
