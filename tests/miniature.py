@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.study.layout import STAGES
 from pacssl.study.plan import Plan
-from pacssl.study.task import STAGES
 
 ROOT = Path(__file__).parents[1]
 

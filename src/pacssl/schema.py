@@ -46,7 +46,7 @@ def _describe(model: type[BaseModel], fault: Any, also: tuple[str, ...]) -> str:
     if fault["type"] == "string_pattern_mismatch":
         return f"{key}: {fault['input']!r} names a folder, so keep to A-Z, a-z, 0-9, _, . and -."
     if fault["type"] == "value_error":
-        return f"{key}: {fault['ctx']['error']}.".removeprefix(": ")
+        return f"{key}: {fault['ctx']['error']}.".removeprefix(": ").replace("?.", "?")
     if fault["type"] in ("model_type", "dict_type"):
         return (
             f"{key}: expected a block of `key: value` lines, not {fault['input']!r}.".removeprefix(

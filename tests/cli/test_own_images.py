@@ -46,15 +46,15 @@ def test_the_commands_in_the_docs(tmp_path, capsys):
         pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
     ]
     _, ran, verified, _, replanned, *_ = outputs
-    assert "The stored classifier gets at most" in ran
+    assert "Top-1 error" in ran
     assert "certified.top1_error.json: verified" in verified
     assert "rule prior" not in replanned  # init writes the settings that ran
     values = numbers(home / "certified" / "results" / "photos")
-    assert values["test_top1_error"] < values["certified.top1_error"] < 0.5
+    assert values["test.holdout.top1_error"] < values["holdout.top1_error"] < 0.5
 
     write_folder(tmp_path / "photos", "ab", [40, 40])
     assert main(["run", "--data", str(tmp_path / "photos"), "--out", str(home / "certified")]) == 1
-    assert "Give --out another folder" in capsys.readouterr().err
+    assert "give --out another folder" in capsys.readouterr().err
 
 
 def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(tmp_path):
@@ -103,8 +103,8 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, capsys, argu
 def test_init_without_data_writes_a_config_that_plans(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["init"]) == 0
-    (run,) = Plan(read_config(tmp_path / "pacssl.yaml"), ROOT / "workflow" / "scripts").runs
-    assert run.recipe.loss.lam == 10
+    (run,) = Plan(read_config(tmp_path / "pacssl.yaml")).runs
+    assert run.recipe.loss.parameters["lambda"] == 10
 
 
 def test_help_imports_nothing_heavy():

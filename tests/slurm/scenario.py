@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 PROFILE = HERE.parents[1] / "workflow" / "profiles" / "slurm" / "config.yaml"
 OUT, LOG = Path("out"), Path("snakemake.log")
 STUDY = OUT / "results" / "miniature"
-SUBMITTED = {"data", "prior", "pilot", "posterior", "measure", "probe", "sigma"}
+SUBMITTED = {"data", "prior", "pilot", "holdout", "posterior", "drawn", "measure", "probe", "sigma"}
 PATIENCE = 900
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-GPU_STAGES = {"prior", "posterior", "pilot", "measure", "probe", "sigma"}
+GPU_STAGES = {"prior", "posterior", "pilot", "holdout", "drawn", "measure", "probe", "sigma"}
 JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
 
 
@@ -27,7 +27,7 @@ def dry_run(folder, profile, *arguments):
         fields = dict(re.findall(r"^ {4}(\w+): (.*)", body, re.MULTILINE))
         resources = dict(re.findall(r"(\w+)=([^,]+)", fields["resources"]))
         jobs[rule] = resources | {"threads": int(fields.get("threads", 1))}
-    return jobs, set(re.findall(r'(\w+)\.py\'? .*"device": "cuda"', output))
+    return jobs, set(re.findall(r'"stage":"(\w+)".*"device":"cuda"', output))
 
 
 def with_gpu(jobs):

@@ -1,11 +1,14 @@
 """The docs keep in step with the settings."""
 
 import re
+from collections import Counter
 
 import pytest
-from miniature import ROOT
+from miniature import CONFIG, ROOT, numbers, run_in_process, write_images
 from pydantic import BaseModel
 
+from pacssl import quantities, verify
+from pacssl.measure.terms import PAIR_TERMS
 from pacssl.settings.file import parse_config
 from pacssl.settings.recipe import FitSettings, Recipe
 from pacssl.settings.study import StudySettings
@@ -31,7 +34,7 @@ def test_every_key_is_documented():
 def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```yaml\n(.*?)```", CONFIGURATION, re.S)
-    plan = Plan(parse_config(example, "the docs"), ROOT / "workflow" / "scripts")
+    plan = Plan(parse_config(example, "the docs"))
     assert sum(run.in_tables for run in plan.runs) == 2 * 2 * 2 + 2 * 2
 
 
@@ -39,3 +42,31 @@ def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.S
+    )
+    write_images(tmp_path / "stripes.npz")
+    try:
+        exec(example, vars(quantities) | {"PAIR_TERMS": PAIR_TERMS})
+        study = run_in_process(tmp_path, CONFIG | {"prior": {"epochs": 1}}, "tables")
+        records = [verify(path) for path in study.glob("runs/*/certificates/*.misalignment.json")]
+        assert (
+            len(records) == 3 and "Misalignment" in (study / "tables/certificates.md").read_text()
+        )
+    finally:
+        del quantities.QUANTITIES["misalignment"], PAIR_TERMS["misalignment"]
+    values = numbers(study)
+    assert 0 < values["test.holdout.misalignment"] < values["holdout.misalignment"] < 4
+
+
+def test_no_two_modules_or_classes_share_a_name():
+    files = [path for path in (ROOT / "src").rglob("*.py") if not path.stem.startswith("__")]
+    classes = [
+        name for path in files for name in re.findall(r"^class (\w+)", path.read_text(), re.M)
+    ]
+    assert [
+        n for n, count in Counter([*classes, *(f.stem for f in files)]).items() if count > 1
+    ] == []

@@ -1,53 +1,62 @@
-"""Each stage's fingerprint covers what Python really imports for it, and no more."""
+"""Each stage's fingerprint covers the code that decides its numbers, and no more."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from miniature import ROOT
 
-from pacssl.study.fingerprint import SOURCE_ROOT, code_fingerprint, import_closure
+from pacssl.study.fingerprint import PACKAGE, import_closure, module_fingerprint, stage_code
+from pacssl.study.layout import STAGES
 
-SCRIPTS = sorted((ROOT / "workflow" / "scripts").glob("*.py"))
 LIST_IMPORTS = """
-import runpy, sys
-for script in sys.argv[1:]:
-    runpy.run_path(script)
+import importlib, sys
+for stage in sys.argv[1:]:
+    importlib.import_module(f"pacssl.stages.{stage}")
     names = [name for name in sys.modules if name.startswith("pacssl")]
     print(*(sys.modules.pop(name).__file__ for name in names), sep="\\t")
 """
 
 
-def covered(script):
-    return import_closure(script, SOURCE_ROOT, "pacssl")
+def packages(stage):
+    return {module.partition("/")[0] for module in stage_code(stage, {})}
 
 
-def test_fingerprints_cover_every_module_that_a_stage_loads():
-    lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *SCRIPTS], text=True)
-    for script, line in zip(SCRIPTS, lines.splitlines(), strict=True):
+def test_imports_are_followed_as_python_follows_them():
+    lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *STAGES], text=True)
+    for stage, line in zip(STAGES, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
-        assert loaded and loaded <= covered(script), script.name
+        script = PACKAGE / "stages" / f"{stage}.py"
+        assert loaded and loaded <= import_closure(script, PACKAGE.parent, lambda _: True), stage
 
 
 def test_subpackages_have_no_code_that_fingerprints_would_miss():
-    assert not any(path.read_text() for path in SOURCE_ROOT.glob("pacssl/*/**/__init__.py"))
+    assert not any(path.read_text() for path in PACKAGE.glob("*/**/__init__.py"))
 
 
 @pytest.mark.parametrize("stage", ["prior", "posterior"])
-def test_training_depends_on_no_bound_measurement_or_figure(stage):
-    packages = {path.parent.name for path in covered(ROOT / "workflow" / "scripts" / f"{stage}.py")}
-    assert "training" in packages and not packages & {"bounds", "evaluation", "report", "cli"}
+def test_training_depends_on_no_reader_setting_bound_or_figure(stage):
+    assert packages(stage) == {"stages", "training", "models", "augment", "losses", "runtime"}
+    every = {p.relative_to(PACKAGE).as_posix() for p in PACKAGE.glob("[lat]*/[a-z]*.py")}
+    assert every <= set(stage_code(stage, {}))
 
 
-def test_only_code_and_named_data_files_count(tmp_path):
+def test_only_the_data_stage_depends_on_the_readers():
+    assert [stage for stage in STAGES if "data" in packages(stage)] == ["data"]
+    assert "measure/meter.py" in stage_code("drawn", {}) and "bounds" not in packages("measure")
+    assert {"bounds/inequalities.py", "losses/simclr.py"} <= set(stage_code("certificate", {}))
+
+
+def test_only_code_and_named_data_files_count(tmp_path, monkeypatch):
     def fingerprint(name, code, page="<p>"):
         (folder := tmp_path / name).mkdir()
         (folder / "page.html").write_text(page)
         (folder / "script.py").write_text(code)
-        return code_fingerprint(folder / "script.py")
+        monkeypatch.syspath_prepend(folder)
+        return module_fingerprint("script")
 
-    plain = fingerprint("plain", 'x = ["page.html", 0]')
-    assert plain == fingerprint("styled", '"""Doc."""\nx = [\n    \'page.html\', 0,  # why\n]\n')
-    assert plain != fingerprint("code", 'x = ["page.html", False]')
-    assert plain != fingerprint("page", 'x = ["page.html", 0]', page="<div>")
+    plain = fingerprint("plain", 'x = ["page.html", 0]\nraise E("no")')
+    styled = '"""Doc."""\nx = [\n    \'page.html\', 0,  # why\n]\nraise E("reworded")'
+    assert plain == fingerprint("styled", styled)
+    assert plain != fingerprint("code", 'x = ["page.html", False]\nraise E("no")')
+    assert plain != fingerprint("page", 'x = ["page.html", 0]\nraise E("no")', page="<div>")

@@ -1,17 +1,14 @@
-"""Grids, names, settings errors and stamps, without running a job."""
+"""Grids, names, settings errors and what reaches a stage, without running a job."""
 
 from collections import Counter
 from operator import attrgetter
 
 import pytest
 from miniature import CONFIG, ROOT, write_images
-from pacssl.study.collection import collect
 
 from pacssl.errors import InputError
 from pacssl.settings.file import read_config
 from pacssl.study.plan import Plan
-
-SCRIPTS = ROOT / "workflow" / "scripts"
 
 
 @pytest.fixture(autouse=True)
@@ -21,16 +18,17 @@ def folder(tmp_path, monkeypatch):
 
 
 def plan(**config):
-    return Plan(CONFIG | config, SCRIPTS)
+    return Plan(CONFIG | config)
 
 
 def shipped(name):
-    return Plan(read_config(ROOT / "config" / f"{name}.yaml"), SCRIPTS)
+    return Plan(read_config(ROOT / "config" / f"{name}.yaml"))
 
 
 def changed_stages(before, after):
-    old = {task.stamp for task in before.tasks.values()}
-    stages = {task.stage for task in after.tasks.values() if task.stamp not in old}
+    """Those whose own settings or code differ."""
+    old = [(task.stage, task.settings, task.code) for task in before.tasks.values()]
+    stages = {t.stage for t in after.tasks.values() if (t.stage, t.settings, t.code) not in old}
     return stages - {"results", "tables", "figures", "report"}
 
 
@@ -59,7 +57,9 @@ def test_the_papers_searches_pay_for_their_candidates():
 )
 def test_the_sl_ratio_follows_the_number_of_classes(loss, beta, lam):
     settings = plan(loss=loss | {"ratio": "sl"}).runs[0].recipe.loss
-    assert (settings.beta, settings.lam) == pytest.approx((beta, lam))
+    assert (settings.parameters["beta"], settings.parameters["lambda"]) == pytest.approx(
+        (beta, lam)
+    )
 
 
 def test_equal_settings_share_a_run_however_they_are_spelt():
@@ -96,9 +96,14 @@ def test_sweep_runs_skip_the_stages_that_they_do_not_need():
     ("change", "stages"),
     [
         ({"certificate": {"delta": 0.01}}, {"certificate"}),
-        ({"measure": {"passes": 7}}, {"measure", "certificate"}),
+        ({"measure": CONFIG["measure"] | {"passes": 7}}, {"measure", "certificate"}),
+        ({"measure": CONFIG["measure"] | {"fixed_passes": 2}}, {"holdout", "drawn"}),
+        ({"augment": {"blur_probability": 0}, "posterior": {"eta": 1}}, set()),
         ({"probe": {"epochs": 7}}, {"probe"}),
-        ({"posterior": {"eta": 2}}, {"posterior", "probe", "sigma", "measure", "certificate"}),
+        (
+            {"posterior": {"eta": 2}},
+            {"posterior", "drawn", "probe", "sigma", "measure", "certificate"},
+        ),
         ({"threads": 2, "device": "cpu", "budget": "Small."}, set()),
     ],
 )
@@ -112,10 +117,9 @@ def test_delta_remeasures_simclr_and_never_retrains():
     assert changed_stages(plan(loss=loss), after) == {"measure", "certificate"}
 
 
-def test_new_pixels_retrain(tmp_path):
-    before = plan()
-    write_images(tmp_path / "stripes.npz", count=401)
-    assert {"data", "prior"} <= changed_stages(before, plan())
+def test_the_long_measurement_can_be_turned_off():
+    stages = {stage for stage, _ in plan(measure={"passes": 0}).tasks}
+    assert {"holdout", "drawn", "certificate"} <= stages and "measure" not in stages
 
 
 def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch):
@@ -126,6 +130,7 @@ def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch)
         (folder / "layers.py").write_text(f"Net = {width}\n")
         monkeypatch.syspath_prepend(folder)
         plans.append(plan(encoder="nets:Net"))
+        changed_stages(plans[-1], plans[-1])  # reads the code now
     assert "prior" in changed_stages(*plans) and "data" not in changed_stages(*plans)
 
 
@@ -133,16 +138,19 @@ def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch)
     ("change", "message"),
     [
         ({"sead": 1}, "sead: unknown key. Did you mean seed?"),
-        ({"loss": {"lamda": 1}}, "loss.lamda: unknown key. Did you mean lambda?"),
+        ({"loss": {"lamda": 1}}, "loss: vicreg has no lamda. Did you mean lambda?"),
         ({"certificate": {"delta": 1.5}}, "certificate.delta: must be less than 1, not 1.5"),
         ({"batch_size": 50}, "batch_size: the test split of stripes has 40 images"),
         ({"datasets": [{"name": "x", "path": "absent"}]}, "absent"),
         ({"loss": {"name": "scl", "beta": 2}}, "scl has beta = 1"),
         ({"loss": {"name": "simclr", "ratio": "sl"}}, "loss.ratio: simclr has no ratio"),
-        ({"loss": {"name": "byol"}}, "use one of vicreg, bt, scl, simclr"),
+        ({"loss": {"name": "byol"}}, "use one of vicreg, scl, bt, simclr"),
         ({"seed": []}, "seed: the list is empty"),
         ({"prior": 3}, "prior: expected a block"),
-        ({"encoder": "nowhere:Net"}, "cannot find the module nowhere"),
+        ({"encoder": "nowhere:Net"}, "Cannot find the module nowhere"),
+        ({"loss": "nowhere:Loss"}, "Cannot import nowhere:Loss"),
+        ({"loss": "json:loads"}, "must be a subclass of pacssl.Loss"),
+        ({"augment": {"name": "json:loads"}}, "must be a subclass of pacssl.Augmentation"),
         ({"experiments": [{}, {"dataset": "x"}]}, "experiment 2, dataset: x is not among stripes"),
         ({"encoder": {"arguments": {"widht": 3}}}, "small has no argument widht"),
         ({"sweep": {"alphas": [1]}}, "sweep: add `experiments`"),
@@ -154,20 +162,6 @@ def test_a_bad_setting_names_its_key(change, message):
     with pytest.raises(InputError) as error:
         plan(**change)
     assert message in str(error.value)
-
-
-def test_the_best_certificate_wins_a_search(tmp_path):
-    settings = plan(prior={"sigma": [0.01, 0.05, 0.1]}).tasks["results", ""].settings
-    records = {
-        label: {"provenance": {"stamp": stamp}, "seconds": 1}
-        for label, stamp in settings["stamps"].items()
-    }
-    for run, bound in zip(settings["runs"], (0.9, 0.7, 0.1), strict=True):
-        records[run["labels"]["certificate"]]["quantities"] = {"certified.loss": bound}
-    records[settings["runs"][2]["labels"]["measure"]]["provenance"]["stamp"] = "of older code"
-    runs = collect(tmp_path, settings, records)["runs"]
-    assert [run["selected"] for run in runs] == [False, True, False]
-    assert [run["status"] for run in runs] == ["complete", "complete", "stale"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

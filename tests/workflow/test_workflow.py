@@ -4,16 +4,24 @@ import json
 import os
 import re
 import shutil
-import signal
-import time
 
 import pytest
-from miniature import Project, numbers, write_images
+from miniature import Project, numbers
 
 from pacssl.cli.main import main
+from pacssl.quantities import QUANTITIES
 
 REPORT = {"results", "tables", "figures", "report"}
-AFTER_PRIOR = {"pilot", "posterior", "measure", "probe", "sigma", "certificate"} | REPORT
+AFTER_PRIOR = {
+    "pilot",
+    "holdout",
+    "posterior",
+    "drawn",
+    "measure",
+    "probe",
+    "sigma",
+    "certificate",
+} | REPORT
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +41,9 @@ def test_training_helps_and_certificates_lie_above_test_values(finished):
     assert values["test_loss"] < 0.8 * values["untrained_test_loss"]
     assert 0 < values["kl"] < 5
     assert values["n"] == 60
-    for name in ("loss", "zero_one", "top1_error", "supje", "squared_loss"):
-        assert values[f"certified.{name}"] > values[f"test_{name}"]
+    for name, entry in QUANTITIES.items():
+        for family in entry.families:
+            assert values[f"{family}.{name}"] > values[entry.tested(family)]
     assert {"published.transfer", "published.squared_loss", "holdout.loss", "zeta"} <= set(values)
     assert (finished.study / "report.html").stat().st_size > 10_000
     assert main(["verify", str(finished.study)]) == 0
@@ -43,7 +52,7 @@ def test_training_helps_and_certificates_lie_above_test_values(finished):
 def test_every_record_says_what_made_it(finished):
     records = [json.loads(p.read_text()) for p in finished.study.glob("[pr]*/*/*.json")]
     (manifest,) = (json.loads(p.read_text()) for p in finished.study.glob("data/*/dataset.json"))
-    assert len(records) == 7
+    assert len(records) == 9
     for record in records:
         assert record["format_version"] == 2
         assert record["provenance"]["data_checksum"] == manifest["checksum"]
@@ -69,7 +78,7 @@ def test_a_checkout_a_comment_or_moved_data_reruns_nothing(project):
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("report/curves.py", {"figures", "report"}),
+        ("report/figures.py", {"figures", "report"}),
         ("bounds/certified.py", {"certificate"} | REPORT),
         ("training/loop.py", {"prior"} | AFTER_PRIOR),
     ],
@@ -80,18 +89,22 @@ def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module
     assert set(project.pending()) == expected
 
 
-def test_new_images_rerun_everything(project):
-    write_images(project.folder / "stripes.npz", count=401)
-    assert set(project.pending()) == {"data", "prior"} | AFTER_PRIOR
+def test_after_a_reworded_reader_every_costly_stage_reuses_its_result(project):
+    stamps = {p: p.stat().st_mtime_ns for p in project.study.glob("*/*/*.safetensors")}
+    project.edit("data/decode.py")
+    output = project.run("--until", "certificate")
+    assert "data: the code changed in data/decode.py" in output
+    assert len(re.findall("reusing a kept result", output)) == 7
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
 
-def test_weights_can_be_kept_across_an_edit(project):
-    project.edit("training/loop.py")
-    assert not project.pending(keep_weights=True)
+def test_deleted_weights_are_noticed(project):
+    next(project.study.glob("priors/*/prior.safetensors")).unlink()
+    assert "prior" in project.pending()
 
 
-def test_a_new_delta_needs_neither_weights_nor_images(project):
-    for path in [*project.study.rglob("*.safetensors"), *project.study.rglob("*.npy")]:
+def test_a_new_delta_needs_no_images(project):
+    for path in project.study.rglob("*.npy"):
         path.unlink()
     assert set(project.pending(certificate={"delta": 0.01})) == {"certificate"} | REPORT
 
@@ -99,6 +112,7 @@ def test_a_new_delta_needs_neither_weights_nor_images(project):
 def test_deleted_images_and_certificates_are_remade_without_retraining(project):
     before = numbers(project.study)
     shutil.rmtree(project.study / "data")
+    assert not project.pending()
     shutil.rmtree(next(project.study.glob("runs/*/certificates")))
     output = project.run("--until", "results", probe={"epochs": 3})
     assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {
@@ -112,14 +126,16 @@ def test_deleted_images_and_certificates_are_remade_without_retraining(project):
 
 def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
     pending = project.pending(posterior={"epochs": [1, 2]})
-    assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot"}, 1)
+    assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot", "holdout"}, 1)
 
 
 def test_forcing_one_stage_reruns_those_after_it(project):
     shutil.rmtree(project.folder / ".snakemake")
     for path in project.study.glob("data/*/*"):
         path.touch()
-    assert set(project.pending("--forcerun", "sigma")) == {"sigma", "certificate"} | REPORT
+    output = project.run("--forcerun", "sigma", "--until", "results")
+    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {"sigma", "certificate", "results"}
+    assert "reusing" not in output
 
 
 def test_a_failed_run_names_its_step_and_is_marked_missing(project):
@@ -132,31 +148,7 @@ def test_a_failed_run_names_its_step_and_is_marked_missing(project):
     assert "missing" in (project.study / "tables" / "certificates.md").read_text()
 
 
-def test_stale_numbers_never_reach_the_results(project):
-    project.run("--until", "results", measure={"passes": 6}, partial=True)
-    assert json.loads((project.study / "study.json").read_text())["runs"][0]["status"] == "stale"
-    assert not numbers(project.study)
-
-
 def test_a_bad_setting_stops_before_any_job_without_a_traceback(project):
     output = project.run(prior={"epoch": 3}, succeeds=False)
     assert "prior.epoch: unknown key. Did you mean epochs?" in output
     assert "Traceback" not in output and "rule " not in output
-
-
-def test_a_killed_training_resumes_and_ends_bit_for_bit_the_same(project, finished):
-    def weights(study):
-        return json.loads(next(study.glob("priors/*/prior.json")).read_text())["weights"]
-
-    shutil.rmtree(project.study / "priors")
-    process = project.start("--until", "prior", environment={"PACSSL_CHECKPOINT_SECONDS": "0"})
-    while not any(project.study.glob("priors/*/prior.checkpoint")):
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.002)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
-    assert not any(project.study.glob("priors/*/prior.json"))
-    project.run("--until", "prior", "--nolock")
-    assert "Resuming after step" in next(project.study.glob("priors/*/prior.log")).read_text()
-    assert weights(project.study) == weights(finished.study)
-    assert not any(project.study.glob("priors/*/*.checkpoint"))

@@ -1,5 +1,6 @@
 """Which loss, with which parameters. Validating this never imports a user's code."""
 
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
@@ -36,8 +37,10 @@ class LossSettings(Settings):
         own = {"lambda" if key == "lam" else key: value for key, value in own.items()}
         kind, context = LOSSES[name], {"dim": 2, "batch_size": 2}
         takes = kind.model_validate(context).parameters
-        if unknown := [key for key in own if key not in takes]:
-            raise ValueError(f"{name} has no {unknown[0]}; leave it out. It has {', '.join(takes)}")
+        for key in (key for key in own if key not in takes):
+            close = get_close_matches(str(key), [*takes, "ratio"], n=1)
+            remedy = f". Did you mean {close[0]}?" if close else "; leave it out"
+            raise ValueError(f"{name} has no {key}{remedy}")
         parameters = kind.model_validate(own | context).parameters
         for key, value in kind.fixed.items():
             if parameters[key] != value:

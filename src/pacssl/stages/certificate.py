@@ -38,7 +38,8 @@ def run(job: Job) -> Assessment:
         views=settings.recipe.augment.description,
         set_by_classes=settings.set_by_classes,
     )
-    quantities, predictors = {}, [record.measured for record in records.values()]
+    predictors = [record.measured for record in records.values()]
+    quantities = {k: value for measured in predictors for k, value in measured.estimates().items()}
     for certificate in certify(predictors, about, asked, settings.candidates, provenance):
         certificate.save(job.output.parent / "certificates" / f"{certificate.quantity}.json")
         quantities[certificate.quantity] = certificate.bound

@@ -48,8 +48,7 @@ def recorded(
     bench: Workbench, measured: Measured, quantities: dict[str, float], **weights: str
 ) -> Measurement:
     read = {s: bench.job.read(s, Fitted).weights for s in bench.job.inputs if s != "data"}
-    rows = quantities | measured.estimates()
-    return Measurement(measured=measured, weights=read | weights, quantities=rows)
+    return Measurement(measured=measured, weights=read | weights, quantities=quantities)
 
 
 def one_draw(bench: Workbench, images: int) -> tuple[Supervised, Outputs, Outputs, Generator]:

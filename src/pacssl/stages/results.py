@@ -16,7 +16,7 @@ _OF_DATA = {"classes", "shape", "sizes", "units", "population", "notes", "warnin
 def run(job: Job) -> Record:
     """A run with any stale record gives no number."""
     study, plan, runs, numbers, curves = job.settings.study, job.settings.plan, [], [], []
-    fresh = {k: r for k, r in job.inputs.items() if _is_planned(r, plan["expected"][k])}
+    fresh = {k: r for k, r in job.inputs.items() if _is_planned(r, job.expected[k])}
     stale = {*plan["stale"], *job.inputs} - set(fresh)
     warnings: list[str] = []
     for planned in plan["runs"]:

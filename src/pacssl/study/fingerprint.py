@@ -10,6 +10,7 @@ from typing import Any
 from pacssl.errors import InputError
 from pacssl.plugins import split_import_path
 from pacssl.storage import Record, digest
+from pacssl.study.layout import STAGES
 
 PACKAGE = Path(__file__).parents[1]
 # Settings and data count by their values, and bookkeeping changes no number.
@@ -24,7 +25,7 @@ _BOOKKEEPING = (
     "checkpoint",
     "tensors",
 )
-_AFTER_TRAINING = ("measure", "bounds", "quantities")
+_MEASURING = ("measure", "quantities")
 
 
 def stage_code(stage: str, settings: Record) -> dict[str, str]:
@@ -37,7 +38,8 @@ def stage_code(stage: str, settings: Record) -> dict[str, str]:
 @cache
 def _own_code(stage: str) -> dict[str, str]:
     skipped = {*_BOOKKEEPING, *(() if stage == "data" else _BY_VALUE)}
-    skipped |= set(_AFTER_TRAINING if stage in ("prior", "posterior") else ())
+    skipped |= set(_MEASURING if STAGES[stage].trains else ())
+    skipped |= {"bounds"} if STAGES[stage].costly else set()  # which lends them only its records
 
     def counts(module: str) -> bool:
         return module.startswith("pacssl.") and skipped.isdisjoint(module.split("."))

@@ -21,8 +21,8 @@ from pacssl.schema import Model, Settings
 from pacssl.storage import Record, atomic, digest, write_record
 from pacssl.study.archive import Archive, is_whole
 from pacssl.study.fingerprint import stage_code
+from pacssl.study.layout import STAGES, noted_manifest
 from pacssl.study.records import Provenance, StageSettings, Stored, read_stored, record_kind
-from pacssl.study.task import STAGES, noted_manifest
 
 log = logging.getLogger("pacssl")
 
@@ -46,6 +46,8 @@ class Job(Settings):
     """The settings, as the plan wrote them."""
     paths: dict[str, Path]
     """The records of the inputs, each labelled `stage` or `stage/name`."""
+    expected: dict[str, list[str]] = Field(default_factory=dict)
+    """For `results`: the signature that the plan asks of each input."""
     any_code: bool = False
     """Accept a kept result, whichever code made it."""
     forced: bool = False

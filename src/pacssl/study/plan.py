@@ -11,10 +11,12 @@ from pacssl.losses.registry import loss_of
 from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record
+from pacssl.study.fingerprint import stage_code
 from pacssl.study.job import Job, Machine
+from pacssl.study.layout import STAGES
 from pacssl.study.records import read_stored, signature, source_paths
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
-from pacssl.study.task import STAGES, Task
+from pacssl.study.task import Task
 
 
 class Plan:
@@ -73,6 +75,9 @@ class Plan:
             output=task.record,
             given=task.settings,
             paths={label: task.related[label].record for label in needs if label in task.related},
+            expected={k: signature(t.settings, t.code) for k, t in task.related.items()}
+            if task.stage == "results"
+            else {},
             any_code=task.any_code,
             forced=forced,
             machine=machine,
@@ -89,6 +94,7 @@ class Plan:
         study, measure, labelled = self.settings, self.settings.measure, run.data.survey.classes
         recipe = {"recipe": run.recipe.model_dump(mode="json")}
         early = {"recipe": run.recipe.model_dump(mode="json", exclude={"posterior"})}
+        stage_code("prior", early)  # refuses a user's module that cannot be found
         fixed = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
         wanted: dict[str, Record] = {
             "data": {"data": run.data.identity, "source_checksum": run.data.survey.checksum},
@@ -131,7 +137,7 @@ class Plan:
                 run.described(study) | {"labels": [labels[t] for t in tasks[run.name].values()]}
                 for run in self.runs
             ],
-            "expected": {label: signature(t.settings, t.code) for label, t in inputs.items()},
+            "inputs": list(inputs),
             "stale": [label for t, label in labels.items() if label not in inputs and t.stored],
         }
         shown = study.model_dump(exclude=hidden) | {"datasets": sources} | defaults

@@ -1,6 +1,5 @@
 """The runs of a study, each with a readable name that its settings determine."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,8 +14,6 @@ from pacssl.losses.registry import loss_of
 from pacssl.schema import validated
 from pacssl.settings.data import DataSettings
 from pacssl.settings.grid import (
-    check_run_count,
-    count_points,
     grid,
     points,
     recipe_at,
@@ -158,25 +155,20 @@ def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Dat
             "loss: no run would use it, since every experiment names its own. Put it under "
             "`experiments`; a config without `datasets` has the demo's."
         )
-    grids, count = [], 0
+    runs: dict[str, Run] = {}
     for where, experiment, alpha in wanted:
         own = {key: value for key, value in experiment.items() if key != "dataset"}
-        check_run_count(count_points(names := experiment.get("dataset", list(datasets)), "dataset"))
-        for name in points(names, "dataset"):
+        for name in points(experiment.get("dataset", list(datasets)), "dataset"):
             if not (data := datasets.get(str(name))):
                 raise InputError(f"{where}dataset: {name} is not among {', '.join(datasets)}.")
-            grids.append((data, layers := [defaults, data.defaults, own], where, alpha))
-            check_run_count(count := count + math.prod(map(count_points, layers)))
-    runs: dict[str, Run] = {}
-    for data, layers, where, alpha in grids:
-        for point in grid(layers, where):
-            run = Run(
-                data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data)
-            )
-            run = runs.setdefault(run.name, run)
-            run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
-            if alpha is None:
-                run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
+            for point in grid([defaults, data.defaults, own], where):
+                run = Run(
+                    data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data)
+                )
+                run = runs.setdefault(run.name, run)
+                run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
+                if alpha is None:
+                    run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
     if not runs:
         raise InputError("experiments: there is nothing to run. Remove the key for a single run.")
     searches = Counter((run.cell, run.recipe.seed) for run in runs.values() if run.in_tables)
