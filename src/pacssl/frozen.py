@@ -121,6 +121,6 @@ def run_on_images(
         "encoder": {"name": name, "weights": weights, **inputs},
         "augment": augment.model_dump(),
         "data_checksum": manifest.checksum,
-        "warnings": manifest.warnings,
+        "warnings": manifest.warnings + manifest.test_warnings,
     }
     return FrozenRun(fitting, held_out, encoder.settings.dim, manifest.classes, about, provenance)

@@ -15,9 +15,12 @@ from pacssl.quantities import curve_labels
 
 def refuse_unsound(loss: Loss) -> None:
     """Try a user's loss on a batch and on a part of it. This is a probe, and no proof."""
-    generator = torch.Generator().manual_seed(0)
-    a, b = unit(torch.randn(24, loss.dim, generator=generator)).chunk(2)
-    a[1], b[:3], part = a[0], a[0] * torch.tensor([[1], [1], [-1]]), [7, 2, 9, 0, 4]
+    x, y = torch.eye(max(loss.dim, 2))[:2, : loss.dim]
+    # Each twice, so that a kernel has it against itself off the diagonal.
+    corners = [torch.stack(pair) for pair in ((x, x), (x, -x), (-x, -x), (y, y), (x, y))] * 2
+    random = torch.randn(10, 2, loss.dim, generator=torch.Generator().manual_seed(0))
+    a, b = map(unit, torch.cat([random, torch.stack(corners)]).unbind(1))
+    part = [7, 12, 9, 0, 14]
     whole, name = Pairs(torch.cat([a, b])), type(loss).__name__
     try:
         terms, fewer = loss.terms(whole), loss.terms(Pairs(torch.cat([a[part], b[part]])))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs, average
 from pacssl.measure.logistic import fit_logistic
 from pacssl.measure.meter import Meter
@@ -78,6 +79,11 @@ def _fit_probes(
     read, labels = outputs.all_clean(rows, generator), outputs.labels[rows]
     few = min(len(own), _MAP_IMAGES)
     views = outputs.all_views(np.concatenate([own[:few], other]), generator)
+    if not all(part.isfinite().all() for part in (views, *read.values())):
+        raise InputError(
+            "The encoder gave features that are not finite for some images, such as blank ones. "
+            "Repair it: a certificate without these images would not cover them."
+        )
     sources = {"views": (views[:few], views[few:])}
     if "embeddings" in read:
         sources["embeddings"] = read["embeddings"][:few], read["embeddings"][len(own) :]
@@ -93,7 +99,7 @@ def _fit_probes(
             tried[name] = fit_logistic(features[: len(own)], labels[: len(own)], count)
             final[name] = fit_logistic(features, labels, count, start=tried[name])
     for size in (step * 10**power for power in range(1, 5) for step in (1, 3)):
-        if count <= size < len(own):
+        if len(labels.unique()) <= size < len(own):
             name = curve_point(size).name
             tried[name] = final[name] = fit_logistic(read["features"][:size], labels[:size], count)
     last = curve_point(len(np.unique(rows))).name
