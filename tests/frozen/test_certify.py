@@ -33,6 +33,10 @@ class Broken(nn.Module):
     def forward(self, images):
         return images / 0
 
+class Scaled(nn.Module):
+    def forward(self, images):
+        return images / images.std((1, 2, 3), keepdim=True)
+
 class Pair(nn.Module):
     def forward(self, images):
         return images, images
@@ -85,12 +89,71 @@ def test_the_probe_and_centres_ignore_the_certificate_images(images):
 
 
 def test_unlabelled_images_leave_no_earlier_top1_record(images, capsys):
-    assert "top1_error" in certify(f"images.npz {PIXELS}")
+    assert "top1_error" in certify(f"images.npz {COLOURS}")
     np.savez("bare.npz", images=images["images"])
     records = certify(f"bare.npz {PIXELS} --no-crop --candidates 2")
     assert set(records) == {"loss", "zero_one"} and records["loss"].n == 108
     assert records["loss"].statistics["candidates"] == 2
     assert "top-1 error is not certified" in capsys.readouterr().out
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 3))
+    np.savez("labelled.npz", a=a, b=b, clean=a, labels=a.argmax(1))
+    np.savez("bare.npz", a=a, b=b)
+    certify("labelled.npz")
+    first = files_in("certificates")
+    certify("bare.npz")
+    second = files_in("certificates")
+    assert "probe.safetensors" in first and len(second) == 2
+    Path("certificates/notes.txt").write_text("mine")
+    certify("bare.npz --seed 1")
+    assert [files_in(f"certificates/earlier/{number}") for number in (1, 2)] == [first, second]
+    assert set(files_in("certificates")) == {*second, "notes.txt"}
+    assert "certificates/earlier/2" in capsys.readouterr().out
+
+    third = files_in("certificates")
+    assert main(["certify", "missing.npz"]) == 1 and files_in("certificates") == third
+    assert main(["verify", "certificates"]) == 0
+    assert capsys.readouterr().out.count("verified") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("probe.safetensors", "no probe that pacssl wrote"), ("drawn.loss.json", "a trained run's")],
+)
+def test_a_foreign_file_is_refused_before_any_work(name, message, capsys):
+    Path("certificates").mkdir()
+    Path("certificates/holdout.loss.json").write_text("earlier")
+    save_file({"probe": torch.ones(3, 2)}, f"certificates/{name}")
+    before = files_in("certificates")
+    assert main(["certify", "missing.npz", "--encoder", "missing:Encoder"]) == 1
+    assert message in capsys.readouterr().err
+    assert files_in("certificates") == before and not Path("certificates/earlier").exists()
+
+
+def test_more_passes_tighten_the_loss_on_the_same_images():
+    one, four = (certify(f"images.npz {COLOURS} --passes {n}")["loss"] for n in (1, 4))
+    assert four.n == one.n and four.bound < one.bound
+
+
+def test_stored_groups_count_once_by_their_mean():
+    """Every group has three rows that any probe gets right, and a fourth with the other label."""
+    rng, kinds = np.random.default_rng(0), np.arange(800) // 400
+    clean, labels = np.eye(2)[kinds], kinds ^ (np.arange(800) % 4 == 0)
+    a, b = rng.normal(size=(2, 800, 3))
+    arrays = {"a": a, "b": b, "clean": clean, "labels": labels, "groups": np.arange(800) // 4}
+    order = rng.permutation(800)
+    np.savez("grouped.npz", **{name: array[order] for name, array in arrays.items()})
+    record = certify("grouped.npz")["top1_error"]
+    term = record.statistics["terms"]["top1_error"]
+    assert (record.n, term["size"], term["mean"]) == (100, 100, 0.25)
+    assert term["spread"] == pytest.approx(0) and 0.25 < record.bound < 0.3
+    assert "a new group (by `groups`)" in record.claim
 
 
 def test_stored_embeddings_get_the_exact_binomial_bound():
@@ -143,6 +206,7 @@ class Copier:
         ("images.npz --encoder frozen_modules:Centred", "couples"),
         ("images.npz --encoder frozen_modules:Noisy", "is random"),
         ("images.npz --encoder frozen_modules:Broken", "not finite"),
+        ("blank.npz --encoder frozen_modules:Scaled --copies keep", "not finite"),
         ("images.npz --encoder frozen_modules:Pair", "one tensor"),
         (f"images.npz {NORMED} --weights other.pt", "another architecture"),
         (f"images.npz {NORMED} --weights code.pt", "more than tensors"),
@@ -157,9 +221,15 @@ class Copier:
         ("missing.npz", "does not exist"),
         ("short.npz", "one integer or string"),
         ("short.npz --size 32", "is for images"),
+        ("short.npz --group id", "store an array `groups`"),
+        ("short.npz --passes 2", "--passes is for images"),
+        (f"images.npz {PIXELS} --group id", "no such column"),
     ],
 )
-def test_refuses(command, message, capsys):
+def test_refuses(command, message, images, capsys):
+    np.savez(
+        "blank.npz", **images | {"images": images["images"] * np.uint8([[[[0]]], [[[1]]]] * 60)}
+    )
     torch.save({"weight": torch.ones(1)}, "other.pt")
     torch.save({"weight": Copier()}, "code.pt")
     np.savez("short.npz", a=np.eye(9), b=np.eye(9), clean=np.eye(9), labels=np.arange(8))

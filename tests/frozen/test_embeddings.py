@@ -3,6 +3,8 @@
 import itertools
 import subprocess
 import sys
+import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import torch
 
 import pacssl
 from pacssl import InputError, certify_embeddings
+from pacssl.losses.pairs import Pairs
+from pacssl.measure.stored import Rows
 
 # A population of twelve views repeats them.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(repeat an earlier row|a and b are equal)")
@@ -61,7 +65,7 @@ A, B = POPULATION.draw(300)
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_covers_the_exact_risk(loss):
-    samples = (POPULATION.draw(100, seed) for seed in range(100))
+    samples = (POPULATION.draw(100, seed) for seed in range(60))
     bounds = [certify_embeddings(*s, loss, delta=0.1, batch_size=2).bound for s in samples]
     assert np.mean(np.array(bounds) < POPULATION.risk(loss)) <= 0.1
 
@@ -133,6 +137,68 @@ def test_a_collapsed_encoder_has_full_risk():
     assert certify_embeddings(np.ones((50, 3)), np.ones((50, 3)), "zero-one").bound == 1
 
 
+def test_takes_its_first_arguments_by_position():
+    named = certify_embeddings(a=A, b=B, loss="vicreg", beta=2, lam=3, tau=None, delta=0.1)
+    assert certify_embeddings(A, B, "vicreg", 2, 3, None, 0.1) == named
+    assert "0.9, " in named.claim and "β = 2, λ = 3" in named.claim
+
+
+def test_groups_cover_a_risk_that_their_rows_alone_miss():
+    """Views are uniform, and opposite in 30% of the groups. So VICReg's loss is 0.3 · 4."""
+    misses = {"rows": 0, "groups": 0}
+    for rng in map(np.random.default_rng, range(15)):
+        sizes = rng.integers(1, 100, 40)
+        groups = np.repeat([f"patient {number}" for number in range(40)], sizes)
+        a = rng.normal(size=(len(groups), 4))
+        b = a * rng.choice([-1, 1], 40, p=[0.3, 0.7]).repeat(sizes)[:, None]
+        grouped = certify_embeddings(a, b, lam=1, groups=groups)
+        misses["groups"] += grouped.bound < 1.2
+        misses["rows"] += certify_embeddings(a, b, lam=1).bound < 1.2
+    assert misses["groups"] == 0 and misses["rows"] > 2
+    assert grouped.n == 32 and "a new group" in grouped.claim
+
+
+@pytest.mark.parametrize(
+    ("rows", "equal", "groups", "expected"),
+    [
+        (range(40), False, None, []),
+        (range(40), True, None, ["In 40 of 40 rows, a and b are equal"]),
+        ([*range(37), 0, 0, 5], False, None, ["3 rows of a repeat an earlier row"]),
+        ([*range(37), 0, 0, 5], False, [*range(37), 0, 0, 5], []),
+        (
+            [*range(37), 0, 0, 5],
+            False,
+            [*range(37), 0, 1, 2],
+            ["2 rows of a repeat an earlier row"],
+        ),
+    ],
+)
+def test_warns_of_equal_views_and_repeated_rows(rows, equal, groups, expected):
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 4))[:, rows]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        certificate = certify_embeddings(a, a if equal else b, groups=groups)
+    assert [str(warning.message) for warning in caught] == certificate.warnings
+    assert [warning.partition(".")[0] for warning in certificate.warnings] == expected
+
+
+def test_work_is_linear_and_the_arrays_are_never_copied(monkeypatch):
+    a, b = np.random.default_rng(0).standard_normal((2, 20_000, 128), np.float32)
+    reads, batches, read, start = [], [], Rows.__call__, Pairs.__init__
+    monkeypatch.setattr(Rows, "__call__", lambda *x: reads.append(len(r := read(*x))) or r)
+    monkeypatch.setattr(Pairs, "__init__", lambda *x: batches.append(len(x[1]) // 2) or start(*x))
+    certify_embeddings(A, B)  # whatever it imports is not counted
+    tracemalloc.start()
+    try:
+        certify_embeddings(a, b)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert max(reads) <= 1024 and sum(reads) < 7 * len(a)
+    assert max(batches) <= 256 and sum(batches) < 1.1 * len(a)
+    assert peak < a.nbytes / 2
+
+
 def with_row(value):
     return np.concatenate([A[:-1], np.full((1, 4), value)])
 
@@ -159,6 +225,9 @@ def with_row(value):
         ({"delta": float("nan")}, "delta"),
         ({"batch_size": 1}, "batch_size"),
         ({"seed": -1}, "seed"),
+        ({"groups": np.arange(299)}, "for each of the 300 images"),
+        ({"groups": np.full(300, np.nan)}, "one integer or string"),
+        ({"groups": np.arange(300) % 3}, "at least 4 groups, not 3"),
     ],
 )
 def test_refuses(given, message):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
+from scipy.stats import norm
 
 from pacssl import InputError, load
 from pacssl.data.store import open_dataset
@@ -45,6 +47,42 @@ def test_the_prior_mean_makes_the_errors_that_were_certified(original, study, he
         np.array(model.classify(split.images, head=head)) != np.array(data.classes)[split.labels]
     )
     assert wrong.sum() == certificate.statistics["errors"] < certificate.n / 2
+
+
+def test_the_drawn_network_is_the_one_that_was_certified(original, study):
+    model, data = load(study, "drawn"), open_dataset(only(original, "data/*"))
+    split, quantities = data.certificate[: model.certificates["drawn.loss"].n], model.certificates
+    assert {"drawn.zero_one", "drawn.probe_supje", "drawn.probe_cross_entropy"} < set(quantities)
+
+    def recorded(name):
+        term = quantities[f"drawn.{name}"].statistics["terms"][name]
+        return pytest.approx(term["mean"] * term["high"], rel=1e-5)
+
+    for head, name in ((False, "top1_error"), (True, "top1_error_projection")):
+        predicted = np.array(model.classify(split.images, head=head))
+        assert np.mean(predicted != np.array(data.classes)[split.labels]) == recorded(name)
+    # Few errors would not tell two networks apart. A real-valued loss does.
+    name, targets = "probe_squared_loss_clean", np.eye(3)[split.labels]
+    weights = load_file(only(study, "priors/*/pilot.safetensors"))[name]
+    for predictor in ("drawn", "posterior-mean"):
+        logits = load(study, predictor, seed=5).embed(split.images) @ weights
+        loss = np.square(logits - targets).sum(1).mean()
+        assert (loss == recorded(name)) == (predictor == "drawn")
+
+
+def test_the_drawn_network_pays_the_log_ratio_of_its_stored_weights(study):
+    def flat(stage, group):
+        tensors = load_file(only(study, f"*/*/{stage}.safetensors"))
+        return np.concatenate([tensors[n].ravel() for n in sorted(tensors) if n.startswith(group)])
+
+    q, p = (
+        norm.logpdf(
+            flat("drawn", "mean").astype(float), flat(s, "mean"), flat(s, "deviation")
+        ).sum()
+        for s in ("posterior", "prior")
+    )
+    record = load(study, "drawn").certificates["drawn.loss"]
+    assert record.statistics["log_ratio"] == pytest.approx(q - p, abs=1e-3) != 0
 
 
 def test_each_predictor_has_its_own_certificates(study, images):
