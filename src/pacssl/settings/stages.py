@@ -46,6 +46,10 @@ class CertificateSettings(Settings):
     """Share δ among all claims about a run, so that they hold together."""
     class_balance: Literal["measured", "uniform"] = "measured"
     """Transfer bounds use a lower bound on the rarest class's share, or assume equal shares."""
+    max_error: float | None = Field(default=None, gt=0, lt=1)
+    """Find a confidence below which the classifier abstains, to err at most so often."""
+    coverage: float | None = Field(default=None, gt=0, lt=1)
+    """Find prediction sets that hold the true class at least so often."""
 
 
 class FrozenSettings(Settings):
