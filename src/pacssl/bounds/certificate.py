@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
 
-from pacssl.bounds import first_version
+from pydantic import TypeAdapter
+
+from pacssl.bounds import first_version, origin
 from pacssl.bounds.certified import certified_bound
 from pacssl.bounds.evidence import Evidence
 from pacssl.bounds.premises import broken_premises
@@ -44,6 +46,9 @@ class Certificate:
         write_json(Path(path), labelled("certificate", asdict(self)) | seal)
 
 
+_TYPED, _WARNINGS = TypeAdapter(Certificate), TypeAdapter(list[str])
+
+
 def issue(family: str, entry: Quantity, evidence: Evidence, provenance: Record) -> Certificate:
     if fault := next(broken_premises(family, entry, evidence), None):
         raise ValueError(f"Cannot certify {family}.{entry.name}: {fault}.")
@@ -60,10 +65,13 @@ def issue(family: str, entry: Quantity, evidence: Evidence, provenance: Record) 
 
 def verify(path: str | PathLike[str]) -> Certificate:
     """Recompute a stored certificate from its statistics; raise InputError if it differs."""
-    record = read_json(Path(path), "certificate")
     try:
-        stored = Certificate(**{field.name: record[field.name] for field in fields(Certificate)})
+        record = read_json(Path(path), "certificate")
+        stored = _TYPED.validate_json(json.dumps(record), strict=True)
+        _WARNINGS.validate_python(stored.provenance.get("warnings", []), strict=True)
         fault = next(_faults(stored, record), None)
+    except InputError:
+        raise
     except (
         ArithmeticError,
         AttributeError,
@@ -80,18 +88,21 @@ def verify(path: str | PathLike[str]) -> Certificate:
 
 def _faults(stored: Certificate, record: Record) -> Iterator[str]:
     first, (family, _, name) = stored.format_version == 1, stored.quantity.partition(".")
+    known = {"format", *(field.name for field in fields(stored)), *["seal"] * (not first)}
+    if unknown := set(record) - known:
+        yield f"it has the unknown key {min(unknown)!r}"
     if first:
         evidence = first_version.upgraded(record)
     else:
         evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})
     yield from broken_premises(family, quantity(name), evidence)
     if first:
-        yield from first_version.contradictions(record, evidence)
+        yield from first_version.contradictions(family, evidence)
     bound, budget = certified_bound(evidence)
     if not math.isclose(stored.bound, bound, rel_tol=1e-11, abs_tol=1e-11):
         yield f"it states {stored.bound}, and its statistics give {bound}"
     if len(stored.ledger) != len(budget.ledger) or not all(
-        entry["purpose"] == spent["purpose"] and math.isclose(entry["delta"], spent["delta"])
+        entry | {"delta": spent["delta"]} == spent and math.isclose(entry["delta"], spent["delta"])
         for entry, spent in zip(stored.ledger, budget.ledger, strict=True)
     ):
         yield "its ledger is not the one that the bound uses"
@@ -107,8 +118,11 @@ def _faults(stored: Certificate, record: Record) -> Iterator[str]:
         yield "it misstates the scope of its δ"
     if sorted(stored.assumptions) != sorted(expected.assumptions):
         yield "its assumptions are not those that the bound needs"
-    if not first and record["seal"] != _seal(stored):
-        yield "it was edited after it was saved"
+    yield from origin.contradicted_settings(evidence, stored.provenance)
+    if not first:
+        yield from origin.contradicted_subject(family, evidence, stored.provenance)
+        if record["seal"] != _seal(stored):
+            yield "it was edited after it was saved"
 
 
 def _seal(certificate: Certificate) -> str:

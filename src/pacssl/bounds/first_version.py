@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pacssl.bounds.evidence import Evidence, StatedLoss, Statistics
+from pacssl.bounds.origin import is_trained
 from pacssl.bounds.wording import Words, sentence
 from pacssl.losses.base import Loss
-from pacssl.settings.loss import LossSettings
 from pacssl.storage import Record
 
 _KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")
+_LATER = {"own_loss", "pivot", "measured_batch", "log_ratio", "norms", "shared_over", "about"}
 _PROBE = "the top-1 error on clean images of the stored probe on the"
 _BEST = "loss of each encoder's best linear map from embeddings of augmented images to labels"
 _SUBJECTS = {
@@ -66,42 +67,38 @@ class _FirstStatistics(Statistics):
 def upgraded(record: Record) -> Evidence:
     """With what version 2 states: the batch, the terms' orders and the centres' norm."""
     given = dict(record["statistics"])
-    if new := {"own_loss", "pivot", "log_ratio", "shared_over", "about"} & set(given):
+    if new := _LATER & set(given):
         raise ValueError(f"version 1 has no {min(new)}")
     given["terms"] = {
         name: term | {"order": 0 if name == "batch_loss" else 1 + (name in _KERNELS)}
         for name, term in given["terms"].items()
     }
     # A frozen encoder's batches were even, which is all that matters of them.
-    given["measured_batch"] = given["batch_size"] if _trained(record) else 2
+    given["measured_batch"] = given["batch_size"] if is_trained(record["provenance"]) else 2
     if distance := given["terms"].get("centre_distance"):
         given["norms"] = {"centre_distance": math.sqrt(distance["high"]) - 1}
     statistics = _FirstStatistics.model_validate(given)
     return Evidence(n=record["n"], kl=record["kl"], delta=record["delta"], statistics=statistics)
 
 
-def contradictions(record: Record, evidence: Evidence) -> Iterator[str]:
-    """These records have no seal, so their parts are held against each other."""
+def contradictions(family: str, evidence: Evidence) -> Iterator[str]:
+    """These records state no norm of the centres, so the pilot has to vouch for that range."""
     statistics = evidence.statistics
     if term := statistics.terms.get("centre_distance"):
-        # A unit vector is at least 1 − ρ from every centre, and on average the pilot's squared
-        # distance is at least 1 − ρ², up to its sampling error.
+        if family != "certified":
+            yield "version 1 has transfer bounds for posteriors alone"
+        # Centres are means of unit vectors, whose mean squared distance from them is at least
+        # 1 − ρ². The pilot measured that on other views, so its sampling error is allowed for.
         radius = statistics.norms["centre_distance"]
-        piloted = term.unscaled(term.centre.mean)
-        if term.estimate < (1 - radius) ** 2 - 1e-6 or piloted < 1 - radius**2 - 0.15:
+        if radius > 1.001 or term.unscaled(term.centre.mean) < 1 - radius**2 - 0.15:
             yield "centre_distance is not scaled to its range"
-    if _trained(record):
-        asked, recipe = (record["provenance"][key] for key in ("settings", "measurement"))
-        loss = LossSettings(**recipe["recipe"]["loss"])
-        made = asked["certificate"]["delta"], asked["candidates"], loss
-        if made != (evidence.delta, statistics.candidates, statistics.loss):
-            yield "its δ, candidates or loss are not those of its provenance"
 
 
 def first_words(record: Record, evidence: Evidence) -> Words:
     (family, _, name), statistics = record["quantity"].partition("."), evidence.statistics
     batches = f" on batches of {statistics.batch_size}" * (statistics.loss.name == "simclr")
     subject = _SUBJECTS[name].format(loss=statistics.build_loss().description + batches)
+    trained = is_trained(record["provenance"])
     classes, candidates = len(statistics.class_counts), statistics.candidates
     assumptions = [
         "The certificate images and future images are independent draws from one distribution.",
@@ -114,22 +111,18 @@ def first_words(record: Record, evidence: Evidence) -> Words:
         else "The run was not chosen among others by what this split shows.",
         "The prior, its settings, the normalisation, the centres and the probe were all made "
         "without the certificate split."
-        if _trained(record)
+        if trained
         else "The encoder has never seen the certificate images, in training, tuning or "
         "selection. The centres and any probe were made without them.",
     ]
     return Words(
         sentence(evidence.delta, subject, record["bound"]),
-        _TRAINED[family] if _trained(record) else _frozen(family, record["provenance"]),
+        _TRAINED[family] if trained else _frozen(family, record["provenance"]),
         assumptions,
         "per claim"
         if statistics.claims == 1
         else f"joint over the {statistics.claims} claims of this run",
     )
-
-
-def _trained(record: Record) -> bool:
-    return "run" in record["provenance"]
 
 
 def _frozen(family: str, provenance: Record) -> str:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
-from pacssl.bounds.evidence import Evidence, Observed, StatedLoss
+from pacssl.bounds.evidence import Evidence, Observed, StatedLoss, Statistics
 from pacssl.bounds.moments import Moments
 from pacssl.losses.base import Range
 from pacssl.population import Population
-from pacssl.quantities import Method, Quantity, curve_labels
+from pacssl.quantities import SQUARED_DISTANCE, Method, Quantity, curve_labels
 
 _ROUNDING = 1e-9
 
@@ -40,8 +41,14 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iter
         yield "a frozen encoder has no posterior"
     if statistics.shared_over == "curve" and not curve_labels(quantity.name):
         yield "it shares δ with a curve that it is no point of"
-    batch, units = statistics.measured_batch or 0, sum(statistics.class_counts)
-    if batch < 2 or n % batch or statistics.errors > n or 0 < units < n:
+    yield from _stray_parts(quantity, statistics)
+    batch, counts = statistics.measured_batch or 0, statistics.class_counts
+    if (
+        batch < 2
+        or n % batch
+        or statistics.errors > n
+        or (counts and sum(counts) // batch * batch != n)
+    ):
         yield f"its batches or counts are not those of {n} units"
     if method == "mcdiarmid" and batch != statistics.batch_size:
         yield "its batches are not those of the loss"
@@ -55,8 +62,25 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iter
             yield f"{name} leaves out the Monte Carlo error of a posterior"
         if term.monte_carlo and (family != "certified" or term.monte_carlo.draws % (n // batch)):
             yield f"{name} has Monte Carlo statistics of another measurement"
-        if not _possible(term):
+        if not _possible(term) or term.estimate < _least(name, quantity, statistics) - 1e-4:
             yield f"no sample has the moments of {name}"
+
+
+def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
+    """Each of these is stated exactly where the claim rests on it."""
+    population, own = statistics.about.population, statistics.own_loss
+    if bool(statistics.class_counts) != bool(quantity.trivial):
+        yield "a bound on a linear map, and no other, counts the classes"
+    if statistics.uniform_classes and "centre_distance" not in quantity.terms:
+        yield "only a transfer bound assumes equally likely classes"
+    if statistics.errors and statistics.method != "binomial":
+        yield "only a binomial bound counts errors"
+    if own and (own.dim, own.batch_size) != (statistics.dim, statistics.batch_size):
+        yield "its loss is of another width or batch size"
+    if (population.unit == "group") != bool(population.grouped_by):
+        yield "groups, and no other units, say what names them"
+    if population.unit == "image" and population.copies:
+        yield "it counts copies, and takes each file for a draw"
 
 
 def _expected(name: str, quantity: Quantity, observed: Observed) -> tuple[int, Range]:
@@ -71,8 +95,18 @@ def _expected(name: str, quantity: Quantity, observed: Observed) -> tuple[int, R
     return 1 if single else 2, loss.ranges()[name]
 
 
+def _least(name: str, quantity: Quantity, observed: Observed) -> float:
+    """A unit vector is at least 1 − ρ from any of length ρ. This shows a range that was shrunk."""
+    if quantity.terms.get(name) is not SQUARED_DISTANCE:
+        return -math.inf
+    return max(0.0, 1 - observed.norms[name]) ** 2
+
+
 def _possible(term: Moments) -> bool:
-    """By Jensen's inequality, mean squares grow from the whole sample to batches to terms."""
-    least = (term.mean - term.centre.mean) ** 2
-    batches = term.monte_carlo.mean_scatter if term.monte_carlo else least
-    return least - _ROUNDING <= batches <= term.spread + _ROUNDING
+    """By Jensen's inequality, mean squares grow from the sample to batches to terms to coins."""
+    centre, sampled = term.centre, term.monte_carlo
+    coin = term.mean * (1 - centre.mean) ** 2 + (1 - term.mean) * centre.mean**2
+    batches = [sampled.mean_scatter] if sampled else []
+    chains = [[(term.mean - centre.mean) ** 2, *batches, term.spread, coin]]
+    chains += [[(term.spread - centre.variance) ** 2, sampled.spread_scatter]] if sampled else []
+    return all(low <= high + _ROUNDING for chain in chains for low, high in pairwise(chain))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 
 from pacssl.bounds.evidence import Statistics
+from pacssl.losses.simclr import SimCLR
 from pacssl.population import Population
 from pacssl.quantities import Quantity
 
@@ -46,13 +47,12 @@ def sentence(delta: float, subject: str, bound: float) -> str:
 def words(
     family: str, quantity: Quantity, statistics: Statistics, bound: float, delta: float
 ) -> Words:
-    about, loss = statistics.about, statistics.build_loss()
-    batches = f" on batches of {statistics.batch_size}" if statistics.pivot else ""
+    about = statistics.about
     parts = [
         "for the frozen encoder" if about.frozen else _FOR[family],
         f"on {_draw(about.population)}",
         f"in views made by {about.views}" if quantity.augmented else "not augmented",
-        quantity.subject.format(loss=loss.description + batches),
+        _subject(quantity, statistics),
     ]
     things = "claims of this run" if statistics.shared_over == "run" else "points of the curve"
     return Words(
@@ -61,6 +61,16 @@ def words(
         _assumptions(family, quantity, statistics),
         "per claim" if statistics.claims == 1 else f"joint over the {statistics.claims} {things}",
     )
+
+
+def _subject(quantity: Quantity, statistics: Statistics) -> str:
+    loss = statistics.build_loss()
+    if quantity.method == "probe_supje" and (weights := loss.supje_weights):
+        # The stored map is the squared loss's. Only this multiple of it has the bounded loss.
+        factor = weights[0] * len(statistics.class_counts) / weights[1]
+        return f"{quantity.subject}, times βC/λ = {factor:g},"
+    batches = f" on batches of {statistics.batch_size}" * isinstance(loss, SimCLR)
+    return quantity.subject.format(loss=loss.description + batches)
 
 
 def _draw(population: Population) -> str:
@@ -84,7 +94,11 @@ def _assumptions(family: str, quantity: Quantity, statistics: Statistics) -> lis
         unit == "first"
         and "Exact copies were dropped: an image counts once, with its first file's label, "
         "however often it recurs.",
-        unit != "first"
+        unit == "group"
+        and copies
+        and f"Groups that share an image or its copy were merged ({copies:,} images in all splits "
+        "look like copies). Merging is a heuristic, and proves nothing about other dependence.",
+        unit == "distinct"
         and copies
         and f"Images that look like copies were joined ({copies:,} in all splits): together they "
         "count once, and each keeps its label. Joining is a heuristic, and proves nothing about "
