@@ -1,139 +1,156 @@
-"""A finite population whose risks are exact, and the real measurement run on samples from it.
+"""The real pilot, measurement and bounds, on samples of the population in `risks`.
 
-An image has one of two labels, and is good or bad. Its two possible views lie near its class's
-axis if it is good, and point in opposite directions if it is bad. The risks below are written from
-the papers' definitions, and share no code with the library.
+A network has one weight for each image, and makes that image bad if the weight is negative.
 """
 
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
-from pacssl.measure.monte_carlo import Meter
+from bounds.risks import BATCH, DIM, IMAGES, LABELS, NOISE, VIEWS, exact_risks
+from scipy.stats import norm
 
-from pacssl.bounds.claims import Measured
-from pacssl.data.store import Split
-from pacssl.measure.tally import centres_from
-from pacssl.measure.terms import Downstream
-from pacssl.runtime.feeder import Feeder
+from pacssl.bounds.certified import certified_bound
+from pacssl.bounds.claims import certify
+from pacssl.bounds.evidence import Circumstances
+from pacssl.losses.base import Loss
+from pacssl.losses.registry import build_loss
+from pacssl.measure.measurement import measure_predictor
+from pacssl.measure.meter import Meter
+from pacssl.measure.outputs import Outputs, Units
+from pacssl.measure.pilot import fit_pilot
+from pacssl.measure.probe_file import Pilot
+from pacssl.models.gaussian import Gaussian
 from pacssl.settings.loss import LossSettings
+from pacssl.settings.stages import CertificateSettings
 
-DIM, BATCH, SHARES = 3, 50, np.array([0.55, 0.45])
+DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), Circumstances()
 LOSSES = {
-    "vicreg": LossSettings(name="vicreg", beta=1, lam=2),
+    "vicreg": LossSettings(name="vicreg", beta=1, lam=3),
     "bt": LossSettings(name="bt", beta=0.5),
     "scl": LossSettings(name="scl", lam=3),
     "simclr": LossSettings(name="simclr", tau=1),
     "simclr-original": LossSettings(name="simclr", tau=0.5, variant="original"),
+    "own": LossSettings(name="bounds.population:Spread"),
 }
-_VIEWS = np.array(
-    [
-        [[1, 0, 0.1], [1, 0, -0.1]],  # label 0, good
-        [[0, 1, 0.3], [0, -1, -0.3]],  # label 0, bad
-        [[0, 1, 0.1], [0, 1, -0.1]],
-        [[1, 0, 0.3], [-1, 0, -0.3]],
-    ]
-)
-VIEWS = _VIEWS / np.linalg.norm(_VIEWS, axis=2, keepdims=True)
-_PROBE = torch.eye(DIM + 1, 2)  # on the first view, it errs on exactly the bad images
+_VIEWS, _NOISE = torch.tensor(VIEWS).float(), torch.tensor(NOISE).float()
 
 
-def risks(settings: LossSettings, bad: float) -> dict[str, float]:
-    chance = np.outer(SHARES, [1 - bad, bad]).ravel()
-    single, weight = VIEWS.reshape(8, DIM), chance.repeat(2) / 2
-    a, b = VIEWS[:, [0, 0, 1, 1]].reshape(16, DIM), VIEWS[:, [0, 1, 0, 1]].reshape(16, DIM)
-    pair, positive = chance.repeat(4) / 4, (a * b).sum(1)
-    second = (single.T * weight) @ single
-    cross = (single.T * weight) @ np.eye(2).repeat(4, 0)
-    explained = np.trace(cross.T @ np.linalg.solve(second, cross))
-    exact = {
-        "zero_one": pair @ (a @ single.T >= positive[:, None] - 1e-12) @ weight,
-        "top1_error": bad,
-        "top1_error_projection": bad,
-        "squared_loss": 1 - explained,
-    }
-    beta, lam = settings.beta, settings.lam
-    if settings.name == "simclr":
-        loss = _simclr(settings, a, b, pair)
-        return exact | {"loss": loss, "mcdiarmid": loss}
-    if settings.name == "bt":
-        loss, constant = (((a.T * pair) @ b - beta * np.eye(DIM)) ** 2).sum(), beta**2 * DIM
-    else:
-        invariance = pair @ ((a - b) ** 2).sum(1)
-        loss = beta * invariance + lam * ((second - np.eye(DIM) / DIM) ** 2).sum()
-        constant = 2 * beta - lam / DIM
-    supje = constant - beta**2 * 2 / lam * explained
-    return exact | {"loss": loss, "mcdiarmid": loss, "supje": supje}
+class Spread(Loss):
+    def terms(self, pairs):
+        return {"apart": 1 - pairs.positive, "crowded": 2 * pairs.squared_cosine}
+
+    def ranges(self):
+        return {"apart": (0.0, 2.0), "crowded": (0.0, 2.0)}
 
 
-def _simclr(settings: LossSettings, a: np.ndarray, b: np.ndarray, pair: np.ndarray) -> float:
-    """By log x = ∫ (e^−t − e^−tx) dt/t, in which independent negatives give a product."""
-    positive = (a * b).sum(1) / settings.tau
-    other = np.exp(a @ a.T / settings.tau)
-    other += np.exp(a @ b.T / settings.tau) * (settings.variant == "original")
-    t = np.exp(np.arange(-40, 10, 0.1))[:, None]
-    laplace = np.exp(-t * np.exp(positive)) * (np.exp(-t[..., None] * other) @ pair) ** (BATCH - 1)
-    return pair @ (0.1 * (np.exp(-t) - laplace).sum(0) - positive)
+class Table(Outputs):
+    def __init__(self, weights, images, groups=None):
+        self._source, self._images = weights, torch.from_numpy(images)
+        self._weights = torch.empty(IMAGES) if isinstance(weights, Gaussian) else weights
+        self.units = Units.of(np.arange(len(images)) if groups is None else groups)
+        self.labels = torch.from_numpy(LABELS[images])
+
+    def redraw(self, generator):
+        if isinstance(self._source, Gaussian):
+            self._source.draw(generator, self._weights)
+
+    def views(self, rows, generator, count):
+        kinds = self._kinds(rows).repeat(count)
+        return _VIEWS[kinds, torch.randint(2, kinds.shape, generator=generator)]
+
+    def clean(self, rows):
+        embeddings = _VIEWS[self._kinds(rows), 0]
+        features = torch.hstack([embeddings, _NOISE[self._images[rows]]])
+        return {"features": features, "embeddings": embeddings}
+
+    def _kinds(self, rows):
+        return 2 * self.labels[rows] + (self._weights[self._images[rows]] < 0)
 
 
-@dataclass
-class TableEncoder:
-    """Stands in for a Sampler. If set, `memorised` is the chance that a draw makes an image bad."""
-
-    memorised: float | None = None
-    weights = None
-
-    def __post_init__(self) -> None:
-        self.augmenter = _Augmenter()
-        self._table = torch.tensor(VIEWS, dtype=torch.float32).view(8, DIM)
-
-    def redraw(self, generator: torch.Generator) -> None:
-        if self.memorised is not None:
-            self._bad = torch.rand(BATCH, generator=generator) < self.memorised
-
-    def network(self, rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.memorised is not None:
-            rows = rows // 4 * 4 + 2 * self._bad.repeat(len(rows) // BATCH) + rows % 2
-        return self._table[rows], self._table[rows]
+def network(bad):
+    """Weights that make this share of the images bad."""
+    return torch.where(torch.arange(IMAGES) < round(bad * IMAGES), -2.0, 2.0)
 
 
-class _Augmenter:
-    def __call__(self, images: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        return 2 * images + torch.randint(2, images.shape, generator=generator)
-
-    def clean(self, images: torch.Tensor) -> torch.Tensor:
-        return 2 * images
+def sample(seed, n):
+    return np.random.default_rng(seed).integers(IMAGES, size=n)
 
 
+def badness(weights):
+    """For a Gaussian, risks at this mean are within about 1/IMAGES of the mean of the risks."""
+    if isinstance(weights, Gaussian):
+        return norm.cdf(-weights.mean / weights.deviation)
+    return (weights < 0).double().numpy()
+
+
+@dataclass(frozen=True)
 class Experiment:
-    """A pilot on images of its own, then any number of measurements."""
+    settings: LossSettings
+    meter: Meter
+    pilot: Pilot
 
-    def __init__(self, settings: LossSettings, bad: float, memorised: float | None = None) -> None:
-        self.settings, self.bad, self.risks = settings, bad, risks(settings, bad)
-        self._parts = SimpleNamespace(
-            loss=settings.build(DIM, BATCH),
-            batch_size=BATCH,
-            downstream=Downstream(torch.eye(2, DIM), _PROBE, _PROBE),
-        )
-        self._centres = {}
-        self._centres = centres_from(self.measure(10**6, n=500, memorised=memorised).terms)
+    def risks(self, weights, chance=UNIFORM):
+        tensors = self.pilot.probes.tensors if self.pilot.probes else {}
+        probes = {name: tensor.double().numpy() for name, tensor in tensors.items()}
+        return exact_risks(self.settings, probes, chance, badness(weights))
 
-    def measure(
-        self,
-        seed: int,
-        n: int,
-        passes: int = 1,
-        kl: float | None = None,
-        memorised: float | None = None,
-    ) -> Measured:
-        random = np.random.default_rng(seed)
-        labels = random.choice(2, n, p=SHARES)
-        split = Split(2 * labels + (random.random(n) < self.bad), labels)
-        meter = Meter(**vars(self._parts), seed=seed, centres=self._centres)
-        feeder = Feeder(split, torch.device("cpu"))
-        terms = meter.measure(TableEncoder(memorised), feeder, passes, "measure")
-        family, counts = "holdout" if kl is None else "certified", np.bincount(labels).tolist()
-        return Measured(
-            family, "A table.", "None.", self.settings, DIM, BATCH, n, terms, kl, counts
-        )
+    def measure(self, family, weights, images, seed, passes=1, cost=0.0, groups=None):
+        """`cost` is the KL or the log ratio."""
+        meter = replace(self.meter, seed=seed, whole_groups=groups is not None)
+        outputs = Table(weights, images, groups)
+        measured = measure_predictor(family, self.settings, meter, self.pilot, outputs, passes)
+        return paying(measured, cost)
+
+
+@cache
+def _labelled_pilot(bad):
+    meter = Meter(build_loss(LOSSES["vicreg"], DIM, BATCH), BATCH, 0)
+    return fit_pilot(meter, Table(network(bad), sample(10**6, 600)), ["a", "b"], 200, [1, 4])
+
+
+@cache
+def experiment(loss, bad, probes=True):
+    """With a pilot on images of its own. The probes do not depend on the loss, so are shared."""
+    meter, labelled = Meter(build_loss(LOSSES[loss], DIM, BATCH), BATCH, 0), _labelled_pilot(bad)
+    own = fit_pilot(meter, Table(network(bad), sample(10**6, 300)), [], 200, [1, 4])
+    centres = {count: labelled.centres[count] | own.centres[count] for count in own.centres}
+    return Experiment(
+        LOSSES[loss], meter, Pilot(centres, labelled.probes if probes else None, own.pivot)
+    )
+
+
+def paying(measured, cost):
+    if measured.family != "drawn":
+        return measured.model_copy(update={"kl": cost})
+    observed = measured.observed.model_copy(update={"log_ratio": cost})
+    return measured.model_copy(update={"observed": observed})
+
+
+def issued(predictors, about=IMAGE_BY_IMAGE, candidates=1, delta=DELTA, **settings):
+    asked = CertificateSettings(delta=delta, **settings)
+    provenance = {predictor.family: {} for predictor in predictors}
+    return {c.quantity: c for c in certify(predictors, about, asked, candidates, provenance)}
+
+
+def missed(measured, risks, about=IMAGE_BY_IMAGE):
+    """The quantities whose certificate lies below the truth."""
+    bounds = {name.partition(".")[2]: c.bound for name, c in issued([measured], about).items()}
+    return {name for name, bound in bounds.items() if bound < risks[name]}
+
+
+def missed_unchecked(measured, risks, **changes):
+    """The same at δ a claim, after each term's fields were changed in ways that `issue` refuses."""
+    terms = {
+        name: term.model_copy(update={key: change(term) for key, change in changes.items()})
+        for name, term in measured.observed.terms.items()
+    }
+    found = set()
+    for entry in measured.quantities():
+        evidence = measured.evidence(entry, IMAGE_BY_IMAGE, DELTA)
+        own = {name: terms[name] for name in evidence.statistics.terms}
+        statistics = evidence.statistics.model_copy(update={"terms": own})
+        bound, _ = certified_bound(evidence.model_copy(update={"statistics": statistics}))
+        found |= {entry.name} if bound < risks[entry.name] else set()
+    return found

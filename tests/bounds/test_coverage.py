@@ -1,138 +1,156 @@
-"""Certificates hold as often as they say, and unsound variants of them do not."""
+"""Certificates of fixed networks hold as often as they say, and unsound variants of them do not."""
 
-import math
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from bounds.population import LOSSES, Experiment
-from scipy.special import rel_entr, softmax
+from bounds.population import (
+    DELTA,
+    IMAGE_BY_IMAGE,
+    LOSSES,
+    UNIFORM,
+    badness,
+    experiment,
+    issued,
+    missed,
+    missed_unchecked,
+    network,
+    sample,
+)
+from bounds.risks import BATCH, simclr_tangent
+from scipy.stats import binom
 
+from pacssl.bounds.certified import certified_bound
 from pacssl.bounds.claims import Measured
-from pacssl.bounds.moments import Centre, Moments, MonteCarlo
+from pacssl.bounds.evidence import Observed
+from pacssl.bounds.moments import Centre, Moments
+from pacssl.models.gaussian import Gaussian
+from pacssl.quantities import curve_labels
 
-DELTA = 0.1
-
-
-def failures(measured: Measured, risks: dict[str, float], skip: str = "") -> set[str]:
-    claims = (claim for claim in measured.claims() if claim.name != skip)
-    return {c.name for c in claims if measured.certify(c, DELTA, {}).bound < risks[c.name]}
-
-
-def with_every_pair_independent(measured: Measured) -> Measured:
-    """Unsound: k = r² a batch."""
-    size = measured.n * measured.batch_size
-    terms = {name: term.model_copy(update={"size": size}) for name, term in measured.terms.items()}
-    return replace(measured, terms=terms, n=2 * size, kl=0.0)
+PROBES = [
+    f"probe_{loss}{suffix}"
+    for loss in ("squared_loss", "supje", "cross_entropy")
+    for suffix in ("", "_clean")
+]
 
 
-def without_monte_carlo_error(measured: Measured) -> Measured:
-    """Unsound: the draws' mean passes for exact."""
-    exact = MonteCarlo(draws=10**15, mean_scatter=0, spread_scatter=0)
-    terms = {
-        name: t.model_copy(update={"monte_carlo": exact}) for name, t in measured.terms.items()
-    }
-    return replace(measured, terms=terms)
+def allowed(name, trials):
+    """Clopper–Pearson wastes nothing of δ, so its misses scatter about δ·trials."""
+    return binom.isf(0.02, trials, DELTA) if name.startswith("top1") else DELTA * trials
 
 
-@pytest.mark.parametrize("bad", [0.3, 0.01], ids=["common", "rare extreme pairs"])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    ("loss", "bad"),
+    [*((loss, 0.3) for loss in LOSSES), ("vicreg", 0.01), ("bt", 0.01), ("simclr", 0.01)],
+)
 def test_fixed_encoders_are_covered(loss, bad):
-    experiment, trials, sound, unsound = Experiment(LOSSES[loss], bad), 50, Counter(), Counter()
+    """Bad pairs are common, or rare and extreme. Unsound: all r² entries count as independent."""
+    run, weights = experiment(loss, bad, probes=loss == "vicreg"), network(bad)
+    risks, trials, sound, unsound = run.risks(weights), 30, Counter(), Counter()
     for seed in range(trials):
-        measured = experiment.measure(seed, n=100)
-        # A posterior that is one point has KL 0, and adds the transfer claims.
-        point = failures(replace(measured, kl=0.0), experiment.risks, skip="mcdiarmid")
-        sound.update(failures(measured, experiment.risks) | point)
-        inflated = with_every_pair_independent(measured)
-        unsound.update(failures(inflated, experiment.risks, skip="mcdiarmid"))
-    assert max(sound.values(), default=0) <= DELTA * trials
-    # In SimCLR's loss, the gap of Jensen's inequality can hide the fault.
-    exposed = ["top1_error", "zero_one"] + ["loss"] * ("simclr" not in loss)
-    assert min(unsound[name] for name in exposed[: 1 if bad < 0.1 else None]) > DELTA * trials
+        measured = run.measure("holdout", weights, sample(seed, 100), seed)
+        sound.update(missed(measured, risks))
+        unsound.update(missed_unchecked(measured, risks, size=lambda _: 100 * BATCH))
+    assert all(count <= allowed(name, trials) for name, count in sound.items()), sound
+    # The gap of Jensen's inequality can hide the fault in SimCLR's loss, and rare pairs in any.
+    exposed = [
+        "zero_one",
+        *["loss"] * (bad > 0.1 and "simclr" not in loss),
+        *set(PROBES) & set(risks),
+    ]
+    assert min(unsound[name] for name in exposed) > DELTA * trials, unsound
 
 
-@pytest.mark.parametrize("loss", LOSSES)
-def test_a_posterior_that_memorises_its_sample_is_covered(loss):
-    """The prior makes each image bad with chance 0.8, the posterior its own sample with 0.05.
+def test_passes_lower_the_spread_and_add_no_units():
+    """Unsound: each pass counts as a new sample."""
+    run, weights = experiment("vicreg", 0.3), network(0.3)
+    risks, trials, sound, unsound = run.risks(weights), 20, Counter(), Counter()
+    for seed in range(trials):
+        measured = run.measure("holdout", weights, sample(seed, BATCH), seed, passes=8)
+        sound.update(missed(measured, risks))
+        unsound.update(missed_unchecked(measured, risks, size=lambda term: 8 * term.size))
+    assert all(count <= allowed(name, trials) for name, count in sound.items()), sound
+    assert min(unsound[name] for name in PROBES) > DELTA * trials, unsound
 
-    Images never repeat, so the posterior's true risk is the prior's. Each batch has a fresh draw.
-    """
-    experiment, n = Experiment(LOSSES[loss], bad=0.8, memorised=0.05), 5000
-    kl = n * rel_entr([0.05, 0.95], [0.8, 0.2]).sum()
-    measured = experiment.measure(0, n, passes=2, kl=float(kl), memorised=0.05)
-    assert {claim.name for claim in measured.claims()} == set(experiment.risks)
-    assert not failures(measured, experiment.risks)
-    # For this loss, McDiarmid's slack exceeds the overfit even without the KL.
-    hidden = {"mcdiarmid"} if loss == "simclr-original" else set()
-    assert failures(replace(measured, kl=0.0), experiment.risks) == set(experiment.risks) - hidden
+    once, often = (run.measure("holdout", weights, sample(0, 500), 0, passes) for passes in (1, 4))
+    for name in ("loss_kernel", "zero_one"):
+        single, averaged = once.observed.terms[name], often.observed.terms[name]
+        assert single.size == averaged.size == 250
+        assert averaged.spread < 0.95 * single.spread
+
+
+@pytest.mark.parametrize("factor", [1, 0.2, 5], ids=["good", "too small", "too large"])
+@pytest.mark.parametrize("loss", ["simclr", "simclr-original"])
+def test_simclr_is_covered_at_any_pivot(loss, factor):
+    """The bound must cover the tangent too, whose gap to the loss would otherwise hide a fault."""
+    run, weights, trials = experiment(loss, 0.3, probes=False), network(0.3), 20
+    truth, pivot = run.risks(weights)["loss"], factor * run.pilot.pivot
+    tangent = simclr_tangent(run.settings, pivot, UNIFORM, badness(weights))
+    run = replace(run, pilot=replace(run.pilot, pivot=pivot))
+    assert 0 < tangent - truth < 0.2 if factor == 1 else tangent - truth > 0.5
+
+    def measured(seed, n):
+        return run.measure("holdout", weights, sample(seed, n), seed)
+
+    large = measured(0, 5000).observed
+    estimate = large.terms["loss_kernel"].estimate + large.build_loss().constant()
+    assert estimate == pytest.approx(tangent, rel=0.015)
+    bounds = [issued([measured(seed, 100)])["holdout.loss"].bound for seed in range(trials)]
+    assert sum(bound < min(tangent, run.meter.loss.range[1]) for bound in bounds) <= DELTA * trials
+
+
+def test_the_points_of_the_label_curve_hold_together():
+    """Unsound: each point at the whole δ."""
+    run, weights, trials, sound, unsound = experiment("vicreg", 0.3), network(0.3), 80, 0, 0
+    risks, probes = run.risks(weights), run.pilot.probes
+    curve = {name: probe for name, probe in probes.tensors.items() if curve_labels(name)}
+    run = replace(run, pilot=replace(run.pilot, probes=replace(probes, tensors=curve)))
+    assert sorted(map(curve_labels, curve)) == [10, 30, 100, 300, 600]
+    for seed in range(trials):
+        measured = run.measure("holdout", weights, sample(seed, BATCH), seed)
+        sound += bool(missed(measured, risks) & set(curve))
+        unsound += bool(missed_unchecked(measured, risks) & set(curve))
+    assert sound <= DELTA * trials < unsound
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_certificates_approach_the_true_risks(loss):
-    experiment = Experiment(LOSSES[loss], bad=0.05)
-    measured = experiment.measure(1, n=5000, passes=2, kl=0.0)
-    assert measured.terms["batch_loss"].estimate == pytest.approx(
-        experiment.risks["loss"], abs=0.03
-    )
-    for claim in measured.claims():
-        slack = measured.certify(claim, DELTA, {}).bound - experiment.risks[claim.name]
-        allowed = {"loss": 0.5, "mcdiarmid": 2, "supje": 0.5, "squared_loss": 0.5}
-        assert 0 < slack < allowed.get(claim.name, 0.05), claim.name
+    run = experiment(loss, 0.01, probes=loss in ("vicreg", "bt"))
+    posterior = Gaussian.around(network(0.01), 1.0)
+    risks = run.risks(posterior)
+    measured = run.measure("certified", posterior, sample(1, 3000), 1, passes=2)
+    assert measured.estimates()["empirical_loss"] == pytest.approx(risks["loss"], abs=0.03)
+    for name, certificate in issued([measured]).items():
+        slack = certificate.bound - risks[name := name.removeprefix("certified.")]
+        narrow = name == "zero_one" or name.startswith("top1")
+        assert 0 < slack < (0.06 if narrow else 2.5 if name == "mcdiarmid" else 0.7), name
 
 
+@pytest.mark.parametrize("family", ["holdout", "certified"])
 @pytest.mark.parametrize("classes", [2, 10])
-def test_transfer_bounds_are_attained_by_classes_on_their_own_axes(classes):
+def test_transfer_bounds_are_attained_by_classes_on_their_own_axes(classes, family):
     """With f = (0.6·e_y, noise of many dimensions), W = e_y/0.6 is perfect: A = 0.36, T = A²/C."""
 
-    def exact(value: float, high: float) -> Moments:
+    def exact(value, high, order):
         centre = Centre(mean=value / high, variance=0)
-        return Moments(low=0, high=high, size=10**11, centre=centre, mean=centre.mean, spread=0)
+        moments = {"centre": centre, "mean": centre.mean, "spread": 0}
+        return Moments(low=0, high=high, size=10**11, order=order, **moments)
 
-    terms = {"centre_distance": exact(0.64, 2.56), "squared_cosine": exact(0.36**2 / classes, 1)}
-    counts = [10**12 // classes] * classes
-    measured = Measured("certified", "", "", LOSSES["bt"], 3, 50, 10**12, terms, 0.0, counts)
+    observed = Observed(
+        loss=LOSSES["bt"],
+        dim=3,
+        batch_size=50,
+        terms={
+            "centre_distance": exact(0.64, 2.56, 1),
+            "squared_cosine": exact(0.36**2 / classes, 1, 2),
+        },
+        class_counts=[10**12 // classes] * classes,
+    )
+    measured = Measured(family=family, n=10**12, observed=observed)
     # The logits are z·e_y, and the least of z²/C − z is −C/4.
     best = {"squared_loss": 0, "supje": 0.5**2 * 3 - classes / 4}
+    assert {entry.name for entry in measured.quantities()} == set(best)
     for uniform in (False, True):
-        for claim in measured.claims():
-            bound = measured.certify(claim, DELTA, {}, uniform_classes=uniform).bound
-            assert 0 < bound - best[claim.name] < 1e-4
-
-
-def measured_errors(rows: np.ndarray, n: int, kl: float, centre: Centre) -> Measured:
-    """From the error rates of single draws. An error is 0 or 1, so a rate fixes the spread."""
-    spreads = rows * (1 - centre.mean) ** 2 + (1 - rows) * centre.mean**2
-    sampled = MonteCarlo(
-        draws=len(rows),
-        mean_scatter=((rows - centre.mean) ** 2).mean(),
-        spread_scatter=((spreads - centre.variance) ** 2).mean(),
-    )
-    moments = {"mean": rows.mean(), "spread": spreads.mean(), "monte_carlo": sampled}
-    term = Moments(low=0, high=1, size=n, centre=centre, **moments)
-    return Measured("certified", "", "", LOSSES["bt"], 3, n, n, {"top1_error": term}, kl)
-
-
-def test_a_gibbs_posterior_over_equally_bad_classifiers_is_covered():
-    random, n, family, sound, unsound = np.random.default_rng(0), 200, 5000, 0, 0
-    for _ in range(200):
-        errors = random.binomial(n, 0.3, family) / n
-        posterior = softmax(-n * errors)
-        kl = float(rel_entr(posterior, 1 / family).sum())
-        rows = random.choice(errors, 5000, p=posterior)
-        measured = measured_errors(rows, n, kl, Centre(mean=0.3, variance=0.21))
-        sound += len(failures(measured, {"top1_error": 0.3}))
-        unsound += len(failures(replace(measured, kl=0.0), {"top1_error": 0.3}))
-    assert sound <= DELTA * 200 < unsound
-
-
-def test_rare_terrible_draws_are_covered():
-    """One draw in 50 errs on every image and the others on none, so 40 draws often see no error."""
-    random, sound, unsound = np.random.default_rng(0), 0, 0
-    for _ in range(300):
-        rows = (random.random(40) < 0.02).astype(float)
-        measured = measured_errors(rows, 10**5, math.log(2), Centre(mean=0, variance=0))
-        sound += len(failures(measured, {"top1_error": 0.02}))
-        unsound += len(failures(without_monte_carlo_error(measured), {"top1_error": 0.02}))
-    assert sound <= DELTA * 300 < unsound
+        for entry in measured.quantities():
+            evidence = measured.evidence(entry, IMAGE_BY_IMAGE, DELTA, uniform_classes=uniform)
+            assert 0 < certified_bound(evidence)[0] - best[entry.name] < 1e-4

@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from pacssl.cli.main import main
-from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
-from pacssl.losses.simclr import SimCLR
+from pacssl.losses.registry import build_loss
 from pacssl.papers.transfer import joint_embedding_transfer, simclr_transfer
+from pacssl.settings.loss import LossSettings
 
 SAMPLE = "--n 10000 --batch-size 250"
+
+
+def built(name, **parameters):
+    return build_loss(LossSettings(name=name, **parameters), dim=256, batch_size=250)
 
 
 @pytest.fixture
@@ -109,7 +113,7 @@ CLUSTERING = {"sigma_prime": 0.5307, "sigma_prime_signed": 0.4, "zeta": 0.01}
 
 
 def test_theorem_7_gives_table_5_of_paper_a():
-    bounds = joint_embedding_transfer(VICReg(1, 10, 256), 0.790, CLUSTERING, [7] * 10)
+    bounds = joint_embedding_transfer(built("vicreg"), 0.790, CLUSTERING, [7] * 10)
     assert bounds["transfer"] == pytest.approx(1.8516, abs=0.001)
     assert bounds["transfer_signed"] == pytest.approx(1.59)
 
@@ -117,9 +121,9 @@ def test_theorem_7_gives_table_5_of_paper_a():
 @pytest.mark.parametrize(
     ("loss", "printed_gap"),
     [
-        (VICReg(0.5, 5, 256), 5 * (1 / 256 - 1 / 10)),
-        (SpectralContrastive(1, 10, 256), -1 + 10 / 256),
-        (BarlowTwins(0.1, 1, 256), (1 - 256 / 10) / 10 + 0.01),
+        (built("vicreg", beta=0.5, lam=5), 5 * (1 / 256 - 1 / 10)),
+        (built("scl", lam=10), -1 + 10 / 256),
+        (built("bt", beta=0.1), (1 - 256 / 10) / 10 + 0.01),
     ],
 )
 def test_corollary_8(loss, printed_gap):
@@ -130,7 +134,7 @@ def test_corollary_8(loss, printed_gap):
 
 def test_squared_losses_are_reported_only_where_their_premises_hold():
     def reported(lam, counts):
-        bounds = joint_embedding_transfer(VICReg(1, lam, 256), 1, CLUSTERING, counts)
+        bounds = joint_embedding_transfer(built("vicreg", lam=lam), 1, CLUSTERING, counts)
         return [name for name in bounds if "squared" in name]
 
     assert reported(1, [5, 5]) == []
@@ -145,7 +149,7 @@ def test_squared_losses_are_reported_only_where_their_premises_hold():
 def test_theorem_5_gives_table_3_of_paper_b(tau, test_loss, bao, refined):
     """The table omits σ, so it is taken from the row of Bao et al."""
     sigma = tau * (bao - test_loss - math.log(10 / 249) - 2 * math.log(math.cosh(1 / tau)))
-    bounds = simclr_transfer(SimCLR(tau, 250), test_loss, sigma, 10)
+    bounds = simclr_transfer(built("simclr", tau=tau), test_loss, sigma, 10)
     assert bounds == pytest.approx({"bao": bao, "transfer": refined}, abs=0.001)
-    original = simclr_transfer(SimCLR(tau, 250, original=True), test_loss, sigma, 10)
+    original = simclr_transfer(built("simclr", tau=tau, variant="original"), test_loss, sigma, 10)
     assert original["bao"] == pytest.approx(bao - math.log(2))

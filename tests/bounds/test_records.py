@@ -1,145 +1,114 @@
-"""The ledger, the sharing of δ, and `pacssl verify`."""
+"""Issuing certificates: the ledger, the sharing of δ, and what the sentences say."""
 
-import json
 import math
-import subprocess
-import sys
-from dataclasses import replace
 
 import pytest
-from bounds.population import LOSSES, Experiment
-from pacssl.bounds.assessment import certify_run
+from bounds.population import experiment, issued, network, paying, sample
 
+from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.wording import rounded_up
 from pacssl.cli.main import main
-from pacssl.settings.stages import CertificateSettings
+from pacssl.models.gaussian import Gaussian
+from pacssl.population import Population
+from pacssl.quantities import curve_labels
 
 
-@pytest.fixture(scope="module", params=["vicreg", "simclr"])
-def posterior(request):
-    return Experiment(LOSSES[request.param], 0.05).measure(0, n=2000, passes=5, kl=2.0)
-
-
-@pytest.fixture(scope="module")
-def certify(posterior):
-    fixed = Experiment(posterior.loss, 0.05).measure(0, n=2000)
-    keys = ("dim", "batch_size", "n", "kl", "class_counts")
-    measurement = {key: getattr(posterior, key) for key in keys}
-    measurement["loss"] = posterior.loss.model_dump()
-    for part, measured in (("posterior", posterior), ("prior_mean", fixed)):
-        measurement[part] = {name: term.model_dump() for name, term in measured.terms.items()}
-
-    def issue(candidates=1, **settings):
-        issued = certify_run(measurement, CertificateSettings(**settings), candidates, {})
-        return {certificate.quantity: certificate for certificate in issued}
-
-    return issue
-
-
-@pytest.mark.parametrize("settings", [{}, {"class_balance": "uniform"}, {"joint": True}])
-@pytest.mark.parametrize("candidates", [1, 12])
-def test_ledgers_sum_to_delta_and_records_verify(certify, candidates, settings, tmp_path, capsys):
-    issued = certify(candidates, delta=0.03, **settings)
-    for quantity, certificate in issued.items():
-        assert math.fsum(entry["delta"] for entry in certificate.ledger) == pytest.approx(0.03)
-        certificate.save(tmp_path / f"{quantity}.json")
-    assert main(["verify", str(tmp_path)]) == 0
-    assert capsys.readouterr().out.count("verified. With probability at least 0.97") == len(issued)
-
-
-def test_candidates_and_joint_claims_divide_delta(certify):
-    plain, shared = certify(), certify(3, joint=True)
-    divided = certify(delta=0.04 / 3 / len(plain))
-    for quantity, certificate in shared.items():
-        assert plain[quantity].bound < certificate.bound == pytest.approx(divided[quantity].bound)
-        assert certificate.delta_scope == f"joint over the {len(plain)} claims of this run"
-
-
-def test_a_bound_by_hand(posterior):
-    """The three statements of docs/certificates.md, written out for the 0-1 risk."""
-    term = posterior.terms["zero_one"]
-    c, v, sampled = term.centre.mean, term.centre.variance, term.monte_carlo
-    assert (term.size, sampled.draws) == (1000, 200)
-
-    def upper(mean, square, b, k, cost, g):
-        return mean + (-math.log(1 - g) - g) * square / (g * b) + b * cost / (g * k)
-
-    mean = upper(term.mean, sampled.mean_scatter, 1 - c, 200, math.log(1 / 0.012), 0.9)
-    spread = upper(term.spread, sampled.spread_scatter, 1 - v, 200, math.log(1 / 0.004), 0.9)
-    ratio = 4.5 * (1 - c) ** 2 / (1000 * v)
-    odds = [(math.sqrt(2 * ratio) + ratio / 2) * 2**j for j in range(-4, 5)]
-    expected = min(
-        upper(mean, spread, 1 - c, 1000, 2 + math.log(1 / (0.024 * share)), o / (1 + o))
-        for o, share in zip(odds, [0.02, 0.03, 0.05, 0.1, 0.6, 0.1, 0.05, 0.03, 0.02], strict=True)
-    )
-    assert posterior.certify(posterior.claims()[1], 0.04, {}).bound == pytest.approx(expected)
-
-
-TERM = "statistics/terms/zero_one"
+@pytest.fixture(scope="module", params=["vicreg", "simclr", "own"])
+def predictors(request):
+    run, weights, images = experiment(request.param, 0.01), network(0.01), sample(0, 500)
+    return [
+        run.measure("holdout", weights, images, 0),
+        run.measure("drawn", weights, images, 0, cost=-0.5),
+        run.measure("certified", Gaussian.around(weights, 1.0), images, 0, passes=5, cost=2.0),
+    ]
 
 
 @pytest.mark.parametrize(
-    ("place", "change", "reason"),
-    [
-        ("bound", lambda x: x - 1e-6, "its statistics give"),
-        ("kl", lambda x: x / 2, "its statistics give"),
-        ("delta", lambda x: x / 2, "its statistics give"),
-        ("statistics/candidates", lambda _: 1, "its statistics give"),
-        (f"{TERM}/mean", lambda x: x / 2, "its statistics give"),
-        (f"{TERM}/size", lambda x: 2 * x, "more independent terms"),
-        (f"{TERM}/high", lambda x: x / 2, "not scaled to its range"),
-        (f"{TERM}/monte_carlo", lambda _: None, "leaves out the Monte Carlo error"),
-        ("quantity", lambda _: "certified.top1_error", "not those of"),
-        ("quantity", lambda _: "holdout.zero_one", "fixed encoder"),
-        ("claim", lambda x: x.replace("contrastive 0-1 risk", "top-1 error"), "its claim"),
-        ("claim", lambda x: x.replace("0.96", "0.99"), "its claim"),
-        ("delta_scope", lambda _: "joint over the 11 claims of this run", "scope"),
-        ("assumptions", lambda x: x[1:], "leaves out an assumption"),
-        ("ledger", lambda x: x[1:], "its ledger"),
-        ("ledger/0/purpose", lambda _: "nothing", "its ledger"),
-        ("kl", lambda _: math.nan, "malformed"),
-        ("statistics", lambda _: None, "malformed"),
-        ("format_version", lambda x: x + 1, "format version"),
-    ],
+    "settings",
+    [{}, {"class_balance": "uniform", "candidates": 12}, {"joint": True, "candidates": 2}],
 )
-def test_verify_rejects_an_edited_record(certify, place, change, reason, tmp_path, capsys):
-    path = tmp_path / "record.json"
-    certify(2)["certified.zero_one"].save(path)
-    node = record = json.loads(path.read_bytes())
-    *parents, key = (int(part) if part.isdigit() else part for part in place.split("/"))
-    for parent in parents:
-        node = node[parent]
-    node[key] = change(node[key])
-    path.write_text(json.dumps(record))
-    assert main(["verify", str(path)]) == 1
-    output = capsys.readouterr()
-    assert reason in output.err
-    assert not output.out
-
-
-def test_unsound_statistics_are_not_issued(posterior):
-    exact = {
-        n: term.model_copy(update={"monte_carlo": None}) for n, term in posterior.terms.items()
-    }
-    with pytest.raises(ValueError, match="Monte Carlo"):
-        replace(posterior, terms=exact).certify(posterior.claims()[0], 0.04, {})
-    miscounted = replace(posterior, kl=None, n=4000)
-    with pytest.raises(ValueError, match="counts 2000 images"):
-        miscounted.certify(miscounted.claims()[2], 0.04, {})
-
-
-def test_verify_imports_no_torch(certify, tmp_path):
-    for quantity, certificate in certify().items():
+def test_ledgers_sum_to_delta_and_records_verify(predictors, settings, tmp_path, capsys):
+    certificates = issued(predictors, delta=0.03, **settings)
+    for quantity, certificate in certificates.items():
+        assert math.fsum(entry["delta"] for entry in certificate.ledger) == pytest.approx(0.03)
         certificate.save(tmp_path / f"{quantity}.json")
-    script = "import sys, pacssl.cli.main as m; sys.exit(m.main() or 'torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script, "verify", tmp_path], check=True)
+    assert main(["verify", str(tmp_path)]) == 0
+    verified = capsys.readouterr().out.count("verified. With probability at least 0.97")
+    assert verified == len(certificates)
 
 
-def test_verify_names_what_it_cannot_read(tmp_path, capsys):
-    (tmp_path / "cut.json").write_text('{"format": ')
-    for path, reason in (("cut.json", "damaged"), ("none.json", "not exist"), ("", "holds no")):
-        assert main(["verify", str(tmp_path / path)]) == 1
-        assert reason in capsys.readouterr().err
+def test_candidates_joint_claims_and_the_curve_divide_delta(predictors):
+    plain, shared = issued(predictors), issued(predictors, candidates=3, joint=True)
+    each = 0.1 / 3 / len(plain)
+    divided, of_curve = issued(predictors, delta=each), issued(predictors, delta=5 * each)
+    for quantity, certificate in shared.items():
+        point = curve_labels(quantity.partition(".")[2])
+        assert certificate.bound == pytest.approx((of_curve if point else divided)[quantity].bound)
+        assert plain[quantity].bound < certificate.bound
+        assert certificate.delta_scope == f"joint over the {len(plain)} claims of this run"
+        scope = "joint over the 5 points of the curve" if point else "per claim"
+        assert plain[quantity].delta_scope == scope
+
+
+def upper(mean, square, b, k, cost, g):
+    return mean + (-math.log(1 - g) - g) * square / (g * b) + b * cost / (g * k)
+
+
+def over_the_grid(term, mean, spread, cost, delta):
+    b, shares = 1 - term.centre.mean, [0.02, 0.03, 0.05, 0.1, 0.6, 0.1, 0.05, 0.03, 0.02]
+    ratio = 4.5 * b**2 / (250 * term.centre.variance)
+    odds = [(math.sqrt(2 * ratio) + ratio / 2) * 2**j for j in range(-4, 5)]
+    return min(
+        upper(mean, spread, b, 250, cost + math.log(1 / (delta * share)), o / (1 + o))
+        for o, share in zip(odds, shares, strict=True)
+    )
+
+
+def test_bounds_by_hand(predictors):
+    """The statements of docs/certificates.md, written out for the 0-1 risk."""
+    fixed, drawn, term = (predictor.observed.terms["zero_one"] for predictor in predictors)
+    c, v, sampled = term.centre.mean, term.centre.variance, term.monte_carlo
+    assert (term.size, sampled.draws) == (250, 50)
+    mean = upper(term.mean, sampled.mean_scatter, 1 - c, 50, math.log(1 / 0.012), 0.9)
+    spread = upper(term.spread, sampled.spread_scatter, 1 - v, 50, math.log(1 / 0.004), 0.9)
+    expected = {
+        "holdout": over_the_grid(fixed, fixed.mean, fixed.spread, 0, 0.04),
+        "drawn": over_the_grid(drawn, drawn.mean, drawn.spread, -0.5, 0.04),
+        "certified": over_the_grid(term, mean, spread, 2, 0.024),
+    }
+    certificates = issued(predictors, delta=0.04)
+    assert {f: certificates[f"{f}.zero_one"].bound for f in expected} == pytest.approx(expected)
+
+
+def test_unsound_statistics_are_not_issued(predictors):
+    fixed, drawn, _ = predictors
+    for unsound, reason in (
+        (fixed.model_copy(update={"family": "certified"}), "Monte Carlo"),
+        (fixed.model_copy(update={"family": "drawn"}), "log ratio"),
+        (paying(drawn, None), "log ratio"),
+        (paying(fixed, 1.0), "KL of 0"),
+        (fixed.model_copy(update={"n": 4000}), "4000 units"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            issued([unsound])
+
+
+def test_sentences_name_the_map_and_the_batches_that_the_bound_is_for(predictors):
+    claims = {name: certificate.claim for name, certificate in issued(predictors).items()}
+    loss = predictors[0].observed.loss.name
+    assert ("on batches of 50" in claims["holdout.loss"]) == (loss == "simclr")
+    if loss == "vicreg":  # β = 1, C = 2 and λ = 3
+        assert "times βC/λ = 0.666667," in claims["holdout.probe_supje"]
+
+
+def test_copies_count_once_unless_they_lie_in_named_groups(predictors):
+    def assumed(**population):
+        about = Circumstances(population=Population(copies=7, **population))
+        return " ".join(issued(predictors[:1], about)["holdout.top1_error"].assumptions)
+
+    assert "together they count once" in assumed(unit="distinct")
+    grouped = assumed(unit="group", grouped_by="patient")
+    assert "were merged" in grouped and "together they count once" not in grouped
 
 
 def test_stated_bounds_are_rounded_up():

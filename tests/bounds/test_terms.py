@@ -7,8 +7,9 @@ import torch
 from bounds.population import LOSSES
 
 from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.registry import build_loss
 from pacssl.measure.tally import Tally
-from pacssl.measure.terms import batch_terms, pretext_terms
+from pacssl.measure.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.models.sphere import unit
 
 
@@ -20,30 +21,56 @@ def corners(size: int) -> list[Pairs]:
     return [Pairs(unit(batch)) for batch in torch.cat([lines, planes])]
 
 
+def entries(values: torch.Tensor) -> torch.Tensor:
+    return values[~torch.eye(len(values), dtype=torch.bool)] if values.ndim == 2 else values
+
+
 @pytest.mark.parametrize("name", LOSSES)
 def test_terms_stay_in_their_ranges(name):
-    loss = LOSSES[name].build(2, 3)
+    loss = build_loss(LOSSES[name], 2, 3)
     for pairs in corners(3):
-        for term in (pretext_terms(loss, pairs) | batch_terms(loss, pairs, [1.0])).values():
-            assert term.range[0] - 1e-9 <= term.values.min()
-            assert term.values.max() <= term.range[1] + 1e-9
+        for key, values in (loss.terms(pairs) | {"batch": loss.value(pairs)}).items():
+            low, high = loss.ranges().get(key, loss.range)
+            assert low - 1e-9 <= entries(values).min() <= entries(values).max() <= high + 1e-9
+        assert all(entries(t.scaled).isfinite().all() for t in pretext_terms(loss, pairs).values())
+
+
+@pytest.mark.parametrize("pivot", [0.01, 0.7, 3, 1000])
+@pytest.mark.parametrize("name", ["simclr", "simclr-original"])
+def test_simclrs_kernel_stays_in_its_range_at_any_pivot(name, pivot):
+    loss = build_loss(LOSSES[name], 2, 3, pivot)
+    values = torch.cat([entries(loss.terms(pairs)["loss_kernel"]) for pairs in corners(3)])
+    low, high = loss.ranges()["loss_kernel"]
+    assert low - 1e-9 <= values.min() <= values.max() <= high + 1e-9
+
+
+@pytest.mark.parametrize("scale", [0.1, 1, 30])
+@pytest.mark.parametrize("name", [name for name, term in PROBE_TERMS.items() if term.norm])
+def test_the_range_of_a_probes_term_holds_on_the_whole_circle_and_is_not_far_wider(name, scale):
+    angles = torch.linspace(0, 2 * torch.pi, 500).repeat_interleave(3)
+    circle, labels = torch.stack([angles.cos(), angles.sin()], 1), torch.arange(3).repeat(500)
+    probe = scale * torch.randn(2, 3, generator=torch.Generator().manual_seed(0))
+    probes = Probes(list("abc"), {name: probe.T if name == "centre_distance" else probe})
+    scaled = probes.terms({"views": circle, "embeddings": circle}, labels)[name].scaled
+    assert scaled.isfinite().all()  # an excess would be NaN
+    assert scaled.max() > 0.75
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_kernel_entry_depends_on_its_own_two_images_alone(name):
-    loss, generator = LOSSES[name].build(4, 5), torch.Generator().manual_seed(0)
+    loss, generator = build_loss(LOSSES[name], 4, 5), torch.Generator().manual_seed(0)
     first, other = (unit(torch.randn(10, 4, generator=generator)) for _ in range(2))
     kept = torch.tensor([True, True, False, False, False]).repeat(2)[:, None]
     before, after = (pretext_terms(loss, Pairs(e)) for e in (first, first.where(kept, other)))
-    for key, term in before.items():
-        entry = (0, 1)[: term.values.ndim]
-        assert torch.allclose(after[key].values[entry], term.values[entry])
-        assert not torch.allclose(after[key].values, term.values)
+    for key in set(before) - {"batch_loss"}:
+        old, new = before[key].scaled, after[key].scaled
+        assert torch.allclose(new[(0, 1)[: old.ndim]], old[(0, 1)[: old.ndim]])
+        assert not torch.allclose(entries(new), entries(old))
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_no_swap_of_one_pair_exceeds_the_sensitivity(name):
-    loss = LOSSES[name].build(2, 3)
+    loss = build_loss(LOSSES[name], 2, 3)
     values = torch.stack([loss.value(pairs) for pairs in corners(3)[:64]]).view(2, 4, 2, 4)
     largest = 3 * float((values.amax((0, 2)) - values.amin((0, 2))).max())
     assert 0 < largest <= loss.sensitivity + 1e-9
@@ -52,9 +79,9 @@ def test_no_swap_of_one_pair_exceeds_the_sensitivity(name):
 
 
 def test_an_odd_batch_counts_only_its_disjoint_pairs():
-    terms = pretext_terms(LOSSES["simclr"].build(2, 5), Pairs(unit(torch.ones(10, 2))))
-    sizes = {name: term.size for name, term in Tally(terms, {}, 6).moments(3, True).items()}
-    assert sizes == {"misalignment": 15, "partition": 6, "zero_one": 6}
+    terms = pretext_terms(build_loss(LOSSES["own"], 2, 5), Pairs(unit(torch.ones(10, 2))))
+    sizes = {name: term.size for name, term in Tally(terms, {}, 6, 5).moments(3, True).items()}
+    assert sizes == {"apart": 15, "crowded": 6, "zero_one": 6, "squared_cosine": 6, "batch_loss": 3}
 
 
 @pytest.mark.parametrize("dim", [128, 384, 768, 2048])

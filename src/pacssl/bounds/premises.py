@@ -7,6 +7,7 @@ from itertools import pairwise
 from pacssl.bounds.evidence import Evidence, Observed, StatedLoss, Statistics
 from pacssl.bounds.moments import Moments
 from pacssl.losses.base import Range
+from pacssl.losses.simclr import SimCLR
 from pacssl.population import Population
 from pacssl.quantities import SQUARED_DISTANCE, Method, Quantity, curve_labels
 
@@ -75,8 +76,14 @@ def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
         yield "only a transfer bound assumes equally likely classes"
     if statistics.errors and statistics.method != "binomial":
         yield "only a binomial bound counts errors"
-    if own and (own.dim, own.batch_size) != (statistics.dim, statistics.batch_size):
-        yield "its loss is of another width or batch size"
+    if own and (own.dim, own.batch_size, own.pivot) != (
+        statistics.dim,
+        statistics.batch_size,
+        None,
+    ):
+        yield "what its loss stated is for another width, batch size or pivot"
+    if statistics.pivot and not (own or isinstance(statistics.build_loss(), SimCLR)):
+        yield "its loss has no pivot"
     if (population.unit == "group") != bool(population.grouped_by):
         yield "groups, and no other units, say what names them"
     if population.unit == "image" and population.copies:
