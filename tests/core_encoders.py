@@ -26,8 +26,12 @@ class InPlace(Plain):
         return super().forward(images.mul_(2))
 
 
-def with_batch_norm():
-    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
+def with_batch_norm(**arguments):
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4, **arguments), nn.Dropout())
+
+
+def with_batch_statistics():
+    return with_batch_norm(track_running_stats=False)
 
 
 class Centred(Plain):

@@ -105,7 +105,7 @@ def test_checking_a_module_leaves_its_weights_alone():
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("with_batch_norm", "'1' is a BatchNorm"),
+        ("with_batch_statistics", "couples the images"),
         ("Centred", "couples the images"),
         ("CentredInTwos", "couples the images"),
         ("Gated", "couples the images"),

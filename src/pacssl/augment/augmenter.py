@@ -1,9 +1,11 @@
 """Random views of whole batches, made on the device that trains on them."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from pacssl.augment.base import Augmentation, own_augmentation
 from pacssl.augment.colour import grayscale, jitter
@@ -35,6 +37,7 @@ class Augmenter:
                 "images need 1 or 3 channels, and none may be constant."
             )
         self.settings, self._own = settings, own_augmentation(settings)
+        self._side: int | None = None
         self._tried: set[torch.Size] = set()
         self._steps: list[Augmentation] = []
         if settings.rotation:
@@ -44,12 +47,22 @@ class Augmenter:
         self._mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
         self._scale = 1 / torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
 
+    def varied(self, min_crop_area: float | None, side: int | None = None) -> "Augmenter":
+        """For training alone: with other crops, and views shrunk to at most `side`, if given."""
+        other = copy.copy(self)
+        area = min_crop_area or self.settings.min_crop_area
+        other.settings, other._side = self.settings.model_copy(update={"min_crop_area": area}), side
+        return other
+
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """One view of each image, independent of all the others."""
         self._check(images)
         count, height, width, _ = images.shape
         drawn = draw_parameters(self.settings, count, (height, width), images.device, generator)
         views = resized_crop(_unit_range(images), drawn.box, drawn.flip)
+        if self._side and (scale := self._side / max(height, width)) < 1:
+            size = [max(1, round(scale * length)) for length in (height, width)]
+            views = interpolate(views, size, mode="bilinear", antialias=scale < 0.5)
         views = grayscale(jitter(views, drawn.jitter, drawn.order), drawn.grayscale)
 
         def random(*shape: int) -> Tensor:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from pacssl.models.compact import compact
+
 Shape = Sequence[int]
 """Height, width, channels."""
 
@@ -79,5 +81,5 @@ def resnet18(shape: Shape, groups: int = 32) -> nn.Module:
 
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {
-    build.__name__: build for build in (small, mnist, cifar10, resnet18)
+    build.__name__: build for build in (compact, small, mnist, cifar10, resnet18)
 }

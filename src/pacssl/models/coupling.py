@@ -9,15 +9,9 @@ from torch import Tensor, nn
 from pacssl.errors import InputError
 
 _REMEDY = (
-    "A certificate needs each image's features to depend on that image alone. Replace batch "
-    "statistics with torch.nn.GroupNorm or LayerNorm, or use the built-in `resnet18`."
+    "A certificate needs each image's features to depend on that image alone. Use "
+    "torch.nn.GroupNorm, LayerNorm, or a BatchNorm that keeps running statistics."
 )
-
-
-def refuse_batch_norm(module: nn.Module) -> None:
-    for name, layer in module.named_modules():
-        if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            raise InputError(f"The encoder's layer {name!r} is a BatchNorm. {_REMEDY}")
 
 
 @torch.no_grad()

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from pacssl.errors import InputError
 from pacssl.models.backbones import Shape
-from pacssl.models.coupling import refuse_batch_norm, refuse_coupling
+from pacssl.models.compact import compact_head
+from pacssl.models.coupling import refuse_coupling
 from pacssl.models.resolver import Backbone, initialised, resolve
 from pacssl.settings.encoder import EncoderSettings
 
@@ -19,7 +20,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.settings, self.backbone = settings, backbone
         self.head: nn.Module = nn.Identity()
-        if settings.head == "mlp":
+        if settings.head == "mlp" and settings.name == "compact":
+            self.head = initialised(compact_head(width, settings.dim))
+        elif settings.head == "mlp":
             layers = nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, settings.dim)
             self.head = initialised(nn.Sequential(*layers))
         elif settings.dim > width:
@@ -56,7 +59,7 @@ def build_encoder(
         torch.default_generator.manual_seed(seed)
         if backbone is None:
             backbone = resolve(settings.name, settings.arguments, shape).module
-        refuse_batch_norm(backbone.eval())
+        backbone.eval()
         return Encoder(
             backbone, _tried(settings.name, backbone, shape, settings.built_in), settings
         )

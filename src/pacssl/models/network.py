@@ -16,6 +16,7 @@ class Network:
         # Users' modules often call .view(), which needs the default layout.
         self._channels_last = encoder.settings.built_in
         self._learnt = {n: p for n, p in encoder.named_parameters() if p.requires_grad}
+        self.shapes = [parameter.shape for parameter in self._learnt.values()]
         self.initial = self.flatten(self._learnt)
         self.weights = self.initial.to(getattr(torch, precision), copy=True)
         self.gradient = torch.zeros_like(self.weights)

@@ -9,6 +9,7 @@ from pacssl.schema import Settings
 from pacssl.settings.limits import within
 
 BUILT_IN: dict[str, dict[str, int]] = {
+    "compact": {"width": 256},
     "small": {"width": 512, "features": 16_384},
     "mnist": {},
     "cifar10": {},

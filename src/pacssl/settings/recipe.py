@@ -19,14 +19,25 @@ class FitSettings(Settings):
     """Peak learning rate."""
     eta: NonNegativeFloat
     """Weight η of the KL divergence in the objective."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    """AdamW (paper A) or SGD with momentum (paper B)."""
-    schedule: Literal["cosine", "constant"] = "cosine"
-    """`cosine` warms up over a twentieth of the steps, then decays to zero."""
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    """AdamW (paper A), SGD with momentum (paper B), or Muon for matrices and AdamW for the rest."""
+    schedule: Literal["cosine", "trapezoid", "constant"] = "cosine"
+    """The first two warm up over a twentieth of the steps. `trapezoid` is flat until a third."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    """SGD's momentum, or AdamW's β₁."""
+    """SGD's and Muon's momentum, and AdamW's β₁."""
     weight_decay: NonNegativeFloat = 0.0
     """Applies to the means only."""
+
+
+class TrainingViews(Settings):
+    """How the prior's views differ from the certified ones, which `augment` describes."""
+
+    min_crop_area: float | None = Field(default=None, gt=0, le=1)
+    """Replaces that of `augment`, for all of the prior's steps."""
+    size: Annotated[int, within(4, 65_536)] | None = None
+    """Views with a longer side than this are shrunk to it, which makes a step cheaper."""
+    share: float = Field(default=0.85, gt=0, le=1)
+    """Of the steps that take shrunk views. The last ones get used to the full size."""
 
 
 class PriorSettings(FitSettings):
@@ -37,6 +48,7 @@ class PriorSettings(FitSettings):
     """Learn means and deviations, learn the means without noise, or learn nothing."""
     sigma: float = Field(default=0.01, ge=1e-5, le=10)
     """Initial deviation σ₀ of every weight."""
+    views: TrainingViews = TrainingViews()
 
 
 class PosteriorSettings(FitSettings):

@@ -29,13 +29,16 @@ class Trainer:
     seed: int
     steps: int
     done: int = 0
+    early: tuple[int, Augmenter] | None = None
+    """So many first steps take their views from another augmenter."""
 
     def step(self, images: Tensor) -> Tensor:
         """Train on uint8 images, with one draw for both views. Returns the loss and the KL."""
         network = self.network
         kl = self.weights.draw(self.done, out=network.weights).requires_grad_()
         generator = stream(network.device, self.seed, "views", self.done)
-        pairs = Pairs(network(self.augmenter(torch.cat([images, images]), generator))[1])
+        augmenter = self.early[1] if self.early and self.done < self.early[0] else self.augmenter
+        pairs = Pairs(network(augmenter(torch.cat([images, images]), generator))[1])
         value = self.loss.value(pairs)
         network.gradient.zero_()
         self.objective(pairs, value, kl).backward()

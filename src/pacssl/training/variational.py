@@ -4,6 +4,8 @@ The derivatives are written out, since autograd would make several times as many
 millions of weights. On the CPU each pass takes a block at a time, so that it stays in cache.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -20,9 +22,11 @@ _NOISE_OFFSETS = 2**20
 class PointWeights:
     """Ordinary training, for the deterministic prior."""
 
-    def __init__(self, start: Gaussian, settings: FitSettings) -> None:
+    def __init__(
+        self, start: Gaussian, settings: FitSettings, shapes: Sequence[torch.Size] = ()
+    ) -> None:
         self._mean, self._start = start.mean.clone(), start
-        self._optimizer = Optimizer(self._mean, settings, settings.weight_decay)
+        self._optimizer = Optimizer(self._mean, settings, settings.weight_decay, shapes)
         self.state = self._optimizer.state
 
     def draw(self, step: int, out: Tensor) -> Tensor:
@@ -39,7 +43,9 @@ class PointWeights:
 class GaussianWeights:
     """Starts at `start`, and measures its KL divergence from there."""
 
-    def __init__(self, start: Gaussian, settings: FitSettings, seed: int) -> None:
+    def __init__(
+        self, start: Gaussian, settings: FitSettings, seed: int, shapes: Sequence[torch.Size] = ()
+    ) -> None:
         self._start, self._seed = start, seed
         self._mean = start.mean.clone()
         self._rho = start.deviation.double().expm1().log().float()
@@ -47,7 +53,7 @@ class GaussianWeights:
             torch.empty_like(self._mean) for _ in range(3)
         )
         self._optimizers = {
-            "mean": Optimizer(self._mean, settings, settings.weight_decay),
+            "mean": Optimizer(self._mean, settings, settings.weight_decay, shapes),
             "rho": Optimizer(self._rho, settings),
         }
         size, device = len(self._mean), self._mean.device

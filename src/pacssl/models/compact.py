@@ -1,0 +1,64 @@
+"""The `compact` encoder: a shallow, wide network with BatchNorm that learns in few epochs."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_STEM_SIDE = 16  # of the stem's output, roughly, so that later layers cost the same at any size
+
+
+class Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
+class Quadrants(nn.Module):
+    """Each channel's mean over the four quadrants, which tell a probe where things are."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        # Adaptive pooling would do, but its gradient on a GPU is not reproducible.
+        rows, columns = ((slice((n + 1) // 2), slice(n // 2, n)) for n in maps.shape[2:])
+        return torch.cat([maps[..., r, c].mean((2, 3)) for r in rows for c in columns], dim=1)
+
+
+class MeanOfQuadrants(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return features.unflatten(1, (4, -1)).mean(1)
+
+
+def _layer(before: int, after: int, stride: int = 1, pool: bool = False) -> list[nn.Module]:
+    # Pooling comes first, and leaves the other two a quarter of the work.
+    return [
+        nn.Conv2d(before, after, 2 * stride + 1, stride, padding=stride, bias=False),
+        *([nn.MaxPool2d(2, ceil_mode=True)] if pool else []),
+        nn.BatchNorm2d(after),
+        nn.ReLU(inplace=True),
+    ]
+
+
+def compact(shape: Sequence[int], width: int = 32) -> nn.Module:
+    """32 · `width` features. Once built, it takes images of any size."""
+    height, breadth, channels = shape
+    halvings = max(0, round(math.log2(math.sqrt(height * breadth) / _STEM_SIDE)))
+    return nn.Sequential(
+        *_layer(channels, width, stride=2 ** math.ceil(halvings / 2)),
+        *(_layer(width, width, stride=2 ** (halvings // 2)) if halvings > 1 else []),
+        *_layer(width, 2 * width, pool=True),
+        *_layer(2 * width, 4 * width),
+        *_layer(4 * width, 8 * width, pool=True),
+        Residual(*_layer(8 * width, 8 * width)),
+        Quadrants(),
+    )
+
+
+def compact_head(features: int, dim: int) -> nn.Module:
+    """It reads the mean feature, since views are to agree wherever things are."""
+    return nn.Sequential(
+        MeanOfQuadrants(),
+        nn.Linear(features // 4, features, bias=False),
+        nn.BatchNorm1d(features),
+        nn.ReLU(inplace=True),
+        nn.Linear(features, dim),
+    )

@@ -1,0 +1,46 @@
+"""Muon (Jordan et al., 2024): Nesterov momentum, with each matrix's step orthogonalised.
+
+torch.optim.Muon always orthogonalises in bfloat16, which a processor without it emulates at
+several times the cost of the whole training step. This is the same rule with a choice of precision.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pacssl.runtime.device import pick_precision
+
+_NEWTON_SCHULZ_STEPS = 4
+_QUINTIC = 3.4445, -4.7750, 2.0315
+
+
+class Muon(torch.optim.Optimizer):
+    """Steps are as large as AdamW's (Liu et al., 2025), so that one learning rate serves both."""
+
+    def __init__(self, matrices: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
+        super().__init__(matrices, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
+
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        rate, beta = group["lr"], group["momentum"]
+        for matrix in group["params"]:
+            momentum = self.state[matrix]["exp_avg"].lerp_(matrix.grad, 1 - beta)
+            direction = _orthogonalised(matrix.grad.lerp(momentum, beta))
+            matrix.mul_(1 - rate * group["weight_decay"])
+            matrix.sub_(direction, alpha=rate * 0.2 * max(matrix.shape) ** 0.5)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """With the same singular vectors, and singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    linear, cubic, quintic = _QUINTIC
+    precision = getattr(torch, pick_precision("auto", matrix.device))
+    matrix = (matrix / matrix.norm().clamp(min=1e-12)).to(precision)
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=linear)
+    return matrix
