@@ -11,6 +11,7 @@ from core_support import (
     off_diagonal,
     on_sphere,
     pictures,
+    seeded,
     tiny_dataset,
     tiny_recipe,
 )
@@ -27,7 +28,7 @@ from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import stream
 from pacssl.runtime.tensors import read_tensors
 from pacssl.settings.recipe import PriorSettings
-from pacssl.training import variational
+from pacssl.training import muon, variational
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.optimizer import Optimizer, learning_rate
 from pacssl.training.stages import fit_posterior, fit_prior
@@ -130,6 +131,30 @@ def test_optimisers_agree_with_torch(name, momentum):
     torch.testing.assert_close(vector, theirs.detach())
 
 
+def test_muon_agrees_with_torch_on_all_matrices_but_the_first(monkeypatch):
+    monkeypatch.setattr(muon, "pick_precision", lambda *_: "float32")
+    shapes = [torch.Size(s) for s in [(4, 3, 3, 3), (4,), (6, 4, 2, 2), (20, 6), (), (1, 2, 3)]]
+    sizes = [shape.numel() for shape in shapes]
+    vector = torch.randn(sum(sizes), generator=seeded()) / 10
+    theirs = [part.clone() for part in vector.split(sizes)]
+    theirs[2:4] = theirs[2].view(6, 16), theirs[3].view(20, 6)
+    ours = Optimizer(vector, PriorSettings(optimizer="muon", momentum=0.8), 0.5, shapes)
+    references = [
+        torch.optim.AdamW(theirs[:2] + theirs[4:], 0.1, (0.8, 0.999), weight_decay=0.5),
+        torch.optim.Muon(theirs[2:4], 0.1, 0.5, 0.8, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for step in range(1, 4):
+        gradient = torch.randn(len(vector), generator=seeded(step))
+        ours.update(gradient, 0.1)
+        for parameter, part in zip(theirs, gradient.split(sizes), strict=True):
+            parameter.grad = part.view_as(parameter)
+        for reference in references:
+            reference.step()
+    for found, expected in zip(vector.split(sizes), theirs, strict=True):
+        tolerance = 3e-3 if expected.ndim == 2 else 1e-6  # torch orthogonalises in bfloat16
+        torch.testing.assert_close(found, expected.flatten(), atol=tolerance, rtol=0)
+
+
 def test_a_checkpoint_of_the_first_release_fills_the_optimisers():
     stored, header = read_tensors(next(RELEASE.rglob("*.checkpoint")), "checkpoint")
     mean, settings = stored["mean/vector"], PriorSettings()
@@ -151,6 +176,12 @@ def test_the_rate_warms_up_and_decays():
     rates = [learning_rate(PriorSettings(learning_rate=2), step, 200) for step in range(200)]
     assert rates[:10] == sorted(rates[:10]) and rates[9:] == sorted(rates[9:], reverse=True)
     assert [rates[0], rates[100], rates[-1]] == pytest.approx([0.2, 1, 0], abs=1e-3)
+
+
+def test_the_trapezoid_is_flat_until_a_third_and_then_falls_evenly():
+    settings = PriorSettings(learning_rate=2, schedule="trapezoid")
+    rates = [learning_rate(settings, step, 300) for step in (2, 14, 100, 200, 299)]
+    assert rates == pytest.approx([0.4, 2, 2, 1, 0.01])
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ class Quadrants(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         # Adaptive pooling would do, but its gradient on a GPU is not reproducible.
         rows, columns = ((slice((n + 1) // 2), slice(n // 2, n)) for n in maps.shape[2:])
-        return torch.cat([maps[..., r, c].mean((2, 3)) for r in rows for c in columns], dim=1)
+        pixels = maps.permute(0, 2, 3, 1)  # the order in memory, where a mean is faster
+        return torch.cat([pixels[:, r, c].mean((1, 2)) for r in rows for c in columns], dim=1)
 
 
 class MeanOfQuadrants(nn.Module):

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): Nesterov momentum, with each matrix's step orthogonalised.
 
 torch.optim.Muon always orthogonalises in bfloat16, which a processor without it emulates at
-several times the cost of the whole training step. This is the same rule with a choice of precision.
+four times the cost of float32. This is the same rule, in the precision that the hardware has.
 """
 
 from collections.abc import Iterable

@@ -66,7 +66,7 @@ def fit_prior(
 
 @torch.no_grad()
 def _refuse_fixed_size(network: Network, shrinking: Augmenter, images: Tensor) -> None:
-    views = shrinking(images, stream(network.device, 0, "trial"))
+    views = shrinking(images, stream(network.device, 0, "views"))
     try:
         network(views)
     except Exception as error:  # a user's module may raise anything
@@ -79,8 +79,8 @@ def _refuse_fixed_size(network: Network, shrinking: Augmenter, images: Tensor) -
 
 def _as_certified(feeder: Feeder, augmenter: Augmenter, size: int, seed: int) -> Iterator[Tensor]:
     """Batches of what certificates will read: views, and for the classifier, clean images."""
-    generator = stream(feeder.device, seed, "statistics")
-    batches = feeder.shuffled(size, derive(seed, "statistics"))
+    seed = derive(seed, "statistics")
+    generator, batches = stream(feeder.device, seed, "views"), feeder.shuffled(size, seed)
     for images in itertools.islice(batches, max(1, _STATISTICS_IMAGES // size)):
         yield torch.cat([augmenter(images, generator), augmenter.clean(images)])
 
