@@ -74,7 +74,9 @@ def certify_embeddings(
     )
     for warning in run.provenance["warnings"]:
         warnings.warn(warning, stacklevel=2)
-    return run.certify(settings)[0]["holdout.zero_one" if loss == "zero-one" else "holdout.loss"]
+    return run.certify(settings).certificates[
+        "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
+    ]
 
 
 def read_embeddings(path: Path, seed: int, limit: int | None = None) -> FrozenRun:
@@ -133,7 +135,8 @@ def _stored_run(arrays: dict[str, Any], seed: int, limit: int | None = None) -> 
         frozen=_PREDICTOR + " The probe takes `clean` unscaled." * bool(clean),
     )
     notes = {"warnings": list(_suspicions(a.fingerprints(), b.fingerprints(), groups))}
-    return FrozenRun(fitting, held_out, a.shape[1], classes, about, notes)
+    names = [f"row {row}" for row in order[held_out.units.rows]] if clean else []
+    return FrozenRun(fitting, held_out, a.shape[1], classes, about, notes, names)
 
 
 def _numbered(arrays: dict[str, Any], name: str, count: int) -> tuple[list[str], np.ndarray]:

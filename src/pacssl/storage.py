@@ -89,9 +89,10 @@ def read_json(path: Path, kind: str) -> Record:
     if path.exists() and not path.is_file():  # reading a pipe would wait for ever
         raise InputError(f"{path} is not a file.")
     try:
-        return checked(json.loads(path.read_bytes()), kind, path)
-    except (OSError, UnicodeError, json.JSONDecodeError, RecursionError) as error:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
         raise unreadable(path, error) from error
+    return checked(record, kind, path)
 
 
 def write_record(path: Path, kind: str, content: Record) -> None:

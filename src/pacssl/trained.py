@@ -4,7 +4,6 @@ import copy
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -23,14 +22,13 @@ from pacssl.measure.probe_file import Pilot
 from pacssl.measure.terms import Probes, classify
 from pacssl.models.encoder import build_encoder
 from pacssl.models.network import Network
+from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
 from pacssl.runtime.device import pick_device
 from pacssl.schema import validated
 from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.encoder import EncoderSettings
-from pacssl.storage import Record
-from pacssl.study.archive import weights_of
-from pacssl.study.records import Fitted, Measurement, Stored, normalised, read_stored
+from pacssl.settings.encoder import EncoderSettings, Preprocessing
+from pacssl.stored_run import StoredRun, open_run
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
 
@@ -40,6 +38,11 @@ _PREDICTORS = {  # the stage that stores each, and the family of certificates th
     "drawn": ("drawn", "drawn"),
     "prior-mean": ("prior", "holdout"),
     "posterior-mean": ("posterior", None),
+}
+_REMEDIES = {
+    "prior": "Keep the study's priors folder beside its runs. Stored embeddings have no encoder.",
+    "posterior": "A frozen encoder has none.",
+    "drawn": "A frozen encoder has none; for a trained one, run the workflow again.",
 }
 _UNCERTIFIED = "The posterior's mean weights, which no certificate covers."
 
@@ -74,6 +77,7 @@ class TrainedEncoder:
             AugmentSettings(), images["mean"], images["std"], network.device
         )
         self._shape, self._levels = images["shape"], images.get("levels")
+        self._interpolation = images.get("interpolation", "bilinear")
 
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
         """Unit embeddings, or the backbone's features: (n, width), or (width,) for one image.
@@ -112,7 +116,7 @@ class TrainedEncoder:
     def _outputs(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
         network, pixels = (
             self._network,
-            (as_pixels(_plain(i), self._shape, self._levels) for i in images),
+            (as_pixels(_plain(i), self._shape, self._levels, self._interpolation) for i in images),
         )
         network.take(self._weights, self._generator)
         if not (chunk := list(islice(pixels, _IMAGES_AT_ONCE))):
@@ -126,7 +130,7 @@ class TrainedEncoder:
 
 def load(
     run: str | os.PathLike[str],
-    predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] = "posterior",
+    predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] | None = None,
     *,
     backbone: nn.Module | None = None,
     device: Literal["cpu", "cuda", "auto"] = "cpu",
@@ -136,106 +140,67 @@ def load(
 
     `posterior` draws fresh weights for every call, and has the `certified.*` certificates.
     The others are fixed: `drawn` has `drawn.*`, `prior-mean` has `holdout.*`, and
-    `posterior-mean` has none.
+    `posterior-mean` has none. The default is `posterior`, or for a frozen encoder, which has
+    no other, `prior-mean`.
 
     No code that a file names is run: for your own architecture, pass an instance as `backbone`.
     `seed` makes the sequence of draws repeatable.
     """
-    if predictor not in _PREDICTORS:
+    if predictor is not None and predictor not in _PREDICTORS:
         raise InputError(f"predictor is {predictor!r}; use one of {', '.join(_PREDICTORS)}.")
     if device not in ("cpu", "cuda", "auto"):
         raise InputError(f"device is {device!r}; use one of cpu, cuda, auto.")
-    folder, place = _find_run(Path(run).expanduser()), pick_device(device)
-    (stage, family), files = _PREDICTORS[predictor], _weight_files(folder)
+    found, place = open_run(Path(run).expanduser()), pick_device(device)
+    files = found.files
+    stage, family = _PREDICTORS[
+        predictor or ("posterior" if "posterior" in files else "prior-mean")
+    ]
     if stage not in files:
-        remedy = (
-            "Run the workflow again to draw it."
-            if stage == "drawn"
-            else f"It belongs in {folder.parents[1] / 'priors'}."
-        )
-        raise InputError(f"{folder.name} has no {stage} weights. {remedy}")
+        raise InputError(f"{found.folder.name} has no {stage} weights. {_REMEDIES[stage]}")
     stored = Weights.read(*files[stage])
+    network = _network(stored, backbone, place)
     probes = Pilot.read(*files["pilot"], place).probes if "pilot" in files else None
     generator = torch.Generator(place)
     generator.manual_seed(generator.seed() if seed is None else seed)
-    checksums = {stage: checksum for stage, (_, checksum) in files.items()}
-    certificates = _certificates(folder, family, checksums) if family else {}
-    description, network = (
-        PREDICTORS[family] if family else _UNCERTIFIED,
-        _network(stored, backbone, place),
+    certificates = _certificates(found, family) if family else {}
+    frozen = network.encoder.described(network.precision, stored.header["images"]["shape"])
+    description = frozen or (PREDICTORS[family] if family else _UNCERTIFIED)
+    return TrainedEncoder(
+        found.folder, description, certificates, stored, network, generator, probes
     )
-    return TrainedEncoder(folder, description, certificates, stored, network, generator, probes)
-
-
-def _find_run(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give a run's folder, or a study's.")
-    for pattern in (".", "*", "runs/*", "*/runs/*", "results/*/runs/*"):
-        runs = sorted(path.parent for path in folder.glob(f"{pattern}/posterior.json"))
-        if len(runs) == 1:
-            return runs[0].resolve()
-        if runs:
-            choices = "".join(f"\n  {run}" for run in runs)
-            raise InputError(f"{folder} holds {len(runs)} runs. Load one of them:{choices}")
-    raise InputError(f"{folder} holds no trained run. Has `pacssl run` finished there?")
-
-
-def _weight_files(run: Path) -> dict[str, tuple[Path, str]]:
-    """By stage, with checksums: the posterior, its draw, its prior, and the pilot of that."""
-    found = {"posterior": (posterior := read_stored(run / "posterior.json", "posterior"))}
-    for path in sorted(run.parent.parent.glob("priors/*/prior.json")):
-        with suppress(InputError):  # another run's damage is not this one's
-            prior = read_stored(path, "prior")
-            # Untrained priors of different recipes have equal weights.
-            same = prior.checksum == posterior.provenance.inputs["prior"]
-            if same and _prior_recipe(prior) == _prior_recipe(posterior):
-                found["prior"] = prior
-    for stage, source in (("pilot", "prior"), ("drawn", "posterior")):
-        if source in found and (path := found[source].path.with_name(f"{stage}.json")).exists():
-            record = read_stored(path, stage)
-            if record.provenance.inputs[source] == found[source].checksum:
-                found[stage] = record
-    return {
-        stage: (
-            weights_of(r.path),
-            r.typed(Measurement).weights[stage] if stage == "drawn" else r.typed(Fitted).weights,
-        )
-        for stage, r in found.items()
-    }
-
-
-def _prior_recipe(record: Stored) -> Record:
-    return normalised(record.provenance.settings)["recipe"] | {"posterior": None}
 
 
 def _network(weights: Weights, backbone: nn.Module | None, device: torch.device) -> Network:
     settings = validated(EncoderSettings, weights.header["encoder"], f"{weights.path}: ")
-    if settings.built_in and backbone is not None:
+    if not settings.own_module and backbone is not None:
+        kind = "built-in" if settings.built_in else "published"
+        raise InputError(f"This run has the {kind} encoder {settings.name}. Leave `backbone` out.")
+    if settings.own_module and not isinstance(backbone, nn.Module):
         raise InputError(
-            f"This run has the built-in encoder {settings.name}. Leave `backbone` out."
+            f"This run has {settings.name} with the arguments {settings.arguments}. Loading runs "
+            "no code that a file names, so build that module and pass it as `backbone=`."
         )
-    if not settings.built_in and not isinstance(backbone, nn.Module):
-        raise InputError(
-            f"This run trained {settings.name} with the arguments {settings.arguments}. Loading "
-            "runs no code that a file names, so build that module and pass it as `backbone=`."
+    header, own = weights.header, None
+    if backbone is not None:  # a network takes over its module's parameters, so it gets a copy
+        own = Backbone(
+            copy.deepcopy(backbone).cpu(), Preprocessing(**header.get("preprocessing") or {})
         )
-    # A network takes over its module's parameters, so it gets a copy.
-    own = None if backbone is None else copy.deepcopy(backbone).to("cpu", torch.float32)
     return weights.network(
-        build_encoder(settings, weights.header["images"]["shape"], 0, own), device
+        build_encoder(settings, header["images"]["shape"], 0, own, header), device
     )
 
 
-def _certificates(run: Path, family: str, checksums: dict[str, str]) -> dict[str, Certificate]:
+def _certificates(run: StoredRun, family: str) -> dict[str, Certificate]:
     found, faults = {}, []
-    for path in sorted((run / "certificates").glob(f"{family}.*.json")):
+    checksums = {stage: checksum for stage, (_, checksum) in run.files.items()}
+    for path in sorted(run.certificates.glob(f"{family}.*.json")):
         try:
             certificate = verify(path)
         except InputError as error:
             faults.append(str(error))
             continue
-        measured = certificate.provenance.get("weights") or {"unknown": ""}
-        if certificate.quantity == path.stem and measured.items() <= checksums.items():
+        measured = certificate.provenance.get("files") or certificate.provenance.get("weights")
+        if certificate.quantity == path.stem and measured and measured.items() <= checksums.items():
             found[certificate.quantity] = certificate
         else:
             faults.append(f"{path} is not about the weights and probe that were found.")

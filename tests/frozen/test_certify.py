@@ -11,7 +11,8 @@ from scipy.stats import beta
 
 from pacssl import verify
 from pacssl.cli.main import main
-from pacssl.models.resolver import resolve_trained
+from pacssl.models.resolver import seeded_backbone
+from pacssl.settings.encoder import EncoderSettings
 
 MODULES = """
 import torch
@@ -58,7 +59,7 @@ def certify(command):
 
 
 def test_certifies_a_module_with_fixed_batch_statistics(capsys):
-    module = resolve_trained("frozen_modules:normed", {}, None, True, 5).module
+    module = seeded_backbone(EncoderSettings(name="frozen_modules:normed"), 5).module
     torch.save({"state_dict": module.state_dict()}, "w.pt")
     save_file(module.state_dict(), "w.safetensors")
     command = "images.npz --encoder frozen_modules:normed --size 16 --limit 50 --weights"
@@ -109,7 +110,7 @@ def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
     first = files_in("certificates")
     certify("bare.npz")
     second = files_in("certificates")
-    assert "probe.safetensors" in first and len(second) == 2
+    assert "probe.safetensors" in first and len(second) == 3
     Path("certificates/notes.txt").write_text("mine")
     certify("bare.npz --seed 1")
     assert [files_in(f"certificates/earlier/{number}") for number in (1, 2)] == [first, second]
@@ -124,7 +125,10 @@ def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("probe.safetensors", "no probe that pacssl wrote"), ("drawn.loss.json", "a trained run's")],
+    [
+        ("probe.safetensors", "no probe file that pacssl wrote"),
+        ("drawn.loss.json", "a trained run's"),
+    ],
 )
 def test_a_foreign_file_is_refused_before_any_work(name, message, capsys):
     Path("certificates").mkdir()
@@ -176,12 +180,12 @@ def test_published_models_lose_their_classifier(name, size, width):
     module = pytest.importorskip(library)
     whole = module.create_model(model) if library == "timm" else module.models.get_model(model)
     torch.save(whole.state_dict(), "w.pt")
-    encoder = resolve_trained(name, {}, Path("w.pt"), False, 0)
-    assert encoder.size == size and len(encoder.mean) == 3
+    encoder = seeded_backbone(EncoderSettings(name=name, weights="w.pt"), 0)
+    assert encoder.preprocessing.size == size and len(encoder.preprocessing.mean) == 3
     assert torch.equal(next(encoder.module.parameters()), next(whole.parameters()))
     record = certify(f"images.npz --encoder {name} --random-weights --size 32 --limit 8")["loss"]
     assert record.statistics["dim"] == width and "random weights" in record.predictor
-    assert record.provenance["encoder"]["mean"] == list(encoder.mean)
+    assert record.provenance["encoder"]["mean"] == list(encoder.preprocessing.mean)
 
 
 def test_a_failed_download_never_falls_back_to_random_weights(monkeypatch, capsys):

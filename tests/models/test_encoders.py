@@ -11,6 +11,7 @@ from pacssl.models import backbones
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
+from pacssl.models.pretrained import Backbone
 from pacssl.settings.encoder import EncoderSettings
 
 
@@ -98,7 +99,7 @@ def test_an_own_module_runs_on_flat_weights(name):
 def test_checking_a_module_leaves_its_weights_alone():
     backbone = nn.Conv2d(3, 2, 3)
     before = copy.deepcopy(backbone.state_dict())
-    build_encoder(EncoderSettings(name="own:Module"), SHAPE, 0, backbone)
+    build_encoder(EncoderSettings(name="own:Module"), SHAPE, 0, Backbone(backbone))
     torch.testing.assert_close(backbone.state_dict(), before, atol=0, rtol=0)
 
 

@@ -61,7 +61,7 @@ rule measure:
 rule certificate:
     """Work out the certificates and the published bounds."""
     input:
-        inputs("certificate", needs=["data", "holdout", "drawn", "measure", "sigma"]),
+        inputs("certificate", needs=["data", "prior", "holdout", "drawn", "measure", "sigma"]),
     output:
         f"{RUN}/certificate.json",
         directory(f"{RUN}/certificates"),

@@ -27,9 +27,10 @@ def contradicted_settings(evidence: Evidence, provenance: Record) -> Iterator[st
         "class balance": (statistics.uniform_classes, uniform),
         "number of candidates": (statistics.candidates, asked["candidates"]),
         "loss": (statistics.loss, LossSettings(**recipe["loss"])),
-        "width": (statistics.dim, recipe["encoder"]["dim"]),
         "batch size": (statistics.batch_size, recipe["batch_size"]),
     }
+    if not recipe["encoder"].get("frozen"):  # whose width is its own
+        pairs["width"] = statistics.dim, recipe["encoder"]["dim"]
     passes = made.get("measure", made)["passes"]  # version 1 kept them in a block
     for name, term in statistics.terms.items():
         if term.monte_carlo:

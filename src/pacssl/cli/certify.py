@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import json
+import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pacssl.cli.options import FLAGS, add_reading_options, data_source, with_flags
+from pacssl.cli.options import (
+    ENCODER_HELP,
+    FLAGS,
+    add_encoder_options,
+    add_guarantee_options,
+    add_reading_options,
+    anchored,
+    data_source,
+    encoder_keys,
+    with_flags,
+)
 from pacssl.cli.verify import EARLIER
 from pacssl.errors import InputError
+from pacssl.storage import Record, write_record
 
 if TYPE_CHECKING:
     from pacssl.bounds.certificate import Certificate
-    from pacssl.frozen import FrozenRun
+    from pacssl.frozen import FrozenRun, Outcome
 
-_PROBE = "probe.safetensors"
-_FOR_IMAGES = ("weights", "random_weights", "arguments", "mean", "std", "no_crop", *FLAGS)
+_FOR_IMAGES = ("no_crop", *FLAGS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,15 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the split and the views (default: 0)")
     add_reading_options(parser)
 
-    encoder = parser.add_argument_group("encoder")
-    add, source = encoder.add_argument, encoder.add_mutually_exclusive_group().add_argument
-    add("--encoder", metavar="NAME", help="timm/NAME, torchvision/NAME or module:Class")
-    source("--weights", metavar="FILE", type=Path, help="a state dict, in place of a download")
-    source("--random-weights", action="store_true", help="certify it untrained, as a baseline")
-    add("--arguments", metavar="JSON", type=_json, help="keyword arguments to build it with")
-    add("--mean", type=float, nargs="+", help="of pixels in [0, 1] (default: the model's, or 0)")
-    add("--std", type=float, nargs="+", help="of pixels in [0, 1] (default: the model's, or 1)")
+    add = add_encoder_options(parser).add_argument
+    add("--encoder", metavar="NAME", help=ENCODER_HELP)
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add_guarantee_options(parser)
 
     add = parser.add_argument_group("claims").add_argument
     add(
@@ -64,44 +68,66 @@ def run(arguments: argparse.Namespace) -> int:
 
     given, out = vars(arguments), arguments.out
     loss = {"name": arguments.loss} | {k: given[k] for k in ("beta", "lambda", "tau", "variant")}
-    settings = validated(
-        FrozenSettings, {key: given[key] for key in FrozenSettings.model_fields} | {"loss": loss}
-    )
+    asked = {key: given[key] for key in FrozenSettings.model_fields if key in given}
+    settings = validated(FrozenSettings, asked | {"loss": loss})
     if arguments.limit is not None and arguments.limit < 4:
         raise InputError("--limit must be at least 4.")
     out.mkdir(parents=True, exist_ok=True)
     earlier = _earlier_result(out)
-    with tempfile.TemporaryDirectory(prefix="pacssl-") as scratch:
-        frozen = _images(arguments, Path(scratch)) if arguments.encoder else _stored(arguments)
-        certificates, pilot = frozen.certify(settings)
-    if earlier:  # another encoder's records must not pass for this one's
+    with tempfile.TemporaryDirectory(prefix="pacssl-") as name:
+        # Everything is written here first, so that a failure leaves `out` as it was.
+        (result := Path(name) / "result").mkdir()
+        frozen, record = (
+            _images(arguments, Path(name), result)
+            if arguments.encoder
+            else (_stored(arguments), {"checksums": {}})
+        )
+        outcome = frozen.certify(settings)
+        _write(outcome, record, result)
+        _shelve(earlier, out)
+        shutil.copytree(result, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    print(_in_words(frozen, outcome.certificates, out))
+    return 0
+
+
+def _write(outcome: Outcome, record: Record, folder: Path) -> None:
+    from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
+
+    if outcome.predictions:
+        record["checksums"]["pilot"] = outcome.pilot.write(folder / FROZEN_FILES["pilot"])
+        record["checksums"]["scores"] = outcome.predictions.write(folder / FROZEN_FILES["scores"])
+    write_record(folder / FROZEN_RECORD, "frozen", record)
+    for name, certificate in outcome.certificates.items():
+        certificate.save(folder / f"{name}.json")
+
+
+def _earlier_result(out: Path) -> list[Path]:
+    from pacssl.runtime.tensors import read_tensors
+    from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
+
+    if any(out.glob("certified.*.json")) or any(out.glob("drawn.*.json")):
+        raise InputError(f"{out} holds a trained run's certificates. Give --out another folder.")
+    for stage, kind in (("pilot", "probe"), ("prior", "weights")):
+        for file in out.glob(FROZEN_FILES[stage]):
+            try:
+                read_tensors(file, kind)
+            except InputError:
+                raise InputError(
+                    f"{file} is in the way, and is no {kind} file that pacssl wrote. Move it, or "
+                    "give --out another folder."
+                ) from None
+    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values())
+    return [file for name in names for file in out.glob(name)]
+
+
+def _shelve(earlier: list[Path], out: Path) -> None:
+    """Another encoder's records must not pass for this one's."""
+    if earlier:
         folders = (out / EARLIER / str(number) for number in itertools.count(1))
         (shelf := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
         for file in earlier:
             file.rename(shelf / file.name)
         print(f"The earlier result is now in {shelf}.")
-    if pilot.probes:
-        pilot.write(out / _PROBE)
-    for name, certificate in certificates.items():
-        certificate.save(out / f"{name}.json")
-    print(_in_words(frozen, certificates, out))
-    return 0
-
-
-def _earlier_result(out: Path) -> list[Path]:
-    from pacssl.runtime.tensors import read_tensors
-
-    if any(out.glob("certified.*.json")) or any(out.glob("drawn.*.json")):
-        raise InputError(f"{out} holds a trained run's certificates. Give --out another folder.")
-    for probe in out.glob(_PROBE):
-        try:
-            read_tensors(probe, "probe")
-        except InputError:
-            raise InputError(
-                f"{probe} is in the way, and is no probe that pacssl wrote. Move it, or give --out "
-                "another folder."
-            ) from None
-    return [*out.glob("holdout.*.json"), *out.glob(_PROBE)]
 
 
 def _stored(arguments: argparse.Namespace) -> FrozenRun:
@@ -116,41 +142,42 @@ def _stored(arguments: argparse.Namespace) -> FrozenRun:
     return read_embeddings(Path(arguments.path), arguments.seed, arguments.limit)
 
 
-def _images(arguments: argparse.Namespace, scratch: Path) -> FrozenRun:
-    from pacssl.frozen import read_images, run_on_images
-    from pacssl.models.resolver import resolve_trained
+def _images(arguments: argparse.Namespace, scratch: Path, result: Path) -> tuple[FrozenRun, Record]:
+    from pacssl.data.prepare import prepare
+    from pacssl.frozen import halved, run_on_images, stored_like
+    from pacssl.models.encoder import build_encoder
+    from pacssl.models.gaussian import Gaussian
+    from pacssl.models.resolver import seeded_backbone
+    from pacssl.models.weights import new_network, write_weights
     from pacssl.runtime.device import pick_device
     from pacssl.schema import validated
     from pacssl.settings.augment import AugmentSettings
     from pacssl.settings.data import DataSettings
+    from pacssl.settings.encoder import EncoderSettings
+    from pacssl.stored_run import FROZEN_FILES
 
     cut = {"name": "data", "limit": arguments.limit, "split_seed": arguments.seed}
-    data = validated(DataSettings, cut | data_source(arguments.path, arguments), "--")
-    if not isinstance(keywords := arguments.arguments or {}, dict):
-        raise InputError("""--arguments must be a JSON object, such as '{"width": 32}'.""")
-    device, random = pick_device(arguments.device), arguments.random_weights
-    backbone = resolve_trained(
-        arguments.encoder, keywords, arguments.weights, random, arguments.seed
+    data = validated(DataSettings, cut | anchored(data_source(arguments.path, arguments)), "--")
+    encoder = validated(
+        EncoderSettings,
+        encoder_keys(arguments.encoder, arguments) | {"frozen": True},
+        "--encoder: ",
     )
-    inputs = {key: getattr(arguments, key) for key in ("size", "channels", "mean", "std")}
-    backbone = replace(backbone, **{key: value for key, value in inputs.items() if value})
-    dataset = read_images(data, backbone, scratch)
-    for note in dataset.manifest.notes:
+    device, backbone = pick_device(arguments.device), seeded_backbone(encoder, arguments.seed)
+    data = halved(stored_like(data, backbone.preprocessing))
+    manifest = prepare(data, scratch, scratch, {})
+    for note in manifest.notes:
         print(with_flags(note))
-    name, augment = (
-        arguments.encoder + " with random weights" * random,
-        AugmentSettings(crop=not arguments.no_crop),
-    )
-    frozen = run_on_images(name, backbone, dataset, augment, device)
-    frozen.provenance["encoder"]["arguments"] = keywords
-    return frozen
-
-
-def _json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
+    network = new_network(build_encoder(encoder, manifest.shape, 0, backbone), device)
+    nothing_learnt = Gaussian.around(network.initial, 1.0)
+    checksum = write_weights(result / FROZEN_FILES["prior"], network, nothing_learnt, manifest)
+    frozen = run_on_images(network, backbone, scratch, AugmentSettings(crop=not arguments.no_crop))
+    frozen.provenance["files"] = {"prior": checksum}
+    source = {
+        "data": data.model_dump(mode="json", exclude_unset=True),
+        "data_checksum": manifest.checksum,
+    }
+    return frozen, {"checksums": {"prior": checksum}} | source
 
 
 def _in_words(frozen: FrozenRun, certificates: dict[str, Certificate], out: Path) -> str:

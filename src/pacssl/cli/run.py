@@ -7,7 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-from pacssl.cli.options import add_reading_options, anchored, data_source
+from pacssl.cli.fitting import add_fitting_options, fitted_config, guarantees
+from pacssl.cli.options import anchored, data_source
 from pacssl.cli.supervise import run_snakemake
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, write_text
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=Path(),
         help="where results/ goes (default: here)",
     )
-    add_reading_options(parser)
+    add_fitting_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -62,29 +63,33 @@ def run(arguments: argparse.Namespace) -> int:
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
     from pacssl.settings.file import parse_config, read_config
     from pacssl.settings.merge import merged, over_fitted
-    from pacssl.study.starter import starter_config
 
     given = read_config(_located(arguments.config)) if arguments.config else {}
     if arguments.data:
         source = anchored(data_source(arguments.data, arguments))
         if Path(source["path"]).resolve() == out.resolve():
             raise InputError("The results would be read as images. Give --out another folder.")
-        fitted = parse_config(starter_config(source, out / "downloads"), "the fitted config")
+        fitted = parse_config(
+            fitted_config(source, arguments, out / "downloads", "small"), "the fitted config"
+        )
         if "datasets" in given:
-            config = {"study": fitted["study"]} | given | {"datasets": fitted["datasets"]}
+            replaced = ["datasets", *["encoder"] * bool(arguments.encoder)]
+            config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}
         else:
             config = over_fitted(fitted, given)
-    elif len(data_source("", arguments)) > 1:
-        raise InputError("The options for reading images need --data. A config has keys for them.")
+    elif len(data_source("", arguments)) > 1 or arguments.encoder:
+        raise InputError(
+            "The options for images and encoders need --data. A config has keys for them."
+        )
     elif "datasets" in given:
         config = given
     else:  # as in the Snakefile
         config = merged(read_config(HOME / "config" / "config.yaml"), given)
-    if isinstance(config["datasets"], list):
-        config["datasets"] = [anchored(dataset) for dataset in config["datasets"]]
+    if asked := guarantees(arguments):
+        config = merged(config, {"certificate": asked})
     if isinstance(config.get("downloads"), str):
         config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
-    return config
+    return anchored(config)
 
 
 def _located(config: str) -> Path:

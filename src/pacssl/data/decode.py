@@ -31,17 +31,20 @@ logging.getLogger(TiffImagePlugin.__name__).addHandler(logging.NullHandler())  #
 
 
 def as_pixels(
-    image: Picture, shape: Sequence[int], levels: Sequence[int] | None = None
+    image: Picture,
+    shape: Sequence[int],
+    levels: Sequence[int] | None = None,
+    interpolation: str = "bilinear",
 ) -> np.ndarray:
     """A file, PIL image or array as uint8 of `shape`: upright, opaque, centre-cropped, resized."""
     try:
-        return convert(levelled(image, levels), shape)
+        return convert(levelled(image, levels), shape, interpolation)
     except InputError as error:
         name = image if isinstance(image, str | os.PathLike) else "the image"
         raise InputError(f"Cannot read {name}: {error}.") from error
 
 
-def convert(picture: Picture, shape: Sequence[int]) -> np.ndarray:
+def convert(picture: Picture, shape: Sequence[int], interpolation: str = "bilinear") -> np.ndarray:
     """As `as_pixels`, but an error gives only the reason, for the caller to name the image."""
     height, width, channels = shape
     if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
@@ -52,7 +55,7 @@ def convert(picture: Picture, shape: Sequence[int]) -> np.ndarray:
     with opened(picture) as image:
         plain = flattened(image).convert("L" if channels == 1 else "RGB")
         if plain.size != (width, height):
-            plain = ImageOps.fit(plain, (width, height), Image.Resampling.BILINEAR)
+            plain = ImageOps.fit(plain, (width, height), Image.Resampling[interpolation.upper()])
         return np.array(plain).reshape(height, width, channels)
 
 

@@ -19,11 +19,11 @@ from pacssl.data.locate import list_files, read_source
 from pacssl.data.rehearsals import record_rehearsal, rehearsed
 from pacssl.data.scan import Moments, scan
 from pacssl.data.shape import choose_shape
-from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, Joined, Manifest, checksums
+from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, NAMES, Joined, Manifest, checksums
 from pacssl.data.units import find_units
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
-from pacssl.storage import Record, atomic, write_record
+from pacssl.storage import Record, atomic, digest, write_record
 
 THUMBNAIL_SIDE = 64
 
@@ -88,6 +88,9 @@ def prepare(
     for name, array in {LABELS: labels, GROUPS: cut.groups}.items():
         with atomic(folder / name) as scratch:
             np.save(scratch, array)
+    # A name that is no text, as some file systems allow, could not be written.
+    names = [source.name(row).encode(errors="replace").decode() for row in cut.order]
+    write_record(folder / NAMES, "names", {"names": names})
     manifest = Manifest(
         title=named.title(settings, source),
         classes=source.classes,
@@ -96,6 +99,8 @@ def prepare(
         units=cut.units,
         population=units.population,
         levels=source.levels,
+        interpolation=settings.interpolation,
+        names=digest(names),
         mean=moments.mean(),
         std=moments.std(),
         notes=units.notes,

@@ -72,7 +72,9 @@ def scan(
     sketches = np.zeros(count if sketched else 0, SKETCH)
     rows: list[int] = []
     faults = list(source.missing)
-    images = _each(partial(_decoded, shape=shape, sketched=sketched), source)
+    images = _each(
+        partial(_decoded, shape=shape, resize=settings.interpolation, sketched=sketched), source
+    )
     for row, image in enumerate(
         tqdm(images, "Reading", count, leave=False, unit="image", disable=None)
     ):
@@ -97,18 +99,18 @@ def scan(
     return Scan(np.array(rows), digests[read], stored_digests[read], sketches[read], notes)
 
 
-def _decoded(picture: Picture, shape: Shape, sketched: bool) -> _Decoded | str:
+def _decoded(picture: Picture, shape: Shape, resize: str, sketched: bool) -> _Decoded | str:
     """An image, or the reason why there is none."""
     try:
         if isinstance(picture, np.ndarray):
-            pixels, digest = convert(picture, shape), _digest(picture)
+            pixels, digest = convert(picture, shape, resize), _digest(picture)
             if not sketched:
                 return _Decoded(pixels, digest, None)
             whole = Image.fromarray(convert(picture, (*channels_last(picture).shape[:2], 3)))
         else:
             with opened(picture) as image:
                 flat = flattened(image)
-                pixels, whole = convert(flat, shape), flat.convert("RGB")
+                pixels, whole = convert(flat, shape, resize), flat.convert("RGB")
             digest = _digest(np.asarray(whole))
     except InputError as error:
         return str(error)

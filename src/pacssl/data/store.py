@@ -12,9 +12,10 @@ from pydantic import Field
 
 from pacssl.population import Population
 from pacssl.schema import Settings, validated
-from pacssl.storage import Record, read_record, unreadable
+from pacssl.storage import Record, digest, read_record, unreadable
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
+NAMES = "names.json"
 _BLOCK_BYTES = 1 << 18
 
 
@@ -37,6 +38,9 @@ class Manifest(Settings):
     population: Population
     levels: tuple[int, int] | None = None
     """The values of deep pixels that became black and white, if not their whole range."""
+    interpolation: str = "bilinear"
+    names: str | None = None
+    """A digest of the images' names. Unset in version 1, which stored none."""
     mean: list[float]
     std: list[float]
     checksum: str
@@ -109,6 +113,16 @@ def read_manifest(folder: Path) -> Manifest:
     if record.pop("format_version") == 1:
         record |= {"units": record.get("sizes"), "population": {"unit": "first"}}
     return validated(Manifest, record, f"{folder / MANIFEST}: ")
+
+
+def read_names(folder: Path, manifest: Manifest) -> list[str]:
+    """What the source calls each stored image."""
+    if not manifest.names:
+        return [f"stored image {row}" for row in range(sum(manifest.sizes.values()))]
+    names = read_record(folder / NAMES, "names")["names"]
+    if digest(names) != manifest.names:
+        raise unreadable(folder / NAMES, f"it is not the one that {MANIFEST} describes")
+    return names
 
 
 def open_dataset(folder: Path) -> Dataset:

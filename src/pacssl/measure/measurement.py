@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pacssl.bounds.claims import Measured
 from pacssl.bounds.evidence import Observed, StatedLoss
+from pacssl.bounds.scores import Predictions
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs
+from pacssl.measure.predictions import Scorer
 from pacssl.measure.probe_file import Pilot
 from pacssl.quantities import Family, curve_labels
 from pacssl.runtime.checkpoint import Checkpoint
@@ -53,3 +57,22 @@ def measure_predictor(
         class_counts=picked.bincount(minlength=len(probes.classes)).tolist() if probes else [],
     )
     return Measured(family=family, n=len(units) // size * size, observed=observed, tested=tested)
+
+
+def measure_holdout(
+    loss: LossSettings,
+    meter: Meter,
+    pilot: Pilot,
+    held_out: Outputs,
+    images: np.ndarray | None,
+    passes: int,
+    test: Outputs | None = None,
+    test_passes: int = 1,
+) -> tuple[Measured, Predictions | None]:
+    """A network that never saw the split, and what its classifier says of each image."""
+    scorer = Scorer(held_out, pilot.probes.tensors["top1_error"]) if pilot.probes else None
+    outputs = scorer.outputs if scorer else held_out
+    measured = measure_predictor("holdout", loss, meter, pilot, outputs, passes, test, test_passes)
+    return measured, scorer.predictions(
+        meter, pilot.trial, images
+    ) if scorer and pilot.trial else None

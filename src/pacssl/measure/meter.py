@@ -33,7 +33,13 @@ class Meter:
     more_terms: Callable[[Pairs], Terms] = lambda pairs: {}
 
     @torch.no_grad()
-    def observe(self, outputs: Outputs, units: Units, generator: Generator) -> Terms:
+    def observe(
+        self,
+        outputs: Outputs,
+        units: Units,
+        generator: Generator,
+        counted: np.ndarray | None = None,
+    ) -> Terms:
         """The terms of one batch. One draw of the weights serves all its images and views."""
         outputs.redraw(generator)
         terms = self._augmented(outputs, units.pick(generator), generator)
@@ -42,7 +48,7 @@ class Meter:
                 terms[name].scaled.add_(term.scaled)
         for term in terms.values():
             term.scaled.div_(self.repeats)
-        return terms | (self._clean(outputs, units, generator, self.probes) if self.probes else {})
+        return terms | (self._clean(outputs, units, counted, self.probes) if self.probes else {})
 
     def _augmented(self, outputs: Outputs, rows: np.ndarray, generator: Generator) -> Terms:
         pairs = Pairs(outputs.views(rows, generator, 2))
@@ -52,8 +58,20 @@ class Meter:
             terms |= {k: Term(t.scaled.view(2, -1).mean(0), t.range) for k, t in views.items()}
         return terms
 
-    def _clean(self, outputs: Outputs, units: Units, generator: Generator, probes: Probes) -> Terms:
-        rows = units.rows if self.whole_groups else units.pick(generator)
+    def counted(self, units: Units, device: torch.device) -> np.ndarray:
+        """The rows whose clean images are measured, in order. The pick is part of the sample."""
+        size = min(self.batch_size, len(units))
+        whole = units[: len(units) // size * size]
+        return whole.rows if self.whole_groups else whole.pick(stream(device, self.seed, "picks"))
+
+    def _clean(
+        self, outputs: Outputs, units: Units, counted: np.ndarray | None, probes: Probes
+    ) -> Terms:
+        rows = (
+            units.rows
+            if counted is None
+            else counted[slice(*counted.searchsorted(units.edges[[0, -1]]))]
+        )
         terms = probes.terms(outputs.all_clean(rows), outputs.labels[rows])
         if len(rows) == len(units):
             return terms
@@ -75,7 +93,8 @@ class Meter:
         torch.set_float32_matmul_precision("highest")  # a user's module may have lowered it
         units, device = units or outputs.units, outputs.labels.device
         batches = list(units.batches(min(self.batch_size, len(units))))
-        layout = self.observe(outputs, batches[0][:2], stream(device, self.seed, "layout"))
+        counted = self.counted(units, device)
+        layout = self.observe(outputs, batches[0][:2], stream(device, self.seed, "layout"), counted)
         rows = (passes or 1) * len(batches)
         tally = Tally(layout, self.centres, rows, len(batches[0]))
         done = checkpoint.restore(tally.state) if checkpoint else 0
@@ -83,7 +102,7 @@ class Meter:
             for number in range(done, passes or 1):
                 generator = stream(device, self.seed, purpose, number)
                 for row, batch in enumerate(batches, number * len(batches)):
-                    tally.record(row, self.observe(outputs, batch, generator))
+                    tally.record(row, self.observe(outputs, batch, generator, counted))
                     bar.update()
                 tally.check()
                 if checkpoint and checkpoint.due:

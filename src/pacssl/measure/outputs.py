@@ -1,7 +1,8 @@
 """An encoder's outputs on the images of one split: all that a measurement needs of either."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,11 @@ class Units:
         return np.arange(self.edges[0], self.edges[-1])
 
     @property
+    def groups(self) -> np.ndarray:
+        """The unit of each of `rows`."""
+        return np.arange(len(self)).repeat(self.sizes)
+
+    @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.edges)
 
@@ -72,6 +78,12 @@ class Outputs(ABC):
     @abstractmethod
     def clean(self, rows: np.ndarray) -> dict[str, Tensor]:
         """The `features` and, where they are known, unit `embeddings` of unaugmented images."""
+
+    def with_clean(self, clean: Callable[[np.ndarray], dict[str, Tensor]]) -> "Outputs":
+        """The same outputs, with `clean` in place of the method."""
+        changed = copy.copy(self)
+        vars(changed)["clean"] = clean
+        return changed
 
     @torch.no_grad()
     def all_clean(self, rows: np.ndarray, generator: Generator | None = None) -> dict[str, Tensor]:

@@ -17,10 +17,11 @@ from pacssl.losses.pairs import Pairs, average
 from pacssl.measure.logistic import fit_logistic
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units, class_means
+from pacssl.measure.predictions import scores_of
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import normal_equations, solve
 from pacssl.measure.tally import centres_from
-from pacssl.measure.terms import PROBE_TERMS, Probes
+from pacssl.measure.terms import PROBE_TERMS, Probes, logits_of
 from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream
 
@@ -34,20 +35,27 @@ def fit_pilot(
     """For a certificate on so many units, and with centres for each number of `repeats`."""
     generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
     fitting, trial, probes = units, units[:_TRIAL_UNITS], None
+    scores = None
     if classes and len(units) >= 8:
-        cut = len(units) - min(len(units) // 4, _TRIAL_UNITS)
+        # Few of very large groups, so that their features fit in memory.
+        room = max(_MAP_IMAGES * len(units) // len(units.rows), 2)
+        cut = len(units) - min(len(units) // 4, _TRIAL_UNITS, room)
         fitting, trial = units[:cut], units[cut:]
     pivot = _pivot(meter, outputs, trial[:1000], generator)
     if classes:
-        tried, probes = _fit_probes(outputs, fitting, trial, classes, certifying, generator)
-        meter = replace(meter, probes=tried)
+        tried, probes, known = _fit_probes(outputs, fitting, trial, classes, certifying, generator)
+        meter, first = replace(meter, probes=tried), trial.edges[0]
+        outputs = outputs.with_clean(lambda rows: {k: v[rows - first] for k, v in known.items()})
+        scores = scores_of(
+            meter, outputs, trial, logits_of(tried.tensors["top1_error"], known["features"])
+        )
     meter = replace(meter, loss=meter.loss.model_copy(update={"pivot": pivot}))
     centres = {}
     for count in repeats:
         sample = trial[: max(_TRIAL_UNITS // count, 2)]
         moments = replace(meter, repeats=count).measure(outputs, "pilot", units=sample)
         centres[count] = centres_from(moments)
-    return Pilot(centres, probes, pivot)
+    return Pilot(centres, probes, pivot, scores)
 
 
 @torch.no_grad()
@@ -69,11 +77,14 @@ def _fit_probes(
     classes: list[str],
     certifying: int,
     generator: Generator,
-) -> tuple[Probes, Probes]:
-    """Probes for the trial units to judge, and final ones, whose classifiers saw those too."""
+) -> tuple[Probes, Probes, dict[str, Tensor]]:
+    """Probes for the trial units to judge, and final ones, whose classifiers saw those too.
+
+    Last come the trial units' clean outputs, so that they are computed once.
+    """
     device, count = outputs.labels.device, len(classes)
     order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
-    own, other = fitting.rows[order[:_PROBE_IMAGES]], trial.rows[:_MAP_IMAGES]
+    own, other = fitting.rows[order[:_PROBE_IMAGES]], trial.rows
     rows = np.concatenate([own, other])
     # Each batch has its own draw, so the probes learn to bear the weights' noise.
     read, labels = outputs.all_clean(rows, generator), outputs.labels[rows]
@@ -90,7 +101,8 @@ def _fit_probes(
 
     tried = {"centre_distance": class_means(views[:few], labels[:few], count)}
     for name, fit in _MAPS.items():
-        if source := sources.get(PROBE_TERMS[name].reads):
+        # One class has no cross-entropy to speak of.
+        if count > 1 and (source := sources.get(PROBE_TERMS[name].reads)):
             maps = (Probes(classes, {name: w}) for w in fit(source[0], labels[:few], count))
             tried |= _tightest(maps, source[1], labels[len(own) :], certifying).tensors
     final = dict(tried)
@@ -104,7 +116,11 @@ def _fit_probes(
             tried[name] = final[name] = fit_logistic(read["features"][:size], labels[:size], count)
     last = curve_point(len(np.unique(rows))).name
     tried[last], final[last] = tried["top1_error"], final["top1_error"].clone()
-    return Probes(classes, tried), Probes(classes, final)
+    return (
+        Probes(classes, tried),
+        Probes(classes, final),
+        {k: v[len(own) :] for k, v in read.items()},
+    )
 
 
 def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from pacssl.bounds.moments import Centre
+from pacssl.bounds.scores import Scores
 from pacssl.measure.terms import Probes
 from pacssl.runtime.tensors import read_tensors, write_tensors
 
@@ -23,15 +24,20 @@ class Pilot:
     """By the number of repeats that a term averages, and by term."""
     probes: Probes | None = None
     pivot: float | None = None
+    trial: Scores | None = None
+    """Of units that the trial classifier had not seen."""
 
     def centres_for(self, repeats: int) -> dict[str, Centre]:
         return self.centres[min(self.centres, key=lambda measured: abs(measured - repeats))]
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
-        return (
-            {_STORED_AS.get(k, k): t for k, t in self.probes.tensors.items()} if self.probes else {}
+        probes, trial = (
+            self.probes.tensors if self.probes else {},
+            vars(self.trial) if self.trial else {},
         )
+        named = {_STORED_AS.get(name, name): probe for name, probe in probes.items()}
+        return named | {f"trial/{name}": torch.from_numpy(array) for name, array in trial.items()}
 
     def write(self, path: Path) -> str:
         centres = [
@@ -45,6 +51,9 @@ class Pilot:
         tensors, header = read_tensors(path, "probe", checksum)
         stored = header.get("repeats") or [[1, header.get("centres", {})]]
         centres = {r: {k: Centre(**centre) for k, centre in own.items()} for r, own in stored}
+        trial = {
+            k.removeprefix("trial/"): tensors.pop(k).numpy() for k in list(tensors) if "/" in k
+        }
         placed = {_TERM_OF.get(name, name): t.to(device) for name, t in tensors.items()}
         probes = Probes(header["classes"], placed) if placed else None
-        return cls(centres, probes, header.get("pivot"))
+        return cls(centres, probes, header.get("pivot"), Scores(**trial) if trial else None)

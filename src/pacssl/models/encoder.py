@@ -7,20 +7,27 @@ from pacssl.errors import InputError
 from pacssl.models.backbones import Shape
 from pacssl.models.compact import compact_head
 from pacssl.models.coupling import refuse_coupling
-from pacssl.models.resolver import Backbone, initialised, resolve
+from pacssl.models.pretrained import Backbone, Prepared
+from pacssl.models.resolver import initialised, resolve
 from pacssl.settings.encoder import EncoderSettings
-
-_PIXELS_AT_ONCE = 2**20
+from pacssl.storage import Record
 
 
 class Encoder(nn.Module):
     """Always in evaluation mode: the weights are its only source of randomness."""
 
-    def __init__(self, backbone: nn.Module, width: int, settings: EncoderSettings) -> None:
+    def __init__(
+        self, backbone: nn.Module, width: int, settings: EncoderSettings, origin: Backbone
+    ) -> None:
         super().__init__()
         self.settings, self.backbone = settings, backbone
         self.head: nn.Module = nn.Identity()
-        if settings.head == "mlp" and settings.name == "compact":
+        self.dim = width if settings.frozen else settings.dim
+        self.preprocessing = origin.preprocessing if settings.prepared else None
+        self.config = origin.config
+        if settings.frozen:
+            pass  # its features are its embedding
+        elif settings.head == "mlp" and settings.name == "compact":
             self.head = initialised(compact_head(width, settings.dim))
         elif settings.head == "mlp":
             layers = nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, settings.dim)
@@ -32,50 +39,44 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features (n, width) and embeddings (n, dim), not yet of unit length."""
         features = self.backbone(images).flatten(1)
-        return features, self.head(features)[:, : self.settings.dim]
+        return features, self.head(features)[:, : self.dim]
 
-
-class Resized(nn.Module):
-    """Gives a module images of its own size, a few at a time."""
-
-    def __init__(self, module: nn.Module, size: tuple[int, int]) -> None:
-        super().__init__()
-        self.module, self.size = module, size
-
-    def forward(self, images: Tensor) -> Tensor:
-        parts = images.split(max(1, _PIXELS_AT_ONCE // (self.size[0] * self.size[1])))
-        return torch.cat([self.module(self._resized(part)).flatten(1) for part in parts])
-
-    def _resized(self, images: Tensor) -> Tensor:
-        same = images.shape[2:] == self.size
-        return images if same else nn.functional.interpolate(images, self.size, mode="bilinear")
-
-
-def build_encoder(
-    settings: EncoderSettings, shape: Shape, seed: int, backbone: nn.Module | None = None
-) -> Encoder:
-    """A freshly initialised encoder; `backbone` stands in for the one that `settings` names."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        if backbone is None:
-            backbone = resolve(settings.name, settings.arguments, shape).module
-        backbone.eval()
-        return Encoder(
-            backbone, _tried(settings.name, backbone, shape, settings.built_in), settings
+    def described(self, precision: str, shape: Shape) -> str | None:
+        """A frozen encoder in words, for its certificates."""
+        if not (self.settings.frozen and self.preprocessing):
+            return None
+        name = self.settings.name + " with random weights" * self.settings.random_weights
+        height, width = (self.preprocessing.size or side for side in shape[:2])
+        return (
+            f"The fixed encoder {name}, in evaluation mode and {precision}, on images of "
+            f"{height} × {width} pixels."
         )
 
 
-def frozen_encoder(name: str, backbone: Backbone, shape: Shape) -> Encoder:
-    """Its features are its embedding."""
-    module = Resized(backbone.module.float(), (shape[0], shape[1])).requires_grad_(False).eval()
-    weights = backbone.checksum()
+def build_encoder(
+    settings: EncoderSettings,
+    shape: Shape,
+    seed: int,
+    backbone: Backbone | None = None,
+    stored: Record | None = None,
+) -> Encoder:
+    """A fresh encoder, or with the header of `stored` weights, one to load them into.
+
+    `backbone` stands in for the one that `settings` names.
+    """
     with torch.random.fork_rng(devices=[]):
-        width = _tried(name, module, shape, trusted=False)
-    if backbone.checksum() != weights:
-        raise InputError(f"{name} changes as it sees images. It must be frozen.")
-    return Encoder(
-        module, width, EncoderSettings.model_construct(name=name, head="truncate", dim=width)
-    )
+        torch.default_generator.manual_seed(seed)
+        backbone = backbone or resolve(settings, shape, stored)
+        module = backbone.module.float().eval()
+        if settings.prepared:
+            module = Prepared(module, backbone.preprocessing, tuple(shape)).eval()
+        before = backbone.checksum() if settings.frozen and settings.own_module else None
+        if settings.frozen:
+            module.requires_grad_(False)
+        width = _tried(settings.name, module, shape, trusted=not settings.own_module)
+        if before and before != backbone.checksum():
+            raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
+        return Encoder(module, width, settings, backbone)
 
 
 @torch.no_grad()

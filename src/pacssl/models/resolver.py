@@ -1,6 +1,6 @@
-"""From a name to a backbone: a built-in one, `timm/NAME`, `torchvision/NAME` or `module:Class`."""
+"""From an encoder's settings to its backbone: built in, published, or a user's `module:Class`."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,84 +8,73 @@ from torch import nn
 
 from pacssl.errors import InputError
 from pacssl.models.backbones import BACKBONES, Shape
+from pacssl.models.pretrained import Backbone, from_hugging_face, from_timm, from_torchvision
 from pacssl.models.state_files import load_state
-from pacssl.plugins import imported, split_import_path
-from pacssl.runtime.tensors import checksum
+from pacssl.plugins import imported
+from pacssl.settings.encoder import EncoderSettings, Preprocessing
 from pacssl.storage import Record
 
-
-@dataclass(frozen=True)
-class Backbone:
-    """A module from normalised images to features, and what is known of its input."""
-
-    module: nn.Module
-    size: int | None = None
-    channels: int | None = None
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    heads: tuple[str, ...] = ()
-    """The classifier's layers, which were removed."""
-
-    def checksum(self) -> str:
-        tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
-        return checksum({name: tensor.contiguous() for name, tensor in tensors.items()})
+_LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}
 
 
 def resolve(
-    name: str,
-    arguments: Record,
-    shape: Shape | None = None,
-    weights: Path | None = None,
-    download: bool = True,
+    settings: EncoderSettings, shape: Shape | None = None, stored: Record | None = None
 ) -> Backbone:
-    """A built-in backbone needs the images' `shape`. `weights` replace a download."""
-    library, _, model = name.partition("/")
-    published = _LIBRARIES.get(library) if model else None
-    if not (
-        published or (name in BACKBONES and shape) or (all(split_import_path(name)) and not model)
-    ):
+    """A built-in backbone needs the images' `shape`.
+
+    With the header of `stored` weights, it is the architecture alone, and nothing is fetched.
+    """
+    # A user's module may load its own weights. If it does not, they change with each build.
+    doubted = settings.frozen and not (settings.published or settings.random_weights or stored)
+    backbone = _built(settings, shape, stored)
+    if doubted and backbone.checksum() != _built(settings, shape, stored).checksum():
         raise InputError(
-            f"The encoder is {name!r}; use timm/NAME, torchvision/NAME or module:Class."
+            f"{settings.name} has random weights: they differ each time that it is built. Give "
+            "trained ones with `weights`, or ask for this with `random_weights: true`."
         )
+    steps = (stored or {}).get("preprocessing") or dict(
+        backbone.preprocessing
+    ) | settings.preprocessing
+    return replace(backbone, preprocessing=Preprocessing(**steps))
+
+
+def _built(settings: EncoderSettings, shape: Shape | None, stored: Record | None) -> Backbone:
+    name, arguments, (library, _, model) = (
+        settings.name,
+        settings.arguments,
+        settings.name.partition("/"),
+    )
+    download = not (stored or settings.weights or settings.random_weights)
+    if stored and settings.published:  # a stored file must not make a library open another
+        arguments = {
+            k: v for k, v in arguments.items() if not k.startswith(("checkpoint", "pretrained"))
+        }
     try:
-        if published:
-            backbone = published(model, arguments, download and not weights)
-        elif name in BACKBONES:
+        if settings.built_in:
             backbone = Backbone(initialised(BACKBONES[name](shape, **arguments)))
-        else:
+        elif settings.own_module:
             backbone = Backbone(imported(name)(**arguments))
+        elif library in _LIBRARIES:
+            backbone = _LIBRARIES[library](model, arguments, download)
+        else:
+            backbone = from_hugging_face(name, arguments, download, (stored or {}).get("config"))
     except Exception as error:  # each hub, HTTP client and user's module has its own
-        hint = " If its weights cannot be downloaded, give a file of them with --weights."
-        cause = str(error).rstrip(".")
-        raise InputError(
-            f"Cannot build the encoder {name}: {cause}.{hint * bool(published)}"
-        ) from error
-    if not isinstance(backbone.module, nn.Module):
-        raise InputError(f"{name} gives a {type(backbone.module).__name__}, not a torch.nn.Module.")
-    if weights:
-        load_state(backbone.module, weights, backbone.heads)
+        hint = " If its weights cannot be downloaded, give a file of them with `weights`."
+        cause = f"{str(error).rstrip('.')}.{hint * (settings.published and download)}"
+        raise InputError(f"Cannot build the encoder {name}: {cause}") from error
+    if not isinstance(module := backbone.module, nn.Module):
+        raise InputError(f"{name} gives a {type(module).__name__}, not a torch.nn.Module.")
+    if settings.weights and not stored:
+        inner = module.get_submodule("model") if backbone.config else module
+        load_state(inner, Path(settings.weights), backbone.heads, settings.weights_prefix)
     return backbone
 
 
-def resolve_trained(
-    name: str, arguments: Record, weights: Path | None, random: bool, seed: int
-) -> Backbone:
-    """Weights that are not trained must be asked for, by `random`."""
-
-    def build(seed: int) -> Backbone:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return resolve(name, arguments, None, weights, download=not random)
-
-    # A user's module may load its own weights. If it does not, they change with the seed.
-    other = None if "/" in name or random else build(seed + 1).checksum()
-    backbone = build(seed)
-    if other and other != backbone.checksum():
-        raise InputError(
-            f"{name} has random weights: they differ each time that it is built. Give trained "
-            "ones with --weights FILE, or ask for this with --random-weights."
-        )
-    return backbone
+def seeded_backbone(settings: EncoderSettings, seed: int) -> Backbone:
+    """Before any image is read, to learn how they should be stored."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return resolve(settings)
 
 
 def initialised(module: nn.Module) -> nn.Module:
@@ -97,39 +86,3 @@ def initialised(module: nn.Module) -> nn.Module:
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
     return module
-
-
-def _timm(name: str, arguments: Record, download: bool) -> Backbone:
-    try:
-        import timm
-    except ImportError as error:
-        raise InputError("timm is not installed; install the extra, pacssl[timm]") from error
-    module = timm.create_model(name, pretrained=download, **{"num_classes": 0, **arguments})
-    config = timm.data.resolve_model_data_config(module)
-    channels, size, _ = config["input_size"]
-    heads = getattr(module, "pretrained_cfg", {}).get("classifier") or ()
-    removed = (heads,) if isinstance(heads, str) else tuple(heads)
-    return Backbone(module, size, channels, config["mean"], config["std"], removed)
-
-
-def _torchvision(name: str, arguments: Record, download: bool) -> Backbone:
-    from torchvision import models  # slow to import
-
-    architecture, _, tag = name.partition(".")
-    if architecture not in models.list_models(models):
-        raise InputError(f"torchvision has no image classifier {architecture!r}")
-    known = models.get_model_weights(architecture).__members__
-    if (published := known.get(tag or "DEFAULT")) is None:
-        raise InputError(f"its weights are {', '.join(known)}")
-    module = models.get_model(architecture, weights=published if download else None, **arguments)
-    linear = [path for path, layer in module.named_modules() if isinstance(layer, nn.Linear)]
-    # SqueezeNet alone classifies by a convolution.
-    head, bypass = (
-        (linear[-1], nn.Identity()) if linear else ("classifier", nn.AdaptiveAvgPool2d(1))
-    )
-    module.set_submodule(head, bypass)
-    inputs = published.transforms()
-    return Backbone(module, inputs.crop_size[0], 3, inputs.mean, inputs.std, (head,))
-
-
-_LIBRARIES = {"timm": _timm, "torchvision": _torchvision}

@@ -11,8 +11,27 @@ from pacssl.errors import InputError
 from pacssl.models.encoder import Encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
+from pacssl.runtime.device import pick_precision
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
+from pacssl.settings.encoder import EncoderSettings
 from pacssl.storage import Record
+
+
+def normalisation(settings: EncoderSettings, manifest: Manifest) -> tuple[list[float], list[float]]:
+    """The prior split's mean and deviation, unless the encoder normalises for itself."""
+    channels = manifest.shape[2]
+    return (
+        ([0.0] * channels, [1.0] * channels) if settings.prepared else (manifest.mean, manifest.std)
+    )
+
+
+def new_network(encoder: Encoder, device: torch.device) -> Network:
+    settings = encoder.settings
+    # A user's module may mix in float32 tensors of its own, so it must ask for bfloat16.
+    untried = settings.precision == "auto" and settings.own_module
+    return Network(
+        encoder, "float32" if untried else pick_precision(settings.precision, device), device
+    )
 
 
 def write_weights(
@@ -23,10 +42,14 @@ def write_weights(
     groups = {name: network.unflatten(vector) for name, vector in vectors.items()}
     groups["constant"] = network.constants()
     tensors = {f"{group}/{n}": t.clone() for group, part in groups.items() for n, t in part.items()}
+    encoder = network.encoder
     header = {
-        "encoder": network.encoder.settings.model_dump(),
+        "encoder": encoder.settings.model_dump(),
         "precision": network.precision,
-        "images": manifest.model_dump(mode="json", include={"shape", "levels", "mean", "std"}),
+        "images": manifest.model_dump(mode="json", include={"shape", "levels", "interpolation"})
+        | dict(zip(("mean", "std"), normalisation(encoder.settings, manifest), strict=True)),
+        "preprocessing": encoder.preprocessing and encoder.preprocessing.model_dump(),
+        "config": encoder.config,
     }
     return write_tensors(path, "weights", tensors, header)
 

@@ -8,7 +8,7 @@ _PURPOSES = (
     *("noise", "views"),
     *("probe", "pilot", "layout"),
     *("measure", "hold-out", "test", "untrained"),
-    *("downstream", "draw", "drawn", "classes"),
+    *("downstream", "draw", "drawn", "classes", "picks"),
 )
 _STREAMS_PER_PURPOSE = 2**28
 

@@ -26,6 +26,8 @@ class DataSettings(Settings):
     """Unset: 1 if every image is gray, else 3."""
     pixel_range: tuple[int, int] | None = None
     """The values of black and white in 16-bit images. Unset: fitted to the data."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """How images are resized."""
     skip_unreadable: bool = False
     """Leave out images that cannot be decoded, instead of stopping."""
     label_column: str | None = None

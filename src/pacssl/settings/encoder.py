@@ -1,8 +1,9 @@
 """Which encoder to build."""
 
-from typing import Annotated, Literal, Self
+import math
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
 
 from pacssl.plugins import split_import_path
 from pacssl.schema import Settings
@@ -18,6 +19,26 @@ BUILT_IN: dict[str, dict[str, int]] = {
 """The built-in backbones, and the arguments that each takes, with their ceilings."""
 
 
+Side = Annotated[int, within(8, 4096)]
+
+
+class Preprocessing(Settings):
+    """How a pretrained model takes its images."""
+
+    size: Side | None = None
+    """The side of its input. Unset: that of the stored images."""
+    crop: float = Field(default=1.0, gt=0, le=1)
+    """The central share of each side that it sees."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    channels: int | None = None
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[PositiveFloat, ...] = (1.0,)
+
+    @property
+    def resized_side(self) -> int | None:
+        return self.size and math.floor(self.size / self.crop + 1e-6)
+
+
 class EncoderSettings(Settings):
     name: str = "small"
     """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
@@ -28,17 +49,46 @@ class EncoderSettings(Settings):
     head: Literal["mlp", "truncate"] = "mlp"
     """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto`: bfloat16 for a built-in encoder on hardware that has it. Stored with the weights."""
+    """`auto`: bfloat16 where the hardware has it, but for your own module. Stored with weights."""
+    frozen: bool = False
+    """Train nothing: its features are its embedding. The default for a published model."""
+    weights: str | None = None
+    """A state dict or a training checkpoint, in place of a download."""
+    weights_prefix: str | None = None
+    """Which network of that file, where several fit."""
+    random_weights: bool = False
+    """Take a published or frozen encoder untrained, as a baseline."""
+    preprocessing: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keys of `Preprocessing` that replace the model's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _published_ones_stay_frozen(cls, given: Any) -> Any:
+        published = isinstance(given, dict) and "/" in str(given.get("name"))
+        return {"frozen": True} | given if published else given
+
+    @field_validator("preprocessing")
+    @classmethod
+    def _valid_steps(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return Preprocessing.model_validate(given).model_dump(mode="json", exclude_unset=True)
 
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in BUILT_IN and not all(split_import_path(name)):
-            raise ValueError(f"use one of {', '.join(BUILT_IN)}, or `module:Class` for your own")
+        if name not in BUILT_IN and "/" not in name and not all(split_import_path(name)):
+            raise ValueError(
+                f"use one of {', '.join(BUILT_IN)}; timm/NAME, torchvision/NAME or a Hugging Face "
+                "ORGANISATION/NAME; or `module:Class` for your own"
+            )
         return name
 
     @model_validator(mode="after")
     def _takes_its_arguments(self) -> Self:
+        if self.built_in and self.pretrained:
+            raise ValueError(
+                f"{self.name} is trained from scratch. A pretrained encoder is timm/NAME, "
+                "torchvision/NAME, a Hugging Face ORGANISATION/NAME or module:Class"
+            )
         for key, value in self.arguments.items() if self.built_in else ():
             if not (most := BUILT_IN[self.name].get(key)):
                 known = ", ".join(BUILT_IN[self.name]) or "none"
@@ -50,3 +100,20 @@ class EncoderSettings(Settings):
     @property
     def built_in(self) -> bool:
         return self.name in BUILT_IN
+
+    @property
+    def published(self) -> bool:
+        return "/" in self.name
+
+    @property
+    def pretrained(self) -> bool:
+        return self.published or self.frozen or self.weights is not None
+
+    @property
+    def own_module(self) -> bool:
+        return not (self.built_in or self.published)
+
+    @property
+    def prepared(self) -> bool:
+        """It has preprocessing of its own, in place of the data's normalisation."""
+        return self.published or self.frozen or bool(self.preprocessing)

@@ -14,6 +14,7 @@ from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
 
 MAX_RUNS = 20_000
+_NO_AXES = ("encoder.arguments", "encoder.preprocessing")  # their values may be lists themselves
 
 
 def grid(layers: list[Record], where: str) -> Iterator[Record]:
@@ -42,7 +43,7 @@ def _block(key: str, value: Any) -> Any:
 
 def count_points(node: Any, key: str = "") -> int:
     """How many entries `points` has, without making them."""
-    if key == "encoder.arguments" or not isinstance(node, list | dict):
+    if key in _NO_AXES or not isinstance(node, list | dict):
         return 1
     if isinstance(node, dict):
         return math.prod(count_points(v, f"{key}.{name}".lstrip(".")) for name, v in node.items())
@@ -62,7 +63,7 @@ def check_run_count(count: int) -> None:
 
 def points(node: Any, key: str = "") -> Iterator[Any]:
     """Every way to pick one entry from each list."""
-    if key == "encoder.arguments":  # a module's arguments may be lists themselves
+    if key in _NO_AXES:
         yield node
     elif isinstance(node, list):
         for entry in node:

@@ -22,6 +22,9 @@ def merged(base: Record, override: Record) -> Record:
 
 def over_fitted(fitted: Record, given: Record) -> Record:
     """A user's keys over a config fitted to their data. Its encoder's sizes suit no other."""
+    if isinstance(fitted["encoder"], list) and isinstance(own := given.get("encoder"), dict):
+        encoders = [_updated(encoder, own) for encoder in fitted["encoder"]]
+        return merged(fitted, given | {"encoder": encoders})
     if isinstance(own := given.get("encoder"), dict):
         fitted = fitted | {"encoder": {} if "name" in own else _without(fitted["encoder"], *own)}
     return merged(fitted, given)
@@ -33,7 +36,7 @@ def _inherited(key: str, old: Record, new: Record) -> Record:
         rivals = {"ratio", "beta"} if free_weight(old) == "beta" else {"ratio", "lambda", "lam"}
         return {} if "name" in new else _without(old, *(rivals if rivals & set(new) else ()))
     if key == "encoder" and new.get("name") not in (None, old.get("name", "small")):
-        return _without(old, "arguments")
+        return _without(old, "arguments", "weights", "weights_prefix", "preprocessing")
     if key == "augment" and "name" in old and new.get("name", old["name"]) != old["name"]:
         return {name: value for name, value in old.items() if name in AugmentSettings.model_fields}
     return old

@@ -52,11 +52,10 @@ class CertificateSettings(Settings):
     """Find prediction sets that hold the true class at least so often."""
 
 
-class FrozenSettings(Settings):
+class FrozenSettings(CertificateSettings):
     """What is asked of an encoder that was trained elsewhere."""
 
     loss: LossSettings
-    delta: float = Field(gt=0, lt=1)
     batch_size: Annotated[int, within(2, 10**9)]
     """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
     seed: Annotated[int, Field(ge=0)]

@@ -8,7 +8,7 @@ from pacssl.data.store import Manifest
 from pacssl.papers.assessment import published_bounds
 from pacssl.storage import digest
 from pacssl.study.job import Job
-from pacssl.study.records import Assessment, Estimates, Measurement
+from pacssl.study.records import Assessment, Estimates, Fitted, Measurement
 
 
 def run(job: Job) -> Assessment:
@@ -36,6 +36,7 @@ def run(job: Job) -> Assessment:
     about = Circumstances(
         population=manifest.population,
         views=settings.recipe.augment.description,
+        frozen=job.read("prior", Fitted).frozen,
         set_by_classes=settings.set_by_classes,
     )
     predictors = [record.measured for record in records.values()]

@@ -8,6 +8,7 @@ from pacssl.study.records import source_paths
 
 def run(job: Job) -> None:
     settings, folder = DataSettings(**job.settings.data, **job.machine.source), job.output.parent
-    source = {"source": source_paths(settings.path) if settings.path else []}
+    places = (path for path in (settings.path, settings.labels) if path)
+    source = {"source": [spelling for path in places for spelling in source_paths(path)]}
     provenance = job.provenance.model_dump(mode="json", exclude_defaults=True) | source
     prepare(settings, folder, job.machine.downloads, provenance, folder.parents[2] / ".rehearsals")

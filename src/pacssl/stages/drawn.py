@@ -8,8 +8,6 @@ from pacssl.stages.workbench import Workbench
 from pacssl.study.job import Job
 from pacssl.study.records import Measurement
 
-_COLLAPSE = 0.95  # mean squared cosine between different images
-
 
 def run(job: Job) -> Measurement:
     bench = Workbench(job)
@@ -22,11 +20,6 @@ def run(job: Job) -> Measurement:
     weights = draw.to(bench.device, torch.float32)
     measured = measure(bench, "drawn", network, weights)
     observed = measured.observed.model_copy(update={"log_ratio": log_ratio})
-    quantities = {
-        "n": measured.n,
-        "kl": posterior.kl(prior),
-        "log_ratio": log_ratio,
-        "collapsed": measured.tested["squared_cosine"].estimate > _COLLAPSE,
-    }
+    quantities = {"kl": posterior.kl(prior), "log_ratio": log_ratio}
     measured = measured.model_copy(update={"observed": observed})
     return recorded(bench, measured, quantities, drawn=bench.save(network, weights))

@@ -16,10 +16,17 @@ from pacssl.stages.workbench import Workbench
 from pacssl.study.archive import weights_of
 from pacssl.study.records import Fitted, Measurement
 
+_COLLAPSE = 0.95  # mean squared cosine between different images
+
 
 def meter_of(bench: Workbench) -> Meter:
     grouped = bench.dataset.manifest.population.unit == "group"
     return Meter(bench.loss, bench.recipe.batch_size, bench.recipe.seed, whole_groups=grouped)
+
+
+def pilot_of(bench: Workbench) -> Pilot:
+    checksum = bench.job.read("pilot", Fitted).weights
+    return Pilot.read(weights_of(bench.job.paths["pilot"]), checksum, bench.device)
 
 
 def measure(
@@ -30,12 +37,11 @@ def measure(
     meter: Meter | None = None,
 ) -> Measured:
     job, data = bench.job, bench.dataset
-    checksum = job.read("pilot", Fitted).weights
     return measure_predictor(
         family,
         bench.recipe.loss,
         meter or meter_of(bench),
-        Pilot.read(weights_of(job.paths["pilot"]), checksum, bench.device),
+        pilot_of(bench),
         bench.outputs(network, weights, data.certificate),
         job.settings.passes,
         bench.outputs(network, weights, data.test),
@@ -48,6 +54,9 @@ def recorded(
     bench: Workbench, measured: Measured, quantities: dict[str, float], **weights: str
 ) -> Measurement:
     read = {s: bench.job.read(s, Fitted).weights for s in bench.job.inputs if s != "data"}
+    if measured.family != "certified":
+        collapsed = measured.tested["squared_cosine"].estimate > _COLLAPSE
+        quantities = quantities | {"n": measured.n, "collapsed": collapsed}
     return Measurement(measured=measured, weights=read | weights, quantities=quantities)
 
 

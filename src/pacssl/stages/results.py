@@ -10,6 +10,7 @@ from pacssl.study.job import Job
 from pacssl.study.records import Stored, signature
 
 _KEYS = ["dataset", "loss", "beta", "lambda", "tau", "crop", "seed"]
+_FOR_PRETRAINED = ("holdout.top1_error", "holdout.zero_one")
 _OF_DATA = {"classes", "shape", "sizes", "units", "population", "notes", "warnings", "joined"}
 
 
@@ -37,7 +38,9 @@ def run(job: Job) -> Record:
         entry["status"] = "complete" if complete else failure
         entry["collapsed"] = bool(values.get("collapsed"))
         entry["seconds"] = round(sum(record.seconds for record in stages.values()), 1)
-        runs.append((entry, values.get("certified.loss", values.get("drawn.loss", math.inf))))
+        # Losses of encoders with other widths do not compare, and their errors do.
+        ranked = _FOR_PRETRAINED if entry["pretrained"] else ("certified.loss", "drawn.loss")
+        runs.append((entry, next((values[k] for k in ranked if k in values), math.inf)))
     tables = {
         "results.csv": pd.DataFrame(numbers, columns=["run", *_KEYS, "quantity", "value"]),
         "curves.csv": pd.DataFrame(curves, columns=["run", "stage", "epoch", "loss", "kl"]),

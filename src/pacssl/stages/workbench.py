@@ -11,10 +11,11 @@ from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.weights import Weights, write_weights
+from pacssl.models.weights import Weights, new_network, normalisation, write_weights
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.device import pick_device, pick_precision, tune_process
+from pacssl.runtime.device import pick_device, tune_process
 from pacssl.runtime.seeds import derive
+from pacssl.storage import Record
 from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Fitted
@@ -31,21 +32,21 @@ class Workbench:
         self.dataset = open_dataset(job.paths["data"].parent)
         manifest = self.dataset.manifest
         self.recipe.check_fits({"prior": manifest.sizes["prior"]}, manifest.title)
-        self.augmenter = Augmenter(self.recipe.augment, manifest.mean, manifest.std, self.device)
+        self.augmenter = Augmenter(
+            self.recipe.augment, *normalisation(self.recipe.encoder, manifest), self.device
+        )
         path, key = job.output.with_suffix(".checkpoint"), checkpoint_key(job)
         self.checkpoint = Checkpoint(path, key, job.archive.folder, lambda k: may_resume(job, k))
         log.info("Running on %s", self.device)
 
     def new_network(self) -> Network:
-        settings = self.recipe.encoder
-        # A user's module may mix in float32 tensors of its own, so it must ask for bfloat16.
-        untried = settings.precision == "auto" and not settings.built_in
-        precision = "float32" if untried else pick_precision(settings.precision, self.device)
-        return Network(self._encoder(), precision, self.device)
+        return new_network(self._encoder(), self.device)
 
     def load(self, stage: str) -> tuple[Network, Gaussian]:
         weights = self.weights(stage)
-        network = weights.network(self._encoder(), self.device)
+        network = weights.network(self._encoder(weights.header), self.device)
+        # A frozen encoder's width is known only now.
+        self.loss = self.loss.model_copy(update={"dim": network.encoder.dim})
         return network, weights.gaussian(network)
 
     def weights(self, stage: str) -> Weights:
@@ -57,6 +58,6 @@ class Workbench:
     def save(self, network: Network, weights: Gaussian | Tensor) -> str:
         return write_weights(self.job.archive.new_weights, network, weights, self.dataset.manifest)
 
-    def _encoder(self) -> Encoder:
+    def _encoder(self, stored: Record | None = None) -> Encoder:
         seed = derive(self.recipe.seed, "initialisation")
-        return build_encoder(self.recipe.encoder, self.dataset.manifest.shape, seed)
+        return build_encoder(self.recipe.encoder, self.dataset.manifest.shape, seed, stored=stored)

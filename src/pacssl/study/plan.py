@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
 from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
-from pacssl.storage import Record
+from pacssl.storage import Record, file_digest
 from pacssl.study.fingerprint import stage_code
 from pacssl.study.job import Job, Machine
 from pacssl.study.layout import STAGES
@@ -98,19 +99,23 @@ class Plan:
         fixed = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
         wanted: dict[str, Record] = {
             "data": {"data": run.data.identity, "source_checksum": run.data.survey.checksum},
-            "prior": early,
-            "posterior": recipe,
+            "prior": early | _weights_file(run),
         }
-        if labelled:
+        trains = not run.recipe.encoder.frozen
+        if trains:
+            wanted["posterior"] = recipe
+        if trains and labelled:
             wanted["probe"] = recipe | {"probe": study.probe.model_dump()}
         if run.in_tables:
-            wanted |= {"pilot": early, "holdout": early | fixed, "drawn": recipe | fixed}
-            if measure.passes:
+            wanted |= {"pilot": early, "holdout": early | fixed}
+            if trains:
+                wanted["drawn"] = recipe | fixed
+            if trains and measure.passes:
                 wanted["measure"] = recipe | fixed | {"passes": measure.passes}
                 wanted["measure"]["epsilons"] = epsilons(
                     loss_of(run.recipe), study.certificate.delta
                 )
-            if labelled:
+            if trains and labelled:
                 wanted["sigma"] = recipe | {"sigma": study.sigma.model_dump()}
             choice = {"candidates": run.candidates, "set_by_classes": run.set_by_classes}
             choice |= {"certificate": study.certificate.model_dump(), "passes": measure.passes}
@@ -152,7 +157,7 @@ class Plan:
             before = read_stored(manifest, "data").provenance
             if not (before.source and data.settings.path):
                 continue
-            moved = set(before.source).isdisjoint(source_paths(data.settings.path))
+            moved = set(before.source[:2]).isdisjoint(source_paths(data.settings.path))
             other = before.settings["source_checksum"] != data.survey.checksum
             if moved and other and Path(before.source[0]).exists():
                 raise InputError(
@@ -160,3 +165,16 @@ class Plan:
                     f"{data.settings.path} holds other images. Give `study` or the data set "
                     "another name, or give --out another folder."
                 )
+
+
+def _weights_file(run: Run) -> Record:
+    if not (path := run.recipe.encoder.weights):
+        return {}
+    if not Path(path).is_file():
+        raise InputError(f"encoder.weights: {path} is not a file.")
+    return {"weights_checksum": _file_digest(Path(path).resolve(), Path(path).stat().st_mtime_ns)}
+
+
+@cache
+def _file_digest(path: Path, modified: int) -> str:
+    return file_digest(path)

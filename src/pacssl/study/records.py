@@ -16,7 +16,11 @@ from pacssl.storage import Record, digest, read_record, unreadable
 
 _KINDS = {"results": "study", "certificate": "assessment"}
 _ENVELOPE = ("format", "format_version", "checksum", "seconds", "provenance", "weights_file")
-_PHRASES = {"source_checksum": "the data's files changed", "plan": "its runs changed"}
+_PHRASES = {
+    "source_checksum": "the data's files changed",
+    "weights_checksum": "the file of weights changed",
+    "plan": "its runs changed",
+}
 
 
 class StageSettings(Settings):
@@ -26,6 +30,7 @@ class StageSettings(Settings):
 
     data: Record = Field(default_factory=dict)
     source_checksum: str = ""
+    weights_checksum: str = ""
     recipe: Recipe = Recipe()
     passes: int = 0
     test_passes: int = 0
@@ -65,7 +70,7 @@ class Provenance(Settings):
     versions: dict[str, str] = Field(default_factory=dict)
     threads: str | None = None
     source: list[str] = Field(default_factory=list)
-    """For the data: where its files were, as an absolute path and from the working directory."""
+    """For the data: where its images and labels were, each absolute and then relative."""
     stamp: str | None = None
     """Version 1 only."""
 
@@ -162,6 +167,8 @@ class Fitted(Settings):
     weights: str
     """The checksum of its tensors."""
     precision: str | None = None
+    frozen: str | None = None
+    """A frozen encoder, in words."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
     """Each epoch's number, mean loss and last KL."""
 

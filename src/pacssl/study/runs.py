@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pacssl.augment.base import own_augmentation
+from pacssl.data.shape import SIDES
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
 from pacssl.losses.base import CONTEXT
@@ -71,7 +72,11 @@ class Run:
 
     @cached_property
     def cell(self) -> str:
-        return self._digest({"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED})
+        searched: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
+        if not self.recipe.encoder.pretrained:
+            return self._digest(searched)
+        # Pretrained encoders are candidates too, frozen or adapted.
+        return self._digest({"seed": True, "prior": True, "posterior": True, "encoder": True}) + "p"
 
     def described(self, study: StudySettings) -> Record:
         """Its entry in study.json."""
@@ -88,6 +93,8 @@ class Run:
             "crop": recipe.augment.crop,
             "seed": recipe.seed,
             "encoder": recipe.encoder.name,
+            "pretrained": recipe.encoder.pretrained,
+            "frozen": recipe.encoder.frozen,
             "head": recipe.encoder.head,
             "dim": recipe.encoder.dim,
             "batch_size": recipe.batch_size,
@@ -137,6 +144,11 @@ def _checked(recipe: Recipe, data: Data) -> Recipe:
     sizes = data.survey.sizes
     recipe.check_fits({"prior": sizes["prior"]} if data.grouped else sizes, data.settings.name)
     own_augmentation(recipe.augment)
+    if recipe.encoder.published and not data.settings.size and data.survey.shape[0] == SIDES[-1]:
+        raise InputError(
+            f"datasets.size: {data.settings.name} would be stored at {SIDES[-1]} pixels, fewer "
+            f"than {recipe.encoder.name} can use. Set `size`; 256 suits most models."
+        )
     if recipe.loss.built_in:
         return recipe
     own = loss_of(recipe).model_dump(mode="json", exclude=CONTEXT, exclude_defaults=True)
@@ -165,6 +177,8 @@ def list_runs(settings: StudySettings, defaults: Record, datasets: dict[str, Dat
                 run = Run(
                     data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data)
                 )
+                if alpha is not None and run.recipe.encoder.frozen:
+                    raise InputError(f"{where}encoder: a sweep trains, so it cannot be frozen.")
                 run = runs.setdefault(run.name, run)
                 run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
                 if alpha is None:

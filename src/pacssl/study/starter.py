@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pacssl.data.describe import describe
@@ -39,8 +40,23 @@ augment:
   crop: true
   flip_probability: 0.5  # 0 if left and right matter
 
+{recipe}
+certificate:
+  delta: 0.04  # the probability that a certificate fails
+  joint: false  # true: all claims about a run hold together
+"""
+
+_POSTERIOR = """
+posterior:
+  epochs: 1
+
+measure:
+  passes: {passes}  # more make `certified.*` tighter; 0 leaves only the fixed networks' bounds
+"""
+_RECIPES = {
+    "small": """\
 encoder:
-  name: small  # or mnist, cifar10, resnet18, or your own as module:Class
+  name: small  # or compact, mnist, cifar10, resnet18, or your own as module:Class
   arguments: {{width: {width}}}  # of `small`; remove with it
   dim: {dim}
 
@@ -48,24 +64,44 @@ prior:  # does nearly all of the learning
   epochs: {epochs}
   learning_rate: 0.002
   sigma: 0.01
+"""
+    + _POSTERIOR,
+    "pretrained": """\
+encoder:  # several are candidates, and share delta
+{encoders}
+
+prior:  # adapts those with `frozen: false`
+  kind: deterministic
+  sigma: 0.0001
+  epochs: 3
+  learning_rate: 0.00002
 
 posterior:
-  epochs: 1
+  epochs: 0
 
 measure:
-  passes: {passes}  # more passes make the certificate tighter
+  passes: 0  # of the posterior's average, which no one deploys
+  fixed_passes: 1
+  test_passes: 1
 
-certificate:
-  delta: 0.04  # the probability that a certificate fails
-  joint: false  # true: all claims about a run hold together
-"""
+sigma: {{mean_views: 1, views: 1}}
+""",
+}
 
 
-def starter_config(source: Record, downloads: Path) -> str:
-    """The commented config for `source`, which holds keys of DataSettings."""
-    if "name" not in source:
-        stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(source["path"]).resolve().stem).strip("-")
-        source = {"name": stem[:40] or "images", **source}
+def named_source(source: Record) -> Record:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(source.get("path", "")).resolve().stem).strip("-")
+    return {"name": stem[:40] or "images"} | source
+
+
+def starter_config(
+    source: Record, downloads: Path, encoders: Sequence[Record] = (), scratch: str = "small"
+) -> str:
+    """The commented config for `source`, which holds keys of DataSettings.
+
+    It has the pretrained `encoders`, or else trains the built-in one that `scratch` names.
+    """
+    source = named_source(source)
     settings = validated(DataSettings, source)
     named = bool(settings.group or settings.group_pattern)
     count, share = math.inf, 0.8
@@ -85,13 +121,24 @@ def starter_config(source: Record, downloads: Path) -> str:
         raise InputError(" ".join(found["notes"]))
     units = found["units"]
     room = sizes["prior"] // 4 if named else min(units["prior"] // 4, units["test"])
-    largest = min(max(room, 2), 250)
+    adapts = any(not encoder["frozen"] for encoder in encoders)  # a large model needs small batches
+    largest = min(max(room, 2), 32 if adapts else 250)
     # The fewest equal batches that cover the certificate split, so that few units are left out.
     batches = math.ceil(units["certificate"] / largest)
     # A single batch of named groups is measured whole, however large batch_size is.
     batch_size = largest if named and batches == 1 else max(units["certificate"] // batches, 2)
     classes = len(found["classes"])
+    recipe = _RECIPES["pretrained" if encoders else scratch].format(
+        encoders="\n".join(
+            f"  - {json.dumps(encoder, ensure_ascii=False)}" for encoder in encoders
+        ),
+        width=16 if found["shape"][2] == 1 else 32,
+        dim="auto  # twice the classes, at most 1024" if classes > 32 else 64,
+        epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
+        passes=min(max(math.ceil(1_000 / batches), 20), 200),
+    )
     return _TEMPLATE.format(
+        recipe=recipe,
         name=json.dumps(settings.name),
         source="\n    ".join(
             f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in source.items()
@@ -101,8 +148,4 @@ def starter_config(source: Record, downloads: Path) -> str:
         limiting="only the prior split must fill a batch" if named else "no split may be smaller",
         batch_size=batch_size,
         weights="ratio: sl  # lambda = beta × classes" if classes else "lambda: 10",
-        width=16 if found["shape"][2] == 1 else 32,
-        dim="auto  # twice the classes, at most 1024" if classes > 32 else 64,
-        epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
-        passes=min(max(math.ceil(1_000 / batches), 20), 200),
     )

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pacssl.storage import Record
+from pacssl.study.archive import weights_of
 from pacssl.study.fingerprint import stage_code
 from pacssl.study.layout import STAGES, noted_manifest
 from pacssl.study.records import Stored, read_stored
@@ -50,7 +51,8 @@ class Task:
             {i.partition("/")[0] for i in self.stored.outdated_inputs(self.stage, inputs)}
         )
         # Decoded images may be deleted to save space.
-        lost = [file.name for file in self.files if self.stage != "data" and not file.exists()]
+        files = {*self.files, *([weights_of(self.record)] if self.stored.weights_file else [])}
+        lost = [file.name for file in sorted(files) if self.stage != "data" and not file.exists()]
         return [
             *self.stored.changes(self.settings, self.code),
             *(f"its input {stage} changed" for stage in outdated),
