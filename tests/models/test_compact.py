@@ -4,7 +4,7 @@ from core_support import CPU
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.flop_counter import FlopCounterMode
 
-from pacssl.models.compact import MeanOfQuadrants, Quadrants
+from pacssl.models.compact import Cells, MeanOfCells
 from pacssl.models.coupling import refuse_coupling
 from pacssl.models.encoder import build_encoder
 from pacssl.models.network import Network
@@ -23,9 +23,9 @@ def test_it_takes_any_size_and_treats_each_image_alone(shape):
     refuse_coupling(encoder.backbone, images)
     network = Network(encoder, "float32", CPU)
     features, embeddings = network(images)
-    assert (features.shape, embeddings.shape) == ((3, 128), (3, 6))
+    assert (features.shape, embeddings.shape) == ((3, 288), (3, 6))
     torch.testing.assert_close(network(images[1:2]), (features[1:2], embeddings[1:2]))
-    assert network(images[..., :4, :4])[0].shape == (3, 128)
+    assert network(images[..., :4, :4])[0].shape == (3, 288)
 
 
 def test_large_images_cost_little_more_than_small_ones():
@@ -39,8 +39,8 @@ def test_large_images_cost_little_more_than_small_ones():
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 4), (5, 2)])
-def test_quadrants_pool_adaptively(size):
+def test_cells_pool_adaptively(size):
     maps = torch.randn(2, 3, *size)
-    expected, features = adaptive_avg_pool2d(maps, 2), Quadrants()(maps)
+    expected, features = adaptive_avg_pool2d(maps, 3), Cells()(maps)
     torch.testing.assert_close(features, expected.permute(0, 2, 3, 1).flatten(1))
-    torch.testing.assert_close(MeanOfQuadrants()(features), expected.mean((2, 3)))
+    torch.testing.assert_close(MeanOfCells()(features), expected.mean((2, 3)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _STEM_SIDE = 16  # of the stem's output, roughly, so that later layers cost the same at any size
+_GRID = 3
 
 
 class Residual(nn.Sequential):
@@ -14,19 +15,24 @@ class Residual(nn.Sequential):
         return maps + super().forward(maps)
 
 
-class Quadrants(nn.Module):
-    """Each channel's mean over the four quadrants, which tell a probe where things are."""
+class Cells(nn.Module):
+    """Each channel's mean over the cells of a grid, which tell a probe where things are."""
 
     def forward(self, maps: Tensor) -> Tensor:
         # Adaptive pooling would do, but its gradient on a GPU is not reproducible.
-        rows, columns = ((slice((n + 1) // 2), slice(n // 2, n)) for n in maps.shape[2:])
+        rows, columns = map(_spans, maps.shape[2:])
         pixels = maps.permute(0, 2, 3, 1)  # the order in memory, where a mean is faster
-        return torch.cat([pixels[:, r, c].mean((1, 2)) for r in rows for c in columns], dim=1)
+        bands = [pixels[:, span].mean(1) for span in rows]
+        return torch.cat([band[:, span].mean(1) for band in bands for span in columns], dim=1)
 
 
-class MeanOfQuadrants(nn.Module):
+class MeanOfCells(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
-        return features.unflatten(1, (4, -1)).mean(1)
+        return features.unflatten(1, (_GRID**2, -1)).mean(1)
+
+
+def _spans(side: int) -> list[slice]:
+    return [slice(i * side // _GRID, math.ceil((i + 1) * side / _GRID)) for i in range(_GRID)]
 
 
 def _layer(before: int, after: int, stride: int = 1, pool: bool = False) -> list[nn.Module]:
@@ -40,7 +46,7 @@ def _layer(before: int, after: int, stride: int = 1, pool: bool = False) -> list
 
 
 def compact(shape: Sequence[int], width: int = 32) -> nn.Module:
-    """32 · `width` features. Once built, it takes images of any size."""
+    """72 · `width` features. Once built, it takes images of any size."""
     height, breadth, channels = shape
     halvings = max(0, round(math.log2(math.sqrt(height * breadth) / _STEM_SIDE)))
     return nn.Sequential(
@@ -50,16 +56,17 @@ def compact(shape: Sequence[int], width: int = 32) -> nn.Module:
         *_layer(2 * width, 4 * width),
         *_layer(4 * width, 8 * width, pool=True),
         Residual(*_layer(8 * width, 8 * width)),
-        Quadrants(),
+        Cells(),
     )
 
 
 def compact_head(features: int, dim: int) -> nn.Module:
     """It reads the mean feature, since views are to agree wherever things are."""
+    channels = features // _GRID**2
     return nn.Sequential(
-        MeanOfQuadrants(),
-        nn.Linear(features // 4, features, bias=False),
-        nn.BatchNorm1d(features),
+        MeanOfCells(),
+        nn.Linear(channels, 4 * channels, bias=False),
+        nn.BatchNorm1d(4 * channels),
         nn.ReLU(inplace=True),
-        nn.Linear(features, dim),
+        nn.Linear(4 * channels, dim),
     )
