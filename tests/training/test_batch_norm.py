@@ -17,6 +17,7 @@ from torch import nn
 from pacssl.errors import InputError
 from pacssl.models.encoder import build_encoder
 from pacssl.models.network import Network
+from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights, write_weights
 from pacssl.settings.encoder import EncoderSettings
 from pacssl.training.batch_norm import freeze_statistics
@@ -69,7 +70,7 @@ def test_only_the_prior_uses_batch_statistics(encoder, checkpoint):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 2**-8)])
 def test_statistics_are_those_of_all_batches_together(precision, tolerance):
     norm, settings = nn.BatchNorm2d(3), EncoderSettings(name="own:Norm", head="truncate", dim=4)
-    network = Network(build_encoder(settings, SHAPE, 0, norm), precision, CPU)
+    network = Network(build_encoder(settings, SHAPE, 0, Backbone(norm)), precision, CPU)
     batches = torch.randn(300, 2, 3, 8, 8) + torch.linspace(5, 9, 300).view(-1, 1, 1, 1, 1)
     freeze_statistics(network, batches)
     expected = torch.var_mean(batches.to(network.weights).double(), (0, 1, 3, 4), correction=0)
@@ -82,7 +83,7 @@ def test_pretrained_and_frozen_layers_keep_their_statistics(name, learnt, checkp
     backbone = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4).requires_grad_(learnt))
     backbone[1].register_forward_pre_hook(lambda m, _: pytest.fail() if m.training else None)
     settings = EncoderSettings.model_construct(name=name, dim=6)
-    network = Network(build_encoder(settings, SHAPE, 0, backbone), "float32", CPU)
+    network = Network(build_encoder(settings, SHAPE, 0, Backbone(backbone)), "float32", CPU)
     before = copy.deepcopy(network.constants())
     trained(tiny_recipe(), checkpoint, network=network)
     assert_same(network.constants(), before)

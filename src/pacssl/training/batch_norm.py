@@ -17,7 +17,7 @@ from pacssl.models.network import Network
 
 def learning_norms(network: Network) -> list[_BatchNorm]:
     """A pretrained encoder keeps its statistics, and so does a layer with frozen parameters."""
-    if "/" in network.encoder.settings.name:
+    if network.encoder.settings.pretrained:
         return []
     norms = (layer for layer in network.encoder.modules() if isinstance(layer, _BatchNorm))
     return [norm for norm in norms if all(p.requires_grad for p in norm.parameters())]
