@@ -12,7 +12,8 @@ def run(job: Job) -> Measurement:
     (network, prior), data, quantities = bench.load("prior"), bench.dataset, {}
     meter, settings = meter_of(bench), job.settings
     if not bench.recipe.encoder.pretrained:
-        untrained = meter.measure(bench.outputs(network, network.initial, data.test), "untrained")
+        fresh = bench.new_network()
+        untrained = meter.measure(bench.outputs(fresh, fresh.initial, data.test), "untrained")
         quantities["untrained_test_loss"] = untrained["batch_loss"].estimate
     held_out, test = (bench.outputs(network, prior.mean, s) for s in (data.certificate, data.test))
     measured, predictions = measure_holdout(
