@@ -7,10 +7,12 @@ and would mislead both the choice of its penalty and the centres.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import cross_entropy
 
 from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs, average
@@ -26,6 +28,8 @@ from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream
 
 _PROBE_IMAGES, _MAP_IMAGES, _TRIAL_UNITS = 100_000, 20_000, 3_000
+# The classifier's penalty matters only with few images; with more, the weakest will do.
+_PENALTIES, _FEW_IMAGES = (3, 1, 0.3, 0.05), 10_000
 _COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
 
 
@@ -108,8 +112,8 @@ def _fit_probes(
     final = dict(tried)
     for name in ("top1_error", "top1_error_projection"):
         if (features := read.get(PROBE_TERMS[name].reads)) is not None:
-            tried[name] = fit_logistic(features[: len(own)], labels[: len(own)], count)
-            final[name] = fit_logistic(features, labels, count, start=tried[name])
+            tried[name], penalty = _classifier(features, labels, len(own), trial, count)
+            final[name] = fit_logistic(features, labels, count, penalty=penalty, start=tried[name])
     for size in (step * 10**power for power in range(1, 5) for step in (1, 3)):
         if len(labels.unique()) <= size < len(own):
             name = curve_point(size).name
@@ -121,6 +125,23 @@ def _fit_probes(
         Probes(classes, final),
         {k: v[len(own) :] for k, v in read.items()},
     )
+
+
+def _classifier(
+    features: Tensor, labels: Tensor, own: int, trial: Units, classes: int
+) -> tuple[Tensor, float]:
+    """Fitted on the first rows, with the penalty that suits the trial units, which follow them."""
+    weights = torch.from_numpy(1 / trial.sizes[trial.groups]).to(features)
+    # A class that it never met says nothing about the penalty.
+    weights *= torch.isin(labels[own:], labels[:own])
+    best: tuple[float, Any, float] = math.inf, None, 0.0
+    for penalty in _PENALTIES if own <= _FEW_IMAGES else _PENALTIES[-1:]:
+        probe = fit_logistic(features[:own], labels[:own], classes, penalty=penalty, start=best[1])
+        losses = cross_entropy(logits_of(probe, features[own:]), labels[own:], reduction="none")
+        if (loss := float(losses @ weights)) > best[0]:
+            break
+        best = loss, probe, penalty
+    return best[1:]
 
 
 def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
