@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from pacssl.bounds.certificate import Certificate, verify
     from pacssl.embeddings import certify_embeddings
     from pacssl.errors import InputError
+    from pacssl.loading import load
     from pacssl.losses.base import Loss
     from pacssl.losses.pairs import Pairs
-    from pacssl.trained import TrainedEncoder, load
+    from pacssl.trained import TrainedEncoder
 
 __all__ = [
     "Augmentation",
@@ -33,7 +34,7 @@ _MODULES = {
     "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.trained",
     "certify_embeddings": "pacssl.embeddings",
-    "load": "pacssl.trained",
+    "load": "pacssl.loading",
     "verify": "pacssl.bounds.certificate",
 }
 

@@ -188,3 +188,28 @@ def test_refuses_wrong_arguments(study):
     ):
         with pytest.raises(InputError, match=message):
             load(**{"run": study} | arguments)
+
+
+@pytest.mark.parametrize("predictor", ["prior-mean", "drawn"])
+def test_a_fixed_predictor_is_a_module_of_its_own(study, images, predictor):
+    model, pixels = load(study, predictor), torch.from_numpy(images["images"])
+    module, other = model.module(), load(study, "posterior-mean").module()
+    logits, embedding = module(pixels)
+    assert not any(layer.training for layer in module.modules())
+    assert np.array_equal(embedding, model.embed(pixels))
+    assert [model.classes[label] for label in logits.argmax(1)] == model.classify(pixels)
+
+    assert not torch.equal(other(pixels)[0], logits)
+    other.load_state_dict(module.state_dict())
+    for tensor in module.state_dict().values():
+        tensor.zero_()
+    assert torch.equal(other(pixels)[0], logits)
+    assert np.array_equal(embedding, model.embed(pixels))
+    assert torch.equal(model.module()(pixels)[0], logits)
+    with pytest.raises(ValueError, match="must be uint8"):
+        other(pixels / 255)
+
+
+def test_the_posterior_is_no_module(study):
+    with pytest.raises(InputError, match="prior-mean"):
+        load(study).module()

@@ -20,7 +20,8 @@ class Trunk(nn.Sequential):
 
     def forward(self, images: Tensor) -> Tensor:
         chunk = max(1, _CHUNK_PIXELS // math.prod(images.shape[2:]))
-        parts = images.split(chunk) if images.device.type == "cpu" else [images]
+        whole = images.device.type != "cpu" or torch.compiler.is_exporting()
+        parts = [images] if whole else images.split(chunk)
         return torch.cat(
             [nn.Sequential.forward(self, part).permute(0, 2, 3, 1) for part in parts]
         ).flatten(1)
