@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -112,3 +113,35 @@ def test_help_imports_nothing_heavy():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "pacssl.cli.main" in imports
     assert not re.search(r"\b(torch|numpy|pydantic|snakemake)\b", imports)
+
+
+def test_a_study_that_began_with_the_small_encoder_goes_on_with_it(tmp_path, monkeypatch):
+    def encoder(name):
+        assert main(["init", name, "--data", "photos"]) == 0
+        return read_config(tmp_path / name)["encoder"]["name"]
+
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "photos", "ab", [40, 40])
+    assert encoder("new.yaml") == "compact"
+    shutil.copytree(ROOT / "tests/fixtures/release-1/results/finished", "results/photos")
+    assert encoder("old.yaml") == "small"
+
+
+def test_options_of_a_pretrained_encoder_reach_the_config(tmp_path, monkeypatch):
+    pytest.importorskip("timm")
+    monkeypatch.chdir(tmp_path)
+    write_folder(tmp_path / "photos", "ab", [40, 40])
+    options = "--encoder timm/test_resnet.r160_in1k --encoder torchvision/squeezenet1_1 --size 32"
+    assert (
+        main(
+            ["init", "--data", "photos", *options.split(), "--random-weights", "--coverage", "0.9"]
+        )
+        == 0
+    )
+    plan = Plan(read_config(tmp_path / "pacssl.yaml"))
+    assert [(run.recipe.encoder.frozen, run.candidates) for run in plan.runs] == [(True, 2)] * 2
+    assert plan.settings.certificate.coverage == 0.9 and plan.runs[0].data.survey.shape == (
+        12,
+        12,
+        3,
+    )

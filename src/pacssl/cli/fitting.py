@@ -29,9 +29,7 @@ def guarantees(arguments: argparse.Namespace) -> Record:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def fitted_config(
-    source: Record, arguments: argparse.Namespace, downloads: Path, scratch: str
-) -> str:
+def fitted_config(source: Record, arguments: argparse.Namespace, out: Path, given: Record) -> str:
     from pacssl.study.starter import named_source, starter_config
 
     if not arguments.encoder and any(
@@ -42,7 +40,24 @@ def fitted_config(
     encoders = [encoder_keys(name, arguments) | frozen for name in arguments.encoder or ()]
     source = named_source(source) | (_stored_for(source, encoders) if encoders else {})
     lines = (f"  {key}: {value}\n" for key, value in guarantees(arguments).items())
-    return starter_config(source, downloads, encoders, scratch) + "".join(lines)
+    scratch = _from_scratch(out / "results" / str(given.get("study", source["name"])), given)
+    return starter_config(source, out / "downloads", encoders, scratch) + "".join(lines)
+
+
+def _from_scratch(study: Path, given: Record) -> str:
+    """`compact`, unless the study began with `small`, or the keys were meant for that."""
+    from pacssl.study.records import read_stored
+
+    own = given.get("encoder", {})
+    if named := own.get("name") if isinstance(own, dict) else own:
+        return "compact" if named == "compact" else "small"
+    priors = [read_stored(path, "prior") for path in study.glob("priors/*/prior.json")]
+    began = {prior.provenance.settings["recipe"]["encoder"]["name"] for prior in priors}
+    first_version = any(study.glob("data/*/dataset.json")) and not any(
+        study.glob("data/*/groups.npy")
+    )
+    earlier = first_version or "small" in began or "arguments" in own
+    return "small" if earlier and "compact" not in began else "compact"
 
 
 def _stored_for(source: Record, encoders: list[Record]) -> Record:

@@ -69,9 +69,7 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         source = anchored(data_source(arguments.data, arguments))
         if Path(source["path"]).resolve() == out.resolve():
             raise InputError("The results would be read as images. Give --out another folder.")
-        fitted = parse_config(
-            fitted_config(source, arguments, out / "downloads", "small"), "the fitted config"
-        )
+        fitted = parse_config(fitted_config(source, arguments, out, given), "the fitted config")
         if "datasets" in given:
             replaced = ["datasets", *["encoder"] * bool(arguments.encoder)]
             config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}

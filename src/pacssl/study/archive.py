@@ -5,7 +5,6 @@ one of those, where the file system has links. Only `pacssl prune` deletes from 
 """
 
 import filecmp
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -49,9 +48,12 @@ class Archive:
         return FileLock(self.folder / f".{self.stage}.lock")
 
     def entries(self) -> Iterator[Stored]:
-        """The newest first."""
-        paths = self.folder.glob(f"{self.stage}-*.json")
-        for path in sorted(paths, key=os.path.getmtime, reverse=True):
+        """The current one first, then the newest."""
+
+        def rank(path: Path) -> tuple[bool, float]:
+            return self.record.exists() and same_file(path, self.record), path.stat().st_mtime
+
+        for path in sorted(self.folder.glob(f"{self.stage}-*.json"), key=rank, reverse=True):
             with suppress(InputError):
                 yield read_stored(path, self.stage)
 
@@ -82,7 +84,7 @@ class Archive:
         _place(entry, self.record, link=False)
 
     def superseded(self) -> list[Path]:
-        """Kept files that the current result does not use; none while there is no such result."""
+        """Kept files that the current result does not use; none while that is unknown."""
         current, weights = self.record, weights_of(self.record)
         if not current.exists():
             return []
@@ -90,7 +92,7 @@ class Archive:
         used = {f.stem for f in files if f.suffix == ".json" and same_file(f, current)}
         if not used and weights.exists():
             used = {file.stem for file in files if same_file(file, weights)}
-        return [file for file in files if file.stem not in used]
+        return [file for file in files if used and file.stem not in used]
 
 
 def archives_under(folder: Path) -> list[Archive]:

@@ -15,78 +15,10 @@ from pacssl.errors import InputError
 from pacssl.schema import validated
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
+from pacssl.study.starter_text import RECIPES, TEMPLATE
 
 LEAST_IMAGES = 50
 _DECODED_UP_TO = 20_000  # in smaller sets, copies can shrink a split below a batch
-
-_TEMPLATE = """\
-# Run with: pacssl run THIS_FILE
-# A list in place of a value is a grid axis: `seed: [0, 1, 2]` makes three runs.
-study: {name}  # results go to results/<study>
-
-datasets:
-  - {source}
-    prior_fraction: {prior_fraction}  # of the training {unit}; the rest certify
-    # size: 32  # side that images are resized to
-
-seed: 0
-batch_size: {batch_size}  # {limiting}
-
-loss:
-  name: vicreg  # or bt, scl, or simclr with tau
-  {weights}
-
-augment:
-  crop: true
-  flip_probability: 0.5  # 0 if left and right matter
-
-{recipe}
-certificate:
-  delta: 0.04  # the probability that a certificate fails
-  joint: false  # true: all claims about a run hold together
-"""
-
-_POSTERIOR = """
-posterior:
-  epochs: 1
-
-measure:
-  passes: {passes}  # more make `certified.*` tighter; 0 leaves only the fixed networks' bounds
-"""
-_RECIPES = {
-    "small": """\
-encoder:
-  name: small  # or compact, mnist, cifar10, resnet18, or your own as module:Class
-  arguments: {{width: {width}}}  # of `small`; remove with it
-  dim: {dim}
-
-prior:  # does nearly all of the learning
-  epochs: {epochs}
-  learning_rate: 0.002
-  sigma: 0.01
-"""
-    + _POSTERIOR,
-    "pretrained": """\
-encoder:  # several are candidates, and share delta
-{encoders}
-
-prior:  # adapts those with `frozen: false`
-  kind: deterministic
-  sigma: 0.0001
-  epochs: 3
-  learning_rate: 0.00002
-
-posterior:
-  epochs: 0
-
-measure:
-  passes: 0  # of the posterior's average, which no one deploys
-  fixed_passes: 1
-  test_passes: 1
-
-sigma: {{mean_views: 1, views: 1}}
-""",
-}
 
 
 def named_source(source: Record) -> Record:
@@ -95,7 +27,7 @@ def named_source(source: Record) -> Record:
 
 
 def starter_config(
-    source: Record, downloads: Path, encoders: Sequence[Record] = (), scratch: str = "small"
+    source: Record, downloads: Path, encoders: Sequence[Record] = (), scratch: str = "compact"
 ) -> str:
     """The commented config for `source`, which holds keys of DataSettings.
 
@@ -128,16 +60,23 @@ def starter_config(
     # A single batch of named groups is measured whole, however large batch_size is.
     batch_size = largest if named and batches == 1 else max(units["certificate"] // batches, 2)
     classes = len(found["classes"])
-    recipe = _RECIPES["pretrained" if encoders else scratch].format(
+    side = max(found["shape"][:2])
+    views = {"min_crop_area": 0.25} | ({"size": side * 3 // 4, "share": 0.9} if side >= 24 else {})
+    recipe = RECIPES["pretrained" if encoders else scratch].format(
         encoders="\n".join(
             f"  - {json.dumps(encoder, ensure_ascii=False)}" for encoder in encoders
         ),
+        compact_width=16 if found["shape"][2] == 1 or sizes["prior"] < 500 else 32,
+        compact_epochs=min(max(round(200_000 / sizes["prior"]), 3), 50),
+        rate=round(max(0.004 * math.sqrt(batch_size / 250), 0.001), 4),
+        views=json.dumps(views),
+        few_passes=min(max(math.ceil(200 / batches), 4), 100),
         width=16 if found["shape"][2] == 1 else 32,
         dim="auto  # twice the classes, at most 1024" if classes > 32 else 64,
         epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
         passes=min(max(math.ceil(1_000 / batches), 20), 200),
     )
-    return _TEMPLATE.format(
+    return TEMPLATE.format(
         recipe=recipe,
         name=json.dumps(settings.name),
         source="\n    ".join(
