@@ -7,7 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Family = Literal["holdout", "drawn", "certified"]
-Method = Literal["loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje"]
+Decided = Literal["class_error", "answered_error", "abstention", "set_miss"]
+Method = Literal[
+    "loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje", Decided
+]
 
 FAMILIES: tuple[Family, ...] = ("holdout", "drawn", "certified")
 """The prior's mean or a frozen encoder; one stored draw; the average over the posterior."""
@@ -89,6 +92,12 @@ def _transfer(name: Literal["squared_loss", "supje"], label: str) -> Quantity:
     )
 
 
+def _decided(name: Decided, label: str, subject: str) -> Quantity:
+    return Quantity(
+        name, label, subject, method=name, augmented=False, percent=True, families=("holdout",)
+    )
+
+
 _TOP1 = "the top-1 error of the stored probe on the"
 _ENTRIES = [
     Quantity("loss", "Pretext loss", "the expected {loss}", method="loss", labelled=False),
@@ -119,6 +128,36 @@ _ENTRIES = [
 ]
 QUANTITIES = {entry.name: entry for entry in _ENTRIES}
 
+_PROBE = "the stored probe on the backbone's features"
+_DECIDED = [
+    _decided(
+        "class_error",
+        "Top-1 error, worst class",
+        f"the top-1 error of {_PROBE}, in all {{classes:,}} classes at once, is within each "
+        "class's listed bound, and",
+    ),
+    _decided(
+        "answered_error",
+        "Error among answers",
+        f"the top-1 error of {_PROBE}, given that its largest softmax chance is at least "
+        "{threshold!r} so that it answers,",
+    ),
+    _decided(
+        "abstention",
+        "Share not answered",
+        f"the chance that {_PROBE} abstains, as its largest softmax chance is below "
+        "{threshold!r},",
+    ),
+    _decided(
+        "set_miss",
+        "Prediction set misses",
+        f"the chance that the true class is not among those to which {_PROBE} gives a softmax "
+        "chance of at least {threshold!r}",
+    ),
+]
+CLASSIFIER_QUANTITIES = {entry.name: entry for entry in _DECIDED}
+"""Of the fixed classifier alone. They follow from its scores, and have no term or test value."""
+
 
 def curve_point(labels: int) -> Quantity:
     """Top-1 error of a probe that was fitted on so many labels. A curve's points share δ."""
@@ -135,7 +174,7 @@ def curve_labels(name: str) -> int | None:
 
 def quantity(name: str) -> Quantity:
     labels = curve_labels(name)
-    return curve_point(labels) if labels else QUANTITIES[name]
+    return curve_point(labels) if labels else (QUANTITIES | CLASSIFIER_QUANTITIES)[name]
 
 
 def term_kind(name: str) -> TermKind:

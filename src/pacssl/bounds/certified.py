@@ -6,6 +6,7 @@ prior, pivot, centres and probes that were made without the certificate split.
 
 from collections.abc import Callable
 
+from pacssl.bounds.decided import decided_bound
 from pacssl.bounds.evidence import Evidence, Observed
 from pacssl.bounds.inequalities import (
     clopper_pearson_lower,
@@ -15,7 +16,7 @@ from pacssl.bounds.inequalities import (
     population_upper,
 )
 from pacssl.bounds.ledger import Budget
-from pacssl.quantities import Method
+from pacssl.quantities import CLASSIFIER_QUANTITIES, Method
 
 
 def term_upper(name: str, evidence: Evidence, budget: Budget) -> float:
@@ -100,6 +101,7 @@ _METHODS: dict[Method, Callable[[Evidence, Budget], float]] = {
     "squared_loss": _transfer,
     "supje": lambda e, budget: as_supje(_transfer(e, budget), e.statistics),
     "probe_supje": lambda e, budget: as_supje(_rate(e, budget), e.statistics),
+    **{entry.method: decided_bound for entry in CLASSIFIER_QUANTITIES.values()},
 }
 
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import Field, NonNegativeFloat
 
+from pacssl.bounds.calibration import certify_decisions, claims_asked
 from pacssl.bounds.certificate import Certificate, issue
 from pacssl.bounds.certified import as_supje, certified_bound
+from pacssl.bounds.classifier import Issued, Sample, by_quantity
 from pacssl.bounds.evidence import Circumstances, Evidence, Observed, Statistics
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.bounds.moments import Moments
 from pacssl.bounds.premises import method_for, needed_terms
+from pacssl.bounds.scores import Predictions
 from pacssl.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
 from pacssl.schema import Settings
 from pacssl.settings.stages import CertificateSettings
@@ -84,22 +87,59 @@ def certify(
     settings: CertificateSettings,
     candidates: int,
     provenance: Mapping[Family, Record],
+    predictions: Predictions | None = None,
+    classes: Sequence[str] = (),
 ) -> list[Certificate]:
-    """Every claim about one run. `provenance` is by family."""
+    """Every claim about one run. `provenance` is by family, and `predictions` are `holdout`'s."""
     claims = [(predictor, entry) for predictor in predictors for entry in predictor.quantities()]
     points = Counter(p.family for p, entry in claims if curve_labels(entry.name))
     certificates = []
     for predictor, entry in claims:
         share: Record = {"candidates": candidates}
         if settings.joint:
-            share["claims"] = len(claims)
+            share["claims"] = len(claims) + (claims_asked(settings) if predictions else 0)
         elif curve_labels(entry.name):
             share |= {"claims": points[predictor.family], "shared_over": "curve"}
         if "centre_distance" in entry.terms:
             share["uniform_classes"] = settings.class_balance == "uniform"
         evidence = predictor.evidence(entry, about, settings.delta, **share)
         certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
+    if predictions:
+        top1 = by_quantity(certificates)["holdout.top1_error"]
+        certificates += certify_decisions(top1, predictions, classes, settings)
     return certificates
+
+
+def recertify(
+    certificates: Issued,
+    predictions: Predictions,
+    classes: Sequence[str],
+    predictor: str,
+    provenance: Record,
+) -> list[Certificate]:
+    """The classifier's claims afresh, for a `predictor` with other logits on the same rows."""
+    given = by_quantity(certificates)
+    top1 = given["holdout.top1_error"]
+    old, requests = (
+        Statistics.model_validate(top1.statistics),
+        given.get("holdout.class_error", top1),
+    )
+    asked = CertificateSettings(
+        **{k: requests.statistics.get(k) for k in ("max_error", "coverage")}
+    )
+    errors = Sample.of(predictions.held_out, old.about).errors()
+    new: Record = {"about": old.about.model_copy(update={"frozen": predictor})}
+    if term := old.terms.get("top1_error"):
+        spread = sum(n * (f / size - term.centre.mean) ** 2 for f, _, size, n in errors.rows)
+        moments = {"mean": errors.rate, "spread": spread / errors.units}
+        new["terms"] = {"top1_error": term.model_copy(update=moments)}
+    else:
+        new["errors"] = round(errors.faults)
+    if old.claims > 1:  # the run's claims have spent their δ, so these share one of their own
+        new |= {"claims": 1 + claims_asked(asked), "shared_over": "export"}
+    evidence = Evidence(n=top1.n, kl=0, delta=top1.delta, statistics=old.model_copy(update=new))
+    top1 = issue("holdout", quantity("top1_error"), evidence, provenance)
+    return [top1, *certify_decisions(top1, predictions, classes, asked)]
 
 
 def outlook(certificate: Certificate, factor: int = 4) -> float:

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from pacssl.bounds.moments import Moments
+from pacssl.bounds.moments import Moments, Unit
+from pacssl.bounds.tallies import Tally
 from pacssl.losses.base import Loss, Range
 from pacssl.losses.registry import build_loss
 from pacssl.population import Population
@@ -83,6 +84,26 @@ class Circumstances(Settings):
     """Settings that follow from the number of classes."""
 
 
+class ClassError(Settings):
+    name: str
+    units: NonNegativeInt
+    """Those that have the class."""
+    error: Unit | None
+    """As measured. A class with no unit has none, and its bound is 1."""
+    bound: Unit
+    tally: Tally
+
+    @classmethod
+    def of(cls, name: str, tally: Tally, delta: float) -> "ClassError":
+        bound = tally.upper(delta)
+        return cls(name=name, units=tally.units, error=tally.rate, bound=bound, tally=tally)
+
+
+def level(asked: float) -> float:
+    """The rate that is tested: just inside the one asked for, which 0.1 as a float is not."""
+    return asked * (1 - 1e-11)
+
+
 class Statistics(Observed):
     """With n, KL and δ, all that one certificate is computed from."""
 
@@ -95,8 +116,25 @@ class Statistics(Observed):
     """K: the runs among which this one may be chosen."""
     claims: PositiveInt = 1
     """The claims that share δ."""
-    shared_over: Literal["run", "curve"] = "run"
+    shared_over: Literal["run", "curve", "export"] = "run"
     about: Circumstances = Circumstances()
+
+    # Of the guarantees on the fixed classifier.
+    max_error: float | None = Field(default=None, gt=0, lt=1)
+    coverage: float | None = Field(default=None, gt=0, lt=1)
+    classes: list[ClassError] = Field(default_factory=list)
+    threshold: Unit | None = None
+    tally: Tally | None = None
+    """At the threshold."""
+    thresholds: list[Unit] = Field(default_factory=list)
+    """All that might have been chosen for abstention, in the order of testing."""
+    p_values: list[Unit] = Field(default_factory=list)
+    """Of those that passed."""
+    mean_set_size: NonNegativeFloat | None = None
+
+    def share_of(self, delta: float) -> float:
+        """What the other candidates and claims leave to this one."""
+        return delta * (1 / self.candidates) * (1 / self.claims)
 
 
 class Evidence(Settings):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pacssl.bounds.evidence import Evidence
+from pacssl.quantities import CLASSIFIER_QUANTITIES
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.loss import LossSettings
 from pacssl.storage import Record
@@ -19,7 +20,7 @@ def contradicted_settings(evidence: Evidence, provenance: Record) -> Iterator[st
         return
     statistics, asked, made = evidence.statistics, provenance["settings"], provenance["measurement"]
     recipe, wanted = made["recipe"], asked["certificate"]
-    shares_run = statistics.claims > 1 and statistics.shared_over == "run"
+    shares_run = statistics.claims > 1 and statistics.shared_over != "curve"
     uniform = wanted["class_balance"] == "uniform" and "centre_distance" in statistics.terms
     pairs = {
         "δ": (evidence.delta, wanted["delta"]),
@@ -31,6 +32,8 @@ def contradicted_settings(evidence: Evidence, provenance: Record) -> Iterator[st
     }
     if not recipe["encoder"].get("frozen"):  # whose width is its own
         pairs["width"] = statistics.dim, recipe["encoder"]["dim"]
+    if statistics.method in CLASSIFIER_QUANTITIES:
+        pairs |= {k: (getattr(statistics, k), wanted.get(k)) for k in ("max_error", "coverage")}
     passes = made.get("measure", made)["passes"]  # version 1 kept them in a block
     for name, term in statistics.terms.items():
         if term.monte_carlo:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
+from pacssl.bounds.decided import broken_decisions
 from pacssl.bounds.evidence import Evidence, Observed, StatedLoss, Statistics
 from pacssl.bounds.moments import Moments
 from pacssl.losses.base import Range
@@ -43,6 +44,7 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iter
     if statistics.shared_over == "curve" and not curve_labels(quantity.name):
         yield "it shares δ with a curve that it is no point of"
     yield from _stray_parts(quantity, statistics)
+    yield from broken_decisions(evidence)
     batch, counts = statistics.measured_batch or 0, statistics.class_counts
     if (
         batch < 2

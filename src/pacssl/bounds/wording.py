@@ -4,6 +4,7 @@ They are versioned with the record. To reword, raise the format version, and kee
 today's records, as `first_version` does for version 1.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 
@@ -24,6 +25,12 @@ _FOR = {
     "holdout": "for the prior's mean network",
     "drawn": "for the stored draw from the posterior",
     "certified": "on average over networks drawn from the posterior",
+}
+
+_SHARING = {
+    "run": "claims of this run",
+    "curve": "points of the curve",
+    "export": "claims about this export",
 }
 
 
@@ -50,11 +57,11 @@ def words(
     about = statistics.about
     parts = [
         "for the frozen encoder" if about.frozen else _FOR[family],
-        f"on {_draw(about.population)}",
+        f"on {_draw(about.population, bool(statistics.classes))}",
         f"in views made by {about.views}" if quantity.augmented else "not augmented",
         _subject(quantity, statistics),
     ]
-    things = "claims of this run" if statistics.shared_over == "run" else "points of the curve"
+    things = _SHARING[statistics.shared_over]
     return Words(
         sentence(delta, ", ".join(parts), bound),
         about.frozen or PREDICTORS[family],
@@ -70,10 +77,19 @@ def _subject(quantity: Quantity, statistics: Statistics) -> str:
         factor = weights[0] * len(statistics.class_counts) / weights[1]
         return f"{quantity.subject}, times βC/λ = {factor:g},"
     batches = f" on batches of {statistics.batch_size}" * isinstance(loss, SimCLR)
-    return quantity.subject.format(loss=loss.description + batches)
+    return quantity.subject.format(
+        loss=loss.description + batches,
+        classes=len(statistics.classes),
+        threshold=statistics.threshold,
+    )
 
 
-def _draw(population: Population) -> str:
+def _draw(population: Population, by_class: bool) -> str:
+    if population.unit == "group" and by_class:
+        return (
+            f"a random image of a class in a new group (by {population.grouped_by}) from the same "
+            "source that has this class"
+        )
     if population.unit == "group":
         return f"a random image of a new group (by {population.grouped_by}) from the same source"
     return f"a new {population.noun} from the same source"
@@ -114,6 +130,7 @@ def _assumptions(family: str, quantity: Quantity, statistics: Statistics) -> lis
         about.set_by_classes
         and f"The number of classes, counted over all splits, set {', '.join(about.set_by_classes)}"
         ". It is taken as known without the certificate split.",
+        *_of_decisions(statistics),
         family == "drawn" and "The network was drawn once, and not chosen among other draws.",
         f"The run was chosen among at most {candidates} by what this split shows."
         if candidates > 1
@@ -125,3 +142,23 @@ def _assumptions(family: str, quantity: Quantity, statistics: Statistics) -> lis
         "without the certificate split.",
     ]
     return [text for text in stated if isinstance(text, str)]
+
+
+def _of_decisions(statistics: Statistics) -> Iterator[str]:
+    if unseen := sum(not row.units for row in statistics.classes):
+        yield (
+            f"The certificate split has no image of {unseen:,} of the classes. Each of those has "
+            "the bound 1, which guarantees nothing."
+        )
+    if statistics.method == "set_miss":
+        yield "Every image has one of the probe's classes."
+    if statistics.thresholds:
+        yield (
+            f"The list of {len(statistics.thresholds)} thresholds, and its order, were fixed "
+            "without the certificate split."
+        )
+        yield "The bounds on the error among answers and on the share not answered " + (
+            "hold together."
+            if statistics.claims > 1
+            else "each hold by themselves, and together with twice the δ."
+        )
