@@ -10,11 +10,13 @@ import numpy as np
 from pacssl.augment.augmenter import Augmenter
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import certify
+from pacssl.bounds.classifier import shortfalls
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.shape import SIDES, choose_shape
-from pacssl.data.store import open_dataset, read_names
+from pacssl.data.store import Manifest, open_dataset, read_names
+from pacssl.errors import InputError
 from pacssl.losses.registry import build_loss
 from pacssl.measure.measurement import measure_holdout
 from pacssl.measure.meter import Meter
@@ -40,6 +42,8 @@ class Outcome:
     certificates: dict[str, Certificate]
     pilot: Pilot
     predictions: Predictions | None
+    shortfalls: list[str]
+    """What was asked and could not be certified."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,10 @@ class FrozenRun:
     names: list[str]
     """Of the certifying rows."""
     images: np.ndarray | None = None
+    manifest: Manifest | None = None
 
     def certify(self, settings: FrozenSettings) -> Outcome:
+        refuse_unlabelled(settings, self.classes)
         loss, units = (
             build_loss(settings.loss, self.dim, settings.batch_size),
             len(self.held_out.units),
@@ -76,10 +82,18 @@ class FrozenRun:
             | ({"pilot": checksum(pilot.tensors)} if pilot.probes else {}),
             "versions": {package: version(package) for package in ("pacssl", "torch", "numpy")},
         }
+        about, candidates = self.about, settings.candidates
         issued = certify(
-            [measured], self.about, settings, settings.candidates, {"holdout": provenance}
+            [measured], about, settings, candidates, {"holdout": provenance}, predictions, self.classes
         )
-        return Outcome({record.quantity: record for record in issued}, pilot, predictions)
+        unmet = shortfalls(issued, predictions, about, settings) if predictions else []
+        return Outcome({record.quantity: record for record in issued}, pilot, predictions, unmet)
+
+
+def refuse_unlabelled(settings: FrozenSettings, classes: list[str]) -> None:
+    if (settings.max_error or settings.coverage) and not classes:
+        flag = "--max-error" if settings.max_error else "--coverage"
+        raise InputError(f"{flag} needs labels, and this data has none. Add them, or leave it out.")
 
 
 def stored_like(settings: DataSettings, steps: Preprocessing) -> DataSettings:
@@ -91,9 +105,10 @@ def stored_like(settings: DataSettings, steps: Preprocessing) -> DataSettings:
     return settings.model_copy(update=fitted | {"channels": steps.channels or settings.channels})
 
 
-def halved(settings: DataSettings) -> DataSettings:
+def halved(settings: DataSettings, asked: FrozenSettings) -> DataSettings:
     """The test split will certify, and the rest fit the pilot: little without labels."""
     labelled = read_source(list_files(settings), settings).classes
+    refuse_unlabelled(asked, labelled)
     return settings.model_copy(
         update={"prior_fraction": 0.5, "test_fraction": 0.5 if labelled else 0.9}
     )
@@ -139,4 +154,5 @@ def run_on_images(
         provenance,
         names,
         dataset.test.images,
+        manifest,
     )

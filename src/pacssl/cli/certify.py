@@ -27,6 +27,7 @@ from pacssl.storage import Record, write_record
 if TYPE_CHECKING:
     from pacssl.bounds.certificate import Certificate
     from pacssl.frozen import FrozenRun, Outcome
+    from pacssl.settings.stages import FrozenSettings
 
 _FOR_IMAGES = ("no_crop", *FLAGS)
 
@@ -78,30 +79,35 @@ def run(arguments: argparse.Namespace) -> int:
         # Everything is written here first, so that a failure leaves `out` as it was.
         (result := Path(name) / "result").mkdir()
         frozen, record = (
-            _images(arguments, Path(name), result)
+            _images(arguments, settings, Path(name), result)
             if arguments.encoder
             else (_stored(arguments), {"checksums": {}})
         )
         outcome = frozen.certify(settings)
-        _write(outcome, record, result)
+        _write(frozen, outcome, record, result)
         _shelve(earlier, out)
         shutil.copytree(result, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    print(_in_words(frozen, outcome.certificates, out))
+    print(_in_words(frozen, outcome.certificates, out), *outcome.shortfalls, sep="\n")
     return 0
 
 
-def _write(outcome: Outcome, record: Record, folder: Path) -> None:
+def _write(frozen: FrozenRun, outcome: Outcome, record: Record, folder: Path) -> None:
+    from pacssl.bounds.classifier import Decisions
+    from pacssl.report.predictions_file import write_predictions
     from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
 
     if outcome.predictions:
         record["checksums"]["pilot"] = outcome.pilot.write(folder / FROZEN_FILES["pilot"])
         record["checksums"]["scores"] = outcome.predictions.write(folder / FROZEN_FILES["scores"])
+        scores, decisions = outcome.predictions.held_out, Decisions.of(outcome.certificates)
+        write_predictions(folder, scores, frozen.names, frozen.classes, decisions)
     write_record(folder / FROZEN_RECORD, "frozen", record)
     for name, certificate in outcome.certificates.items():
         certificate.save(folder / f"{name}.json")
 
 
 def _earlier_result(out: Path) -> list[Path]:
+    from pacssl.report.predictions_file import PREDICTIONS
     from pacssl.runtime.tensors import read_tensors
     from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
 
@@ -116,7 +122,7 @@ def _earlier_result(out: Path) -> list[Path]:
                     f"{file} is in the way, and is no {kind} file that pacssl wrote. Move it, or "
                     "give --out another folder."
                 ) from None
-    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values())
+    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values(), PREDICTIONS)
     return [file for name in names for file in out.glob(name)]
 
 
@@ -142,7 +148,7 @@ def _stored(arguments: argparse.Namespace) -> FrozenRun:
     return read_embeddings(Path(arguments.path), arguments.seed, arguments.limit)
 
 
-def _images(arguments: argparse.Namespace, scratch: Path, result: Path) -> tuple[FrozenRun, Record]:
+def _images(arguments: argparse.Namespace, settings: FrozenSettings, scratch: Path, result: Path) -> tuple[FrozenRun, Record]:
     from pacssl.data.prepare import prepare
     from pacssl.frozen import halved, run_on_images, stored_like
     from pacssl.models.encoder import build_encoder
@@ -163,8 +169,9 @@ def _images(arguments: argparse.Namespace, scratch: Path, result: Path) -> tuple
         encoder_keys(arguments.encoder, arguments) | {"frozen": True},
         "--encoder: ",
     )
+    data = halved(data, settings)
     device, backbone = pick_device(arguments.device), seeded_backbone(encoder, arguments.seed)
-    data = halved(stored_like(data, backbone.preprocessing))
+    data = stored_like(data, backbone.preprocessing)
     manifest = prepare(data, scratch, scratch, {})
     for note in manifest.notes:
         print(with_flags(note))

@@ -10,6 +10,7 @@ import pandas as pd
 from pacssl.report.phrases import one_line
 
 FORMULA = re.compile(r"[=+@]|-(?![\d.]+(e[+-]?\d+)?$)")
+BYTE_ORDER_MARK = "\ufeff"  # without it, Excel garbles all but ASCII
 MARKUP = re.compile(r"[\\`*_\[\]|~#$&<>]|(?<=\w):(?=//)|(?<=www)\.|@")
 
 
@@ -64,14 +65,12 @@ def as_csv(table: TextTable) -> str:
         for row in section.rows
     ]
     notes = [[f"Note: {note}", *[""] * (len(header) - 1)] for note in table.notes]
-    frame = pd.DataFrame([header, *rows, *notes]).map(_inert)
-    text = frame.to_csv(header=False, index=False, lineterminator="\n")
-    return "\ufeff" + text  # without the mark, Excel garbles the Greek letters
+    frame = pd.DataFrame([header, *rows, *notes]).map(one_line).map(no_formula)
+    return BYTE_ORDER_MARK + frame.to_csv(header=False, index=False, lineterminator="\n")
 
 
-def _inert(text: str) -> str:
-    text = one_line(text)
-    return f"'{text}" if FORMULA.match(text) else text
+def no_formula(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text.lstrip()) else text
 
 
 def as_markdown(table: TextTable) -> str:

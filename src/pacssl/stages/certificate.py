@@ -3,15 +3,19 @@
 import math
 
 from pacssl.bounds.claims import certify, outlook, refuted_balance
+from pacssl.bounds.classifier import Decisions, shortfalls
 from pacssl.bounds.evidence import Circumstances
-from pacssl.data.store import Manifest
+from pacssl.bounds.scores import Predictions
+from pacssl.data.store import Manifest, read_names
 from pacssl.papers.assessment import published_bounds
-from pacssl.storage import digest
+from pacssl.report.predictions_file import write_predictions
+from pacssl.storage import Record, digest
+from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Assessment, Estimates, Fitted, Measurement
 
 
-def run(job: Job) -> Assessment:
+def run(job: Job) -> Record:
     settings, manifest = job.settings, job.read("data", Manifest)
     stages = [stage for stage in ("holdout", "drawn", "measure") if stage in job.inputs]
     records = {stage: job.read(stage, Measurement) for stage in stages}
@@ -41,7 +45,12 @@ def run(job: Job) -> Assessment:
     )
     predictors = [record.measured for record in records.values()]
     quantities = {k: value for measured in predictors for k, value in measured.estimates().items()}
-    for certificate in certify(predictors, about, asked, settings.candidates, provenance):
+    checksum, classes = job.inputs["holdout"].weights_file, manifest.classes
+    predictions = Predictions.read(weights_of(job.paths["holdout"]), checksum) if checksum else None
+    issued = certify(
+        predictors, about, asked, settings.candidates, provenance, predictions, classes
+    )
+    for certificate in issued:
         certificate.save(job.output.parent / "certificates" / f"{certificate.quantity}.json")
         quantities[certificate.quantity] = certificate.bound
         if certificate.quantity == "holdout.top1_error":
@@ -53,4 +62,15 @@ def run(job: Job) -> Assessment:
         sigma = job.read("sigma", Estimates) if "sigma" in job.inputs else Estimates()
         posterior = records["measure"].measured
         quantities |= published_bounds(posterior, sigma.quantities, sigma.class_counts, asked.delta)
-    return Assessment(quantities=quantities, warnings=warnings)
+    record = Assessment(quantities=quantities, warnings=warnings).model_dump(mode="json")
+    files, scores = _certifying_files(job, manifest), predictions.held_out if predictions else None
+    write_predictions(job.output.parent, scores, files, classes, Decisions.of(issued))
+    if predictions:
+        record["shortfalls"] = shortfalls(issued, predictions, about, asked)
+        record["mistaken_files"] = [files[row] for row in predictions.mistakes]
+    return record
+
+
+def _certifying_files(job: Job, manifest: Manifest) -> list[str]:
+    names = read_names(job.paths["data"].parent, manifest)
+    return names[manifest.sizes["prior"] :][: manifest.sizes["certificate"]]

@@ -23,7 +23,7 @@ STAGES = {
     "posterior": Stage("runs/{name}/posterior.json", ("posterior.safetensors",), True, True),
     "drawn": Stage("runs/{name}/drawn.json", ("drawn.safetensors",), costly=True),
     **{s: Stage(f"runs/{{name}}/{s}.json", costly=True) for s in ("measure", "probe", "sigma")},
-    "certificate": Stage("runs/{name}/certificate.json", ("certificates",)),
+    "certificate": Stage("runs/{name}/certificate.json", ("certificates", "predictions.csv")),
     "results": Stage("study.json", ("results.csv", "curves.csv")),
     **{s: Stage(f".stamps/{s}.json") for s in ("tables", "figures", "ratio_sweep", "report")},
 }

@@ -1,0 +1,49 @@
+"""Every certifying image with what the classifier says of it, so that anyone can recount."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pacssl.bounds.classifier import Decisions
+from pacssl.bounds.scores import Scores
+from pacssl.report.text_table import BYTE_ORDER_MARK, no_formula
+from pacssl.storage import write_text
+
+PREDICTIONS = "predictions.csv"
+COLUMNS = ["file", "label", "prediction", "confidence", "unit", "counted", "abstain", "set"]
+
+
+def write_predictions(
+    folder: Path,
+    scores: Scores | None,
+    files: Sequence[str],
+    classes: Sequence[str],
+    decisions: Decisions,
+) -> None:
+    """Without scores, as for unlabelled data, the file has no rows."""
+    table = pd.DataFrame(columns=COLUMNS)
+    if scores:
+        names, chances = np.array([_text(name) for name in classes], object), scores.chances
+        sets = [json.dumps([*names[row]], ensure_ascii=False) for row in decisions.sets(chances)]
+        columns = [
+            [_text(file) for file in files],
+            names[scores.labels],
+            names[scores.logits.argmax(axis=1)],
+            chances.max(axis=1),
+            scores.groups,
+            scores.counted.astype(int),
+            decisions.abstains(chances).astype(int),
+            "" if decisions.least_chance is None else sets,
+        ]
+        table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+    text = table.to_csv(index=False, lineterminator="\n")
+    write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + text)
+
+
+def _text(name: str) -> str:
+    """Spaces are kept as they are, so that a file can be found and no two classes become one."""
+    return no_formula(re.sub(r"[\x00-\x1f\x7f]", lambda found: ascii(found[0])[1:-1], name))
