@@ -84,7 +84,13 @@ class FrozenRun:
         }
         about, candidates = self.about, settings.candidates
         issued = certify(
-            [measured], about, settings, candidates, {"holdout": provenance}, predictions, self.classes
+            [measured],
+            about,
+            settings,
+            candidates,
+            {"holdout": provenance},
+            predictions,
+            self.classes,
         )
         unmet = shortfalls(issued, predictions, about, settings) if predictions else []
         return Outcome({record.quantity: record for record in issued}, pilot, predictions, unmet)

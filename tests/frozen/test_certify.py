@@ -110,7 +110,7 @@ def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
     first = files_in("certificates")
     certify("bare.npz")
     second = files_in("certificates")
-    assert "probe.safetensors" in first and len(second) == 3
+    assert {"probe.safetensors", "report.html", "predictions.csv"} < set(first) and len(second) == 3
     Path("certificates/notes.txt").write_text("mine")
     certify("bare.npz --seed 1")
     assert [files_in(f"certificates/earlier/{number}") for number in (1, 2)] == [first, second]

@@ -153,5 +153,5 @@ def made_up_records(results):
     return lambda path: SimpleNamespace(
         quantity=path.stem, bound=values[path.parents[1].name][path.stem], claim="A claim.",
         predictor="A network.", assumptions=[], n=1000, kl=0.3, delta=0.04, delta_scope="per claim",
-        ledger=[],
+        ledger=[], statistics={"log_ratio": 0.2},
     )  # fmt: skip

@@ -38,7 +38,7 @@ def real_page(folder):
 
 
 def page(folder):
-    with mock.patch("pacssl.report.page.verify", made_up_records(read_results(folder))):
+    with mock.patch("pacssl.report.results.verify", made_up_records(read_results(folder))):
         return real_page(folder)
 
 

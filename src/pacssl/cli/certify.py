@@ -25,7 +25,6 @@ from pacssl.errors import InputError
 from pacssl.storage import Record, write_record
 
 if TYPE_CHECKING:
-    from pacssl.bounds.certificate import Certificate
     from pacssl.frozen import FrozenRun, Outcome
     from pacssl.settings.stages import FrozenSettings
 
@@ -64,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pacssl.cli.frozen_report import in_words, write_report
     from pacssl.schema import validated
     from pacssl.settings.stages import FrozenSettings
 
@@ -84,29 +84,27 @@ def run(arguments: argparse.Namespace) -> int:
             else (_stored(arguments), {"checksums": {}})
         )
         outcome = frozen.certify(settings)
-        _write(frozen, outcome, record, result)
+        _write(outcome, record, result)
+        write_report(frozen, outcome, Path(arguments.path).resolve().name, result)
         _shelve(earlier, out)
         shutil.copytree(result, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    print(_in_words(frozen, outcome.certificates, out), *outcome.shortfalls, sep="\n")
+    print(in_words(frozen, outcome, out))
     return 0
 
 
-def _write(frozen: FrozenRun, outcome: Outcome, record: Record, folder: Path) -> None:
-    from pacssl.bounds.classifier import Decisions
-    from pacssl.report.predictions_file import write_predictions
+def _write(outcome: Outcome, record: Record, folder: Path) -> None:
     from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
 
     if outcome.predictions:
         record["checksums"]["pilot"] = outcome.pilot.write(folder / FROZEN_FILES["pilot"])
         record["checksums"]["scores"] = outcome.predictions.write(folder / FROZEN_FILES["scores"])
-        scores, decisions = outcome.predictions.held_out, Decisions.of(outcome.certificates)
-        write_predictions(folder, scores, frozen.names, frozen.classes, decisions)
     write_record(folder / FROZEN_RECORD, "frozen", record)
     for name, certificate in outcome.certificates.items():
         certificate.save(folder / f"{name}.json")
 
 
 def _earlier_result(out: Path) -> list[Path]:
+    from pacssl.report.card import REPORT
     from pacssl.report.predictions_file import PREDICTIONS
     from pacssl.runtime.tensors import read_tensors
     from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
@@ -122,7 +120,7 @@ def _earlier_result(out: Path) -> list[Path]:
                     f"{file} is in the way, and is no {kind} file that pacssl wrote. Move it, or "
                     "give --out another folder."
                 ) from None
-    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values(), PREDICTIONS)
+    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values(), PREDICTIONS, REPORT)
     return [file for name in names for file in out.glob(name)]
 
 
@@ -148,7 +146,9 @@ def _stored(arguments: argparse.Namespace) -> FrozenRun:
     return read_embeddings(Path(arguments.path), arguments.seed, arguments.limit)
 
 
-def _images(arguments: argparse.Namespace, settings: FrozenSettings, scratch: Path, result: Path) -> tuple[FrozenRun, Record]:
+def _images(
+    arguments: argparse.Namespace, settings: FrozenSettings, scratch: Path, result: Path
+) -> tuple[FrozenRun, Record]:
     from pacssl.data.prepare import prepare
     from pacssl.frozen import halved, run_on_images, stored_like
     from pacssl.models.encoder import build_encoder
@@ -185,33 +185,3 @@ def _images(arguments: argparse.Namespace, settings: FrozenSettings, scratch: Pa
         "data_checksum": manifest.checksum,
     }
     return frozen, {"checksums": {"prior": checksum}} | source
-
-
-def _in_words(frozen: FrozenRun, certificates: dict[str, Certificate], out: Path) -> str:
-    from pacssl.bounds.claims import outlook
-
-    loss, error = certificates["holdout.loss"], certificates.get("holdout.top1_error")
-    noun, fitted = (
-        frozen.about.population.noun,
-        "the probes and the centres" if error else "the centres",
-    )
-    lines = [
-        loss.predictor,
-        f"Certified on {loss.n:,} {noun}s; {len(frozen.fitting.units):,} others were set aside "
-        f"to fit {fitted}.",
-        *(f"  {c.claim}" for c in (loss, certificates["holdout.zero_one"], error) if c),
-    ]
-    if not error:
-        lines.append("There are no labels, so top-1 error is not certified.")
-    elif error.n < 1000:
-        lines.append(
-            f"Four times as many {noun}s would bring that last bound to about {outlook(error):.3f}."
-        )
-    lines += [
-        *(f"Warning: {with_flags(warning)}" for warning in loss.warnings),
-        "The encoder must not have seen these images, in training, tuning or selection. pacssl "
-        "cannot check that; if it has seen them, the certificates are void.",
-        f"Each claim has its own δ. All {len(certificates)} records are in {out}; "
-        "`pacssl verify` recomputes them.",
-    ]
-    return "\n".join(lines)

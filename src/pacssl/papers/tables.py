@@ -28,7 +28,8 @@ LAYOUTS: dict[str, tuple[str, str, Blocks]] = {
 
 
 def all_tables(results: Results) -> list[TextTable]:
-    cells = sorted(results.cells(run for run in results.study.runs if run.in_tables), key=position)
+    trained = (run for run in results.study.runs if run.in_tables and not run.frozen)
+    cells = sorted(results.cells(trained), key=position)
     return [certificates(results), *_numbered(results, cells), comparison.table(results, cells)]
 
 

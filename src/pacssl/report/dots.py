@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from pacssl.quantities import QUANTITIES, Quantity
+from pacssl.quantities import QUANTITIES, Family, Quantity
 from pacssl.report import canvas, phrases
 from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
-from pacssl.report.phrases import HEADLINE, PREDICTORS
+from pacssl.report.phrases import HEADLINE
 from pacssl.report.results import Cell, Results, finished, guarantees
 
 # Certificates are filled marks, each predictor at its own height in the row.
@@ -53,15 +53,19 @@ def bounds(results: Results) -> Figure:
         else:
             _gaps(axes, cells, quantity)
     published = (f"published {name}" for name, _, _ in FORMULAS.values())
-    canvas.shared_legend(figure, [*PREDICTORS.values(), TESTED, TRIVIAL, *published, TRANSFER])
+    canvas.shared_legend(figure, [*_names(cells).values(), TESTED, TRIVIAL, *published, TRANSFER])
     return figure
+
+
+def _names(cells: list[Cell]) -> dict[Family, str]:
+    return phrases.predictors(cell.settings for cell in cells)
 
 
 def _levels(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
     """Each bound, joined to its own test value."""
     for guarantee in guarantees(finished(cells), [quantity]):
         shift, look = CERTIFICATES[guarantee.family]
-        _mark(axes, _points(cells, shift, guarantee.bound), PREDICTORS[guarantee.family], look)
+        _mark(axes, _points(cells, shift, guarantee.bound), _names(cells)[guarantee.family], look)
         if not quantity.tested_as:  # the best linear map has no test value
             tests = _points(cells, shift, guarantee.test)
             _mark(axes, tests, TESTED, {"marker": "x", "color": look["color"], "markersize": 4})
@@ -84,7 +88,7 @@ def _gaps(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
     for guarantee in guarantees(finished(cells), [quantity]):
         shift, look = CERTIFICATES[guarantee.family]
         points = _points(cells, shift, guarantee.bound, guarantee.test)
-        _mark(axes, points, PREDICTORS[guarantee.family], look)
+        _mark(axes, points, _names(cells)[guarantee.family], look)
     prefix = "published" if quantity.method == "loss" else f"published.{quantity.name}"
     for key, (name, marker, color) in FORMULAS.items():
         shift = CERTIFICATES["certified"][0]
@@ -131,9 +135,13 @@ def _rows(count: int, labels: list[str], pitch: float = 0.22) -> tuple[Figure, l
 
 
 def sigma(results: Results) -> Figure:
-    cells = [cell for cell in results.certified_cells() if results.labelled(cell)]
+    cells = [
+        cell
+        for cell in results.certified_cells()
+        if results.labelled(cell) and not cell.settings.frozen
+    ]
     if not any(cell.values("sigma") for cell in cells):
-        return canvas.nothing("σ and σ′ need labelled images and a finished run")
+        return canvas.nothing("σ and σ′ need labelled images and a trained encoder")
     rows = _pair_by_cropping(results, cells)
     figure, panels = _rows(2, list(rows))
     for axes, (quantity, title) in zip(

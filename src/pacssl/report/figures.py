@@ -14,7 +14,7 @@ from pacssl.report.study_file import RunEntry
 SOLID: canvas.Look = {"color": canvas.BLUE, "marker": "o", "ms": 3, "lw": 1.2}
 DASHED: canvas.Look = SOLID | {"color": canvas.RED, "marker": "s", "ls": "--", "mfc": "white"}
 STAGES = {"prior": SOLID, "posterior": DASHED}
-LABEL_CURVES = ("prior's mean: certified at most", "the same probe on the test split")
+LABEL_CURVES = ("certified at most", "the same probe on the test split")
 
 
 def write_figures(results: Results) -> None:
@@ -60,7 +60,7 @@ def training(results: Results) -> Figure:
         if any((run.name, stage) in curves for run in cell.complete for stage in STAGES)
     ]
     if not cells:
-        return canvas.nothing("no run has finished training")
+        return canvas.nothing("no run has trained an encoder")
     figure, panels = _panels(results, cells, "epoch", "training loss")
     for axes, cell in zip(panels, cells, strict=True):
         for run in cell.complete:

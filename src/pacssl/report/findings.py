@@ -7,7 +7,7 @@ from pacssl.quantities import Quantity
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import number
+from pacssl.report.rounding import number, percent
 from pacssl.report.study_file import RunEntry
 
 FEW_UNITS = 1000
@@ -41,7 +41,8 @@ def lead(results: Results, cells: list[Cell]) -> list[str]:
             claim = f"and its stored probe get at most {bound} of a new group's images wrong, "
             claim += "on average over groups"
     test = f" (test split: {_shown(run, first, first.test)})" if first.test in run.values else ""
-    return [f"The {PREDICTORS[first.family].lower()} network {claim}{test}."]
+    subject = f"{PREDICTORS[first.family].lower()} network"
+    return [f"The {f'frozen encoder {run.encoder}' if run.frozen else subject} {claim}{test}."]
 
 
 def scope(results: Results, cells: list[Cell]) -> list[str]:
@@ -63,8 +64,34 @@ def table_notes(results: Results, cells: list[Cell], keys: list[str]) -> list[st
     """All that must travel with a table of these cells' values under `keys`."""
     certified = any(key.partition(".")[0] in PREDICTORS for key in keys)
     premises = [*(f"Warning: {threat}" for threat in threats(results)), *scope(results, cells)]
-    notes = [*phrases.legend(keys), *phrases.caveats(cells)]
+    notes = [*phrases.legend(keys, cells), *phrases.caveats(cells)]
     return [*phrases.budget(results), *(premises if certified else []), *notes]
+
+
+def shortfalls(results: Results, cells: list[Cell]) -> list[str]:
+    return [
+        f"{label}: " * (len(cells) > 1) + sentence
+        for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
+        for sentence in dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
+    ]
+
+
+def choices(results: Results, cells: list[Cell]) -> list[str]:
+    """Which pretrained encoders lost to the one that is shown."""
+    sentences = []
+    for run in (cell.complete[0] for cell in cells if cell.complete and cell.settings.pretrained):
+        rivals = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
+        if len(rivals) > 1 and (found := guarantees([run], [_ERROR.quantity, HEADLINE[2]])):
+            by = found[0]
+            listed = (
+                f"{r.origin}: {_shown(r, by, by.bound) if r.complete else r.status}"
+                for r in sorted(rivals, key=lambda r: r.values.get(by.bound, math.inf))
+            )
+            sentences.append(
+                f"The best of {len(rivals)} candidates is shown, and they share δ. "
+                f"{by.quantity.label}, at most: {'; '.join(listed)}."
+            )
+    return sentences
 
 
 def verdict(cells: list[Cell]) -> list[str]:
@@ -166,5 +193,5 @@ def _printed(run: RunEntry, guarantee: Guarantee) -> str:
 
 
 def _shown(run: RunEntry, guarantee: Guarantee, key: str) -> str:
-    percent = guarantee.quantity.percent
-    return number(run.values[key], key == guarantee.bound, percent) + "%" * percent
+    text = percent if guarantee.quantity.percent else number
+    return text(run.values[key], key == guarantee.bound)

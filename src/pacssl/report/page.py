@@ -2,25 +2,22 @@
 
 import base64
 import json
-import math
-from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
-
-from pacssl.bounds.certificate import Certificate, verify
-from pacssl.errors import InputError
+from pacssl.bounds.certificate import Certificate
+from pacssl.bounds.scores import Predictions
 from pacssl.report import findings, phrases
-from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import entry, number
+from pacssl.report.card import Card, write_html
+from pacssl.report.results import Cell, Results, finished, guarantees
+from pacssl.report.rounding import entry
 from pacssl.report.study_file import RunEntry
 from pacssl.report.tables import headline
 from pacssl.report.text_table import TextTable
-from pacssl.storage import write_text
+from pacssl.storage import read_record
 
 CAPTIONS = {
     "bounds": "Each bound against its own predictor's value on the test split. Filled marks are "
-    "certificates, hollow ones the papers' formulas; further left is tighter.",
-    "labels": "How many labels it takes: the certified top-1 error of probes on the prior's mean "
+    "certificates, any hollow ones the papers' formulas; further left is tighter.",
+    "labels": "How many labels it takes: the certified top-1 error of probes on the fixed "
     "network, by the number of labels that fitted them. A run's points share one δ. The "
     "certificate split's labels come on top.",
     "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′, with and without "
@@ -32,53 +29,77 @@ CAPTIONS = {
 
 
 def write_page(results: Results, tables: list[TextTable]) -> None:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["number"] = number
-    template = (files("pacssl.report") / "page.html").read_text(encoding="utf-8")
     cells = results.certified_cells()
     verified = {
-        run.name: [(found, _verified(results, run, found)) for found in guarantees([run])]
+        run.name: [(found, results.verified(run, found)) for found in guarantees([run])]
         for run in results.study.runs
     }
-    page = environment.from_string(template).render(
+    cards = [
+        (label, _card(results, run, {found.bound: record for found, record in verified[run.name]}))
+        for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
+        for run in cell.complete[:1]
+        if run.scores and results.study.datasets[run.dataset].own
+    ]
+    write_html(
+        results.folder,
+        "page.html",
         study=results.study,
+        title=results.study.name,
+        cards=cards,
         threats=findings.threats(results),
         lead=findings.lead(results, cells),
         scope=findings.scope(results, cells),
-        findings=[*findings.verdict(cells), *findings.outlook(results, cells)],
+        findings=[
+            *findings.shortfalls(results, cells),
+            *findings.choices(results, cells),
+            *findings.verdict(cells),
+            *findings.outlook(results, cells),
+        ],
         cautions=findings.cautions(results, cells),
         headline=headline(results),
         records=[(run, verified[run.name]) for run in finished(cells)],
-        predictors=phrases.PREDICTORS,
+        predictors=phrases.predictors(cell.settings for cell in cells),
+        trained=not all(run.frozen for run in finished(cells) or results.study.runs),
         tested=lambda run, guarantee: entry(Cell((run,)), guarantee.test),
         tables=tables,
-        figures=_figures(results),
+        figures=_figures(results, labels=not cards),
         settings=json.dumps(results.study.settings, indent=2, ensure_ascii=False),
     )
-    write_text(results.folder / "report.html", page)
 
 
-def _verified(results: Results, run: RunEntry, guarantee: Guarantee) -> Certificate:
-    path = results.folder / "runs" / run.name / "certificates" / f"{guarantee.bound}.json"
-    record = verify(path)
-    if (
-        record.quantity != guarantee.bound
-        or not math.isclose(record.bound, run.values[guarantee.bound], rel_tol=1e-9)
-        or record.delta > results.study.delta * (1 + 1e-9)
-    ):
-        raise InputError(
-            f"{path} and the study's results disagree on the quantity, the bound or δ. Delete "
-            "results.csv and study.json, and run the workflow again."
-        )
-    return record
+def _card(results: Results, run: RunEntry, certificates: dict[str, Certificate]) -> Card:
+    assert run.scores
+    folder, (file, checksum) = f"runs/{run.name}", run.scores
+    start = f"The {'pretrained ' * run.pretrained}encoder {run.encoder}"
+    model = (
+        f"{start}, {'adapted' if run.pretrained else 'trained from scratch'} with {run.title} on "
+        "the prior split, and then fixed: the prior's mean."
+    )
+    return Card(
+        model=(certificates["holdout.top1_error"].predictor if run.frozen else model)
+        + " It collapsed: it maps all images to nearly one point." * run.collapsed,
+        data=results.study.datasets[run.dataset],
+        certificates=certificates,
+        predictions=Predictions.read(results.folder / file, checksum),
+        mistaken_files=read_record(results.folder / folder / "certificate.json", "assessment")[
+            "mistaken_files"
+        ],
+        shortfalls=run.shortfalls,
+        folder=folder,
+    )
 
 
-def _figures(results: Results) -> list[tuple[str, str]]:
-    found = []
-    for name, caption in CAPTIONS.items():
-        path = results.folder / "figures" / f"{name}.png"
-        if path.exists() and (name != "a1" or results.sweep_cells()):  # a1 may outlive its sweep
-            found.append((caption, base64.b64encode(path.read_bytes()).decode()))
-    return found
+def _figures(results: Results, labels: bool) -> list[tuple[str, str]]:
+    runs = finished(results.certified_cells())
+    wanted = {
+        "labels": labels and any("holdout.top1_error" in run.values for run in runs),
+        "sigma": any("sigma" in run.values for run in runs),
+        "a1": bool(results.sweep_cells()),  # the file may outlive its sweep
+        "training": not all(run.frozen for run in runs or results.study.runs),
+    }
+    paths = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
+    return [
+        (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode())
+        for name, path in paths.items()
+        if path.exists() and wanted.get(name, True)
+    ]

@@ -19,7 +19,7 @@ PREDICTORS: dict[Family, str] = {
     "certified": "Posterior's average",
 }
 LEGEND = {
-    "holdout.": "The prior's mean is one fixed network, made without the certificate split.",
+    "holdout.": "The {holdout} is one fixed network, made without the certificate split.",
     "drawn.": "The stored draw is one fixed network, drawn once from the posterior.",
     "certified.": "The posterior's average is over random networks, and covers no single one.",
     "test": "Each test value is of the predictor whose bound it stands beside. It is an estimate, "
@@ -40,6 +40,14 @@ def one_line(text: object) -> str:
     return " ".join("".join(kept).split())
 
 
+def predictors(runs: Iterable[RunEntry]) -> dict[Family, str]:
+    """A frozen encoder has no prior."""
+    frozen = [run.frozen for run in runs]
+    if not any(frozen):
+        return PREDICTORS
+    return PREDICTORS | {"holdout": "Frozen encoder" if all(frozen) else "Hold-out network"}
+
+
 def weights(run: RunEntry) -> str:
     given = {"beta": run.beta, "lambda": run.lam, "tau": run.tau} | run.parameters
     return ", ".join(
@@ -54,6 +62,8 @@ def headings(results: Results, cells: list[Cell], crop: bool = False) -> list[tu
     runs = [cell.settings for cell in cells]
     names = [run.title + " (original)" * (run.variant == "original") for run in runs]
     levels = [names, [weights(run) for run in runs]]
+    if any(run.pretrained for run in runs):  # each seed selects its own among the candidates
+        levels.insert(0, [" or ".join(dict.fromkeys(r.origin for r in c.runs)) for c in cells])
     if len({run.dataset for run in runs}) > 1:
         levels.insert(0, [results.title(run.dataset) for run in runs])
     if crop or not all(run.crop for run in runs):
@@ -99,10 +109,14 @@ def budget(results: Results) -> list[str]:
     return [results.study.budget] if results.study.budget else []
 
 
-def legend(keys: Iterable[str]) -> list[str]:
+def legend(keys: Iterable[str], cells: list[Cell]) -> list[str]:
     """A note for each kind of number among `keys`."""
-    keys = list(keys)
-    notes = [note for start, note in LEGEND.items() if any(k.startswith(start) for k in keys)]
+    keys, fixed = list(keys), predictors(cell.settings for cell in cells)["holdout"].lower()
+    notes = [
+        note.format(holdout=fixed)
+        for start, note in LEGEND.items()
+        if any(k.startswith(start) for k in keys)
+    ]
     if any(curve_labels(key.partition(".")[2]) for key in keys):
         notes.append("A run's bounds by number of labels share one δ, so they hold together.")
     return notes + ["Bounds are rounded up."] * any(map(is_bound, keys))

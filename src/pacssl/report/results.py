@@ -1,5 +1,6 @@
 """A study folder, read once: its runs' numbers, their guarantees, and the seeds that are one."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,8 +8,17 @@ from pathlib import Path
 
 import pandas as pd
 
+from pacssl.bounds.certificate import Certificate, verify
 from pacssl.errors import InputError
-from pacssl.quantities import FAMILIES, QUANTITIES, Family, Quantity, curve_labels, curve_point
+from pacssl.quantities import (
+    CLASSIFIER_QUANTITIES,
+    FAMILIES,
+    QUANTITIES,
+    Family,
+    Quantity,
+    curve_labels,
+    curve_point,
+)
 from pacssl.report.study_file import RunEntry, StudyFile
 from pacssl.schema import validated
 from pacssl.storage import file_digest, read_record, unreadable
@@ -38,7 +48,8 @@ def guarantees(runs: Iterable[RunEntry], among: Iterable[Quantity] = ()) -> list
     """Those that any of the runs has, by quantity and then by family."""
     keys = {key for run in runs for key in run.values}
     counts = {curve_labels(key.partition(".")[2]) for key in keys}
-    quantities = among or [*QUANTITIES.values(), *map(curve_point, sorted(filter(None, counts)))]
+    curve = map(curve_point, sorted(filter(None, counts)))
+    quantities = among or [*QUANTITIES.values(), *CLASSIFIER_QUANTITIES.values(), *curve]
     possible = (Guarantee(family, quantity) for quantity in quantities for family in FAMILIES)
     return [guarantee for guarantee in possible if guarantee.bound in keys]
 
@@ -94,6 +105,20 @@ class Results:
             if run.selected:
                 seeds[run.cell].append(run)
         return [Cell(tuple(group)) for group in seeds.values()]
+
+    def verified(self, run: RunEntry, guarantee: Guarantee) -> Certificate:
+        path = self.folder / "runs" / run.name / "certificates" / f"{guarantee.bound}.json"
+        record = verify(path)
+        if (
+            record.quantity != guarantee.bound
+            or not math.isclose(record.bound, run.values[guarantee.bound], rel_tol=1e-9)
+            or record.delta > self.study.delta * (1 + 1e-9)
+        ):
+            raise InputError(
+                f"{path} and the study's results disagree on the quantity, the bound or δ. Delete "
+                "results.csv and study.json, and run the workflow again."
+            )
+        return record
 
     def rows(self, name: str, **types: type) -> pd.DataFrame:
         """Columns of one of the study's CSV files, if it is as the study wrote it."""

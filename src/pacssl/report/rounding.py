@@ -30,6 +30,10 @@ def number(value: float, up: bool = False, percent: bool = False, small: bool = 
     return f"{exact.quantize(Decimal(10) ** -places, rounding) + 0:f}"  # + 0 turns −0 into 0
 
 
+def percent(share: float | None, up: bool = False) -> str:
+    return ABSENT if share is None else number(share, up, percent=True) + "%"
+
+
 def confidence(delta: float) -> str:
     return f"{((1 - Decimal(repr(delta))) * 100).normalize():f}%"
 

@@ -29,6 +29,8 @@ class DatasetEntry(_Entry):
     warnings: list[str] = Field(default=[])
     """Threats to the premise that units are independent draws."""
     joined: list[Joined] = Field(default=[])
+    own: bool = False
+    """The user's images, and not a data set that pacssl knows by name."""
 
 
 class RunEntry(_Entry):
@@ -44,18 +46,31 @@ class RunEntry(_Entry):
     tau: float | None = None
     variant: str | None = None
     crop: bool
+    seed: int = 0
+    encoder: str = ""
+    pretrained: bool = False
+    frozen: bool = False
     alpha: float | None = None
     """The run's place in the ratio sweep."""
     in_tables: bool
     selected: bool
     status: Literal["complete", "missing", "stale"]
     collapsed: bool
+    shortfalls: list[str] = Field(default=[])
+    """What was asked of its classifier and could not be certified."""
+    scores: tuple[str, str] | None = None
+    """The file of its classifier's scores, from the study's folder, and that file's SHA-256."""
     values: dict[str, float] = Field(default={}, exclude=True)
     """Its rows of results.csv. Empty unless it is complete, so nothing stale can be shown."""
 
     @property
     def title(self) -> str:
         return self.loss_title or _VERSION_1_TITLES.get(self.loss, self.loss)
+
+    @property
+    def origin(self) -> str:
+        how = "frozen" if self.frozen else "adapted" if self.pretrained else "from scratch"
+        return f"{self.encoder}, {how}"
 
     @property
     def complete(self) -> bool:

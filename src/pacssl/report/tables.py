@@ -33,8 +33,9 @@ class _Columns:
     def trivial(self) -> bool:
         return any(found.quantity.trivial for found in self.found)
 
-    def header(self, corner: str) -> list[tuple[str, ...]]:
-        pairs = [(PREDICTORS[f], kind) for f in self.families for kind in ("at most", "test")]
+    def header(self, corner: str, runs: list[RunEntry]) -> list[tuple[str, ...]]:
+        names = phrases.predictors(runs)
+        pairs = [(names[f], kind) for f in self.families for kind in ("at most", "test")]
         return [("", corner), *pairs, *[("", "trivial")] * self.trivial]
 
     def keys(self, quantity: Quantity) -> list[str]:
@@ -66,9 +67,10 @@ def headline(results: Results, among: list[Quantity] = HEADLINE) -> TextTable:
         sections = [
             Section((), [columns.row(title, cells[0], q, q.percent) for title, q in titled])
         ]
-    notes = phrases.legend(key for q in columns.quantities for key in columns.keys(q))
+    notes = phrases.legend((key for q in columns.quantities for key in columns.keys(q)), cells)
     notes += phrases.caveats(cells)
-    return TextTable("headline", "Headline certificates", columns.header(""), sections, notes)
+    header = columns.header("", [cell.settings for cell in cells])
+    return TextTable("headline", "Headline certificates", header, sections, notes)
 
 
 def certificates(results: Results) -> TextTable:
@@ -77,7 +79,11 @@ def certificates(results: Results) -> TextTable:
     columns = _Columns(guarantees(runs))
     sections = [
         Section(
-            (run.name, results.title(run.dataset), _status(run)),
+            (
+                run.name + f" ({run.origin})" * run.pretrained,
+                results.title(run.dataset),
+                _status(run),
+            ),
             [
                 columns.row(quantity.label, Cell((run,)), quantity)
                 for quantity in _Columns(guarantees([run])).quantities or HEADLINE[1:2]
@@ -89,7 +95,7 @@ def certificates(results: Results) -> TextTable:
     notes += findings.verdict(results.certified_cells())
     notes += ["No run of this study is certified."] * (not runs)
     title, keys = "Certificates of every run", ("Run", "Data set", "Status")
-    return TextTable("certificates", title, columns.header("Quantity"), sections, notes, keys)
+    return TextTable("certificates", title, columns.header("Quantity", runs), sections, notes, keys)
 
 
 def _status(run: RunEntry) -> str:

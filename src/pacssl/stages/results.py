@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pacssl.storage import Record, file_digest, write_text
+from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Stored, signature
 
@@ -33,7 +34,12 @@ def run(job: Job) -> Record:
             curves += [
                 {"run": entry["name"], "stage": stage} | e for e in record.content.get("curve", [])
             ]
-            warnings += record.content["warnings"] if stage == "certificate" else []
+            if stage == "certificate":
+                warnings += record.content["warnings"]
+                entry["shortfalls"] = record.content.get("shortfalls", [])
+            elif stage == "holdout" and record.weights_file:
+                file = weights_of(record.path).relative_to(job.output.parent)
+                entry["scores"] = [file.as_posix(), record.weights_file]
         numbers += [[entry["name"], *(entry[k] for k in _KEYS), *item] for item in values.items()]
         entry["status"] = "complete" if complete else failure
         entry["collapsed"] = bool(values.get("collapsed"))
@@ -78,4 +84,5 @@ def _selected(scored: list[tuple[Record, Any]]) -> list[Record]:
 def _dataset(name: str, planned: Record, fresh: dict[str, Stored]) -> Record:
     prepared = fresh[planned["label"]].content if planned["label"] in fresh else {}
     known = {key: value for key, value in (planned | prepared).items() if key in _OF_DATA}
+    known["own"] = bool(prepared and fresh[planned["label"]].provenance.source)
     return {"title": planned["title"] or prepared.get("title", name), "notes": []} | known
