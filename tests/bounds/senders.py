@@ -45,7 +45,7 @@ class Senders:
 
 
 @cache
-def senders(size=13, skill=2.85, variety=0.5, count=3000):
+def senders(size=13, skill=2.5, variety=0.5, count=3000):
     """Of unequal sizes. Each has a skill of its own, and mostly sends a few of the classes."""
     random = np.random.default_rng(0)
     sizes = random.geometric(1 / size, count)

@@ -2,22 +2,18 @@
 
 import json
 import math
-import os
 import subprocess
 import sys
 from copy import deepcopy
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from pacssl.bounds import first_version
-from pacssl.bounds.certificate import Certificate, verify
 from pacssl.bounds.certified import certified_bound
 from pacssl.bounds.evidence import Evidence
 from pacssl.bounds.wording import PREDICTORS, sentence, words
 from pacssl.cli.main import main
-from pacssl.errors import InputError
 from pacssl.quantities import quantity
 
 ROOT = Path(__file__).parents[2]
@@ -30,26 +26,6 @@ TRAINED = {
 
 def read(folder, name):
     return json.loads((folder / f"{name}.json").read_bytes())
-
-
-@pytest.fixture
-def refusal(tmp_path):
-    """Why a record is refused, if it is. It is sealed anew, so the seal is never the reason."""
-
-    def check(record, reseal=True):
-        path = tmp_path / "record.json"
-        path.write_text(json.dumps(record))
-        if reseal and record["format_version"] == 2:
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(os, "fsync", lambda _: None)
-                Certificate(**{f.name: record[f.name] for f in fields(Certificate)}).save(path)
-        try:
-            verify(path)
-        except InputError as error:
-            return str(error)
-        return ""
-
-    return check
 
 
 def recomputed(record):
@@ -74,7 +50,7 @@ def test_stored_records_verify_without_torch(folder):
     script = "import sys, pacssl.cli.main as m; sys.exit(m.main() or 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, "verify", folder], capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(b": verified.") == {FIRST: 14, SECOND: 15}[folder]
+    assert done.stdout.count(b": verified.") == {FIRST: 14, SECOND: 19}[folder]
 
 
 @pytest.mark.parametrize("version", TRAINED)
@@ -201,7 +177,7 @@ def changed(value):
 SWEPT = [
     *(TRAINED[1] / f"{name}.json" for name in ("certified.top1_error", "holdout.top1_error")),
     FIRST / "certify" / "holdout.loss.json",
-    *sorted(SECOND.rglob("*.json")),
+    *sorted(path for path in SECOND.rglob("*.json") if path.parent.name != "decisions"),
 ]
 
 

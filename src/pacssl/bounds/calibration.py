@@ -90,7 +90,7 @@ class Calibration:
         """One bet serves all thresholds, so that the p-value rises with the threshold."""
         limit, sample, truths = level(1 - coverage), self.held_out, np.sort(self.trial.truths)
         likely = truths[int(len(truths) * limit * 2 / 3)] if len(truths) else 0.0
-        bet = self._staked(sample.misses(0.0), self.trial.misses(likely), self.delta).bet
+        bet = self._staked(sample.misses(0.0), self.trial.misses(likely), self.delta, limit).bet
 
         def misses(threshold: float) -> Tally:
             return sample.misses(threshold).model_copy(update={"bet": bet})
@@ -106,15 +106,13 @@ class Calibration:
         return {"set_miss": found}
 
     def _sequence(self, limit: float) -> list[float]:
-        """From where the trial promises the most evidence, among those that answer enough."""
+        """From where the trial promises much evidence, among thresholds that answer enough."""
         thresholds, units = self.trial.thresholds(), self.held_out.errors().units
-        needed = fewest_units(limit, self.delta) / units
-
-        def promise(threshold: float) -> tuple[bool, float]:
-            tally = self.trial.answers(threshold)
-            return tally.answered >= needed * tally.units, tally.growth(limit)
-
-        return thresholds[thresholds.index(max(thresholds, key=promise)) :]
+        needed = min(fewest_units(limit, self.delta) / units, 1.0) * self.trial.errors().units
+        tallies = map(self.trial.answers, thresholds)
+        promise = np.array([t.growth(limit) if t.answered >= needed else -np.inf for t in tallies])
+        # A little stricter than the peak, where a small trial has been lucky to meet no error.
+        return thresholds[np.argmax(promise >= promise.max() - abs(promise.max()) / 10) :]
 
     def _staked(self, tally: Tally, tried: Tally, delta: float, limit: float = 0.0) -> Tally:
         return tally.betting(tried, delta, limit) if self.grouped else tally

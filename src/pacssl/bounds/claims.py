@@ -120,13 +120,9 @@ def recertify(
     """The classifier's claims afresh, for a `predictor` with other logits on the same rows."""
     given = by_quantity(certificates)
     top1 = given["holdout.top1_error"]
-    old, requests = (
-        Statistics.model_validate(top1.statistics),
-        given.get("holdout.class_error", top1),
-    )
-    asked = CertificateSettings(
-        **{k: requests.statistics.get(k) for k in ("max_error", "coverage")}
-    )
+    old = Statistics.model_validate(top1.statistics)
+    stated = given.get("holdout.class_error", top1).statistics
+    asked = CertificateSettings(max_error=stated.get("max_error"), coverage=stated.get("coverage"))
     errors = Sample.of(predictions.held_out, old.about).errors()
     new: Record = {"about": old.about.model_copy(update={"frozen": predictor})}
     if term := old.terms.get("top1_error"):

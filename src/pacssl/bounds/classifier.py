@@ -76,7 +76,7 @@ class Sample:
     def thresholds(self) -> list[float]:
         """From strict to 0, in steps that each answer an equal share more of these images."""
         ranked = np.sort(self.confidences[:, 0])
-        steps = ranked[np.arange(1, _STEPS) * len(ranked) // _STEPS] if len(ranked) else []
+        steps = ranked[np.arange(1, _STEPS) * len(ranked) // _STEPS] if len(ranked) else ranked
         return sorted({0.0, *map(float, steps)}, reverse=True)
 
     def errors(self, label: int | None = None) -> Tally:

@@ -16,8 +16,8 @@ from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.schema import Settings
 
 _BETS = expit(np.linspace(-6, 4, 41))
-_PHANTOM = 0.25
-"""A forecast adds so much of a unit that is all wrong, as a small trial may have met none."""
+_PHANTOM = 0.5
+"""A forecast adds so much of a unit, all right or all wrong: a small trial may have met neither."""
 
 
 class Tally(Settings):
@@ -89,7 +89,8 @@ class Tally(Settings):
 
     def _forecast(self, limit: float, size: int) -> tuple[np.ndarray, np.ndarray]:
         shares, units = self._shares(limit)
-        units = np.append(units, [_PHANTOM, _PHANTOM])
+        wrong = limit or 0.5  # so that it is neither for a tested limit nor against it
+        units = np.append(units, [_PHANTOM * (1 - wrong), _PHANTOM * wrong])
         return np.append(shares, [0.0, 1.0]), units * size / units.sum()
 
 
