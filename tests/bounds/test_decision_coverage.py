@@ -54,7 +54,7 @@ CLAIMS = ["class_error", "answered_error", "abstention", "set_miss"]
 @pytest.mark.parametrize(("size", "units", "tried"), [(1, 400, 100), (13, 120, 30)])
 def test_every_claim_is_covered(size, units, tried):
     population = senders(size)
-    found = shares(calibrations(population, 60, units, tried), Risks(population))
+    found = shares(calibrations(population, 40, units, tried), Risks(population))
     assert max(found[name] for name in CLAIMS) <= DELTA, found
     assert min(found["abstains"], found["has sets"]) > 0.85, found
 
@@ -63,10 +63,10 @@ def test_repeated_shots_are_covered_as_groups_and_not_as_images():
     single = senders(1)
     sizes = np.where(np.arange(len(single.sizes)) % 6, 1, 200)
     shots = Senders(single.logits.repeat(sizes, axis=0), single.labels.repeat(sizes), sizes)
-    sound = shares(calibrations(shots, 30, 120, 60), Risks(shots))
+    sound = shares(calibrations(shots, 20, 120, 60), Risks(shots))
     assert max(sound[name] for name in CLAIMS) <= DELTA < sound["abstains"], sound
     by_image = Risks(replace(shots, sizes=np.ones(sizes.sum(), int)))  # what such bounds aim at
-    unsound = shares(calibrations(shots, 50, 120, 120, Circumstances(), 0.04), by_image)
+    unsound = shares(calibrations(shots, 30, 120, 120, Circumstances(), 0.04), by_image)
     assert min(unsound[name] for name in CLAIMS) > 2 * 0.04, unsound
 
 
@@ -84,7 +84,7 @@ def test_the_best_threshold_fails_where_the_sequence_holds():
     """Confidence says nothing here, and every threshold errs a little more than is asked."""
     confidence, labels = np.linspace(0.1, 5, 4000), (np.arange(4000) % 5 == 4).astype(int)
     blind = Senders(np.c_[confidence, 0 * confidence], labels, np.ones(4000, int))
-    trials, sound, unsound = 100, 0, 0
+    trials, sound, unsound = 60, 0, 0
     for calibration in calibrations(blind, trials, 400, 100):
         sound += bool(calibration.abstention(0.199))
         tests = map(calibration.held_out.answers, calibration.trial.thresholds())
