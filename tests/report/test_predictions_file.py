@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from pacssl.bounds.classifier import Decisions
 from scipy.optimize import brentq
 from scipy.special import softmax
 from scipy.stats import beta, binom
 
+from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.scores import Scores
 from pacssl.cli.main import main
 from pacssl.report.predictions_file import write_predictions

@@ -30,6 +30,8 @@ class Meter:
     centres: Mapping[str, Centre] = field(default_factory=dict)
     repeats: int = 1
     """Picks and views that are averaged inside each term, which leaves the units independent."""
+    split: int = 0
+    """Each split has picks of its own."""
     more_terms: Callable[[Pairs], Terms] = lambda pairs: {}
 
     @torch.no_grad()
@@ -62,7 +64,11 @@ class Meter:
         """The rows whose clean images are measured, in order. The pick is part of the sample."""
         size = min(self.batch_size, len(units))
         whole = units[: len(units) // size * size]
-        return whole.rows if self.whole_groups else whole.pick(stream(device, self.seed, "picks"))
+        return (
+            whole.rows
+            if self.whole_groups
+            else whole.pick(stream(device, self.seed, "picks", self.split))
+        )
 
     def _clean(
         self, outputs: Outputs, units: Units, counted: np.ndarray | None, probes: Probes

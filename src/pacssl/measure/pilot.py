@@ -37,6 +37,7 @@ def fit_pilot(
     meter: Meter, outputs: Outputs, classes: list[str], certifying: int, repeats: Sequence[int]
 ) -> Pilot:
     """For a certificate on so many units, and with centres for each number of `repeats`."""
+    meter = replace(meter, split=1)
     generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
     fitting, trial, probes = units, units[:_TRIAL_UNITS], None
     scores = None

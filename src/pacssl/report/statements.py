@@ -42,10 +42,8 @@ def statements(certificates: Mapping[str, Certificate]) -> Iterator[Statement]:
         if not (record := certificates.get(f"holdout.{name}")):
             continue
         found, bound = Statistics.model_validate(record.statistics), _at_most(record)
-        rate, threshold = (
-            found.tally.rate if found.tally else None,
-            f"about {found.threshold or 0:.3g}",
-        )
+        # In full, since a rounded threshold is not the certified one.
+        rate, threshold = found.tally.rate if found.tally else None, repr(found.threshold or 0)
         if name == "class_error":
             worst = worst_first(found.classes)[0]
             sentence = (
@@ -54,6 +52,7 @@ def statements(certificates: Mapping[str, Certificate]) -> Iterator[Statement]:
                 f"{', on average over the groups that have it' * grouped}."
             )
             remark = f"“{worst.name}”, on {worst.units:,} {noun}{'s' * (worst.units != 1)}"
+            remark += "; a class's error is averaged over the groups that have it" * grouped
             yield Statement("Worst class", record, worst.error, sentence, remark)
         elif name == "answered_error":
             rule = f"from a confidence of {threshold}" if found.threshold else "always"
