@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.data.prepare import prepare
-from pacssl.data.store import MANIFEST, Split, open_dataset
 from pacssl.errors import InputError
 from pacssl.schema import Settings, validated
 from pacssl.settings.data import DataSettings
@@ -39,25 +37,7 @@ class StoredRun:
     """With checksums: `prior`, `pilot`, `posterior`, `drawn` and `scores`, where they exist."""
     data_checksum: str | None
     frozen_data: DataSettings | None = None
-
-    def certifying_split(self, scratch: Path, source: str | None = None) -> Split:
-        """The images that certified it. If need be, they are decoded again into `scratch`."""
-        settings, study = self.frozen_data, self.folder.parent.parent
-        for manifest in () if settings else sorted(study.glob(f"*/*/{MANIFEST}"), reverse=True):
-            if (stored := read_stored(manifest, "data")).checksum == self.data_checksum:
-                with suppress(InputError):
-                    return open_dataset(manifest.parent).certificate
-                places = dict(zip(("path", "labels"), stored.provenance.source[::2], strict=False))
-                settings = validated(DataSettings, stored.provenance.settings["data"] | places)
-        if not settings:
-            raise InputError(f"The images that certified {self.folder.name} are not known.")
-        settings = settings.model_copy(update={"path": source or settings.path})
-        if (
-            prepare(settings, scratch, study.parent.parent / "downloads", {}).checksum
-            != self.data_checksum
-        ):
-            raise InputError(f"{settings.path} no longer holds the images that certified the run.")
-        return open_dataset(scratch).test if self.frozen_data else open_dataset(scratch).certificate
+    """How `pacssl certify` read its images. A study keeps that with its data."""
 
 
 def open_run(folder: Path) -> StoredRun:
@@ -80,7 +60,8 @@ def open_run(folder: Path) -> StoredRun:
             kind, checksum = stage, stored.typed(Fitted).weights
         if checksum:
             files[kind] = weights_of(stored.path), checksum
-    data = records["holdout"].provenance.data_checksum if "holdout" in records else None
+    measured_by = records.get("holdout") or records.get("posterior")  # version 1 has no holdout
+    data = measured_by.provenance.data_checksum if measured_by else None
     return StoredRun(run, run / "certificates", files, data)
 
 

@@ -13,6 +13,8 @@ COMMANDS = {
     "init": "write a commented config to grow from",
     "inspect": "show what would be read from a folder or file of images",
     "certify": "certify a frozen, pretrained encoder or stored embeddings",
+    "predict": "classify new images with a certified network",
+    "export": "write a certified network as one ONNX file",
     "verify": "recompute certificates from their records",
     "prune": "list superseded weights, and delete them if asked",
     "bound": "work out the papers' bounds from an empirical loss and a KL",

@@ -27,10 +27,10 @@ def write_predictions(
     """Without scores, as for unlabelled data, the file has no rows."""
     table = pd.DataFrame(columns=COLUMNS)
     if scores:
-        names, chances = np.array([_text(name) for name in classes], object), scores.chances
+        names, chances = np.array([as_cell(name) for name in classes], object), scores.chances
         sets = [json.dumps([*names[row]], ensure_ascii=False) for row in decisions.sets(chances)]
         columns = [
-            [_text(file) for file in files],
+            [as_cell(file) for file in files],
             names[scores.labels],
             names[scores.logits.argmax(axis=1)],
             chances.max(axis=1),
@@ -44,6 +44,6 @@ def write_predictions(
     write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + text)
 
 
-def _text(name: str) -> str:
+def as_cell(name: str) -> str:
     """Spaces are kept as they are, so that a file can be found and no two classes become one."""
     return no_formula(re.sub(r"[\x00-\x1f\x7f]", lambda found: ascii(found[0])[1:-1], name))

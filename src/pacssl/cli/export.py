@@ -1,0 +1,33 @@
+"""`pacssl export`."""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+
+from pacssl.cli.predict import add_run_arguments
+from pacssl.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    add = parser.add_argument
+    add("--out", metavar="FILE", type=Path, default="model.onnx", help="default: %(default)s")
+    add("--data", metavar="PATH", help="the run's images, if they have moved")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
+    from pacssl.deploy.exporting import export, records_folder
+    from pacssl.stored_run import open_run
+
+    out = arguments.out
+    coverage = export(open_run(arguments.folder), out, arguments.encoder, arguments.data)
+    records = coverage.certificates.values()
+    lines = [f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB).", coverage.comparison]
+    lines += [f"  {record.claim}" for record in records]
+    lines += dict.fromkeys(f"Warning: {text}" for record in records for text in record.warnings)
+    if coverage.own:
+        lines.append(f"Its records are in {records_folder(out)}; `pacssl verify` recomputes them.")
+    print("\n".join(lines))
+    return 0
