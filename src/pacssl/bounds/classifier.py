@@ -14,6 +14,7 @@ from pacssl.bounds.scores import Predictions, Scores
 from pacssl.bounds.tallies import Tally
 from pacssl.settings.stages import CertificateSettings
 
+_RETRY = "Each value that you try on these images spends δ again, so divide δ by their number."
 Issued = Mapping[str, Certificate] | Iterable[Certificate]
 _STEPS = 50
 
@@ -124,13 +125,13 @@ def shortfalls(
             remedy = f"It would take about {needed:,.0f} certifying {noun}s, or a larger error."
         sentences.append(
             f"No threshold certifies an error of at most {100 * limit:g}% among the answers on "
-            f"{record.n:,} {noun}s, so the classifier never abstains. {remedy}"
+            f"{record.n:,} {noun}s, so the classifier never abstains. {remedy} {_RETRY}"
         )
     if (coverage := settings.coverage) and not decisions.least_chance:
         needed = float(f"{2 * max(record.n, fewest_units(1 - coverage, delta)):.2g}")
         sentences.append(
             f"To cover {100 * coverage:g}% on the evidence of {record.n:,} {noun}s, each "
             f"prediction set holds all classes. Smaller sets would take about {needed:,.0f} "
-            f"certifying {noun}s, or a lower coverage."
+            f"certifying {noun}s, or a lower coverage. {_RETRY}"
         )
     return sentences

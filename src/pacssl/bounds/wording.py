@@ -150,6 +150,8 @@ def _of_decisions(statistics: Statistics) -> Iterator[str]:
             f"The certificate split has no image of {unseen:,} of the classes. Each of those has "
             "the bound 1, which guarantees nothing."
         )
+    if statistics.threshold is not None:
+        yield "The list of classes is taken as known without the certificate split."
     if statistics.method == "set_miss":
         yield "Every image has one of the probe's classes."
     if statistics.thresholds:

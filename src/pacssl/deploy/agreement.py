@@ -51,7 +51,7 @@ def compare(
         raise InputError("The export gives values that are not finite. Use `pacssl predict`.")
     # Version 1 and runs without labels stored no logits.
     known = stored.held_out.logits if stored else _first_output(torch_runner(model.module()), split)
-    counts = _differences(Decisions.of(model.certificates), known, found) if model.classes else {}
+    counts = _differences(model.certificates, known, found) if model.classes else {}
     output = "logits" if counts else "embeddings"
     gap = f"by at most {np.abs(found - known).max():.1e} in the {output}"
     said = ", ".join([*(f"in {counted(count, name)}" for name, count in counts.items()), gap])
@@ -87,12 +87,18 @@ def _first_output(runner: Runner, split: Split) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _differences(decisions: Decisions, known: np.ndarray, found: np.ndarray) -> dict[str, int]:
+def _differences(
+    certificates: dict[str, Certificate], known: np.ndarray, found: np.ndarray
+) -> dict[str, int]:
     """How many images get another decision, for each kind that is certified."""
     before, after = (softmax(logits.astype(float), axis=1) for logits in (known, found))
     differ = {"label": known.argmax(1) != found.argmax(1)}
-    if decisions.least_confidence is not None:
-        differ["abstention"] = decisions.abstains(before) != decisions.abstains(after)
+    decisions = Decisions.of(certificates)
+    if record := certificates.get("holdout.answered_error"):
+        # The claim rests on every test of the sequence, not only on the last.
+        tested = np.array(record.statistics["thresholds"][: len(record.statistics["p_values"])])
+        abstains = (chances.max(1)[:, None] < tested for chances in (before, after))
+        differ["abstention"] = np.not_equal(*abstains).any(1)
     if decisions.least_chance is not None:
         differ["set"] = (decisions.sets(before) != decisions.sets(after)).any(1)
     return {name: int(images.sum()) for name, images in differ.items()}
