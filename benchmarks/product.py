@@ -11,16 +11,16 @@ from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IM
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.measure.accumulator import Accumulator
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import ImageOutputs
-from pacssl.measure.tally import Tally
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.device import pick_device, pick_precision, tune_process
 from pacssl.runtime.seeds import stream
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.encoder import EncoderSettings
 from pacssl.settings.recipe import PriorSettings
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
@@ -74,7 +74,7 @@ def _measurement(case: Case, augmenter: Augmenter, generator: torch.Generator) -
     observe = partial(
         Meter(LOSS, case.batch_size, seed=0).observe, outputs, outputs.units, generator
     )
-    tally = Tally(observe(), centres={}, rows=1, size=case.batch_size)
+    tally = Accumulator(observe(), centres={}, rows=1, size=case.batch_size)
 
     def step() -> Tensor:
         tally.record(0, observe())

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.study.layout import STAGES
+from pacssl.study.places import STAGES
 from pacssl.study.plan import Plan
 
 ROOT = Path(__file__).parents[1]

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pacssl.augment.base import Augmentation
+    from pacssl.augment.augmentation import Augmentation
     from pacssl.bounds.certificate import Certificate, verify
     from pacssl.embeddings import certify_embeddings
     from pacssl.errors import InputError
@@ -27,7 +27,7 @@ __all__ = [
 
 # Imported on first use, so that `pacssl --help` is instant and `verify` needs no torch.
 _MODULES = {
-    "Augmentation": "pacssl.augment.base",
+    "Augmentation": "pacssl.augment.augmentation",
     "Certificate": "pacssl.bounds.certificate",
     "InputError": "pacssl.errors",
     "Loss": "pacssl.losses.base",

@@ -23,8 +23,8 @@ from pacssl.measure.outputs import Units
 from pacssl.measure.stored import Rows, StoredOutputs
 from pacssl.population import Population
 from pacssl.schema import validated
+from pacssl.settings.evaluation import FrozenSettings
 from pacssl.settings.loss import LossSettings
-from pacssl.settings.stages import FrozenSettings
 from pacssl.storage import file_digest
 
 _FEWEST_UNITS, _MOST_ASIDE = 4, 512

@@ -28,10 +28,10 @@ from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import normalisation
 from pacssl.runtime.tensors import checksum
+from pacssl.settings.architecture import Preprocessing
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.data import DataSettings
-from pacssl.settings.encoder import Preprocessing
-from pacssl.settings.stages import FrozenSettings
+from pacssl.settings.evaluation import FrozenSettings
 from pacssl.storage import Record
 
 _LARGEST_BATCH = 256

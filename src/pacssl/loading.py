@@ -19,7 +19,7 @@ from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
 from pacssl.runtime.device import pick_device
 from pacssl.schema import validated
-from pacssl.settings.encoder import EncoderSettings, Preprocessing
+from pacssl.settings.architecture import EncoderSettings, Preprocessing
 from pacssl.stored_run import StoredRun, open_run
 from pacssl.trained import TrainedEncoder
 

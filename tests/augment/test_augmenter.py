@@ -181,7 +181,7 @@ def test_impossible_normalisation_is_refused(mean, std):
 
 def test_slow_imports_are_avoided():
     code = """
-import sys, pacssl.augment.base
+import sys, pacssl.augment.augmentation
 assert "torch" not in sys.modules
 import pacssl.augment.augmenter
 assert "torchvision" not in sys.modules

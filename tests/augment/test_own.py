@@ -11,8 +11,8 @@ import pytest
 import torch
 from core_support import CPU, augmenter_for, blocks, network_for, pictures, seeded, tiny_recipe
 
+from pacssl.augment.augmentation import Augmentation, own_augmentation
 from pacssl.augment.augmenter import Augmenter
-from pacssl.augment.base import Augmentation, own_augmentation
 from pacssl.augment.independence import refuse_dependence
 from pacssl.augment.steps import Blur, Rotation
 from pacssl.errors import InputError

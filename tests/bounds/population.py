@@ -22,8 +22,8 @@ from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.pilot import fit_pilot
 from pacssl.measure.probe_file import Pilot
 from pacssl.models.gaussian import Gaussian
+from pacssl.settings.evaluation import CertificateSettings
 from pacssl.settings.loss import LossSettings
-from pacssl.settings.stages import CertificateSettings
 
 DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), Circumstances()
 LOSSES = {

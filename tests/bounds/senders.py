@@ -11,8 +11,8 @@ from pacssl.bounds.evidence import Circumstances, Observed
 from pacssl.bounds.moments import Centre, Moments
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.population import Population
+from pacssl.settings.evaluation import CertificateSettings
 from pacssl.settings.loss import LossSettings
-from pacssl.settings.stages import CertificateSettings
 
 CLASSES = [f"class {label}" for label in range(10)]
 

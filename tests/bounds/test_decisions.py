@@ -14,7 +14,7 @@ from scipy.stats import beta, binom
 from pacssl.bounds.certificate import verify
 from pacssl.bounds.claims import recertify
 from pacssl.bounds.classifier import Decisions, class_errors, shortfalls
-from pacssl.settings.stages import CertificateSettings
+from pacssl.settings.evaluation import CertificateSettings
 
 ASKED = {"max_error": 0.15, "coverage": 0.9}
 NAMES = [f"holdout.{name}" for name in ("class_error", "answered_error", "abstention", "set_miss")]

@@ -8,7 +8,7 @@ from bounds.population import LOSSES
 
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss
-from pacssl.measure.tally import Tally
+from pacssl.measure.accumulator import Accumulator
 from pacssl.measure.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.models.sphere import unit
 
@@ -80,7 +80,9 @@ def test_no_swap_of_one_pair_exceeds_the_sensitivity(name):
 
 def test_an_odd_batch_counts_only_its_disjoint_pairs():
     terms = pretext_terms(build_loss(LOSSES["own"], 2, 5), Pairs(unit(torch.ones(10, 2))))
-    sizes = {name: term.size for name, term in Tally(terms, {}, 6, 5).moments(3, True).items()}
+    sizes = {
+        name: term.size for name, term in Accumulator(terms, {}, 6, 5).moments(3, True).items()
+    }
     assert sizes == {"apart": 15, "crowded": 6, "zero_one": 6, "squared_cosine": 6, "batch_loss": 3}
 
 

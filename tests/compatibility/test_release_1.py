@@ -11,7 +11,7 @@ from miniature import ROOT, run_in_process
 import pacssl
 from pacssl.runtime.tensors import read_tensors
 from pacssl.settings.file import read_config
-from pacssl.training import stages
+from pacssl.training import fitting
 
 RELEASE = ROOT / "tests" / "fixtures" / "release-1"
 IMAGES = np.load(RELEASE / "stripes.npz")["images"][:8]
@@ -51,7 +51,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("deleted", [False, True], ids=["with data", "data deleted"])
 def test_a_finished_run_goes_on_under_keep_weights_without_training(home, monkeypatch, deleted):
-    monkeypatch.setattr(stages, "train", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(fitting, "train", lambda *_: pytest.fail("it trained"))
     if deleted:
         shutil.rmtree(home / "results" / "finished" / "data")
     study = run_in_process(

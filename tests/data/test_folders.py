@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from pacssl.cli import inspect
-from pacssl.data import limits
+from pacssl.data import ceilings
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
 from pacssl.errors import InputError
@@ -109,7 +109,7 @@ def test_an_oversized_image_is_refused_from_its_header(root, save, side):
 
 
 def test_too_many_files_are_refused(root, save, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_IMAGES", 1)
+    monkeypatch.setattr(ceilings, "MAX_IMAGES", 1)
     save("1.png"), save("2.png")
     with pytest.raises(InputError, match="limit of 1 images"):
         read(root)

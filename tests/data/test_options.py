@@ -6,7 +6,7 @@ import os
 import pytest
 
 from pacssl.cli.options import add_reading_options, data_source, with_flags
-from pacssl.data import limits
+from pacssl.data import ceilings
 from pacssl.data.decode import as_pixels
 from pacssl.data.locate import list_files, read_source
 from pacssl.errors import InputError
@@ -66,7 +66,7 @@ def test_a_pipe_is_refused_unopened(root, tmp_path, save, name):
 
 def test_too_wide_a_table_is_refused(root, save):
     save("1.png")
-    (root / "t.csv").write_text("1.png" + ",a" * limits.MAX_COLUMNS)
+    (root / "t.csv").write_text("1.png" + ",a" * ceilings.MAX_COLUMNS)
     settings = DataSettings(name="own", path=str(root))
     with pytest.raises(InputError, match="limits are 50,000 columns"):
         read_source(list_files(settings), settings)

@@ -12,7 +12,7 @@ from scipy.stats import beta
 from pacssl import verify
 from pacssl.cli.main import main
 from pacssl.models.resolver import seeded_backbone
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 
 MODULES = """
 import torch

@@ -20,7 +20,7 @@ from pacssl.measure import logistic, outputs
 from pacssl.measure.clustering import cluster, deviations
 from pacssl.measure.linear_evaluation import adam_maps, evaluate_linearly
 from pacssl.measure.supervised import Supervised
-from pacssl.settings.stages import ProbeSettings, SigmaSettings
+from pacssl.settings.evaluation import ProbeSettings, SigmaSettings
 
 COUNTS = [20, 7, 3]
 LABELS = torch.arange(3).repeat_interleave(torch.tensor(COUNTS))

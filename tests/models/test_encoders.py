@@ -12,7 +12,7 @@ from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 
 
 def encoder_for(shape=SHAPE, seed=0, **settings):

@@ -13,7 +13,7 @@ from pacssl.data.decode import as_pixels
 from pacssl.errors import InputError
 from pacssl.models.pretrained import Prepared, from_torchvision
 from pacssl.models.resolver import resolve, seeded_backbone
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 
 TINY = {"name": "timm/test_resnet.r160_in1k", "random_weights": True, "preprocessing": {"size": 16}}
 

@@ -6,7 +6,7 @@ import pytest
 from report import synthetic
 
 from pacssl import verify
-from pacssl.papers.tables import all_tables
+from pacssl.papers.paper_tables import all_tables
 from pacssl.report.results import guarantees, read_results
 from tools import reference_tables
 from tools.publish import REFERENCE

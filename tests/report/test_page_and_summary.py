@@ -17,7 +17,7 @@ from report.synthetic import (
 )
 
 from pacssl.errors import InputError
-from pacssl.papers.tables import all_tables
+from pacssl.papers.paper_tables import all_tables
 from pacssl.report.page import write_page
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary

@@ -12,7 +12,7 @@ from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_avera
 
 from pacssl.errors import InputError
 from pacssl.papers import comparison
-from pacssl.papers.tables import all_tables
+from pacssl.papers.paper_tables import all_tables
 from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
 from pacssl.report.tables import write_tables
@@ -260,7 +260,7 @@ def test_an_incomplete_study_file_gets_a_plain_error(tmp_path, change):
 
 def test_text_outputs_load_neither_torch_nor_matplotlib():
     code = (
-        "import sys, pacssl.report.summary, pacssl.papers.tables, pacssl.report.page;"
+        "import sys, pacssl.report.summary, pacssl.papers.paper_tables, pacssl.report.page;"
         "assert not {'torch', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

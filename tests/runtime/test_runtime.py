@@ -11,8 +11,8 @@ from core_support import CPU, augmenter_for, network_for, outputs_of, tiny_datas
 from pacssl.data.store import Split
 from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
+from pacssl.measure.accumulator import Accumulator
 from pacssl.measure.meter import Meter
-from pacssl.measure.tally import Tally
 from pacssl.measure.terms import PROBE_TERMS, Probes
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime import seeds
@@ -54,7 +54,7 @@ def test_a_measured_batch_stays_on_the_device(name):
     outputs = outputs_of(network_for(recipe, device=META), tiny_dataset().test, recipe)
     meter = Meter(loss_of(recipe), 16, 0, probes, repeats=2)
     terms = meter.observe(outputs, outputs.units[:16], None)
-    tally = Tally(terms, {}, 2, 16)
+    tally = Accumulator(terms, {}, 2, 16)
     tally.record(1, terms)
     assert {rows.device for rows in tally.state.values()} == {META}
 

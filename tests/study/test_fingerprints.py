@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from pacssl.study.fingerprint import PACKAGE, import_closure, module_fingerprint, stage_code
-from pacssl.study.layout import STAGES
+from pacssl.study.places import STAGES
 
 LIST_IMPORTS = """
 import importlib, sys
 for stage in sys.argv[1:]:
-    importlib.import_module(f"pacssl.stages.{stage}")
+    importlib.import_module(f"pacssl.stages.make_{stage}")
     names = [name for name in sys.modules if name.startswith("pacssl")]
     print(*(sys.modules.pop(name).__file__ for name in names), sep="\\t")
 """
@@ -26,7 +26,7 @@ def test_imports_are_followed_as_python_follows_them():
     lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *STAGES], text=True)
     for stage, line in zip(STAGES, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
-        script = PACKAGE / "stages" / f"{stage}.py"
+        script = PACKAGE / "stages" / f"make_{stage}.py"
         assert loaded and loaded <= import_closure(script, PACKAGE.parent, lambda _: True), stage
 
 

@@ -15,7 +15,7 @@ from pacssl.cli.main import main
 from pacssl.report.results import read_results
 from pacssl.study import fingerprint
 from pacssl.study.plan import Plan
-from pacssl.training import stages
+from pacssl.training import fitting
 
 PHOTOS = CONFIG | {
     "datasets": [{"name": "images", "path": "images", "prior_fraction": 0.6, "test_fraction": 0.2}],
@@ -64,8 +64,8 @@ class Study:
 
 @pytest.fixture
 def study(finished, tmp_path, monkeypatch):
-    study, train = Study(shutil.copytree(finished, tmp_path / "a copy")), stages.train
-    monkeypatch.setattr(stages, "train", lambda *a: study.trained.append(a[-1]) or train(*a))
+    study, train = Study(shutil.copytree(finished, tmp_path / "a copy")), fitting.train
+    monkeypatch.setattr(fitting, "train", lambda *a: study.trained.append(a[-1]) or train(*a))
     return study
 
 
@@ -121,7 +121,7 @@ def test_other_images_keep_the_old_weights_and_undoing_brings_them_back(study, c
 def test_a_failed_training_leaves_the_old_weights_in_place(study, edit, monkeypatch):
     weights = study.file("prior.safetensors").read_bytes()
     edit("training/loop.py")
-    monkeypatch.setattr(stages, "train", lambda *_: 1 / 0)
+    monkeypatch.setattr(fitting, "train", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         study.run()
     assert study.file("prior.safetensors").read_bytes() == weights

@@ -19,9 +19,9 @@ from pacssl.models.encoder import build_encoder
 from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights, write_weights
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.training.batch_norm import freeze_statistics
-from pacssl.training.stages import fit_posterior, fit_prior
+from pacssl.training.fitting import fit_posterior, fit_prior
 
 DATA = tiny_dataset()
 COMPACT = {"name": "compact", "arguments": {"width": 2}, "dim": 6}

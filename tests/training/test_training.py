@@ -29,9 +29,9 @@ from pacssl.runtime.seeds import stream
 from pacssl.runtime.tensors import read_tensors
 from pacssl.settings.recipe import PriorSettings
 from pacssl.training import muon, variational
+from pacssl.training.fitting import fit_posterior, fit_prior
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.optimizer import Optimizer, learning_rate
-from pacssl.training.stages import fit_posterior, fit_prior
 from pacssl.training.trainer import Trainer
 
 DATA = tiny_dataset()

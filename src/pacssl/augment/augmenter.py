@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pacssl.augment.base import Augmentation, own_augmentation
+from pacssl.augment.augmentation import Augmentation, own_augmentation
 from pacssl.augment.colour import grayscale, jitter
 from pacssl.augment.geometry import resized_crop
 from pacssl.augment.independence import applied, refuse_dependence

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacssl.augment.base import Augmentation, Random
+from pacssl.augment.augmentation import Augmentation, Random
 from pacssl.errors import InputError
 
 _IMAGES = 32

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pacssl.augment.base import Augmentation, Random
+from pacssl.augment.augmentation import Augmentation, Random
 
 _LEAST_SIGMA, _MOST_SIGMA = 0.1, 2.0  # SimCLR's, in pixels
 

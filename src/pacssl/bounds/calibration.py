@@ -15,7 +15,7 @@ from pacssl.bounds.evidence import ClassError, Evidence, Statistics, level
 from pacssl.bounds.scores import Predictions
 from pacssl.bounds.tallies import Tally
 from pacssl.quantities import quantity
-from pacssl.settings.stages import CertificateSettings
+from pacssl.settings.evaluation import CertificateSettings
 from pacssl.storage import Record
 
 

@@ -16,7 +16,7 @@ from pacssl.bounds.premises import method_for, needed_terms
 from pacssl.bounds.scores import Predictions
 from pacssl.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
 from pacssl.schema import Settings
-from pacssl.settings.stages import CertificateSettings
+from pacssl.settings.evaluation import CertificateSettings
 from pacssl.storage import Record
 
 

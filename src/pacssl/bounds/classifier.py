@@ -12,7 +12,7 @@ from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.evidence import Circumstances, ClassError, Statistics
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.bounds.tallies import Tally
-from pacssl.settings.stages import CertificateSettings
+from pacssl.settings.evaluation import CertificateSettings
 
 _RETRY = "Each value that you try on these images spends δ again, so divide δ by their number."
 Issued = Mapping[str, Certificate] | Iterable[Certificate]

@@ -46,7 +46,7 @@ def _bounds(given: argparse.Namespace) -> dict[str, float]:
     _require(0 <= given.kl < math.inf, "--kl must be finite and not negative")
     _require(2 <= given.batch_size <= given.n, "--batch-size must be at least 2, and at most --n")
     _require(given.dim > 0, "--dim must be positive")
-    sample = published.Sample(given.kl, given.n, given.batch_size, given.delta)
+    sample = published.PaperSample(given.kl, given.n, given.batch_size, given.delta)
     if given.loss == "zero-one":
         _require(0 <= given.empirical <= 1, "--empirical must lie between 0 and 1")
         return published.zero_one_bounds(given.empirical, [given.alpha], sample)

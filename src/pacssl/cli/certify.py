@@ -26,7 +26,7 @@ from pacssl.storage import Record, write_record
 
 if TYPE_CHECKING:
     from pacssl.frozen import FrozenRun, Outcome
-    from pacssl.settings.stages import FrozenSettings
+    from pacssl.settings.evaluation import FrozenSettings
 
 _FOR_IMAGES = ("no_crop", *FLAGS)
 
@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.cli.frozen_report import in_words, write_report
     from pacssl.schema import validated
-    from pacssl.settings.stages import FrozenSettings
+    from pacssl.settings.evaluation import FrozenSettings
 
     given, out = vars(arguments), arguments.out
     loss = {"name": arguments.loss} | {k: given[k] for k in ("beta", "lambda", "tau", "variant")}
@@ -157,9 +157,9 @@ def _images(
     from pacssl.models.weights import new_network, write_weights
     from pacssl.runtime.device import pick_device
     from pacssl.schema import validated
+    from pacssl.settings.architecture import EncoderSettings
     from pacssl.settings.augment import AugmentSettings
     from pacssl.settings.data import DataSettings
-    from pacssl.settings.encoder import EncoderSettings
     from pacssl.stored_run import FROZEN_FILES
 
     cut = {"name": "data", "limit": arguments.limit, "split_seed": arguments.seed}

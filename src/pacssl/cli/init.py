@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from pacssl.cli.fitting import add_fitting_options, fitted_config
 from pacssl.cli.options import data_source
+from pacssl.cli.own_images import add_fitting_options, fitted_config
 from pacssl.errors import InputError
 from pacssl.storage import write_text
 

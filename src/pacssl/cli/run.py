@@ -7,8 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-from pacssl.cli.fitting import add_fitting_options, fitted_config, guarantees
 from pacssl.cli.options import anchored, data_source
+from pacssl.cli.own_images import add_fitting_options, fitted_config, guarantees
 from pacssl.cli.supervise import run_snakemake
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, write_text

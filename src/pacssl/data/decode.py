@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from pacssl.data.limits import MAX_PIXELS, TooLarge, check_pixels
+from pacssl.data.ceilings import MAX_PIXELS, TooLarge, check_pixels
 from pacssl.errors import InputError
 
 Shape = tuple[int, int, int]

@@ -4,7 +4,7 @@ import numpy as np
 
 from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.scan import Moments, scan
+from pacssl.data.scan import ChannelCounts, scan
 from pacssl.data.shape import choose_shape
 from pacssl.data.units import find_units
 from pacssl.errors import InputError
@@ -17,7 +17,7 @@ def describe(settings: DataSettings) -> Record:
     source = read_source(list_files(settings), settings)
     groups = named_groups(source, settings)
     shape = choose_shape(source, settings)
-    moments = Moments(shape[2])
+    moments = ChannelCounts(shape[2])
     found = scan(source, shape, settings, lambda _, pixels: moments.add(pixels))
     units = find_units(source, groups, found, settings)
     try:

@@ -17,7 +17,7 @@ from pacssl.data.decode import Shape
 from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.rehearsals import record_rehearsal, rehearsed
-from pacssl.data.scan import Moments, scan
+from pacssl.data.scan import ChannelCounts, scan
 from pacssl.data.shape import choose_shape
 from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, NAMES, Joined, Manifest, checksums
 from pacssl.data.units import find_units
@@ -43,7 +43,7 @@ def prepare(
     groups = named_groups(source, settings)
     shape = choose_shape(source, settings)
     image_bytes = math.prod(shape)
-    moments = Moments(shape[2])
+    moments = ChannelCounts(shape[2])
 
     # The order is known only once the copies are, so the pixels wait in a nameless file.
     with atomic(folder / IMAGES) as scratch, tempfile.TemporaryFile(dir=folder) as waiting:

@@ -42,7 +42,7 @@ class _Decoded(NamedTuple):
     sketch: np.ndarray | None
 
 
-class Moments:
+class ChannelCounts:
     """Mean and standard deviation of each channel, from exact counts of the 256 levels."""
 
     def __init__(self, channels: int) -> None:

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from pacssl.data.ceilings import TooLarge
 from pacssl.data.decode import GRAY_MODES, Picture, Shape, flattened, opened
-from pacssl.data.limits import TooLarge
 from pacssl.data.source import Source
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.data.ceilings import check_count
 from pacssl.data.decode import Levels, Picture, Shape, levelled
-from pacssl.data.limits import check_count
 from pacssl.errors import InputError
 
 SPLIT_WORDS = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pacssl.data.limits import MAX_IMAGES
+from pacssl.data.ceilings import MAX_IMAGES
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 

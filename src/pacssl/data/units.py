@@ -22,7 +22,7 @@ _TUNED = (
 
 
 @dataclass(frozen=True)
-class Units:
+class Grouping:
     rows: np.ndarray
     """The rows of the source that are used."""
     groups: np.ndarray
@@ -42,7 +42,7 @@ class Units:
         return replace(splits, order=self.rows[splits.order])
 
 
-def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSettings) -> Units:
+def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSettings) -> Grouping:
     """`named` is what `named_groups` gives."""
     rows, benchmark = found.rows, is_benchmark(settings)
     own = np.arange(len(rows))
@@ -73,7 +73,7 @@ def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSet
     used = ~is_copy if benchmark else slice(None)
     samples = [rows[sample].tolist() for sample in samples]
     tuned = [_TUNED] if source.held_out == "val" else []
-    return Units(
+    return Grouping(
         rows[used], groups[used], in_test[used], population, samples, notes, warnings, tuned
     )
 

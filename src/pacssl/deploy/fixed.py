@@ -9,7 +9,7 @@ from torch import nn
 from pacssl.errors import InputError
 from pacssl.loading import rebuild
 from pacssl.plugins import imported
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.stored_run import StoredRun
 from pacssl.trained import TrainedEncoder
 

@@ -7,7 +7,7 @@ from pacssl.losses.pairs import average
 from pacssl.measure.outputs import Outputs, class_means
 from pacssl.measure.supervised import Supervised, normal_equations
 from pacssl.progress import progress
-from pacssl.settings.stages import SigmaSettings
+from pacssl.settings.evaluation import SigmaSettings
 
 
 def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str, Tensor]:

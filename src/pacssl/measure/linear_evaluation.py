@@ -12,7 +12,7 @@ from pacssl.measure.outputs import Outputs, class_means
 from pacssl.measure.supervised import Supervised
 from pacssl.models.sphere import unit
 from pacssl.progress import progress
-from pacssl.settings.stages import ProbeSettings
+from pacssl.settings.evaluation import ProbeSettings
 
 Maps = dict[tuple[str, str], Tensor]
 """Linear maps (width, classes), by loss and method."""

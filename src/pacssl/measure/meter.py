@@ -10,8 +10,8 @@ from torch import Generator
 from pacssl.bounds.moments import Centre, Moments
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
+from pacssl.measure.accumulator import Accumulator, Term, Terms
 from pacssl.measure.outputs import Outputs, Units
-from pacssl.measure.tally import Tally, Term, Terms
 from pacssl.measure.terms import Probes, pretext_terms
 from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
@@ -102,15 +102,15 @@ class Meter:
         counted = self.counted(units, device)
         layout = self.observe(outputs, batches[0][:2], stream(device, self.seed, "layout"), counted)
         rows = (passes or 1) * len(batches)
-        tally = Tally(layout, self.centres, rows, len(batches[0]))
-        done = checkpoint.restore(tally.state) if checkpoint else 0
+        accumulator = Accumulator(layout, self.centres, rows, len(batches[0]))
+        done = checkpoint.restore(accumulator.state) if checkpoint else 0
         with progress(purpose, rows, done * len(batches)) as bar:
             for number in range(done, passes or 1):
                 generator = stream(device, self.seed, purpose, number)
                 for row, batch in enumerate(batches, number * len(batches)):
-                    tally.record(row, self.observe(outputs, batch, generator, counted))
+                    accumulator.record(row, self.observe(outputs, batch, generator, counted))
                     bar.update()
-                tally.check()
+                accumulator.check()
                 if checkpoint and checkpoint.due:
-                    checkpoint.save(tally.state, number + 1)
-        return tally.moments(len(batches), sampled=passes is not None)
+                    checkpoint.save(accumulator.state, number + 1)
+        return accumulator.moments(len(batches), sampled=passes is not None)

@@ -7,7 +7,7 @@ import torch
 from pacssl.errors import InputError
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs, average
-from pacssl.measure.tally import Term
+from pacssl.measure.accumulator import Term
 from pacssl.measure.terms import PAIR_TERMS, PROBE_TERMS
 from pacssl.models.sphere import unit
 from pacssl.quantities import curve_labels

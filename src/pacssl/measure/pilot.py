@@ -16,13 +16,13 @@ from torch.nn.functional import cross_entropy
 
 from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs, average
+from pacssl.measure.accumulator import centres_from
 from pacssl.measure.logistic import fit_logistic
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units, class_means
 from pacssl.measure.predictions import scores_of
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import normal_equations, solve
-from pacssl.measure.tally import centres_from
 from pacssl.measure.terms import PROBE_TERMS, Probes, logits_of
 from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
-from pacssl.measure.tally import Term, Terms
+from pacssl.measure.accumulator import Term, Terms
 from pacssl.quantities import curve_labels, term_kind
 
 PAIR_TERMS: dict[str, Callable[[Pairs], Tensor]] = {

@@ -9,7 +9,7 @@ from pacssl.models.compact import compact_head
 from pacssl.models.coupling import refuse_coupling
 from pacssl.models.pretrained import Backbone, Prepared
 from pacssl.models.resolver import initialised, resolve
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import Record
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pacssl.errors import InputError
 from pacssl.runtime.tensors import checksum
-from pacssl.settings.encoder import Preprocessing
+from pacssl.settings.architecture import Preprocessing
 from pacssl.storage import Record
 
 _PIXELS_AT_ONCE = 2**20

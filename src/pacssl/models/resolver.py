@@ -11,7 +11,7 @@ from pacssl.models.backbones import BACKBONES, Shape
 from pacssl.models.pretrained import Backbone, from_hugging_face, from_timm, from_torchvision
 from pacssl.models.state_files import load_state
 from pacssl.plugins import imported
-from pacssl.settings.encoder import EncoderSettings, Preprocessing
+from pacssl.settings.architecture import EncoderSettings, Preprocessing
 from pacssl.storage import Record
 
 _LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}

@@ -13,7 +13,7 @@ from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.device import pick_precision
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
-from pacssl.settings.encoder import EncoderSettings
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import Record
 
 

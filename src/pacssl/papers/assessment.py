@@ -25,7 +25,7 @@ def published_bounds(
     observed, loss = posterior.observed, posterior.observed.build_loss()
     if not isinstance(loss, JointEmbedding | SimCLR) or observed.measured_batch != loss.batch_size:
         return {}
-    sample = published.Sample(posterior.kl, posterior.n, loss.batch_size, delta)
+    sample = published.PaperSample(posterior.kl, posterior.n, loss.batch_size, delta)
     means = {name: term.estimate for name, term in observed.terms.items()}
     modified = {
         a: means[k] for i, a in enumerate(published.ALPHAS) if (k := f"modified_{i}") in means

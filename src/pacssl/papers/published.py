@@ -18,7 +18,7 @@ CATONI_RATES = (0.01, 0.1, 0.5, 1, 5, 10, 100)
 
 
 @dataclass(frozen=True)
-class Sample:
+class PaperSample:
     kl: float
     n: int
     batch_size: int
@@ -34,22 +34,22 @@ class Sample:
         return self.batch_size * (self.kl - math.log(self.delta)) / self.n
 
 
-def mcdiarmid(empirical: float, constant: float, s: Sample) -> float:
+def mcdiarmid(empirical: float, constant: float, s: PaperSample) -> float:
     """A, Corollary 5; B, Theorems 3 and 6."""
     return empirical + mcdiarmid_slack(constant, s.kl, s.n, s.delta)
 
 
-def classic(empirical: float, scale: float, s: Sample) -> float:
+def classic(empirical: float, scale: float, s: PaperSample) -> float:
     """A, Proposition 16; B, Propositions 1 and 5. Independent batches, losses in [0, scale]."""
     return empirical + scale * math.sqrt(s.batch_complexity / 2)
 
 
-def kl(empirical: float, scale: float, s: Sample) -> float:
+def kl(empirical: float, scale: float, s: PaperSample) -> float:
     """B, Propositions 2 and 6. Independent batches, losses in [0, scale]."""
     return scale * kl_inverse(empirical / scale, s.batch_complexity)
 
 
-def catoni(empirical: float, scale: float, s: Sample) -> float:
+def catoni(empirical: float, scale: float, s: PaperSample) -> float:
     """A, Proposition 17, over the grid of rates that reproduces its tables."""
     return scale * min(
         math.expm1(min(-rate * empirical / scale - s.catoni_complexity, 700)) / math.expm1(-rate)
@@ -57,12 +57,12 @@ def catoni(empirical: float, scale: float, s: Sample) -> float:
     )
 
 
-def catoni_infimum(empirical: float, scale: float, s: Sample) -> float:
+def catoni_infimum(empirical: float, scale: float, s: PaperSample) -> float:
     """B, Propositions 3 and 7. The infimum over all rates is an inverse of kl."""
     return scale * kl_inverse(empirical / scale, s.catoni_complexity)
 
 
-def f_divergence(empirical: float, scale: float, s: Sample) -> float:
+def f_divergence(empirical: float, scale: float, s: PaperSample) -> float:
     """B, Propositions 4 and 8, with KL in place of χ² as in its tables."""
     return empirical + scale * math.sqrt((s.batch_size - 1) / (s.n * s.delta) * (s.kl + 1))
 
@@ -73,26 +73,28 @@ def epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
     return 2 * math.sinh(1 / loss.tau) * deviation * (2 if loss.original else 1)
 
 
-def extended_kl(loss: SimCLR, modified: float, alpha: float, s: Sample) -> float:
+def extended_kl(loss: SimCLR, modified: float, alpha: float, s: PaperSample) -> float:
     """B, Theorem 4, from the ε-modified empirical loss at this α."""
     largest = (loss.negatives + 1) * math.exp(1 / loss.tau) + epsilon(loss, alpha, s.delta)
     scale = 1 / loss.tau + math.log(largest)
     return scale * _extended(modified / scale, alpha, s)
 
 
-def extended_kl_zero_one(empirical: float, alpha: float, s: Sample) -> float:
+def extended_kl_zero_one(empirical: float, alpha: float, s: PaperSample) -> float:
     """B, Theorem 7."""
     gamma = math.sqrt(math.log(2 / s.delta) / (2 * (s.batch_size - 1) * alpha))
     return _extended(empirical + gamma, alpha, s) + gamma
 
 
-def _extended(empirical: float, alpha: float, s: Sample) -> float:
+def _extended(empirical: float, alpha: float, s: PaperSample) -> float:
     budget = (s.kl + math.log(math.sqrt(s.n) / s.delta)) / s.n
     rare = s.delta / 2
     return kl_inverse(empirical + rare ** ((1 - alpha) / alpha), budget) + rare ** (1 / alpha)
 
 
-def joint_embedding_bounds(loss: JointEmbedding, empirical: float, s: Sample) -> dict[str, float]:
+def joint_embedding_bounds(
+    loss: JointEmbedding, empirical: float, s: PaperSample
+) -> dict[str, float]:
     scale = 2 * loss.beta + loss.lam + loss.constant()
     return {
         "mcdiarmid": mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, s),
@@ -102,7 +104,7 @@ def joint_embedding_bounds(loss: JointEmbedding, empirical: float, s: Sample) ->
 
 
 def simclr_bounds(
-    loss: SimCLR, empirical: float, modified: Mapping[float, float], s: Sample
+    loss: SimCLR, empirical: float, modified: Mapping[float, float], s: PaperSample
 ) -> dict[str, float]:
     """`modified` maps α to the ε-modified loss; without any, Theorem 4 is left out."""
     bounds = {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, s)}
@@ -112,7 +114,7 @@ def simclr_bounds(
 
 
 def loss_bounds(
-    loss: Loss, empirical: float, modified: Mapping[float, float], s: Sample
+    loss: Loss, empirical: float, modified: Mapping[float, float], s: PaperSample
 ) -> dict[str, float]:
     if isinstance(loss, SimCLR):
         return simclr_bounds(loss, empirical, modified, s)
@@ -120,13 +122,13 @@ def loss_bounds(
     return joint_embedding_bounds(loss, empirical, s)
 
 
-def zero_one_bounds(empirical: float, alphas: Sequence[float], s: Sample) -> dict[str, float]:
+def zero_one_bounds(empirical: float, alphas: Sequence[float], s: PaperSample) -> dict[str, float]:
     return {
         "mcdiarmid": mcdiarmid(empirical, 2, s),
         "extended_kl": min(extended_kl_zero_one(empirical, alpha, s) for alpha in alphas),
     } | _batch_bounds(empirical, 1, s)
 
 
-def _batch_bounds(empirical: float, scale: float, s: Sample) -> dict[str, float]:
+def _batch_bounds(empirical: float, scale: float, s: PaperSample) -> dict[str, float]:
     bounds = {"classic": classic, "kl": kl, "catoni": catoni_infimum, "f_divergence": f_divergence}
     return {name: bound(empirical, scale, s) for name, bound in bounds.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.papers.tables import position
+from pacssl.papers.paper_tables import position
 from pacssl.report import canvas, phrases
 from pacssl.report.results import Cell, Results
 

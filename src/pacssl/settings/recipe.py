@@ -6,8 +6,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pacssl.errors import InputError
 from pacssl.schema import Settings
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.encoder import EncoderSettings
 from pacssl.settings.limits import Epochs, Seed, within
 from pacssl.settings.loss import LossSettings
 

@@ -5,15 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from pacssl.schema import Settings, validated
-from pacssl.settings.grid import check_run_count, count_points, points
-from pacssl.settings.limits import check_config, within
-from pacssl.settings.recipe import Recipe
-from pacssl.settings.stages import (
+from pacssl.settings.evaluation import (
     CertificateSettings,
     MeasureSettings,
     ProbeSettings,
     SigmaSettings,
 )
+from pacssl.settings.grid import check_run_count, count_points, points
+from pacssl.settings.limits import check_config, within
+from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
 
 RECIPE_KEYS = (*Recipe.model_fields, "training")

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from pacssl.errors import InputError
 from pacssl.storage import Record, atomic, digest, file_digest, write_record
-from pacssl.study.layout import STAGES
+from pacssl.study.places import STAGES
 from pacssl.study.records import Stored, read_stored, record_kind
 
 KEPT = "kept"

@@ -10,7 +10,7 @@ from typing import Any
 from pacssl.errors import InputError
 from pacssl.plugins import split_import_path
 from pacssl.storage import Record, digest
-from pacssl.study.layout import STAGES
+from pacssl.study.places import STAGES
 
 PACKAGE = Path(__file__).parents[1]
 # Settings and data count by their values, and bookkeeping changes no number.
@@ -44,7 +44,7 @@ def _own_code(stage: str) -> dict[str, str]:
     def counts(module: str) -> bool:
         return module.startswith("pacssl.") and skipped.isdisjoint(module.split("."))
 
-    files = import_closure(PACKAGE / "stages" / f"{stage}.py", PACKAGE.parent, counts)
+    files = import_closure(PACKAGE / "stages" / f"make_{stage}.py", PACKAGE.parent, counts)
     return {path.relative_to(PACKAGE).as_posix(): _module(path)[0] for path in sorted(files)}
 
 

@@ -21,7 +21,7 @@ from pacssl.schema import Model, Settings
 from pacssl.storage import Record, atomic, digest, write_record
 from pacssl.study.archive import Archive, is_whole
 from pacssl.study.fingerprint import stage_code
-from pacssl.study.layout import STAGES, noted_manifest
+from pacssl.study.places import STAGES, noted_manifest
 from pacssl.study.records import Provenance, StageSettings, Stored, read_stored, record_kind
 
 log = logging.getLogger("pacssl")
@@ -92,7 +92,7 @@ class Job(Settings):
                         "now. Run the whole workflow again."
                     )
         if self.stage == "data":  # its record is the manifest
-            import_module("pacssl.stages.data").run(self)
+            import_module("pacssl.stages.make_data").run(self)
             with atomic(noted_manifest(self.output)) as scratch:
                 scratch.write_bytes(self.output.read_bytes())
         elif not STAGES[self.stage].costly:
@@ -122,7 +122,7 @@ class Job(Settings):
         return entry
 
     def _work(self) -> Record:
-        provenance, module = self.provenance, import_module(f"pacssl.stages.{self.stage}")
+        provenance, module = self.provenance, import_module(f"pacssl.stages.make_{self.stage}")
         started, result = time.monotonic(), module.run(self)
         content = result.model_dump(mode="json") if isinstance(result, Settings) else result or {}
         seconds = round(time.monotonic() - started, 1)

@@ -14,7 +14,7 @@ from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, file_digest
 from pacssl.study.fingerprint import stage_code
 from pacssl.study.job import Job, Machine
-from pacssl.study.layout import STAGES
+from pacssl.study.places import STAGES
 from pacssl.study.records import read_stored, signature, source_paths
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
 from pacssl.study.task import Task

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, ValidationError
 from pacssl.bounds.claims import Measured
 from pacssl.data.store import read_manifest
 from pacssl.schema import Model, Settings, validated
+from pacssl.settings.evaluation import CertificateSettings, ProbeSettings, SigmaSettings
 from pacssl.settings.recipe import Recipe
-from pacssl.settings.stages import CertificateSettings, ProbeSettings, SigmaSettings
 from pacssl.storage import Record, digest, read_record, unreadable
 
 _KINDS = {"results": "study", "certificate": "assessment"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.augment.base import own_augmentation
+from pacssl.augment.augmentation import own_augmentation
 from pacssl.data.shape import SIDES
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError

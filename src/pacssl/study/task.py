@@ -7,7 +7,7 @@ from pathlib import Path
 from pacssl.storage import Record
 from pacssl.study.archive import weights_of
 from pacssl.study.fingerprint import stage_code
-from pacssl.study.layout import STAGES, noted_manifest
+from pacssl.study.places import STAGES, noted_manifest
 from pacssl.study.records import Stored, read_stored
 
 

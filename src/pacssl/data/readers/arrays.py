@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
+from pacssl.data.ceilings import check_count, check_pixels
 from pacssl.data.decode import channels_last, eight_bit, is_deep, white_level
-from pacssl.data.limits import check_count, check_pixels
 from pacssl.data.readers.listing import reading
 from pacssl.data.source import Part
 from pacssl.errors import InputError

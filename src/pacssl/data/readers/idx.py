@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.data.limits import check_count
+from pacssl.data.ceilings import check_count
 from pacssl.data.readers.arrays import StoredArray, array_part
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
 from pacssl.data.source import Source, assemble, label_names, some, split_named_in

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.data.limits import check_count
+from pacssl.data.ceilings import check_count
 from pacssl.data.source import some
 from pacssl.errors import InputError
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pacssl.data.limits import check_cells
+from pacssl.data.ceilings import check_cells
 from pacssl.data.readers import parquet
 from pacssl.data.readers.listing import Listing, reading
 from pacssl.data.readers.matching import Finder

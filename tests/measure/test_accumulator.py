@@ -8,12 +8,12 @@ import torch
 
 from pacssl.bounds.moments import Centre
 from pacssl.errors import InputError
-from pacssl.measure.tally import Tally, Term, centres_from
+from pacssl.measure.accumulator import Accumulator, Term, centres_from
 
 
 def tally_of(batches, centre, size=5):
     terms = [{"x": Term.of(values, (-2.0, 3.0))} for values in batches]
-    tally = Tally(terms[0], {"x": centre}, len(terms), size)
+    tally = Accumulator(terms[0], {"x": centre}, len(terms), size)
     for row, term in enumerate(terms):
         tally.record(row, term)
     return tally

@@ -1,6 +1,6 @@
 """Write the tables."""
 
-from pacssl.papers.tables import all_tables
+from pacssl.papers.paper_tables import all_tables
 from pacssl.report.results import read_results
 from pacssl.report.tables import write_tables
 from pacssl.study.job import Job

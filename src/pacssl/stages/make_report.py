@@ -1,6 +1,6 @@
 """Write the page."""
 
-from pacssl.papers.tables import all_tables
+from pacssl.papers.paper_tables import all_tables
 from pacssl.report.page import write_page
 from pacssl.report.results import read_results
 from pacssl.study.job import Job

@@ -38,7 +38,7 @@ class Term:
 Terms = dict[str, Term]
 
 
-class Tally:
+class Accumulator:
     """Each batch's mean and spread of each term, kept on the device. A batch has `size` units."""
 
     def __init__(self, example: Terms, centres: Mapping[str, Centre], rows: int, size: int) -> None:

@@ -65,8 +65,8 @@ def _stored_for(source: Record, encoders: list[Record]) -> Record:
     from pacssl.frozen import stored_like
     from pacssl.models.resolver import seeded_backbone
     from pacssl.schema import validated
+    from pacssl.settings.architecture import EncoderSettings
     from pacssl.settings.data import DataSettings
-    from pacssl.settings.encoder import EncoderSettings
 
     if "path" not in source:
         raise InputError("--encoder needs --data.")

@@ -5,7 +5,7 @@ from pacssl.models.gaussian import Gaussian
 from pacssl.stages.workbench import Workbench
 from pacssl.study.job import Job
 from pacssl.study.records import Fitted
-from pacssl.training.stages import fit_prior
+from pacssl.training.fitting import fit_prior
 
 
 def run(job: Job) -> Fitted:

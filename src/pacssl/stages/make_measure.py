@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
-from pacssl.measure.tally import Term, Terms
+from pacssl.measure.accumulator import Term, Terms
 from pacssl.stages.measuring import measure, meter_of, recorded
 from pacssl.stages.workbench import Workbench
 from pacssl.study.job import Job

@@ -3,7 +3,7 @@
 from pacssl.stages.workbench import Workbench
 from pacssl.study.job import Job
 from pacssl.study.records import Fitted
-from pacssl.training.stages import fit_posterior
+from pacssl.training.fitting import fit_posterior
 
 
 def run(job: Job) -> Fitted:
