@@ -3,8 +3,9 @@
 from collections import Counter
 from operator import attrgetter
 
+import numpy as np
 import pytest
-from miniature import CONFIG, ROOT, write_images
+from miniature import CONFIG, ROOT, stripes, write_images
 
 from pacssl.errors import InputError
 from pacssl.settings.file import read_config
@@ -174,3 +175,9 @@ def test_a_repeated_key_is_refused(tmp_path):
     (tmp_path / "c.yaml").write_text("prior: {epochs: 1}\nprior: {sigma: 1}\n")
     with pytest.raises(InputError, match="line 2: prior is given twice"):
         read_config(tmp_path / "c.yaml")
+
+
+def test_abstention_without_labels_is_refused(tmp_path):
+    np.savez("stripes.npz", images=stripes(400)[0])
+    with pytest.raises(InputError, match="need labels"):
+        plan(loss="vicreg", certificate={"max_error": 0.1})

@@ -65,6 +65,7 @@ rule certificate:
     output:
         f"{RUN}/certificate.json",
         directory(f"{RUN}/certificates"),
+        f"{RUN}/predictions.csv",
     log:
         f"{RUN}/certificate.log",
     localrule: True

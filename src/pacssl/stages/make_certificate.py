@@ -9,13 +9,13 @@ from pacssl.bounds.scores import Predictions
 from pacssl.data.store import Manifest, read_names
 from pacssl.papers.assessment import published_bounds
 from pacssl.report.predictions_file import write_predictions
-from pacssl.storage import Record, digest
+from pacssl.storage import digest
 from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Assessment, Estimates, Fitted, Measurement
 
 
-def run(job: Job) -> Record:
+def run(job: Job) -> Assessment:
     settings, manifest = job.settings, job.read("data", Manifest)
     stages = [stage for stage in ("holdout", "drawn", "measure") if stage in job.inputs]
     records = {stage: job.read(stage, Measurement) for stage in stages}
@@ -62,13 +62,14 @@ def run(job: Job) -> Record:
         sigma = job.read("sigma", Estimates) if "sigma" in job.inputs else Estimates()
         posterior = records["measure"].measured
         quantities |= published_bounds(posterior, sigma.quantities, sigma.class_counts, asked.delta)
-    record = Assessment(quantities=quantities, warnings=warnings).model_dump(mode="json")
     files, scores = _certifying_files(job, manifest), predictions.held_out if predictions else None
     write_predictions(job.output.parent, scores, files, classes, Decisions.of(issued))
-    if predictions:
-        record["shortfalls"] = shortfalls(issued, predictions, about, asked)
-        record["mistaken_files"] = [files[row] for row in predictions.mistakes]
-    return record
+    return Assessment(
+        quantities=quantities,
+        warnings=warnings,
+        shortfalls=shortfalls(issued, predictions, about, asked) if predictions else [],
+        mistaken_files=[files[row] for row in predictions.mistakes] if predictions else [],
+    )
 
 
 def _certifying_files(job: Job, manifest: Manifest) -> list[str]:

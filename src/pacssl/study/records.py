@@ -182,6 +182,9 @@ class Estimates(Settings):
 class Assessment(Settings):
     quantities: dict[str, float]
     warnings: list[str]
+    shortfalls: list[str]
+    """What was asked and could not be certified."""
+    mistaken_files: list[str]
 
 
 class Measurement(Settings):

@@ -130,7 +130,12 @@ def read_datasets(settings: StudySettings) -> dict[str, Data]:
         data = validated(DataSettings, entry, "datasets.", also=("defaults",))
         if data.name in datasets:
             raise InputError(f"datasets.name: {data.name} is listed twice. Give each its own name.")
-        datasets[data.name] = Data(data, survey(data, Path(settings.downloads)), defaults)
+        found, asked = survey(data, Path(settings.downloads)), settings.certificate
+        if (asked.max_error or asked.coverage) and not found.classes:
+            raise InputError(
+                f"certificate: max_error and coverage need labels, and {data.name} has none."
+            )
+        datasets[data.name] = Data(data, found, defaults)
     return datasets
 
 
