@@ -10,7 +10,7 @@ from pathlib import Path
 from pacssl.storage import read_record
 
 REFERENCE = Path(__file__).parents[1] / "results" / "reference"
-KEPT = ("*.csv", "study.json", "tables/*", "figures/*", "runs/{run}/certificates/*.json")
+KEPT = ("*.csv", "study.json", "tables/*.md", "figures/*.png", "runs/{run}/certificates/*.json")
 
 
 def publish(study: Path) -> None:
