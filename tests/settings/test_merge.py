@@ -24,10 +24,10 @@ def read(layers, *keys):
 @pytest.mark.parametrize(
     ("given", "keys", "expected"),
     [
-        ({"loss": {"beta": 2}}, "loss.lam", [10]),
-        ({"loss": {"lambda": [3, 4]}}, "loss.lam", [3, 4]),
-        ({"loss": {"name": "scl"}}, "loss.lam", [1]),
-        ({"loss": ["bt", "scl"]}, "loss.name loss.lam", [("bt", 1), ("scl", 1)]),
+        ({"loss": {"beta": 2}}, "loss.lambda", [10]),
+        ({"loss": {"lambda": [3, 4]}}, "loss.lambda", [3, 4]),
+        ({"loss": {"name": "scl"}}, "loss.lambda", [1]),
+        ({"loss": ["bt", "scl"]}, "loss.name loss.lambda", [("bt", 1), ("scl", 1)]),
         ({"encoder": {"dim": 8}}, "encoder.arguments", [{"width": 32}]),
         ({"encoder": {"name": "mnist"}}, "encoder.arguments", [{}]),
         ({"encoder": "mnist"}, "encoder.arguments", [{}]),
@@ -60,7 +60,7 @@ def test_a_grid_and_a_whole_config_inherit_alike(given, keys, expected):
     ],
 )
 def test_a_ratio_and_the_weight_that_it_sets_replace_each_other(base, given, weights):
-    assert read([{"loss": base}, {"loss": given}], "loss.beta", "loss.lam") == [weights]
+    assert read([{"loss": base}, {"loss": given}], "loss.beta", "loss.lambda") == [weights]
 
 
 def test_a_fitted_encoders_sizes_do_not_pass_to_a_users():

@@ -21,7 +21,7 @@ CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text()
 def keys(model, prefix=""):
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from keys(type(field.default), f"{name}.")
+            yield from keys(type(field.default), f"{prefix}{name}.")
         else:
             shared = issubclass(model, FitSettings) and name in FitSettings.model_fields
             yield ("" if shared else prefix) + (field.alias or name)

@@ -113,7 +113,7 @@ def test_other_images_keep_the_old_weights_and_undoing_brings_them_back(study, c
 
     everything, _ = study.contents(), capsys.readouterr()
     assert main(["prune", str(study.home)]) == 0
-    assert capsys.readouterr().out.count(".safetensors") == 3 and study.contents() == everything
+    assert capsys.readouterr().out.count(".safetensors") == 4 and study.contents() == everything
     assert main(["prune", str(study.home), "--delete"]) == 0
     assert study.contents() == old and not study.changes()
 

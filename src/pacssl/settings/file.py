@@ -6,12 +6,17 @@ from typing import Any
 import yaml
 
 from pacssl.errors import InputError
-from pacssl.settings.limits import MAX_CHARACTERS, TOO_DEEP, TOO_LONG, check_config
+from pacssl.settings.limits import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_LONG, check_config
 from pacssl.storage import Record, read_text
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        if self.flow_level > MAX_DEPTH:  # scanning on would take the square of the depth
+            raise RecursionError
+        super().fetch_flow_collection_start(TokenClass)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
