@@ -7,6 +7,7 @@ from report import synthetic
 
 from pacssl import verify
 from pacssl.papers.paper_tables import all_tables
+from pacssl.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.results import guarantees, read_results
 from tools import reference_tables
 from tools.publish import REFERENCE
@@ -32,13 +33,15 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
         for found in guarantees([run]):
             if results.study.format_version == 1 and found.family != "certified":
                 continue  # the prior's mean was not measured on the test split
+            if found.quantity.name in CLASSIFIER_QUANTITIES:
+                continue  # nor are a classifier's decisions
             tested = run.values[found.test]
             noise = math.sqrt(tested * (1 - tested) / images) if found.quantity.error else 0
             assert run.values[found.bound] >= tested - 3 * noise, (run.name, found.bound)
 
 
 def test_the_same_tables_are_still_made(results):
-    stored = {path.stem for path in results.folder.glob("tables/*.csv")}
+    stored = {path.stem for path in results.folder.glob("tables/*.md")}
     assert {table.name for table in all_tables(results)} == stored
 
 

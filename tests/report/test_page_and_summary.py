@@ -149,6 +149,7 @@ def test_a_collapsed_run_is_not_recommended(tmp_path):
     ("values", "said"),
     [
         ({}, "tightened no headline bound"),
+        ({"kl": 0.0, "drawn.loss": 0.5}, "equals the prior"),
         ({"drawn.loss": 0.83 - 1e-12}, "tightened no headline bound"),
         ({"drawn.loss": 0.82}, "1 of 5 headline bounds (pretext loss) from 0.8300 to 0.8200"),
         ({"certified.zero_one": 0.08}, "from 9.00% to 8.00% for the posterior's average"),

@@ -109,6 +109,8 @@ def verdict(cells: list[Cell]) -> list[str]:
     if not contests:
         return []
     divergence = max(run.values.get("kl", 0) for run in runs)
+    if all(run.values.get("kl") == 0 for run in runs):
+        return ["The posterior equals the prior, so it bought nothing. Use the prior's mean."]
     moved = f"KL {'at most ' * (len(runs) > 1)}{divergence:.2g} nats"
     if not wins:
         return [
