@@ -26,6 +26,11 @@ class Task:
     def files(self) -> list[Path]:
         return [self.record, *(self.record.with_name(name) for name in STAGES[self.stage].beside)]
 
+    @property
+    def trains(self) -> bool:
+        """Whether making its result takes a training of its own."""
+        return STAGES[self.stage].trains
+
     @cached_property
     def code(self) -> dict[str, str] | None:
         return None if self.any_code else stage_code(self.stage, self.settings)
