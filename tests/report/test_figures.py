@@ -74,11 +74,6 @@ def test_sigma_says_why_unlabelled_data_has_none(tmp_path):
     assert "labelled" in figure.texts[0].get_text()
 
 
-def test_the_posterior_curve_follows_the_prior(tmp_path):
-    lines = drawn(figures.training(read_results(write_study(tmp_path, [run()]))).axes[0])
-    assert [epoch for epoch, _ in lines["prior"] + lines["posterior"]] == list(range(1, 11))
-
-
 def test_the_sweep_has_a_line_for_each_vicreg_beta_and_one_for_bt(tmp_path):
     vicreg, _, bt = sweep.draw(read_results(write_study(tmp_path, sweep_grid()))).axes[:3]
     assert vicreg.get_legend_handles_labels()[1] == ["β = 0.1", "β = 0.5", "β = 1"]

@@ -1,0 +1,139 @@
+"""The training curves: a band for each loss, a panel for each quantity, a line for each run."""
+
+import textwrap
+from collections import defaultdict
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
+
+from pacssl.curves import TERM
+from pacssl.report import canvas, phrases
+from pacssl.report.results import Cell, Results, finished
+
+_COLOURS = canvas.BLUE, canvas.RED, canvas.GREEN, canvas.ORANGE, canvas.PINK, canvas.SKY, "black"
+_LOOKS: list[canvas.Look] = [
+    {"color": colour, "marker": marker, "ms": 2.5, "lw": 1}
+    for colour, marker in zip(_COLOURS, "os^vDPX", strict=True)
+]
+_CROWD: canvas.Look = {"color": canvas.BLUE, "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
+_DASHES = {"prior": "-", "posterior": ":"}
+_TITLES = {"loss": "loss", "effective_rank": "effective rank", "accuracy": "accuracy"}
+_MOST_BANDS, _MOST_HEIGHT, _TYPE = 8, 9.0, 7.5  # a page's inches; points
+
+
+def training(results: Results) -> Figure:
+    curves = _curves(results)
+    cells = [
+        cell
+        for cell in results.certified_cells() or results.sweep_cells()
+        if any(run.name in curves for run in cell.complete)
+    ]
+    if not cells:
+        return canvas.nothing("no run has trained an encoder")
+    bands = _bands(results, cells)
+    across = 3 if len(bands) <= 2 else 5
+    columns = [_columns(band, curves) for band in bands.values()]
+    legends = [_legend(results, band, len(bands)) for band in bands.values()]
+    heights = [
+        0.3 + -(-len(keys) // across) * 4.5 / across + 0.15 * -(-len(names) // 2)
+        for keys, names in zip(columns, legends, strict=True)
+    ]
+    height = min(sum(heights) + 0.6, max(_MOST_HEIGHT, len(bands)))
+    figure = Figure(figsize=(canvas.WIDTH, height), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.02, w_pad=0.03)  # type: ignore[union-attr, call-arg]
+    figure.suptitle("By epoch: the prior (solid), then the posterior (dotted)", size=8)
+    parts = figure.subfigures(len(bands), squeeze=False, height_ratios=heights).flat
+    for part, (title, band), keys, names in zip(
+        parts, bands.items(), columns, legends, strict=True
+    ):
+        part.suptitle(textwrap.shorten(title, 100), x=0.01, ha="left", size=8, weight="bold")
+        looks = _LOOKS if names or len(band) == 1 else [_CROWD] * len(band)
+        for axes, key in zip(_panels(part, len(keys), across), keys, strict=True):
+            for cell, look in zip(band, looks, strict=False):
+                for run in cell.complete:
+                    if run.name in curves:
+                        _draw(axes, curves[run.name], key, look)
+            _finish(axes, key)
+        if names:
+            handles = [Line2D([], [], **look) for look in looks[: len(names)]]
+            part.legend(
+                handles, names, loc="outside lower center", ncols=2, fontsize=_TYPE,
+                labelspacing=0.2, borderpad=0,
+            )  # fmt: skip
+    return figure
+
+
+def _curves(results: Results) -> dict[str, pd.DataFrame]:
+    """Each run's rows, with the posterior's epochs counted on from the prior's."""
+    rows = results.rows("curves.csv", run=str, stage=str, epoch=float)
+    present = pd.read_csv(results.folder / "curves.csv", nrows=0).columns
+    keys = [key for key in present if key in _TITLES or key.startswith(TERM)]
+    rows = rows.join(results.rows("curves.csv", **dict.fromkeys(keys, float)))
+    before = rows.epoch.where(rows.stage == "prior", 0).groupby(rows.run).transform("max")
+    rows["epoch"] += before.where(rows.stage == "posterior", 0)
+    return {str(name): curve for name, curve in rows.sort_values("epoch").groupby("run")}
+
+
+def _bands(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
+    """By their titles. Data sets share a band only if the page would not hold them apart."""
+    kinds = {(cell.settings.dataset, cell.settings.title) for cell in cells}
+    bands = defaultdict(list)
+    for cell in cells:
+        data = f"{results.title(cell.settings.dataset)}: " * (len(kinds) <= _MOST_BANDS)
+        bands[phrases.one_line(data + cell.settings.title)].append(cell)
+    return {
+        f"{title}, {phrases.one_line(_which(band))}".rstrip(", "): band
+        for title, band in bands.items()
+    }
+
+
+def _which(band: list[Cell]) -> str:
+    if len(band) > 1:
+        return f"{len(band)} settings"
+    return ", ".join(filter(None, [phrases.weights(band[0].settings), phrases.flags(band[0])]))
+
+
+def _legend(results: Results, band: list[Cell], bands: int) -> list[str]:
+    """Nothing, where lines are too many to tell apart or the page has no room to name them."""
+    if not 1 < len(band) <= (len(_LOOKS) if bands <= 5 else 2):
+        return []
+    names = phrases.labels(results, band)
+    return [name if len(name) <= 52 else f"{name[:25]}…{name[-26:]}" for name in names]
+
+
+def _columns(band: list[Cell], curves: dict[str, pd.DataFrame]) -> list[str]:
+    rows = pd.concat(curves[run.name] for run in finished(band) if run.name in curves)
+    known = list(rows.dropna(axis="columns", how="all"))
+    terms = [key for key in map(str, known) if key.startswith(TERM)]
+    return [key for key in ("loss", *terms, "effective_rank", "accuracy") if key in known]
+
+
+def _panels(part: SubFigure, count: int, across: int) -> list[Axes]:
+    across = min(across, count)
+    return [part.add_subplot(-(-count // across), across, index + 1) for index in range(count)]
+
+
+def _draw(axes: Axes, curve: pd.DataFrame, key: str, look: canvas.Look) -> None:
+    stages, epochs, values = (curve[name].to_numpy() for name in ("stage", "epoch", key))
+    for stage, dashes in _DASHES.items():
+        if (own := stages == stage).any():
+            axes.plot(epochs[own], values[own], dashes, label=stage, markevery=[-1], **look)
+
+
+def _finish(axes: Axes, key: str) -> None:
+    name = phrases.one_line(_TITLES.get(key, key.removeprefix(TERM)))
+    axes.set_title(textwrap.fill(name, 18), fontsize=8, pad=3)
+    axes.tick_params(labelsize=_TYPE, length=2, pad=1.5)
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    low, high = axes.dataLim.intervaly
+    if key == "accuracy":
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+    elif key != "effective_rank" and 0 < 100 * low < high:  # weights of different magnitudes
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(numticks=4))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.minorticks_off()
