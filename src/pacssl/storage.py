@@ -1,5 +1,6 @@
 """Atomic writes, users' text files, and JSON records that say what they are and show damage."""
 
+import glob
 import hashlib
 import json
 import os
@@ -51,6 +52,12 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def discard_partial(path: Path) -> None:
+    """Delete what killed writers of `path` left. The caller must be its only writer."""
+    for scratch in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):
+        scratch.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

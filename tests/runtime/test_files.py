@@ -179,3 +179,12 @@ def test_a_checkpoint_of_other_work_is_shelved_and_comes_back(checkpoint):
         assert resumed(key) == work[key]
     checkpoint.discard()  # the first work has finished
     assert [resumed("first"), resumed("second")] == [(0, 0), work["second"]]
+
+
+def test_resuming_clears_what_a_killed_writer_left(checkpoint):
+    checkpoint.save({"vector": torch.ones(4)}, 3)
+    litter = checkpoint.path.with_name(f".partial-1-{checkpoint.path.name}")
+    another = checkpoint.path.with_name(".partial-1-pilot.json")
+    litter.touch(), another.touch()
+    assert checkpoint.restore({"vector": torch.zeros(4)}) == 3
+    assert not litter.exists() and another.exists()

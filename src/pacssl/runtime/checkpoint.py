@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pacssl.errors import InputError
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
+from pacssl.storage import discard_partial
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Checkpoint:
 
         The checkpoint of other work goes to the shelf, and comes back if that work does.
         """
+        discard_partial(self.path)
         for path in [self.path, *sorted(self._shelf.glob(f"{self.path.stem}-*.checkpoint"))]:
             try:
                 stored, header = read_tensors(path, "checkpoint")
