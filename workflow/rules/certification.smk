@@ -9,8 +9,8 @@ rule pilot:
     threads: THREADS
     params:
         job=job("pilot"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule holdout:
@@ -24,8 +24,8 @@ rule holdout:
     threads: THREADS
     params:
         job=job("holdout"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule drawn:
@@ -39,8 +39,8 @@ rule drawn:
     threads: THREADS
     params:
         job=job("drawn"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule measure:
@@ -54,8 +54,8 @@ rule measure:
     threads: THREADS
     params:
         job=job("measure"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule certificate:
@@ -71,5 +71,5 @@ rule certificate:
     localrule: True
     params:
         job=job("certificate"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)

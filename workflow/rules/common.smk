@@ -12,10 +12,10 @@ from snakemake.settings.enums import RerunTrigger
 
 from pacssl.errors import InputError
 from pacssl.storage import digest, write_text
+from pacssl.study.launch import launch
 from pacssl.study.plan import Plan
 
 PYTHON = [sys.executable, "-P", "-m"]
-COMMAND = "{PYTHON:q} pacssl.study.job {params.job:q} {log:q}"
 SCRATCH = Path(".snakemake/pacssl")
 # A stale result depends on this file, which is rewritten whenever there is one.
 CHANGED = SCRATCH / "settings-or-code-changed"
@@ -60,6 +60,8 @@ def forced():
     # Records cover all that the other triggers see, and unlike them survive a copy or an upgrade.
     asked.rerun_triggers = frozenset([RerunTrigger.MTIME])
     asked.force_incomplete = True  # a job that finished after Snakemake died reuses its result
+    if workflow.execution_settings:  # or each `run:` would start a second Snakemake
+        workflow.execution_settings.use_threads = True
     if not workflow.is_main_process:  # a cluster job is always forced, so it asks the note
         return plan.named(set(json.loads(note.read_bytes()) if note.exists() else ()))
     names = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
@@ -108,6 +110,16 @@ def job(stage):
         return str(path)
 
     return argument
+
+
+@cache
+def stages_run_here():
+    return {job.rule.name for job in list(workflow.dag.local_needrun_jobs)}
+
+
+def start(told, log, threads, resources):
+    if status := launch([told, log[0]], threads, resources.tmpdir, stages_run_here()):
+        raise WorkflowError(f"The job ended with status {status}.")
 
 
 def download(wildcards):

@@ -25,5 +25,5 @@ rule data:
     threads: THREADS
     params:
         job=job("data"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)

@@ -9,8 +9,8 @@ rule probe:
     threads: THREADS
     params:
         job=job("probe"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule sigma:
@@ -24,5 +24,5 @@ rule sigma:
     threads: THREADS
     params:
         job=job("sigma"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)

@@ -14,8 +14,8 @@ rule results:
     localrule: True
     params:
         job=job("results"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule tables:
@@ -35,8 +35,8 @@ rule tables:
     localrule: True
     params:
         job=job("tables"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule figures:
@@ -56,8 +56,8 @@ rule figures:
     localrule: True
     params:
         job=job("figures"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule ratio_sweep:
@@ -73,8 +73,8 @@ rule ratio_sweep:
     localrule: True
     params:
         job=job("ratio_sweep"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule report:
@@ -89,5 +89,5 @@ rule report:
     localrule: True
     params:
         job=job("report"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)

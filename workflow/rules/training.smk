@@ -13,8 +13,8 @@ rule prior:
     threads: THREADS
     params:
         job=job("prior"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
 
 
 rule posterior:
@@ -28,5 +28,5 @@ rule posterior:
     threads: THREADS
     params:
         job=job("posterior"),
-    shell:
-        COMMAND
+    run:
+        start(params.job, log, threads, resources)
