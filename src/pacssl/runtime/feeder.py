@@ -29,10 +29,14 @@ class Feeder:
     def take(self, rows: np.ndarray) -> Tensor:
         return self._read(rows) if self._resident is None else self._resident[rows]
 
+    def order(self, size: int, seed: int) -> np.ndarray:
+        """The rows of one epoch's equal batches, (batches, size)."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return order[: len(self) // size * size].reshape(-1, size)
+
     def shuffled(self, size: int, seed: int, skip: int = 0) -> Iterator[Tensor]:
         """One epoch of equal batches, without its first `skip`."""
-        order = np.random.default_rng(seed).permutation(len(self))
-        batches = order[: len(self) // size * size].reshape(-1, size)[skip:]
+        batches = self.order(size, seed)[skip:]
         if self._resident is None:
             return map(self._read, batches)
         return map(self._resident.__getitem__, torch.tensor(batches, device=self.device))
