@@ -58,6 +58,14 @@ class Loss(Settings):
         """An upper bound on the expected loss, from bounds on the terms' means."""
         return sum(means.values()) + self.constant()
 
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return tuple(self.ranges())
+
+    def parts(self, pairs: Pairs, value: Tensor) -> dict[str, Tensor]:
+        """What the training curves show of a batch whose loss is `value`, by `part_names`."""
+        return {name: average(term) for name, term in self.terms(pairs).items()}
+
     def pivot_term(self, pairs: Pairs) -> Tensor | None:
         return None
 

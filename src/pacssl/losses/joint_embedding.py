@@ -35,6 +35,14 @@ class JointEmbedding(Loss):
         invariance = self.beta * pairs.positive
         return {"loss_kernel": self.lam * self.contrast(pairs) - invariance - invariance[:, None]}
 
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return "invariance", "contrast"
+
+    def parts(self, pairs: Pairs, value: Tensor) -> dict[str, Tensor]:
+        invariance = 2 * self.beta * (1 - pairs.positive.mean())
+        return {"invariance": invariance, "contrast": value - invariance}
+
     def ranges(self) -> dict[str, Range]:
         low = self.lam * self.lowest_contrast - 2 * self.beta
         return {"loss_kernel": (low, self.lam + 2 * self.beta)}

@@ -49,6 +49,14 @@ class SimCLR(Loss):
         total, shift = positive.exp() + negative, math.exp(-1 / self.tau)
         return [((total + 2 * epsilon * shift).log() - positive).mean() for epsilon in epsilons]
 
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return "alignment", "denominator"
+
+    def parts(self, pairs: Pairs, value: Tensor) -> dict[str, Tensor]:
+        alignment = pairs.positive.mean() / -self.tau
+        return {"alignment": alignment, "denominator": value - alignment}
+
     def pivot_term(self, pairs: Pairs) -> Tensor:
         """A kernel whose mean is that of D."""
         positive = (pairs.positive / self.tau).exp()

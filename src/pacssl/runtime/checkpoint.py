@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 from pacssl.errors import InputError
@@ -23,10 +23,11 @@ class Checkpoint:
         self._interval = float(os.environ.get("PACSSL_CHECKPOINT_SECONDS", 120))
         self._saved = time.monotonic()
 
-    def restore(self, state: Tensors) -> int:
+    def restore(self, state: Tensors, optional: Container[str] = ()) -> int:
         """Fill `state` in place, and return the number of steps that were done.
 
         The checkpoint of other work goes to the shelf, and comes back if that work does.
+        `optional` tensors stay as they are if an older checkpoint has none that fits.
         """
         discard_partial(self.path)
         for path in [self.path, *sorted(self._shelf.glob(f"{self.path.stem}-*.checkpoint"))]:
@@ -38,7 +39,9 @@ class Checkpoint:
                 continue
             if self._accepts(header["key"]):
                 for name, tensor in state.items():
-                    tensor.copy_(stored[name])
+                    fits = name in stored and stored[name].shape == tensor.shape
+                    if fits or name not in optional:
+                        tensor.copy_(stored[name])
                 path.replace(self.path)
                 log.info("Resuming after step %d", header["done"])
                 return header["done"]

@@ -48,6 +48,7 @@ def fit_prior(
     objective = classic(loss, settings.eta, len(split))
     steps = settings.epochs * (len(split) // recipe.batch_size)
     trainer = Trainer(network, weights, augmenter, loss, objective, settings, seed, steps)
+    trainer.prior_labels = split.labels
     feeder, views, norms = Feeder(split, network.device), settings.views, learning_norms(network)
     if views.min_crop_area:
         trainer.augmenter = augmenter.varied(views.min_crop_area)
@@ -106,5 +107,6 @@ def fit_posterior(
     feeder = Feeder(dataset.train, network.device)
     steps = settings.epochs * (len(feeder) // recipe.batch_size)
     trainer = Trainer(network, weights, augmenter, loss, objective, settings, seed, steps)
+    trainer.prior_labels = dataset.prior.labels
     curve = train(trainer, feeder, recipe.batch_size, checkpoint, "posterior")
     return weights.result(), curve

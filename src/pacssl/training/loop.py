@@ -1,51 +1,63 @@
-"""The training loop: epochs, checkpoints and the watch for a diverging loss."""
+"""The training loop: epochs, checkpoints, the curve and the watch for a diverging loss."""
 
 import logging
+import time
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from pacssl.curves import epoch_in_words, live_path
 from pacssl.errors import InputError
 from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.seeds import derive
-from pacssl.storage import Record
+from pacssl.storage import Record, write_record
+from pacssl.training.monitor import Monitor
 from pacssl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _CHECK_EVERY = 25  # looking at the loss makes the host wait for the GPU
+_SHOW_SECONDS = 1  # an epoch can be quicker than a write to a network's disk
 
 
 def train(
     trainer: Trainer, feeder: Feeder, batch_size: int, checkpoint: Checkpoint, stage: str
 ) -> list[Record]:
-    """Take all of the trainer's steps. Returns each epoch's mean loss and last KL."""
-    per_epoch = len(feeder) // batch_size
+    """Take all of the trainer's steps. Returns the curve."""
+    per_epoch, live = len(feeder) // batch_size, live_path(checkpoint.path)
     history = torch.zeros(trainer.steps, 2, device=feeder.device)
-    state = {**trainer.weights.state, "history": history}
-    trainer.done = checkpoint.restore(state)
+    labels = trainer.prior_labels
+    monitor = Monitor(trainer.loss, labels, len(feeder), trainer.steps, feeder.device)
+    state = {**trainer.weights.state, "history": history, **monitor.state}
+    trainer.done = checkpoint.restore(state, optional=monitor.state)
+    curve = [monitor.row(epoch, history) for epoch in range(trainer.done // per_epoch)]
+    write_record(live, "curve", {"curve": curve})
+    shown = time.monotonic()
     with progress(stage, trainer.steps, trainer.done) as bar:
         while trainer.done < trainer.steps:
             epoch, skip = divmod(trainer.done, per_epoch)
-            for images in feeder.shuffled(batch_size, derive(trainer.seed, "order", epoch), skip):
+            seed = derive(trainer.seed, "order", epoch)
+            for images in feeder.shuffled(batch_size, seed, skip):
                 step = trainer.done
-                history[step] = trainer.step(images)
+                history[step] = trainer.step(images, partial(monitor.observe, step))
                 bar.update()
-                due = checkpoint.due
-                if due or trainer.done % _CHECK_EVERY == 0 or trainer.done == trainer.steps:
+                due, last = checkpoint.due, trainer.done % per_epoch == 0
+                if due or last or trainer.done % _CHECK_EVERY == 0:
                     _refuse_divergence(history, stage)
+                if last:
+                    monitor.close_epoch(epoch, feeder.order(batch_size, seed))
                 if due:
                     checkpoint.save(state, trainer.done)
-            summary = _summary(history, epoch, per_epoch)
-            log.info("Epoch %(epoch)d: loss %(loss).4f, KL %(kl).4g", summary)
-    return [_summary(history, epoch, per_epoch) for epoch in range(trainer.steps // per_epoch)]
-
-
-def _summary(history: Tensor, epoch: int, per_epoch: int) -> Record:
-    steps = history[epoch * per_epoch : (epoch + 1) * per_epoch]
-    return {"epoch": epoch + 1, "loss": float(steps[:, 0].mean()), "kl": float(steps[-1, 1])}
+            curve.append(monitor.row(epoch, history))
+            log.info("Epoch %d: %s", epoch + 1, epoch_in_words(curve[-1]))
+            if time.monotonic() - shown >= _SHOW_SECONDS:
+                write_record(live, "curve", {"curve": curve})
+                shown = time.monotonic()
+    live.unlink(missing_ok=True)
+    return curve
 
 
 def _refuse_divergence(history: Tensor, stage: str) -> None:

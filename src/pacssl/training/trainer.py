@@ -1,7 +1,9 @@
 """One step of PAC-Bayes with Backprop."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,8 +33,12 @@ class Trainer:
     done: int = 0
     early: tuple[int, Augmenter] | None = None
     """So many first steps take their views from another augmenter."""
+    prior_labels: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """For the curve alone: those of the prior split, with which the training images begin."""
 
-    def step(self, images: Tensor) -> Tensor:
+    def step(
+        self, images: Tensor, observe: Callable[[Pairs, Tensor], None] | None = None
+    ) -> Tensor:
         """Train on uint8 images, with one draw for both views. Returns the loss and the KL."""
         network = self.network
         kl = self.weights.draw(self.done, out=network.weights).requires_grad_()
@@ -46,4 +52,6 @@ class Trainer:
         rate = learning_rate(self.settings, self.done, self.steps)
         self.weights.update(network.gradient, kl.grad, rate)
         self.done += 1
+        if observe:
+            observe(pairs, value)
         return torch.stack([value.detach().float(), kl.detach()])
