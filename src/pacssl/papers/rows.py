@@ -102,3 +102,12 @@ B_DOWNSTREAM: Blocks = {
     "Measured probe, with head": _probe("projection"),
     "Measured probe, no head": _probe("backbone"),
 }
+B_PRIORS: Blocks = {
+    **dict.fromkeys(["loss", "zero_one", "top1_error"]),
+    "Published bounds on the loss": _published("published", 4, 3)[-2:],
+    "Published bounds on the 0-1 risk": _published("published.zero_one", 7, 6)[-2:],
+    "Measured": MEASURED,
+    "Measured probe, with head": _probe("projection")[:2],
+    "Measured probe, no head": _probe("backbone")[:2],
+}
+B_HEADS: Blocks = {"loss": None, **B_DOWNSTREAM}

@@ -1,5 +1,6 @@
 """What study.json says about a study, its data sets and its runs. Defaults are for version 1."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
@@ -7,13 +8,22 @@ from pydantic import ConfigDict, Field
 from pacssl.data.store import Joined
 from pacssl.population import Population
 from pacssl.quantities import FAMILIES
+from pacssl.report.axes import flattened
 from pacssl.schema import Settings
 
 _VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
+# All that an entry without `recipe` says about it.
+_OWN_FIELDS = {
+    "loss.name": "loss", "loss.beta": "beta", "loss.lambda": "lam", "loss.tau": "tau",
+    "loss.variant": "variant", "augment.crop": "crop", "seed": "seed", "batch_size": "batch_size",
+    "encoder.name": "encoder", "encoder.head": "head", "encoder.dim": "dim",
+    "prior.kind": "prior_kind", "prior.epochs": "prior_epochs",
+    "posterior.epochs": "posterior_epochs",
+}  # fmt: skip
 
 
 class _Entry(Settings):
-    model_config = ConfigDict(extra="allow")  # such as the recipe, which is only displayed
+    model_config = ConfigDict(extra="allow")  # such as `seconds`, which no output shows
 
 
 class DatasetEntry(_Entry):
@@ -50,6 +60,10 @@ class RunEntry(_Entry):
     encoder: str = ""
     pretrained: bool = False
     frozen: bool = False
+    recipe: dict[str, Any] = Field(default={})
+    passes: int | None = None
+    precision: str | None = None
+    """What its networks compute in. Unknown until it is complete."""
     alpha: float | None = None
     """The run's place in the ratio sweep."""
     in_tables: bool
@@ -62,6 +76,23 @@ class RunEntry(_Entry):
     """The file of its classifier's scores, from the study's folder, and that file's SHA-256."""
     values: dict[str, float] = Field(default={}, exclude=True)
     """Its rows of results.csv. Empty unless it is complete, so nothing stale can be shown."""
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        """Its settings as text, by config key."""
+        own = {key: getattr(self, name, None) for key, name in _OWN_FIELDS.items()}
+        return flattened(self.recipe or own) | flattened(self.parameters, "loss.")
+
+    def uses(self, key: str) -> bool:
+        """A stage that does not train has no use for its optimiser's settings."""
+        stage, _, name = key.partition(".")
+        if stage not in ("prior", "posterior"):
+            return True
+        if self.frozen or name in ("kind", "sigma"):
+            return not self.frozen
+        if self.config.get(f"{stage}.kind") == "random":
+            return False
+        return name == "epochs" or self.config.get(f"{stage}.epochs") != "0"
 
     @property
     def title(self) -> str:
@@ -96,3 +127,6 @@ class StudyFile(_Entry):
     files: dict[str, str] = Field(default={})
     """The SHA-256 of results.csv and curves.csv."""
     format_version: int
+
+    def wants(self, output: str) -> bool:
+        return output in (self.settings.get("only") or [output])

@@ -101,6 +101,7 @@ class Run:
             "prior_kind": recipe.prior.kind,
             "prior_epochs": 0 if recipe.prior.kind == "random" else recipe.prior.epochs,
             "posterior_epochs": recipe.posterior.epochs,
+            "recipe": recipe.model_dump(mode="json"),
             "passes": study.measure.passes,
             "in_tables": self.in_tables,
             "alpha": self.alpha,
