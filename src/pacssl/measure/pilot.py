@@ -20,6 +20,7 @@ from pacssl.measure.accumulator import centres_from
 from pacssl.measure.logistic import fit_logistic
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units, class_means
+from pacssl.measure.pilot_sizes import MAP_IMAGES, PIVOT_UNITS, PROBE_IMAGES, TRIAL_UNITS
 from pacssl.measure.predictions import scores_of
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import normal_equations, solve
@@ -27,7 +28,6 @@ from pacssl.measure.terms import PROBE_TERMS, Probes, logits_of
 from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream
 
-_PROBE_IMAGES, _MAP_IMAGES, _TRIAL_UNITS = 100_000, 20_000, 3_000
 # The classifier's penalty matters only with few images; with more, the weakest will do.
 _PENALTIES, _FEW_IMAGES = (3, 1, 0.3, 0.05), 10_000
 _COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
@@ -39,14 +39,14 @@ def fit_pilot(
     """For a certificate on so many units, and with centres for each number of `repeats`."""
     meter = replace(meter, split=1)
     generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
-    fitting, trial, probes = units, units[:_TRIAL_UNITS], None
+    fitting, trial, probes = units, units[:TRIAL_UNITS], None
     scores = None
     if classes and len(units) >= 8:
         # Few of very large groups, so that their features fit in memory.
-        room = max(_MAP_IMAGES * len(units) // len(units.rows), 2)
-        cut = len(units) - min(len(units) // 4, _TRIAL_UNITS, room)
+        room = max(MAP_IMAGES * len(units) // len(units.rows), 2)
+        cut = len(units) - min(len(units) // 4, TRIAL_UNITS, room)
         fitting, trial = units[:cut], units[cut:]
-    pivot = _pivot(meter, outputs, trial[:1000], generator)
+    pivot = _pivot(meter, outputs, trial[:PIVOT_UNITS], generator)
     if classes:
         tried, probes, known = _fit_probes(outputs, fitting, trial, classes, certifying, generator)
         meter, first = replace(meter, probes=tried), trial.edges[0]
@@ -57,7 +57,7 @@ def fit_pilot(
     meter = replace(meter, loss=meter.loss.model_copy(update={"pivot": pivot}))
     centres = {}
     for count in repeats:
-        sample = trial[: max(_TRIAL_UNITS // count, 2)]
+        sample = trial[: max(TRIAL_UNITS // count, 2)]
         moments = replace(meter, repeats=count).measure(outputs, "pilot", units=sample)
         centres[count] = centres_from(moments)
     return Pilot(centres, probes, pivot, scores)
@@ -89,11 +89,11 @@ def _fit_probes(
     """
     device, count = outputs.labels.device, len(classes)
     order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
-    own, other = fitting.rows[order[:_PROBE_IMAGES]], trial.rows
+    own, other = fitting.rows[order[:PROBE_IMAGES]], trial.rows
     rows = np.concatenate([own, other])
     # Each batch has its own draw, so the probes learn to bear the weights' noise.
     read, labels = outputs.all_clean(rows, generator), outputs.labels[rows]
-    few = min(len(own), _MAP_IMAGES)
+    few = min(len(own), MAP_IMAGES)
     views = outputs.all_views(np.concatenate([own[:few], other]), generator)
     if not all(part.isfinite().all() for part in (views, *read.values())):
         raise InputError(

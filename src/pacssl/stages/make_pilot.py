@@ -2,13 +2,11 @@
 
 from pacssl.measure.own_loss import refuse_unsound
 from pacssl.measure.pilot import fit_pilot
+from pacssl.measure.pilot_sizes import REPEATS
 from pacssl.stages.measuring import meter_of
 from pacssl.stages.workbench import Workbench
 from pacssl.study.job import Job
 from pacssl.study.records import Fitted
-
-# A posterior's terms are single, and a fixed network's average this many passes by default.
-_REPEATS = (1, 4)
 
 
 def run(job: Job) -> Fitted:
@@ -20,6 +18,6 @@ def run(job: Job) -> Fitted:
         bench.dataset.manifest,
     )
     pilot = fit_pilot(
-        meter_of(bench), outputs, manifest.classes, manifest.units["certificate"], _REPEATS
+        meter_of(bench), outputs, manifest.classes, manifest.units["certificate"], REPEATS
     )
     return Fitted(weights=pilot.write(job.archive.new_weights))
