@@ -27,6 +27,7 @@ from pacssl.measure.probe_file import Pilot
 from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import normalisation
+from pacssl.runtime.float32 import set_strict, strict
 from pacssl.runtime.tensors import checksum
 from pacssl.settings.architecture import Preprocessing
 from pacssl.settings.augment import AugmentSettings
@@ -59,6 +60,7 @@ class FrozenRun:
     images: np.ndarray | None = None
     manifest: Manifest | None = None
 
+    @strict
     def certify(self, settings: FrozenSettings) -> Outcome:
         refuse_unlabelled(settings, self.classes)
         loss, units = (
@@ -67,6 +69,7 @@ class FrozenRun:
         )
         if not settings.loss.built_in:
             refuse_unsound(loss)
+        set_strict()  # the loss's module has been imported
         # Equal, even batches leave out at most two units each.
         size = units // math.ceil(units / _LARGEST_BATCH) // 2 * 2
         meter = Meter(loss, size, settings.seed, whole_groups=self.about.population.unit == "group")

@@ -17,7 +17,8 @@ from pacssl.measure.probe_file import Pilot
 from pacssl.models.encoder import build_encoder
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
-from pacssl.runtime.device import pick_device
+from pacssl.runtime.device import pick_device, pick_precision
+from pacssl.runtime.float32 import strict
 from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
 from pacssl.stored_run import StoredRun, open_run
@@ -37,12 +38,13 @@ _REMEDIES = {
 _UNCERTIFIED = "The posterior's mean weights, which no certificate covers."
 
 
+@strict
 def load(
     run: str | os.PathLike[str],
     predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] | None = None,
     *,
     backbone: nn.Module | None = None,
-    device: Literal["cpu", "cuda", "auto"] = "cpu",
+    device: str | torch.device = "cpu",
     seed: int | None = None,
 ) -> TrainedEncoder:
     """Open a run's folder, or a study or output folder that holds one run.
@@ -53,12 +55,12 @@ def load(
     no other, `prior-mean`.
 
     No code that a file names is run: for your own architecture, pass an instance as `backbone`.
-    `seed` makes the sequence of draws repeatable.
+    `device` is `cpu`, `cuda`, one card as in `cuda:1`, or `auto`. `seed` makes the sequence of
+    draws repeatable.
     """
     if predictor is not None and predictor not in _PREDICTORS:
         raise InputError(f"predictor is {predictor!r}; use one of {', '.join(_PREDICTORS)}.")
-    if device not in ("cpu", "cuda", "auto"):
-        raise InputError(f"device is {device!r}; use one of cpu, cuda, auto.")
+    chosen = pick_device(device)
 
     def given(settings: EncoderSettings) -> nn.Module | None:
         if not settings.own_module and backbone is not None:
@@ -75,7 +77,7 @@ def load(
 
     found = open_run(Path(run).expanduser())
     predictor = predictor or ("posterior" if "posterior" in found.files else "prior-mean")
-    return rebuild(found, predictor, given, pick_device(device), seed)
+    return rebuild(found, predictor, given, chosen, seed)
 
 
 def rebuild(
@@ -92,6 +94,7 @@ def rebuild(
     stored = Weights.read(*files[stage])
     header, shape = stored.header, stored.header["images"]["shape"]
     settings = validated(EncoderSettings, header["encoder"], f"{stored.path}: ")
+    pick_precision(header["precision"], device)  # refuses a card that lacks it
     module, steps = own_module(settings), Preprocessing(**header.get("preprocessing") or {})
     backbone = None if module is None else Backbone(module.cpu(), steps)
     network = stored.network(build_encoder(settings, shape, 0, backbone, header), device)
@@ -119,5 +122,5 @@ def _certificates(run: StoredRun, family: str) -> dict[str, Certificate]:
         else:
             faults.append(f"{path} is not about the weights and probe that were found.")
     if faults:
-        warnings.warn("\n  ".join(["Certificates were left out:", *faults]), stacklevel=4)
+        warnings.warn("\n  ".join(["Certificates were left out:", *faults]), stacklevel=5)
     return found

@@ -21,6 +21,7 @@ from pacssl.measure.terms import Probes, classify
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.weights import Weights
+from pacssl.runtime.float32 import strict
 from pacssl.storage import Record
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
@@ -61,6 +62,7 @@ class TrainedEncoder:
         self._inference = Inference(network, images["mean"], images["std"], probe)
         self.decoding = {key: images.get(key, unset) for key, unset in _DECODING.items()}
 
+    @strict
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
         """Unit embeddings, or the backbone's features: (n, width), or (width,) for one image.
 
@@ -70,6 +72,7 @@ class TrainedEncoder:
         outputs = torch.cat(list(self._outputs(many, head))).cpu().numpy()
         return outputs[0] if single else outputs
 
+    @strict
     def classify(self, images: Images, *, head: bool = False) -> str | list[str]:
         """Each image's class, by the stored probe on the backbone's features or the embedding."""
         if not self._probes:

@@ -1,22 +1,17 @@
-import os
-import subprocess
-import sys
-import tempfile
-
 import numpy as np
 import pytest
 import torch
 from core_support import CPU, augmenter_for, network_for, outputs_of, tiny_dataset, tiny_recipe
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from pacssl.data.store import Split
-from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
 from pacssl.measure.accumulator import Accumulator
 from pacssl.measure.meter import Meter
 from pacssl.measure.terms import PROBE_TERMS, Probes
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime import seeds
-from pacssl.runtime.device import claim_slot, pick_device, pick_precision
 from pacssl.runtime.feeder import Feeder
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.trainer import Trainer
@@ -26,13 +21,27 @@ META = torch.device("meta")
 """Its tensors hold no values, so whatever would make the host wait for a GPU raises."""
 
 
+class NoWaiting(TorchDispatchMode):
+    """Nor may a tensor of the host enter an operation, but by a copy that does not block."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        tensors = [t for t in tree_leaves([args, kwargs, result]) if torch.is_tensor(t) and t.ndim]
+        assert len({t.device for t in tensors}) < 2 or kwargs.get("non_blocking"), func
+        return result
+
+
 def meta_images():
     return torch.empty(16, 8, 8, 3, dtype=torch.uint8, device=META)
 
 
 @pytest.mark.parametrize(
     ("name", "objective", "precision"),
-    [("vicreg", bernstein, "bfloat16"), ("simclr", classic, "float32")],
+    [
+        ("vicreg", bernstein, "bfloat16"),
+        ("simclr", bernstein, "float32"),
+        ("bt", classic, "float32"),
+    ],
 )
 def test_a_step_stays_on_the_device(name, objective, precision):
     recipe = tiny_recipe(loss={"name": name})
@@ -40,7 +49,8 @@ def test_a_step_stays_on_the_device(name, objective, precision):
     weights = GaussianWeights(Gaussian.around(network.initial, 0.01), recipe.prior, 0)
     parts = network, weights, augmenter_for(recipe, META), loss, objective(loss, 1, 100)
     trainer = Trainer(*parts, recipe.prior, 0, 2)
-    results = trainer.step(meta_images()), *weights.state.values()
+    with NoWaiting():
+        results = trainer.step(meta_images()), *weights.state.values()
     assert {tensor.device for tensor in results} == {META}
 
 
@@ -53,42 +63,11 @@ def test_a_measured_batch_stays_on_the_device(name):
     vars(probes)["norms"] = {}  # read from the device once, not for each batch
     outputs = outputs_of(network_for(recipe, device=META), tiny_dataset().test, recipe)
     meter = Meter(loss_of(recipe), 16, 0, probes, repeats=2)
-    terms = meter.observe(outputs, outputs.units[:16], None)
-    tally = Accumulator(terms, {}, 2, 16)
-    tally.record(1, terms)
+    with NoWaiting():
+        terms = meter.observe(outputs, outputs.units[:16], None)
+        tally = Accumulator(terms, {}, 2, 16)
+        tally.record(1, terms)
     assert {rows.device for rows in tally.state.values()} == {META}
-
-
-def test_a_job_that_asks_for_a_missing_gpu_fails(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert pick_device("auto") == pick_device("cpu") == CPU
-    with pytest.raises(InputError, match="asked for a GPU"):
-        pick_device("cuda")
-
-
-@pytest.mark.parametrize(("native", "chosen"), [(True, "bfloat16"), (False, "float32")])
-def test_precision_follows_the_hardware_unless_set(native, chosen, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
-    found = [pick_precision(request, CPU) for request in ("auto", "float32", "bfloat16")]
-    assert found == [chosen, "float32", "bfloat16"]
-
-
-def test_live_processes_hold_distinct_slots(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    claim_here = claim_slot.__wrapped__
-    code = "from pacssl.runtime.device import claim_slot; print(claim_slot()[0]); input()"
-    with subprocess.Popen(
-        [sys.executable, "-u", "-c", code],
-        env=os.environ | {"TMPDIR": str(tmp_path)},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    ) as other:
-        theirs, ours = int(other.stdout.readline()), claim_here()
-        other.kill()
-    freed = claim_here()
-    assert (theirs, ours[0], freed[0]) == (0, 1, 0)
-    for _, lock in (ours, freed):
-        lock.release()
 
 
 def test_streams_differ_in_the_bits_that_the_generator_keeps():

@@ -27,7 +27,7 @@ def dry_run(folder, profile, *arguments):
         fields = dict(re.findall(r"^ {4}(\w+): (.*)", body, re.MULTILINE))
         resources = dict(re.findall(r"(\w+)=([^,]+)", fields["resources"]))
         jobs[rule] = resources | {"threads": int(fields.get("threads", 1))}
-    return jobs, set(re.findall(r'"stage":"(\w+)".*"device":"cuda"', output))
+    return jobs, set(re.findall(r'"stage":"(\w+)".*"device":"cuda","counted":true', output))
 
 
 def with_gpu(jobs):

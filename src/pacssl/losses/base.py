@@ -69,6 +69,10 @@ class Loss(Settings):
     def pivot_term(self, pairs: Pairs) -> Tensor | None:
         return None
 
+    def pivoted(self, pivot: Tensor) -> Loss:
+        """With a batch's own pivot, for a step of training."""
+        return self.model_copy(update={"pivot": pivot.item()})
+
     @property
     def range(self) -> Range:
         """An interval that holds `value` for every batch."""

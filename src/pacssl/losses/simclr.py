@@ -7,7 +7,7 @@ g > 0. The pivot g is the pilot's mean of D, where this is tightest.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -63,6 +63,10 @@ class SimCLR(Loss):
         negative = over_views((pairs.gram / self.tau).exp())
         return (positive + positive[:, None]) / 2 + self.negatives * negative
 
+    def pivoted(self, pivot: Tensor) -> Loss:
+        """It stays a tensor, since reading it would make the host wait for a GPU at every step."""
+        return self.model_copy(update={"pivot": pivot.detach()})
+
     def terms(self, pairs: Pairs) -> dict[str, Tensor]:
         alignment = pairs.positive / (2 * self.tau)
         return {"loss_kernel": self.pivot_term(pairs) / self._g - alignment - alignment[:, None]}
@@ -75,11 +79,12 @@ class SimCLR(Loss):
         return {"loss_kernel": (min(pair) + least, max(pair) + most)}
 
     def constant(self) -> float:
-        return math.log(self._g) - 1
+        g: Any = self._g
+        return (g.log() if hasattr(g, "log") else math.log(g)) - 1
 
     @property
     def _g(self) -> float:
-        return self.pivot or self.negatives + 1.0
+        return self.negatives + 1.0 if self.pivot is None else self.pivot
 
     @property
     def range(self) -> Range:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from pacssl.measure.terms import logits_of
 from pacssl.models.network import Network
 from pacssl.models.sphere import unit
+from pacssl.runtime.float32 import strict
 
 
 class Inference(nn.Module):
@@ -32,6 +33,7 @@ class Inference(nn.Module):
         self.register_buffer("probe", probe)
         self.eval()
 
+    @strict
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor] | Tensor:
         """Logits and unit embeddings of uint8 (n, height, width, channels), in float32.
 

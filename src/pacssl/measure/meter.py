@@ -56,7 +56,8 @@ class Meter:
         pairs = Pairs(outputs.views(rows, generator, 2))
         terms = pretext_terms(self.loss, pairs) | self.more_terms(pairs)
         if self.probes:
-            views = self.probes.terms({"views": pairs.embeddings}, outputs.labels[rows].repeat(2))
+            labels = outputs.labels_of(rows).repeat(2)
+            views = self.probes.terms({"views": pairs.embeddings}, labels)
             terms |= {k: Term(t.scaled.view(2, -1).mean(0), t.range) for k, t in views.items()}
         return terms
 
@@ -78,7 +79,7 @@ class Meter:
             if counted is None
             else counted[slice(*counted.searchsorted(units.edges[[0, -1]]))]
         )
-        terms = probes.terms(outputs.all_clean(rows), outputs.labels[rows])
+        terms = probes.terms(outputs.all_clean(rows), outputs.labels_of(rows))
         if len(rows) == len(units):
             return terms
         sizes = torch.from_numpy(units.sizes).to(outputs.labels.device)
@@ -96,7 +97,6 @@ class Meter:
         units: Units | None = None,
     ) -> dict[str, Moments]:
         """With `passes`, by Monte Carlo. Without, one pass is itself the sample."""
-        torch.set_float32_matmul_precision("highest")  # a user's module may have lowered it
         units, device = units or outputs.units, outputs.labels.device
         batches = list(units.batches(min(self.batch_size, len(units))))
         counted = self.counted(units, device)

@@ -13,7 +13,7 @@ from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.runtime.feeder import Feeder
+from pacssl.runtime.feeder import Feeder, sent
 
 _IMAGES_AT_ONCE = 500
 
@@ -78,6 +78,9 @@ class Outputs(ABC):
     @abstractmethod
     def clean(self, rows: np.ndarray) -> dict[str, Tensor]:
         """The `features` and, where they are known, unit `embeddings` of unaugmented images."""
+
+    def labels_of(self, rows: np.ndarray) -> Tensor:
+        return self.labels[sent(rows, self.labels.device)]
 
     def with_clean(self, clean: Callable[[np.ndarray], dict[str, Tensor]]) -> "Outputs":
         """The same outputs, with `clean` in place of the method."""

@@ -9,6 +9,7 @@ from pacssl.models.compact import compact_head
 from pacssl.models.coupling import refuse_coupling
 from pacssl.models.pretrained import Backbone, Prepared
 from pacssl.models.resolver import initialised, resolve
+from pacssl.runtime.float32 import strict_forward
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import Record
 
@@ -38,7 +39,7 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features (n, width) and embeddings (n, dim), not yet of unit length."""
-        features = self.backbone(images).flatten(1)
+        features = strict_forward(self.backbone, images, not self.settings.own_module).flatten(1)
         return features, self.head(features)[:, : self.dim]
 
     def described(self, precision: str, shape: Shape) -> str | None:

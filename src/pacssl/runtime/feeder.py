@@ -11,6 +11,11 @@ from pacssl.data.store import Split
 _UPLOAD_ROWS = 4096
 
 
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy on the device. Indexing by the array itself would make the host wait for a GPU."""
+    return torch.from_numpy(np.array(array)).to(device, non_blocking=True)
+
+
 class Feeder:
     """Images stay memory-mapped, unless a GPU can hold them in a quarter of its free memory."""
 
@@ -27,7 +32,9 @@ class Feeder:
         return len(self._mapped)
 
     def take(self, rows: np.ndarray) -> Tensor:
-        return self._read(rows) if self._resident is None else self._resident[rows]
+        if self._resident is None:
+            return self._read(rows)
+        return self._resident[sent(rows, self.device)]
 
     def order(self, size: int, seed: int) -> np.ndarray:
         """The rows of one epoch's equal batches, (batches, size)."""
@@ -39,7 +46,7 @@ class Feeder:
         batches = self.order(size, seed)[skip:]
         if self._resident is None:
             return map(self._read, batches)
-        return map(self._resident.__getitem__, torch.tensor(batches, device=self.device))
+        return map(self._resident.__getitem__, sent(batches, self.device))
 
     def _read(self, rows: slice | np.ndarray) -> Tensor:
-        return torch.from_numpy(np.array(self._mapped[rows])).to(self.device, non_blocking=True)
+        return sent(self._mapped[rows], self.device)

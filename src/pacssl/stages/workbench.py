@@ -13,9 +13,11 @@ from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.weights import Weights, new_network, normalisation, write_weights
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.device import pick_device, tune_process
+from pacssl.runtime.device import claim_device, pick_precision, tune_process
+from pacssl.runtime.float32 import set_strict
 from pacssl.runtime.seeds import derive
 from pacssl.storage import Record
+from pacssl.study.agreed_precision import agreed_precision, left_to_hardware
 from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Fitted
@@ -27,7 +29,8 @@ log = logging.getLogger(__name__)
 class Workbench:
     def __init__(self, job: Job) -> None:
         tune_process()
-        self.job, self.device = job, pick_device(job.machine.device)
+        self.job = job
+        self.device, self._claim = claim_device(job.machine.device, job.machine.counted)
         self.recipe, self.loss = job.settings.recipe, loss_of(job.settings.recipe)
         self.dataset = open_dataset(job.paths["data"].parent)
         manifest = self.dataset.manifest
@@ -40,10 +43,18 @@ class Workbench:
         log.info("Running on %s", self.device)
 
     def new_network(self) -> Network:
-        return new_network(self._encoder(), self.device)
+        encoder, device = self._encoder(), self.device
+        if not left_to_hardware(encoder.settings):
+            return new_network(encoder, device)
+        own = pick_precision("auto", device)
+        agreed = agreed_precision(self.job.paths["data"].parents[2], own)
+        if agreed != own:
+            log.warning("Computing in %s like the study's other runs, and not in %s", agreed, own)
+        return Network(encoder, pick_precision(agreed, device), device)
 
     def load(self, stage: str) -> tuple[Network, Gaussian]:
         weights = self.weights(stage)
+        pick_precision(weights.header["precision"], self.device)  # refuses a card that lacks it
         network = weights.network(self._encoder(weights.header), self.device)
         # A frozen encoder's width is known only now.
         self.loss = self.loss.model_copy(update={"dim": network.encoder.dim})
@@ -60,4 +71,7 @@ class Workbench:
 
     def _encoder(self, stored: Record | None = None) -> Encoder:
         seed = derive(self.recipe.seed, "initialisation")
-        return build_encoder(self.recipe.encoder, self.dataset.manifest.shape, seed, stored=stored)
+        shape = self.dataset.manifest.shape
+        encoder = build_encoder(self.recipe.encoder, shape, seed, stored=stored)
+        set_strict()  # all of the user's modules have been imported
+        return encoder

@@ -24,6 +24,8 @@ _BOOKKEEPING = (
     "plugins",
     "checkpoint",
     "tensors",
+    "cards",
+    "slots",
 )
 _MEASURING = ("measure", "quantities")
 

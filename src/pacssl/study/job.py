@@ -33,6 +33,8 @@ class Machine(Settings):
     """What may differ between machines without making a result stale."""
 
     device: str = "auto"
+    counted: bool = False
+    """A scheduler limits the jobs on GPUs, so this one need not wait for a card."""
     downloads: Path = Path("downloads")
     source: Record = Field(default_factory=dict)
     """Where the data's files are."""

@@ -68,6 +68,7 @@ class Plan:
         data = [data.settings for data in self.datasets.values() if data.folder == task.name]
         machine = Machine(
             device="cuda" if gpu else study.device,
+            counted=gpu,
             downloads=Path(study.downloads),
             source=data[0].model_dump(include={"path", "labels"}) if data else {},
         )

@@ -31,7 +31,7 @@ def bernstein(loss: Loss, eta: float, n: int) -> Objective:
 
     def objective(pairs: Pairs, _: Tensor, kl: Tensor) -> Tensor:
         complexity, upper, pivot = eta * kl + math.log(2 / _DELTA), {}, loss.pivot_term(pairs)
-        tuned = loss if pivot is None else loss.model_copy(update={"pivot": average(pivot).item()})
+        tuned = loss if pivot is None else loss.pivoted(average(pivot))
         for name, term in tuned.terms(pairs).items():
             values = term.double()  # at a low temperature, SimCLR's terms outrun float32
             mean = average(values)
