@@ -122,7 +122,7 @@ def test_probes_side_by_side_train_as_they_would_alone():
 @pytest.mark.parametrize("scale", [1e-3, 100])
 def test_the_logistic_probe_is_at_its_optimum(scale):
     features = scale * (FEATURES + 2)
-    probe = logistic.fit_logistic(features, LABELS, 3).double()
+    probe = logistic.fit_logistic(features, LABELS, 3, tolerance=0).double()
     spread = features.var(0, correction=0).mean().sqrt()
     weights, bias = (probe[:-1] * spread).requires_grad_(), probe[-1].requires_grad_()
     fit = cross_entropy(features.double() / spread @ weights + bias, LABELS, reduction="sum")
@@ -131,7 +131,7 @@ def test_the_logistic_probe_is_at_its_optimum(scale):
 
 
 def test_the_logistic_probe_of_constant_features_picks_the_largest_class():
-    probe = logistic.fit_logistic(torch.ones(30, 2), LABELS, 3)
+    probe = logistic.fit_logistic(torch.ones(30, 2), LABELS, 3, tolerance=0)
     assert probe.sum(0).softmax(0).tolist() == pytest.approx([n / 30 for n in COUNTS], abs=1e-3)
 
 

@@ -33,18 +33,25 @@ def steepest_slope(probe, features=FEATURES, labels=LABELS, penalty=0.05, bias=T
 @pytest.mark.parametrize("shape", [(2000, 20), (40, 300), (1500, 300)], ids=str)
 def test_the_probe_is_at_its_optimum(shape, penalty, bias):
     data = correlated(*shape)
-    probe = fit_logistic(*data, 3, penalty=penalty, bias=bias)
+    probe = fit_logistic(*data, 3, penalty=penalty, bias=bias, tolerance=0)
     assert steepest_slope(probe, *data, penalty, bias) < 1e-3
     assert bool(probe[-1].any()) == bias
 
 
+def test_stopping_early_costs_little_loss():
+    features, labels = correlated(1500, 300)
+    early, exact = (fit_logistic(features, labels, 3, **more) for more in ({}, {"tolerance": 0}))
+    losses = [float(cross_entropy(features @ p[:-1] + p[-1], labels)) for p in (early, exact)]
+    assert not torch.equal(early, exact) and losses[0] == pytest.approx(losses[1], rel=0.01)
+
+
 def test_correlated_features_take_few_iterations():
-    assert steepest_slope(fit_logistic(FEATURES, LABELS, 3, iterations=20)) < 1e-3
+    assert steepest_slope(fit_logistic(FEATURES, LABELS, 3, iterations=20, tolerance=0)) < 1e-3
 
 
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_warm_start_goes_on_from_its_probe(bias):
-    start = fit_logistic(FEATURES, LABELS, 3, bias=bias)
+    start = fit_logistic(FEATURES, LABELS, 3, bias=bias, tolerance=0)
     kept = start.clone()
     warm = fit_logistic(FEATURES, LABELS, 3, bias=bias, start=start, iterations=1)
     cold = fit_logistic(FEATURES, LABELS, 3, bias=bias, iterations=1)

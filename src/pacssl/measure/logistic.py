@@ -22,11 +22,13 @@ def fit_logistic(
     bias: bool = True,
     start: Tensor | None = None,
     iterations: int = 60,
+    tolerance: float = 3e-4,
 ) -> Tensor:
     """Weights (width + 1, classes). The last row is the bias, or zero without one.
 
-    `start` is such a probe, to go on from. A class without an image takes no part in the fit. It
-    gets the others' mean logit, and with a bias so much less that it is never predicted.
+    `start` is such a probe, to go on from. The fit ends once a step gains less than `tolerance` of
+    the loss. A class without an image takes no part in it. It gets the others' mean logit, and
+    with a bias so much less that it is never predicted.
     """
     count, width = features.shape
     present, labels = labels.unique(return_inverse=True)
@@ -54,9 +56,10 @@ def fit_logistic(
         by_weights = precondition(residual @ standard / count + ridge * weights)
         slope = torch.column_stack([by_weights, residual.mean(1) * offset_step * bias])
         value = misfit + ridge / 2 * weights.square().sum()
-        return float(value), slope.flatten().double().cpu().numpy()
+        # As a sum over images, since SciPy's tolerance is relative only for values above 1.
+        return count * float(value), count * slope.flatten().double().cpu().numpy()
 
-    still, options = np.zeros(first.numel()), {"maxiter": iterations}
+    still, options = np.zeros(first.numel()), {"maxiter": iterations, "ftol": tolerance}
     weights, offsets = unpacked(
         minimize(objective, still, jac=True, method="L-BFGS-B", options=options).x
     )
