@@ -155,6 +155,24 @@ def test_muon_agrees_with_torch_on_all_matrices_but_the_first(monkeypatch):
         torch.testing.assert_close(found, expected.flatten(), atol=tolerance, rtol=0)
 
 
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-3), ("bfloat16", 0.1)])
+@pytest.mark.parametrize("decay", [0, 1, 2])
+def test_muon_maps_each_singular_value_through_its_quintic(monkeypatch, precision, error, decay):
+    monkeypatch.setattr(muon, "pick_precision", lambda *_: precision)
+    left, _, right = torch.linalg.svd(torch.randn(48, 200, generator=seeded()), full_matrices=False)
+    values = torch.arange(1.0, 49) ** -decay
+    found, values = muon._orthogonalised(left * values @ right), values / values.norm()
+    for _ in range(4):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    assert (found - left * values @ right).norm() < error * values.norm()
+
+
+def test_the_fast_softplus_keeps_tiny_deviations():
+    rho = torch.linspace(-40, 20, 601)
+    found = variational._softplus(rho, torch.empty_like(rho))
+    torch.testing.assert_close(found, rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
+
+
 def test_a_checkpoint_of_the_first_release_fills_the_optimisers():
     stored, header = read_tensors(next(RELEASE.rglob("*.checkpoint")), "checkpoint")
     mean, settings = stored["mean/vector"], PriorSettings()

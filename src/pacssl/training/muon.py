@@ -36,11 +36,19 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     """With the same singular vectors, and singular values near 1."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
-    linear, cubic, quintic = _QUINTIC
     precision = getattr(torch, pick_precision("auto", matrix.device))
     matrix = (matrix / matrix.norm().clamp(min=1e-12)).to(precision)
-    for _ in range(_NEWTON_SCHULZ_STEPS):
+    # Two steps at a time, on the small Gram matrix. More would blow up its rounding errors.
+    for _ in range(_NEWTON_SCHULZ_STEPS // 2):
         gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=linear)
+        first = _factor(gram)
+        matrix = _factor(first @ gram @ first) @ first @ matrix
     return matrix
+
+
+def _factor(gram: Tensor) -> Tensor:
+    """A Newton–Schulz step multiplies a matrix by this polynomial of its Gram matrix."""
+    linear, cubic, quintic = _QUINTIC
+    polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+    polynomial.diagonal().add_(linear)
+    return polynomial
