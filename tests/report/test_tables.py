@@ -114,7 +114,7 @@ def test_only_seeds_are_averaged_and_only_selected_runs_shown(tmp_path):
     ]
     tables = tabulate(tmp_path, runs)
     assert certified(tables / "a4.csv", "Pretext loss")[-1][1:] == ["0.5000", "0.7000"]
-    assert [text[-3:] for text in read(tables / "a4.csv")[0][2:]] == ["lr1", "lr2"]
+    assert [text[-9:] for text in read(tables / "a4.csv")[0][2:]] == ["setting 1", "setting 2"]
     status = {texts[0]: texts[2] for texts in read(tables / "certificates.csv")}
     assert status[runs[2]["name"]] == "not selected"
 
@@ -158,7 +158,7 @@ def test_each_bound_stands_beside_its_own_predictors_test_value(tmp_path):
 def test_a_transfer_bounds_test_value_is_an_estimate_from_above(tmp_path, fitted, shown):
     values = {"test_squared_loss": fitted, "test.holdout.probe_squared_loss": fitted}
     rows = read(tabulate(tmp_path, [run(values=values)]) / "certificates.csv")
-    found = {texts[3]: texts[5::2] for texts in rows}
+    found = {texts[3]: texts[5:10:2] for texts in rows}
     assert found["Squared loss, transfer bound"] == [shown, "≤ 0.4200", shown]
     assert found["Squared loss, stored probe"][0] == f"{fitted:.4f}"
 

@@ -1,8 +1,7 @@
-"""Our numbers beside the papers'. Printed values are read here, and only for display."""
+"""Our numbers beside the papers'."""
 
-import tomllib
-from importlib.resources import files
-
+from pacssl.papers.differences import departures, printed
+from pacssl.papers.layouts import AUTHORS, BENCHMARKS
 from pacssl.report import phrases
 from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import ABSENT, entry
@@ -11,18 +10,14 @@ from pacssl.storage import Record
 
 COLUMNS = ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")
 ABOUT = f"As in the papers, our values are of the posterior. {phrases.LEGEND['published.']}"
-BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
-
-
-def printed() -> Record:
-    return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
+TITLE = f"Our values beside those of {AUTHORS['a']} (A) and {AUTHORS['b']} (B)"
 
 
 def table(results: Results, candidates: list[Cell]) -> TextTable:
     papers = printed()
     cells = [cell for cell in candidates if _rows(papers, cell)]
     sections = [
-        Section((label,), _rows(papers, cell), _differences(results, papers, cell))
+        Section((label,), _rows(papers, cell), "".join(departures(results, [cell])))
         for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
     ]
     cited = {mark for section in sections for row in section.rows for mark in row.texts[-1]}
@@ -33,7 +28,7 @@ def table(results: Results, candidates: list[Cell]) -> TextTable:
     notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
     notes += phrases.caveats(cells)
     header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
-    return TextTable("comparison", "Ours beside the papers'", header, sections, notes, ("Setting",))
+    return TextTable("comparison", TITLE, header, sections, notes, ("Setting",))
 
 
 def _rows(papers: Record, cell: Cell) -> list[Row]:
@@ -61,20 +56,3 @@ def _rows(papers: Record, cell: Cell) -> list[Row]:
                 # Tables 3 and 5 repeat numbers of Tables 2 and 4; Table 6 has runs of its own.
                 rows.setdefault(texts[0], Row(texts))
     return list(rows.values())
-
-
-def _differences(results: Results, papers: Record, cell: Cell) -> str:
-    ours = cell.settings.model_dump()
-    benchmark = BENCHMARKS[ours["dataset"]]
-    sizes = results.study.datasets[ours["dataset"]].sizes or {}
-    recipe = papers["recipe"]
-    theirs = {
-        "dataset": benchmark,
-        "encoder": benchmark,
-        **recipe["both"],
-        **recipe["b" if ours["loss"] == "simclr" else "a"],
-    }
-    pairs = {key.replace("_", " "): (ours.get(key), value) for key, value in theirs.items()}
-    pairs |= {f"{split} images": (sizes.get(split), n) for split, n in recipe[benchmark].items()}
-    found = [f"{key} {a} ({b})" for key, (a, b) in pairs.items() if a is not None and a != b]
-    return f"Differs from the paper (its value in brackets): {', '.join(found)}." if found else ""

@@ -1,36 +1,36 @@
 """Every table that a study has runs for. The papers' have a column for each setting."""
 
-import math
-from collections.abc import Iterator
+from dataclasses import replace
 
 from pacssl.papers import comparison, rows
-from pacssl.papers.rows import Blocks, Lines
+from pacssl.papers.differences import departures
+from pacssl.papers.layouts import AUTHORS, LAYOUTS, shown_in
+from pacssl.papers.rows import Lines
 from pacssl.quantities import quantity
-from pacssl.report import findings, phrases
+from pacssl.report import axes, findings, phrases
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import entry, is_guarantee
+from pacssl.report.rounding import ABSENT, entry, is_guarantee
 from pacssl.report.tables import certificates
 from pacssl.report.text_table import Row, Section, TextTable
 
 LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
-LAYOUTS: dict[str, tuple[str, str, Blocks]] = {
-    "a2": ("cifar10", "Pretext and transfer bounds", rows.A_BOUNDS),
-    "a3": ("cifar10", "With and without cropping", rows.A_CROPPING),
-    "a4": ("mnist", "Pretext and transfer bounds", rows.A_BOUNDS),
-    "a5": ("mnist", "With and without cropping", rows.A_CROPPING),
-    "a6": ("any", "SupJE and cross-entropy probes", rows.A_PROBES),
-    "b2": ("cifar10", "SimCLR loss and contrastive 0-1 risk", rows.B_LOSS | rows.B_RISK),
-    "b3": ("cifar10", "Downstream classification", rows.B_DOWNSTREAM),
-    "b4": ("mnist", "SimCLR loss", rows.B_LOSS),
-    "b5": ("mnist", "Contrastive 0-1 risk", rows.B_RISK),
-    "b6": ("mnist", "Downstream classification", rows.B_DOWNSTREAM),
-}
 
 
 def all_tables(results: Results) -> list[TextTable]:
-    trained = (run for run in results.study.runs if run.in_tables and not run.frozen)
-    cells = sorted(results.cells(trained), key=position)
-    return [certificates(results), *_numbered(results, cells), comparison.table(results, cells)]
+    """Of the papers' tables, only those whose runs the study has all planned."""
+
+    def cells(name: str) -> list[Cell]:
+        found = sorted(results.cells(shown_in(name, results.study.runs)), key=position)
+        return [cell for cell in found if name != "a6" or results.labelled(cell)]
+
+    every_run = certificates(results)
+    notes = [*departures(results, results.certified_cells()), *every_run.notes]
+    wanted = filter(results.study.wants, LAYOUTS)
+    return [
+        replace(every_run, notes=notes),
+        *(_by_setting(results, name, own) for name in wanted if (own := cells(name))),
+        comparison.table(results, cells("comparison")),
+    ]
 
 
 def position(cell: Cell) -> tuple:
@@ -42,55 +42,61 @@ def position(cell: Cell) -> tuple:
     return s.dataset, family, s.loss, s.variant == "original", *weights, s.crop
 
 
-def _numbered(results: Results, cells: list[Cell]) -> Iterator[TextTable]:
-    for name, (benchmark, subject, blocks) in LAYOUTS.items():
-        own = [cell for cell in cells if (cell.settings.loss == "simclr") == (name[0] == "b")]
-        if benchmark == "any":
-            own = [cell for cell in own if results.labelled(cell)]
-        else:
-            own = [c for c in own if comparison.BENCHMARKS.get(c.settings.dataset) == benchmark]
-        if blocks is rows.A_CROPPING:
-            own = _cropping(own)
-        elif name[0] == "a":
-            own = [cell for cell in own if cell.settings.crop]
-        if own:
-            datasets = ", ".join(dict.fromkeys(results.title(c.settings.dataset) for c in own))
-            title = f"{subject} (paper {name[0].upper()}, Table {name[1]}): {datasets}"
-            yield _by_setting(results, name, title, own, blocks)
+def rescaled(cells: list[Cell]) -> list[str]:
+    """A note, if some settings differ by a factor that the training objective divides out."""
+    weights = {(s.beta, s.lam) for cell in cells if (s := cell.settings).loss == "vicreg"}
+    ratios = {f"{lam / beta:.10g}" for beta, lam in weights if beta and lam}
+    note = "VICReg settings with equal λ/β train alike, so they are not independent evidence."
+    return [note] * (0 < len(ratios) < len(weights))
 
 
-def _cropping(cells: list[Cell]) -> list[Cell]:
-    """VICReg at the SL-ratio of ten classes, and any other setting that also ran uncropped."""
-    runs = [cell.settings for cell in cells]
-    uncropped = {(s.loss, phrases.weights(s)) for s in runs if not s.crop}
-    return [
-        cell
-        for cell, s in zip(cells, runs, strict=True)
-        if (s.loss, phrases.weights(s)) in uncropped
-        or (s.loss == "vicreg" and math.isclose(s.lam or 0, 10 * (s.beta or 0)))
-    ]
-
-
-def _by_setting(
-    results: Results, name: str, title: str, cells: list[Cell], blocks: Blocks
-) -> TextTable:
-    sections, shown = [], []
-    if any(len(cell.runs) > 1 or phrases.flags(cell) for cell in cells):
-        status = Row(["Status", *(phrases.flags(cell) or "complete" for cell in cells)])
-        seeds = Row(["Seeds", *(str(len(cell.complete)) for cell in cells)])
-        sections.append(Section(("Runs",), [status, seeds]))
-    for kind, given in blocks.items():
+def _by_setting(results: Results, name: str, cells: list[Cell]) -> TextTable:
+    layout, shown = LAYOUTS[name], []
+    columns = phrases.headings(results, cells, crop=layout.blocks is rows.A_CROPPING)
+    about = [*_status(cells), *_other_settings(results, cells, columns)]
+    sections = [Section(("Runs",), about)] * bool(about)
+    for kind, given in layout.blocks.items():
         heading = kind if given else f"Certified: {quantity(kind).label}"
         found = []
         for label, key in _applicable(given, cells) if given else _certified(kind, cells):
-            texts = [label, *(entry(cell, key, blocks is rows.A_PROBES) for cell in cells)]
+            texts = [label, *(entry(cell, key, layout.blocks is rows.A_PROBES) for cell in cells)]
             found.append(Row(texts, range(len(texts)) if is_guarantee(key) else ()))
             shown.append(key)
         sections += [Section((heading,), found)] * bool(found)
-    columns = phrases.headings(results, cells, crop=blocks is rows.A_CROPPING)
     corner = ("",) * (len(columns[0]) - 1) + ("Quantity",)
-    notes = findings.table_notes(results, cells, shown)
+    notes = [
+        *filter(None, [layout.note]),
+        *departures(results, cells, but=layout.varies),
+        *rescaled(cells),
+        *findings.table_notes(results, cells, shown),
+    ]
+    paper, place = ("b", layout.source) if layout.source else (name[0], f"Table {name[1]}")
+    datasets = ", ".join(dict.fromkeys(results.title(cell.settings.dataset) for cell in cells))
+    title = f"{layout.subject} ({AUTHORS[paper]}, {place}): {datasets}"
     return TextTable(name, title, [corner, *columns], sections, notes)
+
+
+def _status(cells: list[Cell]) -> list[Row]:
+    if not any(len(cell.runs) > 1 or phrases.flags(cell) for cell in cells):
+        return []
+    return [
+        Row(["Status", *(phrases.flags(cell) or "complete" for cell in cells)]),
+        Row(["Seeds", *(str(len(cell.complete)) for cell in cells)]),
+    ]
+
+
+def _other_settings(
+    results: Results, cells: list[Cell], columns: list[tuple[str, ...]]
+) -> list[Row]:
+    """What else differs between the columns, and what each search chose."""
+    runs = [run for cell in cells for run in results.candidates(cell)]
+    stated = {text.partition(" = ")[0] for column in columns for text in column}
+    found = []
+    for key in axes.varying([run.config for run in runs]):
+        if key not in {*stated, "seed", "augment.crop"} and not key.startswith("loss."):
+            used = ([r.config.get(key, axes.UNSET) for r in c.runs if r.uses(key)] for c in cells)
+            found.append(Row([key, *(", ".join(dict.fromkeys(v)) or ABSENT for v in used)]))
+    return found
 
 
 def _certified(name: str, cells: list[Cell]) -> Lines:

@@ -1,10 +1,10 @@
 """Names and notes that tables, figures, page and terminal share."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from pacssl.quantities import Family, curve_labels, quantity
+from pacssl.report import axes, precision
 from pacssl.report.results import CEILING, Cell, Results
 from pacssl.report.rounding import COLLAPSED, confidence, is_bound
 from pacssl.report.study_file import RunEntry
@@ -59,28 +59,47 @@ def weights(run: RunEntry) -> str:
 
 def headings(results: Results, cells: list[Cell], crop: bool = False) -> list[tuple[str, ...]]:
     """A heading for each cell, in as many levels as it takes to tell them apart."""
+    return _headings(results, cells, [results.candidates(cell) for cell in cells], crop)
+
+
+def run_labels(results: Results, runs: list[RunEntry]) -> list[str]:
+    """On one line each. Seeds, and the candidates of a search, are told apart too."""
+    found = _headings(results, [Cell((run,)) for run in runs], [[run] for run in runs], False)
+    return list(map(_joined, found))
+
+
+def _headings(
+    results: Results, cells: list[Cell], candidates: list[list[RunEntry]], crop: bool
+) -> list[tuple[str, ...]]:
     runs = [cell.settings for cell in cells]
     names = [run.title + " (original)" * (run.variant == "original") for run in runs]
     levels = [names, [weights(run) for run in runs]]
-    if any(run.pretrained for run in runs):  # each seed selects its own among the candidates
-        levels.insert(0, [" or ".join(dict.fromkeys(r.origin for r in c.runs)) for c in cells])
-    if len({run.dataset for run in runs}) > 1:
-        levels.insert(0, [results.title(run.dataset) for run in runs])
     if crop or not all(run.crop for run in runs):
         levels.append(["crop" * crop if run.crop else "no crop" for run in runs])
-    keys = list(zip(*levels, strict=True))
-    count = Counter(keys)
-    if len(count) == len(keys):
-        return keys
-    return [(*key, run.cell * (count[key] > 1)) for key, run in zip(keys, runs, strict=True)]
+    entered: list[Hashable] = [run.dataset for run in runs]
+    origins = []
+    if any(run.pretrained for run in runs):  # each seed selects its own among the candidates
+        origins = [[" or ".join(dict.fromkeys(r.origin for r in c.runs)) for c in cells]]
+        entered = [frozenset((r.dataset, r.origin) for r in own) for own in candidates]
+    recipes = [axes.pooled([run.config for run in own]) for own in candidates]
+    levels = origins + levels + axes.levels(list(zip(entered, *levels, strict=True)), recipes)
+    if len({run.dataset for run in runs}) > 1:
+        titles = {run.dataset: results.title(run.dataset) for run in runs}
+        distinct = len(set(titles.values())) == len(titles)
+        levels.insert(0, [titles[run.dataset] if distinct else run.dataset for run in runs])
+    levels += filter(any, [precision.marks(cells)])
+    return list(zip(*levels, strict=True))
+
+
+def _joined(heading: tuple[str, ...]) -> str:
+    return one_line(", ".join(filter(None, heading)))
 
 
 def labels(results: Results, cells: list[Cell]) -> list[str]:
     """The headings on one line each, with anything that is amiss."""
-    names = (one_line(", ".join(filter(None, parts))) for parts in headings(results, cells))
     return [
         f"{name} ({flags(cell)})" if flags(cell) else name
-        for name, cell in zip(names, cells, strict=True)
+        for name, cell in zip(map(_joined, headings(results, cells)), cells, strict=True)
     ]
 
 
@@ -123,8 +142,8 @@ def legend(keys: Iterable[str], cells: list[Cell]) -> list[str]:
 
 
 def caveats(cells: list[Cell]) -> list[str]:
-    """What a reader must know about these cells' seeds and faults."""
-    notes = []
+    """What a reader must know about these cells' precision, seeds and faults."""
+    notes = precision.notes(cells)
     if any(len(cell.complete) > 1 for cell in cells):
         notes.append(
             "Over several seeds, a certified bound is the largest, since a mean of certificates "

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -95,7 +96,24 @@ class Results:
         return self.cells(run for run in self.study.runs if run.certifies)
 
     def sweep_cells(self) -> list[Cell]:
-        return self.cells(run for run in self.study.runs if run.alpha is not None)
+        """The sweep makes no search, so a run that lost one for the tables counts here."""
+        seeds = defaultdict(list)
+        for run in self.study.runs:
+            if run.alpha is not None:
+                seeds[run.cell, frozenset((run.config | {"seed": ""}).items())].append(run)
+        return [Cell(tuple(group)) for group in seeds.values()]
+
+    def candidates(self, cell: Cell) -> list[RunEntry]:
+        """Its runs, and those that they were chosen from."""
+        return self._searches.get(cell.settings.cell) or list(cell.runs)
+
+    @cached_property
+    def _searches(self) -> dict[str, list[RunEntry]]:
+        found = defaultdict(list)
+        for run in self.study.runs:
+            if run.in_tables:
+                found[run.cell].append(run)
+        return found
 
     @staticmethod
     def cells(runs: Iterable[RunEntry]) -> list[Cell]:

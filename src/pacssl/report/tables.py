@@ -1,5 +1,6 @@
 """The tables that every study has, whatever its data; and all tables as files."""
 
+import re
 from dataclasses import dataclass
 
 from pacssl.quantities import Family, Quantity
@@ -12,6 +13,7 @@ from pacssl.report.text_table import Row, Section, TextTable, as_csv, as_markdow
 from pacssl.storage import write_text
 
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": latex.render}
+OWN_NAME = re.compile("[ab][2-6]|priors|heads|certificates|comparison")
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,9 @@ def certificates(results: Results) -> TextTable:
                 columns.row(quantity.label, Cell((run,)), quantity)
                 for quantity in _Columns(guarantees([run])).quantities or HEADLINE[1:2]
             ],
+            setting=label,
         )
-        for run in runs
+        for run, label in zip(runs, phrases.run_labels(results, runs), strict=True)
     ]
     notes = columns.notes(results, [Cell((run,)) for run in runs])
     notes += findings.verdict(results.certified_cells())
@@ -108,7 +111,7 @@ def write_tables(results: Results, tables: list[TextTable]) -> None:
     for suffix, render in FORMATS.items():
         for table in tables:
             write_text(folder / f"{table.name}.{suffix}", render(table))
-        # A numbered table left by an earlier grid would pass for a current one.
-        for path in folder.glob(f"[ab][2-6].{suffix}"):
-            if path.stem not in {table.name for table in tables}:
+        # A table left by an earlier grid would pass for a current one.
+        for path in folder.glob(f"*.{suffix}"):
+            if OWN_NAME.fullmatch(path.stem) and path.stem not in {t.name for t in tables}:
                 path.unlink()

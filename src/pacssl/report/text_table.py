@@ -25,10 +25,18 @@ class Section:
     keys: tuple[str, ...]
     rows: list[Row]
     remark: str = ""
+    setting: str = ""
+    """Heads the section, where its keys mean little to a reader."""
 
     @property
     def title(self) -> str:
-        return " · ".join(filter(None, self.keys))
+        return self.setting or " · ".join(filter(None, self.keys))
+
+    @property
+    def aside(self) -> str:
+        """The small print under the title."""
+        keys = self.keys if self.setting else ()
+        return " · ".join(filter(None, [*keys, self.remark]))
 
 
 @dataclass(frozen=True)
@@ -57,10 +65,10 @@ class TextTable:
 
 
 def as_csv(table: TextTable) -> str:
-    remarks = any(section.remark for section in table.sections)
-    header = [*table.key_names, *table.flat_header, *["Remark"] * remarks]
+    last = [name for name in ("remark", "setting") if any(getattr(s, name) for s in table.sections)]
+    header = [*table.key_names, *table.flat_header, *map(str.title, last)]
     rows = [
-        [*section.keys, *row.texts, *[section.remark] * remarks]
+        [*section.keys, *row.texts, *(getattr(section, name) for name in last)]
         for section in table.sections
         for row in section.rows
     ]
@@ -82,7 +90,7 @@ def as_markdown(table: TextTable) -> str:
     lines = [f"## {_escape(table.title)}", ""]
     lines += [line([*map(_escape, table.flat_header)]), line([":--", *["--:"] * (width - 1)])]
     for section in table.sections:
-        lines.append(line([f"*{_escape(section.title)}* {_escape(section.remark)}".strip()]))
+        lines.append(line([f"*{_escape(section.title)}* {_escape(section.aside)}".strip()]))
         for row in section.rows:
             texts = enumerate(map(_escape, row.texts))
             lines.append(line([f"**{t}**" if index in row.strong else t for index, t in texts]))

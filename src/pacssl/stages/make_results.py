@@ -1,16 +1,20 @@
 """Gather the runs' records into results.csv, curves.csv and the study's description."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
+from pacssl.report.axes import flattened, varying
+from pacssl.report.text_table import no_formula
 from pacssl.storage import Record, file_digest, write_text
 from pacssl.study.archive import weights_of
 from pacssl.study.job import Job
 from pacssl.study.records import Stored, signature
 
 _KEYS = ["dataset", "loss", "beta", "lambda", "tau", "crop", "seed"]
+_CURVE_KEYS = ["run", "stage", "epoch", "loss", "kl", "effective_rank", "accuracy"]
 _FOR_PRETRAINED = ("holdout.top1_error", "holdout.zero_one")
 _OF_DATA = {"classes", "shape", "sizes", "units", "population", "notes", "warnings", "joined"}
 
@@ -37,6 +41,8 @@ def run(job: Job) -> Record:
             if stage == "certificate":
                 warnings += record.content["warnings"]
                 entry["shortfalls"] = record.content.get("shortfalls", [])
+            elif stage == "prior":
+                entry["precision"] = record.content.get("precision")
             elif stage == "holdout" and record.weights_file:
                 file = weights_of(record.path).relative_to(job.output.parent)
                 entry["scores"] = [file.as_posix(), record.weights_file]
@@ -48,8 +54,12 @@ def run(job: Job) -> Record:
         ranked = _FOR_PRETRAINED if entry["pretrained"] else ("certified.loss", "drawn.loss")
         runs.append((entry, next((values[k] for k in ranked if k in values), math.inf)))
     tables = {
-        "results.csv": pd.DataFrame(numbers, columns=["run", *_KEYS, "quantity", "value"]),
-        "curves.csv": pd.DataFrame(curves, columns=["run", "stage", "epoch", "loss", "kl"]),
+        "results.csv": pd.DataFrame(numbers, columns=["run", *_KEYS, "quantity", "value"]).join(
+            axis_columns(plan["runs"]), on="run"
+        ),
+        "curves.csv": pd.DataFrame(
+            curves, columns=list(dict.fromkeys(chain(_CURVE_KEYS, *curves)))
+        ),
     }
     for name, table in tables.items():
         write_text(job.output.with_name(name), table.to_csv(index=False, lineterminator="\n"))
@@ -64,6 +74,23 @@ def run(job: Job) -> Record:
         "warnings": list(dict.fromkeys(warnings)),
         "files": {name: file_digest(job.output.with_name(name)) for name in tables},
     }
+
+
+def axis_columns(runs: list[Record]) -> pd.DataFrame:
+    """By run, the settings that vary and that no column of `_KEYS` holds."""
+    recipes = [flattened(run["recipe"]) | flattened(run["parameters"], "loss.") for run in runs]
+    columns = {}
+    for key in varying(recipes):
+        block, _, name = key.rpartition(".")
+        values = [recipe.get(key) for recipe in recipes]
+        if block == "loss":  # other losses lack it, which is no variation
+            if len(set(values) - {None}) < 2 or name == "name":
+                continue
+            if name in _KEYS and values == [flattened(run).get(name) for run in runs]:
+                continue
+        if key not in ("seed", "augment.crop"):
+            columns[key] = [value and no_formula(value) for value in values]
+    return pd.DataFrame(columns, index=[run["name"] for run in runs])
 
 
 def _is_planned(record: Stored, expected: list[str]) -> bool:

@@ -1,0 +1,69 @@
+"""How runs depart from the papers' recipe. Printed values are read here, and only for display."""
+
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+
+from pacssl.papers.layouts import BENCHMARKS, paper_of
+from pacssl.report.axes import UNSET, flattened
+from pacssl.report.results import Cell, Results
+from pacssl.report.study_file import RunEntry
+from pacssl.settings.augment import AugmentSettings
+from pacssl.storage import Record
+
+# The papers set none of these, so any value is a departure.
+_ADDITIONS = ("prior.views.min_crop_area", "prior.views.size", "augment.name", "encoder.weights")
+_WORDS = {
+    "candidates": "candidates searched",
+    "encoder.name": "encoder",
+    "encoder.dim": "dim",
+    "encoder.head": "head",
+}
+
+
+@cache
+def printed() -> Record:
+    return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
+
+
+def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:
+    """One sentence, or none if the runs on the papers' data follow the papers."""
+    ours: dict[str, dict[str, None]] = defaultdict(dict)
+    theirs: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in (run for cell in cells for run in cell.runs):
+        if run.dataset in BENCHMARKS and not run.frozen:
+            for key, our, their in _pairs(results, run):
+                if our != their and key != but:
+                    ours[key][our] = theirs[key][their] = None
+    found = [f"{_words(k)} {' or '.join(ours[k])} ({' or '.join(theirs[k])})" for k in ours]
+    return [f"Differs from the paper (its value in brackets): {', '.join(found)}."] * bool(found)
+
+
+def _pairs(results: Results, run: RunEntry) -> Iterator[tuple[str, str, str]]:
+    """Each setting that the run records and uses: its key, our value and the paper's."""
+    benchmark, recipe = BENCHMARKS[run.dataset], printed()["recipe"]
+    sizes = results.study.datasets[run.dataset].sizes or {}
+    ours = run.config | flattened({"dataset": run.dataset, "passes": run.passes, "images": sizes})
+    ours |= flattened(results.study.settings.get("probe", {}), "probe.")
+    ours["candidates"] = str(sum(r.seed == run.seed for r in results.candidates(Cell((run,)))))
+    theirs = {"dataset": benchmark, "encoder.name": benchmark}
+    theirs |= flattened(recipe["both"]) | flattened(recipe[paper_of(run)]) | _augmentation()
+    theirs |= dict.fromkeys(_ADDITIONS, UNSET) | flattened(recipe[benchmark], "images.")
+    if not run.in_tables:  # a point of the sweep is neither measured nor chosen
+        del theirs["passes"], theirs["candidates"]
+    for key, value in theirs.items():
+        if key in ours and run.uses(key):
+            yield key, ours[key], value
+
+
+@cache
+def _augmentation() -> dict[str, str]:
+    return flattened(AugmentSettings().model_dump(exclude={"crop"}), "augment.")
+
+
+def _words(key: str) -> str:
+    if key.startswith("images."):
+        return f"{key.removeprefix('images.')} images"
+    return _WORDS.get(key) or key.replace(".", " ").replace("_", " ")
