@@ -1,5 +1,6 @@
 import csv
 import math
+import re
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,12 @@ from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_avera
 from pacssl.errors import InputError
 from pacssl.papers import comparison
 from pacssl.papers.paper_tables import all_tables
+from pacssl.report import latex
 from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
 from pacssl.report.tables import write_tables
+from pacssl.report.text_table import Row, Section, TextTable
+from pacssl.report.typesetting import escape
 
 
 def tabulate(folder, runs, **changes):
@@ -234,15 +238,40 @@ def test_a_negative_bound_stays_a_number_in_a_spreadsheet(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
-def test_latex_compiles_and_fits_its_pages(both_papers, tmp_path, packages):
-    body = "\\clearpage\n".join(path.read_text("ascii") for path in both_papers.glob("*.tex"))
-    preamble = rf"\documentclass{{article}}\usepackage{{{packages}}}"
+def test_latex_compiles_and_fits_its_pages(both_papers, tmp_path):
+    long = {"name": "my_package.encoders.convolutional:" + "Wide" * 20}
+    runs = [
+        run(tag=f"-{n}", seed=seed, recipe={"encoder": long | {"dim": n}}, collapsed=True)
+        for n in range(9)
+        for seed in range(2)
+    ]
+    paths = [*both_papers.glob("*.tex"), tabulate(tmp_path, runs, title="猫" * 40) / "a4.tex"]
+    body = "\\clearpage\n".join(path.read_text("ascii") for path in paths)
+    preamble = r"\documentclass{article}\usepackage{booktabs}"
     (tmp_path / "all.tex").write_text(f"{preamble}\\begin{{document}}\n{body}\\end{{document}}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
-    assert "Float too large" not in done.stdout
+    assert not re.findall("Float too large.*|Overfull.*", done.stdout)
+
+
+def test_latex_keeps_every_entry_of_a_table_that_it_splits():
+    header = [(f"Setting {column}",) for column in range(20)]
+    rows = [Row([f"{1000 + line}.{100 + column}" for column in range(20)]) for line in range(70)]
+    code = latex.render(TextTable("wide", "Wide", header, [Section(("All",), rows)], []))
+    assert code.count(r"\begin{table}") > 2
+    assert all(code.count(text) == 1 for one in rows for text in one.texts[1:])
+
+
+def test_latex_has_minus_signs_and_leaves_hyphens():
+    assert escape("-0.25, 3.00e-4, -inf") == "$-$0.25, 3.00e$-$4, $-$inf"
+    assert "$" not in escape("Top-1 on CIFAR-10, run-3e-4-s0")
+
+
+def test_captions_name_the_papers_authors(both_papers):
+    for name, authors in (("a4", "Wasserer et al., Table 4"), ("b3", "Ghoshdastidar, Table 3")):
+        lines = (both_papers / f"{name}.tex").read_text().splitlines()
+        assert authors in next(line for line in lines if line.startswith(r"\caption"))
 
 
 def test_an_edited_number_reaches_no_table(tmp_path):
