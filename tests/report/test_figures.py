@@ -1,6 +1,8 @@
 import math
 
 import pytest
+from matplotlib.text import Text
+from PIL import Image
 from report.synthetic import AWKWARD, run, sweep_grid, without_average, write_study
 
 from pacssl.errors import InputError
@@ -20,6 +22,8 @@ def test_all_figures_are_written_even_with_nothing_to_show(tmp_path, status):
     sweep.write_sweep(read_results(tmp_path))
     for name in ("bounds", "labels", "sigma", "training", "a1"):
         assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+        with Image.open(tmp_path / f"figures/{name}.png") as image:
+            assert image.width / image.info["dpi"][0] == pytest.approx(6.5, abs=0.01)
         assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -32,7 +36,8 @@ def test_bounds_show_each_seed_against_its_own_test_loss(tmp_path):
     axes = dots.bounds(read_results(write_study(tmp_path, runs))).axes[1]
     assert [x for x, _ in drawn(axes)["Posterior's average"]] == [0.5, -0.25]
     assert axes.get_xlim()[0] < -0.25  # a bound below its test value must not fall off the axis
-    assert "1 of 3 seeds missing" in axes.figure.axes[0].get_yticklabels()[0].get_text()
+    label = axes.figure.axes[0].get_yticklabels()[0].get_text()
+    assert "1 of 3 seeds missing" in label.replace("\n", " ")
 
 
 def test_a_fixed_network_is_drawn_against_its_own_test_value_or_not_at_all(tmp_path):
@@ -90,4 +95,18 @@ def test_the_sweep_averages_seeds_alone_and_leaves_a_gap_for_a_missing_run(tmp_p
     lines = drawn(sweep.draw(read_results(write_study(tmp_path, runs))).axes[0])
     assert lines["β = 1"][0] == [1, 0.625]
     assert math.isnan(lines["β = 1"][1][1])
-    assert lines["β = 1 (recipe 2)"] == [[1, 0.25]]
+    assert lines["β = 1, unrecorded setting 2"] == [[1, 0.25]]
+
+
+def test_the_sweep_shades_one_deviation_and_gives_its_verdict(tmp_path):
+    seeds = {0.1: (0.5, 0.51, 0.52), 1: (0.7, 0.72, 0.74), 10: (0.4, 0.41, 0.42)}
+    runs = [
+        run(lam=10.0 * alpha, alpha=alpha, seed=seed, values={"top1.projection": top1})
+        for alpha, values in seeds.items()
+        for seed, top1 in enumerate(values)
+    ]
+    figure = sweep.draw(read_results(write_study(tmp_path, runs)))
+    band = figure.axes[0].collections[0].get_paths()[0].vertices
+    assert sorted({y for x, y in band if x == 1}) == pytest.approx([0.7, 0.74])
+    assert figure.axes[0].get_title().endswith("peak near 1: yes")
+    assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 7

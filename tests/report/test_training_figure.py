@@ -3,7 +3,6 @@ from matplotlib.text import Text
 from report.synthetic import run, write_study
 
 from pacssl.report.canvas import WIDTH
-from pacssl.report.figures import write_figures
 from pacssl.report.results import read_results
 from pacssl.report.training_figure import training
 from pacssl.storage import file_digest, read_record, write_record
@@ -49,8 +48,3 @@ def test_many_runs_fit_one_page(tmp_path):
     assert figure.get_figwidth() == WIDTH and figure.get_figheight() <= 9
     assert len(figure.axes[0].lines) == 2 * len(runs)
     assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 7
-
-
-def test_one_figure_can_be_drawn_alone(tmp_path):
-    write_figures(read_results(write_study(tmp_path, [run()])), only="training")
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"training"}

@@ -1,18 +1,18 @@
 """Paper A's Figure 1: accuracy as the ratio of the loss weights moves off the SL-ratio."""
 
 import textwrap
-from collections import Counter, defaultdict
 from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.papers.paper_tables import position
-from pacssl.report import canvas, phrases
+from pacssl.papers.differences import departures
+from pacssl.papers.paper_tables import position, rescaled
+from pacssl.report import canvas, phrases, precision
+from pacssl.report.ratio_lines import FEATURES, RULE, lines, peaks_near
 from pacssl.report.results import Cell, Results
 
-FEATURES = {"top1.projection": "with head", "top1.backbone": "no head"}
 LOOKS: list[canvas.Look] = [
     {"color": canvas.BLUE, "marker": "o"},
     {"color": canvas.ORANGE, "marker": "s"},
@@ -20,12 +20,13 @@ LOOKS: list[canvas.Look] = [
     {"color": canvas.PINK, "marker": "D"},
     {"color": canvas.GRAY, "marker": "v"},
 ]
-# Beside the weights, what makes two points belong to different lines.
-RECIPE = ("crop", "encoder", "head", "dim", "batch_size", "prior_epochs", "posterior_epochs")
+_RING: canvas.Look = {"marker": "o", "ms": 8, "mfc": "none", "color": "black", "ls": "", "mew": 0.7}
 
 
 def write_sweep(results: Results) -> None:
-    canvas.save(results, "a1", draw)
+    cells = results.sweep_cells()
+    notes = [RULE, *rescaled(cells), *departures(results, cells), *precision.notes(cells)]
+    canvas.save(results, "a1", draw, notes)
 
 
 def draw(results: Results) -> Figure:
@@ -35,64 +36,54 @@ def draw(results: Results) -> Figure:
     datasets = list(dict.fromkeys(cell.settings.dataset for cell in cells))
     losses = {cell.settings.loss: cell.settings.title for cell in cells}
     rows = [(dataset, quantity) for dataset in datasets for quantity in FEATURES]
-    figure, panels = canvas.panels(len(rows) * len(losses), len(losses), 2.4)
+    figure, panels = canvas.panels(len(rows) * len(losses), len(losses), 1.7)
+    odd, width = precision.odd_one(cells), 90 // len(losses)
     for row, (dataset, quantity) in enumerate(rows):
         across = panels[row * len(losses) : (row + 1) * len(losses)]
         for axes, loss in zip(across, losses, strict=True):
             axes.sharey(across[0])
+            axes.tick_params(labelleft=axes is across[0])
             own = [c for c in cells if (c.settings.dataset, c.settings.loss) == (dataset, loss)]
-            _panel(axes, own, quantity)
+            _panel(axes, own, quantity, odd, width)
+            title = [_answers(own, quantity)]
             if quantity == "top1.projection":
-                title = phrases.one_line(f"{losses[loss]} on {results.title(dataset)}")
-                axes.set_title(textwrap.fill(title, 100 // len(losses), max_lines=2))
+                title.insert(0, phrases.one_line(f"{losses[loss]} on {results.title(dataset)}"))
                 if own:
-                    axes.legend(fontsize=8, frameon=True, framealpha=0.95, edgecolor="none")
-            else:
-                axes.set_xlabel("α (dashed: the SL-ratio)")
-        across[0].set_ylabel(f"top-1 accuracy, {FEATURES[quantity]}")
-    figure.suptitle(_caption(cells), fontsize=9, color=canvas.GRAY)
+                    axes.legend(fontsize=7, frameon=True, framealpha=0.85, edgecolor="none")
+            axes.set_title("\n".join(textwrap.fill(t, width, max_lines=2) for t in title), size=8)
+        across[0].set_ylabel(f"top-1, {FEATURES[quantity]}")
+    for axes in panels[-len(losses) :]:
+        axes.set_xlabel("α (dashed: the SL-ratio)")
+    figure.suptitle(textwrap.fill(_caption(cells, odd), 100), fontsize=8, color=canvas.GRAY)
     return figure
 
 
-def _panel(axes: Axes, cells: list[Cell], quantity: str) -> None:
+def _panel(axes: Axes, cells: list[Cell], quantity: str, odd: str | None, width: int) -> None:
     axes.set_xscale("log")
     axes.axvline(1, color="black", linestyle="--", linewidth=0.9)
     for (label, line), look in zip(lines(cells).items(), cycle(LOOKS)):
-        alpha = [cell.settings.alpha or 1 for cell in line]
+        alpha = np.array([cell.settings.alpha or 1 for cell in line])
         seeds = [cell.values(quantity) or [np.nan] for cell in line]  # a missing point is a gap
         mean = np.array([np.mean(values) for values in seeds])
         sd = np.array([np.std(values, ddof=1) if len(values) > 1 else 0 for values in seeds])
-        axes.plot(alpha, mean, label=label, markersize=4, linewidth=1.3, **look)
+        axes.plot(alpha, mean, label=textwrap.fill(label, width), ms=3, linewidth=1.1, **look)
         axes.fill_between(alpha, mean - sd, mean + sd, color=look["color"], alpha=0.18, lw=0)
         collapsed = [cell.collapsed for cell in line]
-        axes.plot(np.array(alpha)[collapsed], mean[collapsed], "kx", markersize=9)
+        axes.plot(alpha[collapsed], mean[collapsed], "kx", markersize=9)
+        ringed = [odd in precision.used([cell]) for cell in line]
+        axes.plot(alpha[ringed], mean[ringed], **_RING)
     ticks = sorted({1, *(cell.settings.alpha or 1 for cell in cells)})
     axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
     axes.minorticks_off()
 
 
-def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
-    """One loss's cells as lines. Cells that tie at some α go to different lines, never a mean."""
-    varying = [key for key in RECIPE if len({_recipe(cell, key) for cell in cells}) > 1]
-    found = defaultdict(list)
-    seen: Counter[tuple[str, float | None]] = Counter()
-    for cell in sorted(cells, key=lambda cell: cell.settings.alpha or 0):
-        s = cell.settings
-        swept = {"bt": "β varies", "scl": "λ varies"}.get(s.loss) or f"β = {s.beta:g}"
-        label = phrases.one_line(
-            ", ".join([swept, *(f"{key} {_recipe(cell, key)}" for key in varying)])
-        )
-        seen[label, s.alpha] += 1
-        tie = seen[label, s.alpha]
-        found[label if tie == 1 else f"{label} (recipe {tie})"].append(cell)
-    return found
+def _answers(cells: list[Cell], quantity: str) -> str:
+    """In the legend's order, or once if the lines agree."""
+    found = [peaks_near(line, quantity) for line in lines(cells).values()]
+    return f"peak near 1: {', '.join(found if len(set(found)) > 1 else found[:1])}" * bool(found)
 
 
-def _recipe(cell: Cell, key: str) -> str:
-    return str(getattr(cell.settings, key, None))
-
-
-def _caption(cells: list[Cell]) -> str:
+def _caption(cells: list[Cell], odd: str | None) -> str:
     counts = {len(cell.complete) for cell in cells} - {0}
     seeds = f"{min(counts)} to {max(counts)}" if len(counts) > 1 else max(counts)
     parts = [f"Mean ± sd over {seeds} seeds" if max(counts) > 1 else "One seed"]
@@ -100,4 +91,4 @@ def _caption(cells: list[Cell]) -> str:
         parts.append(f"runs missing: {lacking}")
     if any(cell.collapsed for cell in cells):
         parts.append("× marks a collapsed encoder")
-    return "; ".join(parts)
+    return "; ".join(parts + [f"a ring marks a point with a run in {odd}"] * bool(odd))

@@ -1,5 +1,6 @@
 """The look that all figures share, and how they are saved."""
 
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from pacssl.report import phrases
 from pacssl.report.results import Results
 from pacssl.storage import atomic
 
-WIDTH = 9.0  # inches
+WIDTH = 6.5  # inches: the text of a page with margins of one inch
 
 Look = dict[str, Any]  # how a line or mark is drawn
 
@@ -23,8 +24,8 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY, GRAY = (
 )  # fmt: skip
 
 STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 10,
+    "font.size": 8,
+    "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -54,8 +55,14 @@ def panels(
 
 def nothing(reason: str) -> Figure:
     figure = Figure(figsize=(WIDTH, 1.5), layout="constrained")
-    figure.text(0.5, 0.55, f"Nothing to show: {reason}.", ha="center", fontsize=11, color=GRAY)
+    figure.text(0.5, 0.55, f"Nothing to show: {reason}.", ha="center", fontsize=9, color=GRAY)
     return figure
+
+
+def wrapped(label: str, width: int) -> str:
+    """A weight stays on one line with its value."""
+    tied = re.sub("(?<=[βλτ]) = ", "\u00a0=\u00a0", label)
+    return textwrap.fill(tied, width, max_lines=5, placeholder=" …").replace("\u00a0", " ")
 
 
 def shared_legend(figure: Figure, order: Iterable[str]) -> None:
@@ -64,17 +71,21 @@ def shared_legend(figure: Figure, order: Iterable[str]) -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     names = [name for name in order if name in entries]
-    figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=4)
+    figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=3)
 
 
-def save(results: Results, name: str, draw: Callable[[Results], Figure]) -> None:
+def save(
+    results: Results, name: str, draw: Callable[[Results], Figure], notes: Iterable[str] = ()
+) -> None:
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(results)
-        for note in phrases.budget(results):
-            figure.supxlabel(textwrap.fill(phrases.one_line(note), 150), fontsize=8, color=GRAY)
+        if footnote := phrases.one_line(" ".join([*phrases.budget(results), *notes])):
+            lines = textwrap.wrap(footnote, 115)
+            figure.set_figheight(figure.get_figheight() + 0.12 * (len(lines) - 1))
+            figure.supxlabel("\n".join(lines), fontsize=7, color=GRAY)
         with atomic(results.folder / "figures" / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=150)
+            figure.savefig(scratch, dpi=170)
         figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
         with atomic(results.folder / "figures" / f"{name}.pdf") as scratch:
             figure.savefig(scratch, metadata={"CreationDate": None})

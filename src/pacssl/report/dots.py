@@ -1,7 +1,6 @@
 """Dot plots with a row for each setting and a mark for each seed: bounds, and σ against σ′."""
 
 import math
-import textwrap
 from collections import defaultdict
 
 from matplotlib.axes import Axes
@@ -42,7 +41,7 @@ def bounds(results: Results) -> Figure:
     shown = [q for q in [*HEADLINE, transfer] if guarantees(finished(cells), [q])]
     if not shown:
         return canvas.nothing("no run has a certificate")
-    figure, panels = _rows(len(shown), phrases.labels(results, cells), pitch=0.3)
+    figure, panels = _rows(len(shown), phrases.labels(results, cells))
     for axes, quantity in zip(panels, shown, strict=True):
         axes.set_title(quantity.label)
         axes.grid(False, axis="y")
@@ -78,6 +77,7 @@ def _levels(axes: Axes, cells: list[Cell], quantity: Quantity) -> None:
     limit = {"marker": "|", "color": RED, "markersize": 16}
     _mark(axes, _points(cells, 0, quantity.trivial or ""), TRIVIAL, limit)
     axes.set_xlim(0, 1.06 * axes.dataLim.x1)
+    axes.locator_params(axis="x", nbins=4)
     axes.set_xlabel("error" if quantity.error else "loss")
     if quantity.percent:
         axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
@@ -122,10 +122,10 @@ def _gap_axis(axes: Axes, gaps: list[float]) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
 
 
-def _rows(count: int, labels: list[str], pitch: float = 0.22) -> tuple[Figure, list[Axes]]:
+def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
     """Panels, two across, that share a labelled row for each setting."""
-    short = [textwrap.fill(label, 48, max_lines=3, placeholder=" …") for label in labels]
-    pitch = max(pitch, 0.22 + 0.14 * max(label.count("\n") for label in short))
+    short = [canvas.wrapped(label, 40) for label in labels]
+    pitch = max(0.23, 0.15 + 0.125 * max(label.count("\n") for label in short))
     figure, panels = canvas.panels(count, 2, 0.9 + pitch * len(labels), sharey=True)
     panels[0].set_yticks(range(len(labels)), short)
     panels[0].set_ylim(len(labels) - 0.4, -0.6)

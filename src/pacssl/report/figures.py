@@ -1,7 +1,5 @@
 """The figures that every study has, and the one of certified errors by number of labels."""
 
-import textwrap
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
@@ -17,11 +15,10 @@ DASHED: canvas.Look = SOLID | {"color": canvas.RED, "marker": "s", "ls": "--", "
 LABEL_CURVES = ("certified at most", "the same probe on the test split")
 
 
-def write_figures(results: Results, only: str | None = None) -> None:
+def write_figures(results: Results) -> None:
     drawn = {"bounds": dots.bounds, "labels": labels, "sigma": dots.sigma, "training": training}
     for name, draw in drawn.items():
-        if only in (None, name):
-            canvas.save(results, name, draw)
+        canvas.save(results, name, draw)
 
 
 def labels(results: Results) -> Figure:
@@ -53,11 +50,11 @@ def _label_curve(run: RunEntry) -> dict[int, Guarantee]:
 
 
 def _panels(results: Results, cells: list[Cell], across: int) -> tuple[Figure, list[Axes]]:
-    height = {3: 1.5, 4: 1.15}.get(across, 2.5)
+    titles = [canvas.wrapped(label, 96 // across) for label in phrases.labels(results, cells)]
+    height = {3: 1.3, 4: 0.9}.get(across, 2.3) + 0.1 * max(title.count("\n") for title in titles)
     figure, panels = canvas.panels(len(cells), across, height, sharey=True)
-    for axes, label in zip(panels, phrases.labels(results, cells), strict=True):
-        width = 96 // across
-        axes.set_title(textwrap.fill(label, width, max_lines=3, placeholder=" …"), fontsize=7.5)
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_title(title, fontsize=7.5)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.tick_params(labelsize=7.5)
     for axes in panels[-across:]:

@@ -5,8 +5,9 @@ import json
 
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.scores import Predictions
-from pacssl.report import findings, phrases
+from pacssl.report import findings, phrases, precision
 from pacssl.report.card import Card, write_html
+from pacssl.report.ratio_lines import verdicts
 from pacssl.report.results import Cell, Results, finished, guarantees
 from pacssl.report.rounding import entry
 from pacssl.report.study_file import RunEntry
@@ -22,9 +23,10 @@ CAPTIONS = {
     "certificate split's labels come on top.",
     "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′, with and without "
     "random cropping. Both are estimates.",
-    "a1": "Paper A's Figure 1: probe accuracy as the ratio of the loss weights is scaled by α.",
-    "training": "The loss in each epoch of the prior and then the posterior, with the final KL "
-    "between them in nats (the largest over seeds).",
+    "a1": "Figure 1 of Wasserer et al.: probe accuracy as α scales the loss weights' ratio.",
+    "training": "Each epoch of the prior and then the posterior: the loss, its terms, the "
+    "embedding's effective rank, and a cheap accuracy on augmented views of the prior split. None "
+    "of them is a certificate.",
 }
 
 
@@ -57,6 +59,7 @@ def write_page(results: Results, tables: list[TextTable]) -> None:
         ],
         cautions=findings.cautions(results, cells),
         headline=headline(results),
+        precision=precision.notes([Cell(tuple(results.study.runs))]),
         records=[(run, verified[run.name]) for run in finished(cells)],
         predictors=phrases.predictors(cell.settings for cell in cells),
         trained=not all(run.frozen for run in finished(cells) or results.study.runs),
@@ -94,12 +97,14 @@ def _figures(results: Results, labels: bool) -> list[tuple[str, str]]:
     wanted = {
         "labels": labels and any("holdout.top1_error" in run.values for run in runs),
         "sigma": any("sigma" in run.values for run in runs),
-        "a1": bool(results.sweep_cells()),  # the file may outlive its sweep
+        # The file may outlive its sweep.
+        "a1": bool(results.sweep_cells()) and results.study.wants("a1"),
         "training": not all(run.frozen for run in runs or results.study.runs),
     }
     paths = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
+    captions = CAPTIONS | {"a1": " ".join([CAPTIONS["a1"], *verdicts(results)])}
     return [
-        (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode())
+        (captions[name], base64.b64encode(path.read_bytes()).decode())
         for name, path in paths.items()
         if path.exists() and wanted.get(name, True)
     ]
