@@ -74,7 +74,7 @@ def _cropping(benchmark: str, runs: Runs) -> Runs:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     subject: str
     blocks: Blocks
     picks: Callable[[Runs], Runs]
@@ -89,17 +89,19 @@ _BOUNDS, _CROPPING = "Pretext and transfer bounds", "With and without cropping"
 _DOWNSTREAM = "Downstream classification"
 _B_CIFAR10, _B_MNIST = partial(_of, "b", "cifar10"), partial(_of, "b", "mnist")
 LAYOUTS = {
-    "a2": Layout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "cifar10")),
-    "a3": Layout(_CROPPING, rows.A_CROPPING, partial(_cropping, "cifar10")),
-    "a4": Layout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "mnist")),
-    "a5": Layout(_CROPPING, rows.A_CROPPING, partial(_cropping, "mnist")),
-    "a6": Layout("SupJE and cross-entropy probes", rows.A_PROBES, partial(_cropped, None)),
-    "b2": Layout("SimCLR loss and contrastive 0-1 risk", rows.B_LOSS | rows.B_RISK, _B_CIFAR10),
-    "b3": Layout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_CIFAR10),
-    "b4": Layout("SimCLR loss", rows.B_LOSS, _B_MNIST),
-    "b5": Layout("Contrastive 0-1 risk", rows.B_RISK, _B_MNIST),
-    "b6": Layout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_MNIST),
-    "priors": Layout(
+    "a2": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "cifar10")),
+    "a3": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, "cifar10")),
+    "a4": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "mnist")),
+    "a5": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, "mnist")),
+    "a6": TableLayout("SupJE and cross-entropy probes", rows.A_PROBES, partial(_cropped, None)),
+    "b2": TableLayout(
+        "SimCLR loss and contrastive 0-1 risk", rows.B_LOSS | rows.B_RISK, _B_CIFAR10
+    ),
+    "b3": TableLayout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_CIFAR10),
+    "b4": TableLayout("SimCLR loss", rows.B_LOSS, _B_MNIST),
+    "b5": TableLayout("Contrastive 0-1 risk", rows.B_RISK, _B_MNIST),
+    "b6": TableLayout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_MNIST),
+    "priors": TableLayout(
         "Informed against random prior",
         rows.B_PRIORS,
         _priors,
@@ -108,7 +110,7 @@ LAYOUTS = {
         note="A random prior learns nothing, so its mean is the untrained network. The paper "
         "reports worse convergence and certificates for it, and prints no numbers.",
     ),
-    "heads": Layout(
+    "heads": TableLayout(
         "Learnt against truncating head",
         rows.B_HEADS,
         _heads,
