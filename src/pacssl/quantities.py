@@ -9,7 +9,7 @@ from typing import Literal
 Family = Literal["holdout", "drawn", "certified"]
 Decided = Literal["class_error", "answered_error", "abstention", "set_miss"]
 Method = Literal[
-    "loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje", Decided
+    "loss", "rate", "binomial", "bet", "mcdiarmid", "squared_loss", "supje", "probe_supje", Decided
 ]
 
 FAMILIES: tuple[Family, ...] = ("holdout", "drawn", "certified")

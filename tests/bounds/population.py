@@ -16,7 +16,7 @@ from pacssl.bounds.claims import certify
 from pacssl.bounds.evidence import Circumstances
 from pacssl.losses.base import Loss
 from pacssl.losses.registry import build_loss
-from pacssl.measure.measurement import measure_predictor
+from pacssl.measure.measurement import measure_holdout, measure_predictor
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.pilot import fit_pilot
@@ -103,6 +103,12 @@ class Experiment:
         measured = measure_predictor(family, self.settings, meter, self.pilot, outputs, passes)
         return paying(measured, cost)
 
+    def predictions(self, weights, images, seed, groups):
+        """The hold-out classifier's scores, which its bound on groups needs."""
+        meter = replace(self.meter, seed=seed, whole_groups=True)
+        outputs = Table(weights, images, groups)
+        return measure_holdout(self.settings, meter, self.pilot, outputs, None, 1)[1]
+
 
 @cache
 def _labelled_pilot(bad):
@@ -116,9 +122,8 @@ def experiment(loss, bad, probes=True):
     meter, labelled = Meter(build_loss(LOSSES[loss], DIM, BATCH), BATCH, 0), _labelled_pilot(bad)
     own = fit_pilot(meter, Table(network(bad), sample(10**6, 300)), [], 200, [1, 4])
     centres = {count: labelled.centres[count] | own.centres[count] for count in own.centres}
-    return Experiment(
-        LOSSES[loss], meter, Pilot(centres, labelled.probes if probes else None, own.pivot)
-    )
+    pilot = Pilot(centres, labelled.probes if probes else None, own.pivot, labelled.trial)
+    return Experiment(LOSSES[loss], meter, pilot)
 
 
 def paying(measured, cost):
@@ -128,15 +133,18 @@ def paying(measured, cost):
     return measured.model_copy(update={"observed": observed})
 
 
-def issued(predictors, about=IMAGE_BY_IMAGE, candidates=1, delta=DELTA, **settings):
+def issued(predictors, about=IMAGE_BY_IMAGE, candidates=1, delta=DELTA, scores=None, **settings):
     asked = CertificateSettings(delta=delta, **settings)
     provenance = {predictor.family: {} for predictor in predictors}
-    return {c.quantity: c for c in certify(predictors, about, asked, candidates, provenance)}
+    found = certify(predictors, about, asked, candidates, provenance, scores, ["a", "b"])
+    return {certificate.quantity: certificate for certificate in found}
 
 
-def missed(measured, risks, about=IMAGE_BY_IMAGE):
+def missed(measured, risks, about=IMAGE_BY_IMAGE, scores=None):
     """The quantities whose certificate lies below the truth."""
-    bounds = {name.partition(".")[2]: c.bound for name, c in issued([measured], about).items()}
+    found = issued([measured], about, scores=scores)
+    found.pop("holdout.class_error", None)  # which has a simulation of its own
+    bounds = {name.partition(".")[2]: certificate.bound for name, certificate in found.items()}
     return {name for name, bound in bounds.items() if bound < risks[name]}
 
 

@@ -60,7 +60,8 @@ def test_groups_are_covered_where_images_are_not(family, passes):
         weights, cost = predictor(family, images, seed)
         measured = run.measure(family, weights, images, seed, passes, cost, groups)
         assert measured.n == BATCH
-        sound.update(missed(measured, run.risks(weights, OF_A_GROUP), BY_GROUP))
+        scores = run.predictions(weights, images, seed, groups) if family == "holdout" else None
+        sound.update(missed(measured, run.risks(weights, OF_A_GROUP), BY_GROUP, scores))
         ungrouped = run.measure(family, weights, shuffled, seed, 1 + passes // 4, cost)
         unsound.update(missed(ungrouped, run.risks(weights, OF_ALL_IMAGES)))
     assert max(sound.values(), default=0) <= DELTA * trials, sound

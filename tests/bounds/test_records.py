@@ -104,7 +104,7 @@ def test_sentences_name_the_map_and_the_batches_that_the_bound_is_for(predictors
 def test_copies_count_once_unless_they_lie_in_named_groups(predictors):
     def assumed(**population):
         about = Circumstances(population=Population(copies=7, **population))
-        return " ".join(issued(predictors[:1], about)["holdout.top1_error"].assumptions)
+        return " ".join(issued(predictors[1:2], about)["drawn.top1_error"].assumptions)
 
     assert "together they count once" in assumed(unit="distinct")
     grouped = assumed(unit="group", grouped_by="patient")

@@ -190,6 +190,8 @@ def idle(record, path):
         used = {"loss": ("dim", "loss", "own_loss", "pivot"), "mcdiarmid": ("loss", "batch_size")}
         own = statistics.get("own_loss") and path[1] in ("loss", "pivot")  # its ranges count
         return own or path[1] not in used.get(name, ())
+    if path[1:3] == ("tally", "rows") and path[-1] == 2:  # the size of groups without an error
+        return not statistics["tally"]["rows"][path[3]][0]
     if path[1:3] == ("about", "views"):
         return not quantity(name).augmented
     # The guessed variance may leave the rates at their cap, and McDiarmid's bound takes no spread.

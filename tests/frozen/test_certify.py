@@ -154,9 +154,8 @@ def test_stored_groups_count_once_by_their_mean():
     order = rng.permutation(800)
     np.savez("grouped.npz", **{name: array[order] for name, array in arrays.items()})
     record = certify("grouped.npz")["top1_error"]
-    term = record.statistics["terms"]["top1_error"]
-    assert (record.n, term["size"], term["mean"]) == (100, 100, 0.25)
-    assert term["spread"] == pytest.approx(0) and 0.25 < record.bound < 0.3
+    assert (record.n, record.statistics["tally"]["rows"]) == (100, [[1, 0, 4, 100]])
+    assert 0.25 < record.bound < 0.28
     assert "a new group (by `groups`)" in record.claim
 
 

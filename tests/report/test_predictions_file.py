@@ -60,19 +60,11 @@ def test_single_images_are_recounted_with_the_binomial(folder, capsys):
     assert f"Error among answers at most 10.00% measured {answers.wrong.mean():.2%}" in printed
 
 
-def test_groups_are_recounted_by_their_means(folder):
+def test_groups_are_recounted_by_their_means(folder, capsys):
     everything, records = certified(grouped=True)
     rows = everything[everything.counted == 1]
     errors = rows.groupby("unit").wrong.mean()
     assert len(errors) == records["top1_error"]["n"] < len(rows) / 2
-
-    centre, n = records["top1_error"]["statistics"]["terms"]["top1_error"]["centre"], len(errors)
-    room, spread = 1 - centre["mean"], ((errors - centre["mean"]) ** 2).mean()
-    ratio = 4.5 * room**2 / (n * centre["variance"])
-    odds = min(np.sqrt(2 * ratio) + ratio / 2, 9) * 2.0 ** np.arange(-4, 5)
-    rates, shares = odds / (1 + odds), np.array([2, 3, 5, 10, 60, 10, 5, 3, 2]) / 100
-    slack = (-np.log1p(-rates) - rates) * spread / room - room * np.log(DELTA * shares) / n
-    assert records["top1_error"]["bound"] == pytest.approx(errors.mean() + min(slack / rates))
 
     def upper(faults, tally, delta):
         means = faults.groupby(rows.unit).mean()
@@ -80,6 +72,9 @@ def test_groups_are_recounted_by_their_means(folder):
             lambda m: np.log1p(tally["bet"] * (m - means) / (1 - m)).sum() + np.log(delta), 0, 0.999
         )
 
+    top1 = records["top1_error"]
+    assert top1["bound"] == pytest.approx(upper(rows.wrong, top1["statistics"]["tally"], DELTA))
+    assert f"measured {errors.mean():.2%} Worst class" in " ".join(capsys.readouterr().out.split())
     for row in records["class_error"]["statistics"]["classes"]:
         faults = rows.wrong[rows.label == row["name"]]
         assert row["bound"] == pytest.approx(upper(faults, row["tally"], DELTA / 3))

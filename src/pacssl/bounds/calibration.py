@@ -37,7 +37,7 @@ def certify_decisions(
     found = calibration.class_errors(classes)
     found |= calibration.abstention(asked.max_error) if asked.max_error else {}
     found |= calibration.sets(asked.coverage) if asked.coverage else {}
-    shared = dict(like) | {"terms": {}, "errors": 0}
+    shared = dict(like) | {"errors": 0, "tally": None}
     shared |= {"max_error": asked.max_error, "coverage": asked.coverage}
     certificates = []
     for name, own in found.items():

@@ -64,6 +64,13 @@ def _binomial(evidence: Evidence, budget: Budget) -> float:
     return clopper_pearson_upper(evidence.statistics.errors, evidence.n, delta)
 
 
+def _bet(evidence: Evidence, budget: Budget) -> float:
+    """For a classifier that never saw the split, and the mean error of each group."""
+    if not (tally := evidence.statistics.tally):
+        raise ValueError("a bet needs the groups' errors")
+    return tally.upper(budget.spend("errors: from the sample to the population"))
+
+
 def _mcdiarmid(evidence: Evidence, budget: Budget) -> float:
     """The papers' bound, with its Monte Carlo term and the loss's true sensitivity."""
     term, sensitivity = (s := evidence.statistics).terms["batch_loss"], s.build_loss().sensitivity
@@ -97,6 +104,7 @@ _METHODS: dict[Method, Callable[[Evidence, Budget], float]] = {
     "loss": _loss,
     "rate": _rate,
     "binomial": _binomial,
+    "bet": _bet,
     "mcdiarmid": _mcdiarmid,
     "squared_loss": _transfer,
     "supje": lambda e, budget: as_supje(_transfer(e, budget), e.statistics),

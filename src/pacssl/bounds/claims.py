@@ -61,7 +61,12 @@ class Measured(Settings):
         return as_supje(value, self.observed) if entry.method == "probe_supje" else value
 
     def evidence(
-        self, entry: Quantity, about: Circumstances, delta: float, **share: object
+        self,
+        entry: Quantity,
+        about: Circumstances,
+        delta: float,
+        predictions: Predictions | None = None,
+        **share: object,
     ) -> Evidence:
         observed, method = self.observed, method_for(self.family, entry, about.population)
         terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
@@ -78,6 +83,10 @@ class Measured(Settings):
         statistics = Statistics.model_validate(
             dict(observed) | own | share | {"method": method, "about": about}
         )
+        if method == "bet":
+            if not predictions:
+                raise ValueError("The error on groups is certified from the classifier's scores.")
+            statistics = _counted(statistics, predictions, delta)
         return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
 
 
@@ -102,7 +111,7 @@ def certify(
             share |= {"claims": points[predictor.family], "shared_over": "curve"}
         if "centre_distance" in entry.terms:
             share["uniform_classes"] = settings.class_balance == "uniform"
-        evidence = predictor.evidence(entry, about, settings.delta, **share)
+        evidence = predictor.evidence(entry, about, settings.delta, predictions, **share)
         certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
     if predictions:
         top1 = by_quantity(certificates)["holdout.top1_error"]
@@ -123,27 +132,35 @@ def recertify(
     old = Statistics.model_validate(top1.statistics)
     stated = given.get("holdout.class_error", top1).statistics
     asked = CertificateSettings(max_error=stated.get("max_error"), coverage=stated.get("coverage"))
-    errors = Sample.of(predictions.held_out, old.about).errors()
     new: Record = {"about": old.about.model_copy(update={"frozen": predictor})}
-    if term := old.terms.get("top1_error"):
-        spread = sum(n * (f / size - term.centre.mean) ** 2 for f, _, size, n in errors.rows)
-        moments = {"mean": errors.rate, "spread": spread / errors.units}
-        new["terms"] = {"top1_error": term.model_copy(update=moments)}
-    else:
-        new["errors"] = round(errors.faults)
     if old.claims > 1:  # the run's claims have spent their δ, so these share one of their own
         new |= {"claims": 1 + claims_asked(asked), "shared_over": "export"}
-    evidence = Evidence(n=top1.n, kl=0, delta=top1.delta, statistics=old.model_copy(update=new))
+    statistics = _counted(old.model_copy(update=new), predictions, top1.delta)
+    evidence = Evidence(n=top1.n, kl=0, delta=top1.delta, statistics=statistics)
     top1 = issue("holdout", quantity("top1_error"), evidence, provenance)
     return [top1, *certify_decisions(top1, predictions, classes, asked)]
 
 
+def _counted(statistics: Statistics, predictions: Predictions, delta: float) -> Statistics:
+    """With the errors of these scores. Of the certificate split, a bet knows the size alone."""
+    errors = Sample.of(predictions.held_out, statistics.about).errors()
+    if statistics.method == "binomial":
+        return statistics.model_copy(update={"errors": round(errors.faults)})
+    trial = Sample.of(predictions.trial, statistics.about).errors()
+    tally = errors.betting(trial, statistics.share_of(delta))
+    return statistics.model_copy(update={"terms": {}, "tally": tally})
+
+
 def outlook(certificate: Certificate, factor: int = 4) -> float:
-    """The bound that `factor` times the units would give at equal moments. It is no certificate."""
+    """The bound that `factor` times the units would give at equal errors. It is no certificate."""
     statistics = Statistics.model_validate(certificate.statistics)
-    terms = {k: t.model_copy(update={"size": t.size * factor}) for k, t in statistics.terms.items()}
-    more = statistics.model_copy(update={"terms": terms, "errors": statistics.errors * factor})
     n, kl, delta = certificate.n * factor, certificate.kl, certificate.delta
+    terms = {k: t.model_copy(update={"size": t.size * factor}) for k, t in statistics.terms.items()}
+    new: Record = {"terms": terms, "errors": statistics.errors * factor}
+    if tally := statistics.tally:
+        repeated = tally.model_copy(update={"rows": tally.rows * factor})
+        new["tally"] = repeated.betting(tally, statistics.share_of(delta))
+    more = statistics.model_copy(update=new)
     return certified_bound(Evidence(n=n, kl=kl, delta=delta, statistics=more))[0]
 
 

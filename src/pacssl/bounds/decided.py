@@ -34,7 +34,8 @@ def broken_decisions(evidence: Evidence) -> Iterator[str]:
     statistics, method = evidence.statistics, evidence.statistics.method
     parts = _ASKED.union(*_PARTS.values())
     stated = {name for name in parts if getattr(statistics, name) not in (None, [])}
-    if stated - (_ASKED if method in _PARTS else set()) != _PARTS.get(method, set()):
+    expected = {"tally"} if method == "bet" else _PARTS.get(method, set())
+    if stated - (_ASKED if method in _PARTS else set()) != expected:
         yield "its thresholds and tallies are not those of its quantity"
     delta, grouped = (
         statistics.share_of(evidence.delta),
@@ -54,7 +55,7 @@ def broken_decisions(evidence: Evidence) -> Iterator[str]:
         own = ClassError.of(row.name, row.tally, delta / len(statistics.classes))
         if (row.units, row.error) != (own.units, own.error) or abs(row.bound - own.bound) > 1e-11:
             yield f"the row of the class {row.name!r} is not what its tally gives"
-    if statistics.tally:
+    if statistics.tally and method != "bet":
         yield from _broken_tests(statistics, statistics.tally, delta)
 
 

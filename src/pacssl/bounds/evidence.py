@@ -125,7 +125,7 @@ class Statistics(Observed):
     classes: list[ClassError] = Field(default_factory=list)
     threshold: Unit | None = None
     tally: Tally | None = None
-    """At the threshold."""
+    """At the threshold; or for `bet`, of all errors."""
     thresholds: list[Unit] = Field(default_factory=list)
     """All that might have been chosen for abstention, in the order of testing."""
     p_values: list[Unit] = Field(default_factory=list)

@@ -16,9 +16,15 @@ _ROUNDING = 1e-9
 
 
 def method_for(family: str, quantity: Quantity, population: Population) -> Method:
-    """Errors are binomial for a network that never saw the split, unless groups are averaged."""
-    binomial = quantity.error and family == "holdout" and population.unit != "group"
-    return "binomial" if binomial else quantity.method
+    """Errors are binomial for a network that never saw the split, unless groups are averaged.
+
+    A bet needs each group's error, and only the classifier's own scores are kept.
+    """
+    if not (quantity.error and family == "holdout"):
+        return quantity.method
+    if population.unit != "group":
+        return "binomial"
+    return "bet" if quantity.name == "top1_error" else quantity.method
 
 
 def needed_terms(quantity: Quantity, observed: Observed) -> list[str]:
@@ -31,7 +37,7 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iter
     """Why these statistics cannot certify this quantity, if they cannot."""
     statistics, n = evidence.statistics, evidence.n
     method = method_for(family, quantity, statistics.about.population)
-    needed = [] if method == "binomial" else needed_terms(quantity, statistics)
+    needed = [] if method in ("binomial", "bet") else needed_terms(quantity, statistics)
     if family != "certified" and evidence.kl:
         yield "a bound on one fixed network has a KL of 0"
     found = statistics.method, set(statistics.terms)

@@ -23,7 +23,8 @@ class Statement:
 def measured_error(record: Certificate) -> float:
     """Of a record of top-1 error. Each unit counts once."""
     statistics = Statistics.model_validate(record.statistics)
-    return next((term.estimate for term in statistics.terms.values()), statistics.errors / record.n)
+    errors = statistics.tally.faults if statistics.tally else statistics.errors
+    return next((term.estimate for term in statistics.terms.values()), errors / record.n)
 
 
 def worst_first(classes: list[ClassError]) -> list[ClassError]:
