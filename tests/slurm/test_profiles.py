@@ -11,12 +11,25 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 GPU_STAGES = {"prior", "posterior", "pilot", "holdout", "drawn", "measure", "probe", "sigma"}
 JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
+# A dry run does not show what a stage is told.
+SNAKEMAKE = """
+from snakemake.cli import main
+from pacssl.study.plan import Plan
+
+def job(*arguments, make=Plan.job, **options):
+    told = make(*arguments, **options)
+    print(told.model_dump_json())
+    return told
+
+Plan.job = job
+main()
+"""
 
 
 def dry_run(folder, profile, *arguments):
     """Each rule's resources and threads, and the stages that are told to use CUDA."""
-    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--dry-run"]
-    command += ["--configfile", ROOT / "tests/slurm/study.yaml", "--printshellcmds"]
+    command = [sys.executable, "-c", SNAKEMAKE, "--snakefile", ROOT / "Snakefile", "--dry-run"]
+    command += ["--configfile", ROOT / "tests/slurm/study.yaml"]
     command += ["--profile", ROOT / "workflow/profiles" / profile, "--cores", "8", *arguments]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
