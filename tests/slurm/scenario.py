@@ -1,123 +1,116 @@
-"""What `run` checks once its Slurm is up. The working folder is a temporary one."""
+"""What `run` checks once its Slurm is up."""
 
-import os
 import re
-import subprocess
-import sys
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import signal
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-PROFILE = HERE.parents[1] / "workflow" / "profiles" / "slurm" / "config.yaml"
-OUT, LOG = Path("out"), Path("snakemake.log")
-STUDY = OUT / "results" / "miniature"
-SUBMITTED = {"data", "prior", "pilot", "holdout", "posterior", "drawn", "measure", "probe", "sigma"}
-PATIENCE = 900
+from one_node import (
+    HERE,
+    LOG,
+    STUDY,
+    alive,
+    check,
+    held,
+    seen,
+    slurm,
+    slurm_jobs,
+    start,
+    status,
+    wait,
+)
 
-
-@dataclass(frozen=True)
-class SlurmJob:
-    number: str
-    rule: str
-    state: str
-    gpu: bool
-    memory: str
-
-
-def slurm_jobs() -> list[SlurmJob]:
-    """Every job so far, oldest first."""
-    listing = subprocess.check_output(["scontrol", "--oneliner", "show", "job"], text=True)
-    records = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in listing.splitlines()]
-    return [
-        SlurmJob(
-            number=job["JobId"],
-            rule=job["Comment"].removeprefix("rule_").partition("_wildcards")[0],
-            state=job["JobState"],
-            gpu="gpu" in job.get("TresPerJob", ""),
-            memory=job["MinMemoryNode"],
-        )
-        for job in sorted(filter(None, records), key=lambda job: int(job["JobId"]))
-    ]
-
-
-def start(profile: str, *arguments: str) -> subprocess.Popen:
-    command = [sys.executable, "-m", "pacssl", "run", HERE / "study.yaml", "--out", OUT]
-    command += ["--", "--profile", profile, *arguments]
-    # This Slurm keeps no accounts, which the default status command, sacct, would read.
-    command += ["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=3"]
-    with LOG.open("w") as log:
-        environment = os.environ | {"PACSSL_CHECKPOINT_SECONDS": "0.2"}
-        return subprocess.Popen(command, stdout=log, stderr=log, env=environment)
-
-
-def check(holds: object, claim: str) -> None:
-    if holds:
-        print(f"ok: {claim}", flush=True)
-        return
-    for log in [*Path().glob("**/slurm_logs/**/*.log"), LOG]:
-        print(f"--- {log}", *log.read_text().splitlines()[-40:], sep="\n")
-    print(*slurm_jobs(), sep="\n", flush=True)
-    sys.exit(f"FAILED: {claim}")
-
-
-def watch(process: subprocess.Popen, until: Callable[[], object] = lambda: False) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while process.poll() is None and not until():
-        if time.monotonic() > deadline:
-            check(False, f"Snakemake gets on within {PATIENCE} s")
-        time.sleep(0.1)
+ONE_RUN = HERE / "study.yaml"
+GPU_STAGES = {"prior", "pilot", "holdout", "posterior", "drawn", "measure", "probe", "sigma"}
 
 
 def prior_log() -> str:
     return "".join(log.read_text() for log in STUDY.glob("priors/*/prior.log"))
 
 
-def checkpoints() -> list[Path]:
-    return list(STUDY.glob("priors/*/prior.checkpoint"))
+def latest_job_ends(how: str) -> None:
+    last = seen()[-1]
+    ended = wait(lambda: not (held() or alive(last["server"])), seconds=20)
+    check(ended, f"{how} ends the stages and their fork server, before Slurm would kill them")
 
 
 def a_missing_gpu_is_an_error() -> None:
-    process = start("slurm", "--retries=0")
-    watch(process)
-    jobs = [(job.rule, job.gpu, job.state) for job in slurm_jobs()]
-    check(jobs[:1] == [("data", False, "COMPLETED")], "data runs as a job without a GPU")
-    check(jobs[1:] == [("prior", True, "FAILED")], "prior is given the fake GPU, and fails")
+    failed = status(start(ONE_RUN, "--retries=0", stand_in=False))
+    jobs = [(job.rule, job.gpus, job.state) for job in slurm_jobs()]
+    check(jobs[:1] == [("data", 0, "COMPLETED")], "data runs as a job without a GPU")
+    check(jobs[1:] == [("prior", 1, "FAILED")], "prior is given the fake GPU, and fails")
     check("asked for a GPU and PyTorch finds none" in LOG.read_text(), "the user is told why")
-    check(process.returncode and "Running on" not in prior_log(), "nothing trains on the CPU")
+    check(failed and "Running on" not in prior_log(), "nothing trains on the CPU")
 
 
-def a_cancelled_job_resumes() -> None:
-    """The profile is edited as docs/clusters.md says for a cluster without GPUs."""
-    profile, earlier = Path("cpu.yaml"), len(slurm_jobs())
-    profile.write_text(PROFILE.read_text().replace("&gpu 1", "&gpu 0"))
-    process = start(str(profile))
-    watch(process, until=checkpoints)
-    check(checkpoints(), "with gpu: 0, prior trains and writes a checkpoint")
-    subprocess.run(["scancel", slurm_jobs()[-1].number], check=True)
-    watch(process)
-    check(process.returncode == 0, "the study finishes although that job was cancelled")
+def a_job_resumes_however_it_ends() -> None:
+    earlier, hold = len(slurm_jobs()), Path("hold-prior")
+    hold.touch()
+    study = start(ONE_RUN)
+    check(wait(held), "with the stand-in for a card, prior writes a checkpoint")
+    slurm("scancel", slurm_jobs()[-1].number)
+    latest_job_ends("scancel")
+    check(wait(held), "a cancelled job is submitted again")
+    slurm("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
+    latest_job_ends("pre-emption")
+    check(wait(held), "a pre-empted job is submitted again")
+    slurm("scontrol", "update", "nodename=node", "state=down", "reason=test")
+    slurm("scontrol", "update", "nodename=node", "state=resume")
+    latest_job_ends("a node's failure")
+    hold.unlink()
+    check(status(study) == 0, "the study finishes")
 
-    priors = [(job.state, job.memory) for job in slurm_jobs()[earlier:] if job.rule == "prior"]
-    expected = [("CANCELLED", "8000M"), ("COMPLETED", "16000M")]
-    check(priors == expected, "prior was submitted once more, with more memory")
-    resumed = re.search(r"Resuming after step ([1-9]\d*)", prior_log())
-    check(resumed, f"it resumed after step {resumed[1] if resumed else '?'}")
-    check(not checkpoints(), "its checkpoint is gone")
+    jobs = slurm_jobs()[earlier:]
+    priors = [(job.state, job.memory, job.restarts) for job in jobs if job.rule == "prior"]
+    expected = [("CANCELLED", "8000M", 0), ("PREEMPTED", "16000M", 0), ("COMPLETED", "24000M", 1)]
+    check(priors == expected, "the job that Slurm requeued was not submitted twice")
+    check(re.search(r"Resuming after step 3\b", prior_log()), "each start went on from the last")
+    check(not list(STUDY.glob("priors/*/prior.checkpoint")), "its checkpoint is gone")
     tables = list(STUDY.glob("tables/*.csv"))
     check(tables and (STUDY / "report.html").exists(), "the tables and the report are written")
-    check(
-        {job.rule for job in slurm_jobs()} == SUBMITTED,
-        "the download, the certificate and the reports were never submitted",
-    )
+    check({job.rule for job in jobs} == GPU_STAGES, "certificates and reports are not submitted")
 
-    process = start("slurm")
-    watch(process)
-    check("Nothing to be done" in LOG.read_text(), "back on the GPU profile, nothing reruns")
+
+def runs_share_a_job() -> None:
+    config, earlier = Path("shared.yaml"), len(slurm_jobs())
+    config.write_text(ONE_RUN.read_text() + "seed: [1, 2]\n")
+    hold, fail = Path("hold-posterior"), Path("fail-sigma")
+    hold.touch()
+    study = start(config, PACSSL_RUNS_PER_JOB="2")
+    check(wait(lambda: len(held()) == 2), "two posteriors train at once")
+    jobs = [(job.rule, job.gpus, job.cpus, job.memory) for job in slurm_jobs()[earlier:]]
+    check(jobs == [("runs", 1, 2, "16000M")], "in one job, with one GPU and the CPUs of both")
+    slurm("scancel", slurm_jobs()[-1].number)
+    latest_job_ends("scancel")
+    check(wait(lambda: len(held()) == 2), "a cancelled shared job is submitted again")
+    check(prior_log().count("reusing a kept result") == 2, "and trains neither prior again")
+    study.send_signal(signal.SIGINT)
+    latest_job_ends("Ctrl-C")
+    cancelled = wait(lambda: slurm_jobs()[-1].state == "CANCELLED", seconds=20)
+    check(status(study) and cancelled, "and cancels the shared job")
+
+    hold.unlink()
+    fail.touch()
+    check(status(start(config, "--retries=0", PACSSL_RUNS_PER_JOB="2")), "one stage fails")
+    fail.unlink()
+    done = len(seen())
+    check(status(start(config, PACSSL_RUNS_PER_JOB="2")) == 0, "the study finishes")
+    check([stage["stage"] for stage in seen()[done:]] == ["sigma"], "only that one was left")
+    check(len(list(STUDY.glob("runs/*/certificate.json"))) == 3, "every run has its certificates")
+    submitted = len(slurm_jobs())
+    check(not status(start(config)) and len(slurm_jobs()) == submitted, "unshared, nothing reruns")
+
+
+def each_stage_has_its_jobs_surroundings() -> None:
+    stages = seen()
+    check({stage["stage"] for stage in stages} == GPU_STAGES, "eight stages were told to use CUDA")
+    check({stage["cards"] for stage in stages} == {"-1"}, "each saw its job's CUDA_VISIBLE_DEVICES")
+    check({stage["threads"] for stage in stages} == {1}, "each had the config's threads")
+    check(not any(stage["cuda_before_fork"] for stage in stages), "CUDA was untouched at the fork")
 
 
 if __name__ == "__main__":
     a_missing_gpu_is_an_error()
-    a_cancelled_job_resumes()
+    a_job_resumes_however_it_ends()
+    runs_share_a_job()
+    each_stage_has_its_jobs_surroundings()
     print("The Slurm test passed.")
