@@ -56,7 +56,7 @@ def run_in_process(folder, config, until="results", skip=()):
     with chdir(folder):
         plan = Plan(config)
         waiting = [t for t in plan.tasks.values() if not t.settled and t.stage not in skip]
-        for task in waiting:
+        for task in sorted(waiting, key=lambda t: (list(STAGES).index(t.stage), bool(t.original))):
             if list(STAGES).index(task.stage) <= list(STAGES).index(until):
                 needs = list(task.related) if task.stage == "results" else NEEDS[task.stage]
                 plan.job(task, [label for label in needs if label not in skip]).run()

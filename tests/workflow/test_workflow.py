@@ -129,6 +129,14 @@ def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
     assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot", "holdout"}, 1)
 
 
+def test_a_multiple_of_the_loss_takes_the_stored_training(project):
+    loss = {"beta": [0.5, 1], "ratio": "sl"}
+    output = project.run("--until", "twin_posterior", loss=loss)
+    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {"twin_prior", "twin_posterior"}
+    one, other = project.study.glob("runs/*/posterior.safetensors")
+    assert one.read_bytes() == other.read_bytes()
+
+
 def test_forcing_one_stage_reruns_those_after_it(project):
     shutil.rmtree(project.folder / ".snakemake")
     for path in project.study.glob("data/*/*"):

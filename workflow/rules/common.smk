@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 import time
 from functools import cache
@@ -86,6 +87,7 @@ def inputs(stage, needs, images=False):
         if task not in after_forced() and task.settled:
             # Neither file times nor decoding the images again may rerun a finished job.
             return [ancient(str(source.record)) for source in sources if source.stage != "data"]
+        sources += task.originals.values()
         arrays = task.related["data"].files[1:] if images else []
         return [*(str(source.record) for source in sources), *map(str, arrays), str(CHANGED)]
 
@@ -120,6 +122,12 @@ def stages_run_here():
 def start(told, log, threads, resources):
     if status := launch([told, log[0]], threads, resources.tmpdir, stages_run_here()):
         raise WorkflowError(f"The job ended with status {status}.")
+
+
+def twins(stage):
+    """A pattern for the names of the tasks that take another's training."""
+    names = [task.name for task in plan.tasks.values() if task.stage == stage and task.original]
+    return "|".join(map(re.escape, names)) or "(?!)"
 
 
 def download(wildcards):

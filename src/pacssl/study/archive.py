@@ -63,9 +63,9 @@ class Archive:
         if not weights.exists() or any(same_file(weights, other) for other in kept):
             return
         entry = self.folder / f"{self.stage}-{file_digest(weights)[:16]}.json"
-        _place(weights, weights_of(entry))
+        place(weights, weights_of(entry))
         if self.record.exists():
-            _place(self.record, entry, link=False)
+            place(self.record, entry, link=False)
 
     def keep(self, record: Record) -> Path:
         """Store a new result, with the weights that the job wrote."""
@@ -80,8 +80,8 @@ class Archive:
     def show(self, entry: Path) -> None:
         """Make it the current result. The record is a copy, since Snakemake may write into it."""
         if weights_of(entry).exists():
-            _place(weights_of(entry), weights_of(self.record))
-        _place(entry, self.record, link=False)
+            place(weights_of(entry), weights_of(self.record))
+        place(entry, self.record, link=False)
 
     def superseded(self) -> list[Path]:
         """Kept files that the current result does not use; none while that is unknown."""
@@ -112,7 +112,7 @@ def same_file(one: Path, other: Path) -> bool:
     return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
 
 
-def _place(source: Path, target: Path, link: bool = True) -> None:
+def place(source: Path, target: Path, link: bool = True) -> None:
     with atomic(target) as scratch:
         with suppress(OSError):
             if link:

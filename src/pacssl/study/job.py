@@ -48,6 +48,8 @@ class Job(Settings):
     """The settings, as the plan wrote them."""
     paths: dict[str, Path]
     """The records of the inputs, each labelled `stage` or `stage/name`."""
+    original_paths: dict[str, Path] = Field(default_factory=dict)
+    """For a twin: the records of the run whose training it takes, by stage."""
     expected: dict[str, list[str]] = Field(default_factory=dict)
     """For `results`: the signature that the plan asks of each input."""
     any_code: bool = False
@@ -62,6 +64,10 @@ class Job(Settings):
     @cached_property
     def inputs(self) -> dict[str, Stored]:
         return {label: read_stored(p, label.partition("/")[0]) for label, p in self.paths.items()}
+
+    @cached_property
+    def originals(self) -> dict[str, Stored]:
+        return {stage: read_stored(path, stage) for stage, path in self.original_paths.items()}
 
     def read(self, label: str, model: type[Model]) -> Model:
         return self.inputs[label].typed(model)
@@ -124,7 +130,12 @@ class Job(Settings):
         return entry
 
     def _work(self) -> Record:
-        provenance, module = self.provenance, import_module(f"pacssl.stages.make_{self.stage}")
+        provenance, original = self.provenance, self.originals.get(self.stage)
+        if original:  # the record names the code that really trained
+            made = original.provenance.model_dump(include={"code", "versions", "threads"})
+            made["copied_from"] = original.provenance.copied_from or original.path.parent.name
+            provenance = provenance.model_copy(update=made)
+        module = import_module(f"pacssl.stages.make_{'twin' if original else self.stage}")
         started, result = time.monotonic(), module.run(self)
         content = result.model_dump(mode="json") if isinstance(result, Settings) else result or {}
         seconds = round(time.monotonic() - started, 1)

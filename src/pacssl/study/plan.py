@@ -18,6 +18,7 @@ from pacssl.study.places import STAGES
 from pacssl.study.records import read_stored, signature, source_paths
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
 from pacssl.study.task import Task
+from pacssl.study.twins import pair_twins
 
 
 class Plan:
@@ -28,7 +29,9 @@ class Plan:
         self.runs = list_runs(self.settings, defaults, self.datasets)
         self.tasks: dict[tuple[str, str], Task] = {}
         """By stage and by the name of its folder, which is empty for the study's own."""
-        self._add_report({run.name: self._add_run(run) for run in self.runs}, defaults)
+        stages = {run.name: self._add_run(run) for run in self.runs}
+        pair_twins(self.tasks.values())
+        self._add_report(stages, defaults)
         for data in self.datasets.values():
             self._refuse_other_source(data)
 
@@ -37,9 +40,10 @@ class Plan:
         return bool(self.settings.sweep.experiments)
 
     def named(self, names: set[str]) -> set[Task]:
-        """The tasks named by their stage or by one of their files."""
+        """The tasks named by their stage, their rule or one of their files."""
         paths = {Path(os.path.relpath(name)) for name in names}
-        return {t for t in self.tasks.values() if t.stage in names or paths.intersection(t.files)}
+        by_rule = {task for task in self.tasks.values() if {task.stage, task.rule} & names}
+        return by_rule | {task for task in self.tasks.values() if paths.intersection(task.files)}
 
     def with_later(self, tasks: set[Task]) -> set[Task]:
         found = set(tasks)
@@ -77,6 +81,7 @@ class Plan:
             output=task.record,
             given=task.settings,
             paths={label: task.related[label].record for label in needs if label in task.related},
+            original_paths={stage: other.record for stage, other in task.originals.items()},
             expected={k: signature(t.settings, t.code) for k, t in task.related.items()}
             if task.stage == "results"
             else {},

@@ -71,6 +71,8 @@ class Provenance(Settings):
     threads: str | None = None
     source: list[str] = Field(default_factory=list)
     """For the data: where its images and labels were, each absolute and then relative."""
+    copied_from: str | None = None
+    """The folder of the run that trained these weights, with a multiple of the loss."""
     stamp: str | None = None
     """Version 1 only."""
 
@@ -170,7 +172,7 @@ class Fitted(Settings):
     frozen: str | None = None
     """A frozen encoder, in words."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
-    """Each epoch's number, mean loss and last KL."""
+    """A row for each epoch; see `pacssl.curves`."""
 
 
 class Estimates(Settings):

@@ -21,6 +21,19 @@ class Task:
     """The tasks that it could read, by label. Its rule says which it does."""
     any_code: bool = False
     """Accept the stored result, whichever code made it."""
+    original: "Task | None" = field(default=None, repr=False)
+    """The same training with a multiple of the loss, whose result it takes."""
+
+    @property
+    def rule(self) -> str:
+        return f"twin_{self.stage}" if self.original else self.stage
+
+    @property
+    def originals(self) -> dict[str, "Task"]:
+        """By stage: its original, and the prior that this started from."""
+        if not self.original:
+            return {}
+        return {"prior": self.original.related["prior"], self.stage: self.original}
 
     @property
     def files(self) -> list[Path]:
@@ -29,7 +42,7 @@ class Task:
     @property
     def trains(self) -> bool:
         """Whether making its result takes a training of its own."""
-        return STAGES[self.stage].trains
+        return STAGES[self.stage].trains and not self.original
 
     @cached_property
     def code(self) -> dict[str, str] | None:
