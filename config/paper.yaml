@@ -21,11 +21,19 @@ experiments:
   # Paper B, Tables 2 to 6: 48 candidates for each temperature
   - loss: {name: simclr, tau: [1, 0.7, 0.5, 0.2]}
     encoder: {dim: 128}
-    training:
+    training: &search
       optimizer: sgd
       schedule: constant
       learning_rate: [0.1, 0.5, 1, 1.5]
       momentum: [0.8, 0.85, 0.9, 0.95]
+  # Paper B's random prior, and its Remark 4. It names no temperature for them; 0.5 is our choice.
+  - loss: {name: simclr, tau: 0.5}
+    encoder: {dim: 128}
+    prior: {kind: random}
+    posterior: *search
+  - loss: {name: simclr, tau: 0.5}
+    encoder: {dim: 128, head: truncate}
+    training: *search
 
 # Paper A, Figure 1
 sweep:

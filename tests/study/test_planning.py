@@ -52,6 +52,25 @@ def test_the_papers_searches_pay_for_their_candidates():
     assert sum(run.alpha is not None for run in runs) == 2 * 5 * 7 * 5
 
 
+def test_the_fast_config_has_the_papers_cells_and_differs_in_training_alone():
+    def cells(name):
+        return {
+            (
+                run.data.folder,
+                run.in_tables,
+                run.alpha,
+                run.recipe.prior.kind == "random",
+                run.recipe.model_dump_json(exclude={"prior", "posterior"}),
+            )
+            for run in shipped(name).runs
+            if run.recipe.seed == 0
+        }
+
+    fast, full = cells("paper-fast"), cells("paper")
+    assert {cell[:1] + cell[3:] for cell in fast} == {cell[:1] + cell[3:] for cell in full}
+    assert fast <= full and sum(in_tables for _, in_tables, *_ in fast) == 2 * (9 + 4 + 2)
+
+
 @pytest.mark.parametrize(
     ("loss", "beta", "lam"),
     [({"beta": 0.5}, 0.5, 1.5), ({"name": "scl"}, 1, 3), ({"name": "bt"}, 1 / 3, 1)],
