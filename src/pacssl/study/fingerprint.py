@@ -21,6 +21,7 @@ _BOOKKEEPING = (
     "schema",
     "errors",
     "progress",
+    "curves",
     "plugins",
     "checkpoint",
     "tensors",
