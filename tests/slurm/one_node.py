@@ -69,7 +69,8 @@ def check(holds: object, claim: str) -> None:
     if holds:
         print(f"ok: {claim}", flush=True)
         return
-    for log in [*Path().glob("**/slurm_logs/**/*.log"), Path("slurmctld.log"), LOG]:
+    logs = sorted(OUT.glob(".snakemake/*log*/**/*.log"), key=lambda log: log.stat().st_mtime)
+    for log in [*logs[-3:], Path("slurmctld.log"), LOG]:
         print(f"--- {log}", *log.read_text().splitlines()[-40:], sep="\n")
     print(*slurm_jobs(), sep="\n", flush=True)
     sys.exit(f"FAILED: {claim}")

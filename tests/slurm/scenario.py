@@ -71,8 +71,9 @@ def a_job_resumes_however_it_ends() -> None:
 
 
 def runs_share_a_job() -> None:
+    """Two encoders, each trained once for two losses."""
     config, earlier = Path("shared.yaml"), len(slurm_jobs())
-    config.write_text(ONE_RUN.read_text() + "seed: [1, 2]\n")
+    config.write_text(ONE_RUN.read_text() + "seed: [1, 2]\nloss: {ratio: sl, beta: [0.5, 1]}\n")
     hold, fail = Path("hold-posterior"), Path("fail-sigma")
     hold.touch()
     study = start(config, PACSSL_RUNS_PER_JOB="2")
@@ -82,7 +83,8 @@ def runs_share_a_job() -> None:
     slurm("scancel", slurm_jobs()[-1].number)
     latest_job_ends("scancel")
     check(wait(lambda: len(held()) == 2), "a cancelled shared job is submitted again")
-    check(prior_log().count("reusing a kept result") == 2, "and trains neither prior again")
+    trained = prior_log().count("Running on") - 1  # a start begins a new log; one is seed 0's
+    check(trained == 0 and "reusing a kept result" in prior_log(), "and trains no prior again")
     study.send_signal(signal.SIGINT)
     latest_job_ends("Ctrl-C")
     cancelled = wait(lambda: slurm_jobs()[-1].state == "CANCELLED", seconds=20)
@@ -94,8 +96,8 @@ def runs_share_a_job() -> None:
     fail.unlink()
     done = len(seen())
     check(status(start(config, PACSSL_RUNS_PER_JOB="2")) == 0, "the study finishes")
-    check([stage["stage"] for stage in seen()[done:]] == ["sigma"], "only that one was left")
-    check(len(list(STUDY.glob("runs/*/certificate.json"))) == 3, "every run has its certificates")
+    check([stage["stage"] for stage in seen()[done:]] == ["sigma"] * 2, "only it was left")
+    check(len(list(STUDY.glob("runs/*/certificate.json"))) == 5, "every run has its certificates")
     submitted = len(slurm_jobs())
     check(not status(start(config)) and len(slurm_jobs()) == submitted, "unshared, nothing reruns")
 

@@ -184,12 +184,15 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     monkeypatch.setenv("PACSSL_RUNS_PER_JOB", "2")
     slurm.says(["TIMEOUT"] * 4)
     account = ["--default-resources", "slurm_account=1234"]
-    output = slurm.snakemake("--retries=1", *account, threads=2, seed=[0, 1, 2, 3])
+    twins = {"name": "vicreg", "ratio": "sl", "beta": [0.5, 1]}
+    output = slurm.snakemake("--retries=1", *account, threads=2, seed=[0, 1, 2, 3], loss=twins)
     jobs = slurm.submissions()
     assert sorted(map(asked, jobs)) == [(1, 4, 16000, 240, 2)] * 2 + [(1, 4, 32000, 240, 2)] * 2
-    stages = sorted([stage for stage, kind in STAGES.items() if kind.costly] * 2)
+    costly = [stage for stage, kind in STAGES.items() if kind.costly]
+    twin = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
+    stages = sorted([*costly, *twin] * 2)
     for job in jobs:
         assert sorted(re.findall(r"(\w+):name=", job)) == stages
         assert "-A 1234 " in job
-    assert len(set(re.findall(r"posterior:name=([^ ']+)", " ".join(jobs)))) == 4
+    assert len(set(re.findall(r"\bposterior:name=([^ ']+)", " ".join(jobs)))) == 4
     assert "ended as TIMEOUT" in output

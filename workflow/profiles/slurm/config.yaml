@@ -25,6 +25,9 @@ rerun-incomplete: true
   groups:
     ?for stage in "prior pilot holdout posterior drawn measure probe sigma".split():
       ?stage: runs
+    # Left on the login node, these could make a job wait for itself.
+    twin_prior: runs
+    twin_posterior: runs
   group-components:
     runs: ?runs_per_job()
   # Or Snakemake would delete the finished stages' records when another in their job fails.
