@@ -9,6 +9,7 @@ from pacssl.bounds.scores import Predictions, Scores
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.terms import logits_of
+from pacssl.runtime.feeder import sent
 
 _MISTAKES, _PICTURE_SIDE = 24, 96
 
@@ -30,7 +31,7 @@ class Scorer:
 
     def _clean(self, rows: np.ndarray) -> dict[str, Tensor]:
         read = self._plain.clean(rows)
-        self._logits[rows], self._seen[rows] = (
+        self._logits[sent(rows, self._logits.device)], self._seen[rows] = (
             logits_of(self._probe, read["features"].float()),
             True,
         )
