@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slurm
+.PHONY: demo test lint test-slurm test-gpu
 
 demo: .venv/.installed
 	$(BIN)/snakemake --cores all
@@ -19,6 +19,10 @@ lint: .venv/.installed-dev
 
 test-slurm: .venv/.installed-dev
 	tests/slurm/run
+
+# Installs nothing, since a GPU machine often has its own PyTorch and no network.
+test-gpu:
+	$(PYTHON) tests/gpu/run.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

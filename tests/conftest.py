@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import pytest
 import torch
 from core_support import checkpoint_at
 from miniature import run_in_process
+
+if "PACSSL_TEST_DEVICE" not in os.environ:  # tests expect the CPU's numbers
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 CONFIG = {
     "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],

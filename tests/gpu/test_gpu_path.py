@@ -1,0 +1,182 @@
+"""The whole path on one device: in small on the CPU, or in full on PACSSL_TEST_DEVICE."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import chdir, suppress
+
+import numpy as np
+import pytest
+import torch
+from core_support import Killed
+from miniature import ROOT, numbers, run_in_process
+
+import pacssl
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.float32 import set_strict
+from pacssl.study.launch import launch
+from pacssl.study.plan import Plan
+
+FULL = "PACSSL_TEST_DEVICE" in os.environ
+DEVICE = os.environ.get("PACSSL_TEST_DEVICE", "cpu")
+IMAGES, SIDE, BATCH, WIDTH = (2000, 32, 50, 32) if DEVICE == "cuda" else (240, 12, 20, 4)
+
+PLAIN = {
+    "encoder": {"name": "small", "arguments": {"width": WIDTH}, "precision": "float32"},
+    "loss": {"name": "simclr"},
+    "training": {"optimizer": "sgd", "learning_rate": 0.01},
+    "posterior": {"objective": "bernstein"},
+}
+COMPACT = {
+    "encoder": {"name": "compact", "arguments": {"width": WIDTH}},
+    "augment": {"rotation": 10, "blur_probability": 0.5},
+    "prior": {"kind": "deterministic", "optimizer": "muon", "views": {"size": 8}},
+}
+LARGE = [
+    {"encoder": {"name": "mnist"}, "loss": {"name": "bt"}},
+    {"encoder": {"name": "cifar10"}, "loss": {"name": "scl"}},
+    {"encoder": {"name": "resnet18"}},
+    {"encoder": {"name": "torchvision/resnet18", "random_weights": True,
+                 "preprocessing": {"size": 32}}},
+]  # fmt: skip
+CONFIG = {
+    "device": DEVICE,
+    "datasets": [
+        {"name": "colours", "path": "images.npz", "prior_fraction": 0.5, "group": "groups"}
+    ],
+    "batch_size": BATCH,
+    "encoder": {"dim": 16},
+    "augment": {"jitter_probability": 0.2, "hue": 0.02, "grayscale_probability": 0.05},
+    "prior": {"epochs": 2},
+    "posterior": {"epochs": 1},
+    "measure": {"passes": 3, "fixed_passes": 2, "test_passes": 1},
+    "probe": {"epochs": 1},
+    "sigma": {"mean_views": 1, "views": 1},
+}
+
+
+def pictures():
+    """Noise whose strongest colour is its class, in groups of one to three images."""
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(IMAGES // 2), rng.integers(1, 4, IMAGES // 2))
+    labels = groups % 3
+    pixels = rng.integers(100, size=(len(groups), SIDE, SIDE, 3))
+    pixels += 150 * np.eye(3, dtype=int)[labels, None, None]
+    return {"images": pixels.astype("u1"), "labels": labels, "groups": groups}
+
+
+def prepared(folder, experiments, **changes):
+    folder.mkdir(exist_ok=True)
+    if not (folder / "images.npz").exists():
+        np.savez(folder / "images.npz", **pictures())
+    return CONFIG | {"experiments": experiments} | changes
+
+
+def run(folder, experiments, until="results", skip=(), **changes):
+    return run_in_process(folder, prepared(folder, experiments, **changes), until, skip)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    return run(folder, [PLAIN, COMPACT, *LARGE * FULL], "report" if FULL else "results")
+
+
+def test_every_stage_runs_and_its_certificates_verify(study):
+    runs = list(study.glob("runs/*"))
+    assert len(runs) == 2 + len(LARGE) * FULL
+    for folder in runs:
+        records = {path.stem: pacssl.verify(path) for path in folder.glob("certificates/*.json")}
+        trained = (folder / "posterior.json").exists()
+        families = {"holdout", "drawn", "certified"} if trained else {"holdout"}
+        assert {name.partition(".")[0] for name in records} == families
+        assert records["holdout.top1_error"].bound < 0.5  # guessing errs on two thirds
+
+
+def test_the_large_runs_can_be_planned(tmp_path):
+    with chdir(tmp_path):
+        assert len(Plan(prepared(tmp_path, LARGE)).runs) == len(LARGE)
+
+
+def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study):
+    last = f"cuda:{torch.cuda.device_count() - 1}" if DEVICE == "cuda" else DEVICE
+    images = pictures()["images"][:16]
+    for folder in study.glob("runs/*"):
+        exact = pacssl.load(folder, "prior-mean").module()
+        rounding = 5e-5 if exact.precision.dtype == torch.float32 else 0.1
+        expected = exact.double().encode(torch.from_numpy(images))[1].numpy()
+        torch.set_float32_matmul_precision("high")
+        torch.backends.cudnn.allow_tf32 = True
+        try:
+            found = pacssl.load(folder, "prior-mean", device=last).embed(images)
+            assert torch.get_float32_matmul_precision() == "high"
+        finally:
+            set_strict()
+        assert np.linalg.norm(found - expected, axis=1).max() < rounding, folder.name
+    assert DEVICE != "cuda" or torch.cuda.current_device() == 0
+
+
+def test_given_the_cpus_random_numbers_a_study_gives_the_cpus_results(tmp_path, monkeypatch):
+    twins = {}
+
+    def from_the_cpu(draw):
+        def drawn(*size, generator=None, device=None, **options):
+            if generator is None:
+                return draw(*size, device=device, **options)
+            fresh = torch.Generator().manual_seed(generator.initial_seed())
+            twin = twins.setdefault(generator, fresh)
+            return draw(*size, generator=twin, **options).to(device or "cpu")
+
+        return drawn
+
+    for name in ("rand", "randn", "randperm"):
+        monkeypatch.setattr(torch, name, from_the_cpu(getattr(torch, name)))
+    found = numbers(run(tmp_path / "device", [PLAIN]))
+    expected = numbers(run(tmp_path / "cpu", [PLAIN], device="cpu"))
+    assert twins
+    for name in ("holdout.loss", "drawn.loss", "certified.loss", "kl", "sigma"):
+        assert found[name] == pytest.approx(expected[name], rel=0.01, abs=1e-3), name
+
+
+def test_killed_stages_resume_and_end_as_unbroken_ones(study, tmp_path, monkeypatch):
+    save, saves = Checkpoint.save, []
+
+    def save_and_die_once(checkpoint, state, done):
+        save(checkpoint, state, done)
+        saves.append((checkpoint.path.stem, done))
+        if done == 2:
+            raise Killed
+
+    monkeypatch.setenv("PACSSL_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr(Checkpoint, "save", save_and_die_once)
+    stages = ["prior", "posterior", "measure"]
+    for _ in range(len(stages) + 1):
+        with suppress(Killed):
+            run(tmp_path, [COMPACT], "measure", skip=("holdout", "drawn"))
+    assert [stage for stage, done in saves if done == 1] == stages  # none began again
+    for stage in stages:
+        (resumed,) = tmp_path.glob(f"results/*/*/*/{stage}.json")
+        unbroken = study.parents[1] / resumed.relative_to(tmp_path)
+        assert len({json.loads(path.read_text())["checksum"] for path in (resumed, unbroken)}) == 1
+
+
+@pytest.mark.skipif(not FULL, reason="the workflow's tests fork their jobs on the CPU")
+def test_a_job_forked_from_the_server_reaches_the_device(tmp_path):
+    run(tmp_path, [PLAIN], "data")
+    with chdir(tmp_path):
+        plan = Plan(prepared(tmp_path, [PLAIN]))
+        (task,) = (task for task in plan.tasks.values() if task.stage == "prior")
+        told = plan.job(task, ["data"], gpu=DEVICE == "cuda").model_dump_json()
+        assert launch([told, "prior.log"], 1, str(tmp_path), {"prior", "pilot", "measure"}) == 0
+    assert f"Running on {DEVICE}" in (tmp_path / "prior.log").read_text()
+
+
+def test_the_benchmarks_run_on_the_device():
+    cases = [] if FULL else ["--cases", "augment.cifar10"]
+    command = [sys.executable, "-m", "benchmarks", "--json", "--rounds", "1", *cases]
+    output = subprocess.check_output(command, cwd=ROOT, text=True, timeout=300)
+    print(output)
+    timed = [result for result in json.loads(output).values() if "product" in result]
+    assert timed and all(result["product"]["pairs_per_second"] > 0 for result in timed)
+    assert {result["device"] == "cpu" for result in timed} == {DEVICE == "cpu"}
