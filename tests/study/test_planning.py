@@ -1,6 +1,7 @@
 """Grids, names, settings errors and what reaches a stage, without running a job."""
 
 from collections import Counter
+from functools import cache
 from operator import attrgetter
 
 import numpy as np
@@ -9,6 +10,7 @@ from miniature import CONFIG, ROOT, stripes, write_images
 
 from pacssl.errors import InputError
 from pacssl.settings.file import read_config
+from pacssl.study.cost import costs
 from pacssl.study.plan import Plan
 
 
@@ -22,6 +24,7 @@ def plan(**config):
     return Plan(CONFIG | config)
 
 
+@cache
 def shipped(name):
     return Plan(read_config(ROOT / "config" / f"{name}.yaml"))
 
@@ -50,6 +53,14 @@ def test_the_papers_searches_pay_for_their_candidates():
     paid = {(run.recipe.loss.name == "simclr", run.candidates) for run in runs if run.in_tables}
     assert paid == {(False, 3), (True, 48)}
     assert sum(run.alpha is not None for run in runs) == 2 * 5 * 7 * 5
+
+
+def test_the_fast_config_costs_under_a_fiftieth():
+    fast, full = (
+        sum(cost.nominal_seconds for cost in costs(shipped(name)).values())
+        for name in ("paper-fast", "paper")
+    )
+    assert 0 < 50 * fast < full
 
 
 def test_the_fast_config_has_the_papers_cells_and_differs_in_training_alone():
