@@ -43,7 +43,7 @@ def trained(folder, monkeypatch):
 
 def train_apart(folder, config, until="posterior"):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "pair_twins", lambda tasks: None)
+        patch.setattr(planning, "pair_twins", lambda *_: None)
         run_in_process(folder, config, until, skip=("pilot", "holdout"))
 
 

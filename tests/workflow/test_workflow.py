@@ -137,6 +137,12 @@ def test_a_multiple_of_the_loss_takes_the_stored_training(project):
     assert one.read_bytes() == other.read_bytes()
 
 
+def test_a_table_as_the_target_gets_only_what_it_needs(project):
+    more = {"experiments": [{}, {"loss": "bt"}, {"loss": "simclr"}]}
+    pending = project.pending("results/mini/tables/a6.tex", **more)
+    assert pending == dict.fromkeys(["prior", "posterior", "probe", "results", "tables"], 1)
+
+
 def test_forcing_one_stage_reruns_those_after_it(project):
     shutil.rmtree(project.folder / ".snakemake")
     for path in project.study.glob("data/*/*"):

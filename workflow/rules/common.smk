@@ -8,13 +8,16 @@ import time
 from functools import cache
 from pathlib import Path
 
+from snakemake.cli import get_argument_parser
 from snakemake.exceptions import WorkflowError
 from snakemake.settings.enums import RerunTrigger
 
 from pacssl.errors import InputError
+from pacssl.settings.study import StudySettings
 from pacssl.storage import digest, write_text
 from pacssl.study.launch import launch
 from pacssl.study.plan import Plan
+from pacssl.study.selection import targeted
 
 PYTHON = [sys.executable, "-P", "-m"]
 SCRATCH = Path(".snakemake/pacssl")
@@ -25,7 +28,21 @@ NEEDS = {}
 
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
+
+def command_line_targets():
+    """Snakemake tells its targets only once the Snakefile is read, too late to plan by them."""
+    if not any(re.search("(tables|figures)/", argument) for argument in sys.argv[1:]):
+        return set()
+    return set(get_argument_parser().parse_known_args()[0].targets)
+
+
 try:
+    settings, targets = StudySettings.split(config)[0], command_line_targets()
+    TARGETED = targeted(targets, settings.folder)
+    if TARGETED and len(TARGETED) == len(targets):
+        config["only"] = list(TARGETED.values())
+    elif settings.only:
+        config["only"] = [*settings.only, *TARGETED.values()]
     plan = Plan(config)
     changes = plan.changes() if workflow.is_main_process else []
     stale = (task.stored and not task.settled for task in plan.tasks.values())

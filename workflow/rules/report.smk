@@ -30,6 +30,7 @@ rule tables:
             caption="../captions/tables.rst",
             category="Tables",
         ),
+        [file for file in TARGETED if file.startswith(f"{STUDY}/tables/")],
     log:
         f"{STUDY}/logs/tables.log",
     localrule: True

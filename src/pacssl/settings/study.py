@@ -1,8 +1,9 @@
 """A study's config: its own settings, and the recipe keys that every experiment starts from."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from pacssl.schema import Settings, validated
 from pacssl.settings.evaluation import (
@@ -56,6 +57,17 @@ class StudySettings(Settings):
     """Keep trained weights although the code that trained them has changed."""
     partial: bool = False
     """Train nothing, and make the tables from the runs that have finished."""
+    only: list[str] = Field(default_factory=list)
+    """Run just what these tables or figures need."""
+
+    @field_validator("only", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @property
+    def folder(self) -> Path:
+        return Path("results") / self.study
 
     @classmethod
     def split(cls, config: dict[str, Any]) -> tuple[Self, Record]:

@@ -17,27 +17,32 @@ from pacssl.study.job import Job, Machine
 from pacssl.study.places import STAGES
 from pacssl.study.records import read_stored, signature, source_paths
 from pacssl.study.runs import Data, Run, list_runs, read_datasets
+from pacssl.study.selection import Selection, select
 from pacssl.study.task import Task
-from pacssl.study.twins import pair_twins
+from pacssl.study.twins import pair_twins, with_originals
 
 
 class Plan:
     def __init__(self, config: dict[str, Any]) -> None:
         self.settings, defaults = StudySettings.split(config)
-        self.folder = Path("results") / self.settings.study
+        self.folder = self.settings.folder
         self.datasets = read_datasets(self.settings)
         self.runs = list_runs(self.settings, defaults, self.datasets)
         self.tasks: dict[tuple[str, str], Task] = {}
         """By stage and by the name of its folder, which is empty for the study's own."""
         stages = {run.name: self._add_run(run) for run in self.runs}
-        pair_twins(self.tasks.values())
-        self._add_report(stages, defaults)
+        self.selection = Selection(stages, [])
+        if self.settings.only:
+            described = [run.described(self.settings) for run in self.runs]
+            self.selection = select(self.settings.only, described, stages)
+        self._keep({task for tasks in self.selection.stages.values() for task in tasks.values()})
+        self._add_report(self.selection.stages, defaults)
         for data in self.datasets.values():
             self._refuse_other_source(data)
 
     @property
     def has_sweep(self) -> bool:
-        return bool(self.settings.sweep.experiments)
+        return bool(self.settings.sweep.experiments) and self.selection.makes("a1")
 
     def named(self, names: set[str]) -> set[Task]:
         """The tasks named by their stage, their rule or one of their files."""
@@ -64,7 +69,8 @@ class Plan:
                 "A stage whose settings, code and decoded images turn out as before reuses its "
                 "result. Old weights are kept; keep_weights=true accepts them after a code change."
             )
-        return ["Since the stored results were made:", *lines] if lines else []
+        lines = ["Since the stored results were made:", *lines] if lines else []
+        return lines + self.selection.losses(self.folder)
 
     def job(self, task: Task, needs: list[str], forced: bool = False, gpu: bool = False) -> Job:
         """`needs` are the labels that the stage's rule reads. A run may lack some stages."""
@@ -133,11 +139,23 @@ class Plan:
             tasks[stage] = self._add(stage, name, settings, tasks)
         return tasks
 
+    def _keep(self, wanted: set[Task]) -> None:
+        """Drop the other tasks, but for those whose training a twin takes."""
+        pair_twins(self.tasks.values(), wanted)
+        kept = with_originals(wanted)
+        self.tasks = {key: task for key, task in self.tasks.items() if task in kept}
+        lent = {task.name for task in kept - wanted}
+        self.runs = [
+            run
+            for run in self.runs
+            if run.name in self.selection.stages or (lent and lent & {run.name, run.prior_name})
+        ]
+
     def _add_report(self, tasks: dict[str, dict[str, Task]], defaults: Record) -> None:
         study, labels = self.settings, {t: f"{t.stage}/{t.name}" for t in self.tasks.values()}
         inputs = {label: t for t, label in labels.items() if not study.partial or t.settled}
         sources = [data.identity | data.defaults for data in self.datasets.values()]
-        hidden = {"datasets", "device", "downloads", "keep_weights"}
+        hidden = {"datasets", "device", "downloads", "keep_weights", "only"}
         planned = {
             "datasets": {
                 name: {"title": data.settings.title, "label": f"data/{data.folder}"}
@@ -147,11 +165,13 @@ class Plan:
             "runs": [
                 run.described(study) | {"labels": [labels[t] for t in tasks[run.name].values()]}
                 for run in self.runs
+                if run.name in tasks
             ],
             "inputs": list(inputs),
             "stale": [label for t, label in labels.items() if label not in inputs and t.stored],
         }
         shown = study.model_dump(exclude=hidden) | {"datasets": sources} | defaults
+        shown |= {"only": self.selection.outputs} if self.selection.outputs else {}
         settings = json.loads(json.dumps({"study": shown, "plan": planned}))
         made = {"results": self._add("results", "", settings, inputs)}
         for stage in ("tables", "figures", *["ratio_sweep"] * self.has_sweep, "report"):

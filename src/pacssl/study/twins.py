@@ -23,19 +23,24 @@ def factored(settings: Record) -> tuple[float, Record]:
     }
 
 
-def pair_twins(tasks: Iterable[Task]) -> None:
+def pair_twins(tasks: Iterable[Task], wanted: set[Task]) -> None:
     """Give each twin its `original`. Posteriors are twins only if they start from equal weights."""
     trainings = [task for task in tasks if task.trains]
-    _pair([t for t in trainings if t.stage == "prior"], lambda t: t.related["data"])
-    _pair([t for t in trainings if t.stage == "posterior"], _start)
+    _pair([t for t in trainings if t.stage == "prior"], lambda t: t.related["data"], wanted)
+    _pair([t for t in trainings if t.stage == "posterior"], _start, wanted)
 
 
-def _pair(tasks: list[Task], start: Callable[[Task], Hashable]) -> None:
+def with_originals(tasks: set[Task]) -> set[Task]:
+    more = {original for task in tasks for original in task.originals.values()} - tasks
+    return with_originals(tasks | more) if more else tasks
+
+
+def _pair(tasks: list[Task], start: Callable[[Task], Hashable], wanted: set[Task]) -> None:
     families = defaultdict(list)
     for task in tasks:
         families[start(task), digest(factored(task.settings)[1])].append(task)
     for family in (family for family in families.values() if len(family) > 1):
-        original = max(family, key=_progress)
+        original = max(family, key=lambda task: (_progress(task), task in wanted))
         for task in family:
             task.original = None if task is original else original
 
