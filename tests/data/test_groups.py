@@ -65,7 +65,7 @@ def test_the_split_of_a_group_ignores_its_size(given):
         )
         return [set(part) for part in parts]
 
-    assert splits(2) == splits(np.arange(1, 61) ** 2)
+    assert splits(1) == splits(2) == splits(np.arange(1, 61) ** 2)
 
 
 def test_stored_rows_are_shuffled_by_the_same_policy():

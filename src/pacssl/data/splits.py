@@ -28,10 +28,10 @@ def cut(groups: np.ndarray, in_test: np.ndarray, settings: DataSettings) -> Cut:
     """`groups` numbers each row's group. One with any row outside `in_test` is for training."""
     train = np.unique(groups[~in_test])
     test = np.setdiff1d(groups, train)
-    count = len(train) + len(test)
-    grouped = (settings.group or settings.group_pattern) and count < len(groups)
+    grouped = settings.group or settings.group_pattern
     if grouped and "prior_fraction" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"prior_fraction": prior_share(count)})
+        share = prior_share(len(train) + len(test))
+        settings = settings.model_copy(update={"prior_fraction": share})
     units = split_sizes(len(train), len(test), settings)
     chosen = _chosen(train, test, settings)
     places = np.full(groups.max() + 1, len(chosen))
