@@ -5,11 +5,12 @@ import json
 import sys
 from typing import Any
 
+from benchmarks.accuracy import time_to_accuracy
 from benchmarks.cases import CASES, Case
 from benchmarks.compare import compare
 from benchmarks.scaling import scaling
 
-CHOICES = (*CASES, "scaling")
+CHOICES = (*CASES, "scaling", "accuracy")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -31,6 +32,8 @@ def main(arguments: list[str] | None = None) -> None:
     for name in options.cases:
         if name == "scaling":
             results[name] = scaling(options.precision)
+        elif name == "accuracy":
+            results[name] = time_to_accuracy(options.precision)
         else:
             results[name] = compare(Case(name, options.precision), options.rounds)
         print(describe(name, results[name]), file=sys.stderr if options.json else None, flush=True)
@@ -44,6 +47,12 @@ def describe(name: str, result: dict[str, Any]) -> str:
             f"scaling: {result['images'][1]:,} images take {result['ratio']:.1f}× as long as "
             f"{result['images'][0]:,}; memory grows by {result['memory_growth_mb']:.0f} MB, "
             f"the file by {result['file_growth_mb']:.0f} MB"
+        )
+    if name == "accuracy":
+        return f"accuracy: training until top-1 is {result['target']}" + "".join(
+            f"\n  {recipe:<11}{found['seconds']:>6.1f} s,{found['epochs']:>3} epochs: "
+            f"{found['top1']:.3f}{'' if found['reached'] else ', not reached'}"
+            for recipe, found in result["recipes"].items()
         )
     lines = [
         f"{name}: {result['ratio']:.1f}× the baseline "

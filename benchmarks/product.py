@@ -58,8 +58,9 @@ def facts(case: Case) -> dict[str, Any]:
 def build_trainer(case: Case, encoder: str, steps: int) -> Trainer:
     network, settings = _network(case, encoder), PriorSettings(sigma=PRIOR_SD)
     weights = GaussianWeights(Gaussian.around(network.initial, PRIOR_SD), settings, seed=0)
-    objective = classic(LOSS, settings.eta, TRAINING_IMAGES)
-    return Trainer(network, weights, _augmenter(case), LOSS, objective, settings, 0, steps)
+    loss = LOSS.model_copy(update={"batch_size": case.batch_size})
+    objective = classic(loss, settings.eta, TRAINING_IMAGES)
+    return Trainer(network, weights, _augmenter(case), loss, objective, settings, 0, steps)
 
 
 def unlabelled(images: np.ndarray) -> Split:

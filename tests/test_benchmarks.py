@@ -6,7 +6,7 @@ import math
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import arithmetic, baseline, baseline_network, product, scaling
+from benchmarks import accuracy, arithmetic, baseline, baseline_network, product, scaling
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
@@ -23,6 +23,22 @@ def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypa
     monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
     scaling._epoch(Case("train.cifar10", "float32", batch_size=2), 3, tmp_path)
     assert [file.stat().st_size for file in tmp_path.iterdir()] == [3 * 2 * 32 * 32 * 3]
+
+
+@pytest.mark.parametrize(("gain", "epochs", "reached"), [(0.25, 4, True), (0.01, 16, False)])
+def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
+    monkeypatch, gain, epochs, reached
+):
+    monkeypatch.setattr(accuracy, "attempt", lambda _, p: (3 * p["epochs"], gain * p["epochs"]))
+    found = accuracy.climb(accuracy.recipes()["paper-fast"], "float32")
+    assert (found["epochs"], found["seconds"], found["reached"]) == (epochs, 3 * epochs, reached)
+    text = command.describe("accuracy", {"target": 0.85, "recipes": {"fast": found}})
+    assert ("not reached" in text) != reached
+
+
+def test_an_attempt_scores_held_out_digits(monkeypatch):
+    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    assert 0.5 < accuracy.attempt({"name": "small", "dim": 64}, {"epochs": 1})[1] < 1
 
 
 def test_both_sides_have_the_same_encoder():

@@ -13,6 +13,7 @@ from core_support import Killed
 from miniature import ROOT, numbers, run_in_process
 
 import pacssl
+from benchmarks.cases import CASES
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.float32 import set_strict
 from pacssl.study.launch import launch
@@ -173,7 +174,7 @@ def test_a_job_forked_from_the_server_reaches_the_device(tmp_path):
 
 
 def test_the_benchmarks_run_on_the_device():
-    cases = [] if FULL else ["--cases", "augment.cifar10"]
+    cases = ["--cases", *(CASES if FULL else ["augment.cifar10"])]  # `accuracy` needs mlxtend
     command = [sys.executable, "-m", "benchmarks", "--json", "--rounds", "1", *cases]
     output = subprocess.check_output(command, cwd=ROOT, text=True, timeout=300)
     print(output)

@@ -1,0 +1,84 @@
+"""Seconds of training until a linear probe on the embedding reaches a set accuracy.
+
+A schedule decays over its whole length, so each try is a fresh training, twice as long as the last.
+"""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks import worker
+from pacssl.settings.file import read_config
+
+TARGET, EPOCHS = 0.85, (1, 2, 4, 8, 16)
+_CONFIGS = Path(__file__).parents[1] / "config"
+
+
+def recipes() -> dict[str, dict[str, Any]]:
+    """The defaults of `prior` are those of the first candidate in paper.yaml."""
+    fast = read_config(_CONFIGS / "paper-fast.yaml")["prior"]
+    return {
+        "paper": {"encoder": {"name": "mnist"}, "prior": {}},
+        "paper-fast": {"encoder": {"name": "mnist"}, "prior": fast},
+        "compact": {"encoder": {"name": "compact"}, "prior": fast},
+    }
+
+
+def time_to_accuracy(precision: str) -> dict[str, Any]:
+    with worker.process() as process:
+        found = {
+            name: process.submit(climb, recipe, precision).result()
+            for name, recipe in recipes().items()
+        }
+    return {"target": TARGET, "recipes": found}
+
+
+def climb(recipe: dict[str, Any], precision: str) -> dict[str, Any]:
+    """The first try that reaches the target, or else the longest."""
+    for epochs in EPOCHS:
+        encoder = recipe["encoder"] | {"precision": precision}
+        seconds, accuracy = attempt(encoder, recipe["prior"] | {"epochs": epochs})
+        if accuracy >= TARGET:
+            break
+    return {"epochs": epochs, "seconds": seconds, "top1": accuracy, "reached": accuracy >= TARGET}
+
+
+def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, float]:
+    """Train on the prior split of 5,000 digits, and score the prior's mean on the others."""
+    # Only the worker may load torch.
+    from pacssl.augment.augmenter import Augmenter
+    from pacssl.data.prepare import prepare
+    from pacssl.data.store import open_dataset
+    from pacssl.measure.logistic import fit_logistic
+    from pacssl.measure.outputs import ImageOutputs
+    from pacssl.measure.terms import logits_of
+    from pacssl.models.encoder import build_encoder
+    from pacssl.models.weights import new_network, normalisation
+    from pacssl.runtime.checkpoint import Checkpoint
+    from pacssl.runtime.device import pick_device, tune_process
+    from pacssl.settings.data import DataSettings
+    from pacssl.settings.recipe import PriorRecipe
+    from pacssl.training.fitting import fit_prior
+
+    tune_process()
+    recipe = PriorRecipe.model_validate({"encoder": encoder, "prior": prior})
+    with TemporaryDirectory() as name:
+        folder, device = Path(name), pick_device()
+        manifest = prepare(DataSettings(name="mnist-5k"), folder, folder, {})
+        data = open_dataset(folder)
+        network = new_network(build_encoder(recipe.encoder, manifest.shape, seed=0), device)
+        augmenter = Augmenter(recipe.augment, *normalisation(recipe.encoder, manifest), device)
+        checkpoint = Checkpoint(folder / "prior.checkpoint", key="", shelf=folder)
+        start = time.perf_counter()
+        learnt, _ = fit_prior(recipe, network, augmenter, data.prior, checkpoint)
+        seconds = time.perf_counter() - start
+        network.weights.copy_(learnt.mean)
+        sides = [
+            ImageOutputs(network, learnt.mean, augmenter, s) for s in (data.prior, data.certificate)
+        ]
+        seen, unseen = (side.all_clean(side.units.rows)["embeddings"] for side in sides)
+        probe = fit_logistic(seen, sides[0].labels, len(manifest.classes))
+        return seconds, float(
+            (logits_of(probe, unseen).argmax(1) == sides[1].labels).float().mean()
+        )
