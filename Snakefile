@@ -31,7 +31,7 @@ rule all:
         rules.results.output,
         rules.tables.output,
         rules.figures.output,
-        rules.ratio_sweep.output if plan.has_sweep else [],
+        rules.ratio_sweep.output if HAS_SWEEP else [],
         rules.report.output,
 
 

@@ -1,4 +1,4 @@
-"""The shipped profile against stand-ins for Slurm's commands, which run no job."""
+"""The shipped profile against stand-ins for Slurm's commands, which mostly run no job."""
 
 import asyncio
 import json
@@ -44,8 +44,8 @@ class MockSlurm:
         if states is not None:
             file.write_text("".join(f"{n}|{state}\n" for n, state in enumerate(states, 1)))
 
-    def snakemake(self, *arguments, **config):
-        """A study whose data is ready. It fails, since no job runs, but it must end."""
+    def snakemake(self, *arguments, status=1, **config):
+        """A study whose data is ready. It fails if no job runs, but it must end."""
         write_images(self.folder / "stripes.npz", 200)
         run_in_process(self.folder, CONFIG | config, "data")
         (self.folder / "study.json").write_text(json.dumps(CONFIG | config))
@@ -54,7 +54,7 @@ class MockSlurm:
         command += ["--slurm-init-seconds-before-status-checks=1", *arguments]
         command += ["--seconds-between-status-checks=1"]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 1, done.stderr
+        assert done.returncode == status, done.stderr
         return done.stderr
 
     def submissions(self):
@@ -196,3 +196,17 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
         assert "-A 1234 " in job
     assert len(set(re.findall(r"\bposterior:name=([^ ']+)", " ".join(jobs)))) == 4
     assert "ended as TIMEOUT" in output
+
+
+def test_a_job_follows_its_orders_and_needs_no_source_images(slurm):
+    (slurm.bin / "sbatch").write_text(
+        "#!/bin/sh\nrm stripes.npz\n"
+        'for a; do case "$a" in --wrap=*) job=${a#--wrap=};; esac; done\n'
+        'sh -c "$job" >job.log 2>&1\necho 1\n'
+    )
+    slurm.says(["COMPLETED"])
+    shared = ["--groups", "prior=one", "twin_prior=one", "--set-resources", "prior:gpu=0"]
+    twins = {"loss": {"ratio": "sl", "beta": [0.5, 1]}, "prior": {"epochs": 1}}
+    slurm.snakemake(*shared, "--until", "twin_prior", "--no-hooks", status=0, **twins)
+    assert len(list(slurm.folder.glob("results/mini/priors/*/prior.safetensors"))) == 2
+    assert not list(slurm.folder.glob(".snakemake/pacssl/orders-*"))

@@ -129,18 +129,12 @@ def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
     assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot", "holdout"}, 1)
 
 
-def test_a_multiple_of_the_loss_takes_the_stored_training(project):
-    loss = {"beta": [0.5, 1], "ratio": "sl"}
-    output = project.run("--until", "twin_posterior", loss=loss)
-    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {"twin_prior", "twin_posterior"}
-    one, other = project.study.glob("runs/*/posterior.safetensors")
-    assert one.read_bytes() == other.read_bytes()
-
-
 def test_a_table_as_the_target_gets_only_what_it_needs(project):
-    more = {"experiments": [{}, {"loss": "bt"}, {"loss": "simclr"}]}
+    more = {"experiments": [{"loss": {"beta": [0.5, 1]}}, {"loss": "simclr"}]}
     pending = project.pending("results/mini/tables/a6.tex", **more)
-    assert pending == dict.fromkeys(["prior", "posterior", "probe", "results", "tables"], 1)
+    assert pending == dict.fromkeys(
+        ["twin_prior", "twin_posterior", "probe", "results", "tables"], 1
+    )
 
 
 def test_forcing_one_stage_reruns_those_after_it(project):

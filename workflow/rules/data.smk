@@ -6,7 +6,7 @@ rule download:
         f"{STUDY}/logs/download-{{name}}.log",
     localrule: True
     params:
-        downloads=plan.settings.downloads,
+        downloads=SETTINGS.downloads,
     shell:
         "{PYTHON:q} pacssl.stages.download {wildcards.name:q} {params.downloads:q} {log:q}"
 

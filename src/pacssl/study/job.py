@@ -69,6 +69,11 @@ class Job(Settings):
     def originals(self) -> dict[str, Stored]:
         return {stage: read_stored(path, stage) for stage, path in self.original_paths.items()}
 
+    def given_a_gpu(self) -> "Job":
+        """By a scheduler."""
+        machine = self.machine.model_copy(update={"device": "cuda", "counted": True})
+        return self.model_copy(update={"machine": machine})
+
     def read(self, label: str, model: type[Model]) -> Model:
         return self.inputs[label].typed(model)
 

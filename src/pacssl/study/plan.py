@@ -72,13 +72,12 @@ class Plan:
         lines = ["Since the stored results were made:", *lines] if lines else []
         return lines + self.selection.losses(self.folder)
 
-    def job(self, task: Task, needs: list[str], forced: bool = False, gpu: bool = False) -> Job:
+    def job(self, task: Task, needs: list[str], forced: bool = False) -> Job:
         """`needs` are the labels that the stage's rule reads. A run may lack some stages."""
         study = self.settings
         data = [data.settings for data in self.datasets.values() if data.folder == task.name]
         machine = Machine(
-            device="cuda" if gpu else study.device,
-            counted=gpu,
+            device=study.device,
             downloads=Path(study.downloads),
             source=data[0].model_dump(include={"path", "labels"}) if data else {},
         )
