@@ -67,9 +67,9 @@ def test_narrow_runs_add_up_and_say_what_they_remove(folder):
     assert tables("a6") == {"a6"} and not list(folder.glob("results/*/runs/*/drawn.json"))
     assert tables("heads") == {"a6", "heads"} and not waiting(only="a6")
     assert waiting() == {"pilot", "holdout", "drawn", "sigma", "certificate"}  # of the first run
-    assert not [line for line in Plan(config | {"only": "a6"}).changes() if "removed" in line]
+    assert not [line for line in Plan(config | {"only": "a6"}).changes() if "`only`" in line]
     stale = Plan(config | {"only": "a6", "certificate": {"delta": 0.01}})
-    assert stale.changes()[-1].endswith("removed until their runs are finished: heads.")
+    assert [line.rpartition(": ")[2] for line in stale.changes()[-2:]] == ["2.", "heads."]
 
 
 @pytest.mark.parametrize(

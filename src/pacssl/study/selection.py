@@ -25,17 +25,20 @@ class Selection:
     stages: Stages
     outputs: list[str]
     """The tables and figures that have all their runs there. Empty: the study is whole."""
+    stale: int = 0
+    """How many runs have stale numbers that nothing asked for."""
 
     def makes(self, name: str) -> bool:
         return not self.outputs or name in self.outputs
 
     def losses(self, folder: Path) -> list[str]:
-        """In words, the stored tables that would otherwise pass for current ones."""
+        """In words, what is taken away because it would pass for current."""
         stored = (name for name in LAYOUTS if (folder / "tables" / f"{name}.csv").exists())
-        lost = ", ".join(name for name in stored if not self.makes(name))
-        return [
-            f"With `only`, these tables are removed until their runs are finished: {lost}."
-        ] * bool(lost)
+        lost = {
+            "runs with stale numbers that are left out of results.csv and all tables": self.stale,
+            "tables that are removed": ", ".join(name for name in stored if not self.makes(name)),
+        }
+        return [f"Until a run without `only`, {what}: {n}." for what, n in lost.items() if n]
 
 
 def select(only: list[str], described: list[Record], stages: Stages) -> Selection:
@@ -51,7 +54,8 @@ def select(only: list[str], described: list[Record], stages: Stages) -> Selectio
     if empty := [name for name in only if not ends[name]]:
         had = ", ".join(name for name in OUTPUTS if ends[name])
         raise InputError(f"only: this config has no run for {empty[0]}. It gives {had}.")
-    kept = {(run, s) for run, s in set().union(*ends.values()) if stages[run][s].settled}
+    stored = {(run, s) for run, s in set().union(*ends.values()) if stages[run][s].stored}
+    kept = {(run, s) for run, s in stored if stages[run][s].settled}
     kept = kept.union(*(ends[name] for name in only))
     chosen = {
         run: {
@@ -63,7 +67,11 @@ def select(only: list[str], described: list[Record], stages: Stages) -> Selectio
         for run, tasks in stages.items()
     }
     outputs = [name for name in OUTPUTS if ends[name] and ends[name] <= kept]
-    return Selection({r: t for r, t in chosen.items() if t}, [] if chosen == stages else outputs)
+    return Selection(
+        {run: tasks for run, tasks in chosen.items() if tasks},
+        [] if chosen == stages else outputs,
+        stale=len({run for run, _ in stored - kept}),
+    )
 
 
 def targeted(targets: Iterable[str], folder: Path) -> dict[str, str]:
@@ -75,7 +83,7 @@ def targeted(targets: Iterable[str], folder: Path) -> dict[str, str]:
             if path.stem not in names or path.suffix not in suffixes:
                 raise InputError(
                     f"There is no {path}. The {path.parent.name} are {', '.join(names)}, each as "
-                    f"{' and '.join(suffixes)}."
+                    f"{' or '.join(suffixes)}."
                 )
             found[path.as_posix()] = path.stem
     return found
