@@ -50,7 +50,7 @@ class Costed(NamedTuple):
     def nominal_seconds(self) -> float:
         """Roughly, for one core and the papers' encoders. Good for comparing, not for promising."""
         if not (self.recipe and self.survey):
-            return self.work.seconds(Work(light_starts=0.5, decoded=2e-4))
+            return self.work.seconds(Work(light_starts=0.2, decoded=2e-4))
         view, fit = 5e-7 * math.prod(self.survey.shape), getattr(self.recipe, self.stage, None)
         muon = 3 * view if fit and fit.optimizer == "muon" else 0  # at worst it doubles a step
         side = max(self.survey.shape[:2])
@@ -60,7 +60,7 @@ class Costed(NamedTuple):
         return self.work.seconds(training) + self.work.seconds(reading)
 
 
-_LIGHT_STARTS = {"results": 2, "tables": 2, "figures": 8, "ratio_sweep": 3, "report": 4}
+_LIGHT_STARTS = {"certificate": 2, "tables": 2, "figures": 20, "ratio_sweep": 5, "report": 3}
 
 
 def costs(plan: Plan) -> dict[Task, Costed]:
