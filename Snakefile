@@ -25,6 +25,11 @@ include: "workflow/rules/downstream.smk"
 include: "workflow/rules/report.smk"
 
 
+if workflow.is_main_process:
+
+    include: "workflow/rules/journal.smk"
+
+
 rule all:
     default_target: True
     input:

@@ -12,6 +12,9 @@ import psutil
 import pytest
 from miniature import CONFIG, Project, run_in_process
 
+from pacssl.study.journal import Journal
+from pacssl.study.standing import is_driven, standings
+
 SAVES_OFTEN = {"PACSSL_CHECKPOINT_SECONDS": "0"}
 ENDLESS = CONFIG | {"prior": {"epochs": 10_000}}
 
@@ -29,15 +32,26 @@ def once_training(project, process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+def states(project):
+    journal = Journal(project.study)
+    jobs = {job.entry.stage: job.state for job in standings(journal)}
+    return is_driven(journal), jobs["data"], jobs["prior"], jobs["pilot"]
+
+
 def weights(study):
     return json.loads(next(study.glob("priors/*/prior.json")).read_text())["weights"]
 
 
 def test_a_killed_training_resumes_and_ends_bit_for_bit_the_same(project, tmp_path):
     process = project.start("--until", "prior", environment=SAVES_OFTEN)
-    once_training(project, process)
+    jobs = once_training(project, process)
+    os.killpg(process.pid, signal.SIGSTOP)
+    before = states(project)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
+    psutil.wait_procs(jobs, timeout=1)
+    assert before == (True, "done", "running", "waiting")
+    assert states(project) == (False, "done", "failed", "waiting")
     assert not any(project.study.glob("priors/*/prior.json"))
     project.run("--until", "prior", "--nolock")
     assert "Resuming after step" in next(project.study.glob("priors/*/prior.log")).read_text()
@@ -53,6 +67,7 @@ def test_a_job_that_outlives_snakemake_is_not_repeated(project):
     process.kill()
     process.communicate()  # until the orphans close its output
     assert orphans and any(project.study.glob("priors/*/prior.json"))
+    assert states(project) == (False, "done", "done", "waiting")
     project.run("--unlock")
     assert "reusing a kept result" in project.run("--until", "prior")
 

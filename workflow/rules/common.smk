@@ -14,6 +14,7 @@ from pacssl.settings.study import StudySettings
 from pacssl.storage import digest, write_text
 from pacssl.study import orders
 from pacssl.study.launch import launch
+from pacssl.study.pulse import note_exit
 
 PYTHON = [sys.executable, "-P", "-m"]
 SCRATCH = Path(".snakemake/pacssl")
@@ -88,7 +89,7 @@ def stages_run_here():
 
 def start(told, log, threads, resources):
     if status := launch([told, log[0]], threads, resources.tmpdir, stages_run_here()):
-        raise WorkflowError(f"The job ended with status {status}.")
+        raise WorkflowError(note_exit(Path(log[0]), status))
 
 
 def twins(stage):

@@ -22,6 +22,7 @@ from pacssl.storage import Record, atomic, digest, write_record
 from pacssl.study.archive import Archive, is_whole
 from pacssl.study.fingerprint import stage_code
 from pacssl.study.places import STAGES, noted_manifest
+from pacssl.study.pulse import beating
 from pacssl.study.records import Provenance, StageSettings, Stored, read_stored, record_kind
 
 log = logging.getLogger("pacssl")
@@ -161,7 +162,8 @@ def main() -> None:
         logging.captureWarnings(True)
         log.setLevel(logging.INFO)
         log.info("Making %s", job.output)
-        job.run()
+        with beating(given.log, job.stage):
+            job.run()
         log.info("Done")
         gc.freeze()  # the collector need not walk all of torch at exit
     except (InputError, OSError) as error:
