@@ -49,7 +49,10 @@ def test_the_commands_in_the_docs(tmp_path, capsys):
     _, ran, verified, _, replanned, *_ = outputs
     assert "Top-1 error" in ran
     assert "certified.top1_error.json: verified" in verified
-    assert "rule prior" not in replanned  # init writes the settings that ran
+    assert "Report: certified/results/photos/report.html" in ran
+    assert "14 of 14 jobs done" in ran and "rule " not in ran and "\r" not in ran
+    assert "localrule prior" in (home / re.search("Snakemake's log: (.*)", ran)[1]).read_text()
+    assert not re.search("^prior ", replanned, re.M)  # init writes the settings that ran
     values = numbers(home / "certified" / "results" / "photos")
     assert values["test.holdout.top1_error"] < values["holdout.top1_error"] < 0.5
 
@@ -66,7 +69,9 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
     (home := tmp_path / "empty").mkdir()
     installed = {"PYTHONPATH": str(tmp_path / "site")}
     planned = pacssl(home, "run", "--", "--dry-run", "--profile", "local-gpu", **installed)
-    assert str(tmp_path / "site") in planned and "rule ratio_sweep" in planned
+    assert re.search(r"^ratio_sweep +1 .*Estimated cost", planned, re.M | re.S)
+    assert len(planned.splitlines()) < 25
+    assert str(tmp_path / "site") in next(home.glob(".snakemake/log/*.log")).read_text()
 
     write_folder(home / "flat", ["."], [100])
     (home / "nets.py").write_text(
@@ -90,6 +95,9 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
         (["run", "--data", "absent"], "absent"),
         (["run", "absent.yaml"], "There is no config file"),
         (["run", "--size", "32"], "need --data"),
+        (["run", "--json"], "goes with --estimate"),
+        (["status", "few"], "No study has begun in few"),
+        (["status", "absent"], "absent is not a folder"),
         (["init", "few"], "exists already"),
     ],
 )

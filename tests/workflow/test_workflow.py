@@ -146,11 +146,13 @@ def test_forcing_one_stage_reruns_those_after_it(project):
     assert "reusing" not in output
 
 
-def test_a_failed_run_names_its_step_and_is_marked_missing(project):
+def test_a_failed_run_names_its_step_and_is_marked_missing(project, capsys):
     diverging = {"prior": {"optimizer": "sgd", "learning_rate": 1e30}, "loss": {"name": "bt"}}
     output = project.run("--keep-going", experiments=[{}, diverging], succeeds=False)
     assert "is not finite at step" in output and "Traceback" not in output
     project.run(experiments=[{}, diverging], partial=True)
+    assert main(["status", str(project.folder)]) == 0  # a run that leaves it out remembers it
+    assert re.search("Failed: prior stripes-bt.*\n.* not finite at step", capsys.readouterr().out)
     runs = json.loads((project.study / "study.json").read_text())["runs"]
     assert [run["status"] for run in runs] == ["complete", "missing"]
     assert "missing" in (project.study / "tables" / "certificates.md").read_text()

@@ -10,6 +10,7 @@ from pacssl.errors import InputError
 
 COMMANDS = {
     "run": "train and certify, on your own images or from a config",
+    "status": "show a study's done, running, failed and waiting jobs",
     "init": "write a commented config to grow from",
     "inspect": "show what would be read from a folder or file of images",
     "certify": "certify a frozen, pretrained encoder or stored embeddings",

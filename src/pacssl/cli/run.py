@@ -7,9 +7,9 @@ import os
 import sys
 from pathlib import Path
 
+from pacssl.cli.amounts import rebased
 from pacssl.cli.options import anchored, data_source
 from pacssl.cli.own_images import add_fitting_options, fitted_config, guarantees
-from pacssl.cli.supervise import run_snakemake
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, write_text
 
@@ -31,33 +31,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=Path(),
         help="where results/ goes (default: here)",
     )
+    parser.add_argument(
+        "--only",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        help="make just these tables or figures, such as a4, and what they need",
+    )
+    parser.add_argument(
+        "--estimate", action="store_true", help="run nothing; give the jobs, time and disk left"
+    )
+    parser.add_argument("--json", action="store_true", help="with --estimate: print JSON")
     add_fitting_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pacssl.cli.estimate import estimate, estimate_in_words
+    from pacssl.cli.watching import Watched
     from pacssl.report.summary import summary
     from pacssl.study.plan import Plan
 
+    if arguments.json and not arguments.estimate:
+        raise InputError("--json goes with --estimate. For a run's jobs: pacssl status --json")
     out, extra = arguments.out.absolute(), _with_shipped_profile(arguments.snakemake)
     config = _config(arguments, out)
+    out.mkdir(parents=True, exist_ok=True)
+    sys.path.append(str(Path.cwd()))
+    try:
+        if arguments.estimate and not extra:
+            found = estimate(config, out)
+        else:
+            if not extra:  # they may change the config, and then only Snakemake knows the plan
+                with contextlib.chdir(out):
+                    Plan(config)
+            watched = Watched(arguments.out)
+            status = watched.run(*_call(config, out, ["--dry-run"] * arguments.estimate, extra))
+            if status or not (told := watched.handover):
+                return status
+            if not told["dry"]:
+                if watched.reported:
+                    print(f"\n{summary(arguments.out / told['folder'])}")
+                return 0
+            try:
+                found = estimate(told["config"], out, told["cores"], told["outputs"])
+            except InputError as error:  # a login node may lack the GPU that the config asks for
+                if arguments.estimate:
+                    raise
+                print(f"{len(told['outputs']):,} jobs to do. They cannot be timed here: {error}")
+                return 0
+    except InputError as error:
+        raise InputError(rebased(str(error), arguments.out)) from error
+    print(json.dumps(found, indent=1) if arguments.json else estimate_in_words(found))
+    return 0
+
+
+def _call(
+    config: Record, out: Path, own: list[str], extra: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Snakemake's arguments and environment."""
     file = out / ".snakemake" / "pacssl" / f"config-{digest(config)}.json"
     write_text(file, json.dumps(config))
-    command = ["--configfile", str(file)]
-    command += [] if extra else ["--quiet", "rules", "host", "reason", "--no-hooks"]
+    command = ["--configfile", str(file), "--no-hooks", *own]
     command += [] if any(a.startswith("--profile") for a in extra) else ["--cores", "all"]
     command += ["--snakefile", str(HOME / "Snakefile"), "--directory", str(out), *extra]
     # Jobs run in `out`, and must still find a user's encoder here.
-    search = filter(None, [os.environ.get("PYTHONPATH"), out != Path.cwd() and str(Path.cwd())])
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(search)}
-    if extra:  # they may change the config, so only Snakemake knows the plan
-        return run_snakemake(command, environment)
-    sys.path.append(str(Path.cwd()))
-    with contextlib.chdir(out):
-        folder = Plan(config).folder
-    if status := run_snakemake(command, environment):
-        return status
-    print(f"\n{summary(arguments.out / folder)}")
-    return 0
+    search = filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd()) * (out != Path.cwd())])
+    return command, os.environ | {"PYTHONPATH": os.pathsep.join(search)}
 
 
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
@@ -85,6 +124,8 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         config = merged(read_config(HOME / "config" / "config.yaml"), given)
     if asked := guarantees(arguments):
         config = merged(config, {"certificate": asked})
+    if arguments.only:
+        config["only"] = [name for names in arguments.only for name in names.split(",")]
     if isinstance(config.get("downloads"), str):
         config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
     return anchored(config)

@@ -3,16 +3,33 @@
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
+from typing import IO
 
 import psutil
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_snakemake(arguments: list[str], environment: dict[str, str]) -> int:
-    child = subprocess.Popen([sys.executable, "-m", __name__, *arguments], env=environment)
+def all_cores() -> int:
+    """What `--cores all` means."""
+    from snakemake.utils import available_cpu_count
+
+    return available_cpu_count()
+
+
+def run_snakemake(
+    arguments: list[str],
+    environment: dict[str, str],
+    output: IO[bytes],
+    errors: IO[bytes],
+    meanwhile: Callable[[], object],
+) -> int:
+    """Returns its status, or 128 and the number of the signal that stopped it."""
+    command = [sys.executable, "-m", __name__, *arguments]
+    child = subprocess.Popen(command, env=environment, stdout=output, stderr=errors)
     received = []
 
     def end(number: int, _: FrameType | None) -> None:
@@ -30,13 +47,15 @@ def run_snakemake(arguments: list[str], environment: dict[str, str]) -> int:
         for number, handler in before.items():
             if number != signal.SIGHUP or handler != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, end)
-        status = child.wait()
+        while (status := child.poll()) is None:
+            if not received:
+                meanwhile()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(timeout=1)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-    if received:
-        print("Stopped. The same command goes on from the last checkpoints.", file=sys.stderr)
-    return 128 + received[0] if received else status
+    return 128 + received[0] if received else status if status >= 0 else 128 - status
 
 
 def _interrupt_once(*_: object) -> None:

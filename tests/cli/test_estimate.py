@@ -1,0 +1,81 @@
+"""What `--estimate` counts. Its seconds depend on the machine, so no test judges them."""
+
+import json
+import re
+import shutil
+
+import pytest
+from miniature import CONFIG, run_in_process, write_images
+
+from pacssl.cli.main import main
+from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.study.cost import costs
+from pacssl.study.forecast import Capacity, forecast
+from pacssl.study.plan import Plan
+from pacssl.study.remaining import unfinished, work_left
+
+SHORT = CONFIG | {"prior": {"epochs": 1}}
+
+
+def left(config):
+    plan = Plan(config)
+    return {task.stage: cost.work for task, cost in work_left(plan, unfinished(plan)).items()}
+
+
+def test_a_named_set_is_estimated_without_its_data(folder, capsys):
+    config = SHORT | {"datasets": ["cifar10"], "seed": [0, 1], "posterior": {"epochs": [0, 1]}}
+    config["encoder"] = {"name": "compact", "dim": 8, "arguments": {"width": 8}}
+    config["prior"] = {"epochs": 1, "optimizer": "muon", "views": {"size": 16}}
+    (folder / "study.yaml").write_text(json.dumps(config))
+    assert main(["run", "study.yaml", "--estimate", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["trainings"] == 2 + 2 and found["stages"]["posterior"]["jobs"] == 4
+    assert found["hours"] > 0 and 1 < found["disk_bytes"] / (60_000 * 32 * 32 * 3) < 1.2
+    assert [path.name for path in folder.iterdir()] == ["study.yaml"]
+
+
+def test_only_narrows_the_estimate_and_twins_count_once(folder, capsys):
+    vicreg = {"name": "vicreg", "beta": [0.5, 1], "ratio": "sl"}
+    config = SHORT | {"datasets": ["mnist"], "experiments": [{"loss": vicreg}]}
+    config |= {"sweep": {"alphas": [2, 3], "experiments": [{"loss": {"name": "bt"}}]}}
+    del config["loss"]
+    (folder / "study.yaml").write_text(json.dumps(config))
+    assert main(["run", "study.yaml", "--only", "a4", "--only", "a5", "--estimate"]) == 0
+    shown = capsys.readouterr().out
+    assert "with 2 trainings" in shown and re.search("^posterior +2 ", shown, re.M)
+    assert main(["run", "study.yaml", "--only", "a4", "a9", "--estimate"]) == 1
+    assert "there is no 'a9'" in capsys.readouterr().err
+
+
+def test_checkpoints_and_kept_results_are_not_counted_again(folder, monkeypatch):
+    write_images(folder / "stripes.npz")
+    whole, save = left(SHORT), Checkpoint.save
+
+    def stop_after_three(checkpoint, state, done):
+        save(checkpoint, state, done)
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("PACSSL_CHECKPOINT_SECONDS", "0")
+        patch.setattr(Checkpoint, "save", stop_after_three)
+        run_in_process(folder, SHORT, "prior")
+    assert left(SHORT)["prior"].trained == whole["prior"].trained - 3 * 2 * 20
+
+    study = run_in_process(folder, SHORT, "prior")
+    assert left(SHORT).keys() == whole.keys() - {"data", "prior"}
+    next(study.glob("priors/*/prior.json")).unlink()
+    shutil.rmtree(study / "data")
+    now = left(SHORT)
+    assert not now["prior"].trained and now["posterior"].trained and now["data"].decoded == 400
+
+
+def test_more_cores_help_until_one_run_is_the_limit(folder):
+    plan = Plan(SHORT | {"datasets": ["mnist"], "seed": list(range(8))})
+
+    def hours(cores):
+        machine = Capacity("cpu", cores, 1, cores, 1, 0)
+        found = forecast(costs(plan), machine, lambda cost: (3600 * bool(cost.work.trained), 0))
+        return found["hours"]
+
+    assert hours(1) == 16 and 8 <= hours(2) < 9 and 2 <= hours(1000) < 2.1
