@@ -17,7 +17,7 @@ _CONFIGS = Path(__file__).parents[1] / "config"
 
 def recipes() -> dict[str, dict[str, Any]]:
     """The defaults of `prior` are those of the first candidate in paper.yaml."""
-    fast = read_config(_CONFIGS / "paper-fast.yaml")["prior"]
+    fast = read_config(_CONFIGS / "mnist-fast.yaml")["prior"]
     return {
         "paper": {"encoder": {"name": "mnist"}, "prior": {}},
         "paper-fast": {"encoder": {"name": "mnist"}, "prior": fast},

@@ -7,7 +7,8 @@ budget: >-
 
 datasets:
   - {name: cifar10, defaults: {encoder: {name: cifar10}}}
-  - {name: mnist, defaults: {encoder: {name: mnist}}}
+  # This rate is from a rehearsal on the prior split. CIFAR-10's has not been rehearsed.
+  - {name: mnist, defaults: {encoder: {name: mnist}, prior: {learning_rate: 0.008}}}
 
 batch_size: 250
 encoder: {dim: 256}
