@@ -30,6 +30,7 @@ from pacssl.settings.recipe import PriorSettings, Recipe
 from pacssl.training.fitting import fit_prior
 
 _LAPS, _SECONDS = 12, 0.5
+_LONG_STEP = 3  # seconds, beside which warming up counts little
 
 
 class _Enough(Exception):
@@ -43,22 +44,28 @@ class Stopwatch(Checkpoint):
         super().__init__(folder / "timed.checkpoint", "", folder)
         self._device, self._marks = device, list[float]()
 
+    def restore(self, *arguments: object, **options: object) -> int:
+        """The training is set up, and its first step begins."""
+        self._marks[:] = [time.perf_counter()]
+        return 0
+
     @property
     def due(self) -> bool:
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
         self._marks.append(time.perf_counter())
-        laps = len(self._marks) - 1
-        if laps >= _LAPS or (laps and self._marks[-1] - self._marks[0] > _SECONDS):
+        first, *laps = np.diff(self._marks)
+        if len(laps) >= _LAPS or sum(laps) > _SECONDS or first > _LONG_STEP:
             raise _Enough
         return False
 
     def lap(self, loop: Callable[[], object]) -> float:
-        """The usual seconds of a step. The first, which warms up, is left out."""
-        self._marks.clear()
+        """The usual seconds of a step. The first, which warms up, counts only if it is long."""
+        self.restore()
         with suppress(_Enough):
             loop()
-        return statistics.median(np.diff(self._marks).tolist())
+        first, *laps = np.diff(self._marks).tolist()
+        return statistics.median(laps or [first])
 
     def call(self, step: Callable[[], object]) -> float:
         def repeat() -> None:
