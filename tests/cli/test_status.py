@@ -39,6 +39,7 @@ def test_cluster_jobs_are_judged_by_their_pulses(folder, capsys):
     Pulse("node3", cause="results/far/a.npy is damaged").write(study / "broken.log")
     Pulse("node4", succeeded=True).write(study / "finished.log")
     (study / "finished.json").touch()
+    (folder / "out" / "study.json").write_text("{}")
 
     assert main(["status", "out"]) == 0
     shown = capsys.readouterr().out

@@ -47,6 +47,8 @@ def _standing(entry: Entry, folder: Path) -> Standing:
 
 def _from_records(folder: Path) -> Iterator[Entry]:
     """For a study that has no journal, such as one of an earlier release."""
+    if not any((folder / name).is_dir() for name in ("priors", "runs")):
+        return  # a study.json here is a user's own
     for stage, place in STAGES.items():
         for path in sorted(folder.glob(place.record.format(name="*"))):
             name, record = path.parent.name * ("{name}" in place.record), path.relative_to(folder)
