@@ -14,14 +14,13 @@ JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
 # A dry run does not show what a stage is told.
 SNAKEMAKE = """
 from snakemake.cli import main
-from pacssl.study.plan import Plan
+from pacssl.study.job import Job
 
-def job(*arguments, make=Plan.job, **options):
-    told = make(*arguments, **options)
-    print(told.model_dump_json())
-    return told
+def shown(job, dump=Job.model_dump_json):
+    print(text := dump(job))
+    return text
 
-Plan.job = job
+Job.model_dump_json = shown
 main()
 """
 
