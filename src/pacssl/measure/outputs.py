@@ -13,6 +13,7 @@ from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
+from pacssl.progress import Steps
 from pacssl.runtime.feeder import Feeder, sent
 
 _IMAGES_AT_ONCE = 500
@@ -89,10 +90,12 @@ class Outputs(ABC):
         return changed
 
     @torch.no_grad()
-    def all_clean(self, rows: np.ndarray, generator: Generator | None = None) -> dict[str, Tensor]:
+    def all_clean(
+        self, rows: np.ndarray, generator: Generator | None = None, bar: Steps | None = None
+    ) -> dict[str, Tensor]:
         """Of any number of rows. With a generator, each part gets weights of its own."""
         outputs: dict[str, Tensor] = {}
-        for start in range(0, len(rows), _IMAGES_AT_ONCE):
+        for start in _starts(len(rows), bar):
             if generator:
                 self.redraw(generator)
             for name, part in self.clean(rows[start : start + _IMAGES_AT_ONCE]).items():
@@ -102,13 +105,20 @@ class Outputs(ABC):
         return outputs
 
     @torch.no_grad()
-    def all_views(self, rows: np.ndarray, generator: Generator) -> Tensor:
+    def all_views(self, rows: np.ndarray, generator: Generator, bar: Steps | None = None) -> Tensor:
         """The embedding of one view of each of any number of rows."""
         embeddings = []
-        for start in range(0, len(rows), _IMAGES_AT_ONCE):
+        for start in _starts(len(rows), bar):
             self.redraw(generator)
             embeddings.append(self.views(rows[start : start + _IMAGES_AT_ONCE], generator, 1))
         return torch.cat(embeddings).float()
+
+
+def _starts(rows: int, bar: Steps | None) -> Iterator[int]:
+    for start in range(0, rows, _IMAGES_AT_ONCE):
+        yield start
+        if bar:
+            bar.update(min(_IMAGES_AT_ONCE, rows - start))
 
 
 class ImageOutputs(Outputs):

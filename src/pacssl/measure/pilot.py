@@ -25,6 +25,7 @@ from pacssl.measure.predictions import scores_of
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import normal_equations, solve
 from pacssl.measure.terms import PROBE_TERMS, Probes, logits_of
+from pacssl.progress import progress
 from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream
 
@@ -91,10 +92,11 @@ def _fit_probes(
     order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
     own, other = fitting.rows[order[:PROBE_IMAGES]], trial.rows
     rows = np.concatenate([own, other])
+    labels, few = outputs.labels[rows], min(len(own), MAP_IMAGES)
     # Each batch has its own draw, so the probes learn to bear the weights' noise.
-    read, labels = outputs.all_clean(rows, generator), outputs.labels[rows]
-    few = min(len(own), MAP_IMAGES)
-    views = outputs.all_views(np.concatenate([own[:few], other]), generator)
+    with progress("features", len(rows) + few + len(other)) as bar:
+        read = outputs.all_clean(rows, generator, bar)
+        views = outputs.all_views(np.concatenate([own[:few], other]), generator, bar)
     if not all(part.isfinite().all() for part in (views, *read.values())):
         raise InputError(
             "The encoder gave features that are not finite for some images, such as blank ones. "

@@ -23,6 +23,7 @@ from pacssl.storage import labelled, read_json
 BEAT_SECONDS = 2
 # Long enough for a slow shared file system, and for clocks that differ a little.
 SILENCE_SECONDS = 120
+_MAIN_LOOPS = {"holdout": "hold-out", "pilot": "features"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def beating(log: Path, stage: str = "") -> Iterator[None]:
 
     def beat() -> None:
         while not ended.wait(BEAT_SECONDS):
-            loop = LOOPS.get("hold-out" if stage == "holdout" else stage)
+            loop = LOOPS.get(_MAIN_LOOPS.get(stage, stage))
             Pulse(share=loop.share if loop else 0).write(log)
 
     Pulse().write(log)
