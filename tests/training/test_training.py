@@ -169,7 +169,7 @@ def test_muon_maps_each_singular_value_through_its_quintic(monkeypatch, precisio
 
 def test_the_fast_softplus_keeps_tiny_deviations():
     rho = torch.linspace(-40, 20, 601)
-    found = variational._softplus(rho, torch.empty_like(rho))
+    found = variational._softplus(rho)
     torch.testing.assert_close(found, rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
 
 

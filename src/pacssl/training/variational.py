@@ -15,15 +15,15 @@ from pacssl.runtime.tensors import Tensors
 from pacssl.settings.recipe import FitSettings
 from pacssl.training.optimizer import Optimizer
 
-_BLOCK = 2**17
+_BLOCK = 2**18
 _NOISE_OFFSETS = 2**20
 
 
-def _softplus(rho: Tensor, out: Tensor) -> Tensor:
+def _softplus(rho: Tensor) -> Tensor:
     """log1p(exp ρ). On the CPU, a log corrected for the rounding of 1 + exp ρ is thrice as fast."""
     power = rho.exp()
     rounded = power + 1
-    return torch.log(rounded, out=out).addcdiv_(power.sub_(rounded - 1), rounded)
+    return rounded.log().addcdiv_(power.sub_(rounded - 1), rounded)
 
 
 class PointWeights:
@@ -56,9 +56,9 @@ class GaussianWeights:
         self._start, self._seed = start, seed
         self._mean = start.mean.clone()
         self._rho = start.deviation.double().expm1().log().float()
-        self._deviation, self._mean_slope, self._rho_slope = (
-            torch.empty_like(self._mean) for _ in range(3)
-        )
+        self._precision = start.deviation.double().square().reciprocal().float()
+        # A draw leaves the KL's derivatives by the mean and the deviation in these.
+        self._mean_slope, self._rho_slope = (torch.empty_like(self._mean) for _ in range(2))
         self._optimizers = {
             "mean": Optimizer(self._mean, settings, settings.weight_decay, shapes),
             "rho": Optimizer(self._rho, settings),
@@ -86,24 +86,24 @@ class GaussianWeights:
         self._noise = self._pool[offset : offset + len(out)]
         twice_kl = self._mean.new_zeros(())
         for block in self._blocks:
-            mean, scale = self._mean[block], self._start.deviation[block]
-            deviation = _softplus(self._rho[block], out=self._deviation[block])
+            mean, deviation = self._mean[block], _softplus(self._rho[block])
             torch.addcmul(mean, deviation, self._noise[block], out=out[block])
-            shift = (mean - self._start.mean[block]).div_(scale)
-            ratio = (deviation / scale).square_()
-            twice_kl += (ratio - 1).sub_(ratio.log_()).addcmul_(shift, shift).sum()
+            shift = mean - self._start.mean[block]
+            pull = torch.mul(shift, self._precision[block], out=self._mean_slope[block])
+            ratio = (deviation / self._start.deviation[block]).square_()
+            excess = ratio - 1
+            torch.div(excess, deviation, out=self._rho_slope[block])
+            twice_kl += excess.sub_(ratio.log_()).addcmul_(shift, pull).sum()
         return twice_kl.clamp(min=0) / 2
 
     def update(self, gradient: Tensor, kl_slope: Tensor, rate: float) -> None:
         """Step along the objective's derivatives by the last draw and by the KL divergence."""
         for block in self._blocks:
-            by_weight, deviation = gradient[block].float(), self._deviation[block]
-            pull = torch.div(kl_slope, self._start.deviation[block].square())
-            shift = self._mean[block] - self._start.mean[block]
-            torch.addcmul(by_weight, pull, shift, out=self._mean_slope[block])
-            by_deviation = pull.mul_(deviation).addcdiv_(kl_slope, deviation, value=-1)
-            by_deviation.addcmul_(by_weight, self._noise[block])
-            torch.mul(by_deviation, self._rho[block].sigmoid(), out=self._rho_slope[block])
+            by_weight = gradient[block].float()
+            by_mean, by_rho = self._mean_slope[block], self._rho_slope[block]
+            torch.addcmul(by_weight, by_mean, kl_slope, out=by_mean)
+            by_rho.mul_(kl_slope).addcmul_(by_weight, self._noise[block])
+            by_rho.mul_(self._rho[block].sigmoid())
         self._optimizers["mean"].update(self._mean_slope, rate)
         self._optimizers["rho"].update(self._rho_slope, rate)
 
