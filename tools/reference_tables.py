@@ -11,6 +11,7 @@ from pacssl.quantities import FAMILIES, QUANTITIES, quantity
 from pacssl.report.phrases import PREDICTORS
 from pacssl.report.results import Guarantee, read_results
 from pacssl.report.rounding import ABSENT
+from pacssl.report.statements import statements
 from pacssl.report.study_file import RunEntry
 from tools.publish import REFERENCE
 
@@ -152,23 +153,18 @@ def _headline(study: str) -> Rows:
     return [dict(zip(("", "Paper A", "pacssl"), row, strict=True)) for row in rows]
 
 
-def _rehearsal(study: str) -> Rows:
-    rows = []
-    for run in _runs(study):
-        values = run.values
-        path = REFERENCE / study / "runs" / run.name / "certificates" / "certified.loss.json"
-        prior = verify(path).provenance["measurement"]["recipe"]["prior"]
-        rows.append(
-            {
-                "Prior": f"`{prior['kind']}`",
-                "σ₀": f"{prior['sigma']:g}",
-                "Learning rate": f"{prior['learning_rate']:g}",
-                "Held-out loss": f"{values['empirical_loss']:.3f}",
-                "Top-1, with the head": f"{values['top1.projection']:.3f}",
-                "Top-1, no head": f"{values['top1.backbone']:.3f}",
-            }
-        )
-    return rows
+def _classifier(study: str) -> Rows:
+    """The guarantees of a study's one classifier."""
+    (run,) = _runs(study)
+    records = map(verify, (REFERENCE / study / "runs" / run.name / "certificates").glob("*.json"))
+    return [
+        {
+            "": stated.title,
+            "**At most**": f"**{rounded_up(stated.record.bound)}**",
+            "Measured": f"{stated.measured:.4f}",
+        }
+        for stated in statements({record.quantity: record for record in records})
+    ]
 
 
 def _sweep(study: str) -> Rows:
@@ -196,6 +192,6 @@ TABLES: dict[str, Callable[[str], Rows]] = {
     "slack": partial(_by_loss, _slack),
     **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
     "headline": _headline,
-    "rehearsal": _rehearsal,
+    "classifier": _classifier,
     "sweep": _sweep,
 }

@@ -4,12 +4,10 @@ Usage: python -m tools.results_page
 """
 
 import re
-from pathlib import Path
 
+from tools.publish import PAGES
 from tools.reference_tables import TABLES
 
-ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 _BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 

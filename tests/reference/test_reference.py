@@ -10,8 +10,8 @@ from pacssl.papers.paper_tables import all_tables
 from pacssl.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.results import guarantees, read_results
 from tools import reference_tables
-from tools.publish import REFERENCE
-from tools.results_page import PAGES, filled
+from tools.publish import PAGES, REFERENCE, linked
+from tools.results_page import filled
 
 
 @pytest.fixture(scope="module", params=sorted(REFERENCE.iterdir()), ids=lambda path: path.name)
@@ -38,6 +38,12 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
             tested = run.values[found.test]
             noise = math.sqrt(tested * (1 - tested) / images) if found.quantity.error else 0
             assert run.values[found.bound] >= tested - 3 * noise, (run.name, found.bound)
+
+
+def test_a_study_has_the_figures_that_the_docs_show_and_no_others(results):
+    shown = {results.folder / name for name in linked(results.folder.name)}
+    assert all(file.exists() for file in shown)
+    assert set(results.folder.glob("figures/*")) <= shown
 
 
 def test_the_same_tables_are_still_made(results):
