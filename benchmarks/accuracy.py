@@ -1,5 +1,6 @@
 """Seconds of training until a linear probe on the embedding reaches a set accuracy.
 
+It is scored on augmented views, since on clean digits an untrained encoder does well already.
 A schedule decays over its whole length, so each try is a fresh training, twice as long as the last.
 """
 
@@ -11,7 +12,7 @@ from typing import Any
 from benchmarks import worker
 from pacssl.settings.file import read_config
 
-TARGET, EPOCHS = 0.85, (1, 2, 4, 8, 16)
+TARGET, EPOCHS = 0.5, (1, 2, 4, 8, 16)
 _CONFIGS = Path(__file__).parents[1] / "config"
 
 
@@ -57,6 +58,7 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     from pacssl.models.weights import new_network, normalisation
     from pacssl.runtime.checkpoint import Checkpoint
     from pacssl.runtime.device import pick_device, tune_process
+    from pacssl.runtime.seeds import stream
     from pacssl.settings.data import DataSettings
     from pacssl.settings.recipe import PriorRecipe
     from pacssl.training.fitting import fit_prior
@@ -73,11 +75,11 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
         start = time.perf_counter()
         learnt, _ = fit_prior(recipe, network, augmenter, data.prior, checkpoint)
         seconds = time.perf_counter() - start
-        network.weights.copy_(learnt.mean)
         sides = [
             ImageOutputs(network, learnt.mean, augmenter, s) for s in (data.prior, data.certificate)
         ]
-        seen, unseen = (side.all_clean(side.units.rows)["embeddings"] for side in sides)
+        generator = stream(device, 0, "views")
+        seen, unseen = (side.all_views(side.units.rows, generator) for side in sides)
         probe = fit_logistic(seen, sides[0].labels, len(manifest.classes))
         return seconds, float(
             (logits_of(probe, unseen).argmax(1) == sides[1].labels).float().mean()

@@ -25,7 +25,7 @@ def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypa
     assert [file.stat().st_size for file in tmp_path.iterdir()] == [3 * 2 * 32 * 32 * 3]
 
 
-@pytest.mark.parametrize(("gain", "epochs", "reached"), [(0.25, 4, True), (0.01, 16, False)])
+@pytest.mark.parametrize(("gain", "epochs", "reached"), [(0.15, 4, True), (0.01, 16, False)])
 def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
     monkeypatch, gain, epochs, reached
 ):
@@ -38,7 +38,7 @@ def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
 
 def test_an_attempt_scores_held_out_digits(monkeypatch):
     monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
-    assert 0.5 < accuracy.attempt({"name": "small", "dim": 64}, {"epochs": 1})[1] < 1
+    assert 0.15 < accuracy.attempt({"name": "small", "dim": 64}, {"epochs": 1})[1] < 0.6
 
 
 def test_both_sides_have_the_same_encoder():
