@@ -17,7 +17,7 @@ from pacssl.measure.probe_file import Pilot
 from pacssl.models.encoder import build_encoder
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
-from pacssl.runtime.device import pick_device, pick_precision
+from pacssl.runtime.device import pick_device
 from pacssl.runtime.float32 import strict
 from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
@@ -94,7 +94,6 @@ def rebuild(
     stored = Weights.read(*files[stage])
     header, shape = stored.header, stored.header["images"]["shape"]
     settings = validated(EncoderSettings, header["encoder"], f"{stored.path}: ")
-    pick_precision(header["precision"], device)  # refuses a card that lacks it
     module, steps = own_module(settings), Preprocessing(**header.get("preprocessing") or {})
     backbone = None if module is None else Backbone(module.cpu(), steps)
     network = stored.network(build_encoder(settings, shape, 0, backbone, header), device)

@@ -65,8 +65,8 @@ class Weights:
         return cls(path, *read_tensors(path, "weights", checksum))
 
     def network(self, encoder: Encoder, device: torch.device) -> Network:
-        """`encoder` in the stored precision, with the stored constants."""
-        network = Network(encoder, self.header["precision"], device)
+        """`encoder` in the stored precision, with the stored constants, if the device can."""
+        network = Network(encoder, pick_precision(self.header["precision"], device), device)
         constants = self._group("constant", network.constants())
         for name, tensor in network.constants().items():
             tensor.copy_(constants[name])

@@ -54,7 +54,6 @@ class Workbench:
 
     def load(self, stage: str) -> tuple[Network, Gaussian]:
         weights = self.weights(stage)
-        pick_precision(weights.header["precision"], self.device)  # refuses a card that lacks it
         network = weights.network(self._encoder(weights.header), self.device)
         # A frozen encoder's width is known only now.
         self.loss = self.loss.model_copy(update={"dim": network.encoder.dim})
