@@ -19,7 +19,7 @@ from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
 from pacssl.report.tables import write_tables
 from pacssl.report.text_table import Row, Section, TextTable
-from pacssl.report.typesetting import escape
+from pacssl.report.typesetting import paragraph
 
 
 def tabulate(folder, runs, **changes):
@@ -264,8 +264,8 @@ def test_latex_keeps_every_entry_of_a_table_that_it_splits():
 
 
 def test_latex_has_minus_signs_and_leaves_hyphens():
-    assert escape("-0.25, 3.00e-4, -inf") == "$-$0.25, 3.00e$-$4, $-$inf"
-    assert "$" not in escape("Top-1 on CIFAR-10, run-3e-4-s0")
+    assert paragraph("-0.25, 3.00e-4, -inf", 300)[0] == "$-$0.25, 3.00e$-$4, $-$inf"
+    assert "$" not in paragraph("Top-1 on CIFAR-10, run-3e-4-s0", 300)[0]
 
 
 def test_captions_name_the_papers_authors(both_papers):

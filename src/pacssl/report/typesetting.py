@@ -37,10 +37,6 @@ _USUAL, BOLD = 6.7, 1.16
 _BREAKS = [re.compile(place) for place in (r"(?<=, )", r"(?<= )", r"(?<=[._:/-])", r"(?<=.)")]
 
 
-def escape(text: str) -> str:
-    return "".join(map(_character, _tidy(text)))
-
-
 def _tidy(text: str) -> str:
     signed = EXPONENT.sub(r"\1−", MINUS.sub("−", one_line(text)))
     return unicodedata.normalize("NFC", signed)
