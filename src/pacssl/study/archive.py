@@ -57,6 +57,15 @@ class Archive:
             with suppress(InputError):
                 yield read_stored(path, self.stage)
 
+    def matching(
+        self, settings: Record, code: dict[str, str] | None, inputs: dict[str, Stored]
+    ) -> Iterator[Stored]:
+        """The entries that differ neither from these settings and code nor from these inputs."""
+        for entry in self.entries():
+            outdated = any(entry.outdated_inputs(self.stage, inputs))
+            if not outdated and not any(entry.changes(settings, code)):
+                yield entry
+
     def adopt(self) -> None:
         """Keep the current result if it is not kept yet, as in a study of version 1."""
         weights, kept = weights_of(self.record), self.folder.glob(f"{self.stage}-*.safetensors")

@@ -119,10 +119,8 @@ class Job(Settings):
 
     def _kept_result(self) -> Path | None:
         code = None if self.any_code else self.provenance.code
-        for entry in () if self.forced else self.archive.entries():
-            same = set(entry.provenance.inputs) == set(self.inputs)
-            same = same and not any(entry.outdated_inputs(self.stage, self.inputs))
-            if same and not any(entry.changes(self.given, code)) and is_whole(entry):
+        for entry in () if self.forced else self.archive.matching(self.given, code, self.inputs):
+            if set(entry.provenance.inputs) == set(self.inputs) and is_whole(entry):
                 note = f"{self.stage} for {self.output.parent.name}: reusing a kept result."
                 log.info("%s", note)
                 print(note, file=sys.stderr)

@@ -44,12 +44,8 @@ def work_left(plan: Plan, tasks: Collection[Task]) -> dict[Task, Costed]:
 def _kept(task: Task, known: dict[Task, Stored]) -> Stored | None:
     """The result that its job will reuse, given those that its inputs will have."""
     inputs = {label: known[other] for label, other in task.related.items() if other in known}
-    for entry in Archive(task.record).entries():
-        same = inputs.keys() >= entry.provenance.inputs.keys()
-        same = same and not any(entry.outdated_inputs(task.stage, inputs))
-        if same and not any(entry.changes(task.settings, task.code)):
-            return entry
-    return None
+    entries = Archive(task.record).matching(task.settings, task.code, inputs)
+    return next((e for e in entries if inputs.keys() >= e.provenance.inputs.keys()), None)
 
 
 def _steps_saved(plan: Plan, task: Task) -> int:
