@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from pacssl.cli.amounts import rebased
@@ -46,42 +47,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.json and not arguments.estimate:
+        raise InputError("--json goes with --estimate. For a run's jobs: pacssl status --json")
+    out = arguments.out.absolute()
+    config = _config(arguments, out)
+    out.mkdir(parents=True, exist_ok=True)
+    sys.path.append(str(Path.cwd()))
+    try:
+        return _run_or_estimate(arguments, config, out)
+    except InputError as error:
+        raise InputError(rebased(str(error), arguments.out)) from error
+
+
+def _run_or_estimate(arguments: argparse.Namespace, config: Record, out: Path) -> int:
     from pacssl.cli.estimate import estimate, estimate_in_words
     from pacssl.cli.watching import Watched
     from pacssl.report.summary import summary
     from pacssl.study.plan import Plan
 
-    if arguments.json and not arguments.estimate:
-        raise InputError("--json goes with --estimate. For a run's jobs: pacssl status --json")
-    out, extra = arguments.out.absolute(), _with_shipped_profile(arguments.snakemake)
-    config = _config(arguments, out)
-    out.mkdir(parents=True, exist_ok=True)
-    sys.path.append(str(Path.cwd()))
-    try:
-        if arguments.estimate and not extra:
-            found = estimate(config, out)
-        else:
-            if not extra:  # they may change the config, and then only Snakemake knows the plan
-                with contextlib.chdir(out):
-                    Plan(config)
-            watched = Watched(arguments.out)
-            status = watched.run(*_call(config, out, ["--dry-run"] * arguments.estimate, extra))
-            if status or not (told := watched.handover):
-                return status
-            if not told["dry"]:
-                if watched.reported:
-                    print(f"\n{summary(arguments.out / told['folder'])}")
-                return 0
-            try:
-                found = estimate(told["config"], out, told["cores"], told["outputs"])
-            except InputError as error:  # a login node may lack the GPU that the config asks for
-                if arguments.estimate:
-                    raise
-                print(f"{len(told['outputs']):,} jobs to do. They cannot be timed here: {error}")
-                return 0
-    except InputError as error:
-        raise InputError(rebased(str(error), arguments.out)) from error
-    print(json.dumps(found, indent=1) if arguments.json else estimate_in_words(found))
+    extra = _with_shipped_profile(arguments.snakemake)
+    shown = partial(json.dumps, indent=1) if arguments.json else estimate_in_words
+    if not extra:  # they may change the config, and then only Snakemake knows the plan
+        if arguments.estimate:
+            print(shown(estimate(config, out)))
+            return 0
+        with contextlib.chdir(out):
+            Plan(config)
+    watched = Watched(arguments.out)
+    status = watched.run(*_call(config, out, ["--dry-run"] * arguments.estimate, extra))
+    if status or not (told := watched.handover):
+        return status
+    if told["dry"]:
+        try:
+            print(shown(estimate(told["config"], out, told["cores"], told["outputs"])))
+        except InputError as error:  # a login node may lack the GPU that the config asks for
+            if arguments.estimate:
+                raise
+            print(f"{len(told['outputs']):,} jobs to do. They cannot be timed here: {error}")
+    elif watched.reported:
+        print(f"\n{summary(arguments.out / told['folder'])}")
     return 0
 
 
