@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Container
+from multiprocessing.connection import wait
 from threading import Lock
 from types import ModuleType
 from typing import Any
@@ -34,7 +35,9 @@ def launch(arguments: list[str], threads: int, tmpdir: str, expected: Container[
             process.start()
         finally:
             sys.modules["__main__"] = script
-    process.join()
+    wait([process.sentinel])
+    with _STARTING:  # a start reads the status of every ended job, and it can be read only once
+        process.join()
     return process.exitcode
 
 
