@@ -70,3 +70,8 @@ class Remembering(Plain):
     def forward(self, images):
         self.seen.lerp_(images.mean(), 0.1)
         return super().forward(images)
+
+
+def shrunk_to_a_pixel(stride):
+    """The last kernel's outer taps see nothing but padding."""
+    return nn.Sequential(nn.Conv2d(3, 48, 8), nn.Conv2d(48, 48, 3, stride, padding=1))

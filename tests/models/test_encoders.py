@@ -161,3 +161,17 @@ def test_a_draw_is_rounded_only_once(dtype):
     gaussian.draw(seeded(1), out)
     exact = gaussian.mean + gaussian.deviation * torch.randn(1000, generator=seeded(1))
     torch.testing.assert_close(out.float(), exact, rtol=torch.finfo(dtype).eps / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+def test_bfloat16_has_float32s_gradient_on_a_map_narrower_than_the_stride(stride):
+    settings = {"name": "core_encoders:shrunk_to_a_pixel", "arguments": {"stride": stride}}
+    exact, fast = (Network(encoder_for(**settings), p, CPU) for p in ("float32", "bfloat16"))
+    images = torch.randn(32, 3, 8, 8, generator=seeded())
+    for network in [exact, fast] * 5:
+        for size in (48 * 48 * 9, 48 * 48 * 18):
+            torch.full((size,), torch.nan)  # what unwritten memory will hold
+        network.gradient.zero_()
+        network(images)[0].sum().backward()
+        if network is fast:
+            torch.testing.assert_close(fast.gradient.float(), exact.gradient, rtol=0.05, atol=0.5)

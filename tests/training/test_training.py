@@ -279,3 +279,16 @@ def test_a_loss_that_is_not_finite_names_its_step(saving, checkpoint):
             dying if saving else checkpoint,
         )
     assert dying.saves == ([1, 2] if saving else [])
+
+
+@pytest.mark.parametrize("saving", [False, True])
+def test_weights_that_the_last_step_broke_are_neither_stored_nor_returned(saving, checkpoint):
+    recipe, calls = tiny_recipe(), iter(range(1, 100))
+    network, dying = network_for(recipe), DyingCheckpoint(checkpoint.path, "key")
+    first = next(network.encoder.parameters())
+    first.register_hook(lambda gradient: gradient * (math.nan if next(calls) == 8 else 1))
+    with pytest.raises(InputError, match="weights or gradients are not finite after step 8 of 8"):
+        fit_prior(
+            recipe, network, augmenter_for(recipe), DATA.prior, dying if saving else checkpoint
+        )
+    assert dying.saves == (list(range(1, 8)) if saving else [])

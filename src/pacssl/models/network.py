@@ -1,7 +1,7 @@
 """An encoder whose weights are one flat vector, so that a draw or an update is one operation."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pacssl.models.encoder import Encoder
 from pacssl.models.gaussian import Gaussian
@@ -24,6 +24,10 @@ class Network:
         weights, gradient = self.unflatten(self.weights), self.unflatten(self.gradient)
         for name, parameter in self._learnt.items():
             parameter.data, parameter.grad = weights[name], gradient[name]
+        if precision == "bfloat16" and device.type == "cpu":
+            for layer in encoder.modules():
+                if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1:
+                    layer.register_forward_pre_hook(_widened)
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features and unit embeddings of normalised images, in float32."""
@@ -57,8 +61,24 @@ class Network:
                 views[name] = part.view(parameter.shape)
         return views
 
-    def flatten(self, tensors: dict[str, Tensor] | dict[str, torch.nn.Parameter]) -> Tensor:
+    def flatten(self, tensors: dict[str, Tensor] | dict[str, nn.Parameter]) -> Tensor:
         vector = torch.empty(sum(p.numel() for p in self._learnt.values()), device=self.device)
         for name, view in self.unflatten(vector).items():
             view.copy_(tensors[name].detach())
         return vector
+
+
+def _widened(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None:
+    """Maps narrower than the stride, with zeros appended, which leave the one output column alone.
+
+    For such maps, oneDNN's bfloat16 kernel leaves a part of the weights' gradient unwritten.
+    """
+    (maps,), padding = inputs, layer.padding[1]
+    missing = layer.stride[1] - maps.shape[-1]
+    if (
+        missing > 0
+        and layer.padding_mode == "zeros"
+        and 0 < int(padding) < layer.kernel_size[1] / 2
+    ):
+        return nn.functional.pad(maps, (0, missing))
+    return None

@@ -47,6 +47,8 @@ def train(
                 due, last = checkpoint.due, trainer.done % per_epoch == 0
                 if due or last or trainer.done % _CHECK_EVERY == 0:
                     _refuse_divergence(history, stage)
+                if due or last:
+                    _refuse_broken_weights(trainer, stage)
                 if last:
                     monitor.close_epoch(epoch, feeder.order(batch_size, seed))
                 if due:
@@ -66,4 +68,13 @@ def _refuse_divergence(history: Tensor, stage: str) -> None:
         raise InputError(
             f"The {stage}'s loss or KL is not finite at step {int(broken[0]) + 1} of "
             f"{len(history)}. Lower {stage}.learning_rate."
+        )
+
+
+def _refuse_broken_weights(trainer: Trainer, stage: str) -> None:
+    """The loss hides those that it does not read, and those that the last step broke."""
+    if not all(tensor.isfinite().all() for tensor in trainer.weights.state.values()):
+        raise InputError(
+            f"The {stage}'s weights or gradients are not finite after step {trainer.done} of "
+            f"{trainer.steps}. Lower {stage}.learning_rate, or set encoder.precision to float32."
         )
