@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from decimal import ROUND_CEILING, Decimal
 from functools import partial
+from statistics import fmean
 
 import pandas as pd
 
 from pacssl import verify
+from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.quantities import FAMILIES, QUANTITIES, quantity
 from pacssl.report.phrases import PREDICTORS
+from pacssl.report.ratio_lines import FEATURES, lines, peaks_near
 from pacssl.report.results import Guarantee, read_results
 from pacssl.report.rounding import ABSENT
 from pacssl.report.statements import statements
@@ -167,20 +170,46 @@ def _classifier(study: str) -> Rows:
     ]
 
 
+def _both_splits(study: str) -> Rows:
+    """The prior's mean and its stored probe saw neither split, so each certifies it on its own."""
+    record = read_results(REFERENCE / study).study
+    (run,) = record.runs
+    data, tested = record.datasets[run.dataset], run.values["test.holdout.top1_error"]
+    if not data.units or data.units != data.sizes:
+        raise ValueError("Clopper–Pearson needs a count of errors among independent images.")
+    n = data.units["test"]
+    splits = {
+        "certificate": (
+            run.values["empirical.holdout.top1_error"],
+            run.values["holdout.top1_error"],
+        ),
+        "test": (tested, clopper_pearson_upper(round(tested * n), n, record.delta)),
+    }
+    return [
+        {
+            "Split": split.capitalize(),
+            "Images": f"{data.units[split]:,}",
+            "Top-1 error": f"{error:.4f}",
+            "**At most**": f"**{rounded_up(bound)}**",
+        }
+        for split, (error, bound) in splits.items()
+    ]
+
+
 def _sweep(study: str) -> Rows:
-    """Top-1 accuracy at each α, with the best of a row in bold."""
-    swept = [run for run in _runs(study) if run.alpha]
-    rows = []
-    for space, features in (("projection", "with the head"), ("backbone", "no head")):
-        for title in dict.fromkeys(run.title for run in swept):
-            top1 = {r.alpha or 0: r.values[f"top1.{space}"] for r in swept if r.title == title}
+    """Top-1 accuracy at each α as a mean over seeds, with the best of a row in bold."""
+    cells, rows = read_results(REFERENCE / study).sweep_cells(), []
+    for key, features in FEATURES.items():
+        for title in dict.fromkeys(cell.settings.title for cell in cells):
+            (line,) = lines([cell for cell in cells if cell.settings.title == title]).values()
+            top1 = {f"{cell.settings.alpha:g}": fmean(cell.values(key)) for cell in line}
             texts = {
-                f"{alpha:g}": ("**{:.3f}**" if value == max(top1.values()) else "{:.3f}").format(
-                    value
-                )
-                for alpha, value in sorted(top1.items())
+                alpha: f"**{value:.3f}**" if value == max(top1.values()) else f"{value:.3f}"
+                for alpha, value in top1.items()
             }
-            rows.append({"α": f"{title}, {features}", **texts})
+            rows.append(
+                {"α": f"{title}, {features}", **texts, "Peak near 1": peaks_near(line, key)}
+            )
     return rows
 
 
@@ -193,5 +222,6 @@ TABLES: dict[str, Callable[[str], Rows]] = {
     **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
     "headline": _headline,
     "classifier": _classifier,
+    "both_splits": _both_splits,
     "sweep": _sweep,
 }
