@@ -98,3 +98,6 @@ def test_the_time_left_follows_each_kinds_pace_and_the_jobs_at_once():
     jobs += [job(kind, "waiting") for kind in ("slow", "slow", "quick", "quick")]
     assert outlook_of(jobs, 1060) == pytest.approx((3 / 8, 50 + 100 + 10))
     assert outlook_of(jobs[4:], 1060) == (0, None)
+
+    # The first step of a long job ends after its start-up, and would foretell hours.
+    assert outlook_of([job("slow", "running", 0.001, 1000)], 1010)[1] is None

@@ -10,6 +10,8 @@ from pacssl.study.journal import Entry, Journal, State
 from pacssl.study.places import STAGES
 from pacssl.study.pulse import read_pulse
 
+_SETTLING_SECONDS = 30  # before them, a running job's pace is mostly its start-up
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -62,10 +64,12 @@ def outlook_of(jobs: list[Standing], now: float) -> tuple[float, float | None]:
     spans = []
     for job, entry in ((job, job.entry) for job in jobs):
         left[entry.kind] += entry.weight * (1 - job.share)
-        if entry.started:
-            spans.append((entry.started, entry.ended or now))
-        if entry.started and job.share:
-            spent[entry.kind] += (entry.ended or now) - entry.started
+        if not entry.started:
+            continue
+        spans.append((entry.started, entry.ended or now))
+        seconds = (entry.ended or now) - entry.started
+        if job.share and (job.state == "done" or seconds >= _SETTLING_SECONDS):
+            spent[entry.kind] += seconds
             achieved[entry.kind] += entry.weight * job.share
     total = sum(job.entry.weight for job in jobs) or 1.0
     share, busy = 1 - sum(left.values()) / total, sum(end - start for start, end in spans)
