@@ -171,9 +171,9 @@ def _classifier(study: str) -> Rows:
 
 
 def _both_splits(study: str) -> Rows:
-    """The prior's mean and its stored probe saw neither split, so each certifies it on its own."""
+    """Paper A's main cell. Its prior's mean and probe saw neither split, so each certifies them."""
     record = read_results(REFERENCE / study).study
-    (run,) = record.runs
+    (run,) = (run for run in record.runs if run.crop and (run.beta, run.lam) == (1, 10))
     data, tested = record.datasets[run.dataset], run.values["test.holdout.top1_error"]
     if not data.units or data.units != data.sizes:
         raise ValueError("Clopper–Pearson needs a count of errors among independent images.")

@@ -67,12 +67,14 @@ def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
     assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
-def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely():
-    rows = reference_tables.TABLES["both_splits"]("cifar10-compact")
+@pytest.mark.parametrize("study", ["cifar10-compact", "mnist-fast"])
+def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely(study):
+    rows = reference_tables.TABLES["both_splits"](study)
     assert [row["Split"] for row in rows] == ["Certificate", "Test"]
     for row in rows:
-        errors, bound = round(float(row["Top-1 error"]) * 1e4), float(row["**At most**"].strip("*"))
-        assert binom.cdf(errors, 10_000, bound) <= 0.04 < binom.cdf(errors, 10_000, bound - 1e-4)
+        n, bound = int(row["Images"].replace(",", "")), float(row["**At most**"].strip("*"))
+        errors = round(float(row["Top-1 error"]) * n)
+        assert binom.cdf(errors, n, bound) <= 0.04 < binom.cdf(errors, n, bound - 1e-4)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
