@@ -101,3 +101,8 @@ def test_the_time_left_follows_each_kinds_pace_and_the_jobs_at_once():
 
     # The first step of a long job ends after its start-up, and would foretell hours.
     assert outlook_of([job("slow", "running", 0.001, 1000)], 1010)[1] is None
+
+
+def test_rounding_never_makes_the_share_done_negative():
+    entries = [Entry("", "", "", "waiting", "", True, 0.1, kind) for kind in "ab" * 5]
+    assert outlook_of([Standing(entry, "waiting", 0.0) for entry in entries], 0) == (0, None)

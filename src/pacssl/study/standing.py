@@ -72,7 +72,8 @@ def outlook_of(jobs: list[Standing], now: float) -> tuple[float, float | None]:
             spent[entry.kind] += seconds
             achieved[entry.kind] += entry.weight * job.share
     total = sum(job.entry.weight for job in jobs) or 1.0
-    share, busy = 1 - sum(left.values()) / total, sum(end - start for start, end in spans)
+    share = 1 - sum(job.entry.weight * (1 - job.share) for job in jobs) / total
+    busy = sum(end - start for start, end in spans)
     # Only work like the bulk of what is left can tell its pace.
     heaviest = max(left, key=left.__getitem__, default="")
     if busy <= 0 or not (achieved[heaviest] or sum(achieved.values()) > min(total / 20, 60)):
