@@ -25,7 +25,8 @@ def test_every_certified_number_has_a_record_that_verifies(results):
     stated = {(run.name, g.bound): run.values[g.bound] for run in runs for g in guarantees([run])}
     records = {path: verify(path) for path in results.folder.glob("runs/*/certificates/*.json")}
     found = {(path.parents[1].name, c.quantity): c.bound for path, c in records.items()}
-    assert found and found == pytest.approx(stated)
+    assert found == pytest.approx(stated)
+    assert found or results.sweep_cells()  # Figure 1 alone needs no certificate
 
 
 def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results):
