@@ -167,6 +167,20 @@ def test_muon_maps_each_singular_value_through_its_quintic(monkeypatch, precisio
     assert (found - left * values @ right).norm() < error * values.norm()
 
 
+@pytest.mark.parametrize("tall", [False, True])
+def test_muon_orthogonalises_a_large_matrix_block_by_block(monkeypatch, tall):
+    monkeypatch.setattr(muon, "pick_precision", lambda *_: "float32")
+    monkeypatch.setattr(muon, "_BLOCK_ROWS", 8)
+    # Taken together, the middle block would dwarf the others.
+    block = torch.randn(7, 60, generator=seeded())
+    matrix = torch.cat([block, 100 * block, -block])
+    found = muon._orthogonalised(matrix.T).T if tall else muon._orthogonalised(matrix)
+    first, second, third = found.split(7)
+    torch.testing.assert_close(second, first, atol=1e-4, rtol=0)
+    torch.testing.assert_close(third, -first, atol=1e-4, rtol=0)
+    assert (torch.linalg.svdvals(first) - 1).abs().max() < 0.35
+
+
 def test_the_fast_softplus_keeps_tiny_deviations():
     rho = torch.linspace(-40, 20, 601)
     found = variational._softplus(rho)

@@ -1,9 +1,11 @@
 """Muon (Jordan et al., 2024): Nesterov momentum, with each matrix's step orthogonalised.
 
 torch.optim.Muon always orthogonalises in bfloat16, which a processor without it emulates at
-four times the cost of float32. This is the same rule, in the precision that the hardware has.
+four times the cost of float32. This is the same rule, in the precision that the hardware has,
+except that a large matrix is orthogonalised in blocks.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,8 @@ from pacssl.runtime.device import pick_precision
 
 _NEWTON_SCHULZ_STEPS = 4
 _QUINTIC = 3.4445, -4.7750, 2.0315
+# Whole, the CIFAR-10 encoder's largest matrix would take a third of a step on a CPU.
+_BLOCK_ROWS = 512
 
 
 class Muon(torch.optim.Optimizer):
@@ -33,9 +37,12 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and singular values near 1."""
+    """Each block of rows with the same singular vectors, and singular values near 1."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
+    if len(matrix) > _BLOCK_ROWS:
+        blocks = matrix.tensor_split(math.ceil(len(matrix) / _BLOCK_ROWS))
+        return torch.cat([_orthogonalised(block) for block in blocks])
     precision = getattr(torch, pick_precision("auto", matrix.device))
     matrix = (matrix / matrix.norm().clamp(min=1e-12)).to(precision)
     # Two steps at a time, on the small Gram matrix. More would blow up its rounding errors.
