@@ -127,11 +127,40 @@ def _evidence(run: Values) -> dict[str, str]:
     return {head: f"{run[key]:.3f}" if key in run else "–" for head, key in columns.items()}
 
 
+def _main_run(study: str) -> RunEntry:
+    """Paper A's main cell."""
+    (run,) = (run for run in _runs(study) if run.crop and (run.beta, run.lam) == (1, 10))
+    return run
+
+
+def _comparison(study: str) -> pd.DataFrame:
+    path = REFERENCE / study / "tables" / "comparison.csv"
+    return pd.read_csv(path, dtype=str, index_col="Quantity")
+
+
+def _budgets(*studies: str) -> Rows:
+    """The main cell of each study, above what paper A prints for it. The last has no other cell."""
+    heads = ("", "Test loss", "Top-1, with head", "Top-1, no head", "**Certified error**")
+    keys = (
+        "test.holdout.loss",
+        "probe.projection.supje.adam_unit.top1",
+        "probe.backbone.supje.adam_unit.top1",
+    )
+    rows = []
+    for study in studies:
+        run = _main_run(study).values
+        bound = rounded_up(run["holdout.top1_error"])
+        rows.append((f"`{study}`", *(f"{run[key]:.3f}" for key in keys), f"**{bound}**"))
+    paper = _comparison(studies[-1])
+    no_head = float(paper.Printed["SupJE top-1, no head (%)"]) / 100
+    loss, head = paper.Corrected["Test loss"], paper.Printed["SupJE top-1, with head"]
+    rows.append(("Paper A", loss, head, f"{no_head:.3f}", ABSENT))
+    return [dict(zip(heads, row, strict=True)) for row in rows]
+
+
 def _headline(study: str) -> Rows:
     """The study's one run, beside what paper A prints for it."""
-    (run,) = (one.values for one in _runs(study))
-    comparison = pd.read_csv(REFERENCE / study / "tables" / "comparison.csv", dtype=str)
-    printed = dict(zip(comparison.Quantity, comparison.Printed, strict=True))
+    run, printed = _main_run(study).values, _comparison(study).Printed
     rows = [
         ("Test loss", printed["Test loss"], f"{run['test_loss']:.4f}"),
         (
@@ -172,8 +201,7 @@ def _classifier(study: str) -> Rows:
 
 def _both_splits(study: str) -> Rows:
     """Paper A's main cell. Its prior's mean and probe saw neither split, so each certifies them."""
-    record = read_results(REFERENCE / study).study
-    (run,) = (run for run in record.runs if run.crop and (run.beta, run.lam) == (1, 10))
+    record, run = read_results(REFERENCE / study).study, _main_run(study)
     data, tested = record.datasets[run.dataset], run.values["test.holdout.top1_error"]
     if not data.units or data.units != data.sizes:
         raise ValueError("Clopper–Pearson needs a count of errors among independent images.")
@@ -213,13 +241,14 @@ def _sweep(study: str) -> Rows:
     return rows
 
 
-TABLES: dict[str, Callable[[str], Rows]] = {
+TABLES: dict[str, Callable[..., Rows]] = {
     "loss": partial(_by_loss, _loss),
     "risk": partial(_by_loss, _risk),
     "downstream": partial(_by_loss, _downstream),
     "evidence": partial(_by_loss, _evidence),
     "slack": partial(_by_loss, _slack),
     **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
+    "budgets": _budgets,
     "headline": _headline,
     "classifier": _classifier,
     "both_splits": _both_splits,

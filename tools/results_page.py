@@ -8,11 +8,11 @@ import re
 from tools.publish import PAGES
 from tools.reference_tables import TABLES
 
-_BLOCK = re.compile(r"(<!-- (\w+) ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
+_BLOCK = re.compile(r"(<!-- (\w+) ([\w -]+) -->\n).*?(<!-- end -->)", re.S)
 
 
-def table(name: str, study: str) -> str:
-    rows = TABLES[name](study)
+def table(name: str, studies: str) -> str:
+    rows = TABLES[name](*studies.split())
     heads = list(rows[0])
     lines = [heads, [":--", *["--:"] * (len(heads) - 1)], *(list(row.values()) for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
