@@ -68,7 +68,9 @@ def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
     assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
-@pytest.mark.parametrize("study", ["flagship-cifar10", "flagship-compact", "mnist-fast"])
+@pytest.mark.parametrize(
+    "study", ["cifar10-compact", "flagship-cifar10", "flagship-compact", "mnist-fast"]
+)
 def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely(study):
     rows = reference_tables.TABLES["both_splits"](study)
     assert [row["Split"] for row in rows] == ["Certificate", "Test"]
