@@ -140,7 +140,7 @@ def _comparison(study: str) -> pd.DataFrame:
 
 def _budgets(*studies: str) -> Rows:
     """The main cell of each study, above what paper A prints for it. The last has no other cell."""
-    heads = ("", "Test loss", "Top-1, with head", "Top-1, no head", "**Certified error**")
+    heads = ("", "Test loss", "Top-1, head", "Top-1, no head", "**Certified error**", "Test error")
     keys = (
         "test.holdout.loss",
         "probe.projection.supje.adam_unit.top1",
@@ -149,12 +149,13 @@ def _budgets(*studies: str) -> Rows:
     rows = []
     for study in studies:
         run = _main_run(study).values
-        bound = rounded_up(run["holdout.top1_error"])
-        rows.append((f"`{study}`", *(f"{run[key]:.3f}" for key in keys), f"**{bound}**"))
+        bound, tested = rounded_up(run["holdout.top1_error"]), run["test.holdout.top1_error"]
+        measured = (f"{run[key]:.3f}" for key in keys)
+        rows.append((f"`{study}`", *measured, f"**{bound}**", f"{tested:.4f}"))
     paper = _comparison(studies[-1])
     no_head = float(paper.Printed["SupJE top-1, no head (%)"]) / 100
     loss, head = paper.Corrected["Test loss"], paper.Printed["SupJE top-1, with head"]
-    rows.append(("Paper A", loss, head, f"{no_head:.3f}", ABSENT))
+    rows.append(("Paper A", loss, head, f"{no_head:.3f}", ABSENT, ABSENT))
     return [dict(zip(heads, row, strict=True)) for row in rows]
 
 
