@@ -1,6 +1,7 @@
 """The base class of all settings and records, and messages that name a wrong key and its remedy."""
 
 import difflib
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -20,6 +21,15 @@ class Settings(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+
+@dataclass(frozen=True)
+class Flag:
+    """In a field's `Annotated`: the command line has it too, with its docstring as the help."""
+
+    metavar: str | tuple[str, ...] | None = None
+    name: str | None = None
+    """Unset: the field's, with hyphens."""
 
 
 def validated(model: type[Model], given: Any, where: str = "", also: tuple[str, ...] = ()) -> Model:

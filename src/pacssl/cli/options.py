@@ -1,106 +1,109 @@
-"""Options that say where a user's images are and how to read them."""
+"""The flags that commands share. Each is a field of a settings class that has a `Flag`."""
 
 import argparse
 import json
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
 
 from pacssl.errors import InputError
+from pacssl.schema import Flag
+from pacssl.settings.architecture import EncoderSettings, Preprocessing
+from pacssl.settings.data import DataSettings
+from pacssl.settings.evaluation import CertificateSettings
 
-OPTIONS: dict[str, dict[str, Any]] = {
-    "labels": {"metavar": "TABLE", "help": "a table of file names and labels"},
-    "label_column": {"metavar": "COLUMN", "help": "the column that holds the labels"},
-    "exclude_labels": {
-        "metavar": "LABEL",
-        "action": "append",
-        "help": "leave out the images with this label; may be repeated",
-    },
-    "group": {"metavar": "COLUMN", "help": "the column that says which images belong together"},
-    "group_pattern": {
-        "metavar": "REGEX",
-        "help": "searched in each relative path; its first capture names the image's group",
-    },
-    "copies": {
-        "choices": ("group", "keep"),
-        "help": "join copies of an image into a group (default), or count each file as a draw",
-    },
-    "size": {"type": int, "help": "side of the square that images are resized to"},
-    "channels": {"type": int, "choices": (1, 3), "help": "gray or colour"},
-    "pixel_range": {
-        "type": int,
-        "nargs": 2,
-        "metavar": ("BLACK", "WHITE"),
-        "help": "the values of black and white in 16-bit images",
-    },
-    "skip_unreadable": {
-        "action": "store_true",
-        "default": None,
-        "help": "leave out images that cannot be decoded",
-    },
-}
-"""By the key that each has in a config."""
+Options = dict[str, tuple[str, dict[str, Any]]]
+"""By a setting's key, its flag and the rest of the arguments for `add_argument`."""
 
 
-def _json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
+def options_of(*models: type[BaseModel]) -> Options:
+    options = {}
+    for key, field in (item for model in models for item in model.model_fields.items()):
+        for flag in (mark for mark in field.metadata if isinstance(mark, Flag)):
+            summary = (field.description or "").partition("\n")[0].replace("%", "%%")
+            option = {"dest": key, "help": summary, "default": None} | _parsing(field.annotation)
+            if flag.metavar:
+                option["metavar"] = flag.metavar
+            options[key] = flag.name or "--" + key.replace("_", "-"), option
+    return options
+
+
+def _parsing(annotation: Any) -> dict[str, Any]:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return _parsing(next(kind for kind in inner if kind is not NoneType))
+    if origin is Literal:
+        return {"type": type(inner[0]), "choices": inner}
+    if origin is list:
+        return _parsing(inner[0]) | {"action": "append"}
+    if origin is tuple:
+        return _parsing(inner[0]) | {"nargs": "+" if ... in inner else len(inner)}
+    if origin is dict:
+        return {"type": _json_object}
+    return {"action": "store_true"} if annotation is bool else {"type": annotation}
+
+
+def _json_object(text: str) -> object:
+    """The message leaves the text out, since it may hold a secret."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(text), dict):
+            return parsed
+    raise argparse.ArgumentTypeError("""must be a JSON object, such as '{"width": 32}'""")
 
 
 ENCODER_HELP = "timm/NAME, torchvision/NAME, a Hugging Face ORGANISATION/NAME, or module:Class"
-ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
-    "weights": {"metavar": "FILE", "help": "a state dict or checkpoint, in place of a download"},
-    "weights_prefix": {"metavar": "PREFIX", "help": "which network of it, where several fit"},
-    "random_weights": {"action": "store_true", "help": "take it untrained, as a baseline"},
-    "arguments": {"metavar": "JSON", "type": _json, "help": "keyword arguments to build it with"},
-    "mean": {"type": float, "nargs": "+", "help": "of pixels in [0, 1] (default: its own, or 0)"},
-    "std": {"type": float, "nargs": "+", "help": "of pixels in [0, 1] (default: its own, or 1)"},
-    "precision": {"choices": ("auto", "float32", "bfloat16"), "help": "default: auto"},
-}
-FLAGS = {key: "--" + key.replace("_", "-") for key in OPTIONS | ENCODER_OPTIONS} | {
-    "exclude_labels": "--exclude-label"
-}
+OPTIONS = options_of(DataSettings)
+ENCODER_OPTIONS = options_of(EncoderSettings, Preprocessing)
+GUARANTEE_OPTIONS = options_of(CertificateSettings)
+FLAGS = {key: flag for key, (flag, _) in (OPTIONS | ENCODER_OPTIONS).items()}
+_SPELLINGS = FLAGS | {key: flag for key, (flag, _) in GUARANTEE_OPTIONS.items()}
 
 
-def add_encoder_options(parser: argparse.ArgumentParser) -> Any:
-    group = parser.add_argument_group("pretrained encoder")
-    for key, option in ENCODER_OPTIONS.items():
-        group.add_argument(FLAGS[key], **option)
+def add_options(parser: argparse.ArgumentParser, title: str, options: Options) -> Any:
+    group = parser.add_argument_group(title)
+    for flag, option in options.values():
+        group.add_argument(flag, **option)
     return group
 
 
-def encoder_keys(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keys of `encoder` that the options give. `--size` is then the side of its input."""
-    given = {
-        key: value
-        for key in (*ENCODER_OPTIONS, "size", "channels")
-        if (value := getattr(arguments, key))
-    }
-    if {"weights", "random_weights"} <= set(given):
-        raise InputError("--weights and --random-weights exclude each other.")
-    if not isinstance(given.get("arguments", {}), dict):
-        raise InputError("""--arguments must be a JSON object, such as '{"width": 32}'.""")
-    steps = {key: given.pop(key) for key in ("size", "channels", "mean", "std") if key in given}
-    return {"name": name, "preprocessing": steps} | anchored(given)
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    add_options(parser, "reading", OPTIONS)
+
+
+def add_encoder_options(parser: argparse.ArgumentParser) -> Any:
+    return add_options(parser, "pretrained encoder", ENCODER_OPTIONS)
 
 
 def add_guarantee_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("guarantees").add_argument
-    add("--max-error", metavar="E", type=float, help="abstain as needed to err at most so often")
-    add("--coverage", metavar="P", type=float, help="give sets that hold the class so often")
+    add_options(parser, "guarantees", GUARANTEE_OPTIONS)
 
 
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
-    for key, option in OPTIONS.items():
-        parser.add_argument(FLAGS[key], dest=key, **option)
+def given_keys(keys: Iterable[str], arguments: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key in keys if (value := getattr(arguments, key)) is not None}
 
 
 def data_source(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keys of a data set that the options give."""
-    given = {key: getattr(arguments, key) for key in OPTIONS}
-    return {"path": path} | {key: value for key, value in given.items() if value is not None}
+    """The keys of a data set that the flags give."""
+    return {"path": path} | given_keys(OPTIONS, arguments)
+
+
+def guarantees(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keys of `certificate` that the flags give."""
+    return given_keys(GUARANTEE_OPTIONS, arguments)
+
+
+def encoder_keys(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keys of `encoder` that the flags give. `--size` is then the side of its input."""
+    given = given_keys((*ENCODER_OPTIONS, "size", "channels"), arguments)
+    if {"weights", "random_weights"} <= set(given):
+        raise InputError("--weights and --random-weights exclude each other.")
+    steps = {key: given.pop(key) for key in Preprocessing.model_fields if key in given}
+    return {"name": name, "preprocessing": steps} | anchored(given)
 
 
 def with_flags(message: str) -> str:
@@ -108,11 +111,13 @@ def with_flags(message: str) -> str:
 
     def flag(match: re.Match[str]) -> str:
         value = "" if match[2] in (None, "true") else f" {match[2]}"
-        return f"`{FLAGS[match[1]]}{value}`"
+        return f"`{_SPELLINGS[match[1]]}{value}`"
 
-    keys = "|".join(FLAGS)
+    keys = "|".join(_SPELLINGS)
     message = re.sub(f"`({keys})(?:: ([^`\n]*))?`", flag, message)
-    message = re.sub(f"--({keys})(?=[:.])", lambda match: FLAGS[match[1]], message)  # of validation
+    message = re.sub(
+        f"--({keys})(?=[:.])", lambda match: _SPELLINGS[match[1]], message
+    )  # of validation
     return message.replace("--`", "`").replace("`path`", "the path")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
 
 from pacssl.plugins import split_import_path
-from pacssl.schema import Settings
+from pacssl.schema import Flag, Settings
 from pacssl.settings.limits import within
 
 BUILT_IN: dict[str, dict[str, int]] = {
@@ -31,8 +31,10 @@ class Preprocessing(Settings):
     """The central share of each side that it sees."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     channels: int | None = None
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[PositiveFloat, ...] = (1.0,)
+    mean: Annotated[tuple[float, ...], Flag()] = (0.0,)
+    """Of pixels in [0, 1]. Unset: the model's own, or 0."""
+    std: Annotated[tuple[PositiveFloat, ...], Flag()] = (1.0,)
+    """Of pixels in [0, 1]. Unset: the model's own, or 1."""
 
     @property
     def resized_side(self) -> int | None:
@@ -42,21 +44,21 @@ class Preprocessing(Settings):
 class EncoderSettings(Settings):
     name: str = "small"
     """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
-    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    arguments: Annotated[dict[str, JsonValue], Flag("JSON")] = Field(default_factory=dict)
     """Keyword arguments for the backbone."""
     dim: Annotated[int, within(2, 65_536)] = 256
     """Width d of the embedding. In a config, `auto` fits it to the number of classes."""
     head: Literal["mlp", "truncate"] = "mlp"
     """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], Flag()] = "auto"
     """`auto`: bfloat16 where the hardware has it, but for your own module. Stored with weights."""
     frozen: bool = False
     """Train nothing: its features are its embedding. The default for a published model."""
-    weights: str | None = None
+    weights: Annotated[str | None, Flag("FILE")] = None
     """A state dict or a training checkpoint, in place of a download."""
-    weights_prefix: str | None = None
+    weights_prefix: Annotated[str | None, Flag("PREFIX")] = None
     """Which network of that file, where several fit."""
-    random_weights: bool = False
+    random_weights: Annotated[bool, Flag()] = False
     """Take a published or frozen encoder untrained, as a baseline."""
     preprocessing: dict[str, JsonValue] = Field(default_factory=dict)
     """Keys of `Preprocessing` that replace the model's own."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pacssl.schema import Settings
+from pacssl.schema import Flag, Settings
 
 MAX_SIZE = 4096
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -16,29 +16,29 @@ class DataSettings(Settings):
     """`mnist`, `fashion-mnist`, `cifar10`, `mnist-5k`, or a name of your own with a `path`."""
     path: str | None = None
     """Your images, or your copy of a named data set."""
-    labels: str | None = None
+    labels: Annotated[str | None, Flag("TABLE")] = None
     """A table of file names and labels, if it is not the only one in `path`."""
     title: str | None = None
     """What tables call the data set."""
-    size: Annotated[int, Field(ge=8, le=MAX_SIZE)] | None = None
+    size: Annotated[int | None, Field(ge=8, le=MAX_SIZE), Flag()] = None
     """Side of the square that images are resized to. Unset: fitted to the data."""
-    channels: Literal[1, 3] | None = None
+    channels: Annotated[Literal[1, 3] | None, Flag()] = None
     """Unset: 1 if every image is gray, else 3."""
-    pixel_range: tuple[int, int] | None = None
+    pixel_range: Annotated[tuple[int, int] | None, Flag(("BLACK", "WHITE"))] = None
     """The values of black and white in 16-bit images. Unset: fitted to the data."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     """How images are resized."""
-    skip_unreadable: bool = False
+    skip_unreadable: Annotated[bool, Flag()] = False
     """Leave out images that cannot be decoded, instead of stopping."""
-    label_column: str | None = None
+    label_column: Annotated[str | None, Flag("COLUMN")] = None
     """Title of the table's column of labels; or `one-hot`, `none`, or a level of the folders."""
-    exclude_labels: list[str] = Field(default_factory=list)
-    """Labels that are no class: their images are left out."""
-    group: str | None = None
+    exclude_labels: Annotated[list[str], Flag("LABEL", "--exclude-label")] = Field(default=[])
+    """Labels that are no class: their images are left out. The flag may be repeated."""
+    group: Annotated[str | None, Flag("COLUMN")] = None
     """Title of the table's column that names each image's group."""
-    group_pattern: str | None = None
+    group_pattern: Annotated[str | None, Flag("REGEX")] = None
     """A regular expression, searched in each relative path. Its first capture names the group."""
-    copies: Literal["group", "keep"] = "group"
+    copies: Annotated[Literal["group", "keep"], Flag()] = "group"
     """Join copies of an image into one group, or treat each file as a draw of its own."""
     prior_fraction: Fraction = 0.8
     """Share of the training images that the prior sees; the rest certify."""

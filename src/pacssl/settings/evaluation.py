@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from pacssl.schema import Settings
+from pacssl.schema import Flag, Settings
 from pacssl.settings.limits import Images, Repeats, within
 from pacssl.settings.loss import LossSettings
 
@@ -46,9 +46,9 @@ class CertificateSettings(Settings):
     """Share δ among all claims about a run, so that they hold together."""
     class_balance: Literal["measured", "uniform"] = "measured"
     """Transfer bounds use a lower bound on the rarest class's share, or assume equal shares."""
-    max_error: float | None = Field(default=None, gt=0, lt=1)
+    max_error: Annotated[float | None, Flag("E")] = Field(default=None, gt=0, lt=1)
     """Find a confidence below which the classifier abstains, to err at most so often."""
-    coverage: float | None = Field(default=None, gt=0, lt=1)
+    coverage: Annotated[float | None, Flag("P")] = Field(default=None, gt=0, lt=1)
     """Find prediction sets that hold the true class at least so often."""
 
 
