@@ -6,9 +6,10 @@ from miniature import CONFIG, ROOT, run_in_process, write_images
 from report.synthetic import run, write_study
 
 from pacssl.papers.paper_tables import all_tables
+from pacssl.report.gather import axis_columns
 from pacssl.report.results import read_results
+from pacssl.report.study_file import RunEntry
 from pacssl.settings.study import StudySettings
-from pacssl.stages.make_results import axis_columns
 from pacssl.study.runs import list_runs, read_datasets
 
 MNIST = {"sizes": {"prior": 48000, "certificate": 12000, "test": 10000}}
@@ -51,7 +52,7 @@ def test_a_real_grid_axis_reaches_the_csv_and_the_tables_with_its_precision(tmp_
 def test_the_csv_has_a_column_for_each_axis_that_had_none():
     losses = [{"name": "vicreg", "beta": [1, 2], "lambda": 1}, {"name": "simclr"}]
     runs = planned(loss=losses, seed=[0, 1], augment={"crop": [True, False], "hue": [0, 0.1]})
-    assert list(axis_columns(runs).columns) == ["augment.hue"]
+    assert list(axis_columns([RunEntry(**one) for one in runs])) == ["augment.hue"]
 
 
 def test_one_setting_names_a_change_of_several_and_a_search_shows_its_choice(tmp_path):

@@ -137,8 +137,7 @@ def shown_in(name: str, runs: Iterable[RunEntry]) -> Runs:
 
 def needs(name: str, described: list[Record]) -> dict[str, set[str]]:
     """By run, the last stages that a table or figure reads, in a study that has yet to run."""
-    pending = {"selected": True, "status": "missing", "collapsed": False}
-    runs = [RunEntry.model_validate(entry | pending) for entry in described]
+    runs = [RunEntry.model_validate(entry) for entry in described]
     if name == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
     shown = shown_in(name, runs)

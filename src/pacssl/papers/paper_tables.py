@@ -18,19 +18,27 @@ LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
 
 def all_tables(results: Results) -> list[TextTable]:
     """Of the papers' tables, only those whose runs the study has all planned."""
+    names = [name for name in LAYOUTS if results.study.wants(name) and _cells(results, name)]
+    return [table(results, name) for name in ("certificates", *names, "comparison")]
 
-    def cells(name: str) -> list[Cell]:
-        found = sorted(results.cells(shown_in(name, results.study.runs)), key=position)
-        return [cell for cell in found if name != "a6" or results.labelled(cell)]
 
-    every_run = certificates(results)
-    notes = [*departures(results, results.certified_cells()), *every_run.notes]
-    wanted = filter(results.study.wants, LAYOUTS)
-    return [
-        replace(every_run, notes=notes),
-        *(_by_setting(results, name, own) for name in wanted if (own := cells(name))),
-        comparison.table(results, cells("comparison")),
-    ]
+def table(results: Results, name: str) -> TextTable:
+    if name == "certificates":
+        every_run = certificates(results)
+        notes = [*departures(results, results.certified_cells()), *every_run.notes]
+        return replace(every_run, notes=notes)
+    cells = _cells(results, name)
+    if name == "comparison":
+        return comparison.table(results, cells)
+    if not cells:
+        header: list[tuple[str, ...]] = [("Quantity",), ("Value",)]
+        return TextTable(name, LAYOUTS[name].subject, header, [], ["No run of this study fits."])
+    return _by_setting(results, name, cells)
+
+
+def _cells(results: Results, name: str) -> list[Cell]:
+    found = sorted(results.cells(shown_in(name, results.study.runs)), key=position)
+    return [cell for cell in found if name != "a6" or results.labelled(cell)]
 
 
 def position(cell: Cell) -> tuple:

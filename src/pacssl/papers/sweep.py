@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from pacssl.papers.differences import departures
 from pacssl.papers.paper_tables import position, rescaled
-from pacssl.report import canvas, phrases, precision
+from pacssl.report import canvas, precision
+from pacssl.report.plain_text import one_line
 from pacssl.report.ratio_lines import FEATURES, RULE, lines, peaks_near
 from pacssl.report.results import Cell, Results
 
@@ -24,9 +25,13 @@ _RING: canvas.Look = {"marker": "o", "ms": 8, "mfc": "none", "color": "black", "
 
 
 def write_sweep(results: Results) -> None:
+    paths = [results.folder / f"figures/a1.{suffix}" for suffix in ("png", "pdf")]
+    canvas.save(results, draw, paths, notes(results))
+
+
+def notes(results: Results) -> list[str]:
     cells = results.sweep_cells()
-    notes = [RULE, *rescaled(cells), *departures(results, cells), *precision.notes(cells)]
-    canvas.save(results, "a1", draw, notes)
+    return [RULE, *rescaled(cells), *departures(results, cells), *precision.notes(cells)]
 
 
 def draw(results: Results) -> Figure:
@@ -47,7 +52,7 @@ def draw(results: Results) -> Figure:
             _panel(axes, own, quantity, odd, width)
             title = [_answers(own, quantity)]
             if quantity == "top1.projection":
-                title.insert(0, phrases.one_line(f"{losses[loss]} on {results.title(dataset)}"))
+                title.insert(0, one_line(f"{losses[loss]} on {results.title(dataset)}"))
                 if own:
                     axes.legend(fontsize=7, frameon=True, framealpha=0.85, edgecolor="none")
             axes.set_title("\n".join(textwrap.fill(t, width, max_lines=2) for t in title), size=8)

@@ -4,6 +4,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from matplotlib import style
@@ -11,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pacssl.report import phrases
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import Results
 from pacssl.storage import atomic
 
@@ -75,17 +77,20 @@ def shared_legend(figure: Figure, order: Iterable[str]) -> None:
 
 
 def save(
-    results: Results, name: str, draw: Callable[[Results], Figure], notes: Iterable[str] = ()
+    results: Results,
+    draw: Callable[[Results], Figure],
+    paths: Iterable[Path],
+    notes: Iterable[str] = (),
 ) -> None:
     with style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(results)
-        if footnote := phrases.one_line(" ".join([*phrases.budget(results), *notes])):
+        if footnote := one_line(" ".join([*phrases.budget(results), *notes])):
             lines = textwrap.wrap(footnote, 115)
             figure.set_figheight(figure.get_figheight() + 0.12 * (len(lines) - 1))
             figure.supxlabel("\n".join(lines), fontsize=7, color=GRAY)
-        with atomic(results.folder / "figures" / f"{name}.png") as scratch:
-            figure.savefig(scratch, dpi=170)
-        figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
-        with atomic(results.folder / "figures" / f"{name}.pdf") as scratch:
-            figure.savefig(scratch, metadata={"CreationDate": None})
+        for path in paths:
+            with atomic(path) as scratch:
+                undated = {"CreationDate": None} if path.suffix == ".pdf" else None
+                figure.savefig(scratch, dpi=170, metadata=undated)
+            figure.set_layout_engine("none")  # laying out is half the cost, and once is enough

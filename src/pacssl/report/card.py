@@ -85,10 +85,12 @@ class Card:
 
 def write_card(folder: Path, card: Card) -> None:
     """As a page of its own."""
-    write_html(folder, "frame.html", title=card.data.title, threats=card.data.warnings, card=card)
+    write_html(
+        folder / REPORT, "frame.html", title=card.data.title, threats=card.data.warnings, card=card
+    )
 
 
-def write_html(folder: Path, template: str, **context: object) -> None:
+def write_html(path: Path, template: str, **context: object) -> None:
     texts = {name: (files("pacssl.report") / name).read_text("utf-8") for name in _TEMPLATES}
     environment = Environment(
         loader=DictLoader(texts),
@@ -98,7 +100,7 @@ def write_html(folder: Path, template: str, **context: object) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "percent": percent, "confidence": confidence}
-    write_text(folder / REPORT, environment.get_template(template).render(context))
+    write_text(path, environment.get_template(template).render(context))
 
 
 def _png(pixels: np.ndarray) -> str:

@@ -11,6 +11,7 @@ from pacssl.quantities import QUANTITIES, Family, Quantity
 from pacssl.report import canvas, phrases
 from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
 from pacssl.report.phrases import HEADLINE
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import Cell, Results, finished, guarantees
 
 # Certificates are filled marks, each predictor at its own height in the row.
@@ -165,7 +166,7 @@ def _pair_by_cropping(results: Results, cells: list[Cell]) -> dict[str, list[Cel
     rows = defaultdict(list)
     for heading, cell in zip(phrases.headings(results, cells, crop=True), cells, strict=True):
         parts = (part for part in heading if part not in ("", "crop", "no crop"))
-        rows[phrases.one_line(", ".join(parts))].append(cell)
+        rows[one_line(", ".join(parts))].append(cell)
     return {name + "".join(map(_fault, pair)): pair for name, pair in rows.items()}
 
 

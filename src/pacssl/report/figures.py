@@ -18,7 +18,7 @@ LABEL_CURVES = ("certified at most", "the same probe on the test split")
 def write_figures(results: Results) -> None:
     drawn = {"bounds": dots.bounds, "labels": labels, "sigma": dots.sigma, "training": training}
     for name, draw in drawn.items():
-        canvas.save(results, name, draw)
+        canvas.save(results, draw, [results.folder / f"figures/{name}.{s}" for s in ("png", "pdf")])
 
 
 def labels(results: Results) -> Figure:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+from collections.abc import Mapping
+from pathlib import Path
 
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.scores import Predictions
@@ -30,7 +32,14 @@ CAPTIONS = {
 }
 
 
-def write_page(results: Results, tables: list[TextTable]) -> None:
+def write_page(
+    results: Results,
+    tables: list[TextTable],
+    path: Path | None = None,
+    figures: Mapping[str, Path] | None = None,
+) -> None:
+    if figures is None:
+        figures = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
     cells = results.certified_cells()
     verified = {
         run.name: [(found, results.verified(run, found)) for found in guarantees([run])]
@@ -43,7 +52,7 @@ def write_page(results: Results, tables: list[TextTable]) -> None:
         if run.scores and results.study.datasets[run.dataset].own
     ]
     write_html(
-        results.folder,
+        path or results.folder / "report.html",
         "page.html",
         study=results.study,
         title=results.study.name,
@@ -65,7 +74,7 @@ def write_page(results: Results, tables: list[TextTable]) -> None:
         trained=not all(run.frozen for run in finished(cells) or results.study.runs),
         tested=lambda run, guarantee: entry(Cell((run,)), guarantee.test),
         tables=tables,
-        figures=_figures(results, labels=not cards),
+        figures=_figures(results, figures, labels=not cards),
         settings=json.dumps(results.study.settings, indent=2, ensure_ascii=False),
     )
 
@@ -92,7 +101,7 @@ def _card(results: Results, run: RunEntry, certificates: dict[str, Certificate])
     )
 
 
-def _figures(results: Results, labels: bool) -> list[tuple[str, str]]:
+def _figures(results: Results, paths: Mapping[str, Path], labels: bool) -> list[tuple[str, str]]:
     runs = finished(results.certified_cells())
     wanted = {
         "labels": labels and any("holdout.top1_error" in run.values for run in runs),
@@ -101,7 +110,6 @@ def _figures(results: Results, labels: bool) -> list[tuple[str, str]]:
         "a1": bool(results.sweep_cells()) and results.study.wants("a1"),
         "training": not all(run.frozen for run in runs or results.study.runs),
     }
-    paths = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
     captions = CAPTIONS | {"a1": " ".join([CAPTIONS["a1"], *verdicts(results)])}
     return [
         (captions[name], base64.b64encode(path.read_bytes()).decode())

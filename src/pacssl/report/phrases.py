@@ -1,10 +1,10 @@
 """Names and notes that tables, figures, page and terminal share."""
 
-import unicodedata
 from collections.abc import Hashable, Iterable
 
 from pacssl.quantities import Family, curve_labels, quantity
 from pacssl.report import axes, precision
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import CEILING, Cell, Results
 from pacssl.report.rounding import COLLAPSED, confidence, is_bound
 from pacssl.report.study_file import RunEntry
@@ -32,12 +32,6 @@ LEGEND = {
     "certificates.",
 }
 _SYMBOLS = {"beta": "β", "lambda": "λ", "tau": "τ"}
-
-
-def one_line(text: object) -> str:
-    """Users' text without line breaks or control codes."""
-    kept = (" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in str(text))
-    return " ".join("".join(kept).split())
 
 
 def predictors(runs: Iterable[RunEntry]) -> dict[Family, str]:

@@ -2,15 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.scores import Scores
-from pacssl.report.text_table import BYTE_ORDER_MARK, no_formula
+from pacssl.report.plain_text import BYTE_ORDER_MARK, csv_text, no_formula
 from pacssl.storage import write_text
 
 PREDICTIONS = "predictions.csv"
@@ -25,7 +24,7 @@ def write_predictions(
     decisions: Decisions,
 ) -> None:
     """Without scores, as for unlabelled data, the file has no rows."""
-    table = pd.DataFrame(columns=COLUMNS)
+    columns: list[Iterable[object]] = []
     if scores:
         names, chances = np.array([as_cell(name) for name in classes], object), scores.chances
         sets = [json.dumps([*names[row]], ensure_ascii=False) for row in decisions.sets(chances)]
@@ -37,10 +36,9 @@ def write_predictions(
             scores.groups,
             scores.counted.astype(int),
             decisions.abstains(chances).astype(int),
-            "" if decisions.least_chance is None else sets,
+            [""] * len(sets) if decisions.least_chance is None else sets,
         ]
-        table = pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
-    text = table.to_csv(index=False, lineterminator="\n")
+    text = csv_text([COLUMNS, *zip(*columns, strict=True)])
     write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + text)
 
 

@@ -7,7 +7,8 @@ from typing import Literal
 
 from scipy.special import stdtr
 
-from pacssl.report import axes, phrases
+from pacssl.report import axes
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import Cell, Results
 
 Verdict = Literal["yes", "no", "undecided"]
@@ -32,7 +33,7 @@ def lines(cells: list[Cell]) -> dict[str, list[Cell]]:
     for cell in sorted(cells, key=lambda cell: cell.settings.alpha or 0):
         s = cell.settings
         swept = {"bt": "β varies", "scl": "λ varies"}.get(s.loss) or f"β = {s.beta:g}"
-        label = phrases.one_line(", ".join([swept, *(axes.stated(s.config, key) for key in keys)]))
+        label = one_line(", ".join([swept, *(axes.stated(s.config, key) for key in keys)]))
         seen[label, s.alpha] += 1
         tie = seen[label, s.alpha]
         found[label if tie == 1 else f"{label}, {axes.UNRECORDED} {tie}"].append(cell)

@@ -1,13 +1,12 @@
 """A study folder, read once: its runs' numbers, their guarantees, and the seeds that are one."""
 
+import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-
-import pandas as pd
 
 from pacssl.bounds.certificate import Certificate, verify
 from pacssl.errors import InputError
@@ -138,49 +137,55 @@ class Results:
             )
         return record
 
-    def rows(self, name: str, **types: type) -> pd.DataFrame:
-        """Columns of one of the study's CSV files, if it is as the study wrote it."""
-        path = self.folder / name
-        parse = {column: _real if kind is float else kind for column, kind in types.items()}
-        try:
-            if not path.is_file():  # reading a pipe would wait for ever
-                raise FileNotFoundError
-            if self.study.format_version > 1 and file_digest(path) != self.study.files.get(name):
-                raise ValueError("its checksum is not the one in study.json")
-            # Converters keep every digit, and a name such as NA.
-            return pd.read_csv(path, usecols=list(types), converters=parse, na_filter=False)
-        except (OSError, ValueError) as error:
-            raise unreadable(path, error) from error
-
-
-def _real(text: str) -> float:
-    return float(text or "nan")
-
 
 def read_results(folder: Path) -> Results:
     path = folder / "study.json"
     record = read_record(path, "study")
     try:
-        results = Results(folder, validated(StudyFile, record))
+        study = validated(StudyFile, record)
     except InputError as error:
         raise unreadable(path, error) from error
-    complete = {run.name: run for run in results.study.runs if run.complete}
-    numbers = results.rows("results.csv", run=str, quantity=str, value=float)
-    for name, rows in numbers[numbers.run.isin(complete)].groupby("run"):
-        run = complete[name]
-        run.values.update(zip(rows.quantity, rows.value.tolist(), strict=True))
-        run.values.update(_ceilings(run))
-        if "kl" in run.values and run.values.get("n"):
-            run.values["kl_per_n"] = run.values["kl"] / run.values["n"]
-    return results
+    complete = {run.name: run for run in study.runs if run.complete}
+    for name, add in (("results.csv", _add_number), ("curves.csv", _add_epoch)):
+        path = folder / name
+        try:
+            if not path.is_file():  # reading a pipe would wait for ever
+                raise FileNotFoundError
+            if study.format_version > 1 and file_digest(path) != study.files.get(name):
+                raise ValueError("its checksum is not the one in study.json")
+            with path.open(encoding="utf-8", newline="") as file:
+                for row in csv.DictReader(file):
+                    if run := complete.get(row.pop("run")):
+                        add(run, row)
+        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+            raise unreadable(path, error) from error
+    for run in complete.values():
+        run.values.update(derived(run))
+    return Results(folder, study)
 
 
-def _ceilings(run: RunEntry) -> dict[str, float]:
-    """A transfer bound is on the best linear map. That does as well as any that was fitted, and
-    as well as W = 0, so the lower of these two stands beside the bound."""
+def _add_number(run: RunEntry, row: dict[str, str]) -> None:
+    run.values[row["quantity"]] = float(row["value"] or "nan")
+
+
+def _add_epoch(run: RunEntry, row: dict[str, str]) -> None:
+    curve = run.curves.setdefault(row.pop("stage"), [])
+    curve.append({key: float(text) for key, text in row.items() if text})
+
+
+def derived(run: RunEntry) -> dict[str, float]:
+    """What tables show and results.csv does not hold."""
     found = {}
+    if "kl" in run.values and run.values.get("n"):
+        found["kl_per_n"] = run.values["kl"] / run.values["n"]
+    # A transfer bound is on the best linear map. That does as well as any that was fitted, and
+    # as well as W = 0, so the lower of these two stands beside the bound.
     for guarantee in guarantees([run], [q for q in QUANTITIES.values() if q.tested_as]):
         keys = guarantee.quantity.tested(guarantee.family), guarantee.quantity.trivial
         if keys[0] in run.values:
             found[guarantee.test] = min(run.values[key] for key in keys if key in run.values)
     return found
+
+
+def is_derived(key: str) -> bool:
+    return key == "kl_per_n" or key.startswith(CEILING)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.evidence import ClassError, Statistics
-from pacssl.report.phrases import one_line
+from pacssl.report.plain_text import one_line
 from pacssl.report.rounding import percent
 
 

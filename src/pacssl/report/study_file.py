@@ -39,23 +39,24 @@ class DatasetEntry(_Entry):
     warnings: list[str] = Field(default=[])
     """Threats to the premise that units are independent draws."""
     joined: list[Joined] = Field(default=[])
+    prior_fraction: float | None = None
     own: bool = False
     """The user's images, and not a data set that pacssl knows by name."""
 
 
 class RunEntry(_Entry):
     name: str
-    cell: str
+    cell: str = ""
     """Shared by the runs that differ in their seed alone."""
     dataset: str
-    loss: str
+    loss: str = ""
     loss_title: str | None = None
     parameters: dict[str, Any] = Field(default={})
     beta: float | None = None
     lam: float | None = Field(default=None, alias="lambda")
     tau: float | None = None
     variant: str | None = None
-    crop: bool
+    crop: bool = True
     seed: int = 0
     encoder: str = ""
     pretrained: bool = False
@@ -66,16 +67,19 @@ class RunEntry(_Entry):
     """What its networks compute in. Unknown until it is complete."""
     alpha: float | None = None
     """The run's place in the ratio sweep."""
-    in_tables: bool
-    selected: bool
-    status: Literal["complete", "missing", "stale"]
-    collapsed: bool
+    in_tables: bool = True
+    selected: bool = True
+    status: Literal["complete", "missing", "stale"] = "missing"
+    collapsed: bool = False
+    warnings: list[str] = Field(default=[], exclude=True)
     shortfalls: list[str] = Field(default=[])
     """What was asked of its classifier and could not be certified."""
     scores: tuple[str, str] | None = None
     """The file of its classifier's scores, from the study's folder, and that file's SHA-256."""
     values: dict[str, float] = Field(default={}, exclude=True)
     """Its rows of results.csv. Empty unless it is complete, so nothing stale can be shown."""
+    curves: dict[str, list[dict[str, float]]] = Field(default={}, exclude=True)
+    """Its rows of curves.csv, by stage."""
 
     @cached_property
     def config(self) -> dict[str, str]:

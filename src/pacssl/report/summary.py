@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pacssl.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report import findings, phrases
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import Cell, Results, finished, guarantees, read_results
 from pacssl.report.statements import short_lines
 from pacssl.report.tables import headline
@@ -76,4 +77,4 @@ def _about_data(results: Results) -> list[str]:
 def _wrap(*texts: str) -> list[str]:
     """Without breaking at hyphens, so that a flag can be copied."""
     wrapper = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False)
-    return [line for text in texts for line in wrapper.wrap(phrases.one_line(text))]
+    return [line for text in texts for line in wrapper.wrap(one_line(text))]

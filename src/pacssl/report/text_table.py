@@ -5,12 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from itertools import groupby
 
-import pandas as pd
+from pacssl.report.plain_text import BYTE_ORDER_MARK, csv_text, no_formula, one_line
 
-from pacssl.report.phrases import one_line
-
-FORMULA = re.compile(r"[=+@]|-(?![\d.]+(e[+-]?\d+)?$)")
-BYTE_ORDER_MARK = "\ufeff"  # without it, Excel garbles all but ASCII
 MARKUP = re.compile(r"[\\`*_\[\]|~#$&<>]|(?<=\w):(?=//)|(?<=www)\.|@")
 
 
@@ -73,12 +69,8 @@ def as_csv(table: TextTable) -> str:
         for row in section.rows
     ]
     notes = [[f"Note: {note}", *[""] * (len(header) - 1)] for note in table.notes]
-    frame = pd.DataFrame([header, *rows, *notes]).map(one_line).map(no_formula)
-    return BYTE_ORDER_MARK + frame.to_csv(header=False, index=False, lineterminator="\n")
-
-
-def no_formula(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text.lstrip()) else text
+    lines = ([no_formula(one_line(text)) for text in line] for line in [header, *rows, *notes])
+    return BYTE_ORDER_MARK + csv_text(lines)
 
 
 def as_markdown(table: TextTable) -> str:

@@ -1,9 +1,9 @@
 """The training curves: a band for each loss, a panel for each quantity, a line for each run."""
 
+import math
 import textwrap
 from collections import defaultdict
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
@@ -11,7 +11,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
 from pacssl.curves import TERM
 from pacssl.report import canvas, phrases
+from pacssl.report.plain_text import one_line
 from pacssl.report.results import Cell, Results, finished
+from pacssl.report.study_file import RunEntry
 
 _COLOURS = canvas.BLUE, canvas.RED, canvas.GREEN, canvas.ORANGE, canvas.PINK, canvas.SKY, "black"
 _LOOKS: list[canvas.Look] = [
@@ -25,17 +27,16 @@ _MOST_BANDS, _MOST_HEIGHT, _TYPE = 8, 9.0, 7.5  # a page's inches; points
 
 
 def training(results: Results) -> Figure:
-    curves = _curves(results)
     cells = [
         cell
         for cell in results.certified_cells() or results.sweep_cells()
-        if any(run.name in curves for run in cell.complete)
+        if any(run.curves for run in cell.complete)
     ]
     if not cells:
         return canvas.nothing("no run has trained an encoder")
     bands = _bands(results, cells)
     across = 3 if len(bands) <= 2 else 5
-    columns = [_columns(band, curves) for band in bands.values()]
+    columns = [_columns(band) for band in bands.values()]
     legends = [_legend(results, band, len(bands)) for band in bands.values()]
     heights = [
         0.3 + -(-len(keys) // across) * 4.5 / across + 0.15 * -(-len(names) // 2)
@@ -54,8 +55,7 @@ def training(results: Results) -> Figure:
         for axes, key in zip(_panels(part, len(keys), across), keys, strict=True):
             for cell, look in zip(band, looks, strict=False):
                 for run in cell.complete:
-                    if run.name in curves:
-                        _draw(axes, curves[run.name], key, look)
+                    _draw(axes, run, key, look)
             _finish(axes, key)
         if names:
             handles = [Line2D([], [], **look) for look in looks[: len(names)]]
@@ -66,27 +66,15 @@ def training(results: Results) -> Figure:
     return figure
 
 
-def _curves(results: Results) -> dict[str, pd.DataFrame]:
-    """Each run's rows, with the posterior's epochs counted on from the prior's."""
-    rows = results.rows("curves.csv", run=str, stage=str, epoch=float)
-    present = pd.read_csv(results.folder / "curves.csv", nrows=0).columns
-    keys = [key for key in present if key in _TITLES or key.startswith(TERM)]
-    rows = rows.join(results.rows("curves.csv", **dict.fromkeys(keys, float)))
-    before = rows.epoch.where(rows.stage == "prior", 0).groupby(rows.run).transform("max")
-    rows["epoch"] += before.where(rows.stage == "posterior", 0)
-    return {str(name): curve for name, curve in rows.sort_values("epoch").groupby("run")}
-
-
 def _bands(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
     """By their titles. Data sets share a band only if the page would not hold them apart."""
     kinds = {(cell.settings.dataset, cell.settings.title) for cell in cells}
     bands = defaultdict(list)
     for cell in cells:
         data = f"{results.title(cell.settings.dataset)}: " * (len(kinds) <= _MOST_BANDS)
-        bands[phrases.one_line(data + cell.settings.title)].append(cell)
+        bands[one_line(data + cell.settings.title)].append(cell)
     return {
-        f"{title}, {phrases.one_line(_which(band))}".rstrip(", "): band
-        for title, band in bands.items()
+        f"{title}, {one_line(_which(band))}".rstrip(", "): band for title, band in bands.items()
     }
 
 
@@ -104,10 +92,10 @@ def _legend(results: Results, band: list[Cell], bands: int) -> list[str]:
     return [name if len(name) <= 52 else f"{name[:25]}…{name[-26:]}" for name in names]
 
 
-def _columns(band: list[Cell], curves: dict[str, pd.DataFrame]) -> list[str]:
-    rows = pd.concat(curves[run.name] for run in finished(band) if run.name in curves)
-    known = list(rows.dropna(axis="columns", how="all"))
-    terms = [key for key in map(str, known) if key.startswith(TERM)]
+def _columns(band: list[Cell]) -> list[str]:
+    curves = (curve for run in finished(band) for curve in run.curves.values())
+    known = dict.fromkeys(key for curve in curves for row in curve for key in row)
+    terms = [key for key in known if key.startswith(TERM)]
     return [key for key in ("loss", *terms, "effective_rank", "accuracy") if key in known]
 
 
@@ -116,15 +104,19 @@ def _panels(part: SubFigure, count: int, across: int) -> list[Axes]:
     return [part.add_subplot(-(-count // across), across, index + 1) for index in range(count)]
 
 
-def _draw(axes: Axes, curve: pd.DataFrame, key: str, look: canvas.Look) -> None:
-    stages, epochs, values = (curve[name].to_numpy() for name in ("stage", "epoch", key))
+def _draw(axes: Axes, run: RunEntry, key: str, look: canvas.Look) -> None:
+    """The posterior's epochs are counted on from the prior's."""
+    before = 0.0
     for stage, dashes in _DASHES.items():
-        if (own := stages == stage).any():
-            axes.plot(epochs[own], values[own], dashes, label=stage, markevery=[-1], **look)
+        if curve := run.curves.get(stage):
+            epochs = [before + row["epoch"] for row in curve]
+            values = [row.get(key, math.nan) for row in curve]
+            axes.plot(epochs, values, dashes, label=stage, markevery=[-1], **look)
+            before = epochs[-1]
 
 
 def _finish(axes: Axes, key: str) -> None:
-    name = phrases.one_line(_TITLES.get(key, key.removeprefix(TERM)))
+    name = one_line(_TITLES.get(key, key.removeprefix(TERM)))
     axes.set_title(textwrap.fill(name, 18), fontsize=8, pad=3)
     axes.tick_params(labelsize=_TYPE, length=2, pad=1.5)
     axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from pacssl.report.phrases import one_line
+from pacssl.report.plain_text import one_line
 
 MATH = {
     "α": r"\alpha", "β": r"\beta", "δ": r"\delta", "ε": r"\varepsilon", "ζ": r"\zeta",

@@ -1,0 +1,48 @@
+import csv
+
+import pytest
+from report.synthetic import run
+
+from pacssl.papers.outputs import write_figure, write_table
+from pacssl.report.gather import gather, write_results
+from pacssl.report.results import read_results
+from pacssl.report.study_file import DatasetEntry, RunEntry
+
+SETTINGS = {"study": "trial", "certificate": {"delta": 0.04, "joint": False}}
+DATA = {"mnist-5k": DatasetEntry(classes=["a", "b"], prior_fraction=0.8)}
+
+
+def gathered(folder, *runs):
+    return gather(folder, SETTINGS, DATA, [RunEntry(**one) for one in runs])
+
+
+def test_what_is_written_reads_back_whole(tmp_path):
+    curves = {"prior": [{"epoch": 1, "loss": 0.1 + 0.2}, {"epoch": 2, "loss": 0.2, "term.x": 3}]}
+    results = gathered(tmp_path, run(curves=curves, alpha=2.5, encoder="=net"), run(seed=1))
+    write_results(results, *(tmp_path / n for n in ("results.csv", "curves.csv", "study.json")))
+    for before, after in zip(results.study.runs, read_results(tmp_path).study.runs, strict=True):
+        assert (after.values, after.curves) == (before.values, before.curves)
+    first = next(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    added = [first[key] for key in ("study", "encoder", "alpha", "prior_fraction")]
+    assert added == ["trial", "'=net", "2.5", "0.8"]
+
+
+def test_the_best_finished_candidate_is_selected_and_stale_numbers_are_dropped(tmp_path):
+    candidates = [
+        run(values={"certified.loss": bound}, status=status) | {"name": str(bound)}
+        for bound, status in ((0.9, "complete"), (0.8, "complete"), (0.1, "stale"))
+    ]
+    runs = gathered(tmp_path, *candidates).study.runs
+    assert [one.selected for one in runs] == [False, True, False]
+    assert not runs[2].values
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "file"),
+    [(write_table, "a4", "x.tex"), (write_table, "b3", "x.tex"), (write_figure, "a1", "x.pdf")],
+)
+def test_an_output_touches_no_file_but_its_own(tmp_path, write, name, file):
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables" / "a2.csv").write_text("mine")
+    write(gathered(tmp_path, run()), name, [tmp_path / file])
+    assert {path.name for path in tmp_path.rglob("*.*")} == {"a2.csv", file}
