@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pacssl.data.decode import as_pixels
+from pacssl.data.decode import Decoding
 from pacssl.errors import InputError
+
+
+def as_pixels(picture, shape, **rules):
+    return Decoding(shape=shape, **{"colour_managed": True} | rules).pixels(picture)
 
 
 def palette(colour):

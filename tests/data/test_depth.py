@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pacssl.data.decode import as_pixels, convert
-from pacssl.data.describe import describe
+from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.shape import choose_decoding
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -18,6 +18,13 @@ RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 def read(root, **settings):
     settings = DataSettings(name="own", path=str(root), **settings)
     return read_source(list_files(settings), settings)
+
+
+def stored(root, **settings):
+    source = read(root, **settings)
+    decoding = choose_decoding(source, DataSettings(name="own"))
+    decoding = Decoding.model_validate_json(decoding.model_dump_json())
+    return np.stack([decoding.pixels(picture)[..., 0] for picture in source.pictures()]).astype(int)
 
 
 def write_tiff(file, pixels, photometric):
@@ -41,22 +48,60 @@ def test_one_range_keeps_contrast_and_relative_brightness(root, save, format, bl
         save(f"bright.{format}", images[0]), save(f"dark.{format}", images[1])
     source = read(root)
     assert source.levels == (None if bits == 16 else (black, black + 2**bits - 1))
-    stored = np.stack([convert(picture, (8, 8, 1)) for picture in source.pictures()])
-    assert np.abs(stored[..., 0] - 255 * shades).max() < 0.7
-    found = describe(DataSettings(name="own", path=str(root)))
-    assert found["mean"] == pytest.approx([shades.mean()], abs=0.002)
-    assert np.array_equal(as_pixels(images[1], (8, 8, 1), source.levels), stored[1])
+    assert np.abs(stored(root) - 255 * shades).max() < 0.7
 
 
-def test_a_hot_pixel_gets_a_note_whose_remedy_works(root, save):
-    for index in range(3):
-        pixels = np.uint16(RAMP * 4000)
-        pixels[-1, -1] = 4000 if index else 65535
-        save(f"{index}.png", pixels)
-    assert "near black" in read(root).notes[0] and "`pixel_range`" in read(root).notes[0]
-    source = read(root, pixel_range=[0, 4000])
-    assert source.notes == []
-    assert np.abs(convert(next(source.pictures()), (8, 8, 1))[..., 0] - 255 * RAMP).max() < 0.7
+@pytest.mark.parametrize(
+    ("dtype", "white", "glint", "format"),
+    [
+        ("u2", 4095, 65535, "png"),
+        ("u2", 4095, 65535, "npz"),
+        ("f4", 1, 1.5, "tif"),
+        ("f4", 1, 300, "tif"),
+        ("f4", 1, 1.5, "npz"),
+        ("f4", 255, 1e6, "tif"),
+    ],
+)
+def test_a_glint_darkens_no_image(root, save, dtype, white, glint, format):
+    images = np.stack([RAMP * white] * 4).astype(dtype)
+    images[1:, -1, -1] = glint
+    if format == "npz":
+        np.savez(root / "set.npz", images=images)
+    for index, image in enumerate(images if format != "npz" else ()):
+        save(f"{index}.{format}", image)
+    assert np.abs(stored(root) - 255 * RAMP).max() < 0.7
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("f4", 0, 0.02), ("f4", 280, 310), ("f4", -1, 1), ("i4", -900, 700), ("u2", 20000, 21000)],
+)
+def test_any_units_share_one_scale_that_keeps_the_contrast(root, save, dtype, low, high):
+    save("full.tif", (low + RAMP * (high - low)).astype(dtype))
+    save("half.tif", (low + RAMP * (high - low) / 2).astype(dtype))
+    full, half = stored(root)
+    assert np.ptp(full) > 170 and full.min() == half.min()
+    assert np.ptp(half) == pytest.approx(np.ptp(full) / 2, abs=1)
+    assert "`pixel_range`" in read(root).notes[0]
+
+
+def test_a_given_range_is_kept(root, save):
+    save("1.tif", np.float32(RAMP * 8))
+    assert np.abs(stored(root, pixel_range=[0, 4]) - 255 * np.minimum(2 * RAMP, 1)).max() < 0.7
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_white_is_zero(root, bits):
+    write_tiff(root / "film.tif", (1 - RAMP[..., None]) * (2**bits - 1), photometric=0)
+    assert np.abs(stored(root) - 255 * RAMP).max() < 1
+
+
+def test_a_record_without_the_later_rules_decodes_as_it_did(root, save):
+    write_tiff(root / "film.tif", RAMP[..., None] * 65535, photometric=0)
+    save("bright.tif", np.float32(RAMP * 2))
+    earlier = Decoding.model_validate({"shape": [8, 8, 1], "levels": None})
+    assert np.abs(earlier.pixels(root / "film.tif")[..., 0] - 255 * RAMP).max() < 0.7
+    assert earlier.pixels(root / "bright.tif").max() == 2
 
 
 def test_what_a_tiff_loses_is_noted(root, noise):
@@ -79,4 +124,4 @@ def test_what_a_tiff_loses_is_noted(root, noise):
 def test_many_bands_are_refused_by_number(root):
     write_tiff(root / "scene.tif", np.zeros((8, 8, 11)), photometric=1)
     with pytest.raises(InputError, match="11 bands"):
-        as_pixels(root / "scene.tif", (8, 8, 3))
+        Decoding(shape=(8, 8, 3)).pixels(root / "scene.tif")

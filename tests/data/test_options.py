@@ -7,7 +7,7 @@ import pytest
 
 from pacssl.cli.options import add_reading_options, data_source, with_flags
 from pacssl.data import ceilings
-from pacssl.data.decode import as_pixels
+from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -61,7 +61,7 @@ def test_a_pipe_is_refused_unopened(root, tmp_path, save, name):
         with pytest.raises(InputError, match="is a pipe"):
             list_files(DataSettings(name="own", path=str(path), labels=labels))
     with pytest.raises(InputError, match="not a regular file"):
-        as_pixels(pipe, (8, 8, 1))
+        Decoding(shape=(8, 8, 1)).pixels(pipe)
 
 
 def test_too_wide_a_table_is_refused(root, save):

@@ -1,111 +1,152 @@
 """One image, however it was saved, as the uint8 pixels that an encoder sees."""
 
-import io
-import logging
 import os
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps
 
-from pacssl.data.ceilings import MAX_PIXELS, TooLarge, check_pixels
+from pacssl.data.colour import in_srgb
+from pacssl.data.opening import Encoded, opened
 from pacssl.errors import InputError
+from pacssl.schema import Settings
 
 Shape = tuple[int, int, int]
 """Height, width, channels."""
-Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
-Levels = tuple[int, int]
-"""The 16-bit values of black and of white."""
+Picture = Encoded | np.ndarray
+Levels = tuple[int | float, int | float]
+"""The values of black and of white."""
 
-# Left to itself Pillow also opens EPS, by running Ghostscript on it.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 GRAY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-SAMPLES_PER_PIXEL = TiffImagePlugin.SAMPLESPERPIXEL
-
-# `check_pixels` does this warning's job.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-logging.getLogger(TiffImagePlugin.__name__).addHandler(logging.NullHandler())  # errors say it
+SIXTEEN_BITS = (0, 2**16 - 1)
 
 
-def as_pixels(
-    image: Picture,
-    shape: Sequence[int],
-    levels: Sequence[int] | None = None,
-    interpolation: str = "bilinear",
-) -> np.ndarray:
-    """A file, PIL image or array as uint8 of `shape`: upright, opaque, centre-cropped, resized."""
-    try:
-        return convert(levelled(image, levels), shape, interpolation)
-    except InputError as error:
-        name = image if isinstance(image, str | os.PathLike) else "the image"
-        raise InputError(f"Cannot read {name}: {error}.") from error
+class Decoding(Settings):
+    """How images become pixels. A run stores it, so that new images are read as its own were.
+
+    A stored record may lack a field, so a default must never change.
+    """
+
+    shape: Shape
+    levels: Levels | None = None
+    """Of 16-bit images. Unset: 0 and 65,535."""
+    float_levels: Levels | None = None
+    """Of floats and DICOM slices. Unset: 0 and 1, or 0 and 255 for an image that exceeds 1."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    fit: Literal["crop", "whole"] = "crop"
+    """The largest central part that has the proportions of `shape`, or all of it, squashed."""
+    resize_first: bool = False
+    """Crop whole pixels from the resized image, as the processors of published models do."""
+    colour_managed: bool = False
+    """Whether colour profiles apply, and a deep TIFF's statement that zero is white."""
+
+    def pixels(self, picture: Picture) -> np.ndarray:
+        """A file, its bytes, a Pillow image or an array, as uint8 of `shape`."""
+        try:
+            if isinstance(picture, np.ndarray):
+                picture = self._eight_bit(channels_last(picture))
+                if picture.shape == self.shape:
+                    return np.ascontiguousarray(picture)
+            return self.framed(self.whole(picture))
+        except InputError as error:
+            name = picture if isinstance(picture, str | os.PathLike) else "the image"
+            raise InputError(f"Cannot read {name}: {error}.") from error
+
+    def whole(self, picture: Picture) -> Image.Image:
+        """What a viewer shows: upright, opaque, L or RGB. An error gives only the reason."""
+        if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
+            array = self._eight_bit(channels_last(np.asarray(picture)))
+            picture = Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+        with opened(picture) as image:
+            if is_deep(image):
+                values = deep_values(image) if self.colour_managed else np.asarray(upright(image))
+                return Image.fromarray(self._eight_bit(values, sixteen=image.mode != "F"))
+            plain = _opaque(upright(image))
+            if self.colour_managed and (profile := image.info.get("icc_profile")):
+                plain = in_srgb(plain, profile)
+            return plain.convert("RGB") if plain.mode == "CMYK" else plain
+
+    def framed(self, whole: Image.Image) -> np.ndarray:
+        height, width, channels = self.shape
+        image = whole.convert("L") if channels == 1 and whole.mode != "L" else whole
+        if image.size != (width, height):
+            image = self._resized(image, width, height)
+        if channels == 3 and image.mode != "RGB":
+            image = image.convert("RGB")
+        return np.array(image).reshape(self.shape)
+
+    def recipe(self) -> str:
+        """The same steps in words, for a program that has only Pillow."""
+        height, width, channels = self.shape
+        size, resample = (width, height), f"Image.Resampling.{self.interpolation.upper()}"
+        steps = ["Turn the image upright (ImageOps.exif_transpose)."]
+        for kind, levels in {"16-bit": self.levels, "float and DICOM": self.float_levels}.items():
+            if levels:
+                steps.append(f"Scale {kind} values from {levels[0]}..{levels[1]} to 0..255; clip.")
+        steps.append("Put white behind what is transparent.")
+        if self.colour_managed:
+            steps.append("Convert it from its colour profile, if any, to sRGB (ImageCms).")
+        steps.append(f"Convert it to mode {'L' if channels == 1 else 'RGB'}.")
+        if self.fit == "whole":
+            steps.append(f"Resize all of it: image.resize({size}, {resample}).")
+        elif self.resize_first:
+            steps.append(
+                f"Resize it with {resample} so that it just covers {size}, rounding the longer "
+                "side down, and crop the centre, rounding the offset down."
+            )
+        else:
+            steps.append(f"Crop and resize its centre: ImageOps.fit(image, {size}, {resample}).")
+        return " ".join(steps)
+
+    def _resized(self, image: Image.Image, width: int, height: int) -> Image.Image:
+        resample = Image.Resampling[self.interpolation.upper()]
+        if self.fit == "whole":
+            return image.resize((width, height), resample)
+        if not self.resize_first:
+            return ImageOps.fit(image, (width, height), resample)
+        across = max(width, height * image.width // image.height)
+        down = max(height, width * image.height // image.width)
+        left, top = (across - width) // 2, (down - height) // 2
+        x, y = image.width / across, image.height / down
+        box = (left * x, top * y, (left + width) * x, (top + height) * y)
+        return image.resize((width, height), resample, box)  # which computes only that part
+
+    def _eight_bit(self, array: np.ndarray, sixteen: bool = False) -> np.ndarray:
+        if sixteen or is_sixteen_bit(array.dtype):
+            levels, white = self.levels, SIXTEEN_BITS[1]
+        else:
+            levels, white = self.float_levels if array.dtype.kind == "f" else None, None
+        if not levels:
+            return eight_bit(array, white)
+        return eight_bit(array.astype(float).clip(*levels) - levels[0], levels[1] - levels[0])
 
 
-def convert(picture: Picture, shape: Sequence[int], interpolation: str = "bilinear") -> np.ndarray:
-    """As `as_pixels`, but an error gives only the reason, for the caller to name the image."""
-    height, width, channels = shape
-    if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
-        array = eight_bit(channels_last(np.asarray(picture)))
-        if array.shape == (height, width, channels):
-            return np.ascontiguousarray(array)
-        picture = Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
-    with opened(picture) as image:
-        plain = flattened(image).convert("L" if channels == 1 else "RGB")
-        if plain.size != (width, height):
-            plain = ImageOps.fit(plain, (width, height), Image.Resampling[interpolation.upper()])
-        return np.array(plain).reshape(height, width, channels)
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # which turns a TIFF, and finds a PNG's EXIF
+    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        return image
+    return ImageOps.exif_transpose(image)
 
 
-@contextmanager
-def opened(picture: str | os.PathLike[str] | bytes | Image.Image) -> Iterator[Image.Image]:
-    """Open lazily, and turn whatever a decoder raises into a short reason."""
-    try:
-        if isinstance(picture, Image.Image):
-            yield picture
-            return
-        Image.init()
-        file = io.BytesIO(picture) if isinstance(picture, bytes) else Path(picture)
-        if isinstance(file, Path) and not file.is_file() and file.exists():
-            raise InputError("not a regular file")  # reading a pipe would wait for ever
-        with Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
-            check_pixels(image.height, image.width)
-            yield image
-    except (InputError, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise TooLarge(f"over the limit of {MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise InputError(_why_unknown(file)) from error
-    except Exception as error:  # damaged files raise anything from SyntaxError to struct.error
-        raise InputError(getattr(error, "strerror", None) or str(error)) from error
+def is_deep(image: Image.Image) -> bool:
+    """Pillow's own conversion would clip its values instead of scaling them."""
+    return image.mode[0] in "IF"
 
 
-def _why_unknown(file: Path | io.BytesIO) -> str:
-    with suppress(Exception), file.open("rb") if isinstance(file, Path) else file as stream:
-        stream.seek(0)
-        header = stream.read(16)
-        is_big = b"+" in header[2:4]
-        tags = TiffImagePlugin.ImageFileDirectory_v2(header if is_big else header[:8])
-        stream.seek(tags.next)
-        tags.load(stream)
-        if (bands := tags[SAMPLES_PER_PIXEL]) > 1:
-            return f"a TIFF with {bands} bands; save one of them, or three as 8-bit RGB"
-    return "not an image in a known format, such as JPEG or PNG"
+def deep_values(image: Image.Image) -> np.ndarray:
+    """Bright is high. Pillow heeds a TIFF's WhiteIsZero only up to 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    values = np.asarray(upright(image))
+    if tags.get(ExifTags.Base.PhotometricInterpretation) != 0:
+        return values
+    return (1 if image.mode == "F" else SIXTEEN_BITS[1]) - values
 
 
-def flattened(image: Image.Image) -> Image.Image:
-    """What a viewer shows: upright, 8 bits a channel, and white behind anything transparent."""
-    image = ImageOps.exif_transpose(image) or image
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling
-        return Image.fromarray(eight_bit(np.asarray(image), white=65535))
-    if image.mode == "F":
-        return Image.fromarray(eight_bit(np.asarray(image)))
+def _opaque(image: Image.Image) -> Image.Image:
+    mode = "L" if image.mode in GRAY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
 
 
 def channels_last(array: np.ndarray) -> np.ndarray:
@@ -119,43 +160,34 @@ def channels_last(array: np.ndarray) -> np.ndarray:
     raise InputError(f"shape {array.shape} is not height × width with 1 to 4 channels")
 
 
-def is_deep(dtype: np.dtype) -> bool:
+def is_sixteen_bit(dtype: np.dtype) -> bool:
     return dtype.kind == "u" and dtype.itemsize == 2
 
 
-def levelled(picture: Picture, levels: Sequence[int] | None) -> Picture:
-    """A 16-bit picture in 8 bits, given the values of black and white. Others stay as they are."""
-    if levels is None:
-        return picture
-    black, white = levels
-
-    def scaled(array: np.ndarray) -> np.ndarray:
-        return eight_bit(array.astype(np.int64).clip(black, white) - black, white - black)
-
-    if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
-        return scaled(array) if is_deep((array := np.asarray(picture)).dtype) else picture
-    with suppress(InputError), opened(picture) as image:  # `convert` will say what is wrong
-        if image.mode.startswith("I"):
-            return Image.fromarray(scaled(np.asarray(ImageOps.exif_transpose(image))))
-    return picture
-
-
-def white_level(dtype: np.dtype, largest: float) -> int:
-    """The value that stands for white in an array of this type."""
-    if is_deep(dtype):
-        return 65535
-    return 1 if dtype.kind in "fb" and largest <= 1.001 else 255
-
-
-def eight_bit(array: np.ndarray, white: int | None = None) -> np.ndarray:
+def eight_bit(array: np.ndarray, white: float | None = None) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     if array.dtype.kind not in "fbiu":
         raise InputError(f"pixels of type {array.dtype} are not numbers")
-    scaled = array.astype(np.float32) * (255 / (white or white_level(array.dtype, array.max())))
+    white = white or (1 if array.dtype.kind in "fb" and array.max() <= 1.001 else 255)
+    scaled = array.astype(np.float32) * (255 / white)
     if not (scaled.min() > -0.5 and scaled.max() < 255.5):  # written so that NaN fails too
         raise InputError(
             f"pixels run from {array.min():g} to {array.max():g}; "
-            "save them unnormalised, from 0 to 1 or from 0 to 255"
+            "save them unnormalised and without gaps, from 0 to 1 or from 0 to 255"
         )
     return np.rint(scaled).astype(np.uint8)
+
+
+# Until their callers have moved.
+def as_pixels(image, shape, levels=None, interpolation="bilinear"):  # type: ignore[no-untyped-def]
+    return Decoding(shape=shape, levels=levels, interpolation=interpolation).pixels(image)
+
+
+def convert(picture, shape, interpolation="bilinear"):  # type: ignore[no-untyped-def]
+    decoding = Decoding(shape=shape, interpolation=interpolation)
+    return decoding.framed(decoding.whole(picture))
+
+
+def flattened(image):  # type: ignore[no-untyped-def]
+    return Decoding(shape=(8, 8, 3)).whole(image)

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pacssl.data.depth import with_depth
+from pacssl.data.headers import with_headers
 from pacssl.data.named import KNOWN
 from pacssl.data.readers import cifar, folders, idx, npz, parquet
 from pacssl.data.readers.listing import (
@@ -71,7 +71,7 @@ def read_source(listing: Listing, settings: DataSettings) -> Source:
         excluded=tuple(settings.exclude_labels),
     )
     source = _noting_the_rest(_read(listing, settings), listing)
-    return with_depth(source, settings.pixel_range)
+    return with_headers(source, settings)
 
 
 def _following_paths(listing: Listing) -> Listing:

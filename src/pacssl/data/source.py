@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from pacssl.data.ceilings import check_count
-from pacssl.data.decode import Levels, Picture, Shape, levelled
+from pacssl.data.decode import Levels, Picture, Shape
 from pacssl.errors import InputError
 
 SPLIT_WORDS = {
@@ -35,7 +36,9 @@ class Part:
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """What else a table says of each image, by the column's title as written; "" where empty."""
     deep: bool = False
-    """Whether its pictures are arrays of 16 bits."""
+    """Whether its pictures are arrays of 16 bits or of floats."""
+    given: str = "train"
+    """The data's own name for its split, once `split` names the pool that it joined."""
 
     def without(self, excluded: Sequence[str]) -> "Part":
         """Less the images that have one of these labels."""
@@ -66,16 +69,34 @@ class Source:
     """Images that a table names in vain. They are reported with the unreadable ones."""
     held_out: str | None = None
     """The data's own split that became the test pool: `val` or `test`."""
+    labels_from: str | None = None
+    """In words, such as `the class folders`."""
+    excluded: Mapping[str, int] = field(default_factory=dict)
+    """The labels that were left out, and how many images had each."""
+    unlabelled: int = 0
+    """Images that were left out for having no label."""
+    shapes: Mapping[Shape, int] = field(default_factory=dict)
+    """How many image files have each."""
     levels: Levels | None = None
-    """The 16-bit values of black and white, if not 0 and 65535. New images need the same."""
+    float_levels: Levels | None = None
+    times: Sequence[float] = ()
+    """When each image was taken, by its EXIF: in seconds, or NaN. Empty if none has EXIF."""
+    cameras: Sequence[str] = ()
+    """Likewise its camera's make, model and serial number, or ""."""
+    scratch: TemporaryDirectory[str] | None = None
+    """Holds what was unpacked, and is deleted with the source."""
 
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))
 
     def pictures(self) -> Iterator[Picture]:
-        for part in self.parts:
-            for picture in part.pictures():
-                yield levelled(picture, self.levels)
+        return chain.from_iterable(part.pictures() for part in self.parts)
+
+    def names(self) -> list[str]:
+        return [part.name(index) for part in self.parts for index in range(part.count)]
+
+    def given_splits(self) -> list[str]:
+        return [part.given for part in self.parts for _ in range(part.count)]
 
     def name(self, index: int) -> str:
         for part in self.parts:
@@ -96,14 +117,18 @@ def assemble(
     format: str,
     files: Iterable[Path],
     parts: Iterable[Part],
+    labels_from: str,
     order: Sequence[str] = (),
     notes: Iterable[str] = (),
     excluded: Sequence[str] = (),
 ) -> Source:
     """Decide which parts train and which test. `order` is the format's own order of classes."""
     parts, notes = list(parts), list(notes)
-    if excluded:
-        notes.append(_about_excluded(parts, excluded))
+    left_out, unlabelled = _count_excluded(parts, excluded), 0
+    if left_out:
+        notes.append(
+            f"Left out by label: {', '.join(f'{x} ({n:,})' for x, n in left_out.items())}."
+        )
     parts = [kept for part in parts if (kept := part.without(excluded)).count]
     if not parts:
         raise InputError(f"The data ({format}) holds no images. Check `path`.")
@@ -116,14 +141,15 @@ def assemble(
                     "images do. Label them, or point `path` at the unlabelled images alone."
                 )
             notes.append(f"Left out {counted(part.count, f'unlabelled {part.split} image')}.")
+            unlabelled += part.count
         parts = [part for part in parts if part.labels]
 
     splits = [name for name in ("train", "val", "test") if any(p.split == name for p in parts)]
     held_out = splits[-1] if len(splits) > 1 else None
     if len(splits) == 3:
         notes.append("The validation images were added to the training images.")
-    train = [replace(p, split="train") for p in parts if p.split != held_out]
-    test = [replace(p, split="test") for p in parts if p.split == held_out]
+    train = [replace(p, split="train", given=p.split) for p in parts if p.split != held_out]
+    test = [replace(p, split="test", given=p.split) for p in parts if p.split == held_out]
 
     seen, tested = ({x for p in pool for x in p.labels or ()} for pool in (train, test))
     if tested and not tested & seen:
@@ -143,7 +169,17 @@ def assemble(
             f"There are {len(classes):,} classes, nearly one for each image. If they are no "
             "labels, choose others with `label_column`, or set `label_column: none`."
         )
-    return Source(format, list(files), train + test, classes, notes, held_out=held_out)
+    return Source(
+        format,
+        list(files),
+        train + test,
+        classes,
+        notes,
+        held_out=held_out,
+        labels_from=labels_from if classes else None,
+        excluded=left_out,
+        unlabelled=unlabelled,
+    )
 
 
 def split_named_in(text: str) -> str | None:
@@ -190,7 +226,9 @@ def label_name(value: object, names: Sequence[str]) -> str:
     return "" if value is None else str(value)
 
 
-def _about_excluded(parts: list[Part], excluded: Sequence[str]) -> str:
+def _count_excluded(parts: list[Part], excluded: Sequence[str]) -> dict[str, int]:
+    if not excluded:
+        return {}
     counts = Counter(label for part in parts for label in part.labels or ())
     if unknown := [label for label in excluded if label not in (*counts, *NO_LABEL)]:
         raise InputError(
@@ -199,7 +237,7 @@ def _about_excluded(parts: list[Part], excluded: Sequence[str]) -> str:
         )
     if set(counts) <= set(excluded):
         raise InputError("`exclude_labels` leaves no labelled image. Exclude fewer labels.")
-    return f"Left out by label: {', '.join(f'{x} ({counts[x]:,})' for x in excluded)}."
+    return {label: counts[label] for label in excluded if counts[label]}
 
 
 def _numbers_first(name: str) -> tuple[float, str]:

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from pacssl.data.ceilings import check_count, check_pixels
-from pacssl.data.decode import channels_last, eight_bit, is_deep, white_level
+from pacssl.data.decode import channels_last, is_sixteen_bit
 from pacssl.data.readers.listing import reading
 from pacssl.data.source import Part
 from pacssl.errors import InputError
@@ -62,21 +62,10 @@ def array_part(array: StoredArray, split: str, labels: Sequence[str] | None) -> 
             "width, with or without channels; of a volume, save one slice."
         ) from error
 
-    deep = is_deep(array.dtype)
-
     def pictures() -> Iterator[np.ndarray]:
-        if deep:  # scaled with all the source's other 16-bit images
-            yield from (row.reshape(layout) for row in array.rows())
-            return
-        # One scale for the whole array: a dark image alone does not show which is meant.
-        largest = max(row.max() for row in array.rows()) if array.dtype.kind == "f" else 1
-        white = white_level(array.dtype, largest)
-        for index, row in enumerate(array.rows()):
-            try:
-                yield eight_bit(row.reshape(layout), white)
-            except InputError as error:
-                raise InputError(f"Cannot read {array.name}[{index}]: {error}.") from error
+        return (row.reshape(layout) for row in array.rows())
 
+    deep = array.dtype.kind == "f" or is_sixteen_bit(array.dtype)
     shape = (height, width, 1 if channels <= 2 else 3)
     return Part(split, count, pictures, lambda i: f"{array.name}[{i}]", labels, shape, deep=deep)
 

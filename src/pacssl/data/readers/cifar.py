@@ -63,8 +63,8 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
             (32, 32, 3),
         )
 
-    parts = map(part, batches)
-    return assemble("CIFAR batches", batches + meta, parts, names, excluded=listing.excluded)
+    parts, origin = map(part, batches), "the CIFAR batches"
+    return assemble("CIFAR batches", batches + meta, parts, origin, names, (), listing.excluded)
 
 
 def _batch(file: Path) -> tuple[np.ndarray, list[int]]:

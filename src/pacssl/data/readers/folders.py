@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pacssl.data.readers import parquet
 from pacssl.data.readers.layout import LEVELS, Layout, read_layout
-from pacssl.data.readers.listing import IMAGE_SUFFIXES, TABLE_SUFFIXES, Listing
+from pacssl.data.readers.listing import TABLE_SUFFIXES, Listing, is_image
 from pacssl.data.readers.titles import NONE, no_such_column
 from pacssl.data.source import Part, Source, assemble, counted, some, split_named_in
 from pacssl.errors import InputError
 
 
 def claim(listing: Listing) -> list[Path]:
-    return [file for file in listing.files if file.name.lower().endswith(IMAGE_SUFFIXES)]
+    return list(filter(is_image, listing.files))
 
 
 def read(listing: Listing, classes: Sequence[str]) -> Source:
@@ -54,7 +54,10 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     format = "class folders" if labels else "unlabelled images"
     format = "images with a table of labels" if layout.by_table else format
     files = [*layout.splits, *layout.tables]
-    source = assemble(format, files, parts, classes, notes, listing.excluded)
+    origin = (
+        some(list(map(listing.name, layout.tables))) if layout.by_table else "the class folders"
+    )
+    source = assemble(format, files, parts, origin, classes, notes, listing.excluded)
     return replace(source, missing=layout.missing)
 
 

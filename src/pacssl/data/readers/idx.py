@@ -54,7 +54,8 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
         elif any(kind == "labels" for _, kind in found) and classes:
             raise InputError(f"Put {prefix}labels-idx1-ubyte beside {found[prefix, 'images']}.")
         parts.append(array_part(_array(found[prefix, "images"]), split, labels))
-    return assemble("IDX", found.values(), parts, classes, excluded=listing.excluded)
+    origin = some([file.name for (_, kind), file in found.items() if kind == "labels"])
+    return assemble("IDX", found.values(), parts, origin, classes, excluded=listing.excluded)
 
 
 def _role(file: Path) -> tuple[str, str] | None:

@@ -3,18 +3,18 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pacssl.data import dicom
 from pacssl.data.ceilings import check_count
 from pacssl.data.source import some
 from pacssl.errors import InputError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
-    *(".heic", ".heif"),  # not decoded, but photographs must not vanish without a word
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif", ".dcm", ".dicom"),
 )
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 DATA_SUFFIXES = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".npz", ".parquet", ".gz", ".bin", "ubyte")
@@ -22,6 +22,8 @@ LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
+OUTPUT_MARKS = (".pacssl", ".snakemake")
+"""A folder that holds one of these is an output, whose figures and predictions are not data."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ def walk(root: Path) -> list[Path]:
         if real in above:  # a link back to a parent
             return
         entries = sorted(os.scandir(folder), key=lambda entry: _portable(entry.name))
-        if above and any(entry.name == ".snakemake" for entry in entries):
-            return  # a study's figures are not data
+        if above and any(entry.name in OUTPUT_MARKS for entry in entries):
+            return
         for entry in entries:
             if entry.name.startswith((".", "~$")) or entry.name.lower() in LITTER:
                 continue
@@ -66,6 +68,20 @@ def walk(root: Path) -> list[Path]:
 
     visit(root, ())
     return files
+
+
+def is_image(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    if suffix in IMAGE_SUFFIXES:
+        return True
+    if (suffix in ("", ".ima") or suffix[1:].isdecimal()) and file.name.upper() != "DICOMDIR":
+        with suppress(OSError), file.open("rb") as stream:
+            return dicom.starts(stream)
+    return False
+
+
+def image_files(folder: Path) -> list[Path]:
+    return list(filter(is_image, walk(folder)))
 
 
 def in_walking_order(files: Iterable[Path]) -> list[Path]:

@@ -67,7 +67,8 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
                     notes.append(f"The last channel of {images.name} is taken for transparency.")
     if listing.label_column not in (None, NONE) and not any(part.labels for part in parts):
         raise no_such_column(str(listing.label_column), parts[0].columns, some(files))
-    return assemble("npz", files, parts, classes, notes, listing.excluded)
+    origin = f"the array {listing.label_column or 'of labels'} in {some([f.name for f in files])}"
+    return assemble("npz", files, parts, origin, classes, notes, listing.excluded)
 
 
 def _part(

@@ -37,13 +37,14 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     require_one_folder(
         file.parent.parent if split_named_in(file.parent.name) else file.parent for file in files
     )
-    parts, names = zip(*(_part(file, listing, classes) for file in files), strict=True)
+    parts, keys, names = zip(*(_part(file, listing, classes) for file in files), strict=True)
     notes = []
     if parts[0].columns and not listing.label_column and not any(part.labels for part in parts):
         notes.append(
             f"No labels were read. `label_column` takes one of: {some([*parts[0].columns])}."
         )
-    return assemble("parquet", files, parts, names[0], notes, listing.excluded)
+    origin = f"the column {next(filter(None, keys), '')} of {some([f.name for f in files], 2)}"
+    return assemble("parquet", files, parts, origin, names[0], notes, listing.excluded)
 
 
 def holds_images(file: Path) -> bool:
@@ -75,7 +76,10 @@ def named_images(file: Path) -> list[Path]:
     return []
 
 
-def _part(file: Path, listing: Listing, classes: Sequence[str]) -> tuple[Part, Sequence[str]]:
+def _part(
+    file: Path, listing: Listing, classes: Sequence[str]
+) -> tuple[Part, str | None, Sequence[str]]:
+    """With the title of its column of labels, and the names of its classes."""
     with _opened(file) as table:
         schema, count = table.schema_arrow, table.metadata.num_rows
         check_count(count, file)
@@ -110,7 +114,8 @@ def _part(file: Path, listing: Listing, classes: Sequence[str]) -> tuple[Part, S
 
     name = listing.name(file)
     split = split_named_in(name) or "train"
-    return Part(split, count, pictures, lambda i: f"{name}[{i}]", labels, columns=columns), classes
+    part = Part(split, count, pictures, lambda i: f"{name}[{i}]", labels, columns=columns)
+    return part, key, classes
 
 
 @contextmanager
