@@ -13,7 +13,7 @@ _PACE_SECONDS = 3  # the least that tells a pace
 
 
 @dataclass
-class Loop:
+class Steps:
     label: str
     total: int
     unit: str
@@ -50,14 +50,14 @@ class Loop:
             print(self, file=sys.stderr)
 
 
-LOOPS: dict[str, Loop] = {}
+LOOPS: dict[str, Steps] = {}
 """The latest loop of each label in this process, in the order of their beginning."""
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0, unit: str = "steps") -> Iterator[Loop]:
+def progress(label: str, total: int, done: int = 0, unit: str = "steps") -> Iterator[Steps]:
     options = {"disable": None, "leave": False, "mininterval": 1, "unit": f" {unit}"}
     with tqdm(desc=label, total=total, initial=done, **options) as bar:
         LOOPS.pop(label, None)
-        LOOPS[label] = Loop(label, total, unit, bar, done, resumed=done)
+        LOOPS[label] = Steps(label, total, unit, bar, done, resumed=done)
         yield LOOPS[label]
