@@ -54,7 +54,12 @@ def slurm_jobs() -> list[SlurmJob]:
 def start(config: Path, *arguments: str, stand_in: bool = True, **more: str) -> subprocess.Popen:
     """The shipped profile, with only the time between its checks shortened."""
     command = [sys.executable, "-m", "pacssl", "run", config, "--out", OUT, "--"]
-    command += ["--profile", "slurm", "--slurm-init-seconds-before-status-checks=2", *arguments]
+    command += [
+        "--profile",
+        "slurm",
+        "--pacssl-slurm-init-seconds-before-status-checks=2",
+        *arguments,
+    ]
     environment = (
         os.environ | {"PACSSL_CHECKPOINT_SECONDS": "0", "STAND_IN": str(Path.cwd())} | more
     )

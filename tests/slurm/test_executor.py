@@ -51,7 +51,7 @@ class MockSlurm:
         (self.folder / "study.json").write_text(json.dumps(CONFIG | config))
         command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile"]
         command += ["--configfile", "study.json", "--profile", PROFILE, "--scheduler=greedy"]
-        command += ["--slurm-init-seconds-before-status-checks=1", *arguments]
+        command += ["--pacssl-slurm-init-seconds-before-status-checks=1", *arguments]
         command += ["--seconds-between-status-checks=1"]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
         assert done.returncode == status, done.stderr
@@ -84,7 +84,8 @@ def executor(slurm):
 
     profile = read_profile()
     kind = ExecutorPluginRegistry().get_plugin(profile["executor"]).executor
-    options = {k[6:].replace("-", "_"): v for k, v in profile.items() if k.startswith("slurm-")}
+    own = {k: v for k, v in profile.items() if k.startswith("pacssl-slurm-")}
+    options = {k.removeprefix("pacssl-slurm-").replace("-", "_"): v for k, v in own.items()}
     settings = plugin.ExecutorSettings(**options, delete_logfiles_older_than=0)
     executor = kind.__new__(kind)
     executor.workflow, executor.logger = Mock(executor_settings=settings), Mock()
@@ -148,8 +149,9 @@ def test_a_users_squeue_defaults_hide_no_job(executor, slurm, monkeypatch):
 
 
 def test_a_shared_job_that_cannot_be_submitted_fails_and_says_why(executor):
-    group = Mock(spec=["name", "resources", "is_group", "log_error"])
-    group.name, group.resources = "runs", Mock(slurm_account="typo", slurm_extra=None)
+    group = Mock(spec=["name", "resources", "is_group", "log_error", "jobs", "toposorted"])
+    group.name, group.resources = "runs", {"slurm_account": "typo", "_cores": 1}
+    group.jobs, group.toposorted = [group], [[group]]
     executor.slurm_logdir = executor._tmpdir
     executor.run_job(group)
     executor.workflow.scheduler.error_callback.assert_called_once_with(group)

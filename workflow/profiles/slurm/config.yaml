@@ -1,21 +1,20 @@
 # Each heavy stage is one Slurm job; downloads, certificates and reports stay on the login node.
-# docs/clusters.md shows how to set an account and partitions.
+# docs/running.md shows how to set an account and partitions.
 __use_yte__: true
 __definitions__:
-  # Keep these lines in a copy. Without them a cancelled or pre-empted job hangs the study.
-  - from pacssl.cluster.executor import install
-  - from pacssl.cluster.sharing import runs_per_job
-  - install()
+  - from snakemake_executor_plugin_pacssl_slurm.sharing import runs_per_job
+  - import snakemake_executor_plugin_slurm  # of the extra `slurm`
 
-executor: slurm
-slurm-status-command: squeue
+# Snakemake's own `slurm` can wait for ever on a job that was cancelled, pre-empted or lost.
+executor: pacssl-slurm
+pacssl-slurm-status-command: squeue
 jobs: 50
 local-cores: 2
 latency-wait: 60
 
 # A time-out counts as a failure, so a retry is what resumes the job from its checkpoint.
 retries: 3
-slurm-requeue: true
+pacssl-slurm-requeue: true
 keep-going: true
 show-failed-logs: true
 rerun-incomplete: true

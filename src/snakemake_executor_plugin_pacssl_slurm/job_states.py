@@ -29,7 +29,8 @@ def job_states(name: str, all_clusters: bool = False) -> dict[str, str]:
     """The states of the jobs called `name`, by number, until `MinJobAge` after their end."""
     # Without --all, a job in a hidden partition would seem forgotten.
     command = ["squeue", f"--name={name}", "--all", "--states=all", "--noheader", "--format=%i|%T"]
-    command += ["--clusters=all"] * all_clusters
+    if all_clusters:
+        command.append("--clusters=all")
     # So would one that a user's defaults leave out, such as SQUEUE_PARTITION.
     plain = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
     try:

@@ -2,7 +2,7 @@
 
 Version 2.8 of the plugin waits for ever on a job that is `CANCELLED by UID`, pre-empted or lost
 with its node, or that Slurm has forgotten, and loses sight of all jobs when a query fails. None of
-its settings mends that, so the `slurm` profile calls `install`.
+its settings mends that.
 """
 
 import shlex
@@ -11,51 +11,48 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from snakemake_executor_plugin_slurm import Executor
+import snakemake_executor_plugin_slurm as slurm
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
-from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from pacssl.cluster.job_states import FAILED, SUCCEEDED, NoAnswer, job_states
-from pacssl.cluster.sharing import runs_per_job, shared_request
+from snakemake_executor_plugin_pacssl_slurm.job_states import (
+    FAILED,
+    SUCCEEDED,
+    NoAnswer,
+    job_states,
+)
+from snakemake_executor_plugin_pacssl_slurm.sharing import SharedJob
 
 # A network file system may show a job's mark late, so it is lost only after so many checks.
 ABSENCES = 3
 
 
-def install() -> None:
-    """Make `--executor slurm` mean this class. The plugin's own options stay as they are."""
-    ExecutorPluginRegistry().get_plugin("slurm").executor = SlurmExecutor
-
-
-class SlurmExecutor(Executor):
+class Executor(slurm.Executor):
     def run_jobs(self, jobs: list[Any]) -> None:
         if self.array_jobs:
             self.logger.warning("pacssl submits no job arrays. See PACSSL_RUNS_PER_JOB instead.")
             self.array_jobs.clear()
-        for job in jobs:
-            if job.is_group():
-                stages = [dict(stage.resources.items()) for stage in job.jobs]
-                # Snakemake has no setting for how a group's resources are combined.
-                job._resources = dict(job.resources.items()) | shared_request(stages, _at_once(job))
         super().run_jobs(jobs)
 
     def run_job(self, job: Any) -> None:
         try:
-            super().run_job(job)
+            super().run_job(SharedJob(job) if job.is_group() else job)
         except Exception as error:  # the plugin's own handler fails on a group, and nobody hears
             self.report_job_error(SubmittedJobInfo(job), f"Not submitted: {error.__context__}")
+
+    def report_job_submission(self, job_info: Any, register_job: bool = True) -> None:
+        super().report_job_submission(_as_scheduled(job_info), register_job)
 
     def report_job_error(self, job_info: Any, msg: str | None = None, **kwargs: Any) -> None:
         if msg and job_info.job.is_group():  # Snakemake drops a group's message
             self.logger.error(msg)
-        super().report_job_error(job_info, msg, **kwargs)
+        super().report_job_error(_as_scheduled(job_info), msg, **kwargs)
 
     def additional_general_args(self) -> str:
         """The job runs its stages itself. The plugin would plan again for each, under `srun`."""
         return "--executor local --keep-going"
 
     def get_job_args(self, job: Any) -> str:
-        slots = _at_once(job) * job.resources.get("gpu", 0)
+        slots = job.resources.get("gpu", 0) * (job.at_once if job.is_group() else 1)
         return f"{super().get_job_args(job)} --cores {job.threads} --resources gpu={slots}"
 
     def get_job_exec_suffix(self, job: Any) -> str:
@@ -99,6 +96,7 @@ class SlurmExecutor(Executor):
         return True
 
 
-def _at_once(job: Any) -> int:
-    """How many stages the job runs side by side."""
-    return min(runs_per_job() or 1, max(map(len, job.toposorted))) if job.is_group() else 1
+def _as_scheduled(submitted: Any) -> SubmittedJobInfo:
+    if isinstance(submitted.job, SharedJob):
+        submitted.job = submitted.job.group
+    return submitted
