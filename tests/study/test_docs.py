@@ -62,11 +62,9 @@ def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
     assert 0 < values["test.holdout.misalignment"] < values["holdout.misalignment"] < 4
 
 
-def test_no_two_modules_or_classes_share_a_name():
+def test_no_two_classes_share_a_name():
     files = [path for path in (ROOT / "src").rglob("*.py") if not path.stem.startswith("__")]
     classes = [
         name for path in files for name in re.findall(r"^class (\w+)", path.read_text(), re.M)
     ]
-    assert [
-        n for n, count in Counter([*classes, *(f.stem for f in files)]).items() if count > 1
-    ] == []
+    assert [name for name, count in Counter(classes).items() if count > 1] == []

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
+from scipy.sparse import coo_array, csgraph
 from tqdm import tqdm
+from usearch.index import Index
 
 LIKENESS = 0.94
 """The least correlation between the patterns of two copies."""
@@ -17,7 +19,10 @@ _SIDE, _GRAY_SIDE, _COLOUR_SIDE = 32, 16, 4
 _GRAY = _GRAY_SIDE**2
 _KNEE = 4  # frequencies weaker than this are mostly the noise of compression
 _BRIGHTER, _TINTED = 3, 5  # the most levels, of 255, by which copies differ in the mean and in hue
-_TILE = 1024
+_TILE, _NEIGHBOURS = 1024, 4
+_TONE_WEIGHT = 0.03  # of a level, beside a pattern of length 1
+_ALIKE, _CROWD = 0.8, 8  # more than so many images, so well correlated, share a background
+_SPOT, _SPOT_TO_NOISE = 1.5, 6  # levels, and multiples of the median difference, that noise reaches
 
 _YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")
 _COSINES = np.cos(np.outer(range(_GRAY_SIDE), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
@@ -30,6 +35,7 @@ _MIRRORED = np.array([(-1) ** odd for odd in (0 * _DOWN, _DOWN, _ACROSS, _DOWN +
 
 SKETCH = np.dtype((np.float16, len(_CHANNEL)))
 PAIR = np.dtype([("rows", np.int32, 2), ("likeness", np.float32)])
+_COMPARED = np.dtype([("pair", PAIR), ("copy", bool), ("spot", bool)])
 
 
 def sketch(image: Image.Image) -> np.ndarray:
@@ -40,9 +46,18 @@ def sketch(image: Image.Image) -> np.ndarray:
 
 
 def near_copies(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Enough pairs of `rows` to connect each set of copies, as an array of PAIR."""
-    found = [_confirmed(sketches, pairs) for pairs in _candidates(sketches, rows)]
-    return np.concatenate([np.empty(0, PAIR), *found])
+    """Enough pairs of `rows` to connect each set of copies, as an array of PAIR.
+
+    Two images that differ in one spot are a photo and its copy with a watermark. Among many that
+    look alike, the rest is a background, which is no evidence, and the spot is their subject.
+    """
+    found = [_compared(sketches, pairs) for pairs in _candidates(sketches, rows)]
+    alike = np.concatenate([np.empty(0, _COMPARED), *found])
+    one, other = alike["pair"]["rows"].T
+    graph = coo_array((np.ones(len(alike), bool), (one, other)), shape=(len(sketches),) * 2)
+    crowds = csgraph.connected_components(graph, directed=False)[1]
+    crowded = np.bincount(crowds)[crowds[one]] > _CROWD
+    return alike["pair"][alike["copy"] & ~(alike["spot"] & crowded)]
 
 
 def _pattern(sketches: np.ndarray) -> np.ndarray:
@@ -50,51 +65,66 @@ def _pattern(sketches: np.ndarray) -> np.ndarray:
 
     Different digits, or shirts on one floor, share their outline. Only copies share the detail.
     """
-    pattern = np.arcsinh(sketches[:, :_GRAY].astype("f4") / _KNEE)
+    scaled = sketches[:, :_GRAY].astype("f4") / _KNEE
+    # This is arcsinh, whose own function is not vectorised.
+    pattern = np.copysign(np.log(abs(scaled) + np.sqrt(scaled**2 + 1)), scaled)
     pattern[:, 0] = 0
     return pattern / np.maximum(np.linalg.norm(pattern, axis=1, keepdims=True), 1)
 
 
 def _unoriented(sketches: np.ndarray) -> np.ndarray:
-    """Vectors whose product is at least that of the patterns, in whichever orientation."""
+    """Points that lie no farther apart than the patterns and tones do, in whichever orientation."""
     energy = _pattern(sketches) ** 2
     down, across = _DOWN[:_GRAY], _ACROSS[:_GRAY]
-    return np.sqrt(energy + energy[:, _TRANSPOSED[:_GRAY]] * (down != across))[:, down <= across]
+    detail = np.sqrt(energy + energy[:, _TRANSPOSED[:_GRAY]] * (down != across))[:, down <= across]
+    tones = sketches[:, _DOWN + _ACROSS == 0].astype("f4") / _SIDE - np.float32([128, 0, 0])
+    return np.ascontiguousarray(np.hstack([detail, _TONE_WEIGHT * tones]))
 
 
 def _candidates(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """For each image, its best match in each tile of slightly darker ones.
+    """For each image, its nearest earlier ones in its own tile, and by an index in all others.
 
-    One match a tile connects even a huge set of copies, without listing all of its pairs.
+    That connects even a huge set of copies, without listing all of its pairs.
     """
-    rows = rows[np.argsort(sketches[rows, 0], kind="stable")]
-    brightness = sketches[rows, 0].astype("f4") / _SIDE
+    width = _unoriented(sketches[:0]).shape[1]
+    index = Index(ndim=width, metric="l2sq", dtype="f16", expansion_add=64, expansion_search=96)
     starts = range(0, len(rows), _TILE)
-    tiles = [_unoriented(sketches[rows[start : start + _TILE]]) for start in starts]
     for start in tqdm(starts, "Looking for copies", leave=False, disable=None, delay=1):
-        darkest = int(np.searchsorted(brightness, brightness[start] - _BRIGHTER))
-        for other in starts[darkest // _TILE : start // _TILE + 1]:
-            products = tiles[start // _TILE] @ tiles[other // _TILE].T
-            if other == start:
-                products = np.tril(products, -1)
-            best = products.argmax(1)
-            (close,) = np.nonzero(products[np.arange(len(best)), best] >= LIKENESS)
-            yield np.stack([rows[start + close], rows[other + best[close]]], 1)
+        tile = rows[start : start + _TILE]
+        points = _unoriented(sketches[tile])
+        lengths = np.vecdot(points, points)
+        distances = lengths[:, None] + lengths - 2 * points @ points.T
+        distances[np.triu_indices(len(tile))] = np.inf
+        nearest = distances.argpartition(min(_NEIGHBOURS, len(tile) - 1))[:, :_NEIGHBOURS]
+        yield _close(tile, tile[nearest], np.take_along_axis(distances, nearest, 1))
+        if start:
+            # One thread, since the index, and so the units, would depend on the threads' timing.
+            found = index.search(points, _NEIGHBOURS, threads=1)
+            yield _close(tile, *np.atleast_2d(found.keys, found.distances))
+        index.add(tile, points, threads=1)
 
 
-def _confirmed(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _close(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    close = np.nonzero(distances <= 2 * (1 - _ALIKE))
+    return np.stack([rows[close[0]], others[close].astype(rows.dtype)], 1)
+
+
+def _compared(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The pairs that look alike, each in its best orientation."""
     first, second = sketches[pairs.T].astype("f4")
     one, other = _pattern(first), _pattern(second)
     likeness = np.hstack(
         [(one * both) @ _MIRRORED[:, :_GRAY].T for both in (other, other[:, _TRANSPOSED[:_GRAY]])]
     )
-    alike = likeness.max(1) >= LIKENESS
+    alike = likeness.max(1) >= _ALIKE
     pairs, first, second, likeness = pairs[alike], first[alike], second[alike], likeness[alike]
     transposed, mirrored = np.divmod(likeness.argmax(1), len(_MIRRORED))
     second = np.where(transposed[:, None], second[:, _TRANSPOSED], second) * _MIRRORED[mirrored]
-    found = np.empty(len(pairs), PAIR)
-    found["rows"], found["likeness"] = pairs, likeness.max(1)
-    return found[_same_tones(first, second)]
+    found = np.empty(len(pairs), _COMPARED)
+    found["pair"]["rows"], found["pair"]["likeness"] = pairs, likeness.max(1)
+    found["copy"] = (likeness.max(1) >= LIKENESS) & _same_tones(first, second)
+    found["spot"] = _has_spot(first - second)
+    return found
 
 
 def _same_tones(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -109,3 +139,10 @@ def _same_tones(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     noise = np.sqrt(np.maximum((change[:, :_GRAY] ** 2).sum(1) - tone**2, 0))
     tint = np.linalg.norm(change[:, _GRAY:], axis=1)
     return (abs(change[:, 0]) <= _BRIGHTER) & (tone <= 0.25 + 1.5 * noise) & (tint <= _TINTED)
+
+
+def _has_spot(change: np.ndarray) -> np.ndarray:
+    """Whether a difference of sketches, as an image, is far larger in one place than in most."""
+    planes = change[:, :_GRAY].reshape(-1, _GRAY_SIDE, _GRAY_SIDE)
+    levels = abs(_COSINES.T @ planes @ _COSINES).reshape(-1, _SIDE**2)
+    return levels.max(1) > _SPOT + _SPOT_TO_NOISE * np.median(levels[:, ::7], axis=1)
