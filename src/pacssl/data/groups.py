@@ -30,7 +30,7 @@ _GROUP_PATTERNS = (
 def is_benchmark(settings: DataSettings) -> bool:
     """A named data set keeps the splits under which its results are published."""
     grouped = settings.group or settings.group_pattern
-    return settings.name in KNOWN and not grouped and settings.copies == "group"
+    return settings.name in KNOWN and not grouped and settings.copies != "keep"
 
 
 def named_groups(source: Source, settings: DataSettings) -> np.ndarray:

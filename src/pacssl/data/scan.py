@@ -67,7 +67,7 @@ def scan(
     """Call `keep(row, pixels)` on every readable image."""
     count = source.count()
     benchmark = is_benchmark(settings)
-    sketched = settings.copies == "group" and not benchmark
+    sketched = settings.copies != "keep" and not benchmark
     digests, stored_digests = np.zeros((2, count), "V16")
     sketches = np.zeros(count if sketched else 0, SKETCH)
     rows: list[int] = []

@@ -29,7 +29,7 @@ def cut(groups: np.ndarray, in_test: np.ndarray, settings: DataSettings) -> Cut:
     train = np.unique(groups[~in_test])
     test = np.setdiff1d(groups, train)
     grouped = settings.group or settings.group_pattern
-    if grouped and "prior_fraction" not in settings.model_fields_set:
+    if grouped and settings.prior_fraction is None:
         share = prior_share(len(train) + len(test))
         settings = settings.model_copy(update={"prior_fraction": share})
     units = split_sizes(len(train), len(test), settings)
@@ -111,9 +111,9 @@ def _sizes(train: int, test: int, settings: DataSettings) -> dict[str, int]:
 
 def _counts(train: int, test: int, settings: DataSettings) -> tuple[int, int, int]:
     if not test:
-        test = round(train * settings.test_fraction)
+        test = round(train * (0.1 if settings.test_fraction is None else settings.test_fraction))
         train -= test
     if settings.limit:
         train, test = min(train, settings.limit), min(test, settings.limit)
-    prior = round(train * settings.prior_fraction)
+    prior = round(train * (settings.prior_fraction or 0.8))
     return prior, train - prior, test

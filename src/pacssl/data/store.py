@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,15 @@ class Joined(Settings):
 class Manifest(Settings):
     title: str
     classes: list[str]
+    """Those of the prior split."""
+    other_classes: list[str] = Field(default_factory=list)
+    """Those that only the other splits have."""
     shape: tuple[int, int, int]
     sizes: dict[str, int]
     """Images in each split."""
     units: dict[str, int]
     """Groups in each split."""
+    prior_fraction: float | None = None
     population: Population
     levels: tuple[int, int] | None = None
     """The values of deep pixels that became black and white, if not their whole range."""
@@ -58,6 +62,10 @@ class Manifest(Settings):
     """Samples of what was joined as copies, the least alike first."""
     provenance: Record = Field(default_factory=dict)
 
+    @property
+    def label_names(self) -> list[str]:
+        return self.classes + self.other_classes
+
     def __getitem__(self, key: str) -> Any:
         """The value as `dataset.json` holds it."""
         return self.model_dump(mode="json", include={key})[key]
@@ -68,15 +76,24 @@ class Split:
     images: np.ndarray
     """uint8, (n, height, width, channels)."""
     labels: np.ndarray
-    """int64, (n,); −1 throughout if the data has no labels."""
+    """int64, (n,): indices into `Manifest.label_names`; −1 throughout without labels."""
     groups: np.ndarray
     """int64, (n,), non-decreasing. The numbers run on from one split to the next."""
+    faults: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """bool, (n,): certifying images that count against every claim. Left out: none."""
+    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """uint64, (n,): of each image's file, so the same at any stored size. Left out: 0."""
+
+    def __post_init__(self) -> None:
+        for name in ("faults", "digests"):
+            if not len(given := getattr(self, name)):
+                object.__setattr__(self, name, np.zeros(len(self), given.dtype))
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: slice) -> "Split":
-        return Split(self.images[rows], self.labels[rows], self.groups[rows])
+        return Split(*(array[rows] for array in vars(self).values()))
 
 
 @dataclass(frozen=True)

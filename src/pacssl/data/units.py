@@ -50,7 +50,7 @@ def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSet
     samples: list[list[int]] = []
     if benchmark:
         originals = _first_equal(found.stored_digests)
-    elif settings.copies == "group":
+    elif settings.copies != "keep":
         originals, samples = _copies(found)
     is_copy = originals != own
     groups = _connected(len(rows), np.c_[own, originals], np.c_[own, _first_equal(named[rows])])

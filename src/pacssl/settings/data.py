@@ -1,14 +1,18 @@
 """Where a data set comes from, and how it is cut."""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from pacssl.schema import Flag, Settings
+from pacssl.settings.architecture import EncoderSettings
 
 MAX_SIZE = 4096
-Fraction = Annotated[float, Field(gt=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+NAMED = ("mnist", "fashion-mnist", "cifar10", "mnist-5k")
 
 
 class DataSettings(Settings):
@@ -24,10 +28,14 @@ class DataSettings(Settings):
     """Side of the square that images are resized to. Unset: fitted to the data."""
     channels: Annotated[Literal[1, 3] | None, Flag()] = None
     """Unset: 1 if every image is gray, else 3."""
-    pixel_range: Annotated[tuple[int, int] | None, Flag(("BLACK", "WHITE"))] = None
-    """The values of black and white in 16-bit images. Unset: fitted to the data."""
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    pixel_range: Annotated[tuple[float, float] | None, Flag(("BLACK", "WHITE"))] = None
+    """The values of black and white in 16-bit, float and DICOM images. Unset: fitted."""
+    fit: Annotated[Literal["crop", "whole"] | None, Flag()] = None
+    """How a photo becomes a square. Unset: crop, unless that cuts off more than half."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     """How images are resized."""
+    resize_first: bool = False
+    """Resize the shorter side and then crop, as published models' own processors do."""
     skip_unreadable: Annotated[bool, Flag()] = False
     """Leave out images that cannot be decoded, instead of stopping."""
     label_column: Annotated[str | None, Flag("COLUMN")] = None
@@ -38,18 +46,62 @@ class DataSettings(Settings):
     """Title of the table's column that names each image's group."""
     group_pattern: Annotated[str | None, Flag("REGEX")] = None
     """A regular expression, searched in each relative path. Its first capture names the group."""
-    copies: Annotated[Literal["group", "keep"], Flag()] = "group"
-    """Join copies of an image into one group, or treat each file as a draw of its own."""
-    prior_fraction: Fraction = 0.8
-    """Share of the training images that the prior sees; the rest certify."""
-    test_fraction: Fraction = 0.1
+    independent: Annotated[bool, Flag()] = False
+    """The images, or the named groups, are independent, whatever looks like groups."""
+    copies: Annotated[Literal["group", "keep"] | None, Flag()] = None
+    """Count an image and its copies once, or each file as a draw. Unset: a few are joined."""
+    unseen: Annotated[bool, Flag()] = False
+    """The encoder has seen none of these images, in training, tuning or selection."""
+    prior_fraction: Fraction | None = None
+    """Share of the training units that the prior sees; the rest certify. Unset: see `shares`."""
+    test_fraction: Fraction | None = None
     """Share set aside for testing when the data has no test split of its own."""
     limit: Annotated[int, Field(gt=0)] | None = None
-    """Use at most this many training images, and as many test images, drawn at random."""
+    """Use at most this many training units, and as many test units, drawn at random."""
     split_seed: Annotated[int, Field(ge=0)] = 0
-    """Seed of the shuffle that cuts the splits."""
+    """Key of the hash that gives each unit its split."""
     rehearsal: bool = False
     """Cut all three splits from the prior split, to choose a recipe without touching the rest."""
+    shuffled: bool = False
+    """Cut by count after a shuffle, as the named data sets are. New images then move old ones."""
+    purpose: Literal["training", "frozen", "certify"] = "training"
+    """What the splits are for. `for_encoders` sets it."""
+    own_weights: bool = False
+    """The encoder may have been trained on these images. `for_encoders` sets it."""
+
+    @property
+    def grouped_by(self) -> str | None:
+        return self.group or self.group_pattern or None
+
+    @property
+    def benchmark(self) -> bool:
+        """A named data set keeps the splits under which its results are published."""
+        return self.name in NAMED and not self.grouped_by and self.copies != "keep"
+
+    def for_encoders(self, encoders: Iterable[EncoderSettings], certify: bool = False) -> Self:
+        """Set to be split as these encoders need; with `certify`, as `pacssl certify` does."""
+        encoders = list(encoders)
+        if self.benchmark:
+            return self
+        purpose = "frozen" if encoders and all(e.frozen for e in encoders) else "training"
+        if certify or self.purpose == "certify":
+            purpose = "certify"
+        own = any(e.weights or (e.published and Path(e.name).is_dir()) for e in encoders)
+        return self.model_copy(update={"purpose": purpose, "own_weights": own})
+
+    def shares(self, labelled: bool = True) -> tuple[float, float]:
+        """`prior_fraction` and `test_fraction`. Neither depends on the size of the data."""
+        prior, test = 0.5, 0.0
+        if self.benchmark or self.shuffled:
+            prior, test = 0.8, 0.1
+        elif self.purpose == "training":
+            prior, test = 0.5 if self.grouped_by else 0.6, 0.1
+        elif self.purpose == "certify" and not labelled:
+            prior = 0.1
+        return (
+            prior if self.prior_fraction is None else self.prior_fraction,
+            test if self.test_fraction is None else self.test_fraction,
+        )
 
     @field_validator("exclude_labels", mode="before")
     @classmethod
@@ -67,9 +119,11 @@ class DataSettings(Settings):
 
     @field_validator("pixel_range")
     @classmethod
-    def _rises(cls, levels: tuple[int, int] | None) -> tuple[int, int] | None:
+    def _rises(cls, levels: tuple[float, float] | None) -> tuple[float, float] | None:
         if levels and not -(2**31) <= levels[0] < levels[1] < 2**32:
             raise ValueError("give the value of black and then the larger one of white, in 32 bits")
+        if levels and all(level.is_integer() for level in levels):
+            return int(levels[0]), int(levels[1])
         return levels
 
     @model_validator(mode="after")
