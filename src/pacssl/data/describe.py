@@ -5,7 +5,7 @@ import numpy as np
 from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import ChannelCounts, scan
-from pacssl.data.shape import choose_shape
+from pacssl.data.shape import choose_decoding
 from pacssl.data.units import find_units
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
@@ -16,9 +16,10 @@ def describe(settings: DataSettings) -> Record:
     """`images`, `counts` and `mean` cover all readable images; `sizes` only those in a split."""
     source = read_source(list_files(settings), settings)
     groups = named_groups(source, settings)
-    shape = choose_shape(source, settings)
+    decoding = choose_decoding(source, settings)
+    shape = decoding.shape
     moments = ChannelCounts(shape[2])
-    found = scan(source, shape, settings, lambda _, pixels: moments.add(pixels))
+    found = scan(source, decoding, settings, lambda _, pixels: moments.add(pixels))
     units = find_units(source, groups, found, settings)
     try:
         cut, notes = units.cut(settings), units.notes

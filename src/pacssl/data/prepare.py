@@ -18,7 +18,7 @@ from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.rehearsals import record_rehearsal, rehearsed
 from pacssl.data.scan import ChannelCounts, scan
-from pacssl.data.shape import choose_shape
+from pacssl.data.shape import choose_decoding
 from pacssl.data.store import GROUPS, IMAGES, LABELS, MANIFEST, NAMES, Joined, Manifest, checksums
 from pacssl.data.units import find_units
 from pacssl.errors import InputError
@@ -41,7 +41,8 @@ def prepare(
     else:
         source = read_source(list_files(settings), settings)
     groups = named_groups(source, settings)
-    shape = choose_shape(source, settings)
+    decoding = choose_decoding(source, settings)
+    shape = decoding.shape
     image_bytes = math.prod(shape)
     moments = ChannelCounts(shape[2])
 
@@ -54,7 +55,7 @@ def prepare(
             waiting.seek(row * image_bytes)
             waiting.write(pixels.data)
 
-        found = scan(source, shape, settings, keep)
+        found = scan(source, decoding, settings, keep)
         units = find_units(source, groups, found, settings)
         try:
             cut = units.cut(settings)
@@ -98,6 +99,7 @@ def prepare(
         sizes=cut.sizes,
         units=cut.units,
         population=units.population,
+        decoding=decoding,
         levels=source.levels,
         interpolation=settings.interpolation,
         names=digest(names),

@@ -10,11 +10,10 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from pacssl.data.copies import SKETCH, sketch
-from pacssl.data.decode import Picture, Shape, channels_last, convert, flattened, opened
+from pacssl.data.decode import Decoding, Picture
 from pacssl.data.groups import is_benchmark
 from pacssl.data.source import Source, counted
 from pacssl.errors import InputError
@@ -62,7 +61,10 @@ class ChannelCounts:
 
 
 def scan(
-    source: Source, shape: Shape, settings: DataSettings, keep: Callable[[int, np.ndarray], object]
+    source: Source,
+    decoding: Decoding,
+    settings: DataSettings,
+    keep: Callable[[int, np.ndarray], object],
 ) -> Scan:
     """Call `keep(row, pixels)` on every readable image."""
     count = source.count()
@@ -72,9 +74,7 @@ def scan(
     sketches = np.zeros(count if sketched else 0, SKETCH)
     rows: list[int] = []
     faults = list(source.missing)
-    images = _each(
-        partial(_decoded, shape=shape, resize=settings.interpolation, sketched=sketched), source
-    )
+    images = _each(partial(_decoded, decoding=decoding, sketched=sketched), source)
     for row, image in enumerate(
         tqdm(images, "Reading", count, leave=False, unit="image", disable=None)
     ):
@@ -99,22 +99,13 @@ def scan(
     return Scan(np.array(rows), digests[read], stored_digests[read], sketches[read], notes)
 
 
-def _decoded(picture: Picture, shape: Shape, resize: str, sketched: bool) -> _Decoded | str:
-    """An image, or the reason why there is none."""
+def _decoded(picture: Picture, decoding: Decoding, sketched: bool) -> _Decoded | str:
     try:
-        if isinstance(picture, np.ndarray):
-            pixels, digest = convert(picture, shape, resize), _digest(picture)
-            if not sketched:
-                return _Decoded(pixels, digest, None)
-            whole = Image.fromarray(convert(picture, (*channels_last(picture).shape[:2], 3)))
-        else:
-            with opened(picture) as image:
-                flat = flattened(image)
-                pixels, whole = convert(flat, shape, resize), flat.convert("RGB")
-            digest = _digest(np.asarray(whole))
+        whole = decoding.whole(picture)
     except InputError as error:
         return str(error)
-    return _Decoded(pixels, digest, sketch(whole) if sketched else None)
+    pixels, whole = decoding.framed(whole), whole.convert("RGB")
+    return _Decoded(pixels, _digest(np.asarray(whole)), sketch(whole) if sketched else None)
 
 
 def _digest(pixels: np.ndarray) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from pacssl.data.decode import Decoding
 from pacssl.population import Population
 from pacssl.schema import Settings, validated
 from pacssl.storage import Record, digest, read_record, unreadable
@@ -40,6 +41,7 @@ class Manifest(Settings):
     """Groups in each split."""
     prior_fraction: float | None = None
     population: Population
+    decoding: Decoding
     levels: tuple[int, int] | None = None
     """The values of deep pixels that became black and white, if not their whole range."""
     interpolation: str = "bilinear"
@@ -129,6 +131,8 @@ def read_manifest(folder: Path) -> Manifest:
     del record["format"]
     if record.pop("format_version") == 1:
         record |= {"units": record.get("sizes"), "population": {"unit": "first"}}
+    earlier = {key: record[key] for key in ("shape", "levels", "interpolation") if key in record}
+    record.setdefault("decoding", earlier)
     return validated(Manifest, record, f"{folder / MANIFEST}: ")
 
 
