@@ -8,7 +8,7 @@ from PIL import Image
 
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.shape import choose_decoding
+from pacssl.data.shape import choose_decoding, decoding_notes
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -22,7 +22,7 @@ def read(root, **settings):
 
 def stored(root, **settings):
     source = read(root, **settings)
-    decoding = choose_decoding(source, DataSettings(name="own"))
+    decoding = choose_decoding(source, DataSettings(name="own", **settings))
     decoding = Decoding.model_validate_json(decoding.model_dump_json())
     return np.stack([decoding.pixels(picture)[..., 0] for picture in source.pictures()]).astype(int)
 
@@ -47,7 +47,8 @@ def test_one_range_keeps_contrast_and_relative_brightness(root, save, format, bl
     else:
         save(f"bright.{format}", images[0]), save(f"dark.{format}", images[1])
     source = read(root)
-    assert source.levels == (None if bits == 16 else (black, black + 2**bits - 1))
+    levels = choose_decoding(source, DataSettings(name="own")).levels
+    assert levels == (None if bits == 16 else (black, black + 2**bits - 1))
     assert np.abs(stored(root) - 255 * shades).max() < 0.7
 
 
@@ -82,7 +83,15 @@ def test_any_units_share_one_scale_that_keeps_the_contrast(root, save, dtype, lo
     full, half = stored(root)
     assert np.ptp(full) > 170 and full.min() == half.min()
     assert np.ptp(half) == pytest.approx(np.ptp(full) / 2, abs=1)
-    assert "`pixel_range`" in read(root).notes[0]
+
+
+def test_only_the_chosen_rows_set_the_decoding(root, save):
+    save("1.png", np.uint16(RAMP * 1000)), save("2.png", np.uint16(np.tile(RAMP, 3) * 4000))
+    source, settings = read(root), DataSettings(name="own")
+    first, second = (choose_decoding(source, settings, [row]) for row in range(2))
+    assert (first.shape, first.levels) == ((8, 8, 1), (0, 1023))
+    assert (second.shape, second.levels) == ((8, 24, 1), (0, 4095))
+    assert "1023 for white" in decoding_notes(first, settings)[0]
 
 
 def test_a_given_range_is_kept(root, save):

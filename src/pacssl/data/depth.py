@@ -25,6 +25,7 @@ class Span(NamedTuple):
     high: float
     """Like `low`, without the outermost thousandth of the pixels: glints and hot pixels."""
     largest: float
+    floats: bool
 
 
 def span_of(values: np.ndarray) -> Span | None:
@@ -32,8 +33,9 @@ def span_of(values: np.ndarray) -> Span | None:
     last = values.size - 1
     outliers = min(math.ceil(last / 1000), last // 2)
     ranks = [0, outliers, last - outliers, last]
-    span = Span(*np.sort(values, axis=None)[ranks].tolist())
-    return span if all(map(math.isfinite, span)) else None
+    least, low, high, largest = np.sort(values, axis=None)[ranks].tolist()
+    span = Span(least, low, high, largest, floats=values.dtype.kind == "f")
+    return span if math.isfinite(largest - least) else None
 
 
 def fit_levels(spans: Sequence[Span], windows: list[Levels]) -> Levels:
@@ -41,7 +43,7 @@ def fit_levels(spans: Sequence[Span], windows: list[Levels]) -> Levels:
 
     Then outlying pixels and images are clipped, and if no window suits the rest, one is rounded.
     """
-    least, lows, highs, largest = np.array(spans).T
+    least, lows, highs, largest, _ = np.array(spans).T
     contrast = np.median(highs - lows)
     ranges = [(least.min(), largest.max())]
     if contrast:
@@ -51,7 +53,7 @@ def fit_levels(spans: Sequence[Span], windows: list[Levels]) -> Levels:
         ]
     for low, high in ranges:
         for black, white in windows:
-            slack = _SLACK * (white - black)
+            slack = _SLACK * (high - low)
             holds = black - slack <= low and high <= white + slack
             if holds and (not contrast or contrast >= FLAT * (white - black)):
                 return black, white

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pacssl.data.ceilings import check_count
-from pacssl.data.decode import Levels, Picture, Shape
+from pacssl.data.decode import Picture, Shape
+from pacssl.data.depth import Span
 from pacssl.errors import InputError
 
 SPLIT_WORDS = {
@@ -75,16 +76,18 @@ class Source:
     """The labels that were left out, and how many images had each."""
     unlabelled: int = 0
     """Images that were left out for having no label."""
-    shapes: Mapping[Shape, int] = field(default_factory=dict)
-    """How many image files have each."""
-    levels: Levels | None = None
-    float_levels: Levels | None = None
+    shapes: np.ndarray | None = None
+    """Of each image, once the headers are read; zeros if it cannot be."""
+    spans: Mapping[int, Span] = field(default_factory=dict)
+    """The values of the images that have more than 8 bits, by row."""
     times: Sequence[float] = ()
     """When each image was taken, by its EXIF: in seconds, or NaN. Empty if none has EXIF."""
     cameras: Sequence[str] = ()
     """Likewise its camera's make, model and serial number, or ""."""
     scratch: TemporaryDirectory[str] | None = None
     """Holds what was unpacked, and is deleted with the source."""
+
+    levels = None  # until `prepare` has moved
 
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))
@@ -146,8 +149,6 @@ def assemble(
 
     splits = [name for name in ("train", "val", "test") if any(p.split == name for p in parts)]
     held_out = splits[-1] if len(splits) > 1 else None
-    if len(splits) == 3:
-        notes.append("The validation images were added to the training images.")
     train = [replace(p, split="train", given=p.split) for p in parts if p.split != held_out]
     test = [replace(p, split="test", given=p.split) for p in parts if p.split == held_out]
 
