@@ -96,7 +96,9 @@ def rebuild(
     settings = validated(EncoderSettings, header["encoder"], f"{stored.path}: ")
     module, steps = own_module(settings), Preprocessing(**header.get("preprocessing") or {})
     backbone = None if module is None else Backbone(module.cpu(), steps)
-    network = stored.network(build_encoder(settings, shape, 0, backbone, header), device)
+    network = stored.network(
+        build_encoder(settings, shape, 0, backbone, header), device, predictor == "prior-mean"
+    )
     probes = Pilot.read(*files["pilot"], device).probes if "pilot" in files else None
     generator = torch.Generator(device)
     generator.manual_seed(generator.seed() if seed is None else seed)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.wording import PREDICTORS
-from pacssl.data.decode import Picture, as_pixels
+from pacssl.data.decode import Decoding, Picture
 from pacssl.errors import InputError
 from pacssl.measure.inference import Inference
 from pacssl.measure.terms import Probes, classify
@@ -27,7 +27,6 @@ from pacssl.storage import Record
 Images = Picture | Tensor | Iterable[Picture | Tensor]
 
 _IMAGES_AT_ONCE = 256
-_DECODING = {"shape": None, "levels": None, "interpolation": "bilinear"}  # as in version 1
 
 
 class TrainedEncoder:
@@ -41,7 +40,7 @@ class TrainedEncoder:
     certificates: dict[str, Certificate]
     """Those that cover this predictor and these very weights, by quantity."""
     decoding: Record
-    """How an image becomes stored pixels: their `shape`, 16-bit `levels` and `interpolation`."""
+    """How an image becomes stored pixels: their `shape`, `fit`, `interpolation` and more."""
 
     def __init__(
         self,
@@ -60,7 +59,7 @@ class TrainedEncoder:
         self._weights = stored.gaussian(network) if draws else stored.vector(network)
         probe = probes.tensors["top1_error"] if probes else None
         self._inference = Inference(network, images["mean"], images["std"], probe)
-        self.decoding = {key: images.get(key, unset) for key, unset in _DECODING.items()}
+        self.decoding = stored.decoding.model_dump(mode="json")
 
     @strict
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
@@ -112,7 +111,7 @@ class TrainedEncoder:
 
     @torch.no_grad()
     def _outputs(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
-        pixels = (as_pixels(_plain(image), **self.decoding) for image in images)
+        pixels = map(Decoding(**self.decoding).pixels, map(_plain, images))
         self._network.take(self._weights, self._generator)
         if not (chunk := list(islice(pixels, _IMAGES_AT_ONCE))):
             raise InputError("There are no images.")

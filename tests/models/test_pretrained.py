@@ -4,15 +4,18 @@ import json
 
 import numpy as np
 import pytest
+import timm
 import torch
 from miniature import numbers, run_in_process
 from PIL import Image
+from safetensors.torch import save_file
 
 import pacssl
-from pacssl.data.decode import as_pixels
+from pacssl.data.decode import Decoding
 from pacssl.errors import InputError
-from pacssl.models.pretrained import Prepared, from_torchvision
-from pacssl.models.resolver import resolve, seeded_backbone
+from pacssl.models.libraries import from_torchvision
+from pacssl.models.pretrained import Prepared
+from pacssl.models.resolver import seeded_backbone
 from pacssl.settings.architecture import EncoderSettings
 
 TINY = {"name": "timm/test_resnet.r160_in1k", "random_weights": True, "preprocessing": {"size": 16}}
@@ -24,7 +27,9 @@ def photo(side):
 
 
 def our_input(steps, image, side):
-    pixels = torch.from_numpy(as_pixels(image, (side, side, 3), None, steps.interpolation))
+    pixels = torch.from_numpy(
+        Decoding(shape=(side, side, 3), interpolation=steps.interpolation).pixels(image)
+    )
     return Prepared(torch.nn.Identity(), steps, (side, side, 3))(
         pixels.permute(2, 0, 1)[None] / 255
     )
@@ -32,7 +37,6 @@ def our_input(steps, image, side):
 
 @pytest.mark.parametrize("side", [40, 400], ids=["enlarged", "stored at the model's side"])
 def test_preprocessing_is_timms(side):
-    timm = pytest.importorskip("timm")
     backbone = seeded_backbone(EncoderSettings(**TINY | {"preprocessing": {}}), 0)
     theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(backbone.module))
     steps = backbone.preprocessing
@@ -40,23 +44,21 @@ def test_preprocessing_is_timms(side):
     assert steps.crop < 1 and (ours - theirs(photo(side)).flatten()).abs().mean() < 0.01
 
 
-def test_a_hugging_face_model_has_its_processor_and_is_rebuilt_from_its_config(tmp_path):
-    hub = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 28}
-    (model := hub.Dinov2Model(hub.Dinov2Config(**sizes)).eval()).save_pretrained(tmp_path)
-    processor = hub.BitImageProcessor(size={"shortest_edge": 32}, crop_size=28)
-    processor.save_pretrained(tmp_path)
-    backbone = seeded_backbone(settings := EncoderSettings(name=str(tmp_path)), 0)
-    ours = our_input(backbone.preprocessing, photo(90), 32).view(1, 3, 28, 28)
-    theirs = processor(photo(90), return_tensors="pt")["pixel_values"]
-    assert (ours - theirs).abs().mean() < 0.01
-    torch.testing.assert_close(backbone.module(theirs), model(theirs).pooler_output)
+def test_timms_missing_weights_are_refused(folder):
+    state = timm.create_model("test_resnet").state_dict()
+    save_file({k: t for k, t in state.items() if k != "conv1.0.weight"}, "w.safetensors")
+    file = {"pretrained_cfg_overlay": {"file": "w.safetensors"}}
+    with pytest.raises(InputError, match=r"lack 1 of.*conv1\.0\.weight"):
+        seeded_backbone(EncoderSettings(name=TINY["name"], arguments=file), 0)
 
-    again = resolve(
-        settings.model_copy(update={"name": "gone/gone"}), None, {"config": backbone.config}
-    )
-    again.module.load_state_dict(backbone.module.state_dict())
-    torch.testing.assert_close(again.module.eval()(theirs), backbone.module(theirs))
+
+def test_names_that_timm_has_since_changed_are_converted(folder):
+    sizes = {"depths": [1, 1, 1, 1], "dims": [4, 4, 4, 4]}
+    state = timm.create_model("convnext_atto", num_classes=0, **sizes).state_dict()
+    former = {k.replace("head.norm", "norm").replace(".blocks.", "."): t for k, t in state.items()}
+    save_file(former, "w.safetensors")
+    settings = EncoderSettings(name="timm/convnext_atto", arguments=sizes, weights="w.safetensors")
+    torch.testing.assert_close(seeded_backbone(settings, 1).module.state_dict(), state)
 
 
 def test_a_file_of_weights_builds_the_network_that_a_download_does(folder, monkeypatch):
@@ -75,7 +77,6 @@ def test_a_file_of_weights_builds_the_network_that_a_download_does(folder, monke
 
 
 def test_candidates_share_delta_and_the_best_is_loaded(folder, images):
-    pytest.importorskip("timm")
     np.savez("images.npz", **images)
     config = {
         "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],

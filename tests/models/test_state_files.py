@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from pacssl.errors import InputError
+from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
 
 
@@ -25,7 +26,7 @@ def under(prefix, module):
 
 def loaded(content, prefix=None):
     torch.save(content, "w.pt")
-    load_state(module := Net(), Path("w.pt"), ("fc",), prefix)
+    load_state(Backbone(module := Net(), heads=("fc",)), Path("w.pt"), prefix)
     return module
 
 

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.classifier import Decisions
-from pacssl.data.decode import as_pixels
+from pacssl.data.decode import Decoding
 from pacssl.data.readers.listing import IMAGE_SUFFIXES, walk
 from pacssl.errors import InputError
 from pacssl.trained import TrainedEncoder
@@ -32,7 +32,9 @@ def answers(model: TrainedEncoder, paths: Iterable[Path]) -> Iterator[Answer | I
 
     def answer(file: Path) -> Answer:
         # Alone, since rounding depends on the size of a batch.
-        logits = module(torch.from_numpy(as_pixels(file, **model.decoding))[None])[0][0].numpy()
+        logits = module(torch.from_numpy(Decoding(**model.decoding).pixels(file))[None])[0][
+            0
+        ].numpy()
         if not np.isfinite(logits).all():
             raise InputError(f"The encoder gave values that are not finite for {file}.")
         chances = softmax(logits.astype(float))

@@ -8,23 +8,24 @@ from torch import Tensor, nn
 
 from pacssl.errors import InputError
 
-_REMEDY = (
-    "A certificate needs each image's features to depend on that image alone. Use "
-    "torch.nn.GroupNorm, LayerNorm, or a BatchNorm that keeps running statistics."
-)
+_WHY = "A certificate needs each image's features to depend on that image alone."
+_OWN = "Use torch.nn.GroupNorm, LayerNorm, or a BatchNorm that keeps running statistics."
+_PUBLISHED = "Take another model. For ViT-MAE, which masks, set mask_ratio to 0 in `arguments`."
 
 
 @torch.no_grad()
-def refuse_coupling(module: nn.Module, images: Tensor) -> None:
+def refuse_coupling(module: nn.Module, images: Tensor, published: bool = False) -> None:
     """Change all of a batch but one image: that image, and the module, must not notice."""
     before = [buffer.clone() for buffer in module.buffers()]
     coupled = _couples(module, images)
-    with _shaken(module):
-        coupled = coupled or _couples(module, images)
+    if not coupled and any(parameter.requires_grad for parameter in module.parameters()):
+        with _shaken(module):
+            coupled = _couples(module, images)
+    remedy = f"{_WHY} {_PUBLISHED if published else _OWN}"
     if coupled:
-        raise InputError(f"The encoder couples the images of a batch, or is random. {_REMEDY}")
+        raise InputError(f"The encoder couples the images of a batch, or is random. {remedy}")
     if not all(map(torch.equal, before, module.buffers())):
-        raise InputError(f"The encoder keeps statistics of the images that it sees. {_REMEDY}")
+        raise InputError(f"The encoder keeps statistics of the images that it sees. {remedy}")
 
 
 def _couples(module: nn.Module, images: Tensor) -> bool:

@@ -1,5 +1,7 @@
 """A backbone with its projection head."""
 
+from importlib.metadata import version
+
 import torch
 from torch import Tensor, nn
 
@@ -25,7 +27,7 @@ class Encoder(nn.Module):
         self.head: nn.Module = nn.Identity()
         self.dim = width if settings.frozen else settings.dim
         self.preprocessing = origin.preprocessing if settings.prepared else None
-        self.config = origin.config
+        self.origin = origin
         if settings.frozen:
             pass  # its features are its embedding
         elif settings.head == "mlp" and settings.name == "compact":
@@ -46,12 +48,21 @@ class Encoder(nn.Module):
         """A frozen encoder in words, for its certificates."""
         if not (self.settings.frozen and self.preprocessing):
             return None
-        name = self.settings.name + " with random weights" * self.settings.random_weights
         height, width = (self.preprocessing.size or side for side in shape[:2])
         return (
-            f"The fixed encoder {name}, in evaluation mode and {precision}, on images of "
-            f"{height} × {width} pixels."
+            f"The fixed encoder {self.settings.title}, in evaluation mode and {precision}, on "
+            f"images of {height} × {width} pixels."
         )
+
+    def provenance(self) -> Record:
+        """Which model this is, and what computes it."""
+        libraries = filter(None, ("torch", self.origin.library))
+        return {
+            "name": self.settings.title,
+            "arguments": self.settings.arguments,
+            "commit": self.origin.commit,
+            "versions": {library: version(library) for library in libraries},
+        } | (self.preprocessing.model_dump(mode="json") if self.preprocessing else {})
 
 
 def build_encoder(
@@ -74,16 +85,17 @@ def build_encoder(
         before = backbone.checksum() if settings.frozen and settings.own_module else None
         if settings.frozen:
             module.requires_grad_(False)
-        width = _tried(settings.name, module, shape, trusted=not settings.own_module)
+        width = _tried(settings, module, shape)
         if before and before != backbone.checksum():
             raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
         return Encoder(module, width, settings, backbone)
 
 
 @torch.no_grad()
-def _tried(name: str, backbone: nn.Module, shape: Shape, trusted: bool) -> int:
+def _tried(settings: EncoderSettings, backbone: nn.Module, shape: Shape) -> int:
     """The number of its features, from a few images."""
-    images = torch.randn(4, shape[2], shape[0], shape[1])
+    name, count = settings.name, 2 if settings.published else 4  # published models are large
+    images = torch.randn(count, shape[2], shape[0], shape[1])
     try:
         features = backbone(images.clone()).flatten(1)
         if len(features) != len(images) or not features.numel():
@@ -96,6 +108,6 @@ def _tried(name: str, backbone: nn.Module, shape: Shape, trusted: bool) -> int:
         ) from error
     if not features.isfinite().all():
         raise InputError(f"{name} gave features that are not finite.")
-    if not trusted:
-        refuse_coupling(backbone, images)
+    if not settings.built_in:
+        refuse_coupling(backbone, images, settings.published)
     return features.shape[1]

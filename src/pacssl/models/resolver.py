@@ -6,9 +6,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from pacssl.credentials import redacted
 from pacssl.errors import InputError
 from pacssl.models.backbones import BACKBONES, Shape
-from pacssl.models.pretrained import Backbone, from_hugging_face, from_timm, from_torchvision
+from pacssl.models.hugging_face import from_hugging_face, rebuilt
+from pacssl.models.libraries import from_timm, from_torchvision
+from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
 from pacssl.plugins import imported
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
@@ -32,18 +35,14 @@ def resolve(
             f"{settings.name} has random weights: they differ each time that it is built. Give "
             "trained ones with `weights`, or ask for this with `random_weights: true`."
         )
-    steps = (stored or {}).get("preprocessing") or dict(
-        backbone.preprocessing
-    ) | settings.preprocessing
+    own = dict(backbone.preprocessing) | settings.preprocessing
+    steps = (stored or {}).get("preprocessing") or own
     return replace(backbone, preprocessing=Preprocessing(**steps))
 
 
 def _built(settings: EncoderSettings, shape: Shape | None, stored: Record | None) -> Backbone:
-    name, arguments, (library, _, model) = (
-        settings.name,
-        settings.arguments,
-        settings.name.partition("/"),
-    )
+    name, arguments = settings.name, settings.arguments
+    library, _, model = name.partition("/")
     download = not (stored or settings.weights or settings.random_weights)
     if stored and settings.published:  # a stored file must not make a library open another
         arguments = {
@@ -57,16 +56,17 @@ def _built(settings: EncoderSettings, shape: Shape | None, stored: Record | None
         elif library in _LIBRARIES:
             backbone = _LIBRARIES[library](model, arguments, download)
         else:
-            backbone = from_hugging_face(name, arguments, download, (stored or {}).get("config"))
+            backbone = rebuilt(stored) if stored else from_hugging_face(settings, download)
     except Exception as error:  # each hub, HTTP client and user's module has its own
-        hint = " If its weights cannot be downloaded, give a file of them with `weights`."
-        cause = f"{str(error).rstrip('.')}.{hint * (settings.published and download)}"
-        raise InputError(f"Cannot build the encoder {name}: {cause}") from error
+        cause = f"Cannot build the encoder {name}: {redacted(str(error)).rstrip('.')}."
+        if settings.published and download and not isinstance(error, InputError):
+            cause += " If its weights cannot be downloaded, give a file of them with `weights`."
+        # An HTTP client's traceback may quote the token.
+        raise InputError(cause) from (None if settings.published else error)
     if not isinstance(module := backbone.module, nn.Module):
         raise InputError(f"{name} gives a {type(module).__name__}, not a torch.nn.Module.")
     if settings.weights and not stored:
-        inner = module.get_submodule("model") if backbone.config else module
-        load_state(inner, Path(settings.weights), backbone.heads, settings.weights_prefix)
+        load_state(backbone, Path(settings.weights), settings.weights_prefix)
     return backbone
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from pacssl.data.source import some
 from pacssl.errors import InputError
+from pacssl.models.pretrained import Backbone
 
+_UNUSED = ("num_batches_tracked", "mask_token")  # in evaluation mode
 _NO_BACKBONE = re.compile(r"head|proj|pred|classif|queue|prototype|^fc\.")
 
 
@@ -26,8 +28,9 @@ class _Inert:
     def __setstate__(self, state: Any) -> None: ...
 
 
-def load_state(module: nn.Module, path: Path, heads: tuple[str, ...], prefix: str | None) -> None:
-    """From the one prefix of names that fits. `heads` are layers that the module no longer has."""
+def load_state(backbone: Backbone, path: Path, prefix: str | None) -> None:
+    """From the one prefix of names that fits."""
+    module, heads = backbone.module.get_submodule(backbone.naming.path), backbone.heads
     state, wanted = dict(_tensors(_read(path))), module.state_dict()
     # An nn.Sequential of a network's children numbers them.
     numbers = {name: str(number) for number, (name, _) in enumerate(module.named_children())}
@@ -39,6 +42,8 @@ def load_state(module: nn.Module, path: Path, heads: tuple[str, ...], prefix: st
             found.setdefault(start, {names.get(key, key): t for key, t in under.items()})
     if prefix is not None:
         found = _chosen(found, prefix, path)
+    # A library may have renamed even the first tensor since the file was written.
+    found = {k: backbone.naming.installed(under) for k, under in (found or {"": state}).items()}
     faults = {start: _misfit(under, wanted, heads) for start, under in found.items()}
     fitting = [start for start, fault in faults.items() if not fault]
     if len(fitting) > 1:
@@ -47,9 +52,8 @@ def load_state(module: nn.Module, path: Path, heads: tuple[str, ...], prefix: st
             "Name one with `weights_prefix`."
         )
     if not fitting:
-        nearest = max(found, key=lambda start: len(found[start].keys() & wanted), default="")
-        fault = faults.get(nearest) or _misfit(state, wanted, heads)
-        raise InputError(f"{path} holds the weights of another architecture. {fault}")
+        nearest = max(found, key=lambda start: len(found[start].keys() & wanted))
+        raise InputError(f"{path} holds the weights of another architecture. {faults[nearest]}")
     module.load_state_dict(wanted | {k: t for k, t in found[fitting[0]].items() if k in wanted})
 
 
@@ -78,7 +82,7 @@ def _misfit(
 ) -> str:
     layers = tuple(f"{head}." for head in heads)
     faults = {
-        "Missing": [k for k in wanted if k not in given and not k.endswith("num_batches_tracked")],
+        "Missing": [key for key in wanted if key not in given and not key.endswith(_UNUSED)],
         "Not in the encoder": [
             key
             for key in given
@@ -109,8 +113,9 @@ def _read(path: Path) -> Any:
         raise InputError(f"`weights`: {path} is not a file.")
     named: list[str] = []
     try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
+        with path.open("rb") as file:  # the Hub's cache keeps its files without a suffix
+            if file.read(9)[8:] == b"{":
+                return load_file(path)
         with suppress(ValueError):  # the format before PyTorch 1.6 cannot be listed
             named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(_Inert, name) for name in named]):

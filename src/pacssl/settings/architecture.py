@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
 
+from pacssl.credentials import without_secrets
 from pacssl.plugins import split_import_path
 from pacssl.schema import Flag, Settings
 from pacssl.settings.limits import within
@@ -29,16 +30,28 @@ class Preprocessing(Settings):
     """The side of its input. Unset: that of the stored images."""
     crop: float = Field(default=1.0, gt=0, le=1)
     """The central share of each side that it sees."""
-    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    fit: Literal["crop", "whole"] = "crop"
+    """Whether a photo is cut to a square, or squashed."""
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     channels: int | None = None
     mean: Annotated[tuple[float, ...], Flag()] = (0.0,)
     """Of pixels in [0, 1]. Unset: the model's own, or 0."""
     std: Annotated[tuple[PositiveFloat, ...], Flag()] = (1.0,)
     """Of pixels in [0, 1]. Unset: the model's own, or 1."""
+    bgr: bool = False
+    """It takes the channels in reverse."""
 
     @property
     def resized_side(self) -> int | None:
         return self.size and math.floor(self.size / self.crop + 1e-6)
+
+    def storage(self, fit: str | None) -> dict[str, Any]:
+        """The keys of a data set that frame its photos for this model. A user's `fit` wins."""
+        return {
+            "interpolation": self.interpolation,
+            "resize_first": self.size is not None,
+            "fit": fit or ("whole" if self.fit == "whole" else None),
+        }
 
 
 class EncoderSettings(Settings):
@@ -51,7 +64,10 @@ class EncoderSettings(Settings):
     head: Literal["mlp", "truncate"] = "mlp"
     """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Flag()] = "auto"
-    """`auto`: bfloat16 where the hardware has it, but for your own module. Stored with weights."""
+    """Of training, or of a frozen encoder, for which `auto` is float32.
+
+    `auto` trains in bfloat16 where the hardware has it, but for your own module.
+    """
     frozen: bool = False
     """Train nothing: its features are its embedding. The default for a published model."""
     weights: Annotated[str | None, Flag("FILE")] = None
@@ -68,6 +84,17 @@ class EncoderSettings(Settings):
     def _published_ones_stay_frozen(cls, given: Any) -> Any:
         published = isinstance(given, dict) and "/" in str(given.get("name"))
         return {"frozen": True} | given if published else given
+
+    @field_validator("arguments")
+    @classmethod
+    def _no_secrets(cls, given: dict[str, Any]) -> dict[str, Any]:
+        kept = without_secrets(given)
+        if held := [key for key in given if key not in kept or kept[key] != given[key]]:
+            raise ValueError(
+                f"{held[0]} holds a secret, and settings are stored with every result. Leave it "
+                "out, and pass it in the environment: a Hub token as HF_TOKEN"
+            )
+        return given
 
     @field_validator("preprocessing")
     @classmethod
@@ -98,6 +125,10 @@ class EncoderSettings(Settings):
             if type(value) is not int or not 1 <= value <= most:
                 raise ValueError(f"{key} must be a whole number from 1 to {most:,}, not {value!r}")
         return self
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} with random weights" if self.random_weights else self.name
 
     @property
     def built_in(self) -> bool:
