@@ -59,7 +59,7 @@ def numbers(s):
         "published.transfer": 2.5 * scale, "published.transfer_from_test": 1.9 * scale,
         "trivial.cross_entropy": math.log(10), "trivial.squared_loss": 1.0,
         "sigma": 0.86 if s["crop"] else 0.95, "sigma_prime": 0.53 if s["crop"] else 0.92,
-        "outlook.top1_error": 0.083,
+        "outlook.top1_error": 0.083, "empirical_loss": test, "empirical_zero_one": 0.06,
     }  # fmt: skip
     curve = [curve_point(labels) for labels in (10, 30, 100, 300, 1000, 3000)]
     truths = {"loss": test, "mcdiarmid": test, "zero_one": 0.06, "top1_error": 0.06 + noise}

@@ -109,7 +109,7 @@ def test_priors_and_heads_get_tables_of_their_own(tmp_path):
 
 def test_a_table_whose_runs_were_not_all_planned_is_left_out(tmp_path):
     found = tables(tmp_path, [run()], settings={"only": ["a4"]})
-    assert list(found) == ["certificates", "a4", "comparison"]
+    assert list(found) == ["headline", "a4", "certificates", "comparison", "glossary"]
 
 
 def test_settings_that_train_alike_are_said_to(tmp_path):

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 from matplotlib.text import Text
@@ -6,9 +7,11 @@ from PIL import Image
 from report.synthetic import AWKWARD, run, sweep_grid, without_average, write_study
 
 from pacssl.errors import InputError
-from pacssl.papers import sweep
+from pacssl.papers import kl_figure, sweep
+from pacssl.papers.outputs import write_figure
 from pacssl.report import dots, figures
 from pacssl.report.results import read_results
+from pacssl.report.training_figure import training
 
 
 def drawn(axes):
@@ -18,13 +21,34 @@ def drawn(axes):
 @pytest.mark.parametrize("status", ["complete", "missing"])
 def test_all_figures_are_written_even_with_nothing_to_show(tmp_path, status):
     write_study(tmp_path, [run(alpha=1, status=status)], title=AWKWARD, budget=AWKWARD)
-    figures.write_figures(read_results(tmp_path))
-    sweep.write_sweep(read_results(tmp_path))
-    for name in ("bounds", "labels", "sigma", "training", "a1"):
+    for name in ("bounds", "labels", "sigma", "training", "kl", "a1"):
+        paths = [tmp_path / f"figures/{name}.{suffix}" for suffix in ("png", "pdf")]
+        write_figure(read_results(tmp_path), name, paths)
         assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
         with Image.open(tmp_path / f"figures/{name}.png") as image:
             assert image.width / image.info["dpi"][0] == pytest.approx(6.5, abs=0.01)
         assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("draw", [dots.bounds, dots.sigma])
+def test_many_settings_fit_a_page_and_say_what_is_left_out(tmp_path, draw):
+    figure = draw(read_results(write_study(tmp_path, [run(lam=1.0 + n) for n in range(50)])))
+    assert figure.get_figheight() <= 9
+    shown = len(figure.axes[0].get_yticks())
+    assert figure.get_supylabel().startswith(f"The first {shown} of 50 settings")
+
+
+def test_the_lines_against_the_kl_pass_through_the_runs_own_bounds():
+    results = read_results(Path(__file__).parents[2] / "results/reference/mnist-fast")
+    for one in results.study.runs:
+        found = kl_figure.bounds_at(one, one.values["kl"], results.study.delta)
+        assert len(found) >= 3 and found == pytest.approx({key: one.values[key] for key in found})
+
+
+def test_the_papers_bounds_are_marked_at_the_papers_kl(tmp_path):
+    (axes,) = kl_figure.draw(read_results(write_study(tmp_path, [run()]))).axes
+    hollow = [line.get_xydata() for line in axes.lines if line.get_fillstyle() == "none"]
+    assert hollow[0].tolist() == [[pytest.approx(1.958e-4 * 12_000), 1.317]]
 
 
 def test_bounds_show_each_seed_against_its_own_test_loss(tmp_path):
@@ -56,16 +80,14 @@ def test_the_label_curve_runs_by_number_and_shows_its_test_values(tmp_path):
 
 
 def test_a_study_without_curves_says_so(tmp_path):
-    assert (
-        "Nothing" in figures.training(read_results(write_study(tmp_path, []))).texts[0].get_text()
-    )
+    assert "Nothing" in training(read_results(write_study(tmp_path, []))).texts[0].get_text()
 
 
 def test_edited_curves_reach_no_figure(tmp_path):
     path = write_study(tmp_path, [run()]) / "curves.csv"
     path.write_text(path.read_text().replace("2.8", "1.8"))
     with pytest.raises(InputError, match=r"curves\.csv is damaged"):
-        figures.training(read_results(tmp_path))
+        training(read_results(tmp_path))
 
 
 def test_sigma_pairs_cropping_with_none(tmp_path):

@@ -13,18 +13,20 @@ from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_avera
 
 from pacssl.errors import InputError
 from pacssl.papers import comparison
+from pacssl.papers.layouts import LAYOUTS
+from pacssl.papers.outputs import write_table
 from pacssl.papers.paper_tables import all_tables
 from pacssl.report import latex
+from pacssl.report.glossary import meaning
 from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
-from pacssl.report.tables import write_tables
 from pacssl.report.text_table import Row, Section, TextTable
-from pacssl.report.typesetting import paragraph
 
 
 def tabulate(folder, runs, **changes):
     results = read_results(write_study(folder, runs, **changes))
-    write_tables(results, all_tables(results))
+    for name in (table.name for table in all_tables(results)):
+        write_table(results, name, [folder / f"tables/{name}.{s}" for s in ("csv", "md", "tex")])
     return folder / "tables"
 
 
@@ -37,9 +39,10 @@ def row(path, label):
     return next(texts[2:] for texts in read(path) if texts[1] == label)
 
 
-def certified(path, label):
-    """A certified quantity's section, line by line."""
-    return [texts[1:] for texts in read(path) if texts[0] == f"Certified: {label}"]
+def certified(tables, label):
+    """Of the first setting: each predictor's bound and its test value."""
+    rows = read(tables / "headline.csv")
+    return [texts[2:8] for texts in rows if label in texts[:2]]
 
 
 def names(tables):
@@ -66,9 +69,37 @@ def test_rounding_adds_no_more_than_it_must():
 
 
 def test_every_table_comes_in_three_formats_with_the_budget(both_papers):
-    assert names(both_papers) == "a2 a3 a4 a5 a6 b2 b3 b4 b5 b6 certificates comparison"
-    assert len(list(both_papers.iterdir())) == 36
-    assert all("a few epochs" in path.read_text("utf-8") for path in both_papers.iterdir())
+    ours = "certificates comparison further glossary headline"
+    assert names(both_papers) == f"a2 a3 a4 a5 a6 b2 b3 b4 b5 b6 {ours}"
+    assert len(list(both_papers.iterdir())) == 45
+    numbers = (path for path in both_papers.iterdir() if path.stem != "glossary")
+    assert all("a few epochs" in path.read_text("utf-8") for path in numbers)
+
+
+def test_rows_follow_the_papers(both_papers):
+    counts = {"a2": 9, "a3": 6, "a4": 9, "a5": 6, "a6": 4, "b2": 8, "b3": 6, "b4": 8, "b5": 7}
+    for name, count in counts.items():
+        assert sum(bool(texts[1]) for texts in read(both_papers / f"{name}.csv")[1:]) == count
+    assert row(both_papers / "b2.csv", "Test loss") == ["4.0100"] * 4 + ["0.0700"] * 4
+
+
+def test_a_probes_loss_stands_only_beside_its_own_accuracy():
+    for layout in LAYOUTS.values():
+        for lines in layout.blocks.values():
+            keys = [key for _, key, *_ in lines if key.startswith("probe.")]
+            if any(key.endswith(".loss") for key in keys):
+                assert len({key.rpartition(".")[0] for key in keys}) == 1
+
+
+def test_the_glossary_tells_certificates_from_the_rest(both_papers):
+    kinds = {texts[1]: texts[0] for texts in read(both_papers / "glossary.csv")[1:]}
+    assert set(kinds) == {texts[8] for texts in read(both_papers.parent / "results.csv")[1:]}
+    assert [kinds[key] for key in ("drawn.loss", "test_loss", "published.kl")] == [
+        "Certificate", "Estimate", "Published",
+    ]  # fmt: skip
+    assert meaning("test_zero_one")[1] == (
+        "Posterior's average: on the test split. Contrastive 0-1 risk"
+    )
 
 
 def test_columns_follow_the_papers(both_papers):
@@ -79,7 +110,7 @@ def test_columns_follow_the_papers(both_papers):
     cropping = [text.rpartition(", ")[2] for text in read(both_papers / "a3.csv")[0][2:]]
     assert cropping == ["no crop", "crop"] * 3
     temperatures = [text.rpartition(" ")[2] for text in read(both_papers / "b2.csv")[0][2:]]
-    assert temperatures == ["1", "0.7", "0.5", "0.2"]
+    assert temperatures == ["1", "0.7", "0.5", "0.2"] * 2
     assert row(both_papers / "a5.csv", "σ′ (refined)") == ["0.9200", "0.5300"] * 3
 
 
@@ -91,9 +122,10 @@ def test_published_values_never_stand_among_certified_ones(tmp_path):
     for path in tabulate(tmp_path, runs).glob("[ab]?.csv"):
         rows = read(path)
         assert all(texts[0].startswith("Published") for texts in rows if "111.000" in texts)
-        assert all(texts[0].startswith("Certified") for texts in rows if "222.000" in texts)
-        transfer = [texts[1] for texts in rows if texts[0] == "Published transfer bounds"]
-        assert not transfer or transfer[-1].startswith("↳ trivial")
+        assert not any("222.000" in texts for texts in rows)
+        if any("transfer bound" in texts[0] for texts in rows[:-1]):
+            assert "the loss of the map W = 0" in rows[-1][0]
+    assert "111.000" not in (tmp_path / "tables/headline.csv").read_text("utf-8")
     assert "111.000" not in (tmp_path / "tables/certificates.csv").read_text("utf-8")
 
 
@@ -102,12 +134,9 @@ def test_seeds_give_the_largest_certificate_and_the_mean_measurement(tmp_path):
         {"certified.loss": 1.0, "test_loss": 0.7},
         {"certified.loss": 1.20001, "test_loss": 0.9},
     ]
-    a4 = tabulate(tmp_path, [run(seed=i, values=v) for i, v in enumerate(values)]) / "a4.csv"
-    assert certified(a4, "Pretext loss")[4:] == [
-        ["Posterior's average", "1.2001"],
-        ["↳ its test value", "0.8000 ± 0.1414"],
-    ]
-    assert "a mean of certificates is not a certificate" in a4.read_text("utf-8")
+    tables = tabulate(tmp_path, [run(seed=i, values=v) for i, v in enumerate(values)])
+    assert certified(tables, "Pretext loss")[0][4:] == ["1.2001", "0.8000 ± 0.1414"]
+    assert "a mean of certificates is not a" in (tables / "headline.csv").read_text("utf-8")
 
 
 def test_only_seeds_are_averaged_and_only_selected_runs_shown(tmp_path):
@@ -117,7 +146,7 @@ def test_only_seeds_are_averaged_and_only_selected_runs_shown(tmp_path):
         run(tag="-lr3", selected=False),
     ]
     tables = tabulate(tmp_path, runs)
-    assert certified(tables / "a4.csv", "Pretext loss")[-1][1:] == ["0.5000", "0.7000"]
+    assert row(tables / "a4.csv", "Pretext test loss") == ["0.5000", "0.7000"]
     assert [text[-9:] for text in read(tables / "a4.csv")[0][2:]] == ["setting 1", "setting 2"]
     status = {texts[0]: texts[2] for texts in read(tables / "certificates.csv")}
     assert status[runs[2]["name"]] == "not selected"
@@ -131,7 +160,11 @@ def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
         run(seed=1, status="missing"),
     ]
     tables = tabulate(tmp_path, runs)
-    assert row(tables / "a4.csv", "Posterior's average") == ["missing", "0.4801 †", "0.8801"]
+    assert [texts[4] for texts in certified(tables, "Pretext loss")] == [
+        "missing",
+        "0.4801 †",
+        "0.8801",
+    ]
     status = ["missing: stale", "collapsed †", "1 of 2 seeds missing"]
     assert row(tables / "a4.csv", "Status") == status
     assert not any("0.4242" in path.read_text("utf-8") for path in tables.iterdir())
@@ -140,13 +173,7 @@ def test_faulty_runs_are_marked_and_stale_numbers_never_shown(tmp_path):
 def test_a_non_finite_seed_is_not_hidden_by_the_others(tmp_path):
     runs = [run(), run(seed=1, values={"published.catoni": math.inf, "test_loss": None})]
     a4 = tabulate(tmp_path, runs) / "a4.csv"
-    assert row(a4, "Catoni's bound (iid)") + certified(a4, "Pretext loss")[-1][1:] == ["inf", "nan"]
-
-
-def test_a_trivial_value_stands_only_under_its_bound(tmp_path):
-    tables = tabulate(tmp_path, [run("simclr", tau=0.5, values={"trivial.squared_loss": 1.0})])
-    trivial = [texts[1] for texts in read(tables / "b6.csv") if "trivial" in texts[1]]
-    assert trivial == ["↳ trivial cross-entropy"]
+    assert row(a4, "Catoni's bound (iid)") + row(a4, "Pretext test loss") == ["inf", "nan"]
 
 
 def test_each_bound_stands_beside_its_own_predictors_test_value(tmp_path):
@@ -155,7 +182,7 @@ def test_each_bound_stands_beside_its_own_predictors_test_value(tmp_path):
     header, *rows = read(tables / "certificates.csv")
     assert header[4:7] == ["Prior's mean, at most", "Prior's mean, test", "Stored draw, at most"]
     assert next(texts[4:10] for texts in rows if texts[3] == "Top-1 error, no head") == expected
-    assert [text for _, text in certified(tables / "a4.csv", "Top-1 error, no head")] == expected
+    assert certified(tables, "Top-1 error, no head (%)")[0][:2] == ["9.00", "6.00"]
 
 
 @pytest.mark.parametrize(("fitted", "shown"), [(0.41, "≤ 0.4100"), (7.0163, "≤ 1.0000")])
@@ -167,19 +194,9 @@ def test_a_transfer_bounds_test_value_is_an_estimate_from_above(tmp_path, fitted
     assert found["Squared loss, stored probe"][0] == f"{fitted:.4f}"
 
 
-def test_the_stored_probes_stand_in_the_papers_tables(both_papers):
-    kinds = list(dict.fromkeys(texts[0] for texts in read(both_papers / "b6.csv")))
-    before = kinds[kinds.index("Published transfer bounds") - 1]
-    assert before == "Certified: Cross-entropy, stored probe"
-    for label in ("SupJE loss, stored probe", "Squared loss, stored probe"):
-        assert certified(both_papers / "a4.csv", label)[2][:2] == ["Stored draw", "0.4700"]
-
-
 def test_without_the_average_the_fixed_networks_are_still_tabulated(tmp_path):
     tables = tabulate(tmp_path, [*map(without_average, paper_grid())])
-    for name in ("a4", "b4"):
-        lines = certified(tables / f"{name}.csv", "Pretext loss")
-        assert [line[0] for line in lines[::2]] == ["Prior's mean", "Stored draw"]
+    assert certified(tables, "Pretext loss")[0][:4] == ["0.1100", "0.0800", "0.1500", "0.1000"]
     assert "Posterior's average" not in (tables / "certificates.csv").read_text("utf-8")
 
 
@@ -198,11 +215,11 @@ def test_names_stay_text_and_numbers_exact(tmp_path):
     assert [one.values["NA"] for one in found] == [value, value]
 
 
-def test_tables_of_an_earlier_grid_are_removed(tmp_path):
-    assert names(tabulate(tmp_path, [run()])) == "a4 a5 a6 certificates comparison"
-    tables = tabulate(tmp_path, [run(dataset="cats")], classes=[])
-    assert names(tables) == "certificates comparison"
-    assert read(tables / "certificates.csv")[1][3:6] == ["Pretext loss", "0.8300", "0.8000"]
+def test_the_users_own_data_gets_the_papers_main_tables(tmp_path):
+    tables = tabulate(tmp_path, paper_grid(dataset="cats"), title="Cats")
+    assert names(tables).startswith("a2 a3 a6 b2 b3 certificates")
+    assert len(row(tables / "a2.csv", "Pretext test loss")) == 6
+    assert "Differs" not in (tables / "a2.md").read_text("utf-8")
 
 
 def test_comparison_gives_printed_and_corrected_values_and_what_differs(tmp_path):
@@ -233,8 +250,8 @@ def test_users_text_stays_text(both_papers):
 
 
 def test_a_negative_bound_stays_a_number_in_a_spreadsheet(tmp_path):
-    a4 = tabulate(tmp_path, [run(values={"certified.supje": -0.25})]) / "a4.csv"
-    assert certified(a4, "SupJE loss, transfer bound")[4][1] == "-0.2500"
+    a4 = tabulate(tmp_path, [run(values={"published.transfer": -0.25})]) / "a4.csv"
+    assert row(a4, "From Corollary 5") == ["-0.2500"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -259,13 +276,13 @@ def test_latex_keeps_every_entry_of_a_table_that_it_splits():
     header = [(f"Setting {column}",) for column in range(20)]
     rows = [Row([f"{1000 + line}.{100 + column}" for column in range(20)]) for line in range(70)]
     code = latex.render(TextTable("wide", "Wide", header, [Section(("All",), rows)], []))
-    assert code.count(r"\begin{table}") > 2
+    assert code.count(r"\begin{tabular}") > 2
     assert all(code.count(text) == 1 for one in rows for text in one.texts[1:])
 
 
 def test_latex_has_minus_signs_and_leaves_hyphens():
-    assert paragraph("-0.25, 3.00e-4, -inf", 300)[0] == "$-$0.25, 3.00e$-$4, $-$inf"
-    assert "$" not in paragraph("Top-1 on CIFAR-10, run-3e-4-s0", 300)[0]
+    assert latex.escaped("-0.25, 3.00e-4, -inf") == "$-$0.25, 3.00e$-$4, $-$inf"
+    assert "$" not in latex.escaped("Top-1 on CIFAR-10, run-3e-4-s0")
 
 
 def test_captions_name_the_papers_authors(both_papers):
@@ -287,9 +304,9 @@ def test_an_incomplete_study_file_gets_a_plain_error(tmp_path, change):
         read_results(write_study(tmp_path, [run()], **change))
 
 
-def test_text_outputs_load_neither_torch_nor_matplotlib():
+def test_text_outputs_load_no_heavy_library():
     code = (
         "import sys, pacssl.report.summary, pacssl.papers.paper_tables, pacssl.report.page;"
-        "assert not {'torch', 'matplotlib'} & set(sys.modules)"
+        "assert not {'torch', 'matplotlib', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -21,25 +21,25 @@ def epsilons(loss: Loss, delta: float) -> list[float]:
 def published_bounds(
     posterior: Measured, clustering: Mapping[str, float], counts: Sequence[int], delta: float
 ) -> dict[str, float]:
-    """Every `published.*` quantity. Transfer bounds need the sigma stage's `clustering`."""
+    """Every `published.*` quantity and ε-modified loss. Transfer bounds need `clustering`."""
     observed, loss = posterior.observed, posterior.observed.build_loss()
     if not isinstance(loss, JointEmbedding | SimCLR) or observed.measured_batch != loss.batch_size:
         return {}
     sample = published.PaperSample(posterior.kl, posterior.n, loss.batch_size, delta)
     means = {name: term.estimate for name, term in observed.terms.items()}
     modified = {
-        a: means[k] for i, a in enumerate(published.ALPHAS) if (k := f"modified_{i}") in means
+        key: means[term]
+        for index, key in enumerate(published.MODIFIED.values())
+        if (term := f"modified_{index}") in means
     }
-    bounds = published.loss_bounds(loss, means["batch_loss"], modified, sample)
-    best = min(bounds["mcdiarmid"], bounds.get("extended_kl", math.inf))
-    if isinstance(loss, SimCLR):
-        risks = published.zero_one_bounds(means["zero_one"], published.ALPHAS, sample)
-        bounds |= {f"zero_one.{name}": value for name, value in risks.items()}
+    empirical = {"empirical_loss": means["batch_loss"], "empirical_zero_one": means["zero_one"]}
+    bounds = published.pretext_bounds(loss, empirical | modified, sample)
+    best = min(bounds["published.mcdiarmid"], bounds.get("published.extended_kl", math.inf))
     pretexts = {"": best, "_from_test": posterior.tested["batch_loss"].estimate}
     for suffix, pretext in pretexts.items() if clustering else ():
         if isinstance(loss, SimCLR):
             transfer = simclr_transfer(loss, pretext, clustering["sigma"], len(counts))
         else:
             transfer = joint_embedding_transfer(loss, pretext, clustering, counts)
-        bounds |= {name + suffix: value for name, value in transfer.items()}
-    return {f"published.{name}": value for name, value in bounds.items()}
+        bounds |= {f"published.{name}{suffix}": value for name, value in transfer.items()}
+    return bounds | modified

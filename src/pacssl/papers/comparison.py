@@ -1,7 +1,7 @@
 """Our numbers beside the papers'."""
 
-from pacssl.papers.differences import departures, printed
-from pacssl.papers.layouts import AUTHORS, BENCHMARKS
+from pacssl.papers.differences import departures, printed, printed_values
+from pacssl.papers.layouts import AUTHORS
 from pacssl.report import phrases
 from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import ABSENT, entry
@@ -33,26 +33,18 @@ def table(results: Results, candidates: list[Cell]) -> TextTable:
 
 def _rows(papers: Record, cell: Cell) -> list[Row]:
     rows: dict[str, Row] = {}
-    ours = cell.settings.model_dump()
-    for source in papers["tables"]:
-        if source["dataset"] != BENCHMARKS.get(cell.settings.dataset):
-            continue
-        for index, column in enumerate(papers["columns"][source["columns"]]):
-            if any(ours[key] not in (value, None) for key, value in column.items()):
-                continue
-            for quantity, values in source["printed"].items():
-                label, marks = papers["quantities"][quantity]
-                corrected = source.get("corrected", {}).get(quantity)
-                marks = source.get("reasons", {}).get(quantity, marks)
-                percent = source.get("percent", False)
-                texts = [
-                    f"{label} (%)" if percent else label,
-                    source["source"],
-                    entry(cell, quantity, percent),
-                    values[index],
-                    corrected[index] if corrected else ABSENT,
-                    ", ".join(marks),
-                ]
-                # Tables 3 and 5 repeat numbers of Tables 2 and 4; Table 6 has runs of its own.
-                rows.setdefault(texts[0], Row(texts))
+    for quantity, source, text, index in printed_values(cell):
+        label, marks = papers["quantities"][quantity]
+        corrected = source.get("corrected", {}).get(quantity)
+        percent = source.get("percent", False)
+        texts = [
+            f"{label} (%)" if percent else label,
+            source["source"],
+            entry(cell, quantity, percent),
+            text,
+            corrected[index] if corrected else ABSENT,
+            ", ".join(source.get("reasons", {}).get(quantity, marks)),
+        ]
+        # Tables 3 and 5 repeat numbers of Tables 2 and 4; Table 6 has runs of its own.
+        rows.setdefault(texts[0], Row(texts))
     return list(rows.values())

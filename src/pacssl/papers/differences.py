@@ -28,6 +28,18 @@ def printed() -> Record:
     return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
 
 
+def printed_values(cell: Cell) -> Iterator[tuple[str, Record, str, int]]:
+    """What the papers print for this setting: the quantity, its table, the text and its column."""
+    papers, ours = printed(), cell.settings.model_dump()
+    for source in papers["tables"]:
+        if source["dataset"] != BENCHMARKS.get(cell.settings.dataset):
+            continue
+        for index, column in enumerate(papers["columns"][source["columns"]]):
+            if all(ours[key] in (value, None) for key, value in column.items()):
+                for quantity, texts in source["printed"].items():
+                    yield quantity, source, texts[index], index
+
+
 def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:
     """One sentence, or none if the runs on the papers' data follow the papers."""
     ours: dict[str, dict[str, None]] = defaultdict(dict)
@@ -38,7 +50,7 @@ def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:
                 if our != their and key != but:
                     ours[key][our] = theirs[key][their] = None
     found = [f"{_words(k)} {' or '.join(ours[k])} ({' or '.join(theirs[k])})" for k in ours]
-    return [f"Differs from the paper (its value in brackets): {', '.join(found)}."] * bool(found)
+    return [f"Differs from the paper (its value in brackets): {', '.join(found)}."] if found else []
 
 
 def _pairs(results: Results, run: RunEntry) -> Iterator[tuple[str, str, str]]:

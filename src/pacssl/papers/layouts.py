@@ -52,18 +52,19 @@ def _ordinary(runs: Runs) -> Runs:
     return [run for run in runs if run.name not in names]
 
 
-def _of(paper: str, benchmark: str | None, runs: Runs) -> Runs:
+def _of(paper: str, mnist: bool | None, runs: Runs) -> Runs:
+    """MNIST has the tables of the papers' appendices, and all other data those of CIFAR-10."""
     own = (run for run in _ordinary(runs) if paper_of(run) == paper)
-    return [run for run in own if benchmark in (None, BENCHMARKS.get(run.dataset))]
+    return [run for run in own if mnist in (None, BENCHMARKS.get(run.dataset) == "mnist")]
 
 
-def _cropped(benchmark: str | None, runs: Runs) -> Runs:
-    return [run for run in _of("a", benchmark, runs) if run.crop]
+def _cropped(mnist: bool | None, runs: Runs) -> Runs:
+    return [run for run in _of("a", mnist, runs) if run.crop]
 
 
-def _cropping(benchmark: str, runs: Runs) -> Runs:
+def _cropping(mnist: bool, runs: Runs) -> Runs:
     """VICReg at the SL-ratio of ten classes, and any other setting that also ran uncropped."""
-    own = _of("a", benchmark, runs)
+    own = _of("a", mnist, runs)
     uncropped = {_objective(run) for run in own if not run.crop}
     return [
         run
@@ -78,8 +79,8 @@ class TableLayout:
     subject: str
     blocks: Blocks
     picks: Callable[[Runs], Runs]
-    source: str = ""
-    """Where paper B speaks of it, if it is no numbered table."""
+    groups: tuple[str, ...] = ("",)
+    """Of columns: each has all the settings."""
     varies: str = ""
     """The setting that it is about."""
     note: str = ""
@@ -87,41 +88,38 @@ class TableLayout:
 
 _BOUNDS, _CROPPING = "Pretext and transfer bounds", "With and without cropping"
 _DOWNSTREAM = "Downstream classification"
-_B_CIFAR10, _B_MNIST = partial(_of, "b", "cifar10"), partial(_of, "b", "mnist")
+_B_OTHER, _B_MNIST = partial(_of, "b", False), partial(_of, "b", True)
 LAYOUTS = {
-    "a2": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "cifar10")),
-    "a3": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, "cifar10")),
-    "a4": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, "mnist")),
-    "a5": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, "mnist")),
+    "a2": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, False)),
+    "a3": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, False)),
+    "a4": TableLayout(_BOUNDS, rows.A_BOUNDS, partial(_cropped, True)),
+    "a5": TableLayout(_CROPPING, rows.A_CROPPING, partial(_cropping, True)),
     "a6": TableLayout("SupJE and cross-entropy probes", rows.A_PROBES, partial(_cropped, None)),
-    "b2": TableLayout(
-        "SimCLR loss and contrastive 0-1 risk", rows.B_LOSS | rows.B_RISK, _B_CIFAR10
-    ),
-    "b3": TableLayout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_CIFAR10),
+    "b2": TableLayout("Pretext bounds", rows.B_BOTH, _B_OTHER, ("SimCLR loss", "0-1 risk")),
+    "b3": TableLayout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_OTHER),
     "b4": TableLayout("SimCLR loss", rows.B_LOSS, _B_MNIST),
     "b5": TableLayout("Contrastive 0-1 risk", rows.B_RISK, _B_MNIST),
     "b6": TableLayout(_DOWNSTREAM, rows.B_DOWNSTREAM, _B_MNIST),
     "priors": TableLayout(
-        "Informed against random prior",
+        f"Informed against random prior ({AUTHORS['b']})",
         rows.B_PRIORS,
         _priors,
-        source="experiments",
         varies="prior.kind",
         note="A random prior learns nothing, so its mean is the untrained network. The paper "
         "reports worse convergence and certificates for it, and prints no numbers.",
     ),
     "heads": TableLayout(
-        "Learnt against truncating head",
+        f"Learnt against truncating head ({AUTHORS['b']}, Remark 4)",
         rows.B_HEADS,
         _heads,
-        source="Remark 4",
         varies="encoder.head",
         note="The truncating head keeps the first features and learns nothing. By Remark 4, "
         "Theorem 5 then also covers the best linear map on the embedding together with the other "
         "features. The paper prints no numbers for it.",
     ),
+    "further": TableLayout("What the papers do not print", rows.FURTHER, _ordinary),
 }
-TABLES = (*LAYOUTS, "certificates", "comparison")
+TABLES = (*LAYOUTS, "headline", "certificates", "comparison", "glossary")
 FIGURES = ("bounds", "labels", "sigma", "training")
 OUTPUTS = ("a1", *TABLES, *FIGURES)
 
@@ -132,18 +130,20 @@ def shown_in(name: str, runs: Iterable[RunEntry]) -> Runs:
     trained = [run for run in listed if not run.frozen]
     if name == "comparison":
         return [run for run in _ordinary(trained) if run.dataset in BENCHMARKS]
+    if name == "kl":
+        return [run for run in _ordinary(trained) if run.crop]
     return LAYOUTS[name].picks(trained) if name in LAYOUTS else listed
 
 
-def needs(name: str, described: list[Record]) -> dict[str, set[str]]:
+def needs(name: str, described: Iterable[RunEntry | Record]) -> dict[str, set[str]]:
     """By run, the last stages that a table or figure reads, in a study that has yet to run."""
     runs = [RunEntry.model_validate(entry) for entry in described]
     if name == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
     shown = shown_in(name, runs)
     blocks = LAYOUTS[name].blocks.values() if name in LAYOUTS else []
-    probed = [key.startswith("probe.") for lines in blocks for _, key in lines or [("", "")]]
-    stages = {"probe"} if any(probed) or name == "comparison" else set()
+    probed = [key.startswith("probe.") for lines in blocks for _, key, *_ in lines]
+    stages = {"probe"} if any(probed) or name in ("comparison", "glossary") else set()
     candidates = Counter((run.cell, run.seed) for run in shown)
     # A table of probes alone still needs the certificates that decide a search.
     return {

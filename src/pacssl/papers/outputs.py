@@ -18,17 +18,19 @@ def write_table(results: Results, name: str, paths: Iterable[Path]) -> None:
 
 def write_figure(results: Results, name: str, paths: Iterable[Path]) -> None:
     # Importing matplotlib takes longer than writing every table.
-    from pacssl.papers import sweep
+    from pacssl.papers import kl_figure, sweep
     from pacssl.report import canvas, dots, figures, training_figure
 
     drawings = {
         "a1": sweep.draw,
         "bounds": dots.bounds,
+        "kl": kl_figure.draw,
         "labels": figures.labels,
         "sigma": dots.sigma,
         "training": training_figure.training,
     }
-    canvas.save(results, drawings[name], paths, sweep.notes(results) if name == "a1" else [])
+    notes = {"a1": sweep.notes(results), "kl": [kl_figure.NOTE]}
+    canvas.save(results, drawings[name], paths, notes.get(name, []))
 
 
 def write_report(results: Results, path: Path, figures: Mapping[str, Path]) -> None:

@@ -6,11 +6,11 @@ from pacssl.papers import comparison, rows
 from pacssl.papers.differences import departures
 from pacssl.papers.layouts import AUTHORS, LAYOUTS, shown_in
 from pacssl.papers.rows import Lines
-from pacssl.quantities import quantity
 from pacssl.report import axes, findings, phrases
-from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
+from pacssl.report.glossary import glossary
+from pacssl.report.results import Cell, Results, finished
 from pacssl.report.rounding import ABSENT, entry, is_guarantee
-from pacssl.report.tables import certificates
+from pacssl.report.tables import certificates, headline
 from pacssl.report.text_table import Row, Section, TextTable
 
 LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
@@ -18,16 +18,18 @@ LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
 
 def all_tables(results: Results) -> list[TextTable]:
     """Of the papers' tables, only those whose runs the study has all planned."""
-    names = [name for name in LAYOUTS if results.study.wants(name) and _cells(results, name)]
-    return [table(results, name) for name in ("certificates", *names, "comparison")]
+    names = [name for name in LAYOUTS if results.study.wants(name) and cells_of(results, name)]
+    names = ["headline", *names, "certificates", "comparison", "glossary"]
+    return [table(results, name) for name in names]
 
 
 def table(results: Results, name: str) -> TextTable:
-    if name == "certificates":
-        every_run = certificates(results)
-        notes = [*departures(results, results.certified_cells()), *every_run.notes]
-        return replace(every_run, notes=notes)
-    cells = _cells(results, name)
+    if name == "glossary":
+        return glossary(results)
+    if name in ("headline", "certificates"):
+        ours = headline(results) if name == "headline" else certificates(results)
+        return replace(ours, notes=[*departures(results, results.certified_cells()), *ours.notes])
+    cells = cells_of(results, name)
     if name == "comparison":
         return comparison.table(results, cells)
     if not cells:
@@ -36,7 +38,7 @@ def table(results: Results, name: str) -> TextTable:
     return _by_setting(results, name, cells)
 
 
-def _cells(results: Results, name: str) -> list[Cell]:
+def cells_of(results: Results, name: str) -> list[Cell]:
     found = sorted(results.cells(shown_in(name, results.study.runs)), key=position)
     return [cell for cell in found if name != "a6" or results.labelled(cell)]
 
@@ -55,33 +57,51 @@ def rescaled(cells: list[Cell]) -> list[str]:
     weights = {(s.beta, s.lam) for cell in cells if (s := cell.settings).loss == "vicreg"}
     ratios = {f"{lam / beta:.10g}" for beta, lam in weights if beta and lam}
     note = "VICReg settings with equal λ/β train alike, so they are not independent evidence."
-    return [note] * (0 < len(ratios) < len(weights))
+    return [note] if 0 < len(ratios) < len(weights) else []
 
 
 def _by_setting(results: Results, name: str, cells: list[Cell]) -> TextTable:
-    layout, shown = LAYOUTS[name], []
+    layout = LAYOUTS[name]
     columns = phrases.headings(results, cells, crop=layout.blocks is rows.A_CROPPING)
     about = [*_status(cells), *_other_settings(results, cells, columns)]
-    sections = [Section(("Runs",), about)] * bool(about)
-    for kind, given in layout.blocks.items():
-        heading = kind if given else f"Certified: {quantity(kind).label}"
-        found = []
-        for label, key in _applicable(given, cells) if given else _certified(kind, cells):
-            texts = [label, *(entry(cell, key, layout.blocks is rows.A_PROBES) for cell in cells)]
-            found.append(Row(texts, range(len(texts)) if is_guarantee(key) else ()))
-            shown.append(key)
-        sections += [Section((heading,), found)] * bool(found)
-    corner = ("",) * (len(columns[0]) - 1) + ("Quantity",)
+    blocks = {"Runs": [Row(r.texts[:1] + r.texts[1:] * len(layout.groups)) for r in about]}
+    shown = []
+    for title, lines in layout.blocks.items():
+        blocks[title] = []
+        for label, *keys in _applicable(lines, cells):
+            percent = layout.blocks is rows.A_PROBES
+            texts = [label, *(entry(cell, key, percent) for key in keys for cell in cells)]
+            blocks[title].append(Row(texts, range(1, len(texts)) if is_guarantee(keys[0]) else ()))
+            shown += keys
+    if len(layout.groups) > 1:  # each group names the loss
+        columns = [
+            (group, *(text for text in column if text != "SimCLR"))
+            for group in layout.groups
+            for column in columns
+        ]
     notes = [
         *filter(None, [layout.note]),
         *departures(results, cells, but=layout.varies),
         *rescaled(cells),
         *findings.table_notes(results, cells, shown),
+        *_trivial(cells, shown),
     ]
-    paper, place = ("b", layout.source) if layout.source else (name[0], f"Table {name[1]}")
+    source = f" ({AUTHORS[name[0]]}, Table {name[1]})" if name[1].isdigit() else ""
     datasets = ", ".join(dict.fromkeys(results.title(cell.settings.dataset) for cell in cells))
-    title = f"{layout.subject} ({AUTHORS[paper]}, {place}): {datasets}"
-    return TextTable(name, title, [corner, *columns], sections, notes)
+    header = [("",) * (len(columns[0]) - 1) + ("Quantity",), *columns]
+    sections = [Section((title,), found) for title, found in blocks.items() if found]
+    return TextTable(name, f"{layout.subject}{source}: {datasets}", header, sections, notes)
+
+
+def _trivial(cells: list[Cell], shown: list[str]) -> list[str]:
+    if not any(key.startswith("published.transfer") for key in shown):
+        return []
+    scores = [
+        entry(cell, "trivial.supje" if cell.values("trivial.supje") else "trivial.cross_entropy")
+        for cell in cells
+    ]
+    listed = ", ".join(scores if len(set(scores)) > 1 else scores[:1])
+    return [f"A transfer bound says something only below the loss of the map W = 0: {listed}."]
 
 
 def _status(cells: list[Cell]) -> list[Row]:
@@ -107,23 +127,11 @@ def _other_settings(
     return found
 
 
-def _certified(name: str, cells: list[Cell]) -> Lines:
-    """Each predictor's bound above its own test value; then the trivial value."""
-    subject, runs = quantity(name), finished(cells)
-    planned = [Guarantee(family, subject) for family in subject.families]
-    lines = []
-    for found in guarantees(runs, [subject]) if runs else planned:
-        lines += [(phrases.PREDICTORS[found.family], found.bound), ("↳ its test value", found.test)]
-    return [*lines, ("Trivial value", subject.trivial)] if lines and subject.trivial else lines
-
-
 def _applicable(lines: Lines, cells: list[Cell]) -> Lines:
     """Leave out what no finished run has, and a ↳ row whose bound is left out."""
-    if not finished(cells):
-        return lines
     kept: Lines = []
-    for label, key in lines:
-        orphan = label.startswith("↳") and (not kept or kept[-1][0].startswith("↳"))
-        if not orphan and any(cell.values(key) for cell in cells):
-            kept.append((label, key))
+    for line in lines:
+        orphan = line[0].startswith("↳") and (not kept or kept[-1][0].startswith("↳"))
+        if not finished(cells) or (not orphan and any(cell.values(line[1]) for cell in cells)):
+            kept.append(line)
     return kept

@@ -1,7 +1,7 @@
 """The papers' PAC-Bayes bounds as printed, for comparison. None of them is a certificate.
 
 They take a Monte Carlo mean for exact, and pick Catoni's rate and α at no cost.
-docs/departures.md lists these gaps and the misprints that are corrected here.
+docs/papers.md lists these gaps and the misprints that are corrected here.
 """
 
 import math
@@ -14,6 +14,9 @@ from pacssl.losses.joint_embedding import JointEmbedding
 from pacssl.losses.simclr import SimCLR
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
+LOSSES = ("vicreg", "scl", "bt", "simclr")
+MODIFIED = {alpha: f"empirical.modified.{index}" for index, alpha in enumerate(ALPHAS)}
+"""The rows of results.csv with the ε-modified losses."""
 CATONI_RATES = (0.01, 0.1, 0.5, 1, 5, 10, 100)
 
 
@@ -127,6 +130,16 @@ def zero_one_bounds(empirical: float, alphas: Sequence[float], s: PaperSample) -
         "mcdiarmid": mcdiarmid(empirical, 2, s),
         "extended_kl": min(extended_kl_zero_one(empirical, alpha, s) for alpha in alphas),
     } | _batch_bounds(empirical, 1, s)
+
+
+def pretext_bounds(loss: Loss, values: Mapping[str, float], s: PaperSample) -> dict[str, float]:
+    """From a run's empirical values, with the names that results.csv has for both."""
+    modified = {alpha: values[key] for alpha, key in MODIFIED.items() if key in values}
+    bounds = loss_bounds(loss, values["empirical_loss"], modified, s)
+    if isinstance(loss, SimCLR):
+        risks = zero_one_bounds(values["empirical_zero_one"], ALPHAS, s)
+        bounds |= {f"zero_one.{name}": value for name, value in risks.items()}
+    return {f"published.{name}": value for name, value in bounds.items()}
 
 
 def _batch_bounds(empirical: float, scale: float, s: PaperSample) -> dict[str, float]:

@@ -1,113 +1,111 @@
-"""The rows of the papers' tables. Certificates stand next to the formulas that they replace."""
+"""The rows of the tables that have a column for each setting."""
 
-Lines = list[tuple[str, str]]
-"""Each row's label, and its key in a run's values."""
-Blocks = dict[str, Lines | None]
-"""A section's title and lines; or the name of a certified quantity, which brings its own."""
+from pacssl.quantities import FAMILIES, quantity
+from pacssl.report.phrases import PREDICTORS
 
-PRETEXT = [
-    ("Classic bound (iid)", "published.classic"),
-    ("Catoni's bound (iid)", "published.catoni"),
-    ("Corollary 5 (McDiarmid)", "published.mcdiarmid"),
-]
-TRANSFER = [
-    ("Theorem 7 from Corollary 5", "published.transfer"),
-    ("Theorem 7 from the test loss", "published.transfer_from_test"),
-    ("Signed σ′, from Corollary 5", "published.transfer_signed"),
-    ("Signed σ′, from the test loss", "published.transfer_signed_from_test"),
-    ("↳ trivial SupJE loss", "trivial.supje"),
-    ("Corollary 8 from Corollary 5", "published.squared_loss"),
-    ("Corollary 8 from the test loss", "published.squared_loss_from_test"),
-    ("↳ trivial squared loss", "trivial.squared_loss"),
-]
-MEASURED = [
-    ("Pretext test loss, untrained", "untrained_test_loss"),
-    ("KL/n", "kl_per_n"),
-]
-PROBE = [
-    ("SupJE loss, unit logits", "probe.projection.supje.adam_unit.loss"),
-    ("Top-1, unit logits", "probe.projection.supje.adam_unit.top1"),
-    ("SupJE loss, plain logits", "probe.projection.supje.adam.loss"),
-    ("Top-1, plain logits", "probe.projection.supje.adam.top1"),
-]
-CLUSTERING = [
-    ("σ", "sigma"),
-    ("σ′ (refined)", "sigma_prime"),
-    ("σ′, signed", "sigma_prime_signed"),
-]
+Lines = list[tuple[str, ...]]
+"""Each row's label, and then its key in a run's values, for each group of columns."""
+Blocks = dict[str, Lines]
+"""By the section's title."""
+
+_FEATURES = {"projection": "with head", "backbone": "no head"}
+_LOSSES = {"supje": "SupJE loss", "cross_entropy": "Cross-entropy"}
 
 
-def _published(prefix: str, extended_kl: int, mcdiarmid: int) -> Lines:
-    return [
-        ("kl bound (iid)", f"{prefix}.kl"),
-        ("Catoni's bound (iid)", f"{prefix}.catoni"),
-        ("Classic bound (iid)", f"{prefix}.classic"),
-        ("Nozawa et al. (f-divergence)", f"{prefix}.f_divergence"),
-        (f"Theorem {extended_kl} (extended kl)", f"{prefix}.extended_kl"),
-        (f"Theorem {mcdiarmid} (McDiarmid)", f"{prefix}.mcdiarmid"),
-    ]
+def _probe(features: str, loss: str, fit: str = "adam_unit") -> Lines:
+    """The loss and the accuracy of one and the same probe."""
+    probe = f"probe.{features}.{loss}.{fit}"
+    return [(_LOSSES[loss], f"{probe}.loss"), ("Top-1", f"{probe}.top1")]
 
 
-def _probe(features: str) -> Lines:
-    return [
-        (f"{label}, {logits} logits", f"probe.{features}.cross_entropy.{fit}.{score}")
-        for fit, logits in (("adam_unit", "unit"), ("adam", "plain"))
-        for score, label in (("loss", "Cross-entropy"), ("top1", "Top-1"))
-    ]
+def _simclr(test: str, prefix: str, extended_kl: str, mcdiarmid: str) -> Blocks:
+    bounds = {
+        "kl": "kl bound (iid)",
+        "catoni": "Catoni's bound (iid)",
+        "classic": "Classic bound (iid)",
+        "f_divergence": "Nozawa et al.",
+        "extended_kl": f"{extended_kl} (extended kl)",
+        "mcdiarmid": f"{mcdiarmid} (McDiarmid)",
+    }
+    return {
+        "Measured": [("Test loss", test)],
+        "Published bounds": [(label, f"{prefix}.{key}") for key, label in bounds.items()],
+    }
 
+
+def _certified(*names: str) -> Blocks:
+    """Each predictor's bound above its own test value."""
+    blocks: Blocks = {}
+    for found in map(quantity, names):
+        lines = blocks[f"Certified: {found.label}"] = []
+        for family in FAMILIES:
+            lines.append((PREDICTORS[family], f"{family}.{found.name}"))
+            lines.append(("↳ its test value", found.tested(family)))
+    return blocks
+
+
+_KL: Blocks = {"Divergence": [("KL/n", "kl_per_n")]}
 
 # Paper A: VICReg, SCL and Barlow Twins.
+_A_DOWNSTREAM: Blocks = {
+    "Published transfer bound (Theorem 7)": [
+        ("From Corollary 5", "published.transfer"),
+        ("From the test loss", "published.transfer_from_test"),
+    ],
+    "Probe, with head": _probe("projection", "supje"),
+}
 A_BOUNDS: Blocks = {
-    **dict.fromkeys(["loss", "mcdiarmid"]),
-    "Published pretext bounds": PRETEXT,
-    "Measured": MEASURED,
-    **dict.fromkeys(["top1_error", "probe_supje", "probe_squared_loss", "supje", "squared_loss"]),
-    "Published transfer bounds": TRANSFER,
-    "Measured probe, with head": PROBE,
+    "Measured": [("Pretext test loss", "test_loss")],
+    "Published pretext bounds": [
+        ("Classic bound (iid)", "published.classic"),
+        ("Catoni's bound (iid)", "published.catoni"),
+        ("Corollary 5 (McDiarmid)", "published.mcdiarmid"),
+    ],
+    **_KL,
+    **_A_DOWNSTREAM,
 }
 A_CROPPING: Blocks = {
-    **dict.fromkeys(["top1_error", "probe_supje", "probe_squared_loss", "supje"]),
-    "Published transfer bounds": TRANSFER[:5],
-    "Measured probe, with head": PROBE,
-    "Measured clustering": CLUSTERING,
+    **_A_DOWNSTREAM,
+    "Clustering": [("σ", "sigma"), ("σ′ (refined)", "sigma_prime")],
 }
 A_PROBES: Blocks = {
-    f"Measured top-1 (%), {where}": [
-        (f"{loss}, {logits} logits", f"probe.{features}.{key}.{fit}.top1")
-        for fit, logits in (("adam_unit", "unit"), ("adam", "plain"))
-        for key, loss in (("supje", "SupJE"), ("cross_entropy", "Cross-entropy"))
+    f"Top-1 (%), {where}": [
+        (label, f"probe.{features}.{loss}.adam_unit.top1") for loss, label in _LOSSES.items()
     ]
-    for features, where in (("projection", "with head"), ("backbone", "no head"))
+    for features, where in _FEATURES.items()
 }
 
 # Paper B: SimCLR.
-B_LOSS: Blocks = {
-    **dict.fromkeys(["loss", "mcdiarmid"]),
-    "Published bounds on the loss": _published("published", 4, 3),
-    "Measured": MEASURED,
-}
-B_RISK: Blocks = {
-    "zero_one": None,
-    "Published bounds on the 0-1 risk": _published("published.zero_one", 7, 6),
-}
+B_LOSS = _simclr("test_loss", "published", "Theorem 4", "Theorem 3") | _KL
+B_RISK = _simclr("test_zero_one", "published.zero_one", "Theorem 7", "Theorem 6")
+B_BOTH: Blocks = {
+    title: [(*loss, risk[1]) for loss, risk in zip(lines, B_RISK[title], strict=True)]
+    for title, lines in _simclr("test_loss", "published", "Theorems 4, 7", "Theorems 3, 6").items()
+} | {"Divergence": [("KL/n", "kl_per_n", "")]}
 B_DOWNSTREAM: Blocks = {
-    **dict.fromkeys(["top1_error", "top1_error_projection", "squared_loss", "probe_cross_entropy"]),
-    "Published transfer bounds": [
-        ("Bao et al. from the test loss", "published.bao_from_test"),
-        ("Theorem 5 from the test loss", "published.transfer_from_test"),
-        ("Bao et al. from the pretext bound", "published.bao"),
-        ("Theorem 5 from the pretext bound", "published.transfer"),
-        ("↳ trivial cross-entropy", "trivial.cross_entropy"),
+    "Published transfer bounds, from the test loss": [
+        ("Bao et al.", "published.bao_from_test"),
+        ("Theorem 5", "published.transfer_from_test"),
     ],
-    "Measured probe, with head": _probe("projection"),
-    "Measured probe, no head": _probe("backbone"),
+    **{f"Probe, {where}": _probe(key, "cross_entropy") for key, where in _FEATURES.items()},
 }
-B_PRIORS: Blocks = {
-    **dict.fromkeys(["loss", "zero_one", "top1_error"]),
-    "Published bounds on the loss": _published("published", 4, 3)[-2:],
-    "Published bounds on the 0-1 risk": _published("published.zero_one", 7, 6)[-2:],
-    "Measured": MEASURED,
-    "Measured probe, with head": _probe("projection")[:2],
-    "Measured probe, no head": _probe("backbone")[:2],
+B_PRIORS = _certified("loss", "zero_one", "top1_error") | B_LOSS | B_DOWNSTREAM
+B_HEADS = _certified("loss", "top1_error", "probe_cross_entropy") | B_DOWNSTREAM
+
+FURTHER: Blocks = {
+    "Measured": [
+        ("Pretext test loss, untrained", "untrained_test_loss"),
+        ("σ′, signed", "sigma_prime_signed"),
+    ],
+    "Published transfer bounds, from the pretext bound": [
+        ("Theorem 7 (A) or 5 (B)", "published.transfer"),
+        ("Remark 15 (A), signed σ′", "published.transfer_signed"),
+        ("Corollary 8 (A), squared loss", "published.squared_loss"),
+        ("Bao et al.", "published.bao"),
+    ],
+    **{
+        f"Probe with plain logits, {where}, fitted by {label}": _probe(features, loss, "adam")
+        for features, where in _FEATURES.items()
+        for loss, label in _LOSSES.items()
+    },
 }
-B_HEADS: Blocks = {"loss": None, **B_DOWNSTREAM}

@@ -85,7 +85,8 @@ def _panel(axes: Axes, cells: list[Cell], quantity: str, odd: str | None, width:
 def _answers(cells: list[Cell], quantity: str) -> str:
     """In the legend's order, or once if the lines agree."""
     found = [peaks_near(line, quantity) for line in lines(cells).values()]
-    return f"peak near 1: {', '.join(found if len(set(found)) > 1 else found[:1])}" * bool(found)
+    answers = ", ".join(found if len(set(found)) > 1 else found[:1])
+    return f"peak near 1: {answers}" if found else ""
 
 
 def _caption(cells: list[Cell], odd: str | None) -> str:
@@ -96,4 +97,6 @@ def _caption(cells: list[Cell], odd: str | None) -> str:
         parts.append(f"runs missing: {lacking}")
     if any(cell.collapsed for cell in cells):
         parts.append("× marks a collapsed encoder")
-    return "; ".join(parts + [f"a ring marks a point with a run in {odd}"] * bool(odd))
+    if odd:
+        parts.append(f"a ring marks a point with a run in {odd}")
+    return "; ".join(parts)

@@ -16,7 +16,7 @@ from pacssl.report.plain_text import one_line
 from pacssl.report.results import Results
 from pacssl.storage import atomic
 
-WIDTH = 6.5  # inches: the text of a page with margins of one inch
+WIDTH, HEIGHT = 6.5, 9  # inches: the text of a page with margins of one inch
 
 Look = dict[str, Any]  # how a line or mark is drawn
 
@@ -48,11 +48,18 @@ def panels(
     """`count` panels of the given height in inches, at most `across` in a row."""
     across = min(across, count)
     down = -(-count // across)
-    figure = Figure(figsize=(WIDTH, min(down * height + 0.9, 100)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, min(down * height + 0.9, HEIGHT)), layout="constrained")
     axes = list(figure.subplots(down, across, sharey=sharey, squeeze=False).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
+
+
+def first(figure: Figure, shown: int, count: int, what: str) -> None:
+    """Say so, if a page holds only some."""
+    if shown < count:
+        text = f"The first {shown} of {count} {what}. The tables have all."
+        figure.supylabel(text, fontsize=7, color=GRAY)
 
 
 def nothing(reason: str) -> Figure:
@@ -87,7 +94,7 @@ def save(
         figure = draw(results)
         if footnote := one_line(" ".join([*phrases.budget(results), *notes])):
             lines = textwrap.wrap(footnote, 115)
-            figure.set_figheight(figure.get_figheight() + 0.12 * (len(lines) - 1))
+            figure.set_figheight(min(figure.get_figheight() + 0.12 * (len(lines) - 1), HEIGHT))
             figure.supxlabel("\n".join(lines), fontsize=7, color=GRAY)
         for path in paths:
             with atomic(path) as scratch:

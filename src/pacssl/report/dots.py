@@ -43,7 +43,8 @@ def bounds(results: Results) -> Figure:
     if not shown:
         return canvas.nothing("no run has a certificate")
     figure, panels = _rows(len(shown), phrases.labels(results, cells))
-    for axes, quantity in zip(panels, shown, strict=True):
+    cells = cells[: len(panels[0].get_yticks())]
+    for axes, quantity in zip(panels, shown, strict=False):
         axes.set_title(quantity.label)
         axes.grid(False, axis="y")
         for row in range(1, len(cells), 2):
@@ -124,12 +125,18 @@ def _gap_axis(axes: Axes, gaps: list[float]) -> None:
 
 
 def _rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
-    """Panels, two across, that share a labelled row for each setting."""
-    short = [canvas.wrapped(label, 40) for label in labels]
-    pitch = max(0.23, 0.15 + 0.125 * max(label.count("\n") for label in short))
-    figure, panels = canvas.panels(count, 2, 0.9 + pitch * len(labels), sharey=True)
-    panels[0].set_yticks(range(len(labels)), short)
-    panels[0].set_ylim(len(labels) - 0.4, -0.6)
+    """Panels, two across, that share a labelled row for each setting: as many as fit a page."""
+    short = [canvas.wrapped(label, 44) for label in labels]
+    pitch = max(0.21, 0.12 + 0.125 * max(label.count("\n") for label in short))
+    room = canvas.HEIGHT - 1.3
+    short = short[: int((room - 0.7) / pitch)]
+    height = 0.7 + pitch * len(short)
+    figure, panels = canvas.panels(
+        min(count, 2 * max(1, int(room / height))), 2, height, sharey=True
+    )
+    canvas.first(figure, len(short), len(labels), "settings")
+    panels[0].set_yticks(range(len(short)), short)
+    panels[0].set_ylim(len(short) - 0.4, -0.6)
     for axes in panels:
         axes.tick_params(axis="y", length=0)
     return figure, panels

@@ -12,6 +12,7 @@ from pacssl.report.training_figure import training
 
 SOLID: canvas.Look = {"color": canvas.BLUE, "marker": "o", "ms": 3, "lw": 1.2}
 DASHED: canvas.Look = SOLID | {"color": canvas.RED, "marker": "s", "ls": "--", "mfc": "white"}
+MOST_PANELS = 28
 LABEL_CURVES = ("certified at most", "the same probe on the test split")
 
 
@@ -26,8 +27,9 @@ def labels(results: Results) -> Figure:
     if not cells:
         return canvas.nothing("no run has certified probes that were fitted on fewer labels")
     across = min(len(cells), 3 if len(cells) <= 15 else 4)
-    figure, panels = _panels(results, cells, across)
-    for axes, cell in zip(panels, cells, strict=True):
+    figure, panels = _panels(results, cells[:MOST_PANELS], across)
+    canvas.first(figure, len(panels), len(cells), "settings")
+    for axes, cell in zip(panels, cells, strict=False):
         for run in cell.complete:
             curve = _label_curve(run)
             bounds = [run.values[point.bound] for point in curve.values()]
@@ -59,5 +61,6 @@ def _panels(results: Results, cells: list[Cell], across: int) -> tuple[Figure, l
         axes.tick_params(labelsize=7.5)
     for axes in panels[-across:]:
         axes.set_xlabel("labels that fit the probe", fontsize=8)
-    figure.supylabel("top-1 error", fontsize=9)
+    for axes in panels[::across]:
+        axes.set_ylabel("top-1 error")
     return figure, panels

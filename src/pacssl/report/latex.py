@@ -1,178 +1,115 @@
-"""A table as LaTeX that needs only booktabs, and fits the `article` class's page in 8 pt type.
-
-Nothing is scaled. Texts wrap, columns that do not fit side by side go to a further part, and
-parts that do not fit a page go to a further float.
-"""
+"""A table as LaTeX that needs only booktabs. Its columns are shares of the line, so TeX wraps."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import re
+import unicodedata
+from dataclasses import replace
 
-from pacssl.report.text_table import Section, TextTable
-from pacssl.report.typesetting import BOLD, paragraph, widest_clause, width
+from pacssl.report.plain_text import one_line
+from pacssl.report.text_table import Row, TextTable
 
-# In points. The text of `article` is 345 by 550.
-TEXT_WIDTH, LINE, GAP = 344, 9.5, 6
-NARROWEST_TABLE, NARROWEST_LABELS, WIDEST_COLUMN = 250, 80, 110
-SHORT_TEXT = 55  # never wraps
-LINES_A_PAGE, LINES_A_BLOCK = 55, 30
-_TYPE = rf"\fontsize{{8}}{{{LINE}}}\selectfont\setlength{{\tabcolsep}}{{{GAP // 2}pt}}"
-
-
-@dataclass(frozen=True)
-class _Block:
-    """Lines of LaTeX that stay on one page."""
-
-    code: list[str]
-    lines: float
-
-    def __add__(self, other: "_Block") -> "_Block":
-        return _Block(self.code + other.code, self.lines + other.lines)
+MOST_COLUMNS, MOST_ROWS = 8, 24
+_MATH = {
+    "α": r"\alpha", "β": r"\beta", "δ": r"\delta", "ε": r"\varepsilon", "ζ": r"\zeta",
+    "η": r"\eta", "λ": r"\lambda", "σ": r"\sigma", "τ": r"\tau", "′": "'", "±": r"\pm",
+    "×": r"\times", "−": "-", "≤": r"\le", "≥": r"\ge", "†": r"\dagger", "·": r"\cdot",
+    "<": "<", ">": ">", "|": "|", "\\": r"\backslash", "{": r"\{", "}": r"\}", "$": r"\mathdollar",
+}  # fmt: skip
+_TEXT = {
+    **{c: f"${code}$" for c, code in _MATH.items()},
+    **{c: f"\\{c}" for c in "&%#_"},
+    "~": r"\~{}", "^": r"\^{}", "`": r"\`{}", '"': "''", "-": "-{}", "–": "--", "—": "---",
+    "‘": "`", "’": "'", "“": "``", "”": "''", "↳": r"\quad{}", "ß": r"\ss{}", "ø": r"\o{}",
+    "Ø": r"\O{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "ł": r"\l{}", "Ł": r"\L{}",
+    "\u200b": r"\penalty5000{}", "\u00a0": "{=}",
+}  # fmt: skip
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_MINUS = re.compile(r"(?<![\w)\]-])-(?=\.?\d|inf\b)|(?<=\.\d\de)-(?=\d+(?![\w-]))")
 
 
 def render(table: TextTable) -> str:
-    caption, caption_lines = paragraph(table.title, 0.6 * TEXT_WIDTH)  # in larger type
-    warnings_first = sorted(table.notes, key=lambda note: not note.startswith("Warning"))
-    notes, note_lines = paragraph(" ".join(warnings_first), TEXT_WIDTH)
-    pages: list[list[str]] = [[]]
-    room = LINES_A_PAGE - 1.0 - caption_lines - note_lines  # the first page holds the notes
-    for part in _parts(table):
-        widths = _widths(part)
-        head, started = _head(part, widths), False
-        for block in (block for s in part.sections for block in _section(s, widths)):
-            if block.lines + head.lines * (not started) > room:
-                pages[-1] += [_END] * started
-                pages.append([])
-                room, started = LINES_A_PAGE - caption_lines, False
-            block = block if started else head + block
-            pages[-1] += block.code
-            room, started = room - block.lines, True
-        pages[-1] += [_END] * started
-    first, *rest = pages
-    floats = [
-        _float(
-            rf"\caption{{{caption}}}\label{{tab:{table.name}}}", [*first, rf"\raggedright {notes}"]
-        ),
-        *(_float(rf"\tablename~\thetable, continued: {caption}", page) for page in rest),
-    ]
-    return "% Needs \\usepackage{booktabs}.\n" + "\\clearpage\n".join(floats)
-
-
-_END = "\\bottomrule\n\\end{tabular}\\par\\medskip"
-
-
-def _float(caption: str, body: list[str]) -> str:
-    lines = [r"\begin{table}[!htbp]\centering", caption, rf"\par\smallskip{_TYPE}", *body]
-    return "\n".join([*lines, "\\par\\end{table}\n"])
+    """A float if it is small. Else it runs through the text, which breaks it between pages."""
+    tabulars = [_tabular(piece) for part in _parts(table) for piece in _pieces(part)]
+    notes = sorted(table.notes, key=lambda note: not note.startswith("Warning"))
+    body = "\n".join([*tabulars, rf"\raggedright\scriptsize {escaped(' '.join(notes))}\par"])
+    title, label = escaped(table.title), rf"\label{{tab:{table.name}}}"
+    if len(tabulars) > 1:
+        start = rf"\begin{{center}}\refstepcounter{{table}}{label}\tablename~\thetable: {title}"
+        end = r"\end{center}"
+    else:
+        start = "\\begin{table}[!htbp]\\centering\n" + rf"\caption{{{title}}}{label}"
+        end = r"\end{table}"
+    gap = r"\par\nopagebreak\smallskip"
+    return f"% Needs \\usepackage{{booktabs}}.\n{start}\n{gap}\\footnotesize\n{body}\n{end}\n"
 
 
 def _parts(table: TextTable) -> list[TextTable]:
-    """As few as fit, of about equal numbers of columns. Each repeats the rows' labels."""
+    """Of about equal numbers of columns. Each repeats the rows' labels."""
     count = len(table.header) - 1
-    for size in sorted({math.ceil(count / parts) for parts in range(1, count + 1)}, reverse=True):
-        starts = range(1, count + 1, size)
-        parts = [_columns(table, [0, *range(s, min(s + size, count + 1))]) for s in starts]
-        if all(_room_for_labels(_entry_widths(part)) >= NARROWEST_LABELS for part in parts):
-            break
-    return parts
+    size = math.ceil(count / math.ceil(count / MOST_COLUMNS))
+    starts = range(1, count + 1, size)
+    return [table.narrowed([0, *range(at, min(at + size, count + 1))]) for at in starts]
 
 
-def _columns(table: TextTable, kept: list[int]) -> TextTable:
-    def narrowed(section: Section) -> Section:
-        rows = [
-            replace(
-                row,
-                texts=[row.texts[column] for column in kept],
-                strong=[place for place, column in enumerate(kept) if column in row.strong],
-            )
-            for row in section.rows
-        ]
-        return replace(section, rows=rows)
-
-    header = [table.header[column] for column in kept]
-    return replace(table, header=header, sections=list(map(narrowed, table.sections)))
+def _pieces(table: TextTable) -> list[TextTable]:
+    pieces = [replace(table, sections=[])]
+    for section in table.sections:
+        for start in range(0, len(section.rows), MOST_ROWS):
+            piece = replace(section, rows=section.rows[start : start + MOST_ROWS])
+            if sum(len(s.rows) for s in [*pieces[-1].sections, piece]) > MOST_ROWS:
+                pieces.append(replace(table, sections=[]))
+            pieces[-1].sections.append(piece)
+    return pieces
 
 
-def _entry_widths(table: TextTable) -> list[float]:
-    widths = [0.0] * len(table.header)
-    for row in (row for section in table.sections for row in section.rows):
-        for column, text in enumerate(row.texts[1:], 1):
-            needed = max(widest_clause(text), min(width(text), SHORT_TEXT))
-            widths[column] = max(widths[column], needed * (BOLD if column in row.strong else 1))
-    for level in reversed(table.spans):
-        start = 0
-        for text, span in level:
-            # A heading that is long may wrap between its words.
-            lacking = min(widest_clause(text), SHORT_TEXT) - _across(widths[start : start + span])
-            for column in range(start, start + span):
-                widths[column] += max(0, lacking) / span
-            start += span
-    return [min(math.ceil(needed), WIDEST_COLUMN) for needed in widths[1:]]
+def _tabular(table: TextTable) -> str:
+    count = len(table.header) - 1
+    share = 0.6 if table.prose else min(0.16, (0.7 if count < 7 else 0.77) / count)
+    widths = [min(0.39, 0.99 - count * share), *[share] * count]
+    side = "raggedright" if table.prose else "raggedleft"
 
+    def box(code: str, start: int, span: int = 1, align: str = "", anchor: str = "t") -> str:
+        width = rf"\dimexpr{sum(widths[start : start + span]):.4f}\linewidth-2\tabcolsep\relax"
+        align = align or (side if start else "raggedright")
+        text = rf"\parbox[{anchor}]{{{width}}}{{\{align}\strut\hspace{{0pt}}{code}\strut}}"
+        return rf"\multicolumn{{{span}}}{{c}}{{{text}}}" if span > 1 else text
 
-def _across(widths: list[float]) -> float:
-    return sum(widths) + GAP * (len(widths) - 1)
+    def entry(row: Row, column: int) -> str:
+        code = escaped(row.texts[column])
+        code = rf"\textbf{{{code}}}" if column in row.strong else code
+        return code if column and len(row.texts[column]) <= 7 else box(code, column)
 
-
-def _room_for_labels(entries: list[float]) -> float:
-    return TEXT_WIDTH - GAP - _across(entries)
-
-
-def _widths(table: TextTable) -> list[float]:
-    entries = _entry_widths(table)
-    room = _room_for_labels(entries)
-    labels = [width(row.texts[0]) * BOLD for section in table.sections for row in section.rows]
-    wanted = max([*labels, NARROWEST_LABELS, room - (TEXT_WIDTH - NARROWEST_TABLE)])
-    labelled = min(math.ceil(wanted), room)
-    return [labelled, *(entry + min((room - labelled) // len(entries), 20) for entry in entries)]
-
-
-def _head(table: TextTable, widths: list[float]) -> _Block:
-    columns = rf"@{{}}l{'r' * (len(widths) - 1)}@{{}}"
-    head = _Block([rf"\begin{{tabular}}{{{columns}}}", r"\toprule"], 2)
+    lines = [rf"\setlength{{\tabcolsep}}{{{2.5 if count < 7 else 1.2}pt}}"]
+    lines.append(rf"\begin{{tabular}}{{l{('l' if table.prose else 'r') * count}}}\toprule")
     for level in table.spans:
-        texts, rules, start, height = [], "", 0, 1
+        heads, rules, start = [], "", 0
         for text, span in level:
-            room = _across(widths[start : start + span])
-            code, lines = paragraph(text, room, clauses=True)
-            side = "centering" if span > 1 else "raggedleft" if start else "raggedright"
-            texts.append(_box(code, room, side, "b"))
-            if span > 1:
-                edge = "@{}" * (start + span == len(widths))
-                texts[-1] = (
-                    rf"\multicolumn{{{span}}}{{{'@{}' * (not start)}c{edge}}}{{{texts[-1]}}}"
-                )
-                rules += rf"\cmidrule(l){{{start + 1}-{start + span}}}" * bool(text)
-            start, height = start + span, max(height, lines)
-        head += _Block([" & ".join(texts) + r" \\" + rules], height + 0.6 * bool(rules))
-    return head
+            heads.append(box(escaped(text), start, span, "centering" if span > 1 else "", "b"))
+            if text and span > 1:
+                rules += rf"\cmidrule(l){{{start + 1}-{start + span}}}"
+            start += span
+        lines.append(" & ".join(heads) + rf" \\{rules}")
+    for section in table.sections:
+        lines.append(r"\midrule")
+        if section.title:
+            title = rf"\textit{{{escaped(section.title)}}} {escaped(section.aside)}"
+            lines.append(box(title, 0, count + 1) + r" \\")
+        lines += [" & ".join(entry(r, c) for c in range(count + 1)) + r" \\" for r in section.rows]
+    return "\n".join([*lines, r"\bottomrule\end{tabular}\par\medskip"])
 
 
-def _section(section: Section, widths: list[float]) -> Iterator[_Block]:
-    """One block; or several, if it is long, each under its title."""
-    title, room = _Block([r"\midrule"], 0.6), _across(widths)
-    for text, style in ((section.title, r"\itshape "), (section.aside, "")):
-        if text:
-            code, lines = paragraph(text, room / (1.1 if style else 1))
-            box = _box(style + code, room, "raggedright")
-            title += _Block([rf"\multicolumn{{{len(widths)}}}{{@{{}}l@{{}}}}{{{box}}} \\"], lines)
-    block = title
-    for row in section.rows:
-        if block.lines > max(LINES_A_BLOCK, title.lines):
-            yield block
-            block = title
-        entries = [_entry(text, widths[c], c, c in row.strong) for c, text in enumerate(row.texts)]
-        codes, heights = zip(*entries, strict=True)
-        block += _Block([" & ".join(codes) + r" \\"], max(heights))
-    yield block
+def escaped(text: str) -> str:
+    """Any text, so that pdflatex compiles it. A long name may break anywhere."""
+    text = _MINUS.sub("−", unicodedata.normalize("NFC", one_line(text)))
+    text = re.sub(r"\S{20,}", lambda word: "\u200b".join(word[0]), text)
+    text = re.sub(r"(?<=[a-z][._])(?=[a-z])", "\u200b", text)
+    return "".join(map(_character, re.sub("(?<=[βλτ]) = ", "\u00a0", text)))
 
 
-def _entry(text: str, room: float, column: int, strong: bool) -> tuple[str, int]:
-    code, lines = paragraph(text, room / (BOLD if strong else 1), clauses=column > 0)
-    code = rf"\textbf{{{code}}}" if strong else code
-    side = "raggedleft" if column else "raggedright"
-    return _box(code, room, side) if lines > 1 else code, lines
-
-
-def _box(code: str, room: float, side: str, anchor: str = "t") -> str:
-    return rf"\parbox[{anchor}]{{{room:g}pt}}{{\{side}\strut {code}\strut}}"
+def _character(c: str) -> str:
+    if c in _TEXT or c.isascii():
+        return _TEXT.get(c, c)
+    base, *marks = list(unicodedata.normalize("NFD", c))
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    return rf"\allowbreak[U+{ord(c):04X}]"  # pdflatex has no glyph for it

@@ -27,6 +27,8 @@ LEGEND = {
     CEILING: "A transfer bound is on the best linear map, which is unknown; its test value, marked "
     "≤, is the better of one fitted map and W = 0.",
     "trivial.": "A bound says something only below the trivial value, which W = 0 scores.",
+    "probe.": "Unless a row says plain, probes scale their logits to unit length, as we infer that "
+    "the papers' do. The theorems are about plain ones, which can rank the losses otherwise.",
     "published.": "Published rows are the papers' formulas as printed, for the posterior's "
     "average. They leave out the Monte Carlo error or plug in estimates, so they are not "
     "certificates.",
@@ -66,10 +68,10 @@ def _headings(
     results: Results, cells: list[Cell], candidates: list[list[RunEntry]], crop: bool
 ) -> list[tuple[str, ...]]:
     runs = [cell.settings for cell in cells]
-    names = [run.title + " (original)" * (run.variant == "original") for run in runs]
+    names = [f"{run.title} (original)" if run.variant == "original" else run.title for run in runs]
     levels = [names, [weights(run) for run in runs]]
     if crop or not all(run.crop for run in runs):
-        levels.append(["crop" * crop if run.crop else "no crop" for run in runs])
+        levels.append([("crop" if crop else "") if run.crop else "no crop" for run in runs])
     entered: list[Hashable] = [run.dataset for run in runs]
     origins = []
     if any(run.pretrained for run in runs):  # each seed selects its own among the candidates
@@ -132,7 +134,7 @@ def legend(keys: Iterable[str], cells: list[Cell]) -> list[str]:
     ]
     if any(curve_labels(key.partition(".")[2]) for key in keys):
         notes.append("A run's bounds by number of labels share one δ, so they hold together.")
-    return notes + ["Bounds are rounded up."] * any(map(is_bound, keys))
+    return [*notes, "Bounds are rounded up."] if any(map(is_bound, keys)) else notes
 
 
 def caveats(cells: list[Cell]) -> list[str]:

@@ -18,8 +18,7 @@ def odd_one(cells: list[Cell]) -> str | None:
 
 def marks(cells: list[Cell]) -> list[str]:
     """For each cell's heading; empty if they all agree."""
-    mixed = len(used(cells)) > 1
-    return [" and ".join(used([cell])) * mixed for cell in cells]
+    return [" and ".join(used([cell])) for cell in cells] if len(used(cells)) > 1 else []
 
 
 def notes(cells: list[Cell]) -> list[str]:

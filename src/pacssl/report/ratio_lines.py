@@ -2,10 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from statistics import fmean, variance
+from statistics import fmean, stdev
 from typing import Literal
-
-from scipy.special import stdtr
 
 from pacssl.report import axes
 from pacssl.report.plain_text import one_line
@@ -15,7 +13,7 @@ Verdict = Literal["yes", "no", "undecided"]
 
 FEATURES = {"top1.projection": "with head", "top1.backbone": "no head"}
 NEAR, FEWEST_SEEDS, LEVEL = 2.5, 3, 0.05
-_LEAST_VARIANCE = 1e-8  # of one image in 10,000: seeds that happen to tie prove nothing
+_LEAST_SD = 1e-4  # one image in 10,000: seeds that happen to tie prove nothing
 _SWEPT = ("loss.beta", "loss.lambda", "seed")
 RULE = (
     f"Near is α from {1 / NEAR:g} to {NEAR:g}. Yes: one near α beats every far α, on both sides. "
@@ -59,12 +57,13 @@ def _one_beats_all(contenders: list[list[float]], rivals: list[list[float]]) -> 
 
 def _p_value(higher: list[float], lower: list[float]) -> float:
     """Welch's, one-sided."""
+    from scipy.stats import ttest_ind_from_stats  # slow to import, and only a sweep needs it
+
     if not all(map(math.isfinite, higher + lower)):
         return 1.0
-    noise = [(max(variance(v), _LEAST_VARIANCE) / len(v), len(v)) for v in (higher, lower)]
-    total = sum(part for part, _ in noise)
-    freedom = total**2 / sum(part**2 / (count - 1) for part, count in noise)
-    return float(stdtr(freedom, (fmean(lower) - fmean(higher)) / math.sqrt(total)))
+    spreads = [(fmean(v), max(stdev(v), _LEAST_SD), len(v)) for v in (higher, lower)]
+    test = ttest_ind_from_stats(*spreads[0], *spreads[1], equal_var=False, alternative="greater")
+    return float(test.pvalue)
 
 
 def verdicts(results: Results) -> list[str]:

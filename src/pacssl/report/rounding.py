@@ -53,4 +53,5 @@ def entry(cell: Cell, key: str, percent: bool = False) -> str:
     else:
         mean = number(fmean(values), is_bound(key), percent, small)
         text = f"{mean} ± {number(stdev(values), False, percent, small)}"
-    return "≤ " * key.startswith(CEILING) + text + f" {COLLAPSED}" * cell.collapsed
+    text = f"≤ {text}" if key.startswith(CEILING) else text
+    return f"{text} {COLLAPSED}" if cell.collapsed else text

@@ -38,12 +38,12 @@ class _Columns:
     def header(self, corner: str, runs: list[RunEntry]) -> list[tuple[str, ...]]:
         names = phrases.predictors(runs)
         pairs = [(names[f], kind) for f in self.families for kind in ("at most", "test")]
-        return [("", corner), *pairs, *[("", "trivial")] * self.trivial]
+        return [("", corner), *pairs, *([("", "trivial")] if self.trivial else [])]
 
     def keys(self, quantity: Quantity) -> list[str]:
         pairs = (Guarantee(family, quantity) for family in self.families)
         keys = [key for g in pairs for key in ((g.bound, g.test) if g in self.found else ("", ""))]
-        return keys + [quantity.trivial or ""] * self.trivial
+        return [*keys, quantity.trivial or ""] if self.trivial else keys
 
     def row(self, label: str, cell: Cell, quantity: Quantity, percent: bool = False) -> Row:
         keys = self.keys(quantity)
@@ -60,19 +60,19 @@ def headline(results: Results, among: list[Quantity] = HEADLINE) -> TextTable:
     cells = results.certified_cells()
     columns = _Columns(guarantees(finished(cells), among))
     labelled = list(zip(phrases.labels(results, cells), cells, strict=True))
-    titled = [(q.label + " (%)" * q.percent, q) for q in columns.quantities]
+    titled = [(f"{q.label} (%)" if q.percent else q.label, q) for q in columns.quantities]
     sections = [
         Section((title,), [columns.row(label, cell, q, q.percent) for label, cell in labelled])
         for title, q in titled
     ]
     if len(cells) == 1:
         sections = [
-            Section((), [columns.row(title, cells[0], q, q.percent) for title, q in titled])
+            Section(("",), [columns.row(title, cells[0], q, q.percent) for title, q in titled])
         ]
-    notes = phrases.legend((key for q in columns.quantities for key in columns.keys(q)), cells)
-    notes += phrases.caveats(cells)
     header = columns.header("", [cell.settings for cell in cells])
-    return TextTable("headline", "Headline certificates", header, sections, notes)
+    return TextTable(
+        "headline", "Our certificates", header, sections, columns.notes(results, cells)
+    )
 
 
 def certificates(results: Results) -> TextTable:
@@ -82,7 +82,7 @@ def certificates(results: Results) -> TextTable:
     sections = [
         Section(
             (
-                run.name + f" ({run.origin})" * run.pretrained,
+                f"{run.name} ({run.origin})" if run.pretrained else run.name,
                 results.title(run.dataset),
                 _status(run),
             ),
@@ -96,7 +96,8 @@ def certificates(results: Results) -> TextTable:
     ]
     notes = columns.notes(results, [Cell((run,)) for run in runs])
     notes += findings.verdict(results.certified_cells())
-    notes += ["No run of this study is certified."] * (not runs)
+    if not runs:
+        notes.append("No run of this study is certified.")
     title, keys = "Certificates of every run", ("Run", "Data set", "Status")
     return TextTable("certificates", title, columns.header("Quantity", runs), sections, notes, keys)
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
+
+from tabulate import tabulate
 
 from pacssl.report.plain_text import BYTE_ORDER_MARK, csv_text, no_formula, one_line
 
@@ -43,6 +45,16 @@ class TextTable:
     sections: list[Section]
     notes: list[str]
     key_names: tuple[str, ...] = ("Kind",)  # CSV gives the sections' keys columns of their own
+    prose: bool = False
+    """Its entries are sentences, not numbers."""
+
+    def narrowed(self, columns: list[int]) -> "TextTable":
+        def kept(row: Row) -> Row:
+            strong = [place for place, column in enumerate(columns) if column in row.strong]
+            return Row([row.texts[column] for column in columns], strong)
+
+        sections = [replace(s, rows=list(map(kept, s.rows))) for s in self.sections]
+        return replace(self, header=[self.header[column] for column in columns], sections=sections)
 
     @property
     def flat_header(self) -> list[str]:
@@ -74,20 +86,16 @@ def as_csv(table: TextTable) -> str:
 
 
 def as_markdown(table: TextTable) -> str:
-    width = len(table.header)
-
-    def line(texts: list[str]) -> str:
-        return "| " + " | ".join(texts + [""] * (width - len(texts))) + " |"
-
-    lines = [f"## {_escape(table.title)}", ""]
-    lines += [line([*map(_escape, table.flat_header)]), line([":--", *["--:"] * (width - 1)])]
+    rows = []
     for section in table.sections:
-        lines.append(line([f"*{_escape(section.title)}* {_escape(section.aside)}".strip()]))
+        if section.title:
+            rows.append([f"*{_escape(section.title)}* {_escape(section.aside)}"])
         for row in section.rows:
             texts = enumerate(map(_escape, row.texts))
-            lines.append(line([f"**{t}**" if index in row.strong else t for index, t in texts]))
-    lines += ["", *(f"- {_escape(note)}" for note in table.notes)]
-    return "\n".join(lines) + "\n"
+            rows.append([f"**{text}**" if index in row.strong else text for index, text in texts])
+    grid = _grid(table, rows, list(map(_escape, table.flat_header)), "pipe")
+    notes = "".join(f"- {_escape(note)}\n" for note in table.notes)
+    return f"## {_escape(table.title)}\n\n{re.sub(' +', ' ', grid)}\n\n{notes}"
 
 
 def _escape(text: str) -> str:
@@ -97,18 +105,18 @@ def _escape(text: str) -> str:
 
 def as_columns(table: TextTable) -> list[str]:
     """For a terminal, without title or notes."""
-    rows = [[column[-1] for column in table.header]]
+    rows = []
     for section in table.sections:
-        rows += [[section.title]] * bool(section.title)
-        rows += [
-            ["  " * bool(section.title) + row.texts[0], *row.texts[1:]] for row in section.rows
-        ]
-    full = [row for row in rows if len(row) > 1]
-    first, *widths = (max(map(len, column)) + 2 for column in zip(*full, strict=True))
-    above, start = " " * first, 0
-    for text, span in table.spans[0][1:]:
-        widths[start] += max(0, len(text) + 3 - sum(widths[start : start + span]))
-        above += text.rjust(sum(widths[start : start + span]))
-        start += span
-    lines = (row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in rows)
-    return [line.rstrip() for line in (above, *lines)]
+        if section.title:
+            rows.append([section.title])
+        rows += [list(map(one_line, row.texts)) for row in section.rows]
+    (above, *_), below = table.spans, [column[-1] for column in table.header]
+    over = [text if place == 0 else "" for text, span in above for place in range(span)]
+    header = [f"{first}\n{second}" for first, second in zip(over, below, strict=True)]
+    return _grid(table, rows, header, "plain").splitlines()
+
+
+def _grid(table: TextTable, rows: list[list[str]], header: list[str], style: str) -> str:
+    full = [row + [""] * (len(header) - len(row)) for row in rows] or [[""] * len(header)]
+    sides = ["left"] + ["left" if table.prose else "right"] * (len(header) - 1)
+    return tabulate(full, header, style, disable_numparse=True, colalign=sides)

@@ -23,7 +23,7 @@ _LOOKS: list[canvas.Look] = [
 _CROWD: canvas.Look = {"color": canvas.BLUE, "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
 _DASHES = {"prior": "-", "posterior": ":"}
 _TITLES = {"loss": "loss", "effective_rank": "effective rank", "accuracy": "accuracy"}
-_MOST_BANDS, _MOST_HEIGHT, _TYPE = 8, 9.0, 7.5  # a page's inches; points
+_MOST_BANDS, _TYPE = 8, 7.5
 
 
 def training(results: Results) -> Figure:
@@ -42,7 +42,7 @@ def training(results: Results) -> Figure:
         0.3 + -(-len(keys) // across) * 4.5 / across + 0.15 * -(-len(names) // 2)
         for keys, names in zip(columns, legends, strict=True)
     ]
-    height = min(sum(heights) + 0.6, max(_MOST_HEIGHT, len(bands)))
+    height = min(sum(heights) + 0.6, canvas.HEIGHT)
     figure = Figure(figsize=(canvas.WIDTH, height), layout="constrained")
     figure.get_layout_engine().set(h_pad=0.02, w_pad=0.03)  # type: ignore[union-attr, call-arg]
     figure.suptitle("By epoch: the prior (solid), then the posterior (dotted)", size=8)
@@ -71,7 +71,7 @@ def _bands(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
     kinds = {(cell.settings.dataset, cell.settings.title) for cell in cells}
     bands = defaultdict(list)
     for cell in cells:
-        data = f"{results.title(cell.settings.dataset)}: " * (len(kinds) <= _MOST_BANDS)
+        data = f"{results.title(cell.settings.dataset)}: " if len(kinds) <= _MOST_BANDS else ""
         bands[one_line(data + cell.settings.title)].append(cell)
     return {
         f"{title}, {one_line(_which(band))}".rstrip(", "): band for title, band in bands.items()
