@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 from pacssl.cli.options import with_flags
+from pacssl.credentials import redacted
 from pacssl.errors import InputError
 
 COMMANDS = {
@@ -43,7 +44,7 @@ def main(argv: list[str] | None = None) -> int:
     except (InputError, OSError) as error:
         from_config = arguments.command in ("run", "init") and not arguments.data
         message = str(error) if from_config else with_flags(str(error))
-        print(f"pacssl {arguments.command}: {message}", file=sys.stderr)
+        print(f"pacssl {arguments.command}: {redacted(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

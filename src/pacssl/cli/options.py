@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from pacssl.credentials import token_to_environment
 from pacssl.errors import InputError
 from pacssl.schema import Flag
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
@@ -103,7 +104,9 @@ def encoder_keys(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     if {"weights", "random_weights"} <= set(given):
         raise InputError("--weights and --random-weights exclude each other.")
     steps = {key: given.pop(key) for key in Preprocessing.model_fields if key in given}
-    return {"name": name, "preprocessing": steps} | anchored(given)
+    if "arguments" in given:
+        given["arguments"] = token_to_environment(name, given["arguments"])
+    return anchored({"name": name, "preprocessing": steps} | given, "encoder")
 
 
 def with_flags(message: str) -> str:
@@ -125,8 +128,11 @@ def anchored(node: Any, key: str = "") -> Any:
     """With absolute paths, for a workflow that runs in another folder."""
     if isinstance(node, dict):
         own = key not in ("arguments", "loss", "augment")  # whose keys are a user's parameters
-        return {name: anchored(value, name) for name, value in node.items()} if own else node
+        return {k: anchored(v, key if k == "name" else k) for k, v in node.items()} if own else node
     if isinstance(node, list):
         return [anchored(entry, key) for entry in node]
-    is_path = key in ("path", "labels", "weights") and isinstance(node, str)
+    if not isinstance(node, str):
+        return node
+    is_model = key == "encoder" and "/" in node and Path(node).expanduser().is_dir()
+    is_path = is_model or key in ("path", "labels", "weights")
     return str(Path(node).expanduser().absolute()) if is_path else node
