@@ -42,6 +42,8 @@ class DataSettings(Settings):
     """Title of the table's column of labels; or `one-hot`, `none`, or a level of the folders."""
     exclude_labels: Annotated[list[str], Flag("LABEL", "--exclude-label")] = Field(default=[])
     """Labels that are no class: their images are left out. The flag may be repeated."""
+    keep_labels: Annotated[list[str], Flag("LABEL", "--keep-label")] = Field(default=[])
+    """A label that is a class, although it reads as none, such as NA. The flag may be repeated."""
     group: Annotated[str | None, Flag("COLUMN")] = None
     """Title of the table's column that names each image's group."""
     group_pattern: Annotated[str | None, Flag("REGEX")] = None
@@ -103,7 +105,7 @@ class DataSettings(Settings):
             test if self.test_fraction is None else self.test_fraction,
         )
 
-    @field_validator("exclude_labels", mode="before")
+    @field_validator("exclude_labels", "keep_labels", mode="before")
     @classmethod
     def _listed(cls, given: Any) -> Any:
         return given if isinstance(given, list | tuple) else [] if given is None else [given]
