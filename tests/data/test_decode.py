@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 from pacssl.data.decode import Decoding
 from pacssl.errors import InputError
@@ -77,3 +80,55 @@ def test_arrays_that_are_not_pixels_are_refused(array, message):
 def test_a_missing_file_is_named(root):
     with pytest.raises(InputError, match=r"gone\.png: No such file"):
         as_pixels(root / "gone.png", (8, 8, 1))
+
+
+def swapped_profile():
+    """sRGB, except that the file's green channel stands for blue light, and its blue for green."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return re.sub(b"[gb]XYZ", lambda tag: {b"gXYZ": b"bXYZ", b"bXYZ": b"gXYZ"}[tag[0]], profile)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "a.avif", "a.heic"])
+def test_a_colour_profile_is_applied_unless_the_run_did_not(root, name):
+    pillow_heif.register_heif_opener()
+    image = Image.new("RGB", (16, 16), (30, 200, 90))
+    image.save(root / name, icc_profile=swapped_profile(), quality=100)
+    for managed, colour in {True: (30, 90, 200), False: (30, 200, 90)}.items():
+        pixels = as_pixels(root / name, (8, 8, 3), colour_managed=managed)
+        assert np.abs(pixels.astype(int) - colour).max() <= 3
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_a_profile_applies_to_palettes_and_beside_transparency(root, mode):
+    image = palette((30, 200, 90)).convert(mode)
+    image.save(root / "a.png", icc_profile=swapped_profile())
+    assert np.abs(as_pixels(root / "a.png", (8, 8, 3)).astype(int) - (30, 90, 200)).max() <= 1
+
+
+@pytest.mark.parametrize(("mode", "profile"), [("RGB", b"damaged"), ("L", swapped_profile())])
+def test_a_profile_that_cannot_apply_is_skipped(root, mode, profile):
+    Image.new(mode, (8, 8), "gray").save(root / "a.png", icc_profile=profile)
+    assert (as_pixels(root / "a.png", (8, 8, 3)) == 128).all()
+
+
+def test_a_heic_photo_is_turned_once(root):
+    pillow_heif.register_heif_opener()
+    upright, exif = np.uint8(255 * np.tri(32, 16)), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(root / "a.heic", exif=exif.tobytes(), quality=100)
+    assert np.abs(as_pixels(root / "a.heic", (32, 16, 1))[..., 0] - upright.astype(int)).max() < 20
+
+
+@pytest.mark.parametrize(("height", "width"), [(37, 90), (90, 41), (11, 12)])
+def test_each_framing_is_its_plain_recipe(noise, height, width):
+    image = Image.fromarray(noise(height, width, 3))
+    across, down = (16 * side // min(image.size) for side in image.size)
+    left, top = (across - 16) // 2, (down - 16) // 2
+    cut = image.resize((across, down), Image.BICUBIC).crop((left, top, left + 16, top + 16))
+    for rules, expected in [
+        ({}, ImageOps.fit(image, (16, 16), Image.BICUBIC)),
+        ({"fit": "whole"}, image.resize((16, 16), Image.BICUBIC)),
+        ({"resize_first": True}, cut),
+    ]:
+        pixels = as_pixels(image, (16, 16, 3), interpolation="bicubic", **rules)
+        assert np.abs(pixels - np.asarray(expected, int)).max() <= rules.get("resize_first", 0)

@@ -1,5 +1,6 @@
 import argparse
 import json
+import math
 import struct
 import unicodedata
 import zlib
@@ -11,6 +12,7 @@ from pacssl.cli import inspect
 from pacssl.data import ceilings
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.shape import choose_decoding
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -89,6 +91,36 @@ def test_stored_shape(root, save, noise, shapes, settings, stored):
     assert looked(root, **settings)["shape"] == stored
 
 
+@pytest.mark.parametrize(
+    ("shapes", "given", "fit"),
+    [
+        ([(90, 160), (160, 90), (20, 400)], None, "crop"),
+        ([(70, 140)], None, "crop"),
+        ([(70, 210), (210, 70), (80, 80)], None, "whole"),
+        ([(70, 210)], "crop", "crop"),
+        ([(80, 90)], "whole", "whole"),
+    ],
+)
+def test_a_crop_keeps_at_least_half_of_a_typical_image(root, save, noise, shapes, given, fit):
+    for row, shape in enumerate(shapes):
+        save(f"{row}.png", noise(*shape))
+    assert choose_decoding(read(root), DataSettings(name="own", fit=given)).fit == fit
+
+
+def test_each_image_keeps_its_split_time_and_camera(root, save):
+    for name, time in {"train/1.jpg": "1970:01:02 00:00:01", "val/2.jpg": "0000:00:00"}.items():
+        exif = Image.Exif()
+        exif.update({0x010F: "Acme", 0x0110: "One\0"})
+        exif.get_ifd(0x8769).update({0x9003: time, 0x9291: "25"})
+        (root / name).parent.mkdir()
+        Image.new("L", (8, 8)).save(root / name, exif=exif)
+    save("test/3.png")
+    source = read(root)
+    assert source.given_splits() == ["train", "val", "test"]
+    assert source.times == pytest.approx([86_401.25, math.nan, math.nan], nan_ok=True, rel=0)
+    assert source.cameras == ["Acme One", "Acme One", ""]
+
+
 def test_shape_follows_rotation_and_palette(root):
     exif = Image.Exif()
     exif[0x0112] = 8
@@ -116,8 +148,8 @@ def test_too_many_files_are_refused(root, save, monkeypatch):
 
 
 def test_an_archive_gets_the_remedy(root):
-    (root / "photos.zip").touch()
-    with pytest.raises(InputError, match=r"Unpack photos\.zip"):
+    (root / "photos.rar").touch()
+    with pytest.raises(InputError, match=r"Unpack photos\.rar"):
         read(root)
 
 

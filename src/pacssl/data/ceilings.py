@@ -1,11 +1,15 @@
 """Ceilings far above real use, so that a mistake fails at once instead of filling the machine."""
 
+from pathlib import Path
+
 from pacssl.errors import InputError
 
 MAX_IMAGES = 20_000_000
 MAX_PIXELS = 175_000_000
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 50_000
+MAX_INFLATION = 100
+"""How many times its own size an archive may hold, once that is more than a gigabyte."""
 
 
 class TooLarge(InputError):
@@ -25,6 +29,14 @@ def check_cells(rows: int, columns: int, where: object) -> None:
         raise InputError(
             f"{where} has {rows:,} rows of {columns:,} columns, and the limits are {MAX_COLUMNS:,} "
             f"columns and {MAX_CELLS:,} cells. Keep only the columns that you need."
+        )
+
+
+def check_unpacked(size: int, archive: Path) -> None:
+    if size > max(10**9, MAX_INFLATION * archive.stat().st_size):
+        raise InputError(
+            f"{archive} unpacks to {size / 1e9:,.1f} GB, over the limit of {MAX_INFLATION} times "
+            "its size. If you trust it, unpack it yourself."
         )
 
 

@@ -63,7 +63,8 @@ def with_headers(source: Source, settings: DataSettings) -> Source:
             + "\nScale them down, or set `skip_unreadable: true` to leave them out."
         )
     notes = [f"In {counted(len(x), 'image')} ({some(x, 3)}), {loss}." for loss, x in losses.items()]
-    taken = [exposures.get(row, (math.nan, "")) for row in range(first if exposures else 0)]
+    known = any(camera or not math.isnan(time) for time, camera in exposures.values())
+    taken = [exposures.get(row, (math.nan, "")) for row in range(first if known else 0)]
     return replace(
         source,
         parts=parts,

@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pacssl.data.headers import with_headers
 from pacssl.data.named import KNOWN
-from pacssl.data.readers import cifar, folders, idx, npz, parquet
+from pacssl.data.readers import archives, cifar, folders, idx, npz, parquet
 from pacssl.data.readers.listing import (
     TABLE_SUFFIXES,
     Listing,
@@ -56,6 +57,8 @@ def list_files(settings: DataSettings) -> Listing:
         refuse_special(file)
         if file.is_file():
             return Listing(listing.root, [*listing.files, file], labels=file)
+    if archives.claim(listing) and not labels.is_absolute():  # it may be inside
+        return replace(listing, labels=listing.root / labels)
     raise InputError(
         f"`labels` of {settings.name} is {settings.labels!r}, and there is no such file, here or "
         f"in {listing.root}. Correct it or remove it."
@@ -69,9 +72,25 @@ def read_source(listing: Listing, settings: DataSettings) -> Source:
         group=settings.group,
         group_pattern=settings.group_pattern,
         excluded=tuple(settings.exclude_labels),
+        kept=tuple(settings.keep_labels),
     )
-    source = _noting_the_rest(_read(listing, settings), listing)
-    return with_headers(source, settings)
+    if not _zipped(listing):
+        return _with_headers(listing, settings)
+    scratch = TemporaryDirectory(prefix="pacssl-")
+    try:
+        source = _with_headers(archives.unpacked(listing, Path(scratch.name)), settings)
+    except InputError as error:
+        scratch.cleanup()
+        raise InputError(str(error).replace(scratch.name, str(settings.path))) from error
+    return replace(source, files=listing.files, scratch=scratch)
+
+
+def _zipped(listing: Listing) -> bool:
+    """Whether the data is in zip files, and not beside them."""
+    if not archives.claim(listing) or any(reader.claim(listing) for reader in PACKED):
+        return False
+    images = folders.claim(listing)
+    return len(images) <= ILLUSTRATIONS and all(image.parent == listing.root for image in images)
 
 
 def _following_paths(listing: Listing) -> Listing:
@@ -103,18 +122,17 @@ def _read(listing: Listing, settings: DataSettings) -> Source:
             return reader.read(listing, classes)
     if images:
         return folders.read(listing, classes)
-    archives = [file.name for file in listing.files if file.suffix.lower() in ARCHIVES]
-    remedy = f"Unpack {some(archives)} first." if archives else "Point `path` at one of these."
+    others = [file.name for file in listing.files if file.suffix.lower() in ARCHIVES]
+    remedy = f"Unpack {some(others)} first." if others else "Point `path` at one of these."
     raise InputError(
         f"Found no images in {settings.path}: no image files, .npz, IDX files, CIFAR batches or "
         f"parquet. {remedy}"
     )
 
 
-def _noting_the_rest(source: Source, listing: Listing) -> Source:
+def _with_headers(listing: Listing, settings: DataSettings) -> Source:
+    source = with_headers(_read(listing, settings), settings)
     used = set(source.files)
-    rest = [listing.name(file) for file in listing.files if file not in used]
-    if not rest:
-        return source
-    note = f"Did not use {counted(len(rest), 'file')}: {some(rest)}."
-    return replace(source, notes=[*source.notes, note])
+    if rest := [listing.name(file) for file in listing.files if file not in used]:
+        source.notes.append(f"Did not use {counted(len(rest), 'file')}: {some(rest)}.")
+    return source

@@ -189,6 +189,14 @@ def split_named_in(text: str) -> str | None:
     return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
 
 
+def means_unlabelled(name: str) -> bool:
+    """Not `unknown`, `other` or `none`, which often are classes."""
+    words = (
+        "(un|no|not|non|to|without)(labell?|sort|annotat|classif[iy]|tagg?|categori[sz])(e?d|e|s)?"
+    )
+    return bool(re.fullmatch(f"{words}(images|data)?", re.sub(r"[\W_]", "", name.lower())))
+
+
 def label_names(values: Iterable[object], names: Sequence[str], where: object) -> list[str] | None:
     """Stored labels as class names; None if all are missing, as in a competition's test set."""
     labels = [label_name(value, names) for value in values]
@@ -231,7 +239,9 @@ def _count_excluded(parts: list[Part], excluded: Sequence[str]) -> dict[str, int
     if not excluded:
         return {}
     counts = Counter(label for part in parts for label in part.labels or ())
-    if unknown := [label for label in excluded if label not in (*counts, *NO_LABEL)]:
+    if unknown := [
+        x for x in excluded if x not in (*counts, *NO_LABEL) and not means_unlabelled(x)
+    ]:
         raise InputError(
             f"`exclude_labels` names {some(unknown)}, which no image has. "
             f"The labels are: {some(sorted(counts), 30) or 'none'}."

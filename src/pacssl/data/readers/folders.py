@@ -1,16 +1,17 @@
 """Image files: in class folders, flat, or labelled by a table."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pacssl.data.readers import parquet
-from pacssl.data.readers.layout import LEVELS, Layout, read_layout
-from pacssl.data.readers.listing import TABLE_SUFFIXES, Listing, is_image
-from pacssl.data.readers.titles import NONE, no_such_column
-from pacssl.data.source import Part, Source, assemble, counted, some, split_named_in
+from pacssl.data.readers.labelling import with_tables
+from pacssl.data.readers.layout import Layout, read_layout
+from pacssl.data.readers.listing import Listing, is_image
+from pacssl.data.readers.masks import find_masks
+from pacssl.data.readers.side_files import SideFiles
+from pacssl.data.readers.titles import NONE
+from pacssl.data.source import Part, Source, assemble, counted, some
 from pacssl.errors import InputError
 
 
@@ -19,16 +20,18 @@ def claim(listing: Listing) -> list[Path]:
 
 
 def read(listing: Listing, classes: Sequence[str]) -> Source:
-    images = claim(listing)
+    masks = dict.fromkeys(find_masks(claimed := claim(listing), listing))
+    images = [file for file in claimed if file not in masks]
     layout = read_layout(images, listing)
-    if tables := _tables(listing, images, layout):
-        from pacssl.data.readers.labelling import with_tables  # pandas is slow to import
+    beside = SideFiles(listing, images, layout)
+    tables = beside.tables()
+    layout = with_tables(layout, tables, listing)
+    beside.refuse_unread_labels(tables, layout)
 
-        layout = with_tables(layout, tables, images, listing)
-    elif listing.label_column and listing.label_column not in (NONE, *LEVELS):
-        raise no_such_column(listing.label_column, [*LEVELS, NONE], listing.root)
-
-    labels, notes, parts = layout.labels, list(layout.notes), []
+    labels, notes, parts, unlabelled = layout.labels, list(layout.notes), [], 0
+    if masks:
+        names = some(list(map(listing.name, masks)), 3)
+        notes.append(f"Left out {counted(len(masks), 'mask')} of other images: {names}.")
     if layout.by_folder and layout.nesting:
         if layout.in_doubt:
             raise InputError(layout.nesting)
@@ -36,48 +39,29 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     for split in ("train", "val", "test"):
         files = [file for file in layout.splits if layout.splits[file] == split]
         labelled = [file for file in files if file in labels]
-        if not labelled and not layout.by_table:
+        if not labelled and not layout.origins:
             parts.append(_part(listing, layout, split, files))
             continue
-        bare = [listing.name(file) for file in files if file not in labels]
-        if len(bare) > len(labelled) and not layout.by_table:
+        bare = [file for file in files if file not in labels]
+        if len(set(bare) - layout.unsorted) > len(labelled) and not layout.origins:
             raise InputError(
                 f"Most images in {listing.root} lie outside its class folders "
                 f"({some(sorted(set(labels.values())))}). Sort them into class folders, "
                 f"or set `label_column: {NONE}` to read the images as unlabelled."
             )
         if bare:
-            notes.append(f"Left out {counted(len(bare), 'image')} with no label: {some(bare)}.")
+            names = some(list(map(listing.name, bare)))
+            notes.append(f"Left out {counted(len(bare), 'image')} with no label: {names}.")
+        unlabelled += len(bare)
         parts.append(_part(listing, layout, split, labelled))
     notes += _spelling_notes(set(labels.values()))
 
     format = "class folders" if labels else "unlabelled images"
-    format = "images with a table of labels" if layout.by_table else format
-    files = [*layout.splits, *layout.tables]
-    origin = (
-        some(list(map(listing.name, layout.tables))) if layout.by_table else "the class folders"
-    )
-    source = assemble(format, files, parts, origin, classes, notes, listing.excluded)
-    return replace(source, missing=layout.missing)
-
-
-def _tables(listing: Listing, images: list[Path], layout: Layout) -> list[Path]:
-    if listing.labels:
-        return [listing.labels]
-    stems = {image.stem for image in images}
-    all_labelled = layout.classes() and len(layout.labels) == len(layout.splits)
-    wanting = not all_labelled or listing.label_column or listing.group
-
-    def may_label(file: Path) -> bool:
-        suffix, stem = file.suffix.lower(), file.stem.lower()
-        if suffix == ".txt":  # most are notes, or belong to a single image
-            meant = split_named_in(stem) or re.search("label|annot|class|truth|meta|group", stem)
-            return bool(wanting and meant and file.stem not in stems)
-        if suffix == ".parquet":
-            return not parquet.holds_images(file)
-        return suffix in TABLE_SUFFIXES and "submission" not in stem
-
-    return list(filter(may_label, listing.files))
+    format = "images with a table of labels" if layout.origins else format
+    origins = ["the class folders", *layout.origins] if layout.by_folder else layout.origins
+    files = [*layout.splits, *dict.fromkeys(table.file for table in tables), *masks]
+    source = assemble(format, files, parts, some(origins), classes, notes, listing.excluded)
+    return replace(source, missing=layout.missing, unlabelled=source.unlabelled + unlabelled)
 
 
 def _part(listing: Listing, layout: Layout, split: str, files: list[Path]) -> Part:

@@ -1,144 +1,173 @@
 """Decide which column of a table holds the labels, or stop and ask."""
 
 import re
-import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
+from statistics import median
 
-import pandas as pd
-
-from pacssl.data.readers.layout import TOP
 from pacssl.data.readers.listing import Listing
-from pacssl.data.readers.table import Table
+from pacssl.data.readers.table import Table, states_splits
 from pacssl.data.readers.titles import (
     CAPTION_TITLE,
     LABEL_TITLE,
+    LABEL_WORD,
     NONE,
     ONE_HOT,
     ORIGIN_TITLE,
-    SPLIT_TITLE,
     called,
     titled,
 )
-from pacssl.data.source import NO_LABEL, some
+from pacssl.data.source import NO_LABEL, means_unlabelled, some
 from pacssl.errors import InputError
 
+Columns = dict[str, list[str]]
+ONES, ZEROS = {"1", "true", "True", "TRUE"}, {"", "0", "false", "False", "FALSE"}
+FEW = 10
+"""So few rows do not show what kind of values a column holds."""
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
-def stated(table: Table, listing: Listing) -> pd.Series | None:
-    """The labels that a setting, a title or a one-hot layout leaves no doubt about."""
-    cells = table.sheet.cells
+
+def stated(table: Table, listing: Listing) -> str | None:
+    """The title that a setting, the titles or a one-hot layout leave no doubt about."""
     if listing.label_column == ONE_HOT:
         return one_hot(table, listing)
     if listing.label_column:
-        title = called(listing.label_column, cells)
-        return None if title is None else tidied(cells[title])
-    titles = titled(LABEL_TITLE, cells)
-    titles = [title for title in titles if title != called(listing.group, cells)] or titles
+        return called(listing.label_column, table.columns)
+    if lists := [title for title in table.lists if LABEL_WORD.search(title)]:
+        raise InputError(
+            f"The column {lists[0]} of {table.name} holds lists, and an image takes one label. "
+            f"Choose another with `label_column`, or set `label_column: {NONE}`."
+        )
+    titles = titled(LABEL_TITLE, table.columns)
+    titles = [title for title in titles if title != called(listing.group, titles)] or titles
     if titles := titled(re.compile("label"), titles) or titles:
-        return only(cells[titles].apply(tidied), table)
+        return only({title: table.columns[title] for title in titles}, table)
     others = open_columns(table, listing)
     marks = _binary(others)
-    rivals = [title for title in others if title not in marks and _could_be_classes(others[title])]
-    if marks.shape[1] > 1 and not rivals and (marks.sum(axis=1) == 1).all():
+    rivals = [t for t in others if t not in marks and could_be_classes(t, others[t])]
+    if len(marks) > 1 and not rivals and set(_ones_in_rows(marks)) == {1}:
         return one_hot(table, listing)
     return None
 
 
-def open_columns(table: Table, listing: Listing) -> pd.DataFrame:
-    """The filled columns with no other job, in the rows that name an image."""
-    cells = table.sheet.cells.loc[table.found.index]
-    taken = [*titled(SPLIT_TITLE, cells), called(listing.group, cells)]
-    filled = [title for title in cells if title not in taken and cells[title].ne("").any()]
-    return cells[filled].apply(tidied)
-
-
-def only(candidates: pd.DataFrame, table: Table) -> pd.Series | None:
-    if candidates.shape[1] > 1:
-        raise _doubt(table, candidates, "has several columns that could hold the labels")
-    return next((column for _, column in candidates.items()), None)
-
-
-def holding(candidates: pd.DataFrame, classes: set[str]) -> pd.DataFrame:
-    """The columns that mostly hold classes known from elsewhere."""
-    known = [
-        title for title, cells in candidates.items() if _filled(cells).isin(classes).mean() > 0.5
-    ]
-    return candidates[known]
-
-
-def is_captions(column: pd.Series) -> bool:
-    texts = _filled(column)
-    wordy = len(texts) >= 10 and texts.str.count(" ").median() >= 3
-    return bool(wordy or titled(CAPTION_TITLE, [column.name])) and texts.nunique() > len(texts) / 2
-
-
-def refuse_rivals(table: Table, candidates: pd.DataFrame, folders: pd.Series) -> None:
-    """Folders may be mere storage, so a column that sorts the images otherwise is their rival."""
-    rivals = []
-    for title, column in candidates.loc[folders.index].items():
-        if (
-            not titled(ORIGIN_TITLE, [title])
-            and column.str.casefold().eq(folders.str.casefold()).all()
-        ):
-            return
-        pairs = len(set(zip(column, folders, strict=True)))
-        if _could_be_classes(column) and not pairs == column.nunique() == folders.nunique():
-            rivals.append(title)
-    if rivals:
-        raise _doubt(
-            table,
-            candidates[rivals],
-            "has columns that could hold the labels",
-            f" If the folders ({some(sorted(set(folders)), 3)}) are the classes, set "
-            f"`label_column: {TOP}`.",
-        )
-
-
-def tidied(column: pd.Series) -> pd.Series:
-    """pandas writes class 3 as `3.0` once its column has a gap."""
-    plain = {cell: unicodedata.normalize("NFC", " ".join(cell.split())) for cell in set(column)}
-    return column.map({cell: re.sub(r"^(-?\d+)[.,]0+$", r"\1", x) for cell, x in plain.items()})
-
-
-def _filled(column: pd.Series) -> pd.Series:
-    return column[~column.isin(NO_LABEL)]
-
-
-def _could_be_classes(column: pd.Series) -> bool:
-    """Its values repeat, and if they are numbers they count from about 0, unlike measurements."""
-    values = _filled(column)
-    distinct = values.nunique()
-    if titled(ORIGIN_TITLE, [column.name]) or not 2 <= distinct <= len(values) / 2:
-        return False
-    numbers = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    return bool(numbers.isna().any() or numbers.isin(range(-1, 2 * distinct + 1)).all())
-
-
-def _binary(columns: pd.DataFrame) -> pd.DataFrame:
-    """The columns of ones and zeros, as booleans."""
-    marks = _marked(columns)
-    return marks.loc[:, (marks | columns.isin(["", "0", "false", "False", "FALSE"])).all()]
-
-
-def _marked(columns: pd.DataFrame) -> pd.DataFrame:
-    return columns.isin(["1", "true", "True", "TRUE"])
-
-
-def one_hot(table: Table, listing: Listing) -> pd.Series | None:
-    if (marks := _binary(open_columns(table, listing))).empty:
+def unaided(table: Table, candidates: Columns) -> str | None:
+    """Nothing else says what the classes are. Captions and measurements are none."""
+    rest = {title: cells for title, cells in candidates.items() if not _captions(title, cells)}
+    if all(len(cells) >= FEW and not _repeats(cells) for cells in rest.values()):
         return None
-    ones = _marked(table.sheet.cells[marks.columns].apply(tidied))  # of missing images too
-    if (several := marks.sum(axis=1) > 1).any():
-        raise InputError(
-            f"Line {several.idxmax()} of {table.name} marks several classes, and an image takes "
-            "one label. Choose one column with `label_column`."
-        )
-    return ones.idxmax(axis=1).where(ones.any(axis=1), "").rename(ONE_HOT)
+    return only(rest, table)
 
 
-def _doubt(table: Table, candidates: pd.DataFrame, fault: str, more: str = "") -> InputError:
+def holding(classes: Collection[str], candidates: Columns) -> Columns:
+    """The columns that mostly hold classes known from elsewhere."""
+    return {
+        title: cells
+        for title, cells in candidates.items()
+        if sum(cell in classes for cell in cells) > len(_filled(cells)) / 2
+    }
+
+
+def open_columns(table: Table, listing: Listing) -> Columns:
+    """The filled columns with no other job, in the rows that name an image."""
+    return {
+        title: named
+        for title, cells in table.columns.items()
+        if title != called(listing.group, table.columns) and not states_splits(title, cells)
+        if any(named := [cell for cell, found in zip(cells, table.images, strict=True) if found])
+    }
+
+
+def only(candidates: Columns, table: Table) -> str | None:
+    if len(candidates) > 1:
+        raise doubt(table, candidates, "has several columns that could hold the labels")
+    return next(iter(candidates), None)
+
+
+def could_be_classes(title: str, cells: Iterable[str]) -> bool:
+    """Its values repeat, and if they are numbers they count from about 0, unlike measurements."""
+    values = _filled(cells)
+    distinct = set(values)
+    if titled(ORIGIN_TITLE, [title]) or not _repeats(values):
+        return False
+    numbers = {x.lstrip("0") or "0" for x in distinct}
+    counting = {str(number) for number in range(-1, 2 * len(distinct) + 1)}
+    return not are_numbers(distinct) or (numbers <= counting and bool(numbers & {"0", "1"}))
+
+
+def are_numbers(values: Iterable[str]) -> bool:
+    return all(map(_NUMBER.fullmatch, values))
+
+
+def one_hot(table: Table, listing: Listing) -> str | None:
+    """Replace the columns of ones and zeros by one that names each row's class."""
+    marks = {title: table.columns[title] for title in _binary(open_columns(table, listing))}
+    if not marks:
+        return None
+    for line, found, ones in zip(table.lines, table.images, _ones_in_rows(marks), strict=True):
+        if found and ones > 1:
+            raise InputError(
+                f"Line {line} of {table.name} marks several classes, and an image takes "
+                "one label. Choose one column with `label_column`."
+            )
+    table.columns[ONE_HOT] = [
+        next((title for title, cells in marks.items() if cells[row] in ONES), "")
+        for row in range(len(table.lines))
+    ]
+    for title in marks:
+        del table.columns[title]
+    return ONE_HOT
+
+
+def blanks(cells: list[str], table: Table, listing: Listing) -> set[str]:
+    """The cells that mean no label. `NA` may as well be North America, and `-` a test's result."""
+    counts = Counter(cells)
+    found = {x for x in counts if x in NO_LABEL or means_unlabelled(x)} - set(listing.kept)
+    classes = counts.keys() - found
+    if are_numbers(classes):
+        return found
+    typical = sum(counts[name] for name in classes) / len(classes)
+    for mark in sorted(found & {*NO_LABEL} - {"", "#N/A", *listing.excluded}):
+        alike = not mark.islower() and {_form(name) for name in classes} == {_form(mark)}
+        if alike or counts[mark] >= max(5, typical / 2):
+            raise InputError(
+                f"{table.name} gives {counts[mark]:,} of its {len(cells):,} rows the label {mark}. "
+                f"If that is a class like {some(sorted(classes), 3)}, set `keep_labels: {mark}`. "
+                f"If it means no label, set `exclude_labels: {mark}`."
+            )
+    return found
+
+
+def doubt(table: Table, candidates: Columns, fault: str, more: str = "") -> InputError:
     marks = _binary(candidates)
-    if marks.shape[1] > 1 and (marks.sum(axis=1) <= 1).all():
+    if len(marks) > 1 and max(_ones_in_rows(marks)) <= 1:
         more += f" If a 1 marks each image's class, set `label_column: {ONE_HOT}`."
     return InputError(
         f"{table.name} {fault} ({some(list(candidates), 20)}). Choose one with `label_column`, "
         f"or set `label_column: {NONE}` to do without labels.{more}"
     )
+
+
+def _filled(cells: Iterable[str]) -> list[str]:
+    return [cell for cell in cells if cell not in NO_LABEL]
+
+
+def _repeats(cells: Iterable[str]) -> bool:
+    return 2 <= len(set(values := _filled(cells))) <= len(values) / 2
+
+
+def _captions(title: str, cells: list[str]) -> bool:
+    texts = _filled(cells)
+    wordy = len(texts) >= FEW and median(text.count(" ") for text in texts) >= 3
+    return bool(wordy or titled(CAPTION_TITLE, [title])) and not _repeats(texts)
+
+
+def _binary(columns: Columns) -> Columns:
+    return {title: cells for title, cells in columns.items() if set(cells) <= ONES | ZEROS}
+
+
+def _ones_in_rows(marks: Columns) -> list[int]:
+    return [sum(cell in ONES for cell in row) for row in zip(*marks.values(), strict=True)]
+
+
+def _form(name: str) -> tuple[tuple[bool, bool], ...]:
+    return tuple((letter.isalnum(), letter.isupper()) for letter in name)

@@ -1,136 +1,47 @@
 """Join what the tables beside a folder of images say with what its folders say."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
-from pacssl.data.readers import label_column
+from pacssl.data.readers import agreement, label_column
 from pacssl.data.readers.layout import LEVELS, Layout
 from pacssl.data.readers.listing import Listing
-from pacssl.data.readers.matching import Finder
-from pacssl.data.readers.sheet import read_sheet
-from pacssl.data.readers.table import Table, matched
+from pacssl.data.readers.table import Table
 from pacssl.data.readers.titles import NONE, ONE_HOT, called, no_such_column
-from pacssl.data.source import some, split_named_in
-from pacssl.errors import InputError
+from pacssl.data.source import NO_LABEL, some, split_named_in
 
-Chosen = dict[Path, pd.Series]
-"""The labels of each table that has any, by line number."""
+Chosen = dict[Table, str]
+"""The title of the column of labels, for each table that has one."""
 
 
-def with_tables(layout: Layout, files: list[Path], images: list[Path], listing: Listing) -> Layout:
-    find = Finder(listing, images)
-    sheets = [sheet for file in files if (sheet := read_sheet(file, listing, find))]
-    # Any text file may hold numbers, and any number matches some `7.png`.
-    tables = [
-        matched(sheet, listing, find)
-        for sheet in sheets
-        if sheet.has_extensions or sheet.file == listing.labels or sheet.file.suffix != ".txt"
-    ]
+def with_tables(layout: Layout, tables: list[Table], listing: Listing) -> Layout:
+    notes, missing, origins = list(layout.notes), [], []
     wanted = listing.label_column not in (NONE, *LEVELS)
-    chosen = _choose(tables, layout, listing) if wanted else {}
+    chosen = _choose(tables, layout, listing, notes) if wanted else {}
     if listing.label_column and wanted and not chosen:
-        titles = [title for table in tables for title in table.sheet.cells]
-        raise no_such_column(listing.label_column, titles, some(files))
-    meant = [listing.labels] if listing.labels else []
-    if wanted and not chosen and not layout.classes():
-        meant += [file for file in files if re.search(r"(?i)label.*\.[ct]sv$", file.name)]
-    if vain := [file for file in meant if file not in (sheet.file for sheet in sheets)]:
-        raise InputError(
-            f"{vain[0]} labels none of the images in {listing.root}. It needs a column of file "
-            f"names, such as {listing.name(images[0])}, and a column of labels."
+        titles = [title for table in tables for title in table.columns] or [*LEVELS, NONE]
+        raise no_such_column(
+            listing.label_column, titles, some([t.name for t in tables] or [listing.root])
         )
-    return _joined(layout, tables, chosen, listing)
 
-
-def _choose(tables: list[Table], layout: Layout, listing: Listing) -> Chosen:
-    stated = {table.sheet.file: label_column.stated(table, listing) for table in tables}
-    if any(labels is not None and labels.name == ONE_HOT for labels in stated.values()):
-        marks = {x for labels in stated.values() if labels is not None for x in labels}
-        for table in (table for table in tables if marks & set(table.sheet.cells)):
-            stated[table.sheet.file] = label_column.one_hot(
-                table, listing
-            )  # despite a row of zeros
-    chosen = {file: labels for file, labels in stated.items() if labels is not None}
-    if listing.label_column and not chosen:
-        return {}
-    sure = [table for table in tables if table.sheet.file in chosen]
-    classes = {x for labels in chosen.values() for x in labels} or layout.classes()
-    labelled = {image for table in sure for image in table.by_image(chosen[table.sheet.file])}
-    facts = {title for table in sure for title in table.sheet.cells}
-
-    for table in tables:
-        images = table.found.map(lambda found: found[0])
-        if table.sheet.file in chosen or images.isin(labelled).any():
-            continue
-        candidates = label_column.open_columns(table, listing)
-        folders = images.map(layout.labels.get).dropna()
-        labels = None
-        if not classes or table.sheet.file == listing.labels:
-            labels = _unaided(table, candidates)
-        elif not sure and len(folders) > len(images) / 2:
-            label_column.refuse_rivals(table, candidates, folders)
-            if candidates.size:
-                table.notes.append(
-                    f"The classes are the folders, not a column of {table.name} "
-                    f"({some(list(candidates))}). `label_column` chooses a column."
-                )
-        elif sure or images.isin(layout.splits).any():  # a side file, for one split
-            candidates = candidates.drop(columns=[t for t in candidates if t in facts])
-            labels = label_column.only(label_column.holding(candidates, classes), table)
-        if labels is not None:
-            chosen[table.sheet.file] = label_column.tidied(table.sheet.cells[labels.name])
-    return chosen
-
-
-def _unaided(table: Table, candidates: pd.DataFrame) -> pd.Series | None:
-    """Nothing else says what the classes are."""
-    captions = [title for title in candidates if label_column.is_captions(candidates[title])]
-    for title in captions:
-        table.notes.append(
-            f"The column {title} of {table.name} holds captions, not classes. "
-            f"`label_column: {title}` would take them for labels."
-        )
-    labels = label_column.only(candidates.drop(columns=captions), table)
-    if labels is not None and not labels.name.startswith("column "):
-        table.notes.append(
-            f"The labels are the column {labels.name} of {table.name}. If it holds none, set "
-            f"`label_column: {NONE}`, or name it with `group` if it holds groups."
-        )
-    return labels
-
-
-def _joined(layout: Layout, tables: list[Table], chosen: Chosen, listing: Listing) -> Layout:
     labels: dict[Path, str] = {}
-    splits, columns = dict(layout.splits), dict(layout.columns)
-    for table in tables:
-        file, cells = table.sheet.file, table.sheet.cells
-        own: dict[Path, str] = {}
-        if file in chosen:
-            own = table.checked(chosen[file], "label")
-            table.report_missing(chosen[file])
-            if own.keys() & labels.keys():
-                raise InputError(
-                    f"Several tables name these images: {some([listing.name(f) for f in chosen])}. "
-                    "Choose one with `labels`."
-                )
-            labels |= own
-            cells = cells.drop(columns=_holding_labels(chosen[file], cells, listing))
-        elif not chosen and not layout.classes():
-            own = table.by_image(table.sheet.names)
-        if len(chosen or tables) > 1 and (split := split_named_in(table.name)):
-            splits |= dict.fromkeys(own, split)
-        splits |= {image: x for image, x in table.by_image(table.splits).items() if image in own}
-
-        group = called(listing.group, cells)
-        for title, column in cells.items():
-            if title == group:
-                title, said = listing.group, table.checked(label_column.tidied(column), "group")
-            else:
-                said = table.by_image(column[column != ""])
-            columns[title] = columns.get(title, {}) | said
+    splits = dict(layout.splits)
+    for table, title in chosen.items():
+        blank = label_column.blanks(table.columns[title], table, listing)
+        own = table.checked(title, "label", blank - {*listing.excluded})
+        if not listing.labels and not listing.label_column:
+            used = {image: x for image, x in own.items() if x not in listing.excluded}
+            agreement.check_folders(table, used, layout, listing)
+        agreement.check_tables(table, own, some(origins), labels)
+        if own.keys() <= labels.keys():
+            continue
+        _report_missing(table, title, {*blank, *listing.excluded}, notes, missing)
+        origins.append(_origin(table, title))
+        splits |= _splits(table, {x: y for x, y in own.items() if x not in labels}, len(chosen))
+        labels = agreement.united(labels, own)
+    if not chosen and not layout.classes():
+        for table in tables:
+            splits |= _splits(table, table.by_image(table.names), len(tables))
 
     # The folders still label a split that no table speaks of, if they name the same classes.
     spoken = {splits.get(image) for image in labels}
@@ -141,15 +52,84 @@ def _joined(layout: Layout, tables: list[Table], chosen: Chosen, listing: Listin
         layout,
         labels=rest | labels,
         splits=splits,
-        columns=columns,
-        tables=[table.sheet.file for table in tables],
-        by_table=bool(labels),
+        columns=_columns(tables, chosen, listing),
+        origins=origins,
         by_folder=bool(rest),
-        notes=[note for table in tables for note in table.notes],
-        missing=[fault for table in tables for fault in table.missing],
+        notes=notes,
+        missing=missing,
     )
 
 
-def _holding_labels(labels: pd.Series, cells: pd.DataFrame, listing: Listing) -> list[str]:
-    titles = set(labels) if labels.name == ONE_HOT else {labels.name}
-    return [title for title in cells if title in titles and title != called(listing.group, cells)]
+def _choose(tables: list[Table], layout: Layout, listing: Listing, notes: list[str]) -> Chosen:
+    chosen = {table: title for table in tables if (title := label_column.stated(table, listing))}
+    if listing.label_column and not chosen:
+        return {}
+    classes = {x for table, title in chosen.items() for x in table.columns[title]} - {*NO_LABEL}
+    classes = classes or layout.classes()
+    sure = dict(chosen)
+    facts = {title for table in sure for title in table.columns}
+    labelled = {x for table, title in sure.items() for x in table.by_image(table.columns[title])}
+
+    for table in (table for table in tables if table not in sure):
+        images = [found[0] for found in table.images if found]
+        candidates, title = label_column.open_columns(table, listing), None
+        if ONE_HOT in sure.values() and classes & candidates.keys():  # despite a row of zeros
+            title = label_column.one_hot(table, listing)
+        elif labelled.intersection(images):  # a second opinion, if it names the same classes
+            if not listing.label_column and not label_column.are_numbers(classes):
+                title = next(iter(label_column.holding(classes, candidates)), None)
+        elif not classes or table.file == listing.labels:
+            if (title := label_column.unaided(table, candidates)) is None and candidates:
+                notes.append(
+                    f"The columns of {table.name} ({some(list(candidates))}) hold captions or "
+                    "measurements, not classes. `label_column` would take one for labels."
+                )
+        elif not sure and sum(image in layout.labels for image in images) > len(images) / 2:
+            agreement.check_rivals(table, candidates, layout)
+        elif sure or any(image in layout.splits for image in images):  # a file for one split
+            others = {title: cells for title, cells in candidates.items() if title not in facts}
+            title = label_column.only(label_column.holding(classes, others), table)
+        if title:
+            chosen[table] = title
+    # Names say more than numbers, so of tables that agree, one with names comes first.
+    return dict(sorted(chosen.items(), key=lambda x: label_column.are_numbers(x[0].columns[x[1]])))
+
+
+def _origin(table: Table, title: str) -> str:
+    if title == ONE_HOT:
+        return f"the one-hot columns of {table.name}"
+    return f"{title if title.startswith('column ') else f'the column {title}'} of {table.name}"
+
+
+def _splits(table: Table, images: dict[Path, str], tables: int) -> dict[Path, str]:
+    """By a column; or by the table's name, if it is one of several."""
+    split = split_named_in(table.name) if tables > 1 else None
+    by_column = {image: x for image, x in table.by_image(table.splits).items() if image in images}
+    return (dict.fromkeys(images, split) if split else {}) | by_column
+
+
+def _columns(tables: list[Table], chosen: Chosen, listing: Listing) -> dict[str, dict[Path, str]]:
+    columns: dict[str, dict[Path, str]] = {}
+    for table in tables:
+        group = called(listing.group, table.columns)
+        for title, cells in table.columns.items():
+            if listing.group and title == group:
+                said = table.checked(title, "group", {*NO_LABEL} - {*listing.kept})
+                columns.setdefault(listing.group, {}).update(said)
+            elif title != chosen.get(table):
+                columns.setdefault(title, {}).update(table.by_image(cells))
+    return columns
+
+
+def _report_missing(
+    table: Table, title: str, unwanted: set[str], notes: list[str], missing: list[str]
+) -> None:
+    extensions = table.has_extensions
+    rows = zip(table.lines, table.names, table.images, table.columns[title], strict=True)
+    for line, name, found, label in rows:
+        if found or not name or label in unwanted:
+            continue
+        if (extensions and "." not in name) or name.casefold() in ("total", "sum"):
+            notes.append(f"Skipped line {line} of {table.name}, which names no image.")
+        else:
+            missing.append(f"{name}: named on line {line} of {table.name}, but not found")

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.titles import NONE
-from pacssl.data.source import SPLIT_WORDS, some, split_named_in
+from pacssl.data.source import SPLIT_WORDS, means_unlabelled, some, split_named_in
 from pacssl.errors import InputError
 
 Steps = tuple[str, ...]
@@ -31,14 +31,20 @@ class Layout:
     splits: dict[Path, str]
     """In the order of the source. An image without a split is not used."""
     labels: dict[Path, str]
+    folders: Folders = field(default_factory=dict)
+    """Below its split's."""
+    level: str = TOP
+    """Which of them gave the labels."""
+    unsorted: set[Path] = field(default_factory=set)
+    """The images in a folder such as `unlabelled`."""
     nesting: str = ""
     """What to say, if the labels are those of folders that lie within folders."""
     in_doubt: bool = False
     """Whether either level of those folders could well be the classes."""
     by_folder: bool = True
-    by_table: bool = False
+    origins: list[str] = field(default_factory=list)
+    """In words, the columns of tables that gave labels."""
     columns: dict[str, dict[Path, str]] = field(default_factory=dict)
-    tables: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
@@ -48,8 +54,17 @@ class Layout:
 
 
 def read_layout(images: list[Path], listing: Listing) -> Layout:
-    pools = _by_split({file: tuple(listing.name(file).split("/")[:-1]) for file in images})
+    paths = {file: tuple(listing.name(file).split("/")[:-1]) for file in images}
+    names = {step for path in set(paths.values()) for step in path} - {*listing.kept}
+    no_class = set(filter(means_unlabelled, names))
+    unsorted = {file for file, path in paths.items() if no_class.intersection(path)}
+    if len(unsorted) == len(images):
+        unsorted = set()
+    pools = _by_split({file: path for file, path in paths.items() if file not in unsorted})
     splits = {file: name for name, pool in pools.items() for file in pool}
+    for file in filter(unsorted.__contains__, images):
+        split = split_named_in(listing.name(file.parent)) if len(pools) > 1 else None
+        splits[file] = split or "train"
     if listing.label_column == NONE:
         return Layout(splits, {})
 
@@ -59,13 +74,19 @@ def read_layout(images: list[Path], listing: Listing) -> Layout:
     sorted_pools = [pool for name, pool in pools.items() if tops[name] & classes or not classes]
     folders = {file: steps for pool in sorted_pools for file, steps in pool.items() if steps}
 
-    level, nesting, in_doubt = listing.label_column, "", False
+    level, nesting, in_doubt = listing.label_column or "", "", False
     if level in LEVELS and not folders:
         raise InputError(f"`label_column` is {level}, but {listing.root} has no class folders.")
     if level not in LEVELS:
         level, nesting, in_doubt = _level(folders, sorted_pools, listing)
     labels = {file: LEVELS[level](steps) for file, steps in folders.items()}
-    return Layout(splits, labels, nesting, in_doubt)
+    return Layout(splits, labels, folders, level, unsorted, nesting, in_doubt)
+
+
+def are_numbered(names: Collection[str]) -> bool:
+    """Like `batch1` and `batch2`, or like dates, which is how folders for storage are named."""
+    forms = {re.sub(r"\d+", "0", name) for name in names}
+    return len(forms) == 1 and forms != {"0"}
 
 
 def _level(folders: Folders, pools: list[Folders], listing: Listing) -> tuple[str, str, bool]:

@@ -16,8 +16,18 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif", ".dcm", ".dicom"),
 )
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
-DATA_SUFFIXES = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES, ".npz", ".parquet", ".gz", ".bin", "ubyte")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", *WORKBOOK_SUFFIXES)
+DATA_SUFFIXES = (
+    *IMAGE_SUFFIXES,
+    *TABLE_SUFFIXES,
+    ".npz",
+    ".parquet",
+    ".zip",
+    ".gz",
+    ".bin",
+    "ubyte",
+)
 LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
@@ -38,6 +48,8 @@ class Listing:
     group_pattern: str | None = None
     excluded: tuple[str, ...] = ()
     """Labels whose images are left out."""
+    kept: tuple[str, ...] = ()
+    """Labels that are classes, although they read as none."""
 
     def name(self, file: Path) -> str:
         """The path below the root, spelt the same on every system."""

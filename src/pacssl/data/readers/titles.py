@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from pacssl.data.source import some
 from pacssl.errors import InputError
 
-LABEL_TITLE = re.compile(r"(labels?|class|category|target)([ _-]?(name|id))?|y")
+LABEL_TITLE = re.compile(r"(.+\.)?(labels?|class|category|target|choices?)([ _-]?(name|id))?|y")
+"""Also at the end of a nested key, such as `result.value.choices`."""
+LABEL_WORD = re.compile(r"(?i)label|annot|class(?!if)|categor|choice|truth|(?<![a-z])gt(?![a-z])")
+"""Within the name of a file or of a key."""
 SPLIT_TITLE = re.compile(r"split|set|subset|partition")
 CAPTION_TITLE = re.compile(r"text|.*(caption|prompt|description|sentence)s?")
 ORIGIN_TITLE = re.compile(
     r"(.*[ _-])?(id|group|subject|patient|specimen|session|batch|folder|dir|directory|fold)"
 )
 """Of a column that says where an image comes from, not what it shows."""
+CIRCUMSTANCE_TITLE = re.compile(
+    r"(.*[ _.-])?(site|camera|device|photographer|author|owner|source|licen[cs]e|date|time|format)"
+)
 
 NONE, ONE_HOT = "none", "one-hot"
 """What `label_column` may say in place of a title, besides a level of the folders."""
@@ -27,8 +34,8 @@ def called(wanted: str | None, titles: Iterable[str]) -> str | None:
     titles = list(titles)
     if wanted is None or wanted in titles:
         return wanted
-    spellings = (_bare(wanted), f"column{wanted}")
-    return next((title for title in titles if _bare(title) in spellings), None)
+    spellings = (bare(wanted), f"column{wanted}")
+    return next((title for title in titles if bare(title) in spellings), None)
 
 
 def no_such_column(wanted: str, titles: Iterable[str], where: object) -> InputError:
@@ -39,5 +46,7 @@ def no_such_column(wanted: str, titles: Iterable[str], where: object) -> InputEr
     )
 
 
-def _bare(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.casefold())
+@lru_cache(maxsize=4096)
+def bare(name: str) -> str:
+    """The same for `Big dog` and `big_dog`."""
+    return re.sub(r"(?<=\w)[\W_]+(?=\w)|[_:()]", "", name.casefold())

@@ -1,0 +1,59 @@
+"""Unpack zip files into a scratch folder, which then reads as any folder does."""
+
+import glob
+import shutil
+import zipfile
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from pacssl.data.ceilings import check_count, check_unpacked
+from pacssl.data.readers.listing import Listing, reading, walk
+from pacssl.errors import InputError
+
+
+def claim(listing: Listing) -> list[Path]:
+    return [file for file in listing.files if file.suffix.lower() == ".zip"]
+
+
+def unpacked(listing: Listing, scratch: Path) -> Listing:
+    """Each of several archives becomes a folder of its name. Tables may lie beside them."""
+    archives = claim(listing)
+    for file in archives:
+        _unpack(file, scratch / (listing.name(file)[:-4] if len(archives) > 1 else ""))
+    files = walk(scratch) + [file for file in listing.files if file not in archives]
+    labels = listing.labels
+    if labels and labels not in files:
+        inside = [file for file in files if file.match(glob.escape(listing.name(labels)))]
+        if len(inside) != 1:
+            raise InputError(f"`labels` names no single file, here or in {archives[0].name}.")
+        labels = inside[0]
+    return replace(listing, root=scratch, files=files, labels=labels)
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    with reading(file), _opened(file) as archive:
+        members = [member for member in archive.infolist() if member.filename[-1:] not in "/\\"]
+        size = sum(member.file_size for member in members)  # zipfile never gives more than that
+        check_count(len(members), file)
+        check_unpacked(size, file)
+        folder.mkdir(parents=True, exist_ok=True)
+        if size > (free := shutil.disk_usage(folder).free):
+            raise InputError(
+                f"Unpacking {file} takes {size / 1e9:,.1f} GB, and the folder for temporary files "
+                f"has {free / 1e9:,.1f} GB free. Unpack it yourself, or set TMPDIR."
+            )
+        for member in members:
+            path = PurePosixPath(member.filename.replace("\\", "/"))  # as Windows once wrote them
+            if path.is_absolute() or ".." in path.parts:
+                raise InputError(f"{file} holds {path}, which leads out of it. Pack it again.")
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as packed, (folder / path).open("xb") as target:
+                shutil.copyfileobj(packed, target)
+
+
+def _opened(file: Path) -> zipfile.ZipFile:
+    """macOS writes names in UTF-8 without saying so."""
+    try:
+        return zipfile.ZipFile(file, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        return zipfile.ZipFile(file)

@@ -1,0 +1,76 @@
+"""Load a table, however it was saved, as rows of text."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from pacssl.data.readers.matching import Finder
+from pacssl.data.source import as_text
+from pacssl.storage import read_text
+
+DELIMITERS = ",;\t| "
+SAMPLE = 200
+"""Rows that decide the delimiter and the column of file names."""
+
+Rows = dict[int, list[str]]
+"""The cells of each row that has any, by line number."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: Rows
+    part: str = ""
+    """Which sheet or entry of its file it is, if there are several."""
+    titles: list[str] | None = None
+    """Unset if they are among the rows, or absent."""
+    lists: tuple[str, ...] = ()
+    """The titles of columns that were left out, because their cells are lists."""
+
+
+def delimited(file: Path, find: Finder) -> Grid:
+    """Names hold commas and spaces too, so the delimiter is the one that uncovers most images."""
+    text = read_text(file)
+
+    def split(delimiter: str, most: int | None = None) -> Rows:
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return _filled(((reader.line_num, row) for row in reader), most)
+
+    def uncovered(delimiter: str) -> tuple[int, int]:
+        return max(images_named(split(delimiter, SAMPLE), find).values(), default=(0, 0))
+
+    return Grid(split(max(DELIMITERS, key=uncovered)))
+
+
+def sheets(file: Path) -> list[Grid]:
+    from python_calamine import CalamineWorkbook
+
+    grids = []
+    with CalamineWorkbook.from_path(file) as book:
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name)
+            cells = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                for row in cells[top + 1 : bottom + 1]:
+                    row[left : left + 1] = cells[top][left : left + 1]
+            part = name if len(book.sheet_names) > 1 else ""
+            grids.append(Grid(_filled(enumerate(cells, 1)), part))
+    return grids
+
+
+def images_named(rows: Rows, find: Finder, least: int = 2) -> dict[int, tuple[int, int]]:
+    """In each column. Those with an extension count first, as any number matches some `7.png`."""
+    filled = (row for row in islice(rows.values(), SAMPLE) if sum(map(bool, row)) >= least)
+    cells = {(at, cell) for row in filled for at, cell in enumerate(row) if cell and find(cell)}
+    named = Counter(at for at, _ in sorted(cells))
+    extensions = Counter(at for at, cell in cells if "." in cell)
+    return {at: (extensions[at], named[at]) for at in named}
+
+
+def _filled(rows: Iterable[tuple[int, list[str]]], most: int | None = None) -> Rows:
+    stripped = ((line, [cell.strip() for cell in row]) for line, row in rows)
+    return dict(islice(((n, row) for n, row in stripped if any(row) and row[0][:2] != "# "), most))

@@ -1,0 +1,62 @@
+import sys
+
+import numpy as np
+import pytest
+from pydicom import Dataset, uid
+
+from pacssl.data.decode import Decoding
+from pacssl.data.locate import list_files, read_source
+from pacssl.data.readers.listing import image_files
+from pacssl.data.shape import choose_decoding
+from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
+
+RAMP = np.linspace(0, 1, 64).reshape(8, 8)
+
+
+def write(file, values, photometric="MONOCHROME2", bits=12, **tags):
+    data = Dataset()
+    data.SOPClassUID = uid.SecondaryCaptureImageStorage
+    data.set_pixel_data(values, photometric, bits)
+    data.update(tags)
+    file.parent.mkdir(exist_ok=True)
+    data.save_as(file, enforce_file_format=True)
+
+
+def decoded(root, **settings):
+    settings = DataSettings(name="own", path=str(root), **settings)
+    source = read_source(list_files(settings), settings)
+    return source, np.stack([*map(choose_decoding(source, settings).pixels, source.pictures())])
+
+
+def test_slices_of_one_density_look_alike_however_they_are_stored(root):
+    units = 2 * np.rint(RAMP * 1000) - 1000
+    write(root / "a/1.dcm", np.int16(units), PatientID="p1")
+    rescale = {"RescaleSlope": 2, "RescaleIntercept": -1024}
+    write(root / "a/IM0002", np.uint16((units + 1024) / 2), PatientID="p1", **rescale)
+    negative = np.uint16(4095 - (units + 1024) / 2)
+    write(root / "b/1.2.840.3", negative, "MONOCHROME1", PatientID="p2", **rescale)
+    write(root / "DICOMDIR", np.int16(units))
+    source, pixels = decoded(root, pixel_range=[-1000, 1000])
+    assert np.abs(pixels[..., 0] - 255 * RAMP).max() < 1
+    assert (source.classes, source.parts[0].columns["PatientID"]) == (
+        ["a", "b"],
+        ["p1", "p1", "p2"],
+    )
+    assert image_files(root) == list(source.pictures())
+    fitted = decoded(root)[1]
+    assert (fitted == fitted[0]).all() and np.ptp(fitted) > 240
+
+
+def test_colour(root, noise):
+    write(root / "1.dcm", colours := noise(8, 8, 3), "RGB", bits=8)
+    assert np.array_equal(decoded(root)[1][0], colours)
+
+
+def test_refusals(root, monkeypatch):
+    write(root / "1.dcm", np.zeros((5, 8, 8), np.uint16))
+    with pytest.raises(InputError, match="5 frames"):
+        Decoding(shape=(8, 8, 1)).pixels(root / "1.dcm")
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    with pytest.raises(InputError, match=r"pacssl\[dicom\]"):
+        Decoding(shape=(8, 8, 1)).pixels(root / "1.dcm")
