@@ -7,10 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Family = Literal["holdout", "drawn", "certified"]
-Decided = Literal["class_error", "answered_error", "abstention", "set_miss"]
-Method = Literal[
-    "loss", "rate", "binomial", "bet", "mcdiarmid", "squared_loss", "supje", "probe_supje", Decided
+Method = Literal["loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje"]
+Decided = Literal[
+    "top1_error",
+    "class_error",
+    "answered_error",
+    "abstention",
+    "set_miss",
+    "miss_rate",
+    "false_alarm",
 ]
+"""The claims that follow from a fixed classifier's scores."""
 
 FAMILIES: tuple[Family, ...] = ("holdout", "drawn", "certified")
 """The prior's mean or a frozen encoder; one stored draw; the average over the posterior."""
@@ -40,6 +47,7 @@ class Quantity:
     terms: dict[str, TermKind] = field(default_factory=dict)
     """What the measurement must hold. The loss brings terms of its own."""
     method: Method = "rate"
+    """Of a bound on the terms."""
     augmented: bool = True
     labelled: bool = True
     error: bool = False
@@ -93,9 +101,7 @@ def _transfer(name: Literal["squared_loss", "supje"], label: str) -> Quantity:
 
 
 def _decided(name: Decided, label: str, subject: str) -> Quantity:
-    return Quantity(
-        name, label, subject, method=name, augmented=False, percent=True, families=("holdout",)
-    )
+    return Quantity(name, label, subject, augmented=False, percent=True, families=("holdout",))
 
 
 _TOP1 = "the top-1 error of the stored probe on the"
@@ -118,7 +124,7 @@ _ENTRIES = [
         labelled=False,
         percent=True,
     ),
-    _error("top1_error", "Top-1 error, no head", f"{_TOP1} backbone's features"),
+    _error("top1_error", "Top-1 error, no head", "the top-1 error of {classifier}"),
     _error("top1_error_projection", "Top-1 error, with head", f"{_TOP1} embedding"),
     *_probe("squared_loss", "squared loss", "probe_squared_loss", SQUARED_DISTANCE, "rate"),
     *_probe("supje", "SupJE loss", "probe_squared_loss", SQUARED_DISTANCE, "probe_supje"),
@@ -128,35 +134,46 @@ _ENTRIES = [
 ]
 QUANTITIES = {entry.name: entry for entry in _ENTRIES}
 
-_PROBE = "the stored probe on the backbone's features"
+_POSITIVE = "the softmax chances of all classes but {negative} sum to at least {threshold!r}"
 _DECIDED = [
     _decided(
         "class_error",
         "Top-1 error, worst class",
-        f"the top-1 error of {_PROBE}, in all {{classes:,}} classes at once, is within each "
+        "the top-1 error of {classifier}, in all {classes:,} classes at once, is within each "
         "class's listed bound, and",
     ),
     _decided(
         "answered_error",
         "Error among answers",
-        f"the top-1 error of {_PROBE}, given that its largest softmax chance is at least "
+        "the top-1 error of {classifier}, given that its largest softmax chance is at least "
         "{threshold!r} so that it answers,",
     ),
     _decided(
         "abstention",
         "Share not answered",
-        f"the chance that {_PROBE} abstains, as its largest softmax chance is below "
+        "the chance that {classifier} abstains, as its largest softmax chance is below "
         "{threshold!r},",
     ),
     _decided(
         "set_miss",
         "Prediction set misses",
-        f"the chance that the true class is not among those to which {_PROBE} gives a softmax "
+        "the chance that the true class is not among those to which {classifier} gives a softmax "
         "chance of at least {threshold!r}",
+    ),
+    _decided(
+        "miss_rate",
+        "Positives missed",
+        "the chance that {classifier} does not call it positive, which it does where "
+        f"{_POSITIVE},",
+    ),
+    _decided(
+        "false_alarm",
+        "False alarms",
+        f"the chance that {{classifier}} calls it positive, which it does where {_POSITIVE},",
     ),
 ]
 CLASSIFIER_QUANTITIES = {entry.name: entry for entry in _DECIDED}
-"""Of the fixed classifier alone. They follow from its scores, and have no term or test value."""
+"""Of the fixed classifier alone. They follow from its scores, as its top-1 error does."""
 
 
 def curve_point(labels: int) -> Quantity:

@@ -1,118 +1,118 @@
-"""Find a classifier's thresholds, and the statistics of its guarantees.
+"""Find a classifier's thresholds, and the counts behind its guarantees.
 
-The trial chooses the list of thresholds, its start and the bets. The certificate split only tests.
+The trial chooses the list of thresholds for abstention. The certificate split only tests.
 """
 
+import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
-from pacssl.bounds.certificate import Certificate, issue
-from pacssl.bounds.classifier import Decisions, Sample, fewest_units
-from pacssl.bounds.evidence import ClassError, Evidence, Statistics, level
-from pacssl.bounds.scores import Predictions
+from pacssl.bounds.classifier import Sample
+from pacssl.bounds.evidence import ClassError, Counts
 from pacssl.bounds.tallies import Tally
-from pacssl.quantities import quantity
-from pacssl.settings.evaluation import CertificateSettings
-from pacssl.storage import Record
+from pacssl.quantities import Decided
+
+_STAKES = expit(np.linspace(-6, 4, 41))
 
 
-def claims_asked(asked: CertificateSettings) -> int:
-    """A claim whose test fails has spent its δ too."""
-    return 1 + 2 * bool(asked.max_error) + bool(asked.coverage)
+def fewest_units(limit: float, delta: float) -> int:
+    """So many, all answered and without a fault, just certify a rate of `limit`."""
+    return math.ceil(math.log(delta) / math.log1p(-limit))
 
 
-def certify_decisions(
-    top1: Certificate, predictions: Predictions, classes: Sequence[str], asked: CertificateSettings
-) -> list[Certificate]:
-    """Further claims on the classifier of `top1`, with its units, share of δ and provenance."""
-    like = Statistics.model_validate(top1.statistics)
-    held_out, trial = (Sample.of(s, like.about) for s in (predictions.held_out, predictions.trial))
-    if held_out.chances.shape[1] != len(classes):
-        raise ValueError(f"The classifier's scores are not those of {len(classes)} classes.")
-    grouped = like.about.population.unit == "group"
-    calibration = Calibration(held_out, trial, grouped, like.share_of(top1.delta))
-    found = calibration.class_errors(classes)
-    found |= calibration.abstention(asked.max_error) if asked.max_error else {}
-    found |= calibration.sets(asked.coverage) if asked.coverage else {}
-    shared = dict(like) | {"errors": 0, "tally": None}
-    shared |= {"max_error": asked.max_error, "coverage": asked.coverage}
-    certificates = []
-    for name, own in found.items():
-        statistics = Statistics.model_validate(shared | own | {"method": name})
-        evidence = Evidence(n=top1.n, kl=0, delta=top1.delta, statistics=statistics)
-        certificates.append(issue("holdout", quantity(name), evidence, top1.provenance))
-    return certificates
+def promise(tally: Tally, limit: float) -> float:
+    """A forecast of the evidence for `limit` that each further unit brings, in nats.
+
+    It adds half a unit that is neither for nor against, since a small trial may have met no fault.
+    """
+    excesses, units = tally.excesses(limit)
+    excesses = np.append(excesses, [-limit, 1 - limit])
+    units = np.append(units, [(1 - limit) / 2, limit / 2])
+    return float((np.log1p(np.outer(_STAKES, -excesses / (1 - limit))) @ units).max() / units.sum())
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Each method gives the statistics of its records, by quantity."""
-
     held_out: Sample
     trial: Sample
-    grouped: bool
+    asked: Counts
+    """What all of the classifier's records have in common."""
     delta: float
     """One claim's share."""
 
-    def class_errors(self, classes: Sequence[str]) -> dict[str, Record]:
-        rows, delta = [], self.delta / len(classes)
-        for label, name in enumerate(classes):
-            tally = self._staked(self.held_out.errors(label), self.trial.errors(label), delta)
-            rows.append(ClassError.of(name, tally, delta))
-        return {"class_error": {"classes": rows}}
+    def claims(self, classes: Sequence[str]) -> Iterator[Counts]:
+        """Those asked for whose test passes."""
+        sample, share = self.held_out, self.delta / len(classes)
+        yield self._claim("top1_error", tally=sample.errors(), errors=int(sample.wrong.sum()))
+        rows = [ClassError.of(name, sample.errors(c), share) for c, name in enumerate(classes)]
+        yield self._claim("class_error", classes=rows)
+        if self.asked.max_error:
+            yield from self._abstention()
+        if self.asked.coverage:
+            yield from self._sets()
+        if self.asked.negative_column is not None:
+            yield from self._detection(self.asked.negative_column)
 
-    def abstention(self, max_error: float) -> dict[str, Record]:
+    def _abstention(self) -> Iterator[Counts]:
         """Test from strict to lenient, and stop at the first failure."""
-        limit = level(max_error)
-        thresholds, passed = self._sequence(limit), []
+        sample, limit = self.held_out, self._claim("answered_error").limit
+        thresholds, p_values = self._sequence(limit), []
         for threshold in thresholds:
-            counted, tried = self.held_out.answers(threshold), self.trial.answers(threshold)
-            tally = self._staked(counted, tried, self.delta, limit)
-            if tally.p_value(limit) > self.delta:
+            if (p_value := sample.answers(threshold).p_value(limit)) > self.delta:
                 break
-            passed.append(tally)
-        if not passed:
-            return {}
-        threshold = thresholds[len(passed) - 1]
-        counted, tried = self.held_out.abstentions(threshold), self.trial.abstentions(threshold)
-        shared = {"threshold": threshold, "thresholds": thresholds}
-        p_values = [tally.p_value(limit) for tally in passed]
-        abstentions = self._staked(counted, tried, self.delta / len(thresholds))
-        return {
-            "answered_error": shared | {"tally": passed[-1], "p_values": p_values},
-            "abstention": shared | {"tally": abstentions},
-        }
-
-    def sets(self, coverage: float) -> dict[str, Record]:
-        """One bet serves all thresholds, so that the p-value rises with the threshold."""
-        limit, sample, truths = level(1 - coverage), self.held_out, np.sort(self.trial.truths)
-        likely = truths[int(len(truths) * limit * 2 / 3)] if len(truths) else 0.0
-        bet = self._staked(sample.misses(0.0), self.trial.misses(likely), self.delta, limit).bet
-
-        def misses(threshold: float) -> Tally:
-            return sample.misses(threshold).model_copy(update={"bet": bet})
-
-        # Just below the images' own chances, so that rounding moves none across the threshold.
-        options = np.unique(sample.truths) * (1 - 1e-4)
-        passing = bisect_left(options, True, key=lambda t: misses(t).p_value(limit) > self.delta)
-        threshold = float(options[passing - 1]) if passing else 0.0
-        sizes = Decisions(least_chance=threshold).sets(sample.chances).sum(axis=1)
-        _, unit, images = np.unique(sample.units, return_inverse=True, return_counts=True)
-        size = float(np.mean(np.bincount(unit, sizes) / images))
-        found = {"threshold": threshold, "tally": misses(threshold), "mean_set_size": size}
-        return {"set_miss": found}
+            p_values.append(p_value)
+        if p_values:
+            last = thresholds[len(p_values) - 1]
+            found = {"threshold": last, "thresholds": thresholds}
+            answers = sample.answers(last)
+            yield self._claim("answered_error", tally=answers, p_values=p_values, **found)
+            yield self._claim("abstention", tally=sample.abstentions(last), **found)
 
     def _sequence(self, limit: float) -> list[float]:
         """From where the trial promises much evidence, among thresholds that answer enough."""
         thresholds, units = self.trial.thresholds(), self.held_out.errors().units
         needed = min(fewest_units(limit, self.delta) / units, 1.0) * self.trial.errors().units
         tallies = map(self.trial.answers, thresholds)
-        promise = np.array([t.growth(limit) if t.answered >= needed else -np.inf for t in tallies])
+        hopes = np.array([promise(t, limit) if t.answered >= needed else -np.inf for t in tallies])
         # A little stricter than the peak, where a small trial has been lucky to meet no error.
-        return thresholds[np.argmax(promise >= promise.max() - abs(promise.max()) / 10) :]
+        return thresholds[np.argmax(hopes >= hopes.max() - abs(hopes.max()) / 10) :]
 
-    def _staked(self, tally: Tally, tried: Tally, delta: float, limit: float = 0.0) -> Tally:
-        return tally.betting(tried, delta, limit) if self.grouped else tally
+    def _sets(self) -> Iterator[Counts]:
+        sample = self.held_out
+        if (threshold := self._highest("set_miss", sample.truths, sample.misses)) is None:
+            return
+        _, unit, images = np.unique(sample.units, return_inverse=True, return_counts=True)
+        sizes = np.bincount(unit, (sample.chances >= threshold).sum(axis=1)) / images
+        found = {"threshold": threshold, "mean_set_size": float(sizes.mean())}
+        yield self._claim("set_miss", tally=sample.misses(threshold), **found)
+
+    def _detection(self, negative: int) -> Iterator[Counts]:
+        sample, positive = self.held_out, self.held_out.labels != negative
+        scores = sample.positivities(negative)[positive]
+        threshold = self._highest(
+            "miss_rate", scores, lambda value: sample.missed_positives(negative, value)
+        )
+        if threshold is None:
+            return
+        missed = sample.missed_positives(negative, threshold)
+        yield self._claim("miss_rate", threshold=threshold, tally=missed)
+        mixed = len(np.intersect1d(sample.units[positive], sample.units[~positive]))
+        alarms = sample.false_alarms(negative, threshold)
+        yield self._claim("false_alarm", threshold=threshold, tally=alarms, mixed_units=mixed)
+
+    def _highest(
+        self, method: Decided, scores: np.ndarray, misses: Callable[[float], Tally]
+    ) -> float | None:
+        """The largest threshold that passes. Misses, and so the p-value, rise with it."""
+        limit = self._claim(method).limit
+        # Just below the images' own scores, so that rounding moves none across the threshold.
+        options = np.unique(scores[scores >= 0]) * (1 - 1e-4)
+        passing = bisect_left(options, True, key=lambda t: misses(t).p_value(limit) > self.delta)
+        return float(options[passing - 1]) if passing else None
+
+    def _claim(self, method: Decided, **found: object) -> Counts:
+        return self.asked.model_copy(update={"method": method, **found})

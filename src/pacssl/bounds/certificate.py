@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 
-from pacssl.bounds import first_version, origin
+from pacssl.bounds import origin
 from pacssl.bounds.certified import certified_bound
-from pacssl.bounds.evidence import Evidence
+from pacssl.bounds.evidence import Counts, Evidence, Statistics
+from pacssl.bounds.legacy import first, second
 from pacssl.bounds.premises import broken_premises
-from pacssl.bounds.wording import words
+from pacssl.bounds.wording import Words, words
 from pacssl.errors import InputError
-from pacssl.quantities import Quantity, quantity
+from pacssl.quantities import Decided, Quantity, quantity
 from pacssl.storage import FORMAT_VERSION, Record, digest, labelled, read_json, write_json
 
 
@@ -41,6 +43,23 @@ class Certificate:
         """Signs in the data that an assumption does not hold."""
         return list(self.provenance.get("warnings", []))
 
+    @property
+    def evidence(self) -> Evidence[Any]:
+        """What it was computed from, in today's types."""
+        record = vars(self)
+        if self.format_version < 3:
+            return (first if self.format_version == 1 else second).upgraded(record)
+        kind = Counts if self.statistics["method"] in get_args(Decided) else Statistics
+        statistics = kind.model_validate(self.statistics)
+        return Evidence(n=self.n, kl=self.kl, delta=self.delta, statistics=statistics)
+
+    def worded(self, evidence: Evidence[Any]) -> Words:
+        """The words that its evidence and bound have in its format version."""
+        if self.format_version < 3:
+            return (first if self.format_version == 1 else second).words(vars(self), evidence)
+        family, _, name = self.quantity.partition(".")
+        return words(family, quantity(name), evidence.statistics, self.bound, self.delta)
+
     def save(self, path: str | PathLike[str]) -> None:
         seal = {"seal": _seal(self)} if self.format_version > 1 else {}
         write_json(Path(path), labelled("certificate", asdict(self)) | seal)
@@ -49,7 +68,7 @@ class Certificate:
 _TYPED, _WARNINGS = TypeAdapter(Certificate), TypeAdapter(list[str])
 
 
-def issue(family: str, entry: Quantity, evidence: Evidence, provenance: Record) -> Certificate:
+def issue(family: str, entry: Quantity, evidence: Evidence[Any], provenance: Record) -> Certificate:
     if fault := next(broken_premises(family, entry, evidence), None):
         raise ValueError(f"Cannot certify {family}.{entry.name}: {fault}.")
     bound, budget = certified_bound(evidence)
@@ -59,7 +78,10 @@ def issue(family: str, entry: Quantity, evidence: Evidence, provenance: Record) 
         ledger=budget.ledger,
         provenance=provenance,
         **asdict(words(family, entry, evidence.statistics, bound, evidence.delta)),
-        **evidence.model_dump(mode="json"),
+        n=evidence.n,
+        kl=evidence.kl,
+        delta=evidence.delta,
+        statistics=evidence.statistics.model_dump(mode="json"),
     )
 
 
@@ -76,6 +98,7 @@ def verify(path: str | PathLike[str]) -> Certificate:
         ArithmeticError,
         AttributeError,
         LookupError,
+        MemoryError,
         RecursionError,
         TypeError,
         ValueError,
@@ -87,17 +110,14 @@ def verify(path: str | PathLike[str]) -> Certificate:
 
 
 def _faults(stored: Certificate, record: Record) -> Iterator[str]:
-    first, (family, _, name) = stored.format_version == 1, stored.quantity.partition(".")
-    known = {"format", *(field.name for field in fields(stored)), *["seal"] * (not first)}
-    if unknown := set(record) - known:
+    sealed, (family, _, name) = stored.format_version > 1, stored.quantity.partition(".")
+    known = {"format", *(field.name for field in fields(stored))}
+    if unknown := set(record) - known - ({"seal"} if sealed else set()):
         yield f"it has the unknown key {min(unknown)!r}"
-    if first:
-        evidence = first_version.upgraded(record)
-    else:
-        evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})
+    evidence = stored.evidence
     yield from broken_premises(family, quantity(name), evidence)
-    if first:
-        yield from first_version.contradictions(family, evidence)
+    if not sealed:
+        yield from first.contradictions(family, evidence)
     bound, budget = certified_bound(evidence)
     if not math.isclose(stored.bound, bound, rel_tol=1e-11, abs_tol=1e-11):
         yield f"it states {stored.bound}, and its statistics give {bound}"
@@ -106,10 +126,7 @@ def _faults(stored: Certificate, record: Record) -> Iterator[str]:
         for entry, spent in zip(stored.ledger, budget.ledger, strict=True)
     ):
         yield "its ledger is not the one that the bound uses"
-    if first:
-        expected = first_version.first_words(record, evidence)
-    else:
-        expected = words(family, quantity(name), evidence.statistics, stored.bound, evidence.delta)
+    expected = stored.worded(evidence)
     if stored.claim != expected.claim:
         yield "its claim is not the one that its statistics support"
     if stored.predictor != expected.predictor:
@@ -119,7 +136,7 @@ def _faults(stored: Certificate, record: Record) -> Iterator[str]:
     if sorted(stored.assumptions) != sorted(expected.assumptions):
         yield "its assumptions are not those that the bound needs"
     yield from origin.contradicted_settings(evidence, stored.provenance)
-    if not first:
+    if sealed:
         yield from origin.contradicted_subject(family, evidence, stored.provenance)
         if record["seal"] != _seal(stored):
             yield "it was edited after it was saved"

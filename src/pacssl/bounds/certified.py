@@ -5,9 +5,10 @@ prior, pivot, centres and probes that were made without the certificate split.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from pacssl.bounds.decided import decided_bound
-from pacssl.bounds.evidence import Evidence, Observed
+from pacssl.bounds.evidence import Counts, Evidence, Observed, Statistics
 from pacssl.bounds.inequalities import (
     clopper_pearson_lower,
     clopper_pearson_upper,
@@ -16,10 +17,10 @@ from pacssl.bounds.inequalities import (
     population_upper,
 )
 from pacssl.bounds.ledger import Budget
-from pacssl.quantities import CLASSIFIER_QUANTITIES, Method
+from pacssl.quantities import Method
 
 
-def term_upper(name: str, evidence: Evidence, budget: Budget) -> float:
+def term_upper(name: str, evidence: Evidence[Statistics], budget: Budget) -> float:
     """Bound a term's population mean, after bounding the Monte Carlo error of its moments."""
     term, log_ratio = evidence.statistics.terms[name], evidence.statistics.log_ratio
     mean, spread, centre, share = term.mean, term.spread, term.centre, 1.0
@@ -46,32 +47,25 @@ def as_supje(squared_loss: float, observed: Observed) -> float:
     return loss.constant() + beta**2 * len(observed.class_counts) / lam * (squared_loss - 1)
 
 
-def _loss(evidence: Evidence, budget: Budget) -> float:
+def _loss(evidence: Evidence[Statistics], budget: Budget) -> float:
     loss = evidence.statistics.build_loss()
     part = budget.part(1 / len(loss.ranges()))
     upper = {name: term_upper(name, evidence, part) for name in sorted(loss.ranges())}
     return min(loss.combine(upper), loss.range[1])
 
 
-def _rate(evidence: Evidence, budget: Budget) -> float:
+def _rate(evidence: Evidence[Statistics], budget: Budget) -> float:
     (name,) = evidence.statistics.terms
     return term_upper(name, evidence, budget)
 
 
-def _binomial(evidence: Evidence, budget: Budget) -> float:
+def _binomial(evidence: Evidence[Statistics], budget: Budget) -> float:
     """For a classifier that never saw the split, and one image of each unit."""
     delta = budget.spend("errors: from the sample to the population")
     return clopper_pearson_upper(evidence.statistics.errors, evidence.n, delta)
 
 
-def _bet(evidence: Evidence, budget: Budget) -> float:
-    """For a classifier that never saw the split, and the mean error of each group."""
-    if not (tally := evidence.statistics.tally):
-        raise ValueError("a bet needs the groups' errors")
-    return tally.upper(budget.spend("errors: from the sample to the population"))
-
-
-def _mcdiarmid(evidence: Evidence, budget: Budget) -> float:
+def _mcdiarmid(evidence: Evidence[Statistics], budget: Budget) -> float:
     """The papers' bound, with its Monte Carlo term and the loss's true sensitivity."""
     term, sensitivity = (s := evidence.statistics).terms["batch_loss"], s.build_loss().sensitivity
     if not (sampled := term.monte_carlo):
@@ -84,7 +78,7 @@ def _mcdiarmid(evidence: Evidence, budget: Budget) -> float:
     return term.unscaled(mean) + mcdiarmid_slack(sensitivity, evidence.kl, evidence.n, delta)
 
 
-def _transfer(evidence: Evidence, budget: Budget) -> float:
+def _transfer(evidence: Evidence[Statistics], budget: Budget) -> float:
     """1 − p_min·A²/T: the squared loss of the rescaled mean classifier."""
     counts = evidence.statistics.class_counts
     if evidence.statistics.uniform_classes:
@@ -100,22 +94,21 @@ def _transfer(evidence: Evidence, budget: Budget) -> float:
     return 1 - explained / squared_cosine if explained < squared_cosine else 1.0
 
 
-_METHODS: dict[Method, Callable[[Evidence, Budget], float]] = {
+_METHODS: dict[Method, Callable[[Evidence[Statistics], Budget], float]] = {
     "loss": _loss,
     "rate": _rate,
     "binomial": _binomial,
-    "bet": _bet,
     "mcdiarmid": _mcdiarmid,
     "squared_loss": _transfer,
     "supje": lambda e, budget: as_supje(_transfer(e, budget), e.statistics),
     "probe_supje": lambda e, budget: as_supje(_rate(e, budget), e.statistics),
-    **{entry.method: decided_bound for entry in CLASSIFIER_QUANTITIES.values()},
 }
 
 
-def certified_bound(evidence: Evidence) -> tuple[float, Budget]:
+def certified_bound(evidence: Evidence[Any]) -> tuple[float, Budget]:
     """The bound, and the budget whose ledger says where δ went."""
     statistics, whole = evidence.statistics, Budget(evidence.delta)
-    budget = whole.one_of(statistics.candidates, "the other candidates of the search")
-    budget = budget.one_of(statistics.claims, "the other claims about this run")
+    budget = statistics.own_part(whole)
+    if isinstance(statistics, Counts):
+        return decided_bound(statistics, budget), whole
     return _METHODS[statistics.method](evidence, budget), whole

@@ -2,22 +2,37 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pydantic import Field, NonNegativeFloat
 
-from pacssl.bounds.calibration import certify_decisions, claims_asked
+from pacssl.bounds.calibration import Calibration
 from pacssl.bounds.certificate import Certificate, issue
 from pacssl.bounds.certified import as_supje, certified_bound
-from pacssl.bounds.classifier import Issued, Sample, by_quantity
-from pacssl.bounds.evidence import Circumstances, Evidence, Observed, Statistics
+from pacssl.bounds.classifier import Sample
+from pacssl.bounds.evidence import (
+    Circumstances,
+    Counts,
+    Evidence,
+    Found,
+    Observed,
+    Statistics,
+    Tested,
+    Try,
+)
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.bounds.moments import Moments
 from pacssl.bounds.premises import method_for, needed_terms
+from pacssl.bounds.reading import Issued, by_quantity, claims_asked, counts, request, tested
+from pacssl.bounds.refuting import on_error, on_scores
 from pacssl.bounds.scores import Predictions
+from pacssl.bounds.tallies import Tally
 from pacssl.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
 from pacssl.schema import Settings
 from pacssl.settings.evaluation import CertificateSettings
 from pacssl.storage import Record
+
+_LIMITS = ("max_error", "coverage", "negative", "sensitivity")
 
 
 class Measured(Settings):
@@ -60,14 +75,13 @@ class Measured(Settings):
         value = terms[next(iter(entry.terms), "batch_loss")].estimate
         return as_supje(value, self.observed) if entry.method == "probe_supje" else value
 
+    def test_error(self, name: str) -> tuple[float, int] | None:
+        """Its value and its units."""
+        return (term.mean, term.size) if (term := self.tested.get(name)) else None
+
     def evidence(
-        self,
-        entry: Quantity,
-        about: Circumstances,
-        delta: float,
-        predictions: Predictions | None = None,
-        **share: object,
-    ) -> Evidence:
+        self, entry: Quantity, about: Circumstances, delta: float, **share: object
+    ) -> Evidence[Statistics]:
         observed, method = self.observed, method_for(self.family, entry, about.population)
         terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
         own: Record = {
@@ -83,10 +97,6 @@ class Measured(Settings):
         statistics = Statistics.model_validate(
             dict(observed) | own | share | {"method": method, "about": about}
         )
-        if method == "bet":
-            if not predictions:
-                raise ValueError("The error on groups is certified from the classifier's scores.")
-            statistics = _counted(statistics, predictions, delta)
         return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
 
 
@@ -98,25 +108,59 @@ def certify(
     provenance: Mapping[Family, Record],
     predictions: Predictions | None = None,
     classes: Sequence[str] = (),
+    attempt: Try | None = None,
 ) -> list[Certificate]:
     """Every claim about one run. `provenance` is by family, and `predictions` are `holdout`'s."""
-    claims = [(predictor, entry) for predictor in predictors for entry in predictor.quantities()]
+    claims = [
+        (predictor, entry)
+        for predictor in predictors
+        for entry in predictor.quantities()
+        if not (predictions and (predictor.family, entry.name) == ("holdout", "top1_error"))
+    ]
     points = Counter(p.family for p, entry in claims if curve_labels(entry.name))
-    certificates = []
+    shared: Record = {"candidates": candidates * settings.candidates, "attempt": attempt}
+    if settings.joint:
+        # The data may rule a claim out, but never hands its share of δ to the others.
+        observed = [predictor.observed for predictor in predictors]
+        transfers = sum(2 for o in observed if o.class_counts and "centre_distance" not in o.terms)
+        shared["claims"] = len(claims) + transfers + (claims_asked(settings) if predictions else 0)
+    certificates, void = [], unbalanced(predictors, settings)
     for predictor, entry in claims:
-        share: Record = {"candidates": candidates}
-        if settings.joint:
-            share["claims"] = len(claims) + (claims_asked(settings) if predictions else 0)
-        elif curve_labels(entry.name):
+        if entry.method == "mcdiarmid" and about.population.faults:
+            continue
+        share = dict(shared)
+        if curve_labels(entry.name) and not settings.joint:
             share |= {"claims": points[predictor.family], "shared_over": "curve"}
         if "centre_distance" in entry.terms:
+            if void:
+                continue
             share["uniform_classes"] = settings.class_balance == "uniform"
-        evidence = predictor.evidence(entry, about, settings.delta, predictions, **share)
+        evidence = predictor.evidence(entry, about, settings.delta, **share)
+        if entry.error and (error := predictor.test_error(entry.name)):
+            evidence = _with_test(evidence, on_error(*error, certified_bound(evidence)[0]))
         certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
     if predictions:
-        top1 = by_quantity(certificates)["holdout.top1_error"]
-        certificates += certify_decisions(top1, predictions, classes, settings)
+        asked = _asked(settings, classes, about=about, **shared)
+        error = next(
+            (p.test_error("top1_error") for p in predictors if p.family == "holdout"), None
+        )
+        origin = provenance["holdout"]
+        certificates += _decided(predictions, classes, asked, settings.delta, origin, error)
     return certificates
+
+
+def certify_classifier(
+    predictions: Predictions,
+    classes: Sequence[str],
+    about: Circumstances,
+    settings: CertificateSettings,
+    provenance: Record,
+    candidates: int = 1,
+    attempt: Try | None = None,
+) -> list[Certificate]:
+    """All claims on a fixed classifier, from its scores alone."""
+    origins: dict[Family, Record] = {"holdout": provenance}
+    return certify([], about, settings, candidates, origins, predictions, classes, attempt)
 
 
 def recertify(
@@ -127,41 +171,74 @@ def recertify(
     provenance: Record,
 ) -> list[Certificate]:
     """The classifier's claims afresh, for a `predictor` with other logits on the same rows."""
-    given = by_quantity(certificates)
-    top1 = given["holdout.top1_error"]
-    old = Statistics.model_validate(top1.statistics)
-    stated = given.get("holdout.class_error", top1).statistics
-    asked = CertificateSettings(max_error=stated.get("max_error"), coverage=stated.get("coverage"))
-    new: Record = {"about": old.about.model_copy(update={"frozen": predictor})}
+    top1 = (given := by_quantity(certificates))["holdout.top1_error"]
+    old = request(given) or counts(top1)
+    limits = {key: getattr(old, key) for key in _LIMITS}
+    about = old.about.model_copy(update={"frozen": predictor})
+    shared: Record = {"about": about, "candidates": old.candidates, "attempt": old.attempt}
     if old.claims > 1:  # the run's claims have spent their δ, so these share one of their own
-        new |= {"claims": 1 + claims_asked(asked), "shared_over": "export"}
-    statistics = _counted(old.model_copy(update=new), predictions, top1.delta)
-    evidence = Evidence(n=top1.n, kl=0, delta=top1.delta, statistics=statistics)
-    top1 = issue("holdout", quantity("top1_error"), evidence, provenance)
-    return [top1, *certify_decisions(top1, predictions, classes, asked)]
+        shared |= {"claims": claims_asked(old), "shared_over": "export"}
+    asked = _asked(CertificateSettings(**limits), classes, **shared)
+    # Evidence against the run's error is evidence against this one's.
+    error = (test.value, test.units) if (test := tested(top1)) else None
+    return _decided(predictions, classes, asked, top1.delta, provenance, error)
 
 
-def _counted(statistics: Statistics, predictions: Predictions, delta: float) -> Statistics:
-    """With the errors of these scores. Of the certificate split, a bet knows the size alone."""
-    errors = Sample.of(predictions.held_out, statistics.about).errors()
-    if statistics.method == "binomial":
-        return statistics.model_copy(update={"errors": round(errors.faults)})
-    trial = Sample.of(predictions.trial, statistics.about).errors()
-    tally = errors.betting(trial, statistics.share_of(delta))
-    return statistics.model_copy(update={"terms": {}, "tally": tally})
+def _asked(settings: CertificateSettings, classes: Sequence[str], **scope: Any) -> Counts:
+    settings.check_classes(classes)
+    column = None if settings.negative is None else classes.index(settings.negative)
+    limits = {key: getattr(settings, key) for key in _LIMITS}
+    return Counts(method="top1_error", negative_column=column, **limits, **scope)
+
+
+def _decided(
+    predictions: Predictions,
+    classes: Sequence[str],
+    asked: Counts,
+    delta: float,
+    provenance: Record,
+    test_error: tuple[float, int] | None,
+) -> list[Certificate]:
+    """`test_error` serves where the test split's scores were not kept."""
+    held_out, trial = (Sample.of(s, asked.about) for s in (predictions.held_out, predictions.trial))
+    if held_out.chances.shape[1] != len(classes):
+        raise ValueError(f"The classifier's scores are not those of {len(classes)} classes.")
+    test = predictions.test and Sample.of(predictions.test.unmarked, asked.about)
+    asked = asked.model_copy(update={"scores": predictions.held_out.digest})
+    n, certificates = held_out.errors().units, []
+    for claim in Calibration(held_out, trial, asked, asked.share_of(delta)).claims(classes):
+        evidence = Evidence(n=n, delta=delta, statistics=claim)
+        if test:
+            evidence = _with_test(evidence, on_scores(claim, certified_bound(evidence)[0], test))
+        elif test_error and claim.method == "top1_error":
+            evidence = _with_test(evidence, on_error(*test_error, certified_bound(evidence)[0]))
+        certificates.append(issue("holdout", quantity(claim.method), evidence, provenance))
+    return certificates
+
+
+def _with_test(evidence: Evidence[Found], test: Tested | None) -> Evidence[Found]:
+    statistics = evidence.statistics.model_copy(update={"test": test})
+    return evidence.model_copy(update={"statistics": statistics})
 
 
 def outlook(certificate: Certificate, factor: int = 4) -> float:
     """The bound that `factor` times the units would give at equal errors. It is no certificate."""
-    statistics = Statistics.model_validate(certificate.statistics)
-    n, kl, delta = certificate.n * factor, certificate.kl, certificate.delta
-    terms = {k: t.model_copy(update={"size": t.size * factor}) for k, t in statistics.terms.items()}
-    new: Record = {"terms": terms, "errors": statistics.errors * factor}
-    if tally := statistics.tally:
-        repeated = tally.model_copy(update={"rows": tally.rows * factor})
-        new["tally"] = repeated.betting(tally, statistics.share_of(delta))
-    more = statistics.model_copy(update=new)
-    return certified_bound(Evidence(n=n, kl=kl, delta=delta, statistics=more))[0]
+    found = counts(certificate)
+    rows = [(*row[:3], row[3] * factor) for row in (found.tally.rows if found.tally else [])]
+    return Tally(rows=rows).upper(found.share_of(certificate.delta))
+
+
+def unbalanced(predictors: Sequence[Measured], settings: CertificateSettings) -> list[str]:
+    """Why there are no transfer bounds, if the counts refute the equal shares that they assume."""
+    found = predictors[0].observed.class_counts if predictors else []
+    if not (
+        found and settings.class_balance == "uniform" and refuted_balance(found, settings.delta)
+    ):
+        return []
+    return [
+        f"`class_balance: uniform` is refuted: a class has only {min(found):,} of the "
+        f"{sum(found):,} certifying units. So there are no transfer bounds. Use `measured`."
+    ]
 
 
 def refuted_balance(counts: Sequence[int], delta: float) -> bool:

@@ -1,27 +1,19 @@
-"""What a certified classifier decides, and what its records say to a reader."""
+"""What a certified classifier decides, and the faults that it makes in doing so."""
 
 import math
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.evidence import Circumstances, ClassError, Statistics
-from pacssl.bounds.scores import Predictions, Scores
+from pacssl.bounds.evidence import Circumstances, Counts
+from pacssl.bounds.reading import Issued, by_quantity, class_errors, request  # noqa: F401
+from pacssl.bounds.scores import Scores
 from pacssl.bounds.tallies import Tally
-from pacssl.settings.evaluation import CertificateSettings
 
-_RETRY = "Each value that you try on these images spends δ again, so divide δ by their number."
-Issued = Mapping[str, Certificate] | Iterable[Certificate]
 _STEPS = 50
-
-
-def by_quantity(certificates: Issued) -> dict[str, Certificate]:
-    listed = certificates.values() if isinstance(certificates, Mapping) else certificates
-    return {certificate.quantity: certificate for certificate in listed}
+_ABOVE_ALL = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,20 +22,56 @@ class Decisions:
 
     least_confidence: float | None = None
     least_chance: float | None = None
+    negative: int | None = None
+    """The negative class's column."""
+    least_positive: float | None = None
 
     @classmethod
     def of(cls, certificates: Issued) -> Self:
-        found = {k: c.statistics.get("threshold") for k, c in by_quantity(certificates).items()}
-        return cls(found.get("holdout.answered_error"), found.get("holdout.set_miss"))
+        """Where a limit could not be certified, the decision that keeps it all the same."""
+        if not (asked := request(certificates := by_quantity(certificates))):
+            return cls()
+        found = {name: record.statistics.get("threshold") for name, record in certificates.items()}
+        return cls(
+            found.get("holdout.answered_error", _ABOVE_ALL if asked.max_error else None),
+            found.get("holdout.set_miss"),
+            asked.negative_column,
+            found.get("holdout.miss_rate", 0.0 if asked.sensitivity else None),
+        )
+
+    @property
+    def unmet(self) -> list[str]:
+        """What its user must know of limits that could not be certified."""
+        sentences = []
+        if self.least_confidence == _ABOVE_ALL:
+            sentences.append(
+                "The error among answers that was asked for could not be certified, so the "
+                "classifier abstains on every image."
+            )
+        if self.least_positive == 0:
+            sentences.append(
+                "No threshold certifies the sensitivity that was asked for, so the classifier "
+                "calls every image positive."
+            )
+        return sentences
 
     def abstains(self, chances: np.ndarray) -> np.ndarray:
-        """Never, if no threshold is certified."""
+        """Never, if no limit on the error was asked for."""
         return np.asarray(np.asarray(chances, float).max(axis=-1) < (self.least_confidence or 0))
 
     def sets(self, chances: np.ndarray) -> np.ndarray:
         """Which classes each image's set holds: none, if no sets are certified."""
         least = math.inf if self.least_chance is None else self.least_chance
         return np.asarray(chances, float) >= least
+
+    def positive(self, chances: np.ndarray) -> np.ndarray:
+        if self.negative is None or self.least_positive is None:
+            raise ValueError("No sensitivity was asked for.")
+        return _positivity(chances, self.negative) >= self.least_positive
+
+
+def _positivity(chances: np.ndarray, negative: int) -> np.ndarray:
+    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -54,29 +82,34 @@ class Sample:
     labels: np.ndarray
     wrong: np.ndarray
     units: np.ndarray
+    faults: np.ndarray
+    """These count against every claim. All bounds rise with each fault, so any may be marked."""
 
     @classmethod
     def of(cls, scores: Scores, about: Circumstances) -> Self:
         rows = np.flatnonzero(scores.counted)
-        chances, labels = scores.chances[rows], scores.labels[rows]
-        if not np.isfinite(chances).all():
+        if not np.isfinite(chances := scores.chances[rows]).all():
             raise ValueError("The classifier's scores are not finite.")
         units = scores.groups[rows] if about.population.unit == "group" else rows
-        return cls(chances, labels, scores.logits[rows].argmax(axis=1) != labels, units)
+        return cls(chances, scores.labels[rows], scores.wrong[rows], units, scores.faults[rows])
 
     @cached_property
     def confidences(self) -> np.ndarray:
-        """As a column."""
-        return np.asarray(self.chances.max(axis=1, keepdims=True))
+        return np.asarray(self.chances.max(axis=1))
 
     @cached_property
     def truths(self) -> np.ndarray:
-        """The chance that each image's own class was given."""
-        return np.asarray(self.chances[np.arange(len(self.labels)), self.labels])
+        """The chance that each image's own class was given, or −1 if no set can hold it."""
+        known = (self.labels >= 0) & (self.labels < self.chances.shape[1]) & ~self.faults
+        own = self.chances[np.arange(len(known)), np.where(known, self.labels, 0)]
+        return np.where(known, own, -1.0)
+
+    def positivities(self, negative: int) -> np.ndarray:
+        return _positivity(self.chances, negative)
 
     def thresholds(self) -> list[float]:
         """From strict to 0, in steps that each answer an equal share more of these images."""
-        ranked = np.sort(self.confidences[:, 0])
+        ranked = np.sort(self.confidences)
         steps = ranked[np.arange(1, _STEPS) * len(ranked) // _STEPS] if len(ranked) else ranked
         return sorted({0.0, *map(float, steps)}, reverse=True)
 
@@ -85,53 +118,40 @@ class Sample:
         return Tally.of(self.units[rows], self.wrong[rows])
 
     def answers(self, threshold: float) -> Tally:
-        silent = Decisions(threshold).abstains(self.confidences)
+        silent = (self.confidences < threshold) & ~self.faults
         return Tally.of(self.units, self.wrong & ~silent, silent)
 
     def abstentions(self, threshold: float) -> Tally:
-        return Tally.of(self.units, Decisions(threshold).abstains(self.confidences))
+        return Tally.of(self.units, np.where(self.faults, 0.0, self.confidences) < threshold)
 
     def misses(self, threshold: float) -> Tally:
-        return Tally.of(self.units, ~Decisions(least_chance=threshold).sets(self.truths))
+        return Tally.of(self.units, self.truths < threshold)
+
+    def missed_positives(self, negative: int, threshold: float) -> Tally:
+        rows, missed = self.labels != negative, self.positivities(negative) < threshold
+        return Tally.of(self.units[rows], (missed | self.faults)[rows])
+
+    def false_alarms(self, negative: int, threshold: float) -> Tally:
+        rows, called = self.labels == negative, self.positivities(negative) >= threshold
+        return Tally.of(self.units[rows], (called | self.faults)[rows])
+
+    def against(self, claim: Counts, bound: float) -> list[tuple[str | None, Tally, float]]:
+        """These images' tally for a claim and its bound, or for each named class."""
+        if claim.classes:
+            return [(row.name, self.errors(c), row.bound) for c, row in enumerate(claim.classes)]
+        threshold, negative = claim.threshold or 0.0, claim.negative_column or 0
+        tally = {
+            "top1_error": self.errors,
+            "answered_error": lambda: self.answers(threshold),
+            "abstention": lambda: self.abstentions(threshold),
+            "set_miss": lambda: self.misses(threshold),
+            "miss_rate": lambda: self.missed_positives(negative, threshold),
+            "false_alarm": lambda: self.false_alarms(negative, threshold),
+        }[claim.method]()
+        return [(None, tally, bound)]
 
 
-def class_errors(certificate: Certificate) -> list[ClassError]:
-    """The rows of `holdout.class_error`, in the order of the classes."""
-    return Statistics.model_validate(certificate.statistics).classes
+def shortfalls(certificates, predictions, *_):  # until the callers use bounds.shortfalls
+    from pacssl.bounds.shortfalls import shortfalls
 
-
-def fewest_units(limit: float, delta: float) -> int:
-    """So many, all answered and without a fault, just certify a rate of `limit`."""
-    return math.ceil(math.log(delta) / math.log1p(-limit))
-
-
-def shortfalls(
-    certificates: Issued,
-    predictions: Predictions,
-    about: Circumstances,
-    settings: CertificateSettings,
-) -> list[str]:
-    """What was asked and could not be certified. The units that it would take are forecasts."""
-    decisions = Decisions.of(certificates := by_quantity(certificates))
-    if not (record := certificates.get("holdout.class_error")):
-        return []
-    delta = Statistics.model_validate(record.statistics).share_of(record.delta)
-    sample, noun, sentences = Sample.of(predictions.held_out, about), about.population.noun, []
-    if (limit := settings.max_error) and decisions.least_confidence is None:
-        growth = max(sample.answers(threshold).growth(limit) for threshold in sample.thresholds())
-        remedy = "Even the most confident answers do not show so low an error: allow a larger one."
-        if growth > 0:  # twice the break-even, which would pass only half of the time
-            needed = float(f"{2 * max(record.n, -math.log(delta) / growth):.2g}")
-            remedy = f"It would take about {needed:,.0f} certifying {noun}s, or a larger error."
-        sentences.append(
-            f"No threshold certifies an error of at most {100 * limit:g}% among the answers on "
-            f"{record.n:,} {noun}s, so the classifier never abstains. {remedy} {_RETRY}"
-        )
-    if (coverage := settings.coverage) and not decisions.least_chance:
-        needed = float(f"{2 * max(record.n, fewest_units(1 - coverage, delta)):.2g}")
-        sentences.append(
-            f"To cover {100 * coverage:g}% on the evidence of {record.n:,} {noun}s, each "
-            f"prediction set holds all classes. Smaller sets would take about {needed:,.0f} "
-            f"certifying {noun}s, or a lower coverage. {_RETRY}"
-        )
-    return sentences
+    return shortfalls(certificates, predictions)

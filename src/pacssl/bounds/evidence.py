@@ -1,15 +1,16 @@
 """All that a certificate is computed and worded from. It is stored with the certificate."""
 
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from pacssl.bounds.ledger import Budget
 from pacssl.bounds.moments import Moments, Unit
 from pacssl.bounds.tallies import Tally
 from pacssl.losses.base import Loss, Range
 from pacssl.losses.registry import build_loss
 from pacssl.population import Population
-from pacssl.quantities import Method
+from pacssl.quantities import Decided, Method
 from pacssl.schema import Settings
 from pacssl.settings.loss import LossSettings
 
@@ -80,8 +81,79 @@ class Circumstances(Settings):
     views: str = "your own augmentation"
     frozen: str | None = None
     """A frozen encoder, in words."""
+    external: bool = False
+    """The classifier is known by its predictions alone. `frozen` describes it."""
     set_by_classes: list[str] = Field(default_factory=list)
     """Settings that follow from the number of classes."""
+
+
+class Try(Settings):
+    """One of the classifiers and requests that the same certifying units have judged."""
+
+    number: int = Field(default=1, ge=1, le=10**9)
+    labels_changed: bool = False
+    """Whether a certifying label differs from that of an earlier try."""
+
+    @property
+    def share(self) -> float:
+        """Of δ. The shares of all tries sum to 1."""
+        return 0.8 if self.number == 1 else 0.2 / (self.number * (self.number - 1))
+
+
+class Tested(Settings):
+    """The claim's quantity on a test split, which certifies nothing."""
+
+    value: Unit
+    units: PositiveInt
+    refutes: bool
+    """It lies three standard errors above the bound."""
+    name: str | None = None
+    """For `class_error`, the class that speaks most against its bound."""
+
+
+class Scope(Settings):
+    """What every record states: whom it is about, and with what it shares δ."""
+
+    about: Circumstances = Circumstances()
+    attempt: Try | None = None
+    """Unset in the papers' studies, which are a function of their config."""
+    candidates: PositiveInt = 1
+    """K: the runs among which this one may be chosen."""
+    claims: PositiveInt = 1
+    """The claims that share δ."""
+    shared_over: Literal["run", "curve", "export"] = "run"
+    test: Tested | None = None
+
+    def own_part(self, whole: Budget) -> Budget:
+        """What the other tries, candidates and claims leave to this one."""
+        if self.attempt:
+            whole.spend("the other tries, past and future", 1 - self.attempt.share)
+            whole = whole.part(self.attempt.share)
+        budget = whole.one_of(self.candidates, "the other candidates of the search")
+        return budget.one_of(self.claims, "the other claims about this run")
+
+    def share_of(self, delta: float) -> float:
+        return self.own_part(Budget(delta)).delta
+
+
+class Statistics(Observed, Scope):
+    """With n, KL and δ, all that a bound on measured terms is computed from."""
+
+    method: Method
+    errors: NonNegativeInt = 0
+    """Misclassified images, for `binomial`."""
+    uniform_classes: bool = False
+    """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
+
+    @property
+    def tally(self):  # until the card uses bounds.reading
+        return None
+
+    @classmethod
+    def model_validate(cls, given, **options):  # until the card uses bounds.reading
+        if "scores" in given:
+            return Counts.model_validate(given)
+        return super().model_validate(given, **options)
 
 
 class ClassError(Settings):
@@ -99,47 +171,54 @@ class ClassError(Settings):
         return cls(name=name, units=tally.units, error=tally.rate, bound=bound, tally=tally)
 
 
-def level(asked: float) -> float:
-    """The rate that is tested: just inside the one asked for, which 0.1 as a float is not."""
-    return asked * (1 - 1e-11)
+class Counts(Scope):
+    """With n and δ, all that a claim on a fixed classifier's decisions is computed from."""
 
+    method: Decided
+    scores: str = ""
+    """A checksum of what the classifier said of the certificate split."""
 
-class Statistics(Observed):
-    """With n, KL and δ, all that one certificate is computed from."""
-
-    method: Method
-    errors: NonNegativeInt = 0
-    """Misclassified images, for `binomial`."""
-    uniform_classes: bool = False
-    """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
-    candidates: PositiveInt = 1
-    """K: the runs among which this one may be chosen."""
-    claims: PositiveInt = 1
-    """The claims that share δ."""
-    shared_over: Literal["run", "curve", "export"] = "run"
-    about: Circumstances = Circumstances()
-
-    # Of the guarantees on the fixed classifier.
+    # What was asked for. Each of a classifier's records has it, since a failed test leaves none.
     max_error: float | None = Field(default=None, gt=0, lt=1)
     coverage: float | None = Field(default=None, gt=0, lt=1)
+    sensitivity: float | None = Field(default=None, gt=0, lt=1)
+    negative: str | None = None
+    negative_column: NonNegativeInt | None = None
+
+    tally: Tally | None = None
+    """At the threshold, if there is one."""
+    errors: NonNegativeInt | None = None
+    """For `top1_error`: the images that count as wrong."""
     classes: list[ClassError] = Field(default_factory=list)
     threshold: Unit | None = None
-    tally: Tally | None = None
-    """At the threshold; or for `bet`, of all errors."""
     thresholds: list[Unit] = Field(default_factory=list)
     """All that might have been chosen for abstention, in the order of testing."""
     p_values: list[Unit] = Field(default_factory=list)
     """Of those that passed."""
     mean_set_size: NonNegativeFloat | None = None
+    mixed_units: NonNegativeInt | None = None
+    """For `false_alarm`: the groups that have both positive and negative images."""
 
-    def share_of(self, delta: float) -> float:
-        """What the other candidates and claims leave to this one."""
-        return delta * (1 / self.candidates) * (1 / self.claims)
+    @property
+    def terms(self):  # until the card uses bounds.reading
+        return {}
+
+    @property
+    def limit(self) -> float:
+        """The rate that is tested: just inside the one asked for, which 0.1 as a float is not."""
+        if self.method == "answered_error" and self.max_error:
+            return self.max_error * (1 - 1e-11)
+        if hits := {"set_miss": self.coverage, "miss_rate": self.sensitivity}.get(self.method):
+            return (1 - hits) * (1 - 1e-11)
+        raise ValueError("it does not state the rate that was asked for")
 
 
-class Evidence(Settings):
-    n: int = Field(ge=2)
+Found = TypeVar("Found", bound=Statistics | Counts)
+
+
+class Evidence(Settings, Generic[Found]):
+    n: PositiveInt
     """The units that were measured."""
-    kl: NonNegativeFloat
+    kl: NonNegativeFloat = 0.0
     delta: float = Field(gt=0, lt=1)
-    statistics: Statistics
+    statistics: Found

@@ -1,8 +1,9 @@
 """Concentration inequalities for variables in [0, 1]. docs/certificates.md has the proofs."""
 
 import math
+from bisect import bisect_left
 
-from scipy.special import betainccinv, betaincinv
+from scipy.special import betaincc, betainccinv, betaincinv
 
 from pacssl.bounds.moments import Centre
 
@@ -78,6 +79,23 @@ def clopper_pearson_upper(count: int, n: int, delta: float) -> float:
 
 def clopper_pearson_lower(count: int, n: int, delta: float) -> float:
     return 0.0 if count == 0 else max(0.0, float(betaincinv(count, n - count + 1, delta)) - 1e-12)
+
+
+def units_needed(error: float, target: float, delta: float) -> int | None:
+    """The coins of bias `error` whose Clopper–Pearson bound is within `target` 9 times in 10."""
+    sizes = range(10**9)
+
+    def at_most(faults: int, n: int, bias: float) -> float:
+        return float(betaincc(faults + 1, n - faults, bias)) if faults < n else 1.0
+
+    def allowing(faults: int) -> int:
+        return bisect_left(sizes, True, key=lambda n: at_most(faults, n, target) <= delta)
+
+    faults = bisect_left(sizes, True, key=lambda k: at_most(k, allowing(k), error) >= 0.9)
+    # Rounding to whole units leaves the chance not quite monotone in the faults allowed.
+    near = range(max(0, faults - 100), faults + 1)
+    units = allowing(next((k for k in near if at_most(k, allowing(k), error) >= 0.9), faults))
+    return units if units in sizes else None
 
 
 def mcdiarmid_slack(sensitivity: float, kl: float, n: int, delta: float) -> float:

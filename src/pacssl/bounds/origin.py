@@ -1,12 +1,15 @@
 """Hold a record's statistics against its own account of how they were made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from pacssl.bounds.evidence import Evidence
-from pacssl.quantities import CLASSIFIER_QUANTITIES
+from pacssl.bounds.evidence import Counts, Evidence
 from pacssl.settings.augment import AugmentSettings
 from pacssl.settings.loss import LossSettings
 from pacssl.storage import Record
+
+if TYPE_CHECKING:
+    from pacssl.bounds.certificate import Certificate
 
 
 def is_trained(provenance: Record) -> bool:
@@ -14,38 +17,48 @@ def is_trained(provenance: Record) -> bool:
     return "measurement" in provenance
 
 
-def contradicted_settings(evidence: Evidence, provenance: Record) -> Iterator[str]:
-    """Of either format version."""
+def contradicted_settings(evidence: Evidence[Any], provenance: Record) -> Iterator[str]:
+    """Of every format version."""
     if not is_trained(provenance):
         return
-    statistics, asked, made = evidence.statistics, provenance["settings"], provenance["measurement"]
-    recipe, wanted = made["recipe"], asked["certificate"]
-    shares_run = statistics.claims > 1 and statistics.shared_over != "curve"
-    uniform = wanted["class_balance"] == "uniform" and "centre_distance" in statistics.terms
+    statistics, asked = evidence.statistics, provenance["settings"]
+    wanted = asked["certificate"]
+    compared = wanted.get("candidates", 1)
     pairs = {
         "δ": (evidence.delta, wanted["delta"]),
-        "scope": (shares_run, wanted["joint"]),
-        "class balance": (statistics.uniform_classes, uniform),
-        "number of candidates": (statistics.candidates, asked["candidates"]),
-        "loss": (statistics.loss, LossSettings(**recipe["loss"])),
-        "batch size": (statistics.batch_size, recipe["batch_size"]),
+        "scope": (statistics.claims > 1 and statistics.shared_over != "curve", wanted["joint"]),
+        "number of candidates": (statistics.candidates, asked["candidates"] * compared),
     }
-    if not recipe["encoder"].get("frozen"):  # whose width is its own
-        pairs["width"] = statistics.dim, recipe["encoder"]["dim"]
-    if statistics.method in CLASSIFIER_QUANTITIES:
-        pairs |= {k: (getattr(statistics, k), wanted.get(k)) for k in ("max_error", "coverage")}
-    passes = made.get("measure", made)["passes"]  # version 1 kept them in a block
-    for name, term in statistics.terms.items():
-        if term.monte_carlo:
-            draws = passes * evidence.n / (statistics.measured_batch or 1)
-            pairs[f"number of draws for {name}"] = term.monte_carlo.draws, draws
+    if not isinstance(statistics, Counts):
+        pairs |= _of_terms(evidence, wanted, provenance["measurement"])
+    elif statistics.method != "top1_error":  # whose record of version 2 has no request
+        keys = ("max_error", "coverage", "sensitivity", "negative")
+        pairs |= {key: (getattr(statistics, key), wanted.get(key)) for key in keys}
     for name, (stated, origin) in pairs.items():
         if stated != origin:
             yield f"its {name} is not that of its provenance"
 
 
-def contradicted_subject(family: str, evidence: Evidence, provenance: Record) -> Iterator[str]:
-    """Of version 2, which says what was measured, and in which views."""
+def _of_terms(evidence: Evidence[Any], wanted: Record, made: Record) -> dict[str, tuple[Any, Any]]:
+    statistics, recipe = evidence.statistics, made["recipe"]
+    uniform = wanted["class_balance"] == "uniform" and "centre_distance" in statistics.terms
+    pairs = {
+        "class balance": (statistics.uniform_classes, uniform),
+        "loss": (statistics.loss, LossSettings(**recipe["loss"])),
+        "batch size": (statistics.batch_size, recipe["batch_size"]),
+    }
+    if not recipe["encoder"].get("frozen"):  # whose width is its own
+        pairs["width"] = statistics.dim, recipe["encoder"]["dim"]
+    passes = made.get("measure", made)["passes"]  # version 1 kept them in a block
+    for name, term in statistics.terms.items():
+        if term.monte_carlo:
+            draws = passes * evidence.n / (statistics.measured_batch or 1)
+            pairs[f"number of draws for {name}"] = term.monte_carlo.draws, draws
+    return pairs
+
+
+def contradicted_subject(family: str, evidence: Evidence[Any], provenance: Record) -> Iterator[str]:
+    """Since version 2, a record says what was measured, and in which views."""
     about, augment = evidence.statistics.about, provenance.get("augment")
     if is_trained(provenance):
         weights, augment = provenance["weights"], provenance["measurement"]["recipe"]["augment"]
@@ -58,3 +71,24 @@ def contradicted_subject(family: str, evidence: Evidence, provenance: Record) ->
         yield "its encoder is not that of its provenance"
     if augment and AugmentSettings(**augment).description not in about.views:
         yield "its augmentation is not that of its provenance"
+
+
+def mixture(records: Sequence["Certificate"]) -> str | None:
+    """How the records of one folder differ, where those of one run would not."""
+    seen: dict[str, tuple[str, object]] = {}
+    for record in records:
+        found, family = record.evidence.statistics, record.quantity.partition(".")[0]
+        own: Record = {"format version": record.format_version, "δ": record.delta}
+        own |= {"predictor or population": found.about, "try": found.attempt}
+        own |= {"number of candidates": found.candidates}
+        for key, value in record.provenance.items():
+            own[f"{key} for {family}" if key in ("weights", "measurement") else key] = value
+        own["kind of provenance"] = sorted(record.provenance)
+        if isinstance(found, Counts) and found.scores:
+            own["scores"] = found.scores
+            own["request"] = found.max_error, found.coverage, found.negative, found.sensitivity
+        for key, value in own.items():
+            first, other = seen.setdefault(key, (record.quantity, value))
+            if other != value:
+                return f"{first} and {record.quantity} differ in their {key}"
+    return None

@@ -3,28 +3,29 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from pacssl.bounds.decided import broken_decisions
-from pacssl.bounds.evidence import Evidence, Observed, StatedLoss, Statistics
+from pacssl.bounds.evidence import Counts, Evidence, Observed, StatedLoss, Statistics
 from pacssl.bounds.moments import Moments
 from pacssl.losses.base import Range
 from pacssl.losses.simclr import SimCLR
 from pacssl.population import Population
-from pacssl.quantities import SQUARED_DISTANCE, Method, Quantity, curve_labels
+from pacssl.quantities import (
+    CLASSIFIER_QUANTITIES,
+    SQUARED_DISTANCE,
+    Method,
+    Quantity,
+    curve_labels,
+)
 
 _ROUNDING = 1e-9
 
 
 def method_for(family: str, quantity: Quantity, population: Population) -> Method:
-    """Errors are binomial for a network that never saw the split, unless groups are averaged.
-
-    A bet needs each group's error, and only the classifier's own scores are kept.
-    """
-    if not (quantity.error and family == "holdout"):
-        return quantity.method
-    if population.unit != "group":
-        return "binomial"
-    return "bet" if quantity.name == "top1_error" else quantity.method
+    """Errors are binomial for a network that never saw the split, unless groups are averaged."""
+    coins = quantity.error and family == "holdout" and population.unit != "group"
+    return "binomial" if coins else quantity.method
 
 
 def needed_terms(quantity: Quantity, observed: Observed) -> list[str]:
@@ -33,32 +34,45 @@ def needed_terms(quantity: Quantity, observed: Observed) -> list[str]:
     return ["batch_loss"] if quantity.method == "mcdiarmid" else list(quantity.terms)
 
 
-def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iterator[str]:
+def broken_premises(family: str, quantity: Quantity, evidence: Evidence[Any]) -> Iterator[str]:
     """Why these statistics cannot certify this quantity, if they cannot."""
-    statistics, n = evidence.statistics, evidence.n
-    method = method_for(family, quantity, statistics.about.population)
-    needed = [] if method in ("binomial", "bet") else needed_terms(quantity, statistics)
+    statistics, population = evidence.statistics, evidence.statistics.about.population
     if family != "certified" and evidence.kl:
         yield "a bound on one fixed network has a KL of 0"
+    if statistics.shared_over == "curve" and not curve_labels(quantity.name):
+        yield "it shares δ with a curve that it is no point of"
+    if (population.unit == "group") != bool(population.grouped_by):
+        yield "groups, and no other units, say what names them"
+    if not isinstance(statistics, Counts):
+        yield from _broken_terms(family, quantity, statistics, evidence.n)
+    elif (family, quantity.name) != ("holdout", statistics.method):
+        yield f"its statistics are not those of {family}.{quantity.name}"
+    else:
+        yield from broken_decisions(statistics, evidence.n, statistics.share_of(evidence.delta))
+
+
+def _broken_terms(family: str, quantity: Quantity, statistics: Statistics, n: int) -> Iterator[str]:
+    method = method_for(family, quantity, statistics.about.population)
+    needed = [] if method == "binomial" else needed_terms(quantity, statistics)
+    # On groups, the classifier's error has one bound, so that no minimum of two is taken.
+    counted = quantity.name in CLASSIFIER_QUANTITIES or (
+        (family, quantity.name, method) == ("holdout", "top1_error", "rate")
+    )
     found = statistics.method, set(statistics.terms)
-    if family not in quantity.families or found != (method, set(needed)):
+    if counted or family not in quantity.families or found != (method, set(needed)):
         yield f"its statistics are not those of {family}.{quantity.name}"
     if (statistics.log_ratio is not None) != (family == "drawn"):
         yield "a drawn network, and no other predictor, pays its log ratio"
     if statistics.about.frozen and family != "holdout":
         yield "a frozen encoder has no posterior"
-    if statistics.shared_over == "curve" and not curve_labels(quantity.name):
-        yield "it shares δ with a curve that it is no point of"
     yield from _stray_parts(quantity, statistics)
-    yield from broken_decisions(evidence)
     batch, counts = statistics.measured_batch or 0, statistics.class_counts
-    if (
-        batch < 2
-        or n % batch
-        or statistics.errors > n
-        or (counts and sum(counts) // batch * batch != n)
-    ):
+    if batch < 2 or n % batch or statistics.errors > n or sum(counts) >= n + batch:
         yield f"its batches or counts are not those of {n} units"
+    if "centre_distance" in statistics.terms and sum(counts) < n:
+        yield "a transfer bound needs a class for every unit"
+    if method == "mcdiarmid" and statistics.about.population.faults:
+        yield "McDiarmid's bound cannot count faults"
     if method == "mcdiarmid" and batch != statistics.batch_size:
         yield "its batches are not those of the loss"
     for name, term in statistics.terms.items():
@@ -77,7 +91,7 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence) -> Iter
 
 def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
     """Each of these is stated exactly where the claim rests on it."""
-    population, own = statistics.about.population, statistics.own_loss
+    own = statistics.own_loss
     if bool(statistics.class_counts) != bool(quantity.trivial):
         yield "a bound on a linear map, and no other, counts the classes"
     if statistics.uniform_classes and "centre_distance" not in quantity.terms:
@@ -92,10 +106,6 @@ def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
         yield "what its loss stated is for another width, batch size or pivot"
     if statistics.pivot and not (own or isinstance(statistics.build_loss(), SimCLR)):
         yield "its loss has no pivot"
-    if (population.unit == "group") != bool(population.grouped_by):
-        yield "groups, and no other units, say what names them"
-    if population.unit == "image" and population.copies:
-        yield "it counts copies, and takes each file for a draw"
 
 
 def _expected(name: str, quantity: Quantity, observed: Observed) -> tuple[int, Range]:

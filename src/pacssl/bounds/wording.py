@@ -1,16 +1,15 @@
 """The words of a certificate. They follow from its statistics, so `verify` can check them too.
 
 They are versioned with the record. To reword, raise the format version, and keep today's words for
-today's records, as `first_version` does for version 1.
+today's records, as `legacy` does.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 
-from pacssl.bounds.evidence import Statistics
+from pacssl.bounds.assumptions import since_version_2, since_version_3
+from pacssl.bounds.evidence import Circumstances, Counts, Scope, Statistics, Tested
 from pacssl.losses.simclr import SimCLR
-from pacssl.population import Population
 from pacssl.quantities import Quantity
 
 PREDICTORS = {
@@ -46,121 +45,87 @@ def rounded_up(bound: float) -> str:
     return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
 
 
-def sentence(delta: float, subject: str, bound: float) -> str:
-    confidence = 1 - Decimal(repr(delta))
-    return f"With probability at least {confidence}, {subject} is at most {rounded_up(bound)}."
+def sentence(delta: float, subject: str, bound: float, tries: str = "") -> str:
+    start = f"With probability at least {1 - Decimal(repr(delta))}{tries}"
+    return f"{start}, {subject} is at most {rounded_up(bound)}."
+
+
+def refutation(quantity: Quantity, test: Tested, about: Circumstances) -> str:
+    label = f"“{quantity.label}”" if test.name is None else f"the error in “{test.name}”"
+    return (
+        f"The test images refute the bound on {label} for their source: they show "
+        f"{test.value:.2%} on {test.units:,} {about.population.noun}s, three standard errors or "
+        "more above it."
+    )
 
 
 def words(
-    family: str, quantity: Quantity, statistics: Statistics, bound: float, delta: float
+    family: str, quantity: Quantity, statistics: Statistics | Counts, bound: float, delta: float
 ) -> Words:
     about = statistics.about
+    whom = "for the frozen encoder" if about.frozen else _FOR[family]
     parts = [
-        "for the frozen encoder" if about.frozen else _FOR[family],
-        f"on {_draw(about.population, bool(statistics.classes))}",
+        "for the classifier that made these predictions" if about.external else whom,
+        f"on {_draw(quantity, statistics)}{_origin(quantity, about)}",
         f"in views made by {about.views}" if quantity.augmented else "not augmented",
         _subject(quantity, statistics),
     ]
+    claim = sentence(delta, ", ".join(parts), bound, _tries(statistics))
+    if statistics.test and statistics.test.refutes:
+        claim = f"{refutation(quantity, statistics.test, about)} {claim}"
     things = _SHARING[statistics.shared_over]
     return Words(
-        sentence(delta, ", ".join(parts), bound),
+        claim,
         about.frozen or PREDICTORS[family],
-        _assumptions(family, quantity, statistics),
+        [*since_version_2(family, quantity, statistics), *since_version_3(statistics)],
         "per claim" if statistics.claims == 1 else f"joint over the {statistics.claims} {things}",
     )
 
 
-def _subject(quantity: Quantity, statistics: Statistics) -> str:
+def _tries(scope: Scope) -> str:
+    if not scope.attempt:
+        return ""
+    changed = ", after certifying labels changed" if scope.attempt.labels_changed else ""
+    return f" over all tries on these units (this is try {scope.attempt.number}{changed})"
+
+
+def _subject(quantity: Quantity, statistics: Statistics | Counts) -> str:
+    probe = "the stored probe on the backbone's features"
+    if isinstance(statistics, Counts):
+        return quantity.subject.format(
+            classifier="that classifier" if statistics.about.external else probe,
+            classes=len(statistics.classes),
+            threshold=statistics.threshold,
+            negative=f"“{statistics.negative}”",
+        )
     loss = statistics.build_loss()
     if quantity.method == "probe_supje" and (weights := loss.supje_weights):
         # The stored map is the squared loss's. Only this multiple of it has the bounded loss.
         factor = weights[0] * len(statistics.class_counts) / weights[1]
         return f"{quantity.subject}, times βC/λ = {factor:g},"
-    batches = f" on batches of {statistics.batch_size}" * isinstance(loss, SimCLR)
-    return quantity.subject.format(
-        loss=loss.description + batches,
-        classes=len(statistics.classes),
-        threshold=statistics.threshold,
-    )
+    batches = f" on batches of {statistics.batch_size}" if isinstance(loss, SimCLR) else ""
+    return quantity.subject.format(loss=loss.description + batches, classifier=probe)
 
 
-def _draw(population: Population, by_class: bool) -> str:
-    if population.unit == "group" and by_class:
-        return (
-            f"a random image of a class in a new group (by {population.grouped_by}) from the same "
-            "source that has this class"
-        )
-    if population.unit == "group":
-        return f"a random image of a new group (by {population.grouped_by}) from the same source"
-    return f"a new {population.noun} from the same source"
+def _draw(quantity: Quantity, statistics: Statistics | Counts) -> str:
+    population, labelled = statistics.about.population, ""
+    if isinstance(statistics, Counts) and quantity.name in ("miss_rate", "false_alarm"):
+        negation = "not " if quantity.name == "miss_rate" else ""
+        labelled = f" that is {negation}labelled “{statistics.negative}”"
+    if population.unit != "group":
+        return f"a new {population.noun}{labelled} from the same source"
+    group = f"a new group (by {population.grouped_by}) from the same source"
+    if labelled:
+        return f"a random image{labelled} in {group} that has one"
+    if quantity.name == "class_error":
+        return f"a random image of a class in {group} that has this class"
+    return f"a random image of {group}"
 
 
-def _assumptions(family: str, quantity: Quantity, statistics: Statistics) -> list[str]:
-    about, own, classes = statistics.about, statistics.own_loss, len(statistics.class_counts)
-    unit, noun, copies = about.population.unit, about.population.noun, about.population.copies
-    candidates, kernel = statistics.candidates, any(t.order != 1 for t in statistics.terms.values())
-    ranges = own and "; ".join(
-        f"{name}, of {'one pair' if name in own.single_terms else 'two pairs'}, in {list(limits)}"
-        for name, limits in sorted(own.ranges().items())
-    )
-    stated = [
-        f"The certificate split's {noun}s, and future ones, are independent draws from one "
-        "distribution.",
-        unit == "group" and "Each group counts once, whatever its size.",
-        unit == "first"
-        and "Exact copies were dropped: an image counts once, with its first file's label, "
-        "however often it recurs.",
-        unit == "group"
-        and copies
-        and f"Groups that share an image or its copy were merged ({copies:,} images in all splits "
-        "look like copies). Merging is a heuristic, and proves nothing about other dependence.",
-        unit == "distinct"
-        and copies
-        and f"Images that look like copies were joined ({copies:,} in all splits): together they "
-        "count once, and each keeps its label. Joining is a heuristic, and proves nothing about "
-        "other dependence.",
-        quantity.augmented and "Views are drawn independently, by the same augmentation.",
-        kernel and unit != "image" and f"The images compared are of different {noun}s.",
-        "An image's embedding does not depend on the other images of its batch.",
-        own
-        and not quantity.terms
-        and f"The loss is {own.constant()} plus the means of these terms: {ranges}.",
-        classes and f"Every image, and each of its views, has one of the {classes} labels.",
-        statistics.uniform_classes and "All classes are equally likely.",
-        about.set_by_classes
-        and f"The number of classes, counted over all splits, set {', '.join(about.set_by_classes)}"
-        ". It is taken as known without the certificate split.",
-        *_of_decisions(statistics),
-        family == "drawn" and "The network was drawn once, and not chosen among other draws.",
-        f"The run was chosen among at most {candidates} by what this split shows."
-        if candidates > 1
-        else "The run was not chosen among others by what this split shows.",
-        "The encoder has never seen the certificate split, in training, tuning or selection. The "
-        "centres and probes were made without it."
-        if about.frozen
-        else "The prior, its settings, the normalisation, the centres and the probes were all made "
-        "without the certificate split.",
-    ]
-    return [text for text in stated if isinstance(text, str)]
-
-
-def _of_decisions(statistics: Statistics) -> Iterator[str]:
-    if unseen := sum(not row.units for row in statistics.classes):
-        yield (
-            f"The certificate split has no image of {unseen:,} of the classes. Each of those has "
-            "the bound 1, which guarantees nothing."
-        )
-    if statistics.threshold is not None:
-        yield "The list of classes is taken as known without the certificate split."
-    if statistics.method == "set_miss":
-        yield "Every image has one of the probe's classes."
-    if statistics.thresholds:
-        yield (
-            f"The list of {len(statistics.thresholds)} thresholds, and its order, were fixed "
-            "without the certificate split."
-        )
-        yield "The bounds on the error among answers and on the share not answered " + (
-            "hold together."
-            if statistics.claims > 1
-            else "each hold by themselves, and together with twice the δ."
-        )
+def _origin(quantity: Quantity, about: Circumstances) -> str:
+    population, parts = about.population, []
+    if population.labels_from and quantity.labelled:
+        parts.append(f"labels from {population.labels_from}")
+    if population.left_out:
+        parts.append(f"left out: images {', '.join(sorted(population.left_out))}")
+    return f" ({'; '.join(parts)})" if parts else ""

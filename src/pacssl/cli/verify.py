@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from pacssl.errors import InputError
@@ -19,27 +20,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.bounds.certificate import verify
+    from pacssl.bounds.origin import mixture
+    from pacssl.bounds.reading import refutations
 
-    failed = False
-    warnings: dict[str, None] = {}
-    for file in (file for path in arguments.paths for file in _records(path)):
-        try:
-            certificate = verify(file)
-        except InputError as error:
-            print(error, file=sys.stderr)
-            failed = True
-        else:
-            print(f"{file}: verified. {certificate.claim}")
-            warnings |= dict.fromkeys(certificate.warnings)
-    for warning in warnings:
+    verified, faults = {}, []
+    for path in arguments.paths:
+        folders = defaultdict(list)
+        for file in _records(path):
+            try:
+                verified[file] = verify(file)
+                folders[file.parent].append(verified[file])
+            except InputError as error:
+                faults.append(str(error))
+        for folder, records in folders.items():
+            if difference := mixture(records):
+                faults.append(f"{folder} mixes the records of different runs: {difference}.")
+    refuted = {file: said for file, record in verified.items() for said in refutations([record])}
+    for file in sorted(refuted, key=lambda file: file.stem != "holdout.top1_error"):
+        print(f"{refuted[file]} ({file})")
+    for file, record in verified.items():
+        print(f"{file}: verified. {record.claim}")
+    for warning in dict.fromkeys(text for record in verified.values() for text in record.warnings):
         print(f"Warning: {warning}")
-    return int(failed)
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return int(bool(faults))
 
 
 def _records(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [file for family in FAMILIES for file in path.rglob(f"{family}.*.json")]
+    # What `pacssl certify` keeps below its answer is the study that the answer was copied from.
+    search = path.glob if (path / "certify.json").is_file() else path.rglob
+    found = [file for family in FAMILIES for file in search(f"{family}.*.json")]
     if not (current := [file for file in found if EARLIER not in file.relative_to(path).parts]):
         raise InputError(f"{path} holds no certificate record.")
     return sorted(current)

@@ -1,9 +1,11 @@
 """Settings of the stages that follow training. They hold for a whole study."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
+from pacssl.errors import InputError
 from pacssl.schema import Flag, Settings
 from pacssl.settings.limits import Images, Repeats, within
 from pacssl.settings.loss import LossSettings
@@ -42,6 +44,8 @@ class SigmaSettings(Settings):
 class CertificateSettings(Settings):
     delta: float = Field(default=0.04, gt=0, lt=1)
     """The probability that a certificate fails."""
+    candidates: Annotated[int, within(1, 10**9)] = 1
+    """Classifiers that you compare on these images in other folders. They share δ."""
     joint: bool = False
     """Share δ among all claims about a run, so that they hold together."""
     class_balance: Literal["measured", "uniform"] = "measured"
@@ -50,6 +54,27 @@ class CertificateSettings(Settings):
     """Find a confidence below which the classifier abstains, to err at most so often."""
     coverage: Annotated[float | None, Flag("P")] = Field(default=None, gt=0, lt=1)
     """Find prediction sets that hold the true class at least so often."""
+    negative: Annotated[str | None, Flag("LABEL")] = None
+    """The class that means nothing was found. Every other label is a positive."""
+    sensitivity: Annotated[float | None, Flag("P")] = Field(default=None, gt=0, lt=1)
+    """Find a threshold that catches at least this share of the positives."""
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.negative is None) != (self.sensitivity is None):
+            raise ValueError("`negative` and `sensitivity` go together: give both, or neither")
+        return self
+
+    def check_classes(self, classes: Sequence[str]) -> None:
+        """Refuse what cannot be certified of a classifier with these classes."""
+        asked = [key for key in ("max_error", "coverage", "sensitivity") if getattr(self, key)]
+        if asked and not classes:
+            raise InputError(
+                f"`{asked[0]}` needs labels, and this data has none. Add them, or leave it out."
+            )
+        if self.negative is not None and self.negative not in classes:
+            listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "")
+            raise InputError(f"`negative` is {self.negative!r}, and the classes are {listed}.")
 
 
 class FrozenSettings(CertificateSettings):
@@ -60,5 +85,3 @@ class FrozenSettings(CertificateSettings):
     """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
     seed: Annotated[int, Field(ge=0)]
     passes: Repeats = 1
-    candidates: Annotated[int, within(1, 10**9)] = 1
-    """The encoders or settings that are compared on these images, and share δ."""

@@ -12,6 +12,7 @@ from pacssl.storage import Record
 
 _KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")
 _LATER = {"own_loss", "pivot", "measured_batch", "log_ratio", "norms", "shared_over", "about"}
+_LATER |= {"attempt", "test"}
 _PROBE = "the top-1 error on clean images of the stored probe on the"
 _BEST = "loss of each encoder's best linear map from embeddings of augmented images to labels"
 _SUBJECTS = {
@@ -64,7 +65,7 @@ class _FirstStatistics(Statistics):
         )
 
 
-def upgraded(record: Record) -> Evidence:
+def upgraded(record: Record) -> Evidence[Statistics]:
     """With what version 2 states: the batch, the terms' orders and the centres' norm."""
     given = dict(record["statistics"])
     if new := _LATER & set(given):
@@ -81,7 +82,7 @@ def upgraded(record: Record) -> Evidence:
     return Evidence(n=record["n"], kl=record["kl"], delta=record["delta"], statistics=statistics)
 
 
-def contradictions(family: str, evidence: Evidence) -> Iterator[str]:
+def contradictions(family: str, evidence: Evidence[Statistics]) -> Iterator[str]:
     """These records state no norm of the centres, so the pilot has to vouch for that range."""
     statistics = evidence.statistics
     if term := statistics.terms.get("centre_distance"):
@@ -94,9 +95,9 @@ def contradictions(family: str, evidence: Evidence) -> Iterator[str]:
             yield "centre_distance is not scaled to its range"
 
 
-def first_words(record: Record, evidence: Evidence) -> Words:
+def words(record: Record, evidence: Evidence[Statistics]) -> Words:
     (family, _, name), statistics = record["quantity"].partition("."), evidence.statistics
-    batches = f" on batches of {statistics.batch_size}" * (statistics.loss.name == "simclr")
+    batches = f" on batches of {statistics.batch_size}" if statistics.loss.name == "simclr" else ""
     subject = _SUBJECTS[name].format(loss=statistics.build_loss().description + batches)
     trained = is_trained(record["provenance"])
     classes, candidates = len(statistics.class_counts), statistics.candidates
@@ -104,8 +105,6 @@ def first_words(record: Record, evidence: Evidence) -> Words:
         "The certificate images and future images are independent draws from one distribution.",
         "An image's two views are drawn independently, by the same augmentation.",
         "An image's embedding does not depend on the other images of its batch.",
-        *[f"Every image, and each of its views, has one of the {classes} labels."] * bool(classes),
-        *["All classes are equally likely."] * statistics.uniform_classes,
         f"The run was chosen among at most {candidates} by what this split shows."
         if candidates > 1
         else "The run was not chosen among others by what this split shows.",
@@ -115,6 +114,10 @@ def first_words(record: Record, evidence: Evidence) -> Words:
         else "The encoder has never seen the certificate images, in training, tuning or "
         "selection. The centres and any probe were made without them.",
     ]
+    if classes:
+        assumptions.append(f"Every image, and each of its views, has one of the {classes} labels.")
+    if statistics.uniform_classes:
+        assumptions.append("All classes are equally likely.")
     return Words(
         sentence(evidence.delta, subject, record["bound"]),
         _TRAINED[family] if trained else _frozen(family, record["provenance"]),
@@ -134,4 +137,4 @@ def _frozen(family: str, provenance: Record) -> str:
             f"{encoder['size'][0]} × {encoder['size'][1]} pixels."
         )
     made = "The fixed encoder that made these embeddings, with its outputs scaled to unit length."
-    return made + " The probe takes `clean` unscaled." * bool(provenance["probe"])
+    return f"{made} The probe takes `clean` unscaled." if provenance["probe"] else made
