@@ -14,6 +14,7 @@ COMMANDS = {
     "status": "show a study's done, running, failed and waiting jobs",
     "init": "write a commented config to grow from",
     "inspect": "show what would be read from a folder or file of images",
+    "plan": "say how many labelled units a guarantee takes",
     "certify": "certify a frozen, pretrained encoder or stored embeddings",
     "predict": "classify new images with a certified network",
     "export": "write a certified network as one ONNX file",
