@@ -2,44 +2,79 @@
 
 import argparse
 import json
-from typing import Any
+from pathlib import Path
 
-from pacssl.cli.options import add_reading_options, data_source
+from pacssl.cli.options import (
+    ENCODER_HELP,
+    add_encoder_options,
+    add_guarantee_options,
+    add_reading_options,
+    data_source,
+    encoder_keys,
+    with_flags,
+)
+from pacssl.errors import InputError
+from pacssl.storage import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a folder of images, or a data file")
-    add_reading_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--sheet", metavar="FILE.png", type=Path, help="draw some images as they will be stored"
+    )
+    parser.epilog = "It takes the flags of `pacssl run`, and shows its splits. No model is loaded."
+    add_reading_options(parser)
+    add = add_encoder_options(parser).add_argument
+    add("--encoder", metavar="NAME", action="append", default=[], help=ENCODER_HELP)
+    add("--adapt", action="store_true", help="it would be trained on")
+    add_guarantee_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.data.describe import describe
     from pacssl.schema import validated
+    from pacssl.settings.architecture import EncoderSettings
     from pacssl.settings.data import DataSettings
 
+    if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"--sheet is {arguments.sheet}. Name a .png or .jpg file.")
+    if arguments.sheet and arguments.sheet.resolve().is_relative_to(Path(arguments.path).resolve()):
+        raise InputError("--sheet lies among the images, and would become one. Put it elsewhere.")
+    if (arguments.weights or arguments.adapt) and not arguments.encoder:
+        raise InputError("The options of a pretrained encoder need --encoder.")
+    frozen = {"frozen": not arguments.adapt}
+    encoders = [
+        validated(EncoderSettings, encoder_keys(name, arguments) | frozen, "--encoder: ")
+        for name in arguments.encoder
+    ]
     source = {"name": "data", **data_source(arguments.path, arguments)}
-    found = describe(validated(DataSettings, source, "--"))
+    found = describe(validated(DataSettings, source, "--").for_encoders(encoders), arguments.sheet)
+    for key in ("notes", "warnings"):
+        found[key] = [with_flags(text) for text in found[key]]
     print(json.dumps(found) if arguments.json else _in_words(found))
     return 0
 
 
-def _in_words(found: dict[str, Any]) -> str:
+def _in_words(found: Record) -> str:
     height, width, channels = found["shape"]
     classes = [f"{name} ({count:,})" for name, count in found["counts"].items()]
     sizes = [
         f"{size:,} {name}"
         + (f" (groups: {units:,})" if (units := found["units"][name]) < size else "")
-        for name, size in (found["sizes"] or {}).items()
+        for name, size in found["sizes"].items()
     ]
+    colours = "gray" if channels == 1 else "colour"
+    framing = "cropped to fit" if found["fit"] == "crop" else "whole"
     rows = {
         "format": found["format"],
         "images": f"{found['images']:,}",
         "groups": f"{found['groups']:,}, which certificates take to be independent",
         "classes": ", ".join(classes) or "none; stages that need labels are skipped",
-        "stored as": f"{height} high, {width} wide, {'gray' if channels == 1 else 'colour'}",
+        "stored as": f"{height} high, {width} wide, {colours}, {framing}",
         "mean": ", ".join(f"{mean:.4f}" for mean in found["mean"]),
-        "splits": ", ".join(sizes) or "too few images",
+        "splits": ", ".join(sizes),
     }
     table = [f"{name:<11}{text}" for name, text in rows.items()]
-    return "\n".join([*table, *found["notes"], *(f"Warning: {text}" for text in found["warnings"])])
+    warnings = [f"Warning, at which a run would stop: {text}" for text in found["warnings"]]
+    return "\n".join([*table, *found["notes"], *warnings])

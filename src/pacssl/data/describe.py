@@ -1,42 +1,73 @@
 """Read a data set as `prepare` would, and say what is there instead of storing it."""
 
-import numpy as np
+import math
+from itertools import compress
+from pathlib import Path
 
-from pacssl.data.groups import named_groups
+import numpy as np
+from PIL import Image
+
+from pacssl.data.collection import Collection, collect
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.scan import ChannelCounts, scan
-from pacssl.data.shape import choose_decoding
-from pacssl.data.units import find_units
+from pacssl.data.scan_cache import without_pixels
+from pacssl.data.splits import SPLITS
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
-from pacssl.storage import Record
+from pacssl.storage import Record, atomic
+
+SHEET_IMAGES, _LEAST_TILE, _LARGEST_TILE, _MARGIN = 64, 96, 256, 4
 
 
-def describe(settings: DataSettings) -> Record:
+def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
     """`images`, `counts` and `mean` cover all readable images; `sizes` only those in a split."""
     source = read_source(list_files(settings), settings)
-    groups = named_groups(source, settings)
-    decoding = choose_decoding(source, settings)
-    shape = decoding.shape
-    moments = ChannelCounts(shape[2])
-    found = scan(source, decoding, settings, lambda _, pixels: moments.add(pixels))
-    units = find_units(source, groups, found, settings)
-    try:
-        cut, notes = units.cut(settings), units.notes
-    except InputError as error:
-        cut, notes = None, [*units.notes, str(error)]
-    counts = np.bincount(source.labels()[found.rows] + 1, minlength=len(source.classes) + 1)[1:]
+    with collect(source, settings, without_pixels) as found:
+        rows, cut, decoded = found.rows, found.division.cut, found.scan.decoded
+    warnings = found.division.objections
+    if not warnings:
+        try:
+            found.check()
+        except InputError as error:
+            warnings = [str(error)]
+    if sheet:
+        write_sheet(found, sheet)
+    counts = np.bincount(rows.labels + 1, minlength=len(source.classes) + 1)[1:]
+    roles: dict[str, str | None] = dict.fromkeys(rows.names)
+    splits = (split for split in SPLITS for _ in range(cut.sizes[split]))
+    roles.update(zip((rows.names[row] for row in cut.order.tolist()), splits, strict=True))
     return {
         "format": source.format,
-        "images": len(found.rows),
-        "distinct": min(len(found.rows) - units.population.copies, len(np.unique(found.digests))),
-        "groups": len(np.unique(units.groups)),
+        "images": len(rows),
+        "distinct": found.distinct,
+        "groups": len(np.unique(rows.keys)),
         "classes": source.classes,
         "counts": dict(zip(source.classes, counts.tolist(), strict=True)),
-        "shape": list(shape),
-        "mean": moments.mean(),
-        "sizes": cut and cut.sizes,
-        "units": cut and cut.units,
-        "notes": notes,
-        "warnings": units.warnings + units.test_warnings,
+        "shape": list(decoded.decoding.shape),
+        "fit": decoded.decoding.fit,
+        "mean": decoded.moments(found.scan.slots)[0],
+        "sizes": cut.sizes,
+        "units": cut.units,
+        "notes": found.notes,
+        "warnings": warnings,
+        "roles": roles,
     }
+
+
+def write_sheet(found: Collection, path: Path) -> None:
+    """Stored images, class by class. They are the prior split's, which one may look at freely."""
+    prior, decoding = found.division.cut.prior, found.scan.decoded.decoding
+    shown = (prior if len(prior) else np.arange(len(found.rows)))[:SHEET_IMAGES]
+    wanted = np.isin(range(found.source.count()), found.scan.rows[shown])
+    pictures = dict(zip(np.sort(shown), compress(found.source.pictures(), wanted), strict=True))
+    height, width, _ = decoding.shape
+    side = max(height, width)
+    scale = min(math.ceil(_LEAST_TILE / side), _LARGEST_TILE / side)
+    tile = (round(width * scale), round(height * scale))
+    resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BILINEAR
+    across, (right, down) = math.ceil(math.sqrt(len(shown))), np.add(tile, _MARGIN).tolist()
+    sheet = Image.new("RGB", (across * right, math.ceil(len(shown) / across) * down), "gray")
+    for place, row in enumerate(sorted(shown, key=found.rows.labels.__getitem__)):
+        image = Image.fromarray(decoding.pixels(pictures[row]).squeeze()).resize(tile, resample)
+        sheet.paste(image, (place % across * right, place // across * down))
+    with atomic(path) as scratch:
+        sheet.save(scratch)

@@ -1,107 +1,68 @@
-"""The groups that a user names by a column or a pattern, and signs of groups left unnamed."""
+"""The groups that a user names, by a column or a pattern."""
 
-import json
+import math
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from pacssl.data.named import KNOWN
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
-STRAYS = 0.05
-"""A given split still counts as made by groups if at most this share of its test groups span it."""
-
-_GROUP_TITLE = re.compile(
-    "(?i:patient|subject|specimen|sender|user|person|participant|individual|author|photographer"
-    r"|owner|video|clip|scene|session|sequence|series|study|slide|lesion|group|case|(_|\b)id$)"
-    "|I[Dd]$"
-)
-_GROUP_PATTERNS = (
-    "^(.+)/",  # patient7/front.png
-    r"(?:^|/)([^/\d]*\d+)[_ -][^/]*$",  # patient_7_left_2.png
-    "([^/]+)[_ -][^/]*$",  # anna_2.png
-)
+BURSTS = "exif-burst"
+"""The title of a column that every data set with EXIF times has."""
+BURST_SECONDS = 30
 
 
-def is_benchmark(settings: DataSettings) -> bool:
-    """A named data set keeps the splits under which its results are published."""
-    grouped = settings.group or settings.group_pattern
-    return settings.name in KNOWN and not grouped and settings.copies != "keep"
+def columns_of(source: Source, names: Sequence[str]) -> dict[str, list[str]]:
+    """Each column over all parts, whose tables may spell its title in different ways."""
+    columns: dict[str, list[str]] = {}
+    for title in dict.fromkeys(title for part in source.parts for title in part.columns):
+        columns[title] = []
+        for part in source.parts:
+            alike = {_plain(other): cells for other, cells in part.columns.items()}
+            cells = part.columns.get(title) or alike.get(_plain(title)) or [""] * part.count
+            columns[title] += (cell.strip() for cell in cells)
+    if not all(map(math.isnan, source.times)):
+        columns.setdefault(BURSTS, _bursts(source, names))
+    return columns
 
 
-def named_groups(source: Source, settings: DataSettings) -> np.ndarray:
-    """For each row, the first row of its group: itself, if no groups are named."""
+def named_groups(
+    names: Sequence[str], columns: dict[str, list[str]], settings: DataSettings
+) -> list[str] | None:
     if settings.group:
-        names = _column(source, _title(source, settings.group))
+        groups = columns[_title(list(columns), settings.group)]
         fault, remedy = f"The column {settings.group} is empty for", "Fill it in"
-        remedy += f", or set `group` to another of {some(_titles(source), 30)}"
+        remedy += f", or set `group` to another of {some(list(columns), 30)}"
     elif settings.group_pattern:
-        names = _captures(source, settings.group_pattern)
+        groups = captures(names, settings.group_pattern)
         fault, remedy = f"{settings.group_pattern} finds no group for", "Correct `group_pattern`"
     else:
-        return np.arange(source.count())
-    if lacking := [source.name(row) for row, name in enumerate(names) if not name]:
+        return None
+    if lacking := [name for name, group in zip(names, groups, strict=True) if not group]:
         raise InputError(f"{fault} {counted(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
-    first: dict[str, int] = {}
-    return np.array([first.setdefault(name, row) for row, name in enumerate(names)])
+    return groups
 
 
-def given_test(source: Source, groups: np.ndarray) -> np.ndarray:
-    """Which rows the data sets aside for testing; none if that split pays no heed to the groups.
-
-    Large groups span such a split more often, so no repair would leave either side a fair sample.
-    """
-    in_test = np.arange(source.count()) >= source.count("train")
-    tested = np.unique(groups[in_test])
-    return in_test & (np.isin(tested, groups[~in_test]).sum() <= STRAYS * len(tested))
+def captures(names: Sequence[str], pattern: str) -> list[str]:
+    """In each name, the first capture that is not empty; the match, if there are no captures."""
+    matches = map(re.compile(pattern).search, names)
+    return [next(filter(None, m.groups() or [m[0]]), "") if m else "" for m in matches]
 
 
-def unnamed_groups(source: Source) -> Iterator[str]:
-    """A warning for each column, and for at most one pattern, that looks like groups."""
-    parts = np.repeat(range(len(source.parts)), [part.count for part in source.parts])
-    cells = source.labels() * len(source.parts) + parts
-
-    def repeated(names: Sequence[str]) -> int:
-        """How many groups the names make; 0 unless they say more than the class and the split."""
-        given = [(name, cell) for name, cell in zip(names, cells.tolist(), strict=True) if name]
-        groups = len({name for name, _ in given})
-        says_more = len(set(given)) > len({cell for _, cell in given})
-        return groups * (says_more and len(given) >= 0.9 * len(names) >= groups)
-
-    for title in _titles(source):
-        names = _column(source, title)
-        count, numeric = repeated(names), all(re.fullmatch(r"[-+\d.,e]*", name) for name in names)
-        # Without a telling title, a few values are categories, and numbers are measurements.
-        many_names = count >= max(10, len(names) ** 0.5) and not numeric
-        if many_names or (count and _GROUP_TITLE.search(title)):
-            yield _advice(f"The column {title} makes", count, len(names), "group", title)
-    if not any(part.shape for part in source.parts):  # arrays have no file names
-        for pattern in _GROUP_PATTERNS:
-            if (count := repeated(_captures(source, pattern))) >= 5:
-                yield _advice("The file names make", count, len(cells), "group_pattern", pattern)
-                break
+def _bursts(source: Source, names: Sequence[str]) -> list[str]:
+    """A camera's frames in quick succession, named by the first. Others stand alone."""
+    bursts = [name.rpartition("/")[2] for name in names]
+    frames = zip(source.cameras, source.times, range(len(names)), strict=True)
+    burst, before = "", ("", -math.inf)
+    for camera, time, row in sorted(frame for frame in frames if not math.isnan(frame[1])):
+        if camera != before[0] or time - before[1] > BURST_SECONDS:
+            burst = f"{camera} at {time}"
+        bursts[row], before = burst, (camera, time)
+    return bursts
 
 
-def _advice(subject: str, groups: int, images: int, key: str, value: str) -> str:
-    entry = f"{key}: {json.dumps(value, ensure_ascii=False)}"
-    flag = f"--{key.replace('_', '-')}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
-    return (
-        f"{subject} {groups:,} groups of the {images:,} images, but no groups are set. If a "
-        "group's images are related, as shots of one subject are, the certificates do not hold "
-        f"for new groups. Pass {flag} (in a config, {entry})."
-    )
-
-
-def _titles(source: Source) -> list[str]:
-    return list(dict.fromkeys(title for part in source.parts for title in part.columns))
-
-
-def _title(source: Source, wanted: str) -> str:
-    titles = _titles(source)
+def _title(titles: list[str], wanted: str) -> str:
     for title in sorted(titles, key=wanted.__ne__):
         if _plain(title) == _plain(wanted):
             return title
@@ -110,20 +71,6 @@ def _title(source: Source, wanted: str) -> str:
         f"`group` is {wanted}, and the data has no such column. {remedy}; or name groups by their "
         "paths, with `group_pattern`."
     )
-
-
-def _column(source: Source, title: str) -> list[str]:
-    names: list[str] = []
-    for part in source.parts:  # whose tables may spell the title in different ways
-        alike = {_plain(other): values for other, values in part.columns.items()}
-        names += part.columns.get(title) or alike.get(_plain(title)) or [""] * part.count
-    return [name.strip() for name in names]
-
-
-def _captures(source: Source, pattern: str) -> list[str]:
-    search = re.compile(pattern).search
-    found = (search(part.name(index)) for part in source.parts for index in range(part.count))
-    return [match[min(match.re.groups, 1)] or "" if match else "" for match in found]
 
 
 def _plain(title: str) -> str:

@@ -1,124 +1,189 @@
-"""Decode every image once, and keep what it takes to recognise it and its copies."""
+"""Decode every image once, and keep what it takes to recognise it, its copies and its kin."""
 
 import hashlib
+import math
 import os
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import NamedTuple
+from itertools import compress, islice
+from pathlib import Path
+from typing import IO, TypeVar
 
 import numpy as np
-from tqdm import tqdm
+from PIL import Image
 
 from pacssl.data.copies import SKETCH, sketch
 from pacssl.data.decode import Decoding, Picture
-from pacssl.data.groups import is_benchmark
 from pacssl.data.source import Source, counted
 from pacssl.errors import InputError
+from pacssl.progress import progress
 from pacssl.settings.data import DataSettings
 
 MAX_THREADS = 8
+_LOOK_SIDE = 8
+_T = TypeVar("_T")
+RECORD = np.dtype(
+    [
+        ("file", "<u8"),  # a digest of the file, or of the array
+        ("image", "<u8"),  # of the whole image's pixels; for a benchmark, of the stored ones
+        ("sketch", SKETCH),
+        ("look", "u1", 3 * _LOOK_SIDE**2),
+        ("powers", "<i8", (2, 3)),  # the sums of each stored channel, and of its squares
+    ]
+)
+
+
+@dataclass
+class Decoded:
+    """Images that have been decoded in one way, each distinct file once."""
+
+    decoding: Decoding
+    records: np.ndarray
+    file: IO[bytes] | None = None
+    """Their pixels, in that order, if they are kept."""
+    folder: Path = Path()
+    """Where that file lies."""
+
+    def pixels(self, slot: int) -> np.ndarray:
+        """Read, not mapped: mapped pages count against a cluster job's memory."""
+        assert self.file
+        size = math.prod(self.decoding.shape)
+        self.file.seek(slot * size)
+        return np.frombuffer(self.file.read(size), np.uint8).reshape(self.decoding.shape)
+
+    def moments(self, slots: np.ndarray) -> tuple[list[float], list[float]]:
+        """Each channel's mean, and its deviation: at least one level, so that it can divide."""
+        height, width, channels = self.decoding.shape
+        count = max(len(slots), 1) * height * width
+        sums, squares = self.records["powers"][slots].sum(0)[:, :channels] / count
+        variance = squares / 255**2 - np.square(sums / 255)
+        return (sums / 255).tolist(), np.sqrt(np.maximum(variance, 1 / 255**2)).tolist()
 
 
 @dataclass(frozen=True)
 class Scan:
+    decoded: Decoded
     rows: np.ndarray
-    """The readable rows of the source. The other arrays have an entry for each of these."""
-    digests: np.ndarray
-    """Of the whole image, so the same at any stored size."""
-    stored_digests: np.ndarray
-    """Of the stored pixels; taken only of a benchmark, which drops copies by them."""
-    sketches: np.ndarray
-    """Empty if near copies are not looked for."""
-    notes: list[str]
+    """The readable rows of the source."""
+    slots: np.ndarray
+    """Where each of them is in `decoded`."""
+    unreadable: list[str]
 
 
-class _Decoded(NamedTuple):
-    pixels: np.ndarray
-    digest: bytes
-    sketch: np.ndarray | None
+def file_digests(source: Source) -> np.ndarray:
+    return np.frombuffer(b"".join(_each(_file_digest, source.pictures(), source)), "<u8")
 
 
-class ChannelCounts:
-    """Mean and standard deviation of each channel, from exact counts of the 256 levels."""
+def scan(source: Source, digests: np.ndarray, decoded: Decoded, settings: DataSettings) -> Scan:
+    """Add to `decoded` the images that it lacks. `digests` is what `file_digests` gives."""
+    is_new = np.zeros(len(digests), bool)
+    is_new[np.unique(digests, return_index=True)[1]] = True
+    is_new &= ~np.isin(digests, decoded.records["file"])
+    reasons = _decode_new(source, digests, is_new, decoded, settings.benchmark)
 
-    def __init__(self, channels: int) -> None:
-        self.counts = np.zeros((channels, 256), np.int64)
-
-    def add(self, pixels: np.ndarray) -> None:
-        for channel, counts in enumerate(self.counts):
-            counts += np.bincount(pixels[..., channel].ravel(), minlength=256)
-
-    def mean(self) -> list[float]:
-        return (self.counts @ np.arange(256) / self.counts.sum(1) / 255).tolist()
-
-    def std(self) -> list[float]:
-        """At least one level, so that a constant channel can be divided by it."""
-        squares = self.counts @ np.arange(256) ** 2 / self.counts.sum(1) / 255**2
-        return np.sqrt(np.maximum(squares - np.square(self.mean()), 1 / 255**2)).tolist()
-
-
-def scan(
-    source: Source,
-    decoding: Decoding,
-    settings: DataSettings,
-    keep: Callable[[int, np.ndarray], object],
-) -> Scan:
-    """Call `keep(row, pixels)` on every readable image."""
-    count = source.count()
-    benchmark = is_benchmark(settings)
-    sketched = settings.copies != "keep" and not benchmark
-    digests, stored_digests = np.zeros((2, count), "V16")
-    sketches = np.zeros(count if sketched else 0, SKETCH)
-    rows: list[int] = []
-    faults = list(source.missing)
-    images = _each(partial(_decoded, decoding=decoding, sketched=sketched), source)
-    for row, image in enumerate(
-        tqdm(images, "Reading", count, leave=False, unit="image", disable=None)
-    ):
-        if isinstance(image, str):
-            faults.append(f"{source.name(row)}: {image}")
-            continue
-        keep(row, image.pixels)
-        digests[len(rows)] = image.digest
-        if benchmark:
-            stored_digests[len(rows)] = _digest(image.pixels)
-        if sketched:
-            sketches[len(rows)] = image.sketch
-        rows.append(row)
-
-    if faults and not (settings.skip_unreadable and rows):
-        skip = ", or set `skip_unreadable: true` to leave them out" if rows else ""
-        lines = [f"{counted(len(faults), 'image')} cannot be read:", *faults]
+    failed = np.isin(digests, np.array(list(reasons), "<u8"))
+    unreadable = source.missing + [
+        f"{source.name(row)}: {reasons[digests[row]]}" for row in np.flatnonzero(failed).tolist()
+    ]
+    if unreadable and (failed.all() or not settings.skip_unreadable):
+        skip = "" if failed.all() else ", or set `skip_unreadable: true` to leave them out"
+        lines = [f"{counted(len(unreadable), 'image')} cannot be read:", *unreadable]
         raise InputError("\n  ".join(lines) + f"\nRepair or remove them{skip}.")
-    left_out = f"Left out {counted(len(faults), 'unreadable image')}: {'; '.join(faults)}."
-    read = slice(len(rows))
-    notes = [left_out] if faults else []
-    return Scan(np.array(rows), digests[read], stored_digests[read], sketches[read], notes)
+    files, rows = decoded.records["file"], np.flatnonzero(~failed)
+    order = np.argsort(files)
+    return Scan(decoded, rows, order[np.searchsorted(files[order], digests[rows])], unreadable)
 
 
-def _decoded(picture: Picture, decoding: Decoding, sketched: bool) -> _Decoded | str:
+def check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"Preparing the images takes {needed / 1e9:,.1f} GB in {folder}, and "
+            f"{free / 1e9:,.1f} GB are free. Free some space, or set a smaller `size`."
+        )
+
+
+def _decode_new(
+    source: Source, digests: np.ndarray, is_new: np.ndarray, decoded: Decoded, benchmark: bool
+) -> dict[int, str]:
+    """Gives the reason for each file that cannot be read, by its digest."""
+    new, known, size = int(is_new.sum()), len(decoded.records), math.prod(decoded.decoding.shape)
+    if not new:
+        return {}
+    if decoded.file:
+        check_space(decoded.folder, new * size)
+        decoded.file.seek(known * size)
+    records, reasons = np.zeros(known + new, RECORD), {}
+    records[:known] = decoded.records
+    decode = partial(_decoded, decoding=decoded.decoding, benchmark=benchmark)
+    images = _each(decode, compress(source.pictures(), is_new), source)
+    with progress("Reading", new, unit="images") as steps:
+        for digest, image in zip(digests[is_new].tolist(), images, strict=True):
+            steps.update()
+            if isinstance(image, str):
+                reasons[digest] = image
+                continue
+            pixels, facts = image
+            if decoded.file:
+                decoded.file.write(pixels.data)
+            records[known] = (digest, *facts)
+            known += 1
+    decoded.records = records[:known]
+    return reasons
+
+
+def _decoded(
+    picture: Picture, decoding: Decoding, benchmark: bool
+) -> tuple[np.ndarray, tuple[object, ...]] | str:
+    """The stored pixels and the rest of a RECORD; or the reason why there are none."""
     try:
         whole = decoding.whole(picture)
     except InputError as error:
         return str(error)
-    pixels, whole = decoding.framed(whole), whole.convert("RGB")
-    return _Decoded(pixels, _digest(np.asarray(whole)), sketch(whole) if sketched else None)
+    pixels = decoding.framed(whole)
+    counts = np.reshape(Image.fromarray(pixels.squeeze()).histogram(), (-1, 256))
+    powers = np.zeros((2, 3), np.int64)
+    powers[:, : len(counts)] = np.arange(256) ** np.array([[1], [2]]) @ counts.T
+    if benchmark:
+        return pixels, (_number(_array_digest(pixels)), 0, 0, powers)
+    whole = whole.convert("RGB")
+    look = np.ravel(whole.resize((_LOOK_SIDE, _LOOK_SIDE), Image.Resampling.BOX))
+    return pixels, (_number(_array_digest(np.asarray(whole))), sketch(whole), look, powers)
 
 
-def _digest(pixels: np.ndarray) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:16]
+def _file_digest(picture: Picture) -> bytes:
+    if isinstance(picture, bytes):
+        return hashlib.sha256(picture).digest()[:8]
+    if not isinstance(picture, str | os.PathLike):
+        return _array_digest(np.asarray(picture))
+    with suppress(OSError):  # decoding will say what is wrong
+        if os.path.isfile(picture):
+            with open(picture, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()[:8]
+    return hashlib.sha256(os.fsencode(picture)).digest()[:8]
 
 
-def _each(decode: Callable[[Picture], _Decoded | str], source: Source) -> Iterator[_Decoded | str]:
-    pictures = source.pictures()
+def _array_digest(array: np.ndarray) -> bytes:
+    digest = hashlib.sha256(f"{array.shape} {array.dtype.str}".encode())
+    digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()[:8]
+
+
+def _number(digest: bytes) -> int:
+    return int.from_bytes(digest, "little")
+
+
+def _each(work: Callable[[Picture], _T], given: Iterable[Picture], source: Source) -> Iterator[_T]:
+    pictures = iter(given)
     granted = os.environ.get("OMP_NUM_THREADS", "")  # how Snakemake passes on a job's threads
     threads = min(int(granted) if granted.isdecimal() else os.cpu_count() or 1, MAX_THREADS)
     if threads <= 1 or all(part.shape for part in source.parts):
-        yield from map(decode, pictures)
+        yield from map(work, pictures)
         return
     with ThreadPoolExecutor(threads) as pool:
         while chunk := list(islice(pictures, 16 * threads)):
-            yield from pool.map(decode, chunk)
+            yield from pool.map(work, chunk)

@@ -5,7 +5,6 @@ import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +15,8 @@ from pacssl.schema import Settings, validated
 from pacssl.storage import Record, digest, read_record, unreadable
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
-NAMES = "names.json"
+NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"
+_TYPES = {LABELS: "<i8", GROUPS: "<i8", FAULTS: "?", DIGESTS: "<u8"}
 _BLOCK_BYTES = 1 << 18
 
 
@@ -42,9 +42,6 @@ class Manifest(Settings):
     prior_fraction: float | None = None
     population: Population
     decoding: Decoding
-    levels: tuple[int, int] | None = None
-    """The values of deep pixels that became black and white, if not their whole range."""
-    interpolation: str = "bilinear"
     names: str | None = None
     """A digest of the images' names. Unset in version 1, which stored none."""
     mean: list[float]
@@ -57,9 +54,7 @@ class Manifest(Settings):
     """A digest of each array, to tell which one is damaged. Empty in version 1."""
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
-    """Threats to the premise of a certificate."""
-    test_warnings: list[str] = Field(default_factory=list)
-    """Further threats if the test split certifies, as it does in `pacssl certify`."""
+    """Threats to the premise of a certificate, which version 2 let pass."""
     joined: list[Joined] = Field(default_factory=list)
     """Samples of what was joined as copies, the least alike first."""
     provenance: Record = Field(default_factory=dict)
@@ -67,10 +62,6 @@ class Manifest(Settings):
     @property
     def label_names(self) -> list[str]:
         return self.classes + self.other_classes
-
-    def __getitem__(self, key: str) -> Any:
-        """The value as `dataset.json` holds it."""
-        return self.model_dump(mode="json", include={key})[key]
 
 
 @dataclass(frozen=True)
@@ -131,8 +122,9 @@ def read_manifest(folder: Path) -> Manifest:
     del record["format"]
     if record.pop("format_version") == 1:
         record |= {"units": record.get("sizes"), "population": {"unit": "first"}}
-    earlier = {key: record[key] for key in ("shape", "levels", "interpolation") if key in record}
-    record.setdefault("decoding", earlier)
+    earlier = {key: record.pop(key) for key in ("levels", "interpolation") if key in record}
+    record.setdefault("decoding", earlier | {"shape": record.get("shape")})
+    record.pop("test_warnings", None)
     return validated(Manifest, record, f"{folder / MANIFEST}: ")
 
 
@@ -150,14 +142,14 @@ def open_dataset(folder: Path) -> Dataset:
     """Map the arrays, and check them against the manifest."""
     manifest = read_manifest(folder)
     count = sum(manifest.sizes.values())
-    everything = Split(
-        _mapped(folder / IMAGES, "u1", (count, *manifest.shape)),
-        _mapped(folder / LABELS, "i8", (count,)),
-        _mapped(folder / GROUPS, "i8", (count,)) if GROUPS in manifest.files else np.arange(count),
-    )
-    found = checksums(
-        folder, everything.labels, everything.groups, manifest.classes, manifest.sizes
-    )
+    images = _mapped(folder / IMAGES, "u1", (count, *manifest.shape))
+    arrays = {GROUPS: np.arange(count)} | {
+        name: _mapped(folder / name, kind, (count,))
+        for name, kind in _TYPES.items()
+        if name in (LABELS, *manifest.files)
+    }
+    everything = Split(images, *(arrays[name] for name in _TYPES if name in arrays))
+    found = checksums(folder, arrays, manifest.label_names, manifest.sizes)
     for name, expected in manifest.files.items():
         if found["files"][name] != expected:
             raise unreadable(folder / name, "its checksum does not match")
@@ -167,7 +159,7 @@ def open_dataset(folder: Path) -> Dataset:
 
 
 def checksums(
-    folder: Path, labels: np.ndarray, groups: np.ndarray, classes: list[str], sizes: dict[str, int]
+    folder: Path, arrays: dict[str, np.ndarray], classes: list[str], sizes: dict[str, int]
 ) -> Record:
     """The manifest's `checksum`, `pixels` and `files`, from one pass over the stored images."""
     content, pixels = hashlib.sha256(), []
@@ -180,12 +172,15 @@ def checksums(
                 content.update(file.read(min(left, _BLOCK_BYTES)))
             so_far = [shape, list(sizes.values())[:splits], content.hexdigest()]
             pixels.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
-    arrays = {LABELS: labels.astype("<i8").tobytes(), GROUPS: groups.astype("<i8").tobytes()}
-    files = {name: hashlib.sha256(array).hexdigest() for name, array in arrays.items()}
+    stored = {name: array.astype(_TYPES[name]).tobytes() for name, array in arrays.items()}
+    files = {name: hashlib.sha256(array).hexdigest() for name, array in stored.items()}
     files[IMAGES] = content.hexdigest()
-    content.update(arrays[LABELS] + json.dumps([classes, shape, sizes]).encode())
-    if not np.diff(groups).all():  # otherwise as in version 1, whose weights are matched by it
-        content.update(arrays[GROUPS])
+    content.update(stored[LABELS] + json.dumps([classes, shape, sizes]).encode())
+    # Without groups and faults it is as in version 1, whose weights are matched by it.
+    if not np.diff(arrays[GROUPS]).all():
+        content.update(stored[GROUPS])
+    if np.any(arrays.get(FAULTS)):
+        content.update(stored[FAULTS])
     return {
         "checksum": content.hexdigest(),
         "pixels": {"prior": pixels[0], "train": pixels[1]},

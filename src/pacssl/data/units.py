@@ -1,156 +1,215 @@
-"""Join named groups and copies into the units that a certificate takes to be independent."""
+"""Split rows by whole units, and say what stands in the way of a certificate on them.
 
-from dataclasses import dataclass, replace
+Which units exist and which of them certify is settled by names, digests and the seed. What the
+images show beyond that can only stop the command, or count against a claim.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
-from pacssl.data.copies import PAIR, near_copies
-from pacssl.data.groups import given_test, is_benchmark, unnamed_groups
-from pacssl.data.scan import Scan
-from pacssl.data.source import Source, counted, some
-from pacssl.data.splits import Cut, cut
+from pacssl.data import splits
+from pacssl.data.hidden_groups import hidden_groups
+from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
+from pacssl.data.splits import CERTIFICATE, PRIOR, TEST, UNUSED, Cut
+from pacssl.errors import InputError
 from pacssl.population import Population
 from pacssl.settings.data import DataSettings
 
-SAMPLES, SAMPLE_IMAGES = 8, 4
-_TUNED = (
-    "The validation images are the test split, on which `pacssl certify` certifies. If they helped "
-    "to choose or tune the encoder, as they usually do, its certificates do not hold. Add a test "
-    "split of images that played no part."
-)
+STRAYS = 0.05
+"""A given split is one by units if at most this share of its units span it."""
+FEW_COPIES, FEW_COPIES_SHARE = 9, 0.01
+"""Up to the larger of these, it hardly matters whether copies count once or each time."""
+SHARED = 0.2
+"""The most of its images that the average group may share with others."""
 
 
 @dataclass(frozen=True)
-class Grouping:
-    rows: np.ndarray
-    """The rows of the source that are used."""
-    groups: np.ndarray
-    """The unit of each of them."""
-    in_test: np.ndarray
+class Division:
+    cut: Cut
     population: Population
-    samples: list[list[int]]
-    """Rows that were joined as copies, the least alike first."""
     notes: list[str]
-    warnings: list[str]
-    test_warnings: list[str]
-    """Further ones, for when the test split certifies."""
+    objections: list[str]
+    """Why no certificate would hold, each with the setting that settles it."""
 
-    def cut(self, settings: DataSettings) -> Cut:
-        """With the order as rows of the source."""
-        splits = cut(self.groups, self.in_test, settings)
-        return replace(splits, order=self.rows[splits.order])
+    def check(self, settings: DataSettings) -> None:
+        if self.objections:
+            raise InputError("\n".join(self.objections))
+        splits.check_sizes(self.cut.units, settings)
 
 
-def find_units(source: Source, named: np.ndarray, found: Scan, settings: DataSettings) -> Grouping:
-    """`named` is what `named_groups` gives."""
-    rows, benchmark = found.rows, is_benchmark(settings)
-    own = np.arange(len(rows))
-    originals = own
-    samples: list[list[int]] = []
-    if benchmark:
-        originals = _first_equal(found.stored_digests)
-    elif settings.copies != "keep":
-        originals, samples = _copies(found)
-    is_copy = originals != own
-    groups = _connected(len(rows), np.c_[own, originals], np.c_[own, _first_equal(named[rows])])
-    in_test = given_test(source, named)[rows]
-
-    notes = source.notes + found.notes
-    notes += _about_copies(source, rows[is_copy], rows[originals[is_copy]], benchmark)
-    grouped_by = settings.group or settings.group_pattern
-    if grouped_by and (merged := len(np.unique(named[rows])) - len(np.unique(groups))):
-        notes.append(f"Groups that share a copy were merged, which leaves {merged:,} fewer.")
-    warnings = [] if grouped_by or benchmark else list(unnamed_groups(source))
-    if not benchmark:
-        warnings += _recurring(source, rows[originals]) + _about_split(source, groups, in_test)
-
-    copied = ("first" if benchmark else "distinct") if is_copy.any() else "image"
-    population = Population.model_validate(
-        {"unit": "group" if grouped_by else copied, "grouped_by": grouped_by or None}
-        | {"copies": int(is_copy.sum())}
+def split_rows(
+    digests: np.ndarray,
+    settings: DataSettings,
+    *,
+    groups: Sequence[str] | None = None,
+    labels: np.ndarray | None = None,
+    columns: Mapping[str, Sequence[str]] | None = None,
+    looks: np.ndarray | None = None,
+) -> tuple[Cut, Population]:
+    """For rows that are no images. Those of equal `digests` are copies."""
+    count = len(digests)
+    rows = Rows(
+        names=[f"row {row}" for row in range(count)],
+        digests=digests,
+        originals=np.arange(count) if settings.copies == "keep" else first_equal(digests),
+        groups=groups,
+        labels=np.full(count, -1) if labels is None else labels,
+        given=np.full(count, TRAIN),
+        columns=columns or {},
+        looks=looks,
     )
-    used = ~is_copy if benchmark else slice(None)
-    samples = [rows[sample].tolist() for sample in samples]
-    tuned = [_TUNED] if source.held_out == "val" else []
-    return Grouping(
-        rows[used], groups[used], in_test[used], population, samples, notes, warnings, tuned
+    division = divide(rows, settings)
+    division.check(settings)
+    return division.cut, division.population
+
+
+def divide(rows: Rows, settings: DataSettings) -> Division:
+    given, notes = _heeded(rows, settings)
+    share = settings.shares(labelled=bool(rows.labels.max(initial=-1) >= 0))[0]
+    held_out = given == _held_out(rows.given)
+    maybe_seen = settings.own_weights and not settings.unseen
+    by_count = settings.benchmark or settings.shuffled
+    test_certifies = (
+        bool(held_out.any())
+        and (maybe_seen or settings.purpose == "certify")
+        and (settings.unseen or GIVEN_TEST in given)
+        and not (by_count or settings.rehearsal)
     )
+    if by_count:
+        share = _share_by_count(rows, settings)
+        roles, ranks = _by_count(rows, held_out, settings, share)
+    else:
+        roles, ranks = _by_draw(rows, given, held_out, test_certifies, settings, share)
+
+    known = roles == PRIOR
+    shared = np.isin(rows.keys, rows.keys[known]) | np.isin(rows.originals, rows.originals[known])
+    if settings.limit and not by_count:
+        prior = round(settings.limit * share)
+        most = (prior, settings.limit - prior, settings.limit)
+        each = test_certifies or settings.purpose == "certify"
+        roles = splits.limited(roles, ranks, (settings.limit,) * 3 if each else most)
+    ties = np.arange(len(rows)) if by_count else rows.digests
+    cut = splits.arranged(roles, ranks, ties, shared & (roles == CERTIFICATE), share)
+
+    objections = [] if settings.benchmark else list(objections_to(rows, settings))
+    if maybe_seen and not test_certifies:
+        objections.append(
+            "The encoder's own weights may have been trained or tuned on these images, so only a "
+            "test split that comes with the data can certify, and there is none to use. "
+            + "".join(f"{note} " for note in notes)
+            + "If the encoder has seen none of the images, set `unseen: true`."
+        )
+    if VAL in given[~held_out] and not (by_count or settings.unseen):
+        notes.append("The validation images joined the prior split. With `unseen` they may certify.")
+    return Division(cut, _population(rows, cut, test_certifies, settings), notes, objections)
 
 
-def _copies(found: Scan) -> tuple[np.ndarray, list[list[int]]]:
-    """The first of each image's copies, and samples of those that are least alike."""
-    first = _first_equal(found.digests)
-    is_copy = first != np.arange(len(first))
-    exact = np.ones(is_copy.sum(), PAIR)
-    exact["rows"] = np.c_[np.flatnonzero(is_copy), first[is_copy]]
-    near = near_copies(found.sketches, np.flatnonzero(~is_copy))
-    pairs = np.concatenate([near[np.argsort(near["likeness"], kind="stable")], exact])["rows"]
-    originals = _connected(len(first), pairs)
-    samples = []
-    for pair in pairs[np.sort(np.unique(originals[pairs[:, 0]], return_index=True)[1])[:SAMPLES]]:
-        others = np.flatnonzero(originals == originals[pair[0]])[:SAMPLE_IMAGES]
-        samples.append(list(dict.fromkeys([*sorted(pair), *others]))[:SAMPLE_IMAGES])
-    return originals, samples
+def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
+    """Signs that the units are not independent draws from what the user will meet."""
+    copies = np.flatnonzero(rows.is_copy)
+    if rows.groups is not None:
+        group = np.unique(rows.keys, return_inverse=True)[1]
+        crossing = rows.originals[group != group[rows.originals]]
+        shares = np.bincount(group, np.isin(rows.originals, crossing)) / np.bincount(group)
+        if len(crossing) and shares.mean() > SHARED:
+            yield (
+                f"The groups by {settings.grouped_by} share {shares.mean():.0%} of their images "
+                f"with each other, such as {rows.names[crossing[0]]}, so they are not independent. "
+                "Name groups that share nothing; or, if new groups will have the same images by "
+                "chance, as with a blank frame, set `copies: keep`."
+            )
+    elif not settings.copies and len(copies) > max(FEW_COPIES, FEW_COPIES_SHARE * len(rows)):
+        copy, original = rows.names[copies[0]], rows.names[rows.originals[copies[0]]]
+        yield (
+            f"{len(copies):,} of the {len(rows):,} images repeat another, as {copy} does "
+            f"{original}. If they are duplicates, set `copies: group` to count each once. If they "
+            "recur by themselves, as a camera's error screen does, set `copies: keep`."
+        )
+    if not settings.independent and (objection := hidden_groups(rows, settings.grouped_by)):
+        yield objection
 
 
-def _first_equal(values: np.ndarray) -> np.ndarray:
-    _, first, index = np.unique(values, return_index=True, return_inverse=True)
-    return first[index]
+def _held_out(given: np.ndarray) -> int:
+    """The last of the data's own splits, if it has several; else −1."""
+    present = np.unique(given)
+    return int(present[-1]) if len(present) > 1 else -1
 
 
-def _connected(count: int, *pairs: np.ndarray) -> np.ndarray:
-    """For each of `count` rows, the first row that a chain of pairs links it to."""
-    ends = np.concatenate(pairs).T
-    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(count, count))
-    return _first_equal(csgraph.connected_components(graph, directed=False)[1])
+def _heeded(rows: Rows, settings: DataSettings) -> tuple[np.ndarray, list[str]]:
+    """The data's own splits, without those that pay no heed to the units.
+
+    Large units span such a split more often, so no repair would leave either side a fair sample.
+    """
+    given, notes = rows.given.copy(), []
+    if settings.benchmark or (settings.shuffled and rows.groups is None):
+        return given, notes
+    if _held_out(given) < 0 and settings.purpose == "training":
+        return np.full(len(rows), TRAIN), notes
+    for split, name in {VAL: "validation", GIVEN_TEST: "test"}.items():
+        own = np.unique(rows.keys[given == split])
+        if (spanning := np.isin(own, rows.keys[given < split]).sum()) > STRAYS * len(own):
+            given[given == split] = TRAIN
+            notes.append(
+                f"{spanning:,} of the {len(own):,} units of the given {name} split are among the "
+                "training images too, by group or as copies, so that split was dissolved."
+            )
+    return given, notes
 
 
-def _about_copies(
-    source: Source, copies: np.ndarray, originals: np.ndarray, dropped: bool
-) -> list[str]:
-    def examples(chosen: np.ndarray) -> str:
-        pairs = zip(copies[chosen][:3], originals[chosen][:3], strict=True)
-        return some([f"{source.name(copy)} = {source.name(original)}" for copy, original in pairs])
-
-    labels, train = source.labels(), source.count("train")
-    done = "Removed exact copies" if dropped else "Joined exact and near copies to their originals"
-    kinds = {
-        f"{done}, so that no image is in two splits": np.ones(len(copies), bool),
-        "Test images among these that copied a training image": (copies >= train)
-        & (originals < train),
-        "Copies whose label differed from the original's": labels[copies] != labels[originals],
-    }
-    return [
-        f"{text}: {chosen.sum():,} (such as {examples(chosen)})."
-        for text, chosen in kinds.items()
-        if chosen.any()
-    ]
-
-
-def _recurring(source: Source, originals: np.ndarray) -> list[str]:
-    counts = np.bincount(originals)
-    if counts.max() < max(10, 0.02 * len(originals)):
-        return []
-    return [
-        f"{counts.max() / len(originals):.0%} of the images are copies of "
-        f"{source.name(int(counts.argmax()))}, and together they count as one. If new images will "
-        "repeat it as often, or these only look alike, the certificates say too little about "
-        "them: pass --copies keep (in a config, copies: keep)."
-    ]
+def _by_draw(
+    rows: Rows,
+    given: np.ndarray,
+    held_out: np.ndarray,
+    test_certifies: bool,
+    settings: DataSettings,
+    share: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    draws, test_share = splits.draws_of(rows.keys, settings.split_seed), settings.shares()[1]
+    if test_certifies:
+        return np.where(held_out, CERTIFICATE, PRIOR), draws
+    if settings.rehearsal:
+        # Every later run gives these to its prior.
+        scaled = draws / min(splits.REHEARSED, share * (1 - test_share) or splits.REHEARSED)
+        roles = splits.roles_by_draw(scaled, share, test_share)
+        roles[held_out | (scaled >= 1)] = UNUSED
+        return roles, draws
+    roles = splits.roles_by_draw(draws, share, 0 if held_out.any() else test_share)
+    if not settings.unseen:
+        roles[(given == VAL) & ~np.isin(rows.keys, rows.keys[given == TRAIN])] = PRIOR
+    roles[held_out] = TEST
+    return roles, draws
 
 
-def _about_split(source: Source, groups: np.ndarray, in_test: np.ndarray) -> list[str]:
-    moved = int(np.isin(groups[in_test], groups[~in_test]).sum())
-    if source.count("test") and moved == in_test.sum():
-        return [
-            "The given test images share groups or copies with the training images, so that split "
-            "was set aside and all splits were cut anew. An encoder that was already trained on "
-            "the given training images has seen every split, and no certificate holds for it."
-        ]
-    warning = (
-        f"Moved {counted(moved, 'test image')} of {in_test.sum():,} to the training images, with "
-        "which they share a group or a copy. What is measured on the test split speaks only of "
-        "images that share none."
+def _share_by_count(rows: Rows, settings: DataSettings) -> float:
+    if rows.groups is None or settings.prior_fraction is not None:
+        return settings.shares()[0]
+    return round(min(max(1 - 1_000 / len(np.unique(rows.keys)), 0.5), 0.8), 2)
+
+
+def _by_count(
+    rows: Rows, held_out: np.ndarray, settings: DataSettings, share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    roles, ranks = splits.shuffled(first_equal(rows.keys), held_out, settings, share)
+    if settings.benchmark:
+        roles[rows.is_copy] = UNUSED
+    return roles, ranks
+
+
+def _population(rows: Rows, cut: Cut, test_certifies: bool, settings: DataSettings) -> Population:
+    grouped = rows.groups is not None
+    copies = 0 if grouped else int(rows.is_copy.sum())
+    copied = "first" if settings.benchmark else "distinct"
+    return Population.model_validate(
+        {
+            "unit": "group" if grouped else copied if copies else "image",
+            "grouped_by": (settings.grouped_by or "`groups`") if grouped else None,
+            "copies": copies,
+            "faults": int(cut.faults.sum()),
+            "given_test": test_certifies,
+            "independent": settings.independent,
+            "recurring": settings.copies == "keep",
+            "unseen": settings.unseen,
+        }
     )
-    return [warning] if moved else []

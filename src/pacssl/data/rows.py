@@ -1,0 +1,71 @@
+"""The rows of a data set, be they images or embeddings, and the units that they make."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+TRAIN, VAL, GIVEN_TEST = range(3)
+
+
+@dataclass(frozen=True)
+class Rows:
+    names: Sequence[str]
+    digests: np.ndarray
+    """uint64: of each row's content, whatever its name and label."""
+    originals: np.ndarray
+    """The first of each row's copies: itself, if it has none or they are kept."""
+    groups: Sequence[str] | None
+    """The group that the user named for each."""
+    labels: np.ndarray
+    """−1 throughout if there are none."""
+    given: np.ndarray
+    """The data's own split: TRAIN, VAL or GIVEN_TEST."""
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    looks: np.ndarray | None = None
+    """A vector for each row, close to those of rows that look alike."""
+    are_files: bool = False
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    @property
+    def is_copy(self) -> np.ndarray:
+        return self.originals != np.arange(len(self))
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """uint64: of each row's unit. No other unit's rows, names or labels have a say in it."""
+        if self.groups is not None:
+            return digests_of(self.groups)
+        least = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(least, self.originals, self.digests + self._occurrences())
+        return least[self.originals]
+
+    def _occurrences(self) -> np.ndarray:
+        """Which of several equal rows each is, in an order that ignores their class folders."""
+        first = first_equal(self.digests)
+        repeated = np.flatnonzero(np.bincount(first)[first] > 1).tolist()
+        files = {row: self.names[row].rpartition("/")[2] for row in repeated}
+        occurrences, seen = np.zeros(len(self), np.uint64), Counter[int]()
+        for row in sorted(repeated, key=lambda row: (len(files[row]), files[row])):
+            occurrences[row] = seen[first[row]]
+            seen[first[row]] += 1
+        return occurrences
+
+
+def digests_of(values: Iterable[bytes | str | np.ndarray]) -> np.ndarray:
+    def content(value: bytes | str | np.ndarray) -> bytes:
+        if isinstance(value, np.ndarray):
+            return value.tobytes()
+        return value.encode(errors="surrogatepass") if isinstance(value, str) else value
+
+    return np.frombuffer(b"".join(hashlib.sha256(content(v)).digest()[:8] for v in values), "<u8")
+
+
+def first_equal(values: np.ndarray) -> np.ndarray:
+    _, first, index = np.unique(values, return_index=True, return_inverse=True)
+    return first[index]
