@@ -12,7 +12,7 @@ from scipy.sparse import coo_array, csgraph
 
 from pacssl.data.copies import near_copies
 from pacssl.data.decode import Decoding
-from pacssl.data.groups import columns_of, named_groups
+from pacssl.data.groups import columns_of, group_names
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
 from pacssl.data.scan import Decoded, Scan, file_digests, scan
@@ -103,7 +103,7 @@ class Collection:
 def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[Collection]:
     names = source.names()
     columns = columns_of(source, names)
-    groups = named_groups(names, columns, settings)
+    groups = group_names(names, columns, settings)
     digests, decoding = file_digests(source), choose_decoding(source, settings)
     by_count = settings.benchmark or settings.shuffled
     if settings.shuffled:  # as the releases that cut so read their images
@@ -136,7 +136,7 @@ def new_units(
     source = read_source(list_files(settings), settings)
     names, digests = source.names(), file_digests(source)
     columns = columns_of(source, names)
-    groups = named_groups(names, columns, settings)
+    groups = group_names(names, columns, settings)
     with for_now(Path(tempfile.gettempdir()), decoding, digests) as decoded:
         found = scan(source, digests, decoded, settings)
         rows, _ = _rows(source, found, names, columns, groups, settings)

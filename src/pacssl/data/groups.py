@@ -27,7 +27,7 @@ def columns_of(source: Source, names: Sequence[str]) -> dict[str, list[str]]:
     return columns
 
 
-def named_groups(
+def group_names(
     names: Sequence[str], columns: dict[str, list[str]], settings: DataSettings
 ) -> list[str] | None:
     if settings.group:
@@ -75,3 +75,9 @@ def _title(titles: list[str], wanted: str) -> str:
 
 def _plain(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())
+
+
+def named_groups(source: Source, settings: DataSettings) -> list[str]:
+    """Until its callers have moved."""
+    names = source.names()
+    return group_names(names, columns_of(source, names), settings) or names

@@ -1,6 +1,7 @@
 """Find groups that the user has not named, in a column, the paths or the EXIF times."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _SPANS = [
     *(f"^((?:.*/)?{(_WORD + _GAP) * skip}{_WORD}){_GAP}[^/]*$" for skip in range(3)),
 ]
 """These may take in the class, so their labels agree whether or not they are groups."""
+_SERIAL = re.compile(r"[^\d/]+\d+")
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,15 @@ class _Candidate:
     codes: np.ndarray
     """Equal where the rows have one value, and rising with it if it is `numeric`."""
     numeric: bool
+    serial: bool
+    """Whether the values are serial names, such as P7, which no category has."""
     by_label: bool
     """Whether shared labels say anything about it."""
 
     def __str__(self) -> str:
         if self.key == "group_pattern":
             return "a part of their path"
-        return "a burst, by their EXIF times" if self.value == BURSTS else f"their {self.value}"
+        return "a burst of EXIF times" if self.value == BURSTS else f"their {self.value}"
 
 
 class _Finding(NamedTuple):
@@ -96,51 +100,44 @@ def _findings(rows: Rows, units: np.ndarray, candidates: list[_Candidate]) -> li
         count, look, label = codes.max() + 1, 0.0, 0.0
         if by_look:
             look = by_look.correlation(codes, candidate.numeric)
+        many = count >= MANY or candidate.serial
         # Few values may be the classes by other names. A counter may restart in each given split.
-        if candidate.by_label and count >= max(MANY, 1.5 * (cells.max() + 1)):
-            within = _numbered(given * count + codes)
+        within = _numbered(given * count + codes)
+        if candidate.by_label and many and within.max() + 1 >= 1.5 * (cells.max() + 1):
             label = by_label.correlation(within, candidate.numeric)
-        if max(look, label) >= (WEAK if count >= MANY else STRONG):
+        if max(look, label) >= (WEAK if many else STRONG):
             findings.append(_Finding(candidate, "look" if look else "label", look + label))
     return sorted(findings, key=lambda found: (found.candidate.key, -round(found.strength, 3)))
 
 
 def _candidates(rows: Rows) -> Iterator[_Candidate]:
     for title, cells in rows.columns.items():
-        numbers = _as_numbers(cells)
-        measured = numbers is not None and bool((numbers % 1 > 0).any())
-        yield _Candidate("group", title, _codes(cells, numbers), numbers is not None, not measured)
-    if not rows.are_files:
-        return
+        yield _candidate("group", title, cells, by_label=True)
     stems = [name.rpartition(".")[0] for name in rows.names]
-    for pattern in _PLACES + _SPANS:
-        found = captures(rows.names, pattern)
-        if len(set(found)) < FEWEST:
+    for pattern in _PLACES + _SPANS if rows.are_files else ():
+        words = captures(rows.names, pattern)
+        if not FEWEST <= len(set(words)) < len(rows):
             continue
-        numbers = _as_numbers(found)
         # The last number of a name is a counter, which scripts deal out to the classes in turn.
-        counters = sum(
-            word[-1:].isdigit() and stem.endswith(word)
-            for word, stem in zip(found, stems, strict=True)
-        )
+        pairs = zip(words, stems, strict=True)
+        counters = sum(word[-1:].isdigit() and stem.endswith(word) for word, stem in pairs)
         by_label = pattern in _PLACES and counters < len(rows) / 2
-        whole = pattern if all(found) else f"^(?:.*?(?:{pattern})|(.+))"
-        yield _Candidate("group_pattern", whole, _codes(found, numbers), numbers is not None, by_label)
+        for_all = pattern if all(words) else f"^(?:.*?(?:{pattern})|(.+))"
+        yield _candidate("group_pattern", for_all, words, by_label)
 
 
-def _as_numbers(cells: Sequence[str]) -> np.ndarray | None:
-    try:
-        return np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-    except ValueError:
-        return None
-
-
-def _codes(cells: Sequence[str], numbers: np.ndarray | None) -> np.ndarray:
+def _candidate(key: str, value: str, cells: Sequence[str], by_label: bool) -> _Candidate:
     """A row with an empty cell shares it with no other."""
-    if numbers is not None:
-        return np.unique(numbers, return_inverse=True, equal_nan=False)[1]
-    first: dict[str | int, int] = {}
-    return np.array([first.setdefault(cell or row, len(first)) for row, cell in enumerate(cells)])
+    try:
+        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+    except ValueError:
+        first: dict[str | int, int] = {}
+        codes = [first.setdefault(cell or row, len(first)) for row, cell in enumerate(cells)]
+        serial = all(_SERIAL.fullmatch(cell) for cell in first if isinstance(cell, str))
+        return _Candidate(key, value, np.array(codes), False, serial, by_label)
+    ranks = np.unique(numbers, return_inverse=True, equal_nan=False)[1]
+    measured = bool((numbers != np.floor(numbers))[~np.isnan(numbers)].any())
+    return _Candidate(key, value, ranks, True, False, by_label and not measured)
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:

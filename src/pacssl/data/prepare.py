@@ -21,7 +21,9 @@ from pacssl.storage import Record, atomic, digest, write_record
 THUMBNAIL_SIDE = 64
 
 
-def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: Record) -> Manifest:
+def prepare(
+    settings: DataSettings, folder: Path, downloads: Path, provenance: Record, *_: Path
+) -> Manifest:
     if settings.path is None:
         source = named.fetch(settings, downloads)
     else:

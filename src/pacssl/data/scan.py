@@ -161,8 +161,8 @@ def _file_digest(picture: Picture) -> bytes:
     if not isinstance(picture, str | os.PathLike):
         return _array_digest(np.asarray(picture))
     with suppress(OSError):  # decoding will say what is wrong
-        if os.path.isfile(picture):
-            with open(picture, "rb") as file:
+        if (path := Path(picture)).is_file():
+            with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()[:8]
     return hashlib.sha256(os.fsencode(picture)).digest()[:8]
 

@@ -33,7 +33,9 @@ def for_now(folder: Path, decoding: Decoding, digests: np.ndarray) -> Iterator[D
 
 
 @contextmanager
-def cached(downloads: Path, path: str, decoding: Decoding, digests: np.ndarray) -> Iterator[Decoded]:
+def cached(
+    downloads: Path, path: str, decoding: Decoding, digests: np.ndarray
+) -> Iterator[Decoded]:
     """What is kept for the data at `path`, unless most of that is no longer among `digests`."""
     place = digest(str(Path(path).expanduser().resolve()))
     folder = downloads / SCANS / place / digest(decoding.model_dump(mode="json"))

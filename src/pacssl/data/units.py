@@ -102,12 +102,16 @@ def divide(rows: Rows, settings: DataSettings) -> Division:
             + "If the encoder has seen none of the images, set `unseen: true`."
         )
     if VAL in given[~held_out] and not (by_count or settings.unseen):
-        notes.append("The validation images joined the prior split. With `unseen` they may certify.")
+        notes.append(
+            "The validation images joined the prior split. With `unseen` they may certify."
+        )
     return Division(cut, _population(rows, cut, test_certifies, settings), notes, objections)
 
 
 def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
     """Signs that the units are not independent draws from what the user will meet."""
+    if not settings.independent and (objection := hidden_groups(rows, settings.grouped_by)):
+        yield objection
     copies = np.flatnonzero(rows.is_copy)
     if rows.groups is not None:
         group = np.unique(rows.keys, return_inverse=True)[1]
@@ -127,8 +131,6 @@ def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
             f"{original}. If they are duplicates, set `copies: group` to count each once. If they "
             "recur by themselves, as a camera's error screen does, set `copies: keep`."
         )
-    if not settings.independent and (objection := hidden_groups(rows, settings.grouped_by)):
-        yield objection
 
 
 def _held_out(given: np.ndarray) -> int:
