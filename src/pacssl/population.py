@@ -42,7 +42,7 @@ class Population(Settings):
 
     def conditions(self) -> list[str]:
         """Whom a claim is for, beyond its unit, and what it takes on trust."""
-        left_out = ", ".join(f"{count:,} {kind}" for kind, count in self.left_out.items())
+        left_out = ", ".join(f"{count:,} {kind}" for kind, count in sorted(self.left_out.items()))
         sentences = {
             f"The labels are from {self.labels_from}.": self.labels_from,
             f"Nothing is claimed for images like those left out: {left_out}.": left_out,
