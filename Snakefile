@@ -1,4 +1,4 @@
-# Train self-supervised image encoders and certify them. See README.md.
+# Train self-supervised image encoders and certify them. See docs/workflow.md.
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ min_version("9.27")
 
 # A config without data sets of its own adjusts the demo.
 if "datasets" not in config:
-    config.update(merged(read_config(Path(workflow.basedir) / "config" / "config.yaml"), config))
+    config.update(merged(read_config(Path(workflow.source_path("config/config.yaml"))), config))
 
 
 report: "workflow/captions/workflow.rst"
@@ -19,26 +19,20 @@ report: "workflow/captions/workflow.rst"
 
 include: "workflow/rules/common.smk"
 include: "workflow/rules/data.smk"
+
+
+# A rule's output has the `prefix` that a `module` may have.
+plan = plan_study(Path(rules.data.output.record).parents[2])
+
+
 include: "workflow/rules/training.smk"
 include: "workflow/rules/certification.smk"
 include: "workflow/rules/downstream.smk"
 include: "workflow/rules/report.smk"
-
-
-if workflow.is_main_process:
-
-    include: "workflow/rules/journal.smk"
+include: "workflow/rules/targets.smk"
 
 
 rule all:
     default_target: True
     input:
-        rules.results.output,
-        rules.tables.output,
-        rules.figures.output,
-        rules.ratio_sweep.output if HAS_SWEEP else [],
-        rules.report.output,
-
-
-onsuccess:
-    print_summary()
+        files_of(plan.targets),

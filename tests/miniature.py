@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.study.places import STAGES
+from pacssl.stages.in_process import run_tasks
+from pacssl.store.layout import STAGES
 from pacssl.study.plan import Plan
 
 ROOT = Path(__file__).parents[1]
@@ -47,19 +47,14 @@ CONFIG = {
 }
 
 
-RULES = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").glob("*.smk"))
-NEEDS = {k: json.loads(v) for k, v in re.findall(r'inputs\("(\w+)", needs=(\[.*?\])', RULES)}
-
-
 def run_in_process(folder, config, until="results", skip=()):
     """The jobs that Snakemake would start, without its processes. Returns the study's folder."""
     with chdir(folder):
         plan = Plan(config)
-        waiting = [t for t in plan.tasks.values() if not t.settled and t.stage not in skip]
-        for task in sorted(waiting, key=lambda t: (list(STAGES).index(t.stage), bool(t.original))):
-            if list(STAGES).index(task.stage) <= list(STAGES).index(until):
-                needs = list(task.related) if task.stage == "results" else NEEDS[task.stage]
-                plan.job(task, [label for label in needs if label not in skip]).run()
+        for task in plan.tasks.values():
+            task.inputs = {name: t for name, t in task.inputs.items() if name not in skip}
+        stages = set(list(STAGES)[: list(STAGES).index(until) + 1]) - set(skip)
+        run_tasks(plan, (task for task in plan.wanted() if task.stage in stages))
         return Path(folder) / plan.folder
 
 
@@ -71,7 +66,7 @@ class Project:
 
     @classmethod
     def create(cls, folder):
-        for name in ("src", "workflow", "config"):
+        for name in ("src", "workflow", "config", "profiles"):
             shutil.copytree(
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )

@@ -1,67 +1,101 @@
 rule pilot:
     """Fix the centres and the certified probes, without the certificate split."""
     input:
-        inputs("pilot", needs=["data", "prior"], images=True),
+        data=of_data("pilot", "dataset.json"),
+        images=of_data("pilot", "images.npy"),
+        prior=f"{PRIOR}/prior.json",
+        changed=changed("pilot"),
     output:
-        update(f"{PRIOR}/pilot.json"),
+        f"{PRIOR}/pilot.json",
     log:
         f"{PRIOR}/pilot.log",
     threads: THREADS
     params:
-        job=job("pilot"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("pilot", "recipe"),
+        options=options("pilot"),
+    script:
+        "../scripts/pilot.py"
 
 
 rule holdout:
     """Measure the prior's mean network."""
     input:
-        inputs("holdout", needs=["data", "prior", "pilot"], images=True),
+        data=of_data("holdout", "dataset.json"),
+        images=of_data("holdout", "images.npy"),
+        prior=f"{PRIOR}/prior.json",
+        pilot=f"{PRIOR}/pilot.json",
+        changed=changed("holdout"),
     output:
-        update(f"{PRIOR}/holdout.json"),
+        f"{PRIOR}/holdout.json",
     log:
         f"{PRIOR}/holdout.log",
     threads: THREADS
     params:
-        job=job("holdout"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("holdout", "recipe"),
+        passes=setting("holdout", "passes"),
+        test_passes=setting("holdout", "test_passes"),
+        options=options("holdout"),
+    script:
+        "../scripts/holdout.py"
 
 
 rule drawn:
     """Draw one network from the posterior, store it, and measure it."""
     input:
-        inputs("drawn", needs=["data", "prior", "pilot", "posterior"], images=True),
+        data=of_data("drawn", "dataset.json"),
+        images=of_data("drawn", "images.npy"),
+        prior=of_prior("drawn", "prior.json"),
+        pilot=of_prior("drawn", "pilot.json"),
+        posterior=f"{RUN}/posterior.json",
+        changed=changed("drawn"),
     output:
-        update(f"{RUN}/drawn.json"),
+        f"{RUN}/drawn.json",
     log:
         f"{RUN}/drawn.log",
     threads: THREADS
     params:
-        job=job("drawn"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("drawn", "recipe"),
+        passes=setting("drawn", "passes"),
+        test_passes=setting("drawn", "test_passes"),
+        options=options("drawn"),
+    script:
+        "../scripts/drawn.py"
 
 
 rule measure:
     """Measure the posterior's average by Monte Carlo."""
     input:
-        inputs("measure", needs=["data", "prior", "pilot", "posterior"], images=True),
+        data=of_data("measure", "dataset.json"),
+        images=of_data("measure", "images.npy"),
+        prior=of_prior("measure", "prior.json"),
+        pilot=of_prior("measure", "pilot.json"),
+        posterior=f"{RUN}/posterior.json",
+        changed=changed("measure"),
     output:
-        update(f"{RUN}/measure.json"),
+        f"{RUN}/measure.json",
     log:
         f"{RUN}/measure.log",
     threads: THREADS
     params:
-        job=job("measure"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("measure", "recipe"),
+        passes=setting("measure", "passes"),
+        test_passes=setting("measure", "test_passes"),
+        epsilons=setting("measure", "epsilons"),
+        options=options("measure"),
+    script:
+        "../scripts/measure.py"
 
 
 rule certificate:
     """Work out the certificates and the published bounds."""
     input:
-        inputs("certificate", needs=["data", "prior", "holdout", "drawn", "measure", "sigma"]),
+        data=of_data("certificate", "dataset.json"),
+        prior=of_prior("certificate", "prior.json"),
+        holdout=of_prior("certificate", "holdout.json"),
+        drawn=planned_input("certificate", "drawn"),
+        measure=planned_input("certificate", "measure"),
+        sigma=planned_input("certificate", "sigma"),
+        changed=changed("certificate"),
     output:
         f"{RUN}/certificate.json",
         directory(f"{RUN}/certificates"),
@@ -70,6 +104,10 @@ rule certificate:
         f"{RUN}/certificate.log",
     localrule: True
     params:
-        job=job("certificate"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("certificate", "recipe"),
+        certificate=setting("certificate", "certificate"),
+        candidates=setting("certificate", "candidates"),
+        set_by_classes=setting("certificate", "set_by_classes"),
+        options=options("certificate"),
+    script:
+        "../scripts/certificate.py"

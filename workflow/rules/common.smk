@@ -1,100 +1,112 @@
-# What every rule uses. The answers come from the plan, or in a cluster job from its orders.
+# Where a study's files are, and how a rule asks the plan for its run's folders and settings.
 
 import gc
+import os
 import re
-import sys
-from functools import cache
-from pathlib import Path
+import secrets
+import tempfile
+from contextlib import contextmanager
 
 from snakemake.exceptions import WorkflowError
-from snakemake.settings.enums import RerunTrigger
 
 from pacssl.errors import InputError
+from pacssl.jobs.planning import CHANGED, planned
 from pacssl.settings.study import StudySettings
-from pacssl.storage import digest, write_text
-from pacssl.study import orders
-from pacssl.study.launch import launch
-from pacssl.study.pulse import note_exit
-
-PYTHON = [sys.executable, "-P", "-m"]
-SCRATCH = Path(".snakemake/pacssl")
-LONGEST_ARGUMENT = 8_000
-NEEDS, READS_IMAGES = {}, set()
+from pacssl.store.written import refuse_others
 
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
 
-try:
+@contextmanager
+def plain_errors():
+    try:
+        yield
+    except InputError as error:
+        logger.error(str(error), extra={"refusal": True})
+        raise WorkflowError("The study cannot be run as it is.") from None
+
+
+with plain_errors():
     SETTINGS = StudySettings.split(config)[0]
-    ORDERS = {} if workflow.is_main_process else orders.received()
-except InputError as error:
-    raise WorkflowError(str(error)) from None
 
 STUDY = SETTINGS.folder.as_posix()
 DATA = f"{STUDY}/data/{{name}}"
 PRIOR = f"{STUDY}/priors/{{name}}"
 RUN = f"{STUDY}/runs/{{name}}"
 THREADS = SETTINGS.threads
+SERVER = [f"{tempfile.gettempdir()}/pacssl-{secrets.token_hex(8)}", os.getpid()]
 
 
 wildcard_constraints:
     name="[^/]+",
 
 
-@cache
-def once_read():
-    """Call this late: Snakemake has these settings only once the Snakefile is read."""
-    asked = workflow.dag_settings
-    # Records cover all that the other triggers see, and unlike them survive a copy or an upgrade.
-    asked.rerun_triggers = frozenset([RerunTrigger.MTIME])
-    asked.force_incomplete = True  # a job that finished after Snakemake died reuses its result
-    if workflow.execution_settings:  # or each `run:` would start a second Snakemake
-        workflow.execution_settings.use_threads = True
-    if workflow.is_main_process and workflow.non_local_exec:
-        orders.issue(all_orders(), SCRATCH)
+def plan_study(folder):
+    with plain_errors():
+        plan, changes = planned(config, folder)
+    logger.info(f"Study: {plan.folder}", extra={"study": plan})
+    if changes:
+        logger.info("\n".join(changes), extra={"notice": True})
+    return plan
 
 
-def inputs(stage, needs, images=False):
-    """The records of the stages that this one `needs`; `["*"]` is every stage of every run."""
-    NEEDS[stage] = needs
-    if images:
-        READS_IMAGES.add(stage)
+def task(stage, wildcards):
+    name = wildcards.get("name", "")
+    if (stage, name) not in plan.tasks:
+        raise WorkflowError(f"This config has no run for {stage} {name}.")
+    return plan.tasks[stage, name]
+
+
+def records(tasks):
+    return [f"{STUDY}/{task.path}" for task in tasks]
+
+
+def files_of(tasks):
+    """What these jobs write for people, or else their records."""
+    shown = (task.files[1:] or task.files for task in tasks)
+    return [f"{STUDY}/{file.relative_to(plan.folder)}" for files in shown for file in files]
+
+
+def of_data(stage, file):
+    """A file of the data set of this stage's run."""
+    return lambda wildcards: f"{STUDY}/data/{task(stage, wildcards).run.data.folder}/{file}"
+
+
+def of_prior(stage, file):
+    """A file of the prior that this stage's run starts from."""
+    return lambda wildcards: f"{STUDY}/priors/{task(stage, wildcards).run.prior_name}/{file}"
+
+
+def planned_input(stage, name):
+    """The records of an input that a job may lack, or have many of."""
 
     def files(wildcards):
-        once_read()
-        return input_files(stage, wildcards.get("name", ""))
+        job = task(stage, wildcards)
+        if one := (job.inputs | job.originals).get(name):
+            return f"{STUDY}/{one.path}"
+        return records(job.lists.get(name, []))
 
     return files
 
 
-def job(stage):
-    """What the stage is told: JSON, or a file of it if a shell could not take it."""
+def changed(stage):
+    """A file that is new if the job's settings or code are not those of its stored result."""
 
-    def argument(wildcards, resources):
-        told = job_for(stage, wildcards.get("name", ""))
-        text = (told.given_a_gpu() if resources.get("gpu") else told).model_dump_json()
-        if len(text) <= LONGEST_ARGUMENT:
-            return text
-        if not (path := SCRATCH / f"{digest(text)}.json").exists():
-            write_text(path, text)
-        return str(path)
+    def file(wildcards):
+        return local(ancient(CHANGED) if task(stage, wildcards).up_to_date else CHANGED)
 
-    return argument
+    return file
 
 
-@cache
-def stages_run_here():
-    return {job.rule.name for job in list(workflow.dag.local_needrun_jobs)}
+def setting(stage, name):
+    return lambda wildcards: task(stage, wildcards).settings[name]
 
 
-def start(told, log, threads, resources):
-    if status := launch([told, log[0]], threads, resources.tmpdir, stages_run_here()):
-        raise WorkflowError(note_exit(Path(log[0]), status))
+def options(stage, **more):
+    """The device, and whether a kept result will do. Snakemake does not track these."""
 
+    def told(wildcards, resources):
+        job = task(stage, wildcards)
+        return plan.options(job, gpu=bool(resources.get("gpu"))) | more | {"server": SERVER}
 
-def twins(stage):
-    """A pattern for the names of the tasks that take another's training."""
-    return "|".join(re.escape(name) for kind, name in TWINS if kind == stage) or "(?!)"
-
-
-include: "ordered.smk" if ORDERS else "planned.smk"
+    return told

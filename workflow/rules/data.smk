@@ -6,24 +6,31 @@ rule download:
         f"{STUDY}/logs/download-{{name}}.log",
     localrule: True
     params:
-        downloads=SETTINGS.downloads,
-    shell:
-        "{PYTHON:q} pacssl.stages.download {wildcards.name:q} {params.downloads:q} {log:q}"
+        downloads=lambda wildcards: SETTINGS.downloads,
+    script:
+        "../scripts/download.py"
+
+
+def downloaded(wildcards):
+    data = task("data", wildcards).run.data.settings
+    return [] if data.path else ancient(f"{STUDY}/.stamps/{data.name}.downloaded")
 
 
 rule data:
     """Decode the images once, and cut the three splits."""
     input:
-        inputs("data", needs=[]),
-        download,
+        downloaded=downloaded,
+        changed=changed("data"),
     output:
-        f"{DATA}/dataset.json",
-        f"{DATA}/images.npy",
-        f"{DATA}/labels.npy",
+        record=f"{DATA}/dataset.json",
+        images=f"{DATA}/images.npy",
+        labels=f"{DATA}/labels.npy",
     log:
         f"{DATA}/data.log",
     threads: THREADS
     params:
-        job=job("data"),
-    run:
-        start(params.job, log, threads, resources)
+        data=setting("data", "data"),
+        source_checksum=setting("data", "source_checksum"),
+        options=options("data"),
+    script:
+        "../scripts/data.py"

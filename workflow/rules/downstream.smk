@@ -1,28 +1,38 @@
 rule probe:
     """Fit the papers' linear probes."""
     input:
-        inputs("probe", needs=["data", "posterior"], images=True),
+        data=of_data("probe", "dataset.json"),
+        images=of_data("probe", "images.npy"),
+        posterior=f"{RUN}/posterior.json",
+        changed=changed("probe"),
     output:
-        update(f"{RUN}/probe.json"),
+        f"{RUN}/probe.json",
     log:
         f"{RUN}/probe.log",
     threads: THREADS
     params:
-        job=job("probe"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("probe", "recipe"),
+        probe=setting("probe", "probe"),
+        options=options("probe"),
+    script:
+        "../scripts/probe.py"
 
 
 rule sigma:
     """Estimate how tightly the classes cluster."""
     input:
-        inputs("sigma", needs=["data", "posterior"], images=True),
+        data=of_data("sigma", "dataset.json"),
+        images=of_data("sigma", "images.npy"),
+        posterior=f"{RUN}/posterior.json",
+        changed=changed("sigma"),
     output:
-        update(f"{RUN}/sigma.json"),
+        f"{RUN}/sigma.json",
     log:
         f"{RUN}/sigma.log",
     threads: THREADS
     params:
-        job=job("sigma"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("sigma", "recipe"),
+        sigma=setting("sigma", "sigma"),
+        options=options("sigma"),
+    script:
+        "../scripts/sigma.py"

@@ -1,87 +1,115 @@
-FIGURES = ["bounds", "labels", "sigma", "training"]
+from pacssl.papers.layouts import FIGURES, TABLES
+
+
+def shown_runs(stage):
+    """The last records of the runs that an output shows, so that it needs no other run."""
+
+    def files(wildcards):
+        job = task(stage, wildcards)
+        refuse_others(job.record, job.files[1:])  # or Snakemake would delete them
+        return records(job.lists["runs"])
+
+    return files
+
+
+def outline(stage):
+    """The study's settings and runs. Taking `input` keeps them out of Snakemake's own notes."""
+    return lambda wildcards, input: task(stage, wildcards).settings["outline"]
 
 
 rule results:
     """Gather every number."""
     input:
-        inputs("results", needs=["*"]),
+        runs=shown_runs("results"),
+        changed=changed("results"),
     output:
-        f"{STUDY}/study.json",
+        f"{STUDY}/.stamps/results.json",
         f"{STUDY}/results.csv",
         f"{STUDY}/curves.csv",
+        f"{STUDY}/study.json",
     log:
         f"{STUDY}/logs/results.log",
     localrule: True
     params:
-        job=job("results"),
-    run:
-        start(params.job, log, threads, resources)
+        outline=outline("results"),
+        options=options("results"),
+    script:
+        "../scripts/results.py"
 
 
-rule tables:
-    """Write the papers' tables, the certificates and the comparison."""
+rule table:
+    """Write one table."""
     input:
-        inputs("tables", needs=["results"]),
+        runs=shown_runs("table"),
+        changed=changed("table"),
     output:
-        f"{STUDY}/.stamps/tables.json",
-        report(
-            directory(f"{STUDY}/tables"),
-            patterns=["{table}.csv"],
-            caption="../captions/tables.rst",
-            category="Tables",
-        ),
-        [file for file in TARGETED if file.startswith(f"{STUDY}/tables/")],
+        f"{STUDY}/.stamps/table-{{name}}.json",
+        report(f"{STUDY}/tables/{{name}}.csv", caption="../captions/tables.rst", category="Tables"),
+        f"{STUDY}/tables/{{name}}.md",
+        f"{STUDY}/tables/{{name}}.tex",
     log:
-        f"{STUDY}/logs/tables.log",
+        f"{STUDY}/logs/table-{{name}}.log",
+    wildcard_constraints:
+        name="|".join(TABLES),
     localrule: True
     params:
-        job=job("tables"),
-    run:
-        start(params.job, log, threads, resources)
+        name=setting("table", "name"),
+        outline=outline("table"),
+        options=options("table"),
+    script:
+        "../scripts/table.py"
 
 
-rule figures:
-    """Draw the bounds, the clustering and the training curves."""
+rule figure:
+    """Draw one figure."""
     input:
-        inputs("figures", needs=["results"]),
+        runs=shown_runs("figure"),
+        changed=changed("figure"),
     output:
-        f"{STUDY}/.stamps/figures.json",
-        report(
-            expand(f"{STUDY}/figures/{{figure}}.png", figure=FIGURES),
-            caption="../captions/figures.rst",
-            category="Figures",
-        ),
-        expand(f"{STUDY}/figures/{{figure}}.pdf", figure=FIGURES),
+        f"{STUDY}/.stamps/figure-{{name}}.json",
+        report(f"{STUDY}/figures/{{name}}.png", caption="../captions/figures.rst", category="Figures"),
+        f"{STUDY}/figures/{{name}}.pdf",
     log:
-        f"{STUDY}/logs/figures.log",
+        f"{STUDY}/logs/figure-{{name}}.log",
+    wildcard_constraints:
+        name="|".join(FIGURES),
     localrule: True
     params:
-        job=job("figures"),
-    run:
-        start(params.job, log, threads, resources)
+        name=setting("figure", "name"),
+        outline=outline("figure"),
+        options=options("figure"),
+    script:
+        "../scripts/figure.py"
 
 
 rule ratio_sweep:
     """Draw paper A's Figure 1: accuracy against the ratio of the two weights."""
     input:
-        inputs("ratio_sweep", needs=["results"]),
+        runs=shown_runs("ratio_sweep"),
+        changed=changed("ratio_sweep"),
     output:
         f"{STUDY}/.stamps/ratio_sweep.json",
-        f"{STUDY}/figures/a1.pdf",
         report(f"{STUDY}/figures/a1.png", caption="../captions/sweep.rst", category="Figures"),
+        f"{STUDY}/figures/a1.pdf",
     log:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True
     params:
-        job=job("ratio_sweep"),
-    run:
-        start(params.job, log, threads, resources)
+        name="a1",
+        outline=outline("ratio_sweep"),
+        options=options("ratio_sweep"),
+    script:
+        "../scripts/figure.py"
 
 
 rule report:
     """Write the self-contained page."""
     input:
-        inputs("report", needs=["results", "tables", "figures", "ratio_sweep"]),
+        results=f"{STUDY}/.stamps/results.json",
+        numbers=files_of([plan.outputs.results]),
+        figures=planned_input("report", "figures"),
+        pictures=files_of(plan.outputs.report.lists["figures"]),
+        changed=changed("report"),
     output:
         f"{STUDY}/.stamps/report.json",
         report(f"{STUDY}/report.html", caption="../captions/page.rst", category="Report"),
@@ -89,6 +117,6 @@ rule report:
         f"{STUDY}/logs/report.log",
     localrule: True
     params:
-        job=job("report"),
-    run:
-        start(params.job, log, threads, resources)
+        options=options("report", summary=True),
+    script:
+        "../scripts/report.py"

@@ -1,35 +1,49 @@
 # Snakemake deletes a rule's outputs before it runs. So weights are no outputs: they lie beside their
-# record, and only the stage itself replaces them, once the old ones are kept.
+# record as STAGE.safetensors, and only the stage itself replaces them, once the old ones are kept.
 
 
 rule prior:
     """Learn the prior on the prior split."""
     input:
-        inputs("prior", needs=["data"], images=True),
+        data=of_data("prior", "dataset.json"),
+        images=of_data("prior", "images.npy"),
+        changed=changed("prior"),
     output:
         update(f"{PRIOR}/prior.json"),
     log:
         f"{PRIOR}/prior.log",
     threads: THREADS
     params:
-        job=job("prior"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("prior", "recipe"),
+        weights_checksum=setting("prior", "weights_checksum"),
+        options=options("prior"),
+    script:
+        "../scripts/prior.py"
 
 
 rule posterior:
     """Learn the posterior on the whole training set."""
     input:
-        inputs("posterior", needs=["data", "prior"], images=True),
+        data=of_data("posterior", "dataset.json"),
+        images=of_data("posterior", "images.npy"),
+        prior=of_prior("posterior", "prior.json"),
+        changed=changed("posterior"),
     output:
         update(f"{RUN}/posterior.json"),
     log:
         f"{RUN}/posterior.log",
     threads: THREADS
     params:
-        job=job("posterior"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("posterior", "recipe"),
+        options=options("posterior"),
+    script:
+        "../scripts/posterior.py"
+
+
+def twins(stage):
+    """A pattern for the names of the runs that take another's training."""
+    names = [task.name for task in plan.tasks.values() if task.original and task.stage == stage]
+    return "|".join(map(re.escape, names)) or "(?!)"
 
 
 ruleorder: twin_prior > prior
@@ -39,7 +53,9 @@ ruleorder: twin_posterior > posterior
 rule twin_prior:
     """Take the prior of a run whose loss is a multiple of this one's."""
     input:
-        inputs("prior", needs=["data"]),
+        data=of_data("prior", "dataset.json"),
+        original=planned_input("prior", "original"),
+        changed=changed("prior"),
     output:
         update(f"{PRIOR}/prior.json"),
     log:
@@ -48,15 +64,21 @@ rule twin_prior:
         name=twins("prior"),
     localrule: True
     params:
-        job=job("prior"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("prior", "recipe"),
+        weights_checksum=setting("prior", "weights_checksum"),
+        options=options("prior"),
+    script:
+        "../scripts/twin_prior.py"
 
 
 rule twin_posterior:
-    """Likewise its posterior."""
+    """Take the posterior of a run whose loss is a multiple of this one's."""
     input:
-        inputs("posterior", needs=["data", "prior"]),
+        data=of_data("posterior", "dataset.json"),
+        prior=of_prior("posterior", "prior.json"),
+        original=planned_input("posterior", "original"),
+        original_prior=planned_input("posterior", "original_prior"),
+        changed=changed("posterior"),
     output:
         update(f"{RUN}/posterior.json"),
     log:
@@ -65,6 +87,7 @@ rule twin_posterior:
         name=twins("posterior"),
     localrule: True
     params:
-        job=job("posterior"),
-    run:
-        start(params.job, log, threads, resources)
+        recipe=setting("posterior", "recipe"),
+        options=options("posterior"),
+    script:
+        "../scripts/twin_posterior.py"

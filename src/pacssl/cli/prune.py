@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.study.archive import archives_under
+    from pacssl.store.kept import archives_under
 
     if not arguments.folder.is_dir():
         raise InputError(f"{arguments.folder} is not a folder. Give a study's, or one above it.")

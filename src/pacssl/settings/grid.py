@@ -8,6 +8,7 @@ from typing import Any
 
 from pacssl.errors import InputError
 from pacssl.schema import validated
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.loss import free_weight
 from pacssl.settings.merge import STAGES, merged
 from pacssl.settings.recipe import Recipe
@@ -88,12 +89,20 @@ def recipe_at(point: Record, classes: int, where: str, alpha: float | None = Non
     return validated(Recipe, point, where, also=("training", "dataset", "loss.ratio"))
 
 
+def encoder_at(point: Record, where: str) -> EncoderSettings:
+    """Before the data's classes are known, so with any width."""
+    given = point["encoder"] | {"dim": 2} if _has_auto_dim(point) else point.get("encoder", {})
+    return validated(Recipe, {"encoder": given}, where).encoder
+
+
 def set_by_classes(point: Record, alpha: float | None = None) -> list[str]:
     """The settings that `recipe_at` takes from the number of classes, as a record names them."""
     loss, names = point.get("loss", {}), []
     if alpha is not None or loss.get("ratio") is not None:
         names.append("β" if free_weight(loss) == "beta" else "λ")
-    return names + ["the embedding's width"] * _has_auto_dim(point)
+    if _has_auto_dim(point):
+        names.append("the embedding's width")
+    return names
 
 
 def _has_auto_dim(point: Record) -> bool:

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from pacssl.errors import InputError
 from pacssl.schema import Settings
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.augment import AugmentSettings
@@ -68,14 +67,6 @@ class PriorRecipe(Settings):
     augment: AugmentSettings = AugmentSettings()
     encoder: EncoderSettings = EncoderSettings()
     prior: PriorSettings = PriorSettings()
-
-    def check_fits(self, sizes: dict[str, int], dataset: str) -> None:
-        split = min(sizes, key=sizes.__getitem__)
-        if sizes[split] < self.batch_size:
-            raise InputError(
-                f"batch_size: the {split} split of {dataset} has {sizes[split]} images, fewer than "
-                f"one batch of {self.batch_size}. Lower batch_size, or use more images."
-            )
 
 
 class Recipe(PriorRecipe):

@@ -12,60 +12,71 @@ from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.quantities import Family
 from pacssl.runtime.seeds import stream
-from pacssl.stages.workbench import Workbench
-from pacssl.study.archive import weights_of
-from pacssl.study.records import Fitted, Measurement
+from pacssl.stages.encoding import EncoderRun
+from pacssl.stages.running import Output
+from pacssl.store.contents import Fitted, Measurement
+from pacssl.store.layout import weights_of
+from pacssl.store.records import Stored
 
 _COLLAPSE = 0.95  # mean squared cosine between different images
 
 
-def meter_of(bench: Workbench) -> Meter:
-    grouped = bench.dataset.manifest.population.unit == "group"
-    return Meter(bench.loss, bench.recipe.batch_size, bench.recipe.seed, whole_groups=grouped)
+def meter_of(job: EncoderRun) -> Meter:
+    grouped = job.dataset.manifest.population.unit == "group"
+    return Meter(job.loss, job.recipe.batch_size, job.recipe.seed, whole_groups=grouped)
 
 
-def pilot_of(bench: Workbench) -> Pilot:
-    checksum = bench.job.read("pilot", Fitted).weights
-    return Pilot.read(weights_of(bench.job.paths["pilot"]), checksum, bench.device)
+def pilot_in(pilot: Stored, job: EncoderRun) -> Pilot:
+    return Pilot.read(weights_of(pilot.path), pilot.typed(Fitted).weights, job.device)
 
 
 def measure(
-    bench: Workbench,
+    job: EncoderRun,
     family: Family,
+    meter: Meter,
+    pilot: Stored,
     network: Network,
     weights: Gaussian | Tensor,
-    meter: Meter | None = None,
+    passes: int,
+    test_passes: int,
 ) -> Measured:
-    job, data = bench.job, bench.dataset
     return measure_predictor(
         family,
-        bench.recipe.loss,
-        meter or meter_of(bench),
-        pilot_of(bench),
-        bench.outputs(network, weights, data.certificate),
-        job.settings.passes,
-        bench.outputs(network, weights, data.test),
-        job.settings.test_passes,
-        bench.checkpoint if family == "certified" else None,
+        job.recipe.loss,
+        meter,
+        pilot_in(pilot, job),
+        job.outputs(network, weights, job.dataset.certificate),
+        passes,
+        job.outputs(network, weights, job.dataset.test),
+        test_passes,
+        job.checkpoint if family == "certified" else None,
     )
 
 
 def recorded(
-    bench: Workbench, measured: Measured, quantities: dict[str, float], **weights: str
+    out: Output, measured: Measured, quantities: dict[str, float], **weights: str
 ) -> Measurement:
-    read = {s: bench.job.read(s, Fitted).weights for s in bench.job.inputs if s != "data"}
+    read = {s: stored.typed(Fitted).weights for s, stored in out.inputs.items() if s != "data"}
     if measured.family != "certified":
         collapsed = measured.tested["squared_cosine"].estimate > _COLLAPSE
         quantities = quantities | {"n": measured.n, "collapsed": collapsed}
     return Measurement(measured=measured, weights=read | weights, quantities=quantities)
 
 
-def one_draw(bench: Workbench, images: int) -> tuple[Supervised, Outputs, Outputs, Generator]:
+def has_collapsed(outputs: Outputs, generator: Generator) -> bool:
+    """For a table that shows probes alone, from a few images."""
+    views = outputs.all_views(outputs.units.rows[:128], generator)
+    return float((views[1:] * views[:-1]).sum(1).square().mean()) > _COLLAPSE
+
+
+def one_draw(
+    job: EncoderRun, posterior: Stored, images: int
+) -> tuple[Supervised, Outputs, Outputs, Generator]:
     """For the papers' estimates: one network of the posterior, on training and test images."""
-    generator, data = stream(bench.device, bench.recipe.seed, "downstream"), bench.dataset
-    network, posterior = bench.load("posterior")
-    network.take(posterior, generator)
+    generator, data = stream(job.device, job.recipe.seed, "downstream"), job.dataset
+    network, learnt = job.load(posterior)
+    network.take(learnt, generator)
     weights = network.weights.clone()
-    train, test = (bench.outputs(network, weights, s) for s in (data.train[:images], data.test))
-    losses = Supervised(bench.loss, train.labels.bincount(minlength=len(data.classes)))
+    train, test = (job.outputs(network, weights, s) for s in (data.train[:images], data.test))
+    losses = Supervised(job.loss, train.labels.bincount(minlength=len(data.classes)))
     return losses, train, test, generator

@@ -23,38 +23,38 @@ def factored(settings: Record) -> tuple[float, Record]:
     }
 
 
-def pair_twins(tasks: Iterable[Task], wanted: set[Task]) -> None:
+def pair_twins(tasks: Iterable[Task]) -> None:
     """Give each twin its `original`. Posteriors are twins only if they start from equal weights."""
     trainings = [task for task in tasks if task.trains]
-    _pair([t for t in trainings if t.stage == "prior"], lambda t: t.related["data"], wanted)
-    _pair([t for t in trainings if t.stage == "posterior"], _start, wanted)
+    _pair([t for t in trainings if t.stage == "prior"], lambda t: t.inputs["data"])
+    _pair([t for t in trainings if t.stage == "posterior"], _start)
 
 
-def with_originals(tasks: set[Task]) -> set[Task]:
-    more = {original for task in tasks for original in task.originals.values()} - tasks
-    return with_originals(tasks | more) if more else tasks
-
-
-def _pair(tasks: list[Task], start: Callable[[Task], Hashable], wanted: set[Task]) -> None:
+def _pair(tasks: list[Task], start: Callable[[Task], Hashable]) -> None:
     families = defaultdict(list)
     for task in tasks:
         families[start(task), digest(factored(task.settings)[1])].append(task)
     for family in (family for family in families.values() if len(family) > 1):
-        original = max(family, key=lambda task: (_progress(task), task in wanted))
+        original = max(family, key=_progress)
         for task in family:
-            task.original = None if task is original else original
+            if task is not original and not (task.up_to_date and _trained(task)):
+                task.original = original
+
+
+def _trained(task: Task) -> bool:
+    return task.stored is not None and not task.stored.provenance.copied_from
 
 
 def _progress(task: Task) -> tuple[bool, ...]:
     """The one that has come furthest goes on, so that no training is lost."""
-    begun = task.record.with_suffix(".checkpoint").exists()
-    return task.settled, bool(task.stored) and not task.changes, begun, bool(task.stored)
+    unchanged = task.stored is not None and not task.changes
+    return task.up_to_date, unchanged, task.checkpoint.exists(), _trained(task)
 
 
 def _start(posterior: Task) -> Hashable:
     """Stands for the weights that its prior will have."""
-    own = posterior.related["prior"]
+    own = posterior.inputs["prior"]
     for prior in (own, original := own.original or own):
         if prior.stored and not prior.changes:
-            return posterior.related["data"], prior.stored.content["weights"]
+            return posterior.inputs["data"], prior.stored.content["weights"]
     return original

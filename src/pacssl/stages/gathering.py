@@ -1,0 +1,73 @@
+"""Read the records of a study's runs into its results."""
+
+from pathlib import Path
+
+from pacssl.report.gather import gather
+from pacssl.report.results import Results
+from pacssl.report.study_file import DatasetEntry, RunEntry
+from pacssl.schema import Settings
+from pacssl.storage import Record
+from pacssl.store.layout import weights_of
+from pacssl.store.records import find_stored, read_stored
+
+_OF_DATA = {
+    "title",
+    "classes",
+    "shape",
+    "sizes",
+    "units",
+    "population",
+    "notes",
+    "warnings",
+    "joined",
+}
+
+
+class Outline(Settings):
+    """What the plan knows of a study, and which records complete it."""
+
+    settings: Record
+    datasets: dict[str, Record]
+    runs: list[RunEntry]
+    records: dict[str, list[str]]
+    """For each run that is shown, its records from the study's folder. The data's comes first."""
+
+
+def gathered(folder: Path, outline: Outline) -> Results:
+    manifests = {
+        r.dataset: outline.records[r.name][0] for r in outline.runs if r.name in outline.records
+    }
+    datasets = {}
+    for name, planned in outline.datasets.items():
+        stored = find_stored(folder / manifests[name]) if name in manifests else None
+        prepared = {k: v for k, v in stored.content.items() if k in _OF_DATA} if stored else {}
+        title = planned["title"] or prepared.get("title", name)
+        own = bool(stored and stored.provenance.source)
+        datasets[name] = DatasetEntry(**planned | prepared | {"title": title, "own": own})
+    runs = [
+        _completed(run, folder, outline.records[run.name][1:])
+        if run.name in outline.records
+        else run
+        for run in outline.runs
+    ]
+    return gather(folder, outline.settings, datasets, runs)
+
+
+def _completed(run: RunEntry, folder: Path, paths: list[str]) -> RunEntry:
+    records = {stored.stage: stored for stored in (read_stored(folder / path) for path in paths)}
+    if any(stored.changed_inputs(records) for stored in records.values()):
+        return run.model_copy(update={"status": "stale"})
+    contents = {stage: stored.content for stage, stored in records.items()}
+    assessment, holdout = contents.get("certificate", {}), records.get("holdout")
+    found = {
+        "status": "complete",
+        "values": {k: v for c in contents.values() for k, v in c.get("quantities", {}).items()},
+        "curves": {stage: c["curve"] for stage, c in contents.items() if c.get("curve")},
+        "precision": contents["prior"].get("precision"),
+        "seconds": round(sum(stored.seconds for stored in records.values()), 1),
+        "shortfalls": assessment.get("shortfalls", []),
+    }
+    if holdout and holdout.weights_file:
+        scores = weights_of(holdout.path).relative_to(folder).as_posix()
+        found["scores"] = scores, holdout.weights_file
+    return run.model_copy(update=found)

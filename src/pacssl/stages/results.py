@@ -1,0 +1,15 @@
+"""Write results.csv, curves.csv and study.json."""
+
+from collections.abc import Sequence
+
+from pacssl.report.gather import write_results
+from pacssl.stages.gathering import Outline, gathered
+from pacssl.stages.running import Output
+from pacssl.store.records import Stored
+
+
+def run(out: Output, outline: Outline, runs: Sequence[Stored] = ()) -> None:
+    write_results(gathered(out.study, outline), *out.files)
+    for file, modified in out.options.outdated.items():  # which would pass for current
+        if file.exists() and file.stat().st_mtime_ns == modified:
+            file.unlink()

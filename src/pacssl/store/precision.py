@@ -1,0 +1,40 @@
+"""One meaning of `precision: auto` for a whole study, whichever machines train its runs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from pacssl.errors import InputError
+from pacssl.schema import validated
+from pacssl.settings.architecture import EncoderSettings
+from pacssl.storage import read_record, write_record
+from pacssl.store.layout import STAGES
+from pacssl.store.records import read_stored
+
+NOTE = Path(".stamps/precision.json")
+
+
+def left_to_hardware(encoder: EncoderSettings) -> bool:
+    return encoder.precision == "auto" and not (encoder.own_module or encoder.frozen)
+
+
+def agreed_precision(study: Path, own: str) -> str:
+    """The first job to ask decides. The note is no input of any stage, so nothing goes stale."""
+    note = study / NOTE
+    note.parent.mkdir(exist_ok=True)
+    with FileLock(note.with_suffix(".lock")):
+        if not note.exists():
+            write_record(note, "precision", {"precision": next(_trained_in(study), own)})
+        return read_record(note, "precision")["precision"]
+
+
+def _trained_in(study: Path) -> Iterator[str]:
+    """A study may have priors and no note, as after an upgrade."""
+    for path in sorted(study.glob(STAGES["prior"].record.format(name="*"))):
+        with suppress(InputError):
+            prior = read_stored(path)
+            encoder = validated(EncoderSettings, prior.provenance.settings["recipe"]["encoder"])
+            if left_to_hardware(encoder) and (precision := prior.content.get("precision")):
+                yield precision

@@ -1,0 +1,77 @@
+"""The data sets of a study, each with a folder that its settings name."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pacssl.data.survey import Survey, survey
+from pacssl.errors import InputError
+from pacssl.schema import validated
+from pacssl.settings.architecture import EncoderSettings
+from pacssl.settings.data import DataSettings
+from pacssl.settings.study import StudySettings
+from pacssl.storage import Record, digest
+from pacssl.store.legacy.records import as_named_before, was_shuffled
+
+# These say what may certify. A run keeps its name when they change, and so can keep its weights.
+_NAMELESS = {"independent", "unseen", "shuffled", "purpose", "own_weights", "resize_first"}
+
+
+@dataclass(frozen=True)
+class Data:
+    settings: DataSettings
+    survey: Survey
+    defaults: Record
+
+    @cached_property
+    def identity(self) -> Record:
+        """The settings that decide the pixels and splits; where the files lie does not."""
+        return self.settings.model_dump(
+            mode="json", exclude={"path", "labels", "title"}, exclude_defaults=True
+        )
+
+    @cached_property
+    def naming(self) -> Record:
+        named = {key: value for key, value in self.identity.items() if key not in _NAMELESS}
+        return as_named_before(named, grouped=bool(self.settings.grouped_by))
+
+    @cached_property
+    def folder(self) -> str:
+        return f"{self.settings.name}-{digest(self.naming)[:6]}"
+
+    def described(self) -> Record:
+        """Its entry in study.json, until it is prepared."""
+        found = self.survey
+        return {
+            "title": self.settings.title,
+            "classes": found.classes,
+            "shape": list(found.shape),
+            "sizes": found.sizes,
+            "prior_fraction": found.prior_fraction,
+        }
+
+
+def listed_datasets(study: StudySettings) -> dict[str, tuple[DataSettings, Record]]:
+    """By name, each one's settings and its defaults for recipes."""
+    listed: dict[str, tuple[DataSettings, Record]] = {}
+    for entry in map(dict, study.datasets):
+        defaults = entry.pop("defaults", None) or {}
+        if not isinstance(defaults, dict):
+            raise InputError("datasets.defaults: expected a block of `key: value` lines.")
+        data = validated(DataSettings, entry, "datasets.", also=("defaults",))
+        if data.name in listed:
+            raise InputError(f"datasets.name: {data.name} is listed twice. Give each its own name.")
+        listed[data.name] = data, defaults
+    return listed
+
+
+def surveyed(
+    data: DataSettings, encoders: list[EncoderSettings], study: StudySettings, folder: Path
+) -> tuple[DataSettings, Survey]:
+    data = data.for_encoders(encoders)
+    # Under another split, a kept prior would have seen certifying images.
+    if study.keep_weights and not data.benchmark and was_shuffled(folder, data.name):
+        data = data.model_copy(update={"shuffled": True})
+    found = survey(data, Path(study.downloads))
+    study.certificate.check_classes(found.classes)
+    return data, found

@@ -1,0 +1,16 @@
+"""Fetch a named data set, on a machine that has a network."""
+
+import sys
+from pathlib import Path
+
+from pacssl.data.named import fetch
+from pacssl.errors import InputError
+from pacssl.heartbeat import beating
+from pacssl.settings.data import DataSettings
+
+try:
+    with beating(log := Path(snakemake.log[0])):
+        fetch(DataSettings(name=snakemake.wildcards.name), Path(snakemake.params.downloads))
+except InputError as error:
+    log.write_text(f"{error}\n", encoding="utf-8")
+    sys.exit(str(error))

@@ -1,0 +1,10 @@
+"""Draw one figure."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "figure",
+    inputs={"runs": snakemake.input.runs},
+    settings={"name": snakemake.params.name, "outline": snakemake.params.outline},
+)

@@ -1,0 +1,13 @@
+"""Learn the prior on the prior split."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "prior",
+    inputs={"data": snakemake.input.data},
+    settings={
+        "recipe": snakemake.params.recipe,
+        "weights_checksum": snakemake.params.weights_checksum,
+    },
+)

@@ -1,0 +1,10 @@
+"""Fit the papers' linear probes."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "probe",
+    inputs={"data": snakemake.input.data, "posterior": snakemake.input.posterior},
+    settings={"recipe": snakemake.params.recipe, "probe": snakemake.params.probe},
+)

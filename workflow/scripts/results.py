@@ -1,0 +1,10 @@
+"""Gather every number."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "results",
+    inputs={"runs": snakemake.input.runs},
+    settings={"outline": snakemake.params.outline},
+)

@@ -1,0 +1,10 @@
+"""Write one table."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "table",
+    inputs={"runs": snakemake.input.runs},
+    settings={"name": snakemake.params.name, "outline": snakemake.params.outline},
+)

@@ -1,0 +1,15 @@
+"""Take the posterior of a run whose loss is a multiple of this one's."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "twin",
+    inputs={
+        "data": snakemake.input.data,
+        "prior": snakemake.input.prior,
+        "original": snakemake.input.original,
+        "original_prior": snakemake.input.original_prior,
+    },
+    settings={"recipe": snakemake.params.recipe},
+)

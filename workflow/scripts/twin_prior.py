@@ -1,0 +1,13 @@
+"""Take the prior of a run whose loss is a multiple of this one's."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "twin",
+    inputs={"data": snakemake.input.data, "original": snakemake.input.original},
+    settings={
+        "recipe": snakemake.params.recipe,
+        "weights_checksum": snakemake.params.weights_checksum,
+    },
+)
