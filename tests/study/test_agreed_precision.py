@@ -2,7 +2,6 @@ import json
 
 import pytest
 import torch
-
 from pacssl.study.agreed_precision import NOTE
 
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from pacssl.study.fingerprint import PACKAGE, import_closure, module_fingerprint, stage_code
+
 from pacssl.study.places import STAGES
 
 LIST_IMPORTS = """

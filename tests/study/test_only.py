@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
+from pacssl.study.selection import targeted
 
 from pacssl.errors import InputError
 from pacssl.settings.file import read_config
 from pacssl.study.cost import costs
 from pacssl.study.plan import Plan
-from pacssl.study.selection import targeted
 
 FAST = read_config(ROOT / "config" / "paper-fast.yaml")
 pytestmark = pytest.mark.usefixtures("folder")

@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 import torch
 from miniature import CONFIG, NEEDS, run_in_process, write_images
+from pacssl.study.archive import weights_of
 from safetensors.torch import load_file
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.study import fingerprint
 from pacssl.study import plan as planning
-from pacssl.study.archive import weights_of
 from pacssl.study.plan import Plan
 from pacssl.training import fitting
 

@@ -67,7 +67,9 @@ rule figure:
         changed=changed("figure"),
     output:
         f"{STUDY}/.stamps/figure-{{name}}.json",
-        report(f"{STUDY}/figures/{{name}}.png", caption="../captions/figures.rst", category="Figures"),
+        report(
+            f"{STUDY}/figures/{{name}}.png", caption="../captions/figures.rst", category="Figures"
+        ),
         f"{STUDY}/figures/{{name}}.pdf",
     log:
         f"{STUDY}/logs/figure-{{name}}.log",
