@@ -178,6 +178,7 @@ def test_sources_that_agree_need_no_choice(root, lay):
         },
         {"a.json": [{"file": x, "label": "oak", "confidence": 1, "abstain": False} for x in TRUTH]},
         {"out/.pacssl": "", "out/t.csv": csv(RELABELLED), "out/figures/a.png": ""},
+        {"copy/study.json": "", "copy/report.html": "", "copy/figures/a.png": ""},
     ],
 )
 @pytest.mark.parametrize(("pattern", "expected"), [(CLASS_FOLDERS, TRUTH), (FLAT, {})])
@@ -233,6 +234,20 @@ def test_other_files_need_no_flag(root, lay, pattern, expected):
     }
     lay(pattern, files | {f"{name[:-4]}.txt": "a leaf on a table" for name in TRUTH})
     assert labels(root) == expected
+
+
+def test_labels_beside_arrays_stop_the_run(root, noise):
+    np.savez(root / "set.npz", images=noise(3, 8, 8))
+    np.save(root / "labels.npy", range(3))
+    with pytest.raises(InputError, match=r"labels\.npy looks like labels"):
+        read(root)
+    assert read(root, label_column="none").count() == 3
+
+
+def test_an_empty_column_does_not_make_storage_the_classes(root, lay):
+    lay(STORAGE, {"t.csv": csv(dict.fromkeys(TRUTH, ",7"), "file,label,size")})
+    with pytest.raises(InputError, match=r"No image has a label in the column label of t\.csv"):
+        read(root)
 
 
 def test_numbers_and_circumstances_are_no_rivals_to_named_folders(root, lay):

@@ -72,7 +72,7 @@ def test_npz_of_flat_unnamed_arrays(root, noise, prepared):
     for split, rows in SPLITS.items():
         np.savez(root / f"{split}.npz", images[rows], LABELS[rows])
     assert_holds(prepared(), images, ["0", "1", "2"])
-    assert prepared().manifest["shape"] == [9, 9, 1]
+    assert prepared().manifest.shape == (9, 9, 1)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_parquet(root, noise, prepared, save):
 
     hidden = pa.table({"img": cells[20:], "label": [-1] * 4}, metadata=metadata)
     pq.write_table(hidden, root / "data" / "test-00000-of-00001.parquet")
-    assert "Left out 4 unlabelled test images." in prepared().manifest["notes"]
+    assert "Left out 4 unlabelled test images." in prepared().manifest.notes
 
 
 def test_two_data_sets_are_not_merged(root, noise, prepared):
@@ -153,7 +153,7 @@ def test_an_array_of_unknown_meaning_is_mentioned(root, noise, prepared):
     np.savez(root / "set.npz", images=noise(24, 8, 8), species=LABELS)
     data = prepared()
     assert data.classes == [] and (data.everything.labels == -1).all()
-    assert data.manifest["notes"] == ["Did not use these arrays of set.npz: species."]
+    assert data.manifest.notes == ["Did not use these arrays of set.npz: species."]
 
 
 @pytest.mark.parametrize("folder", ["MNIST/raw", "."])

@@ -180,14 +180,5 @@ def eight_bit(array: np.ndarray, white: float | None = None) -> np.ndarray:
 
 
 # Until their callers have moved.
-def as_pixels(image, shape, levels=None, interpolation="bilinear"):  # type: ignore[no-untyped-def]
-    return Decoding(shape=shape, levels=levels, interpolation=interpolation).pixels(image)
-
-
-def convert(picture, shape, interpolation="bilinear"):  # type: ignore[no-untyped-def]
-    decoding = Decoding(shape=shape, interpolation=interpolation)
-    return decoding.framed(decoding.whole(picture))
-
-
 def flattened(image):  # type: ignore[no-untyped-def]
     return Decoding(shape=(8, 8, 3)).whole(image)

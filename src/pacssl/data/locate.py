@@ -15,7 +15,8 @@ from pacssl.data.readers.listing import (
     refuse_special,
     walk,
 )
-from pacssl.data.readers.titles import no_such_column
+from pacssl.data.readers.side_files import refuse_labels_beside
+from pacssl.data.readers.titles import NONE, no_such_column
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
@@ -117,9 +118,12 @@ def _read(listing: Listing, settings: DataSettings) -> Source:
             files = reader.claim(listing)
             if not files or (images and reader is parquet and not parquet.holds_images(files[0])):
                 continue
-            if settings.label_column and reader in (idx, cifar):
+            source = reader.read(listing, classes)
+            if not settings.label_column:
+                refuse_labels_beside(source, listing)
+            elif reader in (idx, cifar) and (source.classes or settings.label_column != NONE):
                 raise no_such_column(settings.label_column, [], some(files))
-            return reader.read(listing, classes)
+            return source
     if images:
         return folders.read(listing, classes)
     others = [file.name for file in listing.files if file.suffix.lower() in ARCHIVES]

@@ -87,8 +87,6 @@ class Source:
     scratch: TemporaryDirectory[str] | None = None
     """Holds what was unpacked, and is deleted with the source."""
 
-    levels = None  # until `prepare` has moved
-
     def count(self, split: str | None = None) -> int:
         return sum(part.count for part in self.parts if split in (None, part.split))
 

@@ -53,7 +53,7 @@ def stated(table: Table, listing: Listing) -> str | None:
 def unaided(table: Table, candidates: Columns) -> str | None:
     """Nothing else says what the classes are. Captions and measurements are none."""
     rest = {title: cells for title, cells in candidates.items() if not _captions(title, cells)}
-    if all(len(cells) >= FEW and not _repeats(cells) for cells in rest.values()):
+    if not LABEL_WORD.search(table.file.name) and all(map(_tells_no_classes, rest.values())):
         return None
     return only(rest, table)
 
@@ -153,6 +153,12 @@ def _filled(cells: Iterable[str]) -> list[str]:
 
 def _repeats(cells: Iterable[str]) -> bool:
     return 2 <= len(set(values := _filled(cells))) <= len(values) / 2
+
+
+def _tells_no_classes(cells: list[str]) -> bool:
+    distinct = set(cells)
+    singular = len(distinct) == 1 or len(distinct) > 0.9 * len(cells) or are_numbers(distinct)
+    return len(cells) >= FEW and singular and not _repeats(cells)
 
 
 def _captions(title: str, cells: list[str]) -> bool:

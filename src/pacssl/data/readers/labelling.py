@@ -4,18 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from pacssl.data.readers import agreement, label_column
-from pacssl.data.readers.layout import LEVELS, Layout
+from pacssl.data.readers.layout import LEVELS, Layout, are_numbered
 from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.table import Table
 from pacssl.data.readers.titles import NONE, ONE_HOT, called, no_such_column
 from pacssl.data.source import NO_LABEL, some, split_named_in
+from pacssl.errors import InputError
 
 Chosen = dict[Table, str]
 """The title of the column of labels, for each table that has one."""
 
 
 def with_tables(layout: Layout, tables: list[Table], listing: Listing) -> Layout:
-    notes, missing, origins = list(layout.notes), [], []
+    notes = list(layout.notes)
+    missing: list[str] = []
+    origins: list[str] = []
     wanted = listing.label_column not in (NONE, *LEVELS)
     chosen = _choose(tables, layout, listing, notes) if wanted else {}
     if listing.label_column and wanted and not chosen:
@@ -39,6 +42,13 @@ def with_tables(layout: Layout, tables: list[Table], listing: Listing) -> Layout
         origins.append(_origin(table, title))
         splits |= _splits(table, {x: y for x, y in own.items() if x not in labels}, len(chosen))
         labels = agreement.united(labels, own)
+    named_folders = layout.classes() and not are_numbered(layout.classes())
+    if chosen and not labels and (listing.labels or listing.label_column or not named_folders):
+        table, title = next(iter(chosen.items()))
+        raise InputError(
+            f"No image has a label in {_origin(table, title)}. Fill it in, choose others with "
+            f"`label_column`, or set `label_column: {NONE}`."
+        )
     if not chosen and not layout.classes():
         for table in tables:
             splits |= _splits(table, table.by_image(table.names), len(tables))

@@ -32,8 +32,8 @@ LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
-OUTPUT_MARKS = (".pacssl", ".snakemake")
-"""A folder that holds one of these is an output, whose figures and predictions are not data."""
+OUTPUT_MARKS = ({".pacssl"}, {".snakemake"}, {"study.json", "report.html"})
+"""A folder that holds one of these sets is an output: its figures and tables are not data."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def walk(root: Path) -> list[Path]:
         if real in above:  # a link back to a parent
             return
         entries = sorted(os.scandir(folder), key=lambda entry: _portable(entry.name))
-        if above and any(entry.name in OUTPUT_MARKS for entry in entries):
+        if above and any(map({entry.name for entry in entries}.issuperset, OUTPUT_MARKS)):
             return
         for entry in entries:
             if entry.name.startswith((".", "~$")) or entry.name.lower() in LITTER:

@@ -29,8 +29,10 @@ def json_lines(file: Path) -> Iterator[object]:
 def json_grids(file: Path, find: Finder) -> list[Grid]:
     try:
         content = json.loads(read_text(file))
-    except json.JSONDecodeError:  # as `datasets` writes it
-        content = list(json_lines(file))
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+        content = list(json_lines(file))  # as `datasets` writes it
     classes: list[str] = []
     if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys():
         content = _coco(content)
@@ -49,7 +51,8 @@ def json_grids(file: Path, find: Finder) -> list[Grid]:
             for key, value in node.items():
                 yield from search(value, title if split_named_in(key) else key, key)
 
-    return list(search(content, file.stem, ""))
+    grids = list(search(content, file.stem, ""))
+    return grids if len(grids) > 1 else [replace(grid, part="") for grid in grids]
 
 
 def of_records(records: Sequence[object], file: Path, classes: Sequence[str] = ()) -> Grid:

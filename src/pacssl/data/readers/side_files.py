@@ -18,7 +18,7 @@ from pacssl.data.readers.listing import (
 from pacssl.data.readers.matching import Finder
 from pacssl.data.readers.table import Table, read_tables
 from pacssl.data.readers.titles import LABEL_WORD, NONE
-from pacssl.data.source import some, split_named_in
+from pacssl.data.source import Source, some, split_named_in
 from pacssl.errors import InputError
 from pacssl.storage import read_text
 
@@ -166,6 +166,16 @@ class SideFiles:
             return False
         text = _text(file)
         return bool(_LABEL_KEY.search(text) or re.match(r"\S+(?:\s+[\d.]+)*\s*$", text[:2000]))
+
+
+def refuse_labels_beside(packed: Source, listing: Listing) -> None:
+    """Arrays and records have no file names, by which a table could label them."""
+    for file in () if packed.classes else sorted(set(listing.files) - set(packed.files)):
+        if _LABELS.search(file.name) and file.suffix.lower() in (*TEXT_SUFFIXES, *BINARY_SUFFIXES):
+            raise InputError(
+                f"{listing.name(file)} looks like labels, and {packed.files[0].name} has none. "
+                f"Save them with the images, or set `label_column: {NONE}` to do without."
+            )
 
 
 def _text(file: Path) -> str:

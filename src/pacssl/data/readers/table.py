@@ -151,7 +151,7 @@ def _cell(row: list[str], at: int) -> str:
 @lru_cache(maxsize=4096)
 def _tidied(cell: str) -> str:
     """pandas writes class 3 as `3.0` once its column has a gap."""
-    plain = unicodedata.normalize("NFC", " ".join(cell.split()))
+    plain = unicodedata.normalize("NFC", " ".join(re.sub("[\\0\\u200b\\ufeff]", "", cell).split()))
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
