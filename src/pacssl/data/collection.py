@@ -58,6 +58,7 @@ class Collection:
         source = self.source
         left_out = {f"labelled {label}": count for label, count in source.excluded.items()}
         left_out |= {"unlabelled": source.unlabelled, "unreadable": len(self.scan.unreadable)}
+        left_out |= self.division.population.left_out
         left_out = {kind: count for kind, count in left_out.items() if count}
         known = {"labels_from": source.labels_from, "left_out": left_out}
         return self.division.population.model_copy(update=known)
@@ -78,9 +79,6 @@ class Collection:
         if others := list(compress(self.source.classes, ~self.known_classes)):
             notes.append(f"The prior split lacks {some(others)}: such images count as errors.")
         return notes
-
-    def pixels(self, row: int) -> np.ndarray:
-        return self.scan.decoded.pixels(self.scan.slots[row])
 
     def samples_of_copies(self) -> list[list[int]]:
         originals, samples = self.rows.originals, []
@@ -105,7 +103,6 @@ def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[
     columns = columns_of(source, names)
     groups = group_names(names, columns, settings)
     digests, decoding = file_digests(source), choose_decoding(source, settings)
-    by_count = settings.benchmark or settings.shuffled
     if settings.shuffled:  # as the releases that cut so read their images
         plain = {"colour_managed": False, "fit": settings.fit or "crop"}
         decoding = decoding.model_copy(update=plain)
@@ -115,7 +112,7 @@ def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[
         rows, pairs = _rows(source, found, names, columns, groups, settings)
         division = divide(rows, settings)
         known = np.ones(len(source.classes), bool)
-        if not by_count and len(prior := division.cut.prior):
+        if not settings.by_count and len(prior := division.cut.prior):
             known = np.isin(range(len(known)), rows.labels[prior])
             # The first decoding was a guess, in which the certifying images had a say.
             decoding = choose_decoding(source, settings, found.rows[prior])
@@ -137,7 +134,7 @@ def new_units(
     names, digests = source.names(), file_digests(source)
     columns = columns_of(source, names)
     groups = group_names(names, columns, settings)
-    with for_now(Path(tempfile.gettempdir()), decoding, digests) as decoded:
+    with for_now(Path(tempfile.gettempdir()), decoding) as decoded:
         found = scan(source, digests, decoded, settings)
         rows, _ = _rows(source, found, names, columns, groups, settings)
         if objections := list(objections_to(rows, settings)):

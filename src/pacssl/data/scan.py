@@ -55,10 +55,16 @@ class Decoded:
         self.file.seek(slot * size)
         return np.frombuffer(self.file.read(size), np.uint8).reshape(self.decoding.shape)
 
+    def slots(self, digests: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.records["file"])
+        return order[np.searchsorted(self.records["file"][order], digests)]
+
     def moments(self, slots: np.ndarray) -> tuple[list[float], list[float]]:
         """Each channel's mean, and its deviation: at least one level, so that it can divide."""
         height, width, channels = self.decoding.shape
-        count = max(len(slots), 1) * height * width
+        if not len(slots):
+            return [0.5] * channels, [0.25] * channels
+        count = len(slots) * height * width
         sums, squares = self.records["powers"][slots].sum(0)[:, :channels] / count
         variance = squares / 255**2 - np.square(sums / 255)
         return (sums / 255).tolist(), np.sqrt(np.maximum(variance, 1 / 255**2)).tolist()
@@ -93,9 +99,7 @@ def scan(source: Source, digests: np.ndarray, decoded: Decoded, settings: DataSe
         skip = "" if failed.all() else ", or set `skip_unreadable: true` to leave them out"
         lines = [f"{counted(len(unreadable), 'image')} cannot be read:", *unreadable]
         raise InputError("\n  ".join(lines) + f"\nRepair or remove them{skip}.")
-    files, rows = decoded.records["file"], np.flatnonzero(~failed)
-    order = np.argsort(files)
-    return Scan(decoded, rows, order[np.searchsorted(files[order], digests[rows])], unreadable)
+    return Scan(decoded, np.flatnonzero(~failed), decoded.slots(digests[~failed]), unreadable)
 
 
 def check_space(folder: Path, needed: int) -> None:
@@ -141,18 +145,23 @@ def _decoded(
 ) -> tuple[np.ndarray, tuple[object, ...]] | str:
     """The stored pixels and the rest of a RECORD; or the reason why there are none."""
     try:
+        if benchmark:
+            pixels = decoding.pixels(picture)
+            return pixels, (_number(_array_digest(pixels)), 0, 0, _powers(pixels))
         whole = decoding.whole(picture)
     except InputError as error:
         return str(error)
     pixels = decoding.framed(whole)
-    counts = np.reshape(Image.fromarray(pixels.squeeze()).histogram(), (-1, 256))
-    powers = np.zeros((2, 3), np.int64)
-    powers[:, : len(counts)] = np.arange(256) ** np.array([[1], [2]]) @ counts.T
-    if benchmark:
-        return pixels, (_number(_array_digest(pixels)), 0, 0, powers)
-    whole = whole.convert("RGB")
-    look = np.ravel(whole.resize((_LOOK_SIDE, _LOOK_SIDE), Image.Resampling.BOX))
-    return pixels, (_number(_array_digest(np.asarray(whole))), sketch(whole), look, powers)
+    whole = whole if whole.mode == "RGB" else whole.convert("RGB")
+    small = whole.resize((_LOOK_SIDE, _LOOK_SIDE), Image.Resampling.BOX)
+    look = np.frombuffer(small.tobytes(), np.uint8)
+    return pixels, (_number(_array_digest(np.asarray(whole))), sketch(whole), look, _powers(pixels))
+
+
+def _powers(pixels: np.ndarray) -> np.ndarray:
+    """Exact, since doubles hold these integers."""
+    planes = pixels.reshape(-1, pixels.shape[2]).T.astype(float, order="C")
+    return np.array([planes.sum(axis=1), np.vecdot(planes, planes)])
 
 
 def _file_digest(picture: Picture) -> bytes:

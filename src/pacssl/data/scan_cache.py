@@ -21,12 +21,12 @@ SCANS = ".scans"
 
 
 @contextmanager
-def without_pixels(decoding: Decoding, digests: np.ndarray) -> Iterator[Decoded]:
+def without_pixels(decoding: Decoding, *_: np.ndarray) -> Iterator[Decoded]:
     yield Decoded(decoding, np.zeros(0, RECORD))
 
 
 @contextmanager
-def for_now(folder: Path, decoding: Decoding, digests: np.ndarray) -> Iterator[Decoded]:
+def for_now(folder: Path, decoding: Decoding, *_: np.ndarray) -> Iterator[Decoded]:
     """In a nameless file, of which even a kill leaves nothing."""
     with tempfile.TemporaryFile(dir=folder) as file:
         yield Decoded(decoding, np.zeros(0, RECORD), file, folder)
@@ -34,7 +34,7 @@ def for_now(folder: Path, decoding: Decoding, digests: np.ndarray) -> Iterator[D
 
 @contextmanager
 def cached(
-    downloads: Path, path: str, decoding: Decoding, digests: np.ndarray
+    downloads: Path, path: str, decoding: Decoding, digests: np.ndarray | None = None
 ) -> Iterator[Decoded]:
     """What is kept for the data at `path`, unless most of that is no longer among `digests`."""
     place = digest(str(Path(path).expanduser().resolve()))
@@ -46,14 +46,15 @@ def cached(
             (folder / "pixels").touch()
             file = stack.enter_context((folder / "pixels").open("r+b"))
         except OSError:  # without the cache, the next look is only slower
-            yield stack.enter_context(for_now(Path(tempfile.gettempdir()), decoding, digests))
+            yield stack.enter_context(for_now(Path(tempfile.gettempdir()), decoding))
             return
         index, size = folder / f"{_code()}.npy", math.prod(decoding.shape)
         records = np.zeros(0, RECORD)
         with suppress(OSError, ValueError, EOFError):
             records = np.load(index)
+        half = len(records) / 2
         whole = records.dtype == RECORD and os.fstat(file.fileno()).st_size >= len(records) * size
-        if not (whole and 2 * np.isin(records["file"], digests).sum() > len(records)):
+        if not (whole and (digests is None or np.isin(records["file"], digests).sum() > half)):
             for stale in folder.glob("*.npy"):
                 stale.unlink()
             records = np.zeros(0, RECORD)

@@ -48,6 +48,13 @@ def roles_by_draw(draws: np.ndarray, prior: float, test: float) -> np.ndarray:
     return np.searchsorted([prior * (1 - test), 1 - test], draws, side="right")
 
 
+def long_tail(classes: int, settings: DataSettings) -> np.ndarray:
+    """The share of its images that each class keeps: geometric, from 1 to 1 / `imbalance`."""
+    if settings.imbalance > 1 and classes < 2:
+        raise InputError(f"`imbalance` needs labels, and {settings.name} has none.")
+    return settings.imbalance ** -np.linspace(0, 1, max(classes, 1))
+
+
 def limited(roles: np.ndarray, draws: np.ndarray, most: tuple[int, int, int]) -> np.ndarray:
     """Each split with at most so many units: those of the lowest draws."""
     roles = roles.copy()

@@ -16,7 +16,7 @@ from pacssl.storage import Record, digest, read_record, unreadable
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
 NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"
-_TYPES = {LABELS: "<i8", GROUPS: "<i8", FAULTS: "?", DIGESTS: "<u8"}
+ARRAYS = {LABELS: "<i8", GROUPS: "<i8", FAULTS: "?", DIGESTS: "<u8"}
 _BLOCK_BYTES = 1 << 18
 
 
@@ -154,10 +154,10 @@ def open_dataset(folder: Path) -> Dataset:
     images = _mapped(folder / IMAGES, "u1", (count, *manifest.shape))
     arrays = {GROUPS: np.arange(count)} | {
         name: _mapped(folder / name, kind, (count,))
-        for name, kind in _TYPES.items()
+        for name, kind in ARRAYS.items()
         if name in (LABELS, *manifest.files)
     }
-    everything = Split(images, *(arrays[name] for name in _TYPES if name in arrays))
+    everything = Split(images, *(arrays[name] for name in ARRAYS if name in arrays))
     found = checksums(folder, arrays, manifest.label_names, manifest.sizes)
     for name, expected in manifest.files.items():
         if found["files"][name] != expected:
@@ -181,7 +181,7 @@ def checksums(
                 content.update(file.read(min(left, _BLOCK_BYTES)))
             so_far = [shape, list(sizes.values())[:splits], content.hexdigest()]
             pixels.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
-    stored = {name: array.astype(_TYPES[name]).tobytes() for name, array in arrays.items()}
+    stored = {name: array.astype(ARRAYS[name]).tobytes() for name, array in arrays.items()}
     files = {name: hashlib.sha256(array).hexdigest() for name, array in stored.items()}
     files[IMAGES] = content.hexdigest()
     content.update(stored[LABELS] + json.dumps([classes, shape, sizes]).encode())

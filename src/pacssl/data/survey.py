@@ -3,27 +3,26 @@
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import partial
 from pathlib import Path
 
 from pacssl.data import named
-from pacssl.data.collection import collect
 from pacssl.data.decode import Shape
+from pacssl.data.draft import KeptDraft, draft_of
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import Listing
-from pacssl.data.scan_cache import cached
 from pacssl.data.shape import choose_decoding
-from pacssl.data.splits import check_sizes, shuffled_sizes
+from pacssl.data.source import Source
+from pacssl.data.splits import check_sizes, long_tail, shuffled_sizes
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
-from pacssl.storage import digest, read_record, write_record
 
 
 @dataclass(frozen=True)
 class Survey:
     sizes: dict[str, int]
-    """Images in each split. For a named data set, before its exact copies are dropped."""
+    """Images in each split. For a named data set, an estimate: it is not decoded to plan."""
     units: dict[str, int]
     classes: list[str]
     """Those of the prior split."""
@@ -50,60 +49,42 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
         return _by_count(known.train, known.test, list(known.classes), shape, checksum, settings)
 
     listing = list_files(settings)
-    stamp = _stamp(listing)
-    labels = listing.labels and str(listing.labels)
-    asked = settings.model_dump(mode="json", exclude={"path", "labels", "title"})
-    cache = downloads / ".surveys" / f"{digest([str(listing.root.resolve()), labels, asked])}.json"
-    with suppress(InputError, KeyError, TypeError):
-        record = read_record(cache, "survey")
-        if record["stamp"] == stamp:
-            return Survey(**record["survey"] | {"shape": tuple(record["survey"]["shape"])})
-    result = _look(listing, settings, downloads)
-    with suppress(InputError, OSError, UnicodeError):  # the next look is then only slower
-        write_record(cache, "survey", {"stamp": stamp, "survey": asdict(result)})
+    kept = KeptDraft(listing, settings, downloads)
+    if summary := kept.summary():
+        return Survey(**summary | {"shape": tuple(summary["shape"])})
+    source = read_source(listing, settings)
+    checksum = _checksum(listing, source)
+    if settings.benchmark:
+        pools = source.count("train"), source.count("test")
+        shape = choose_decoding(source, settings).shape
+        result, draft = _by_count(*pools, source.classes, shape, checksum, settings), None
+    else:
+        # Imported late, since most planning finds its answer kept.
+        from pacssl.data.collection import collect
+        from pacssl.data.scan_cache import cached
+
+        with collect(source, settings, partial(cached, downloads, settings.path)) as found:
+            draft = draft_of(found)
+        stated = draft.manifest.model_dump(include={key.name for key in fields(Survey)})
+        result = Survey(**stated | {"checksum": checksum, "distinct": found.distinct})
+    kept.write(asdict(result), draft)
     return result
 
 
-def _look(listing: Listing, settings: DataSettings, downloads: Path) -> Survey:
-    source, content = read_source(listing, settings), hashlib.sha256()
+def _checksum(listing: Listing, source: Source) -> str:
+    checksum = hashlib.sha256()
     for file in source.files:
-        content.update(listing.name(file).encode() + b"\0")
-        with suppress(OSError), file.open("rb") as opened:  # decoding lists the unreadable
-            content.update(hashlib.file_digest(opened, "sha256").digest())
-    checksum = content.hexdigest()
-    if settings.benchmark:
-        pools, shape = map(source.count, ("train", "test")), choose_decoding(source, settings).shape
-        return _by_count(next(pools), next(pools), source.classes, shape, checksum, settings)
-    with collect(source, settings, partial(cached, downloads, settings.path or "")) as found:
-        found.check()
-    cut = found.division.cut
-    return Survey(
-        sizes=cut.sizes,
-        units=cut.units,
-        classes=found.classes,
-        shape=found.scan.decoded.decoding.shape,
-        checksum=checksum,
-        prior_fraction=cut.prior_fraction,
-        distinct=found.distinct,
-        notes=found.notes,
-    )
+        checksum.update(os.fsencode(listing.name(file)) + b"\0")
+        with suppress(OSError), file.open("rb") as content:  # decoding lists the unreadable
+            checksum.update(hashlib.file_digest(content, "sha256").digest())
+    return checksum.hexdigest()
 
 
 def _by_count(
     train: int, test: int, classes: list[str], shape: Shape, checksum: str, settings: DataSettings
 ) -> Survey:
-    share = settings.shares()[0]
+    share, kept = settings.shares()[0], long_tail(len(classes), settings).mean()
     sizes = shuffled_sizes(train, test, settings, share)
+    sizes = {split: round(kept * size) for split, size in sizes.items()}
     check_sizes(sizes, settings)
     return Survey(sizes, sizes, classes, shape, checksum, share, train + test)
-
-
-def _stamp(listing: Listing) -> str:
-    """Changes whenever a file may have, or the code that reads it."""
-    stamp = hashlib.sha256()
-    for file in [*listing.files, *sorted(Path(__file__).parent.rglob("*.py"))]:
-        stamp.update(os.fsencode(file))
-        with suppress(OSError):
-            status = file.stat()
-            stamp.update(f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode())
-    return stamp.hexdigest()

@@ -6,6 +6,7 @@ images show beyond that can only stop the command, or count against a claim.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +24,11 @@ FEW_COPIES, FEW_COPIES_SHARE = 9, 0.01
 """Up to the larger of these, it hardly matters whether copies count once or each time."""
 SHARED = 0.2
 """The most of its images that the average group may share with others."""
+_MAYBE_SEEN = (
+    "The encoder's own weights may have been trained or tuned on these images, so only a test "
+    "split that comes with the data can certify, and there is none to use. If the encoder has "
+    "seen none of the images, set `unseen: true`."
+)
 
 
 @dataclass(frozen=True)
@@ -67,45 +73,39 @@ def split_rows(
 
 def divide(rows: Rows, settings: DataSettings) -> Division:
     given, notes = _heeded(rows, settings)
-    share = settings.shares(labelled=bool(rows.labels.max(initial=-1) >= 0))[0]
     held_out = given == _held_out(rows.given)
     maybe_seen = settings.own_weights and not settings.unseen
-    by_count = settings.benchmark or settings.shuffled
     test_certifies = (
         bool(held_out.any())
         and (maybe_seen or settings.purpose == "certify")
         and (settings.unseen or GIVEN_TEST in given)
-        and not (by_count or settings.rehearsal)
+        and not (settings.by_count or settings.rehearsal)
     )
-    if by_count:
-        share = _share_by_count(rows, settings)
-        roles, ranks = _by_count(rows, held_out, settings, share)
+    share = _prior_share(rows, settings)
+    if settings.by_count:
+        roles, ranks = splits.shuffled(first_equal(rows.keys), held_out, settings, share)
     else:
         roles, ranks = _by_draw(rows, given, held_out, test_certifies, settings, share)
-
     known = roles == PRIOR
     shared = np.isin(rows.keys, rows.keys[known]) | np.isin(rows.originals, rows.originals[known])
-    if settings.limit and not by_count:
-        prior = round(settings.limit * share)
-        most = (prior, settings.limit - prior, settings.limit)
+
+    thinned = _thinned(rows, settings)
+    roles[thinned | (rows.is_copy & settings.benchmark)] = UNUSED
+    if (limit := settings.limit) and not settings.by_count:
+        most = (round(limit * share), limit - round(limit * share), limit)
         each = test_certifies or settings.purpose == "certify"
-        roles = splits.limited(roles, ranks, (settings.limit,) * 3 if each else most)
-    ties = np.arange(len(rows)) if by_count else rows.digests
+        roles = splits.limited(roles, ranks, (limit, limit, limit) if each else most)
+    ties = np.arange(len(rows)) if settings.by_count else rows.digests
     cut = splits.arranged(roles, ranks, ties, shared & (roles == CERTIFICATE), share)
 
     objections = [] if settings.benchmark else list(objections_to(rows, settings))
     if maybe_seen and not test_certifies:
-        objections.append(
-            "The encoder's own weights may have been trained or tuned on these images, so only a "
-            "test split that comes with the data can certify, and there is none to use. "
-            + "".join(f"{note} " for note in notes)
-            + "If the encoder has seen none of the images, set `unseen: true`."
-        )
-    if VAL in given[~held_out] and not (by_count or settings.unseen):
-        notes.append(
-            "The validation images joined the prior split. With `unseen` they may certify."
-        )
-    return Division(cut, _population(rows, cut, test_certifies, settings), notes, objections)
+        objections.append(" ".join([*notes, _MAYBE_SEEN]))
+    if VAL in given[~held_out]:
+        pool = "training images" if settings.by_count or settings.unseen else "prior split"
+        notes.append(f"The validation images were added to the {pool}.")
+    population = _population(rows, settings, cut, test_certifies, int(thinned.sum()))
+    return Division(cut, population, notes, objections)
 
 
 def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
@@ -184,34 +184,34 @@ def _by_draw(
     return roles, draws
 
 
-def _share_by_count(rows: Rows, settings: DataSettings) -> float:
-    if rows.groups is None or settings.prior_fraction is not None:
-        return settings.shares()[0]
-    return round(min(max(1 - 1_000 / len(np.unique(rows.keys)), 0.5), 0.8), 2)
+def _prior_share(rows: Rows, settings: DataSettings) -> float:
+    if settings.shuffled and rows.groups is not None and settings.prior_fraction is None:
+        return round(min(max(1 - 1_000 / len(np.unique(rows.keys)), 0.5), 0.8), 2)
+    return settings.shares(labelled=bool((rows.labels >= 0).any()))[0]
 
 
-def _by_count(
-    rows: Rows, held_out: np.ndarray, settings: DataSettings, share: float
-) -> tuple[np.ndarray, np.ndarray]:
-    roles, ranks = splits.shuffled(first_equal(rows.keys), held_out, settings, share)
-    if settings.benchmark:
-        roles[rows.is_copy] = UNUSED
-    return roles, ranks
+def _thinned(rows: Rows, settings: DataSettings) -> np.ndarray:
+    """Each image by a draw of its own, so that those which stay are still independent."""
+    if settings.imbalance == 1:
+        return np.zeros(len(rows), bool)
+    kept = splits.long_tail(rows.labels.max() + 1, settings)[rows.labels]
+    return splits.draws_of(~rows.digests, settings.split_seed) >= kept
 
 
-def _population(rows: Rows, cut: Cut, test_certifies: bool, settings: DataSettings) -> Population:
+def _population(
+    rows: Rows, settings: DataSettings, cut: Cut, test_certifies: bool, thinned: int
+) -> Population:
     grouped = rows.groups is not None
     copies = 0 if grouped else int(rows.is_copy.sum())
-    copied = "first" if settings.benchmark else "distinct"
-    return Population.model_validate(
-        {
-            "unit": "group" if grouped else copied if copies else "image",
-            "grouped_by": (settings.grouped_by or "`groups`") if grouped else None,
-            "copies": copies,
-            "faults": int(cut.faults.sum()),
-            "given_test": test_certifies,
-            "independent": settings.independent,
-            "recurring": settings.copies == "keep",
-            "unseen": settings.unseen,
-        }
+    copied: Literal["first", "distinct"] = "first" if settings.benchmark else "distinct"
+    return Population(
+        unit="group" if grouped else copied if copies else "image",
+        grouped_by=(settings.grouped_by or "`groups`") if grouped else None,
+        copies=copies,
+        faults=int(cut.faults.sum()),
+        given_test=test_certifies,
+        left_out={"thinned out of the rarer classes": thinned} if thinned else {},
+        independent=settings.independent,
+        recurring=settings.copies == "keep",
+        unseen=settings.unseen,
     )

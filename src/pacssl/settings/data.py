@@ -60,6 +60,8 @@ class DataSettings(Settings):
     """Share set aside for testing when the data has no test split of its own."""
     limit: Annotated[int, Field(gt=0)] | None = None
     """Use at most this many training units, and as many test units, drawn at random."""
+    imbalance: Annotated[float, Field(ge=1)] = 1
+    """Thin the classes to a long tail: the last keeps one in so many of its images."""
     split_seed: Annotated[int, Field(ge=0)] = 0
     """Key of the hash that gives each unit its split."""
     rehearsal: bool = False
@@ -80,6 +82,10 @@ class DataSettings(Settings):
         """A named data set keeps the splits under which its results are published."""
         return self.name in NAMED and not self.grouped_by and self.copies != "keep"
 
+    @property
+    def by_count(self) -> bool:
+        return self.benchmark or self.shuffled
+
     def for_encoders(self, encoders: Iterable[EncoderSettings], certify: bool = False) -> Self:
         """Set to be split as these encoders need; with `certify`, as `pacssl certify` does."""
         encoders = list(encoders)
@@ -94,7 +100,7 @@ class DataSettings(Settings):
     def shares(self, labelled: bool = True) -> tuple[float, float]:
         """`prior_fraction` and `test_fraction`. Neither depends on the size of the data."""
         prior, test = 0.5, 0.0
-        if self.benchmark or self.shuffled:
+        if self.by_count:
             prior, test = 0.8, 0.1
         elif self.purpose == "training":
             prior, test = 0.5 if self.grouped_by else 0.6, 0.1
