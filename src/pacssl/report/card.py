@@ -1,106 +1,179 @@
-"""The model card: what one fixed classifier is, what it guarantees, and where it fails."""
+"""The model card: what one fixed classifier guarantees, for whom, and where it fails."""
 
 import base64
 import io
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from jinja2 import DictLoader, Environment, StrictUndefined
 from PIL import Image
 
+from pacssl.bounds import reading
 from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.classifier import Sample, class_errors
-from pacssl.bounds.evidence import Circumstances, ClassError, Statistics
-from pacssl.bounds.scores import Predictions
-from pacssl.report.charts import Chart, answers_chart, labels_chart
+from pacssl.bounds.claims import outlook
+from pacssl.bounds.classifier import Sample
+from pacssl.bounds.evidence import Circumstances
+from pacssl.bounds.scores import Predictions, Scores
+from pacssl.quantities import curve_labels, quantity
+from pacssl.report.markup import write_html
+from pacssl.report.plain_text import counted
 from pacssl.report.rounding import confidence, number, percent
 from pacssl.report.statements import Statement, statements, worst_first
 from pacssl.report.study_file import DatasetEntry
-from pacssl.storage import write_text
 
 REPORT = "report.html"
-# Each is named here, so that an edit of it changes this module's fingerprint.
-_TEMPLATES = ("frame.html", "parts.html", "card.html", "page.html")
+MOST_CLASSES = 20  # in the confusion matrix, which must fit the first page
 
-
-@dataclass(frozen=True)
-class Mistake:
-    file: str
-    label: str
-    prediction: str
-    confidence: float
-    picture: str | None
-    """A PNG file in base64."""
+Bar = tuple[str, float | None, float | None]
+"""A label, a measured rate and its bound."""
 
 
 @dataclass(frozen=True)
 class Card:
-    model: str
-    """The encoder, in words."""
     data: DatasetEntry
     certificates: Mapping[str, Certificate]
-    predictions: Predictions
-    mistaken_files: list[str]
-    shortfalls: list[str]
+    predictions: Predictions | None = None
+    shortfalls: Sequence[str] = ()
     folder: str = "."
     """Of its files, from the page's."""
-    has_encoder: bool = True
+    model: str = ""
+    """The encoder, in words. The records describe a frozen one."""
+    rivals: Sequence[str] = ()
+    """How it was chosen among other encoders."""
+    warnings: Sequence[str] = ()
+    tested: Mapping[str, float] = field(default_factory=dict)
+    """By quantity, the test values that its records do not hold."""
 
-    @cached_property
-    def statements(self) -> list[Statement]:
-        return list(statements(self.certificates))
+    @property
+    def top1(self) -> Certificate:
+        return self.certificates["holdout.top1_error"]
 
     @cached_property
     def about(self) -> Circumstances:
-        return Statistics.model_validate(self.certificates["holdout.top1_error"].statistics).about
+        return reading.circumstances(self.top1)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return [
+            replace(found, tested=self.tested.get(found.record.quantity, found.tested))
+            for found in statements(self.certificates)
+        ]
 
     @property
-    def shared_assumptions(self) -> list[str]:
-        first, *others = (statement.record.assumptions for statement in self.statements)
-        return [text for text in first if all(text in other for other in others)]
+    def against(self) -> list[str]:
+        """It comes before any claim."""
+        doubts = [*self.warnings, *self.data.warnings, *self.top1.warnings]
+        return list(dict.fromkeys([*reading.refutations(self.certificates), *doubts]))
 
     @property
-    def classes(self) -> list[ClassError]:
-        return worst_first(class_errors(self.certificates["holdout.class_error"]))
+    def confidence(self) -> str:
+        each, joint = confidence(self.top1.delta), reading.together(self.certificates)
+        if (together := confidence(round(1 - joint, 12))) == each:
+            return f"They all hold together with probability at least {together}."
+        return (
+            f"Each holds with probability at least {each}, and all hold together with probability "
+            f"at least {together}."
+        )
 
     @property
-    def answers_chart(self) -> Chart:
-        return answers_chart(self.certificates, Sample.of(self.predictions.held_out, self.about))
+    def whom(self) -> list[str]:
+        population = self.about.population
+        sentences = [f"They are for new images from the same source as {self.data.title}."]
+        if population.unit == "group":
+            sentences.append(
+                f"They are averages over new groups by {population.grouped_by}: each counts the "
+                "same, however many images it has."
+            )
+        if self.about.frozen:
+            maker = "classifier" if self.about.external else "encoder"
+            sentences.append(f"They are void if the {maker} was made or tuned with these images.")
+        return [*sentences, *reading.conditions(self.top1)]
 
     @property
-    def labels_chart(self) -> Chart | None:
-        return labels_chart(self.certificates)
+    def evidence(self) -> list[str]:
+        first, noun = self.statements[0], self.about.population.noun
+        sentences = [
+            f"On {counted(self.top1.n, noun)} that took no part in making it, it got "
+            f"{percent(first.measured)} wrong."
+        ]
+        if first.tested is None:
+            return [*sentences, "No test images were tried, so nothing is known of other sources."]
+        place = "within the bound" if first.tested <= self.top1.bound else "above the bound"
+        return [*sentences, f"On the test images it got {percent(first.tested)} wrong, {place}."]
 
-    def mistakes(self) -> Iterator[Mistake]:
-        scores, names = self.predictions.held_out, self.data.classes or []
-        rows, pictures = self.predictions.mistakes, map(_png, self.predictions.pictures)
-        for file, row, chances in zip(self.mistaken_files, rows, scores.chances[rows], strict=True):
-            label, prediction = names[scores.labels[row]], names[scores.logits[row].argmax()]
-            yield Mistake(file, label, prediction, float(chances.max()), next(pictures, None))
+    @property
+    def outlook(self) -> str:
+        return (
+            f"Four times as many {self.about.population.noun}s like these would bring the bound to "
+            f"about {outlook(self.top1):.1%}. That is a forecast; `pacssl plan` makes others."
+        )
+
+    @property
+    def pretext(self) -> list[str]:
+        """The claims on the encoder alone."""
+        lines = []
+        for name, text in (("loss", number), ("zero_one", percent)):
+            if record := self.certificates.get(key := f"holdout.{name}"):
+                test = f" (test images: {text(self.tested[key])})" if key in self.tested else ""
+                lines.append(f"{quantity(name).label}: at most {text(record.bound, True)}{test}.")
+        return lines
+
+    @cached_property
+    def shown(self) -> Scores | None:
+        """The trial's, since what the certificate split reveals must not shape a later try."""
+        if not self.predictions:
+            return None
+        return self.predictions.held_out if self.about.external else self.predictions.trial
+
+    def confusion(self) -> tuple[list[str], list[list[int]]]:
+        """Images by true class and answer. Beyond the most confused classes, the rest are one."""
+        assert self.shown and self.data.classes
+        names, truths, answers = self.data.classes, self.shown.labels, self.shown.logits.argmax(1)
+        truths = np.where((truths >= 0) & (truths < len(names)), truths, len(names))
+        confused = np.r_[truths, answers][np.tile(truths != answers, 2)]
+        ranked = np.argsort(-np.bincount(confused, minlength=len(names))[: len(names)], kind="stable")
+        kept = np.sort(ranked[:MOST_CLASSES])
+        places = np.full(len(names) + 1, len(kept))
+        places[kept] = np.arange(len(kept))
+        counts = np.zeros((len(kept) + 1,) * 2, int)
+        np.add.at(counts, (places[truths], places[answers]), 1)
+        size = len(kept) + bool(counts[-1].any() or counts[:, -1].any())
+        return [*(names[k] for k in kept), "(others)"][:size], counts[:size, :size].tolist()
+
+    def classes(self) -> Iterator[Bar]:
+        record = self.certificates.get("holdout.class_error")
+        for row in worst_first(record) if record else []:
+            units = counted(row.units, self.about.population.noun)
+            yield f"{row.name} ({units})", row.error, row.bound
+
+    def answering_less(self) -> Iterator[Bar]:
+        assert self.shown
+        sample = Sample.of(self.shown, self.about)
+        for threshold in dict.fromkeys(np.quantile(sample.confidences, [0, 0.1, 0.25, 0.5, 0.75])):
+            if (tally := sample.answers(float(threshold))).answered:
+                share = tally.answered / tally.units
+                yield f"answers {share:.0%}", tally.faults / tally.answered, None
+
+    def more_labels(self) -> Iterator[Bar]:
+        curve = {curve_labels(k.removeprefix("holdout.")): c for k, c in self.certificates.items()}
+        for count in sorted(filter(None, curve)):
+            yield counted(count, "label"), reading.measured(curve[count]), curve[count].bound
+
+    def mistakes(self) -> Iterator[tuple[str, str, str, str | None]]:
+        """Each with its file, label, answer, and picture as a PNG file in base64."""
+        if not (found := self.predictions):
+            return
+        names, pictures = dict(enumerate(self.data.classes or [])), map(_png, found.pictures)
+        for file, row in zip(found.mistaken_files, found.mistakes, strict=False):
+            label, answer = found.trial.labels[row], found.trial.logits[row].argmax()
+            yield file, names.get(label, "another class"), names[answer], next(pictures, None)
 
 
-def write_card(folder: Path, card: Card) -> None:
+def write_card(card: Card, path: Path) -> None:
     """As a page of its own."""
-    write_html(
-        folder / REPORT, "frame.html", title=card.data.title, threats=card.data.warnings, card=card
-    )
-
-
-def write_html(path: Path, template: str, **context: object) -> None:
-    texts = {name: (files("pacssl.report") / name).read_text("utf-8") for name in _TEMPLATES}
-    environment = Environment(
-        loader=DictLoader(texts),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": number, "percent": percent, "confidence": confidence}
-    write_text(path, environment.get_template(template).render(context))
+    write_html(path, "frame.html", card=card)
 
 
 def _png(pixels: np.ndarray) -> str:

@@ -21,14 +21,8 @@ CERTIFICATES: dict[str, tuple[float, canvas.Look]] = {
     "certified": (0.27, {"marker": "o", "color": BLUE, "markersize": 5}),
 }
 # The papers' formulas are hollow ones, at the height of the posterior's average.
-FORMULAS = {
-    "mcdiarmid": ("McDiarmid", "D", RED),
-    "extended_kl": ("extended kl", "s", GREEN),
-    "catoni": ("Catoni", "^", ORANGE),
-    "classic": ("classic", "v", GRAY),
-    "kl": ("kl", "<", PINK),
-    "f_divergence": ("f-divergence", ">", "black"),
-}
+_MARKS = zip("Ds^v<>", (RED, GREEN, ORANGE, GRAY, PINK, "black"), strict=True)
+FORMULAS = {key: (name, *next(_MARKS)) for key, name in phrases.FORMULAS.items()}
 TESTED, TRIVIAL, TRANSFER = "its own test value", "trivial value", "published transfer"
 CROPPING: dict[str, canvas.Look] = {
     "with cropping": {"marker": "o", "color": BLUE},

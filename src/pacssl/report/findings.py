@@ -1,62 +1,174 @@
-"""What a study's numbers say, in sentences: for whom they hold, and what the posterior bought."""
+"""What a study's numbers say, in sentences.
+
+Each bound has a δ of its own, so the least of several is no certificate, and is never stated.
+"""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median
 
-from pacssl.quantities import Quantity
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
+from pacssl.report.plain_text import counted
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import number, percent
 from pacssl.report.study_file import RunEntry
 
-FEW_UNITS = 1000
 _ERROR = Guarantee("holdout", HEADLINE[0])
-_OUTLOOK = f"outlook.{_ERROR.quantity.name}"
+_TRIAL = "trial.top1_error"
 
 
 def threats(results: Results) -> list[str]:
-    """Reasons to doubt the certificates' premises."""
+    """Evidence against the certificates, which comes before them."""
     of_data = [
         f"{results.title(name)}: {warning}"
         for name, data in results.study.datasets.items()
         for warning in data.warnings
     ]
-    return [*of_data, *results.study.warnings]
+    return [*refutations(results, results.study.runs), *of_data, *results.study.warnings]
 
 
-def lead(results: Results, cells: list[Cell]) -> list[str]:
-    """The one claim that most users came for, if the study is a single run."""
-    if [len(cell.runs) for cell in cells] != [1] or cells[0].collapsed:
+def refutations(results: Results, runs: list[RunEntry]) -> list[str]:
+    """For each data set, the test error that lies furthest above its bound, if chance cannot."""
+    sentences = []
+    for dataset, own in _by_dataset(runs).items():
+        if refuted := [(z, run, g) for z, run, g in _excesses(results, own) if z >= 3]:
+            _, run, found = max(refuted, key=lambda entry: entry[0])
+            sentences.append(
+                f"The test images of {results.title(dataset)} refute {counted(len(refuted), 'bound')} "
+                f"for their source: they show an error of {percent(run.values[found.test])}, three "
+                f"standard errors or more above {percent(run.values[found.bound], up=True)}."
+            )
+    return sentences
+
+
+def _excesses(results: Results, runs: list[RunEntry]) -> Iterator[tuple[float, RunEntry, Guarantee]]:
+    """The test errors above their bounds, in standard errors. A loss has no known one."""
+    for run in runs:
+        data = results.study.datasets[run.dataset]
+        units = (data.units or data.sizes or {}).get("test", 0)
+        for found in guarantees([run], [_ERROR.quantity]):
+            bound, test = run.values[found.bound], run.values.get(found.test, 0)
+            if 0 < bound < test:
+                yield (test - bound) * math.sqrt(units / (bound * (1 - bound))), run, found
+
+
+def findings(results: Results) -> list[str]:
+    cells = results.certified_cells()
+    if not finished(cells):
+        return ["No run has a certificate yet." if cells else "This study certifies no run."]
+    sound = [run for run in finished(cells) if not run.collapsed]
+    sentences = [text for runs in _by_dataset(sound).values() for text in _lead(results, runs)]
+    for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
+        own = dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
+        own |= dict.fromkeys(text for run in cell.complete[:1] for text in choice(results, run))
+        sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
+    return [*sentences, *_posterior(sound), *_published(sound), *_cautions(results, cells)]
+
+
+def _lead(results: Results, runs: list[RunEntry]) -> list[str]:
+    """The claim that most users came for. The weakest of several holds for each."""
+    if not (found := guarantees(runs, HEADLINE)):
         return []
-    run = cells[0].settings
-    if not (found := guarantees([run], HEADLINE)):
-        return []
-    first, bound = found[0], _shown(run, found[0], found[0].bound)
-    claim = f"has a {first.quantity.label.lower()} of at most {bound}"
+    first, where = found[0], f"On {results.title(runs[0].dataset)}"
+    runs = [run for run in runs if first.bound in run.values]
+    worst = max(runs, key=lambda run: run.values[first.bound])
+    text = percent if first.quantity.percent else number
+    claim = f"has a {first.quantity.label.lower()} of at most {text(worst.values[first.bound], True)}"
     if first == _ERROR:
-        population = results.study.datasets[run.dataset].population
-        claim = f"and its stored probe get at most {bound} of new {population.noun}s wrong"
-        if population.unit == "group":
-            claim = f"and its stored probe get at most {bound} of a new group's images wrong, "
-            claim += "on average over groups"
-    test = f" (test split: {_shown(run, first, first.test)})" if first.test in run.values else ""
-    subject = f"{PREDICTORS[first.family].lower()} network"
-    return [f"The {f'frozen encoder {run.encoder}' if run.frozen else subject} {claim}{test}."]
+        claim = f"gets at most {text(worst.values[first.bound], True)} of new images wrong"
+    subject = f"the {phrases.predictors(runs)[first.family].lower()}"
+    test = f"test split: {text(worst.values[first.test])}" if first.test in worst.values else ""
+    if len(runs) > 1:
+        subject, test = f"{subject} of each of {len(runs)} runs", test and f"the weakest's {test}"
+    sentence = f"{where}, {subject} {claim}{test and f' ({test})'}."
+    gaps = [r.values[first.bound] - r.values[first.test] for r in runs if first.test in r.values]
+    if len(gaps) > 2 and first == _ERROR:
+        sentence += f" The median bound lies {100 * median(gaps):.2f} points above its test error."
+    return [sentence]
+
+
+def _posterior(runs: list[RunEntry]) -> list[str]:
+    """Whether the posterior, drawn or averaged, beat the hold-out bounds of its own prior."""
+    tighter = defaultdict(list)
+    for run in runs:
+        for found in guarantees([run], HEADLINE):
+            held = run.values.get(f"holdout.{found.quantity.name}")
+            if found.family != "holdout" and held is not None:
+                tighter[found.family].append(run.values[found.bound] < held - 1e-9)
+    if not tighter:
+        return []
+    divergence = max(run.values.get("kl", 0) for run in runs)
+    if not divergence:
+        return ["The posterior equals the prior, so it bought nothing."]
+    counts = (f"{sum(v)} of {len(v)} for the {PREDICTORS[k].lower()}" for k, v in tighter.items())
+    return [
+        f"The posterior (KL up to {divergence:.2g} nats) has a tighter headline bound than the "
+        f"prior's mean in {', and in '.join(counts)}."
+    ]
+
+
+def _published(runs: list[RunEntry]) -> list[str]:
+    keys = [f"published.{name}" for name in phrases.FORMULAS]
+    wins = [
+        all(run.values["certified.loss"] <= run.values[key] for key in keys if key in run.values)
+        for run in runs
+        if {"certified.loss", "published.mcdiarmid"} <= set(run.values)
+    ]
+    sentence = (
+        "On the posterior's average loss, our certificate is as tight as every published formula "
+        f"in {sum(wins)} of {counted(len(wins), 'run')}. Those leave out the Monte Carlo error."
+    )
+    return [sentence] if wins else []
+
+
+def _cautions(results: Results, cells: list[Cell]) -> list[str]:
+    """On test errors a little above their bounds, and on bounds that say nothing."""
+    runs, sentences = finished(cells), []
+    if (excesses := [z for z, _, _ in _excesses(results, runs)]) and max(excesses) < 3:
+        sentences.append(
+            f"The test error lies above {counted(len(excesses), 'top-1 bound')}, by up to "
+            f"{math.ceil(10 * max(excesses)) / 10} standard errors, which chance can explain."
+        )
+    shown = [(run.values, found) for run in runs for found in guarantees([run], HEADLINE)]
+    if any(values[g.bound] < values.get(g.test, 0) for values, g in shown if not g.quantity.error):
+        sentences.append("A test loss lies above its bound. Few test images can explain that.")
+    for values, found in shown:
+        useless = 1 if found.quantity.percent else values.get(found.quantity.trivial or "", math.inf)
+        if values[found.bound] >= useless:
+            return [*sentences, "A bound of 100%, or at or above its trivial value, says nothing."]
+    return sentences
+
+
+def choice(results: Results, run: RunEntry) -> list[str]:
+    """How a pretrained encoder won against its rivals."""
+    rivals = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
+    if len(rivals) < 2 or not (run.pretrained or run.frozen):
+        return []
+    if all(_TRIAL in r.values and (r is run or not r.certifies) for r in rivals):
+        rivals.sort(key=lambda r: r.values[_TRIAL])
+        errors = "; ".join(f"{r.encoder} {percent(r.values[_TRIAL])}" for r in rivals)
+        return [f"{run.encoder} won by its error on the trial, which costs no confidence: {errors}."]
+    others = "; ".join(r.origin for r in rivals if r is not run)
+    return [
+        f"It is the best of {len(rivals)} candidates ({run.origin}), and its bounds pay for that "
+        f"choice. The others: {others}."
+    ]
 
 
 def scope(results: Results, cells: list[Cell]) -> list[str]:
     """The confidence, and for each data set what one draw is and how many certify."""
     sentences = []
-    for dataset, runs in _by_dataset(cells).items():
-        population = results.study.datasets[dataset].population
-        draw = f"a new {population.noun}"
-        if population.unit == "group":
-            draw += f" by {population.grouped_by}, and one of its images at random"
+    for dataset, runs in _by_dataset(finished(cells)).items():
+        data = results.study.datasets[dataset]
+        units = runs[0].values.get("n") or (data.units or {}).get("certificate", 0)
         sentences.append(
-            f"On {results.title(dataset)}, the bounds rest on n = {runs[0].values['n']:,.0f} "
-            f"{population.noun}s. They are for {draw}, from the same source."
+            f"On {results.title(dataset)}, the bounds rest on n = "
+            f"{counted(units, data.population.noun)}. One draw is {data.population.one}, and they "
+            "are for a new one from the same source."
         )
+        sentences += data.population.conditions()
     return [phrases.promise(results), *sentences] if sentences else []
 
 
@@ -65,135 +177,12 @@ def table_notes(results: Results, cells: list[Cell], keys: list[str]) -> list[st
     certified = any(key.partition(".")[0] in PREDICTORS for key in keys)
     premises = [*(f"Warning: {threat}" for threat in threats(results)), *scope(results, cells)]
     notes = [*phrases.legend(keys, cells), *phrases.caveats(cells)]
-    return [*phrases.budget(results), *(premises if certified else []), *notes]
+    return [*(premises if certified else []), *phrases.budget(results), *notes]
 
 
-def shortfalls(results: Results, cells: list[Cell]) -> list[str]:
-    return [
-        f"{label}: " * (len(cells) > 1) + sentence
-        for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
-        for sentence in dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
-    ]
-
-
-def choices(results: Results, cells: list[Cell]) -> list[str]:
-    """Which pretrained encoders lost to the one that is shown."""
-    sentences = []
-    for run in (cell.complete[0] for cell in cells if cell.complete and cell.settings.pretrained):
-        rivals = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
-        if len(rivals) > 1 and (found := guarantees([run], [_ERROR.quantity, HEADLINE[2]])):
-            by = found[0]
-            listed = (
-                f"{r.origin}: {_shown(r, by, by.bound) if r.complete else r.status}"
-                for r in sorted(rivals, key=lambda r: r.values.get(by.bound, math.inf))
-            )
-            sentences.append(
-                f"The best of {len(rivals)} candidates is shown, and they share δ. "
-                f"{by.quantity.label}, at most: {'; '.join(listed)}."
-            )
-    return sentences
-
-
-def verdict(cells: list[Cell]) -> list[str]:
-    """Whether the posterior, drawn or averaged, beat the hold-out bound of its own prior."""
-    runs = [run for run in finished(cells) if not run.collapsed]
-    contests, wins = 0, []
-    for run in runs:
-        for held in guarantees([run], HEADLINE):
-            rivals = guarantees([run], [held.quantity])[1:]
-            if held.family == "holdout" and rivals:
-                best = min(rivals, key=lambda rival: run.values[rival.bound])
-                contests += 1
-                if float(_printed(run, best)) < float(_printed(run, held)):
-                    wins.append((run, best, held))
-    if not contests:
-        return []
-    divergence = max(run.values.get("kl", 0) for run in runs)
-    if all(run.values.get("kl") == 0 for run in runs):
-        return ["The posterior equals the prior, so it bought nothing. Use the prior's mean."]
-    moved = f"KL {'at most ' * (len(runs) > 1)}{divergence:.2g} nats"
-    if not wins:
-        return [
-            f"The posterior ({moved}) tightened no headline bound, and is not expected to once "
-            "the prior has converged. Use the prior's mean."
-        ]
-    run, best, held = wins[0]
-    names = dict.fromkeys(won.quantity.label.lower() for _, won, _ in wins)
-    rest = " On the rest, the prior's mean is as good or better." * (len(wins) < contests)
-    return [
-        f"The posterior ({moved}) tightened {len(wins)} of {contests} headline bounds "
-        f"({'; '.join(names)}){', for one' * (len(wins) > 1)} from {_shown(run, held, held.bound)} "
-        f"to {_shown(run, best, best.bound)} for the {PREDICTORS[best.family].lower()}.{rest}"
-    ]
-
-
-def outlook(results: Results, cells: list[Cell]) -> list[str]:
-    """What more units would buy, where they are few or are groups."""
-    sentences = []
-    for dataset, runs in _by_dataset(cells).items():
-        population = results.study.datasets[dataset].population
-        runs = [run for run in runs if _OUTLOOK in run.values]
-        if runs and (population.unit == "group" or runs[0].values["n"] <= FEW_UNITS):
-            run = min(runs, key=lambda run: run.values[_ERROR.bound])
-            sentences.append(
-                f"Four times as many certificate {population.noun}s ({4 * run.values['n']:,.0f}) "
-                f"would take the {'best ' * (len(runs) > 1)}top-1 bound from "
-                f"{_shown(run, _ERROR, _ERROR.bound)} to about {run.values[_OUTLOOK]:.1%}, if they "
-                "are like these. That is an extrapolation, not a certificate."
-            )
-    return sentences
-
-
-def cautions(results: Results, cells: list[Cell], among: list[Quantity] = HEADLINE) -> list[str]:
-    """On test values above their bounds, and on bounds that say nothing."""
-    shown = [(run, found) for run in finished(cells) for found in guarantees([run], among)]
-    excesses = [
-        _standard_errors(results, run, found)
-        for run, found in shown
-        if run.values.get(found.test, -math.inf) > run.values[found.bound]
-    ]
-    sentences = []
-    if excesses and max(excesses) < 3:
-        sentences.append(
-            "Where a test error lies above its bound, it is by at most "
-            f"{math.ceil(10 * max(excesses)) / 10} of the test split's standard errors, which "
-            "chance can explain."
-        )
-    elif excesses:
-        sentences.append(
-            "A test value lies above its bound. Unless the test split is small, suspect that the "
-            "splits differ in source, or that their units are not independent."
-        )
-    if any(run.values[found.bound] >= _useless(run, found.quantity) for run, found in shown):
-        sentences.append("A bound of 100%, or at or above its trivial value, says nothing.")
-    return sentences
-
-
-def _standard_errors(results: Results, run: RunEntry, found: Guarantee) -> float:
-    """How far a test error lies above its bound. A loss has no known standard error."""
-    data, bound = results.study.datasets[run.dataset], run.values[found.bound]
-    units = (data.units or data.sizes or {}).get("test", 0)
-    if not (found.quantity.error and units and 0 < bound < 1):
-        return math.inf
-    return (run.values[found.test] - bound) / math.sqrt(bound * (1 - bound) / units)
-
-
-def _useless(run: RunEntry, quantity: Quantity) -> float:
-    return 1.0 if quantity.percent else run.values.get(quantity.trivial or "", math.inf)
-
-
-def _by_dataset(cells: list[Cell]) -> dict[str, list[RunEntry]]:
+def _by_dataset(runs: list[RunEntry]) -> dict[str, list[RunEntry]]:
     found = defaultdict(list)
-    for run in finished(cells):
-        if run.certifies:
+    for run in runs:
+        if run.complete and run.certifies:
             found[run.dataset].append(run)
     return found
-
-
-def _printed(run: RunEntry, guarantee: Guarantee) -> str:
-    return number(run.values[guarantee.bound], up=True)
-
-
-def _shown(run: RunEntry, guarantee: Guarantee, key: str) -> str:
-    text = percent if guarantee.quantity.percent else number
-    return text(run.values[key], key == guarantee.bound)

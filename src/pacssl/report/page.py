@@ -1,118 +1,100 @@
-"""The whole study on one page that needs no other file."""
+"""A study on one page that needs no other file. That of one classifier is its card."""
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pacssl.bounds.certificate import Certificate
+from pacssl.bounds import reading
 from pacssl.bounds.scores import Predictions
-from pacssl.report import findings, phrases, precision
-from pacssl.report.card import Card, write_html
+from pacssl.report import findings, phrases
+from pacssl.report.card import Card, write_card
+from pacssl.report.markup import write_html
 from pacssl.report.ratio_lines import verdicts
-from pacssl.report.results import Cell, Results, finished, guarantees
-from pacssl.report.rounding import entry
+from pacssl.report.results import Results, finished, guarantees
 from pacssl.report.study_file import RunEntry
-from pacssl.report.tables import headline
 from pacssl.report.text_table import TextTable
-from pacssl.storage import read_record
 
 CAPTIONS = {
     "bounds": "Each bound against its own predictor's value on the test split. Filled marks are "
     "certificates, any hollow ones the papers' formulas; further left is tighter.",
-    "labels": "How many labels it takes: the certified top-1 error of probes on the fixed "
-    "network, by the number of labels that fitted them. A run's points share one δ. The "
-    "certificate split's labels come on top.",
-    "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′, with and without "
-    "random cropping. Both are estimates.",
     "a1": "Figure 1 of Wasserer et al.: probe accuracy as α scales the loss weights' ratio.",
-    "training": "Each epoch of the prior and then the posterior: the loss, its terms, the "
-    "embedding's effective rank, and a cheap accuracy on augmented views of the prior split. None "
-    "of them is a certificate.",
+    "kl": "The papers' bounds against the KL divergence, with this study's and the printed values.",
+    "labels": "The certified top-1 error by the number of labels that fit the probe. A run's "
+    "points share one δ. The certificate split's labels come on top.",
+    "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′. Both are estimates.",
+    "training": "Each epoch of the prior and then the posterior. None of this is a certificate.",
 }
 
 
 def write_page(
-    results: Results,
-    tables: list[TextTable],
-    path: Path | None = None,
-    figures: Mapping[str, Path] | None = None,
+    results: Results, tables: Callable[[Results], list[TextTable]], path: Path, figures: Mapping[str, Path]
 ) -> None:
-    if figures is None:
-        figures = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
-    cells = results.certified_cells()
+    cells, alone = results.certified_cells(), sole_classifier(results)
+    if alone and alone.frozen:
+        return write_card(card_of(results, alone), path)
     verified = {
-        run.name: [(found, results.verified(run, found)) for found in guarantees([run])]
+        run.name: [results.verified(run, found) for found in guarantees([run])]
         for run in results.study.runs
     }
     cards = [
-        (label, _card(results, run, {found.bound: record for found, record in verified[run.name]}))
+        (label, card_of(results, run))
         for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
         for run in cell.complete[:1]
-        if run.scores and results.study.datasets[run.dataset].own
+        if _has_card(results, run)
     ]
     write_html(
-        path or results.folder / "report.html",
+        path,
         "page.html",
         study=results.study,
-        title=results.study.name,
+        card=cards[0][1] if alone else None,
         cards=cards,
         threats=findings.threats(results),
-        lead=findings.lead(results, cells),
+        findings=[*findings.findings(results), *verdicts(results)[:-1]],
         scope=findings.scope(results, cells),
-        findings=[
-            *findings.shortfalls(results, cells),
-            *findings.choices(results, cells),
-            *findings.verdict(cells),
-            *findings.outlook(results, cells),
+        figures=[
+            (caption, base64.b64encode(figures[name].read_bytes()).decode())
+            for name, caption in CAPTIONS.items()
+            if name in figures
         ],
-        cautions=findings.cautions(results, cells),
-        headline=headline(results),
-        precision=precision.notes([Cell(tuple(results.study.runs))]),
+        tables=tables(results),
         records=[(run, verified[run.name]) for run in finished(cells)],
-        predictors=phrases.predictors(cell.settings for cell in cells),
-        trained=not all(run.frozen for run in finished(cells) or results.study.runs),
-        tested=lambda run, guarantee: entry(Cell((run,)), guarantee.test),
-        tables=tables,
-        figures=_figures(results, figures, labels=not cards),
         settings=json.dumps(results.study.settings, indent=2, ensure_ascii=False),
     )
 
 
-def _card(results: Results, run: RunEntry, certificates: dict[str, Certificate]) -> Card:
-    assert run.scores
-    folder, (file, checksum) = f"runs/{run.name}", run.scores
-    start = f"The {'pretrained ' * run.pretrained}encoder {run.encoder}"
-    model = (
-        f"{start}, {'adapted' if run.pretrained else 'trained from scratch'} with {run.title} on "
-        "the prior split, and then fixed: the prior's mean."
-    )
+def _has_card(results: Results, run: RunEntry) -> bool:
+    own = results.study.datasets[run.dataset].own or run.frozen
+    return own and "holdout.top1_error" in run.values
+
+
+def sole_classifier(results: Results) -> RunEntry | None:
+    """The run, if the study is about one classifier."""
+    runs = [run for cell in results.certified_cells() for run in cell.runs]
+    return runs[0] if len(runs) == 1 and _has_card(results, runs[0]) else None
+
+
+def card_of(results: Results, run: RunEntry) -> Card:
+    held = [found for found in guarantees([run]) if found.family == "holdout"]
+    records = {found.bound: results.verified(run, found) for found in held}
+    warnings = [*results.study.warnings]
+    if not reading.tested(records["holdout.top1_error"]):  # older records hold no test value
+        warnings = [*findings.refutations(results, [run]), *warnings]
+    if run.collapsed:
+        warnings.append("The encoder collapsed: it maps all images to nearly one point.")
+    predictions = None
+    if run.scores and (file := results.folder / run.scores[0]).exists():  # else it was published
+        predictions = Predictions.read(file, run.scores[1])
+    how = "adapted" if run.pretrained else "trained from scratch"
+    data = results.study.datasets[run.dataset]
     return Card(
-        model=(certificates["holdout.top1_error"].predictor if run.frozen else model)
-        + " It collapsed: it maps all images to nearly one point." * run.collapsed,
-        data=results.study.datasets[run.dataset],
-        certificates=certificates,
-        predictions=Predictions.read(results.folder / file, checksum),
-        mistaken_files=read_record(results.folder / folder / "certificate.json", "assessment")[
-            "mistaken_files"
-        ],
+        data=data.model_copy(update={"title": results.title(run.dataset)}),
+        certificates=records,
+        predictions=predictions,
         shortfalls=run.shortfalls,
-        folder=folder,
+        folder=f"runs/{run.name}",
+        model="" if run.frozen else f"The encoder {run.encoder}, {how} with {run.title}.",
+        rivals=findings.choice(results, run),
+        warnings=warnings,
+        tested={g.bound: run.values[g.test] for g in held if g.test in run.values},
     )
-
-
-def _figures(results: Results, paths: Mapping[str, Path], labels: bool) -> list[tuple[str, str]]:
-    runs = finished(results.certified_cells())
-    wanted = {
-        "labels": labels and any("holdout.top1_error" in run.values for run in runs),
-        "sigma": any("sigma" in run.values for run in runs),
-        # The file may outlive its sweep.
-        "a1": bool(results.sweep_cells()) and results.study.wants("a1"),
-        "training": not all(run.frozen for run in runs or results.study.runs),
-    }
-    captions = CAPTIONS | {"a1": " ".join([CAPTIONS["a1"], *verdicts(results)])}
-    return [
-        (captions[name], base64.b64encode(path.read_bytes()).decode())
-        for name, path in paths.items()
-        if path.exists() and wanted.get(name, True)
-    ]

@@ -18,6 +18,14 @@ PREDICTORS: dict[Family, str] = {
     "drawn": "Stored draw",
     "certified": "Posterior's average",
 }
+FORMULAS = {
+    "mcdiarmid": "McDiarmid",
+    "extended_kl": "extended kl",
+    "catoni": "Catoni",
+    "classic": "classic",
+    "kl": "kl",
+    "f_divergence": "f-divergence",
+}
 LEGEND = {
     "holdout.": "The {holdout} is one fixed network, made without the certificate split.",
     "drawn.": "The stored draw is one fixed network, drawn once from the posterior.",

@@ -1,13 +1,14 @@
-"""What a study guarantees, in a few lines for the terminal."""
+"""What a study or a classifier guarantees, in a few lines for the terminal."""
 
 import textwrap
 from pathlib import Path
 
-from pacssl.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report import findings, phrases
+from pacssl.report.card import REPORT, Card
+from pacssl.report.page import card_of, sole_classifier
 from pacssl.report.plain_text import one_line
-from pacssl.report.results import Cell, Results, finished, guarantees, read_results
-from pacssl.report.statements import short_lines
+from pacssl.report.results import Results, finished, read_results
+from pacssl.report.rounding import percent
 from pacssl.report.tables import headline
 from pacssl.report.text_table import as_columns
 
@@ -17,51 +18,47 @@ FEW_PHOTOS = 20_000
 
 def summary(folder: Path) -> str:
     results = read_results(folder)
+    if run := sole_classifier(results):
+        return _joined([card_summary(card_of(results, run), folder)], _better_path(results))
     cells = results.certified_cells()
-    idle = "No run has a certificate yet." if cells else "This study certifies no run."
-    paragraphs = [
+    among = phrases.HEADLINE[:2] if len(cells) > 1 else phrases.HEADLINE
+    notes = [*findings.scope(results, cells), *_about_data(results), *phrases.caveats(cells)]
+    return _joined(
         _wrap(*(f"WARNING: {threat}" for threat in findings.threats(results))),
-        *(_certificates(results, cells) if finished(cells) else [[idle]]),
-        _wrap(*_about_data(results), *phrases.caveats(cells), *phrases.budget(results)),
-        [f"Tables: {folder / 'tables'}", f"Report: {folder / 'report.html'}"],
-        _wrap(*_better_path(results, cells)),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+        _wrap(*findings.findings(results)),
+        as_columns(headline(results, among)) if finished(cells) else [],
+        _wrap(" ".join([*notes, *phrases.budget(results)])),
+        [f"Tables: {folder / 'tables'}", f"Report: {folder / REPORT}"],
+        _better_path(results),
+    )
 
 
-def _certificates(results: Results, cells: list[Cell]) -> list[list[str]]:
-    title, among = [], phrases.HEADLINE[:2]
-    if len(cells) == 1:
-        (label,) = phrases.labels(results, cells)
-        title, among = [f"{label} on {results.title(cells[0].settings.dataset)}"], phrases.HEADLINE
-    (run, *others), lines = finished(cells), []
-    decided = list(CLASSIFIER_QUANTITIES.values())
-    if len(cells) == 1 and not others and guarantees([run], decided):
-        held = (g for g in guarantees([run], [among[0], *decided]) if g.family == "holdout")
-        lines = ["That classifier, with what was measured on the certificate split:"]
-        lines += short_lines({found.bound: results.verified(run, found) for found in held})
-    else:  # on a benchmark, nobody has asked for the worst class
-        own = any(data.own for data in results.study.datasets.values())
-        among = [among[0], *decided[0 if own else 1 :], *among[1:]]
-    return [
-        _wrap(*title, *findings.lead(results, cells), *findings.choices(results, cells)),
-        [*lines, *_wrap(*findings.shortfalls(results, cells))],
-        as_columns(headline(results, among)),
-        _wrap(" ".join(findings.scope(results, cells)), *findings.cautions(results, cells, among)),
-        _wrap(*findings.verdict(cells), *findings.outlook(results, cells)),
-    ]
+def card_summary(card: Card, folder: Path) -> str:
+    """The card's first page. `folder` holds that page."""
+    guaranteed = []
+    for found in card.statements:
+        test = "" if found.tested is None else f"; test images {percent(found.tested)}"
+        guaranteed.append(f"{found.sentence} (Measured {percent(found.measured)}{test}.)")
+    return _joined(
+        _wrap(*(f"WARNING: {sentence}" for sentence in card.against)),
+        _wrap(*guaranteed, indent="- "),
+        _wrap(*(f"NOT AS ASKED: {sentence}" for sentence in card.shortfalls)),
+        _wrap(" ".join([card.confidence, *card.whom, card.evidence[0], *card.rivals])),
+        _wrap(" ".join(card.pretext)),
+        [f"Model card: {folder / REPORT}"],
+    )
 
 
-def _better_path(results: Results, cells: list[Cell]) -> list[str]:
-    runs = finished(cells)
+def _better_path(results: Results) -> list[str]:
+    runs = finished(results.certified_cells())
     for data in (results.study.datasets[run.dataset] for run in runs):
         images, colour = sum((data.sizes or {}).values()), (data.shape or [0])[-1] == 3
         if data.own and colour and images < FEW_PHOTOS and not any(r.pretrained for r in runs):
-            return [
+            return _wrap(
                 f"{images:,} images are few to train an encoder from scratch. If they are photos, "
                 "a pretrained one is likely to do much better:",
                 "--encoder facebook/dinov2-small",
-            ]
+            )
     return []
 
 
@@ -74,7 +71,13 @@ def _about_data(results: Results) -> list[str]:
     ]
 
 
-def _wrap(*texts: str) -> list[str]:
+def _joined(*paragraphs: list[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _wrap(*texts: str, indent: str = "") -> list[str]:
     """Without breaking at hyphens, so that a flag can be copied."""
-    wrapper = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False)
+    wrapper = textwrap.TextWrapper(
+        WIDTH, indent, " " * len(indent), break_on_hyphens=False, break_long_words=False
+    )
     return [line for text in texts for line in wrapper.wrap(one_line(text))]

@@ -95,7 +95,6 @@ def certificates(results: Results) -> TextTable:
         for run, label in zip(runs, phrases.run_labels(results, runs), strict=True)
     ]
     notes = columns.notes(results, [Cell((run,)) for run in runs])
-    notes += findings.verdict(results.certified_cells())
     if not runs:
         notes.append("No run of this study is certified.")
     title, keys = "Certificates of every run", ("Run", "Data set", "Status")

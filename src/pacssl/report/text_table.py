@@ -1,6 +1,7 @@
 """A table of texts, and its plain formats, in which users' text stays text."""
 
 import re
+import textwrap
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -112,7 +113,7 @@ def as_columns(table: TextTable) -> list[str]:
         rows += [list(map(one_line, row.texts)) for row in section.rows]
     (above, *_), below = table.spans, [column[-1] for column in table.header]
     over = [text if place == 0 else "" for text, span in above for place in range(span)]
-    header = [f"{first}\n{second}" for first, second in zip(over, below, strict=True)]
+    header = ["\n".join([*["", "", *textwrap.wrap(first, 11)][-2:], second]) for first, second in zip(over, below, strict=True)]
     return _grid(table, rows, header, "plain").splitlines()
 
 
