@@ -118,16 +118,17 @@ def _evidence(run: Values) -> dict[str, str]:
     columns = {
         "σ": "sigma",
         "σ′": "sigma_prime",
-        "Probe's loss": f"probe.projection.{probe}.adam.loss",
+        "Plain probe's loss": f"probe.projection.{probe}.adam.loss",
+        "Its top-1": f"probe.projection.{probe}.adam.top1",
         "Transfer bound": "published.transfer_from_test",
         "Bao et al.": "published.bao_from_test",
-        "Top-1, SupJE": "probe.projection.supje.adam_unit.top1",
-        "Top-1, cross-entropy": "top1.projection",
+        "Unit logits: SupJE top-1": "probe.projection.supje.adam_unit.top1",
+        "Unit logits: cross-entropy top-1": "top1.projection",
     }
     return {head: f"{run[key]:.3f}" if key in run else "–" for head, key in columns.items()}
 
 
-def _main_run(study: str) -> RunEntry:
+def main_run(study: str) -> RunEntry:
     """Paper A's main cell."""
     (run,) = (run for run in _runs(study) if run.crop and (run.beta, run.lam) == (1, 10))
     return run
@@ -148,7 +149,7 @@ def _budgets(*studies: str) -> Rows:
     )
     rows = []
     for study in studies:
-        run = _main_run(study).values
+        run = main_run(study).values
         bound, tested = rounded_up(run["holdout.top1_error"]), run["test.holdout.top1_error"]
         measured = (f"{run[key]:.3f}" for key in keys)
         rows.append((f"`{study}`", *measured, f"**{bound}**", f"{tested:.4f}"))
@@ -161,7 +162,7 @@ def _budgets(*studies: str) -> Rows:
 
 def _headline(study: str) -> Rows:
     """The study's one run, beside what paper A prints for it."""
-    run, printed = _main_run(study).values, _comparison(study).Printed
+    run, printed = main_run(study).values, _comparison(study).Printed
     rows = [
         ("Test loss", printed["Test loss"], f"{run['test_loss']:.4f}"),
         (
@@ -202,7 +203,7 @@ def _classifier(study: str) -> Rows:
 
 def _both_splits(study: str) -> Rows:
     """Paper A's main cell. Its prior's mean and probe saw neither split, so each certifies them."""
-    record, run = read_results(REFERENCE / study).study, _main_run(study)
+    record, run = read_results(REFERENCE / study).study, main_run(study)
     data, tested = record.datasets[run.dataset], run.values["test.holdout.top1_error"]
     if not data.units or data.units != data.sizes:
         raise ValueError("Clopper–Pearson needs a count of errors among independent images.")
