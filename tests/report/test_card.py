@@ -1,111 +1,139 @@
-"""The model card and the summary of real, tiny runs of both commands."""
+"""The card and the summary, from real certificates of a made-up classifier."""
 
-import base64
 import html
-import io
-import json
 import re
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
-from miniature import run_in_process
-from PIL import Image
 from report.synthetic import AWKWARD, run, write_study
 
-from pacssl.cli.main import main
-from pacssl.report import dots
-from pacssl.report.charts import Chart
-from pacssl.report.results import read_results
-from pacssl.report.summary import summary
+from pacssl.bounds.claims import certify_classifier
+from pacssl.bounds.evidence import Circumstances, Try
+from pacssl.bounds.scores import Predictions, Scores
+from pacssl.papers.outputs import write_report
+from pacssl.population import Population
+from pacssl.report.card import Card, write_card
+from pacssl.report.gather import gather, write_results
+from pacssl.report.rounding import percent
+from pacssl.report.study_file import DatasetEntry, RunEntry
+from pacssl.report.summary import card_summary, summary
+from pacssl.settings.evaluation import CertificateSettings
 
-POOL = {"name": "torch.nn:AdaptiveAvgPool2d", "arguments": {"output_size": 2}, "frozen": True}
-POOLED = ["--encoder", POOL["name"], "--arguments", json.dumps(POOL["arguments"])]
-
-
-@pytest.fixture
-def mislabelled(folder, images):
-    """Every tenth label is wrong, and one class has an awkward name."""
-    labels = np.where(np.arange(120) % 10, images["labels"], np.roll(images["labels"], 1))
-    labels = np.where(labels == "red", AWKWARD.replace("\n", " "), labels)
-    np.savez("images.npz", images=images["images"], labels=labels)
-    return images["images"]
+CLASSES = ["healthy", AWKWARD, "tumour"]
+ASKED = {"max_error": 0.1, "coverage": 0.9, "negative": "healthy", "sensitivity": 0.9}
+POPULATION = Population(labels_from="the class folders", left_out={"labelled Skip": 12})
 
 
-def prose(path):
-    body = Path(path).read_text("utf-8").partition("<body>")[2]
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+def scores(seed, count, margin=2.2, classes=3):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(classes, size=count)
+    logits = margin * np.eye(classes)[labels] + rng.normal(size=(count, classes))
+    return Scores(logits, labels, np.arange(count), np.ones(count, bool))
 
 
-def check_mistakes(page, table, pixels):
-    """The pictures are those of the files that predictions.csv has as confidently wrong."""
-    rows = pd.read_csv(table).query("label != prediction")
-    files = list(rows.sort_values("confidence", ascending=False, kind="stable").file)
-    shown = re.findall(r'base64,([^"]*)"><figcaption>is .*<small>(.*)</small>', page.read_text())
-    assert files and [html.unescape(file) for _, file in shown] == files
-    for picture, file in shown:
-        image = np.asarray(Image.open(io.BytesIO(base64.b64decode(picture))))
-        assert (image == pixels[int(re.findall(r"\d+", file)[-1])]).all()
+def card(test=None, attempt=None, classes=CLASSES, external=False, **asked):
+    trial = scores(1, 200, classes=len(classes))
+    mistakes = trial.worst_mistakes(3)
+    pictures, files = np.zeros((3, 4, 4, 3), np.uint8), [f"trial-{row}.png" for row in mistakes]
+    held_out = scores(0, 900, classes=len(classes))
+    predictions = Predictions(held_out, trial, mistakes, pictures, files, test=test)
+    about = Circumstances(population=POPULATION, frozen="An encoder.", external=external)
+    settings = CertificateSettings(**asked)
+    issued = certify_classifier(predictions, classes, about, settings, {}, attempt=attempt)
+    data = DatasetEntry(title=AWKWARD, classes=classes, population=POPULATION)
+    return Card(data, {record.quantity: record for record in issued}, predictions)
 
 
-def test_texts_that_would_overlap_give_way_to_the_later_one():
-    assert Chart.roomy([(0, "30"), (0.9, "1,000"), (1, "1,594")]) == [(1, "1,594"), (0, "30")]
+def prose(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", markup.partition("<body>")[2])).split())
 
 
-def test_certify_writes_a_card_that_says_what_it_could_not_certify(mislabelled, capsys):
-    assert main(["certify", "images.npz", *POOLED, "--max-error", "0.01", "--coverage", "0.7"]) == 0
-    page, printed = Path("certificates/report.html"), capsys.readouterr().out
-    for text in (prose(page), " ".join(printed.split())):
-        assert "No threshold certifies an error of at most 1%" in text
-        assert "Prediction set misses at most 30.00%" in text and "Error among answers" not in text
-    record = json.loads(Path("certificates/holdout.class_error.json").read_bytes())
-    for part in (record["claim"], *record["assumptions"], "pacssl export . --out"):
-        assert part in prose(page)
-    rows = sorted(record["statistics"]["classes"], key=lambda row: -row["bound"])
-    named = re.findall('"row"><bdi>(.*)</bdi></th><td>(.*?)<', page.read_text())
-    assert [(html.unescape(a), int(b)) for a, b in named] == [(r["name"], r["units"]) for r in rows]
-    assert f"(“{rows[0]['name']}”, on {rows[0]['units']} " in printed
-    assert "<b>Café" not in page.read_text()
-    check_mistakes(page, "certificates/predictions.csv", mislabelled)
+def page(shown, folder):
+    write_card(shown, folder / "report.html")
+    return (folder / "report.html").read_text("utf-8")
 
 
-def test_guarantees_without_labels_are_refused_before_the_encoder_is_built(folder, images, capsys):
-    np.savez("bare.npz", images=images["images"])
-    np.savez("stored.npz", a=np.eye(9), b=np.eye(9))
-    for command in ("bare.npz --encoder missing:Encoder --coverage", "stored.npz --max-error"):
-        assert main(["certify", *command.split(), "0.5"]) == 1
-        assert f"{command.split()[-1]} needs labels" in capsys.readouterr().err
+def first_page_and_summary(shown, folder):
+    opened = prose(page(shown, folder).partition("<details")[0])
+    return opened, " ".join(card_summary(shown, folder).split())
 
 
-def test_frozen_candidates_get_a_card_and_no_word_of_training(folder, mislabelled):
-    config = {
-        "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],
-        "batch_size": 10,
-        "encoder": [POOL, {"name": "torch.nn:Flatten", "frozen": True}],
-        "measure": {"fixed_passes": 1, "test_passes": 1},
-        "certificate": {"max_error": 0.01, "coverage": 0.6},
-    }
-    study = run_in_process(folder, config, "report", skip=["figures"])
-    results = read_results(study)
-    (best,) = (entry for entry in results.study.runs if entry.selected)
-    page, said = study / "report.html", " ".join(summary(study).split())
-    shown = prose(page).partition("All settings")[0]
-    assert shown.startswith("Model card") and f"pacssl predict runs/{best.name}" in shown
-    for text in (said, shown):
-        assert f"The frozen encoder {best.encoder} and" in text and "best of 2 candidates" in text
-        assert "No threshold certifies" in text and "Prediction set misses at most 40.00%" in text
-    legend = " ".join(text.get_text() for text in dots.bounds(results).legends[0].texts)
-    for text in (said, shown, legend, (study / "tables/certificates.md").read_text()):
-        assert "Frozen encoder" in text and not re.search("(?i)prior's|posterior|dinov2", text)
-    assert not list(study.glob("tables/a*"))
+def test_the_first_page_and_the_terminal_say_the_same_in_few_words(tmp_path):
+    shown = card(**ASKED)
+    assert len(shown.statements) == 7
+    for text in first_page_and_summary(shown, tmp_path):
+        for record in shown.certificates.values():
+            assert f"at most {percent(record.bound, up=True)}" in text
+        assert "misses at most 10.00% of the images that are not “healthy”" in text
+        assert "all hold together with probability at least 72%" in text  # 1 − 7 × 0.04
+        assert "from the class folders" in text and "12 labelled Skip" in text
+        assert len(text.split()) < 330
+    whole = page(shown, tmp_path)
+    assert not re.search(r"λ|\d{7}", prose(whole)) and "<b>Café" not in whole
 
-    table = study / "runs" / best.name / "predictions.csv"
-    check_mistakes(page, table, mislabelled)
-    before = table.read_bytes()
-    table.unlink()
-    run_in_process(folder, config, "certificate")
-    assert table.read_bytes() == before
+
+def test_joint_claims_state_one_probability(tmp_path):
+    for text in first_page_and_summary(card(joint=True, **ASKED), tmp_path):
+        assert "They all hold together with probability at least 96%" in text
+
+
+@pytest.mark.parametrize(("margin", "refuted"), [(2.2, False), (1.0, True)])
+def test_the_test_error_stands_beside_the_bound_and_first_if_it_refutes(tmp_path, margin, refuted):
+    test = scores(2, 400, margin)
+    for text in first_page_and_summary(card(test), tmp_path):
+        before, _, after = text.partition("at most")
+        assert f"{test.wrong.mean():.2%}" in after[:80]
+        assert ("refute" in before) == refuted
+
+
+def test_a_later_try_says_so(tmp_path):
+    for text in first_page_and_summary(card(attempt=Try(number=3, labels_changed=True)), tmp_path):
+        assert "try 3" in text and "labels changed" in text
+
+
+def test_matrix_and_mistakes_are_the_trials(tmp_path):
+    shown = card()
+    trial = shown.predictions.trial
+    expected = np.histogram2d(trial.labels, trial.logits.argmax(1), [range(4)] * 2)[0]
+    assert shown.confusion() == (CLASSES, expected.tolist())
+    files = re.findall("<small>(trial-.*?)</small>", page(shown, tmp_path))
+    assert files == shown.predictions.mistaken_files
+
+
+def test_many_classes_give_a_matrix_that_fits_and_loses_no_image():
+    names, counts = card(classes=[f"class {n}" for n in range(50)]).confusion()
+    assert len(names) == 21 and names[-1] == "(others)" and np.sum(counts) == 200
+
+
+def test_own_predictions_have_their_own_matrix_and_nothing_to_deploy(tmp_path):
+    shown = card(external=True)
+    assert np.sum(shown.confusion()[1]) == 900
+    assert "pacssl predict" not in page(shown, tmp_path)
+    assert "Confusion" not in page(replace(shown, predictions=None), tmp_path)
+
+
+def test_a_study_of_frozen_encoders_is_its_winners_card(tmp_path):
+    shown, runs = card(), []
+    values = {name: record.bound for name, record in shown.certificates.items()}
+    for name, own in {
+        "small": {"trial.top1_error": 0.3},
+        "large": {"trial.top1_error": 0.1} | values,
+    }.items():
+        common = {"dataset": "scans", "frozen": True, "status": "complete"}
+        runs.append(RunEntry(name=name, encoder=name, values=own, **common))
+    for name, record in shown.certificates.items():
+        record.save(tmp_path / f"runs/large/certificates/{name}.json")
+    settings = {"study": "scans", "certificate": {"delta": 0.04, "joint": False}}
+    results = gather(tmp_path, settings, {"scans": shown.data}, runs)
+    write_results(results, *(tmp_path / n for n in ("results.csv", "curves.csv", "study.json")))
+    write_report(results, tmp_path / "report.html", {})
+    for text in (
+        prose((tmp_path / "report.html").read_text()),
+        " ".join(summary(tmp_path).split()),
+    ):
+        assert "large won by its error on the trial" in text and "small 30.00%" in text
+        assert not re.search("(?i)prior's|posterior|λ", text)
 
 
 @pytest.mark.parametrize(
@@ -119,14 +147,9 @@ def test_frozen_candidates_get_a_card_and_no_word_of_training(folder, mislabelle
     ],
 )
 def test_few_own_photos_are_pointed_to_a_pretrained_encoder(tmp_path, data, changes, pointed):
-    write_study(tmp_path, [run(**changes)], data={"own": True, "shape": [32, 32, 3]} | data)
+    write_study(
+        tmp_path,
+        [run(**changes), run(seed=1, **changes)],
+        data={"own": True, "shape": [32, 32, 3]} | data,
+    )
     assert summary(tmp_path).endswith("\n--encoder facebook/dinov2-small") == pointed
-
-
-@pytest.mark.parametrize(
-    ("highest", "top", "place"), [(1.0, 1, 0), (0.3, 0.3, 0), (0.21, 0.25, 16)]
-)
-def test_a_charts_scale_just_holds_its_points(highest, top, place):
-    chart = Chart("", "", [], [(0.0, 0.0)], [(0.5, highest)])
-    assert chart.levels[-1] == pytest.approx(top)
-    assert chart.placed(chart.measured + chart.certified) == [(0, 100), (50, place)]

@@ -17,13 +17,13 @@ from report.synthetic import (
 )
 
 from pacssl.errors import InputError
+from pacssl.papers.outputs import write_report
 from pacssl.papers.paper_tables import all_tables
-from pacssl.report.page import write_page
+from pacssl.report.findings import findings
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "release-1" / "results" / "finished"
-PATIENTS = {"population": {"unit": "group", "grouped_by": "patient"}}
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ def released(tmp_path):
 
 
 def real_page(folder):
-    results = read_results(folder)
-    write_page(results, all_tables(results))
+    figures = {file.stem: file for file in folder.glob("figures/*.png")}
+    write_report(read_results(folder), folder / "report.html", figures)
     return (folder / "report.html").read_text("utf-8")
 
 
@@ -87,14 +87,33 @@ def test_the_page_refuses_another_quantitys_record_with_the_same_bound(released)
         real_page(released)
 
 
-@pytest.mark.parametrize(("alpha", "images"), [(1, 2), (None, 1)])
-def test_the_page_embeds_its_figures_but_not_a_former_sweep(tmp_path, alpha, images):
+def test_the_page_opens_with_findings_and_figures_and_needs_no_other_file(tmp_path):
     (tmp_path / "figures").mkdir()
-    for name in ("labels", "a1"):
+    for name in ("bounds", "labels"):
         (tmp_path / f"figures/{name}.png").write_bytes(b"picture")
-    links = re.findall(r'(?:src|href)="([^"]*)"', page(write_study(tmp_path, [run(alpha=alpha)])))
-    assert sum(link.startswith("data:image/png") for link in links) == images
-    assert all(link.startswith(("#", "data:")) for link in links)
+    text = page(write_study(tmp_path, paper_grid()))
+    links = re.findall(r'(?:src|href)="([^"]*)"', text)
+    assert len(links) == 2 and all(link.startswith("data:image/png") for link in links)
+    assert (
+        text.index("Findings") < text.rindex("<img") < text.index("<details") < text.index("<table")
+    )
+
+
+def test_no_sentence_states_the_least_of_several_bounds(tmp_path):
+    values = [{"holdout.top1_error": 0.0777, "drawn.top1_error": 0.0711}, {}]
+    results = read_results(
+        write_study(tmp_path, [run(seed=s, values=v) for s, v in enumerate(values)])
+    )
+    said = " ".join(findings(results))
+    assert "each of 2 runs gets at most 9.40%" in said and "7.77" not in said and "7.11" not in said
+
+
+def test_a_refuting_test_error_comes_before_any_bound(tmp_path):
+    write_study(tmp_path, [run(values={"test.holdout.top1_error": 0.2071})])
+    notes = " ".join(all_tables(read_results(tmp_path))[0].notes)
+    for text in (words(tmp_path), page(tmp_path)):
+        assert text.index("refute") < text.index("20.71%") < text.index("at most")
+    assert "refute 1 bound" in notes
 
 
 def test_users_text_stays_text_on_the_page_and_the_terminal(tmp_path):
@@ -136,7 +155,7 @@ def test_one_run_leads_with_the_fixed_network_and_its_own_test_value(tmp_path):
         assert "at least 96% (δ = 0.04, per claim)" in text
         assert "n = 1,000 images" in text
     assert "Top-1 error, no head (%) 9.35 6.00 13.00 8.00 14.01 7.00" in words(tmp_path)
-    assert len(summary(tmp_path).splitlines()) <= 25
+    assert len(summary(tmp_path).splitlines()) <= 26
 
 
 def test_a_collapsed_run_is_not_recommended(tmp_path):
@@ -148,42 +167,30 @@ def test_a_collapsed_run_is_not_recommended(tmp_path):
 @pytest.mark.parametrize(
     ("values", "said"),
     [
-        ({}, "tightened no headline bound"),
+        ({}, "0 of 5 for the stored draw, and 0 of 5 for"),
         ({"kl": 0.0, "drawn.loss": 0.5}, "equals the prior"),
-        ({"drawn.loss": 0.83 - 1e-12}, "tightened no headline bound"),
-        ({"drawn.loss": 0.82}, "1 of 5 headline bounds (pretext loss) from 0.8300 to 0.8200"),
-        ({"certified.zero_one": 0.08}, "from 9.00% to 8.00% for the posterior's average"),
+        ({"drawn.loss": 0.83 - 1e-12}, "0 of 5 for the stored draw"),
+        ({"drawn.loss": 0.82}, "1 of 5 for the stored draw"),
+        ({"certified.zero_one": 0.08}, "1 of 5 for the posterior's average"),
+        ({}, "as tight as every published formula in 1 of 1"),
+        ({"published.catoni": 0.85}, "as tight as every published formula in 0 of 1"),
     ],
 )
 def test_the_numbers_decide_what_the_posterior_bought(tmp_path, values, said):
     assert said in words(write_study(tmp_path, [run(values=values)]))
 
 
-@pytest.mark.parametrize(
-    ("data", "n", "unit", "more"),
-    [
-        ({}, 1200, "a new image,", None),
-        (
-            {"population": {"unit": "distinct"}},
-            200,
-            "a new distinct image,",
-            "distinct images (800)",
-        ),
-        (PATIENTS, 2000, "group by patient, and one of its images at random", "groups (8,000)"),
-    ],
-)
-def test_the_unit_is_named_and_what_more_would_buy(tmp_path, data, n, unit, more):
-    text = words(write_study(tmp_path, [run(values={"n": n})], data=data))
-    assert unit in text and f"n = {n:,}" in text
-    promised = f"{more} would take the top-1 bound from 9.00% to about 8.3%"
-    assert promised in text if more else "Four times" not in text
+def test_the_unit_is_named_with_what_was_left_out(tmp_path):
+    population = {"unit": "group", "grouped_by": "patient", "left_out": {"labelled Skip": 7}}
+    text = words(write_study(tmp_path, [run()], data={"population": population}))
+    assert "n = 1,000 groups" in text and "the same patient" in text and "7 labelled Skip" in text
 
 
 @pytest.mark.parametrize(
     ("values", "said"),
     [
-        ({"test.drawn.top1_error": 0.2}, "suspect that the splits differ"),
-        ({"test.holdout.top1_error": 0.1}, "by at most 1.2 of the test split's standard errors"),
+        ({"test.drawn.top1_error": 0.2}, "refute 1 bound"),
+        ({"test.holdout.top1_error": 0.1}, "by up to 1.2 standard errors"),
         ({"drawn.zero_one": 1.0}, "says nothing"),
         ({"holdout.probe_cross_entropy": 2.4}, "says nothing"),
     ],

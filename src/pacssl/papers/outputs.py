@@ -35,4 +35,4 @@ def write_figure(results: Results, name: str, paths: Iterable[Path]) -> None:
 
 def write_report(results: Results, path: Path, figures: Mapping[str, Path]) -> None:
     """`figures` are PNG files, by name."""
-    write_page(results, all_tables, path, figures)
+    write_page(results, all_tables(results), path, figures)

@@ -80,11 +80,13 @@ class Card:
     @property
     def whom(self) -> list[str]:
         population = self.about.population
-        sentences = [f"They are for new images from the same source as {self.data.title}."]
+        sentences = [
+            f"The guarantees are for new images from the same source as “{self.data.title}”."
+        ]
         if population.unit == "group":
             sentences.append(
-                f"They are averages over new groups by {population.grouped_by}: each counts the "
-                "same, however many images it has."
+                f"A group is the images with one {population.grouped_by}. The figures are for new "
+                "groups, and each counts the same, however many images it has."
             )
         if self.about.frozen:
             maker = "classifier" if self.about.external else "encoder"
@@ -118,7 +120,7 @@ class Card:
             if record := self.certificates.get(key := f"holdout.{name}"):
                 test = f" (test images: {text(self.tested[key])})" if key in self.tested else ""
                 lines.append(f"{quantity(name).label}: at most {text(record.bound, True)}{test}.")
-        return lines
+        return ["Of the encoder alone, each by itself:", *lines] if lines else []
 
     @cached_property
     def shown(self) -> Scores | None:
@@ -133,7 +135,9 @@ class Card:
         names, truths, answers = self.data.classes, self.shown.labels, self.shown.logits.argmax(1)
         truths = np.where((truths >= 0) & (truths < len(names)), truths, len(names))
         confused = np.r_[truths, answers][np.tile(truths != answers, 2)]
-        ranked = np.argsort(-np.bincount(confused, minlength=len(names))[: len(names)], kind="stable")
+        ranked = np.argsort(
+            -np.bincount(confused, minlength=len(names))[: len(names)], kind="stable"
+        )
         kept = np.sort(ranked[:MOST_CLASSES])
         places = np.full(len(names) + 1, len(kept))
         places[kept] = np.arange(len(kept))

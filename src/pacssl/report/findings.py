@@ -11,6 +11,7 @@ from statistics import median
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.plain_text import counted
+from pacssl.report.ratio_lines import verdicts
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import number, percent
 from pacssl.report.study_file import RunEntry
@@ -36,14 +37,17 @@ def refutations(results: Results, runs: list[RunEntry]) -> list[str]:
         if refuted := [(z, run, g) for z, run, g in _excesses(results, own) if z >= 3]:
             _, run, found = max(refuted, key=lambda entry: entry[0])
             sentences.append(
-                f"The test images of {results.title(dataset)} refute {counted(len(refuted), 'bound')} "
-                f"for their source: they show an error of {percent(run.values[found.test])}, three "
-                f"standard errors or more above {percent(run.values[found.bound], up=True)}."
+                f"The test images of {results.title(dataset)} refute "
+                f"{counted(len(refuted), 'bound')} for their source: they show an error of "
+                f"{percent(run.values[found.test])}, three standard errors or more above "
+                f"{percent(run.values[found.bound], up=True)}."
             )
     return sentences
 
 
-def _excesses(results: Results, runs: list[RunEntry]) -> Iterator[tuple[float, RunEntry, Guarantee]]:
+def _excesses(
+    results: Results, runs: list[RunEntry]
+) -> Iterator[tuple[float, RunEntry, Guarantee]]:
     """The test errors above their bounds, in standard errors. A loss has no known one."""
     for run in runs:
         data = results.study.datasets[run.dataset]
@@ -55,16 +59,19 @@ def _excesses(results: Results, runs: list[RunEntry]) -> Iterator[tuple[float, R
 
 
 def findings(results: Results) -> list[str]:
-    cells = results.certified_cells()
+    cells, sweep = results.certified_cells(), verdicts(results)
     if not finished(cells):
-        return ["No run has a certificate yet." if cells else "This study certifies no run."]
+        return [
+            "No run has a certificate yet." if cells else "This study certifies no run.",
+            *sweep,
+        ]
     sound = [run for run in finished(cells) if not run.collapsed]
     sentences = [text for runs in _by_dataset(sound).values() for text in _lead(results, runs)]
     for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
         own = dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
         own |= dict.fromkeys(text for run in cell.complete[:1] for text in choice(results, run))
         sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
-    return [*sentences, *_posterior(sound), *_published(sound), *_cautions(results, cells)]
+    return [*sentences, *_posterior(sound), *_published(sound), *sweep, *_cautions(results, cells)]
 
 
 def _lead(results: Results, runs: list[RunEntry]) -> list[str]:
@@ -75,7 +82,9 @@ def _lead(results: Results, runs: list[RunEntry]) -> list[str]:
     runs = [run for run in runs if first.bound in run.values]
     worst = max(runs, key=lambda run: run.values[first.bound])
     text = percent if first.quantity.percent else number
-    claim = f"has a {first.quantity.label.lower()} of at most {text(worst.values[first.bound], True)}"
+    claim = (
+        f"has a {first.quantity.label.lower()} of at most {text(worst.values[first.bound], True)}"
+    )
     if first == _ERROR:
         claim = f"gets at most {text(worst.values[first.bound], True)} of new images wrong"
     subject = f"the {phrases.predictors(runs)[first.family].lower()}"
@@ -104,8 +113,8 @@ def _posterior(runs: list[RunEntry]) -> list[str]:
         return ["The posterior equals the prior, so it bought nothing."]
     counts = (f"{sum(v)} of {len(v)} for the {PREDICTORS[k].lower()}" for k, v in tighter.items())
     return [
-        f"The posterior (KL up to {divergence:.2g} nats) has a tighter headline bound than the "
-        f"prior's mean in {', and in '.join(counts)}."
+        f"The posterior moved by a KL of up to {divergence:.2g} nats. Headline bounds that are "
+        f"tighter than those of the prior's mean: {', and '.join(counts)}."
     ]
 
 
@@ -135,7 +144,9 @@ def _cautions(results: Results, cells: list[Cell]) -> list[str]:
     if any(values[g.bound] < values.get(g.test, 0) for values, g in shown if not g.quantity.error):
         sentences.append("A test loss lies above its bound. Few test images can explain that.")
     for values, found in shown:
-        useless = 1 if found.quantity.percent else values.get(found.quantity.trivial or "", math.inf)
+        useless = (
+            1 if found.quantity.percent else values.get(found.quantity.trivial or "", math.inf)
+        )
         if values[found.bound] >= useless:
             return [*sentences, "A bound of 100%, or at or above its trivial value, says nothing."]
     return sentences
@@ -149,7 +160,9 @@ def choice(results: Results, run: RunEntry) -> list[str]:
     if all(_TRIAL in r.values and (r is run or not r.certifies) for r in rivals):
         rivals.sort(key=lambda r: r.values[_TRIAL])
         errors = "; ".join(f"{r.encoder} {percent(r.values[_TRIAL])}" for r in rivals)
-        return [f"{run.encoder} won by its error on the trial, which costs no confidence: {errors}."]
+        return [
+            f"{run.encoder} won by its error on the trial, which costs no confidence: {errors}."
+        ]
     others = "; ".join(r.origin for r in rivals if r is not run)
     return [
         f"It is the best of {len(rivals)} candidates ({run.origin}), and its bounds pay for that "

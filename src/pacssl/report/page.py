@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from pacssl.bounds import reading
@@ -10,7 +10,6 @@ from pacssl.bounds.scores import Predictions
 from pacssl.report import findings, phrases
 from pacssl.report.card import Card, write_card
 from pacssl.report.markup import write_html
-from pacssl.report.ratio_lines import verdicts
 from pacssl.report.results import Results, finished, guarantees
 from pacssl.report.study_file import RunEntry
 from pacssl.report.text_table import TextTable
@@ -22,17 +21,24 @@ CAPTIONS = {
     "kl": "The papers' bounds against the KL divergence, with this study's and the printed values.",
     "labels": "The certified top-1 error by the number of labels that fit the probe. A run's "
     "points share one δ. The certificate split's labels come on top.",
-    "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′. Both are estimates.",
+    "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′: both estimates.",
     "training": "Each epoch of the prior and then the posterior. None of this is a certificate.",
 }
 
 
 def write_page(
-    results: Results, tables: Callable[[Results], list[TextTable]], path: Path, figures: Mapping[str, Path]
+    results: Results,
+    tables: list[TextTable],
+    path: Path | None = None,
+    figures: Mapping[str, Path] | None = None,
 ) -> None:
+    path = path or results.folder / "report.html"
+    if figures is None:
+        figures = {file.stem: file for file in results.folder.glob("figures/*.png")}
     cells, alone = results.certified_cells(), sole_classifier(results)
     if alone and alone.frozen:
-        return write_card(card_of(results, alone), path)
+        write_card(card_of(results, alone), path)
+        return
     verified = {
         run.name: [results.verified(run, found) for found in guarantees([run])]
         for run in results.study.runs
@@ -50,17 +56,25 @@ def write_page(
         card=cards[0][1] if alone else None,
         cards=cards,
         threats=findings.threats(results),
-        findings=[*findings.findings(results), *verdicts(results)[:-1]],
+        findings=findings.findings(results),
         scope=findings.scope(results, cells),
         figures=[
             (caption, base64.b64encode(figures[name].read_bytes()).decode())
             for name, caption in CAPTIONS.items()
-            if name in figures
+            if name in figures and _shows_something(results, name)
         ],
-        tables=tables(results),
+        tables=tables,
         records=[(run, verified[run.name]) for run in finished(cells)],
         settings=json.dumps(results.study.settings, indent=2, ensure_ascii=False),
     )
+
+
+def _shows_something(results: Results, figure: str) -> bool:
+    needed = {"labels": "holdout.top1_error", "sigma": "sigma", "kl": "published.mcdiarmid"}
+    runs = results.study.runs
+    if figure in needed:
+        return any(needed[figure] in run.values for run in runs)
+    return figure != "training" or any(run.curves for run in runs)
 
 
 def _has_card(results: Results, run: RunEntry) -> bool:
@@ -92,7 +106,7 @@ def card_of(results: Results, run: RunEntry) -> Card:
         certificates=records,
         predictions=predictions,
         shortfalls=run.shortfalls,
-        folder=f"runs/{run.name}",
+        folder="." if run is sole_classifier(results) else f"runs/{run.name}",
         model="" if run.frozen else f"The encoder {run.encoder}, {how} with {run.title}.",
         rivals=findings.choice(results, run),
         warnings=warnings,

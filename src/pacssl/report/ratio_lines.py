@@ -67,7 +67,7 @@ def _p_value(higher: list[float], lower: list[float]) -> float:
 
 
 def verdicts(results: Results) -> list[str]:
-    """The question, an answer for each data set with and without the head, and the rule."""
+    """An answer for each data set, with and without the head."""
     panels: dict[str, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in results.sweep_cells():
         panels[cell.settings.dataset][cell.settings.title].append(cell)
@@ -79,5 +79,6 @@ def verdicts(results: Results) -> list[str]:
                 for label, line in lines(cells).items():
                     said[peaks_near(line, quantity)].append(f"{loss} ({label})")
             parts = (f"{verdict} for {', '.join(names)}" for verdict, names in said.items())
-            answers.append(f"{results.title(dataset)}, {features}: {'; '.join(parts)}.")
-    return ["Does accuracy peak near the SL-ratio?", *answers, RULE] if answers else []
+            where = f"{results.title(dataset)}, {features}"
+            answers.append(f"Does accuracy peak near the SL-ratio? {where}: {'; '.join(parts)}.")
+    return answers

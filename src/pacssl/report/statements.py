@@ -11,7 +11,7 @@ from pacssl.report.plain_text import counted
 from pacssl.report.rounding import percent
 
 _SENTENCES = {
-    "top1_error": "It gets {bound} of new images wrong.",
+    "top1_error": "It gets {bound} of new images wrong{averaged}.",
     "miss_rate": "It misses {bound} of the images that are not “{negative}”.",
     "false_alarm": "It raises a false alarm on {bound} of the images that are “{negative}”.",
     "answered_error": "When it is sure enough to answer, {bound} of its answers are wrong.",
@@ -19,9 +19,11 @@ _SENTENCES = {
     "set_miss": "Its short list, of {size:.1f} classes on average, lacks the right one for {bound} "
     "of new images.",
     "class_error": "It gets {bound} wrong in each class. The weakest bound is for “{worst}”, "
-    "from {units}.",
+    "which has {units}.",
 }
-_NO_CLASS_BOUND = "Nothing is guaranteed for the class “{worst}”, from {units}."
+_NO_CLASS_BOUND = (
+    "Nothing is guaranteed for {void} of its classes, such as “{worst}”, which has {units}."
+)
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,16 @@ def statements(certificates: Mapping[str, Certificate]) -> Iterator[Statement]:
             continue
         measured, test = reading.measured(record), reading.tested(record)
         words: dict[str, object] = {"bound": f"at most {percent(record.bound, up=True)}"}
-        if name != "top1_error":
+        if name == "top1_error":
+            grouped = reading.circumstances(record).population.unit == "group"
+            words["averaged"] = ", on average over groups" if grouped else ""
+        else:
             found = reading.counts(record)
             words |= {"negative": found.negative, "size": found.mean_set_size}
         if name == "class_error":
             worst, noun = worst_first(record)[0], found.about.population.noun
             words |= {"worst": worst.name, "units": counted(worst.units, noun)}
+            words["void"] = sum(row.bound >= 1 for row in found.classes)
             sentence = _NO_CLASS_BOUND if record.bound >= 1 else sentence
             measured = worst.error
             test = test if test and test.name == worst.name else None

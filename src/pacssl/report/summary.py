@@ -19,7 +19,9 @@ FEW_PHOTOS = 20_000
 def summary(folder: Path) -> str:
     results = read_results(folder)
     if run := sole_classifier(results):
-        return _joined([card_summary(card_of(results, run), folder)], _better_path(results))
+        tables = [] if run.frozen else [f"Tables: {folder / 'tables'}"]
+        card = card_summary(card_of(results, run), folder)
+        return _joined([card, *tables], _better_path(results))
     cells = results.certified_cells()
     among = phrases.HEADLINE[:2] if len(cells) > 1 else phrases.HEADLINE
     notes = [*findings.scope(results, cells), *_about_data(results), *phrases.caveats(cells)]

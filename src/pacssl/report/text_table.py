@@ -113,7 +113,10 @@ def as_columns(table: TextTable) -> list[str]:
         rows += [list(map(one_line, row.texts)) for row in section.rows]
     (above, *_), below = table.spans, [column[-1] for column in table.header]
     over = [text if place == 0 else "" for text, span in above for place in range(span)]
-    header = ["\n".join([*["", "", *textwrap.wrap(first, 11)][-2:], second]) for first, second in zip(over, below, strict=True)]
+    header = [
+        "\n".join([*["", "", *textwrap.wrap(first, 11)][-2:], second])
+        for first, second in zip(over, below, strict=True)
+    ]
     return _grid(table, rows, header, "plain").splitlines()
 
 
