@@ -221,5 +221,5 @@ def test_unlabelled_data_gets_no_word_on_probes(tmp_path):
 
 def test_many_runs_get_a_line_each_for_error_and_loss(tmp_path):
     lines = summary(write_study(tmp_path, paper_grid() + sweep_grid())).splitlines()
-    assert sum(line.startswith(("VICReg", "SCL", "BT", "SimCLR")) for line in lines) == 26
+    assert sum(line.startswith(("VICReg,", "SCL,", "BT,", "SimCLR,")) for line in lines) == 26
     assert max(len(line) for line in lines if str(tmp_path) not in line) <= 100

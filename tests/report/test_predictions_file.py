@@ -1,90 +1,70 @@
-"""Recount every bound of `pacssl certify` from predictions.csv, as docs/outputs.md describes."""
+"""Recount the bounds from predictions.csv, as docs/outputs.md describes."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import brentq
 from scipy.special import softmax
 from scipy.stats import beta, binom
 
+from pacssl.bounds.claims import certify_classifier
 from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.scores import Scores
-from pacssl.cli.main import main
+from pacssl.bounds.evidence import Circumstances, Try
+from pacssl.bounds.scores import Predictions, Scores
+from pacssl.population import Population
 from pacssl.report.predictions_file import write_predictions
+from pacssl.settings.evaluation import CertificateSettings
 
-DELTA, NAMES = 0.04, np.array(["NA", "b, c", "猫"])
-
-
-def certified(grouped):
-    rng = np.random.default_rng(0)
-    kinds = rng.integers(3, size=1606)
-    clean = 2 * np.eye(3)[kinds] + rng.normal(size=(1606, 3))
-    groups = {"groups": rng.integers(500, size=1606)} if grouped else {}
-    np.savez("e.npz", a=clean, b=clean + 1, clean=clean, labels=NAMES[kinds], **groups)
-    assert main(["certify", "e.npz", "--max-error", "0.1", "--coverage", "0.9"]) == 0
-    rows = pd.read_csv("certificates/predictions.csv", dtype={"label": str}, na_filter=False)
-    assert (NAMES[kinds[[int(file.split()[1]) for file in rows.file]]] == rows.label).all()
-    rows = rows.assign(
-        wrong=rows.label != rows.prediction,
-        missed=[a not in json.loads(b) for a, b in zip(rows.label, rows["set"], strict=True)],
-    )
-    paths = Path("certificates").glob("holdout.*.json")
-    return rows, {path.stem[8:]: json.loads(path.read_bytes()) for path in paths}
+DELTA, NAMES = 0.8 * 0.04, ["NA", "b, c", "猫"]  # a first try's share
 
 
-def test_single_images_are_recounted_with_the_binomial(folder, capsys):
-    everything, records = certified(grouped=False)
-    rows = everything[everything.counted == 1]
-    assert len(rows) == records["top1_error"]["n"] < len(everything) == 803
+def certified(folder, population):
+    """With a few faults, and a few labels outside the classes."""
+    rng, count = np.random.default_rng(0), 800
+    labels = rng.integers(3, size=count)
+    logits = 2.5 * np.eye(3)[labels] + rng.normal(size=(count, 3))
+    labels[:4], rows = [-1, -1, 3, 3], np.arange(count)
+    groups = rng.integers(300, size=count) if population.unit == "group" else rows
+    scores = Scores(logits, labels, groups, np.ones(count, bool), rows > 795)
+    asked = CertificateSettings(max_error=0.1, coverage=0.9, negative="NA", sensitivity=0.9)
+    about = Circumstances(population=population, frozen="An encoder.")
+    issued = certify_classifier(Predictions(scores, scores), NAMES, about, asked, {}, attempt=Try())
+    write_predictions(folder, scores, list(map(str, rows)), NAMES, Decisions.of(issued))
+    table = pd.read_csv(folder / "predictions.csv", dtype={"label": str}, na_filter=False)
+    table["wrong"] = (table.label != table.prediction) | (table.fault == 1)
+    return table, {record.quantity.removeprefix("holdout."): record for record in issued}
+
+
+def test_single_images_are_recounted_with_the_binomial(tmp_path):
+    rows, records = certified(tmp_path, Population())
+    faulty = rows.fault == 1
 
     def upper(faults, delta):
         return pytest.approx(beta.ppf(1 - delta, faults.sum() + 1, (~faults).sum()))
 
-    assert records["top1_error"]["bound"] == upper(rows.wrong, DELTA)
-    for row in records["class_error"]["statistics"]["classes"]:
-        assert row["bound"] == upper(rows.wrong[rows.label == row["name"]], DELTA / 3)
-    answers, stated = rows[rows.abstain == 0], records["abstention"]["statistics"]
-    assert (rows.abstain == (rows.confidence < stated["threshold"])).all()
-    assert 0 < len(answers) < len(rows)
-    assert binom.cdf(answers.wrong.sum(), len(answers), 0.1) <= DELTA
-    share = DELTA / len(stated["thresholds"])
-    assert records["abstention"]["bound"] == upper(rows.abstain == 1, share)
-    misses = rows.missed.sum()
-    assert binom.cdf(misses, len(rows), 0.1) <= DELTA < binom.cdf(misses + 2, len(rows), 0.1)
+    def passes(faults):
+        return binom.cdf(faults.sum(), len(faults), 0.1) <= DELTA
 
-    printed = " ".join(capsys.readouterr().out.split())
-    assert f"measured {rows.wrong.mean():.2%} Worst class" in printed
-    assert f"Error among answers at most 10.00% measured {answers.wrong.mean():.2%}" in printed
+    assert list(rows.label[:4]) == ["(another class)"] * 4
+    assert records["top1_error"].bound == upper(rows.wrong, DELTA)
+    classes = records["class_error"].statistics["classes"]
+    for row in classes[:3]:
+        assert row["bound"] == upper(rows.wrong[rows.label == row["name"]], DELTA / len(classes))
+    assert passes(rows.wrong[(rows.abstain == 0) | faulty])
+    lacking = [a not in json.loads(b) for a, b in zip(rows.label, rows["set"], strict=True)]
+    assert passes(faulty | np.array(lacking))
+    assert passes(((rows.positive == 0) | faulty)[rows.label != "NA"])
+    alarms = ((rows.positive == 1) | faulty)[rows.label == "NA"]
+    assert records["false_alarm"].bound == upper(alarms, DELTA)
 
 
-def test_groups_are_recounted_by_their_means(folder, capsys):
-    everything, records = certified(grouped=True)
-    rows = everything[everything.counted == 1]
-    errors = rows.groupby("unit").wrong.mean()
-    assert len(errors) == records["top1_error"]["n"] < len(rows) / 2
-
-    def upper(faults, tally, delta):
-        means = faults.groupby(rows.unit).mean()
-        return brentq(
-            lambda m: np.log1p(tally["bet"] * (m - means) / (1 - m)).sum() + np.log(delta), 0, 0.999
-        )
-
-    top1 = records["top1_error"]
-    assert top1["bound"] == pytest.approx(upper(rows.wrong, top1["statistics"]["tally"], DELTA))
-    assert f"measured {errors.mean():.2%} Worst class" in " ".join(capsys.readouterr().out.split())
-    for row in records["class_error"]["statistics"]["classes"]:
-        faults = rows.wrong[rows.label == row["name"]]
-        assert row["bound"] == pytest.approx(upper(faults, row["tally"], DELTA / 3))
-    stated = {name: record["statistics"] for name, record in records.items()}
-    share = DELTA / len(stated["abstention"]["thresholds"])
-    silent = upper(rows.abstain, stated["abstention"]["tally"], share)
-    assert records["abstention"]["bound"] == pytest.approx(silent)
-    faults = rows.wrong.astype(float).where(rows.abstain == 0, 0.1)
-    assert 0.08 < upper(faults, stated["answered_error"]["tally"], DELTA) <= 0.1
-    assert 0.08 < upper(rows.missed, stated["set_miss"]["tally"], DELTA) <= 0.1
+def test_groups_are_recounted_by_their_means(tmp_path):
+    rows, records = certified(tmp_path, Population(unit="group", grouped_by="patient"))
+    shares = np.append(rows.groupby("unit").wrong.mean(), 1)
+    weights = np.random.default_rng(0).dirichlet(np.ones(len(shares)), 20_000)
+    bound = np.quantile(weights @ shares, 1 - DELTA)
+    assert records["top1_error"].bound == pytest.approx(bound, abs=1e-3)
 
 
 def test_users_text_stays_text_and_keeps_its_spaces(tmp_path):

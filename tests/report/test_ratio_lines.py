@@ -55,5 +55,5 @@ def test_a_tie_with_a_far_point_is_seldom_called():
 def test_the_page_answers_for_every_line(tmp_path):
     runs = [one for one in sweep_grid(seeds=(0, 1, 2)) if one["loss"] != "vicreg"]
     runs[0]["status"] = "missing"
-    answer = verdicts(read_results(write_study(tmp_path, runs)))[1]
+    answer = verdicts(read_results(write_study(tmp_path, runs)))[0]
     assert answer.endswith("with head: undecided for SCL (λ varies); yes for BT (β varies).")

@@ -14,6 +14,8 @@ from pacssl.storage import write_text
 
 PREDICTIONS = "predictions.csv"
 COLUMNS = ["file", "label", "prediction", "confidence", "unit", "counted", "abstain", "set"]
+COLUMNS += ["positive", "fault"]
+OUTSIDE = "(another class)"
 
 
 def write_predictions(
@@ -27,16 +29,19 @@ def write_predictions(
     columns: list[Iterable[object]] = []
     if scores:
         names, chances = np.array([as_cell(name) for name in classes], object), scores.chances
+        known, nothing = dict(enumerate(names)), [""] * len(chances)
         sets = [json.dumps([*names[row]], ensure_ascii=False) for row in decisions.sets(chances)]
         columns = [
             [as_cell(file) for file in files],
-            names[scores.labels],
+            [known.get(label, OUTSIDE) for label in scores.labels],
             names[scores.logits.argmax(axis=1)],
             chances.max(axis=1),
             scores.groups,
             scores.counted.astype(int),
             decisions.abstains(chances).astype(int),
-            [""] * len(sets) if decisions.least_chance is None else sets,
+            nothing if decisions.least_chance is None else sets,
+            nothing if decisions.negative is None else decisions.positive(chances).astype(int),
+            [0] * len(chances) if scores.faults is None else scores.faults.astype(int),
         ]
     text = csv_text([COLUMNS, *zip(*columns, strict=True)])
     write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + text)
