@@ -2,17 +2,21 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import sys
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
-from pacssl.cli.amounts import rebased
+from pacssl.amounts import rebased
 from pacssl.cli.options import anchored, data_source
 from pacssl.cli.own_images import add_fitting_options, fitted_config, guarantees
+from pacssl.credentials import without_secrets
 from pacssl.errors import InputError
-from pacssl.storage import Record, digest, write_text
+from pacssl.storage import Record, digest, labelled, write_text
+from pacssl.watch.launcher import Launcher
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
@@ -49,58 +53,91 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.json and not arguments.estimate:
         raise InputError("--json goes with --estimate. For a run's jobs: pacssl status --json")
-    out = arguments.out.absolute()
-    config = _config(arguments, out)
-    out.mkdir(parents=True, exist_ok=True)
     sys.path.append(str(Path.cwd()))
+    config = _config(arguments, arguments.out.absolute())
     try:
-        return _run_or_estimate(arguments, config, out)
+        if arguments.estimate and not arguments.snakemake:
+            print(_estimate(arguments, config))
+            return 0
+        return _run_snakemake(arguments, config)
     except InputError as error:
         raise InputError(rebased(str(error), arguments.out)) from error
 
 
-def _run_or_estimate(arguments: argparse.Namespace, config: Record, out: Path) -> int:
-    from pacssl.cli.estimate import estimate, estimate_in_words
-    from pacssl.cli.watching import Watched
-    from pacssl.report.summary import summary
-    from pacssl.study.plan import Plan
-
-    extra = _with_shipped_profile(arguments.snakemake)
-    shown = partial(json.dumps, indent=1) if arguments.json else estimate_in_words
-    if not extra:  # they may change the config, and then only Snakemake knows the plan
-        if arguments.estimate:
-            print(shown(estimate(config, out)))
-            return 0
-        with contextlib.chdir(out):
-            Plan(config)
-    watched = Watched(arguments.out)
-    status = watched.run(*_call(config, out, ["--dry-run"] * arguments.estimate, extra))
-    if status or not (told := watched.handover):
+def _run_snakemake(arguments: argparse.Namespace, config: Record) -> int:
+    out = arguments.out.absolute()
+    # Jobs run in `out`, and must still find a user's encoder here.
+    search = [os.environ.get("PYTHONPATH"), None if out == Path.cwd() else str(Path.cwd())]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, search))}
+    launcher = Launcher(arguments.out, environment)
+    status, told = launcher.run(_command(arguments, config, out)), launcher.handover
+    if status or not told.begun:
         return status
-    if told["dry"]:
+    if told.dry:
         try:
-            print(shown(estimate(told["config"], out, told["cores"], told["outputs"])))
+            print(_estimate(arguments, told.config, set(told.logs)))
         except InputError as error:  # a login node may lack the GPU that the config asks for
             if arguments.estimate:
                 raise
-            print(f"{len(told['outputs']):,} jobs to do. They cannot be timed here: {error}")
-    elif watched.reported:
-        print(f"\n{summary(arguments.out / told['folder'])}")
+            print(f"{len(told.logs):,} jobs to do. They cannot be timed here: {error}")
+    elif launcher.reported:
+        from pacssl.report.summary import summary
+
+        print(f"\n{summary(arguments.out / told.folder)}")
     return 0
 
 
-def _call(
-    config: Record, out: Path, own: list[str], extra: list[str]
-) -> tuple[list[str], dict[str, str]]:
-    """Snakemake's arguments and environment."""
+def _command(arguments: argparse.Namespace, config: Record, out: Path) -> list[str]:
+    if without_secrets(config) != config:
+        raise InputError("The config holds a secret. Give a Hub token in HF_TOKEN instead.")
     file = out / ".snakemake" / "pacssl" / f"config-{digest(config)}.json"
     write_text(file, json.dumps(config))
-    command = ["--configfile", str(file), "--no-hooks", *own]
-    command += [] if any(a.startswith("--profile") for a in extra) else ["--cores", "all"]
-    command += ["--snakefile", str(HOME / "Snakefile"), "--directory", str(out), *extra]
-    # Jobs run in `out`, and must still find a user's encoder here.
-    search = filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd()) * (out != Path.cwd())])
-    return command, os.environ | {"PYTHONPATH": os.pathsep.join(search)}
+    extra = list(_as_snakemake_takes(arguments.snakemake))
+    command = ["--configfile", str(file), "--logger", "pacssl"]
+    if arguments.estimate:
+        command.append("--dry-run")
+    if not any(argument.startswith("--profile") for argument in extra):
+        command += ["--cores", "all"]
+    command += ["--workflow-profile", str(HOME / "profiles" / "default")]
+    return [*command, "--snakefile", str(HOME / "Snakefile"), "--directory", str(out), *extra]
+
+
+def _as_snakemake_takes(arguments: list[str]) -> Iterator[str]:
+    """`--profile NAME` names a shipped profile, unless a folder here has that name."""
+    shipped = {p.name: p for p in HOME.glob("workflow/profiles/*") if not Path(p.name).is_dir()}
+    for before, argument in itertools.pairwise(["", *arguments]):
+        if before == "--profile":
+            yield str(shipped.get(argument, argument))
+        elif argument.startswith("--slurm-") and "--executor" not in arguments:
+            yield "--pacssl-" + argument.removeprefix("--")
+        else:
+            yield argument
+
+
+def _estimate(arguments: argparse.Namespace, config: Record, logs: set[str] | None = None) -> str:
+    """Of the jobs with these `logs`, or of all that are outdated."""
+    from pacssl.estimate.forecast import forecast, outdated
+    from pacssl.study.plan import Plan
+
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    # A user's module may print, and the standard output may be JSON.
+    with contextlib.chdir(arguments.out), contextlib.redirect_stdout(sys.stderr):
+        plan = Plan(config)
+        listed = [task for task in plan.tasks.values() if str(task.log) in (logs or ())]
+        tasks = outdated(plan) if logs is None else listed
+        found = forecast(plan, tasks, _cores(arguments.snakemake))
+    if arguments.json:
+        return json.dumps(labelled("estimate", asdict(found)), indent=1)
+    return str(found)
+
+
+def _cores(arguments: list[str]) -> int:
+    from snakemake.utils import available_cpu_count
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--cores", "-c", nargs="?")
+    given = parser.parse_known_args(arguments)[0].cores or ""
+    return int(given) if given.isdecimal() else available_cpu_count()
 
 
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
@@ -110,11 +147,10 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
     given = read_config(_located(arguments.config)) if arguments.config else {}
     if arguments.data:
         source = anchored(data_source(arguments.data, arguments))
-        if Path(source["path"]).resolve() == out.resolve():
-            raise InputError("The results would be read as images. Give --out another folder.")
+        _refuse_results_among_images(source["path"], out)
         fitted = parse_config(fitted_config(source, arguments, out, given), "the fitted config")
         if "datasets" in given:
-            replaced = ["datasets", *["encoder"] * bool(arguments.encoder)]
+            replaced = ["datasets", "encoder"] if arguments.encoder else ["datasets"]
             config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}
         else:
             config = over_fitted(fitted, given)
@@ -132,20 +168,22 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         config["only"] = [name for names in arguments.only for name in names.split(",")]
     if isinstance(config.get("downloads"), str):
         config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
-    return anchored(config)
+    config = anchored(config)
+    for data in config["datasets"] if isinstance(config["datasets"], list) else ():
+        if isinstance(data, dict) and isinstance(data.get("path"), str):
+            _refuse_results_among_images(data["path"], out)
+    return config
+
+
+def _refuse_results_among_images(data: str, out: Path) -> None:
+    results = (out / "results").resolve()
+    if results.is_relative_to(images := Path(data).resolve()) or images.parent == results:
+        raise InputError(
+            f"The results in {results} would mix with the images in {data}. Give --out a folder "
+            "outside them."
+        )
 
 
 def _located(config: str) -> Path:
     shipped = HOME / "config" / f"{'config' if config == 'demo' else config}.yaml"
     return shipped if shipped.is_file() and not Path(config).is_file() else Path(config)
-
-
-def _with_shipped_profile(arguments: list[str]) -> list[str]:
-    """`--profile NAME` names a shipped profile, unless a folder here has that name."""
-    profiles = {
-        p.name: str(p) for p in HOME.glob("workflow/profiles/*") if not Path(p.name).is_dir()
-    }
-    return [
-        profiles.get(argument, argument) if before == "--profile" else argument
-        for before, argument in zip(["", *arguments], arguments, strict=False)
-    ]

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from pacssl.cli.amounts import duration, rebased
-from pacssl.cli.display import progress_in_words
+from tabulate import tabulate
+
+from pacssl.amounts import duration, rebased
 from pacssl.curves import epoch_in_words, live_curve
 from pacssl.errors import InputError
 from pacssl.storage import Record, labelled
-from pacssl.study.journal import Journal, State
-from pacssl.study.places import STAGES
-from pacssl.study.standing import Standing, is_driven, standings
+from pacssl.watch.journal import Entry, Journal, State
+from pacssl.watch.outlook import progress_in_words
 
 _STATES = get_args(State)
 
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not (given := arguments.folder).is_dir():
         raise InputError(f"{given} is not a folder. Give a study's, or the --out of its run.")
     candidates = [given, *sorted(given.glob("results/*/")), *sorted(given.glob("*/"))]
-    found = {journal: _checked(journal) for journal in map(Journal, candidates)}
+    found = {journal: list(_jobs(journal)) for journal in map(Journal, candidates)}
     if not (studies := {journal: jobs for journal, jobs in found.items() if jobs}):
         raise InputError(
             f"No study has begun in {given}. Give its folder, or the --out of its run."
@@ -46,60 +46,59 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _checked(journal: Journal) -> list[Standing]:
+def _jobs(journal: Journal) -> Iterator[Entry]:
     """With paths from here. A job whose record was deleted waits again; images may be deleted."""
-    folder, jobs = journal.folder, standings(journal)
+    folder = journal.folder
     out = folder.parents[1] if folder.parent.name == "results" else folder / ".." / ".."
-    return [
-        replace(job, state="waiting", share=0)
-        if job.state == "done"
-        and job.entry.stage != "data"
-        and not (folder / job.entry.record).exists()
-        else replace(job, cause=job.cause and rebased(job.cause, out))
-        for job in jobs
-    ]
+    for job in journal.jobs():
+        if job.state == "failed":
+            yield replace(job, cause=rebased(job.cause or "", out))
+        elif job.state == "done" and job.stage != "data" and not (folder / job.record).exists():
+            yield replace(job, state="waiting", cause=None)
+        else:
+            yield replace(job, cause=None)
 
 
-def _seconds(job: Standing) -> float:
-    started, ended = job.entry.started, job.entry.ended
-    return ended - started if started and ended and job.state == "done" else 0.0
+def _seconds(job: Entry) -> float:
+    return job.ended - job.started if job.started and job.ended and job.state == "done" else 0.0
 
 
-def _described(journal: Journal, jobs: list[Standing]) -> Record:
+def _described(journal: Journal, jobs: list[Entry]) -> Record:
     listed = [
-        {"stage": job.entry.stage, "name": job.entry.name, "state": job.state, "cause": job.cause}
-        | {"host": job.host, "seconds": _seconds(job), "log": str(journal.folder / job.entry.log)}
+        {key: getattr(job, key) for key in ("stage", "name", "state", "cause")}
+        | {"host": job.beat and job.beat.host, "seconds": _seconds(job)}
+        | {"log": str(journal.folder / job.log)}
         for job in jobs
     ]
     counts = {state: sum(job.state == state for job in jobs) for state in _STATES}
-    return {"folder": str(journal.folder), "active": is_driven(journal), **counts, "jobs": listed}
+    active = bool(journal.snakemakes())
+    return {"folder": str(journal.folder), "active": active, **counts, "jobs": listed}
 
 
-def _lines(journal: Journal, jobs: list[Standing]) -> Iterator[str]:
+def _lines(journal: Journal, jobs: list[Entry]) -> Iterator[str]:
     states = Counter(job.state for job in jobs)
     yield f"{journal.folder}: " + ", ".join(f"{states[state]:,} {state}" for state in _STATES)
-    if is_driven(journal):
-        yield f"This run: {progress_in_words(jobs)[1]}."
+    if journal.snakemakes():
+        yield f"This run: {progress_in_words(jobs)}."
     elif states["done"] < len(jobs):
         yield "Snakemake has stopped, so no waiting job will be started. Run it again to go on."
-    yield from ["", *_table(jobs)]
-    for job in (job for job in jobs if job.state == "running"):
-        yield f"\nRunning on {job.host}: {job.entry.title}" + f", {job.share:.0%}" * bool(job.share)
-        with suppress(InputError):
-            for row in live_curve(journal.folder / job.entry.record)[-1:]:
-                yield f"  Epoch {row['epoch']}: {epoch_in_words(row)}"
-    for job in (job for job in jobs if job.state == "failed"):
-        yield f"\nFailed: {job.entry.title}\n  {job.cause}"
-        yield f"  Its log: {journal.folder / job.entry.log}"
-
-
-def _table(jobs: list[Standing]) -> Iterator[str]:
-    stages = defaultdict[str, list[Standing]](list, {stage: [] for stage in ("download", *STAGES)})
+    yield f"\n{_table(jobs)}"
     for job in jobs:
-        stages[job.entry.stage].append(job)
-    yield f"{'Stage':<12}" + "".join(f"{title.title():>9}" for title in (*_STATES, "time"))
+        if job.beat:
+            yield f"\nRunning on {job.beat.host}: {job.title}, {job.beat.share:.0%}"
+            with suppress(InputError):
+                for row in live_curve(journal.folder / job.record)[-1:]:
+                    yield f"  Epoch {row['epoch']}: {epoch_in_words(row)}"
+    for job in (job for job in jobs if job.state == "failed"):
+        yield f"\nFailed: {job.title}\n  {job.cause}\n  Its log: {journal.folder / job.log}"
+
+
+def _table(jobs: list[Entry]) -> str:
+    stages, rows = defaultdict[str, list[Entry]](list), []
+    for job in jobs:
+        stages[job.stage].append(job)
     for stage, own in stages.items():
         counts, seconds = Counter(job.state for job in own), sum(map(_seconds, own))
-        cells = [f"{counts[state]:,}" for state in _STATES] + [duration(seconds)] * bool(seconds)
-        if own:
-            yield f"{stage:<12}" + "".join(f"{cell:>9}" for cell in cells)
+        rows.append([stage, *(counts[s] for s in _STATES), duration(seconds) if seconds else ""])
+    titles = [title.title() for title in ("stage", *_STATES, "time")]
+    return tabulate(rows, titles, "plain", intfmt=",", colalign=["left", *["right"] * 5])
