@@ -4,41 +4,33 @@ import json
 import logging
 import shutil
 import time
+from unittest.mock import Mock
 
 import pytest
 from miniature import CONFIG, ROOT, write_images
 
-from pacssl.cli.display import Display
+from pacssl import progress
 from pacssl.cli.main import main
 from pacssl.curves import live_path
+from pacssl.heartbeat import Heartbeat, beating, note_exit
 from pacssl.storage import write_record
-from pacssl.study.follower import Follower, Scheduled
-from pacssl.study.journal import Entry, Journal
 from pacssl.study.plan import Plan
-from pacssl.study.pulse import Pulse, beating, note_exit, read_pulse
-from pacssl.study.standing import Standing, outlook_of
+from pacssl.watch.display import Display
+from pacssl.watch.journal import Entry, Journal
+from pacssl.watch.outlook import progress_in_words, seconds_left, share_done
+from snakemake_logger_plugin_pacssl import LogHandler
 
 
-def submitted(study, *names):
-    journal = Journal(study)
-    journal.begin(
-        Entry("prior", name, f"{name}.json", "waiting", f"{name}.log", True, 1) for name in names
-    )
-    for line in range(len(names)):
-        journal.note(line, "running")
-    return journal
-
-
-def test_cluster_jobs_are_judged_by_their_pulses(folder, capsys):
-    study = folder / "out" / "results" / "far"
-    submitted(study, "queued", "training", "silent", "broken", "finished")
-    Pulse("node1", share=0.25).write(study / "training.log")
+def test_cluster_jobs_are_judged_by_their_heartbeats(folder, capsys):
+    study, names = folder / "out/results/far", ["queued", "training", "silent", "broken", "ended"]
+    Journal(study).begin([Entry("prior", n, f"{n}.json", "running", f"{n}.log") for n in names])
+    Heartbeat("node1", share=0.25).write(study / "training.log")
     curve = [{"epoch": 1, "loss": 2.0}, {"epoch": 2, "loss": 1.5}]
     write_record(live_path(study / "training.json"), "curve", {"curve": curve})
-    Pulse("node2", time=time.time() - 1000).write(study / "silent.log")
-    Pulse("node3", cause="results/far/a.npy is damaged").write(study / "broken.log")
-    Pulse("node4", succeeded=True).write(study / "finished.log")
-    (study / "finished.json").touch()
+    Heartbeat("node2", time=time.time() - 1000).write(study / "silent.log")
+    Heartbeat("node3", cause="results/far/a.npy is damaged").write(study / "broken.log")
+    Heartbeat("node4", succeeded=True).write(study / "ended.log")
+    (study / "ended.json").touch()
     (folder / "out" / "study.json").write_text("{}")
 
     assert main(["status", "out"]) == 0
@@ -46,7 +38,7 @@ def test_cluster_jobs_are_judged_by_their_pulses(folder, capsys):
     assert "out/results/far: 1 done, 1 running, 2 failed, 1 waiting" in shown
     assert "Running on node1: prior training, 25%\n  Epoch 2: loss 1.5000" in shown
     assert "last seen on node2" in shown and " out/results/far/a.npy is damaged" in shown
-    (study / "finished.json").unlink()
+    (study / "ended.json").unlink()
     assert main(["status", str(study), "--json"]) == 0
     (found,) = json.loads(capsys.readouterr().out)["studies"]
     expected = ["waiting", "running", "failed", "failed", "waiting"]
@@ -62,47 +54,63 @@ def test_a_study_of_the_first_release_has_a_status(tmp_path, capsys):
 def test_a_failure_keeps_its_own_cause_and_a_kill_is_given_one(tmp_path):
     log = tmp_path / "job.log"
     with pytest.raises(KeyError), beating(log):
-        assert read_pulse(log).alive
+        assert Heartbeat.read(log).alive
         raise KeyError("width")
     assert note_exit(log, 1) == "KeyError: 'width'"
-    Pulse().write(log)
-    assert "memory" in note_exit(log, -9) and not read_pulse(log).alive
-    assert not Pulse(time=0).alive  # this process is younger, and only has the same number
+    Heartbeat().write(log)
+    assert "memory" in note_exit(log, -9) and not Heartbeat.read(log).alive
+    assert not Heartbeat(time=0).alive  # this process is younger, and only has the same number
 
 
 def test_a_failure_is_shown_once_although_its_job_is_tried_again(folder, capsys):
     write_images(folder / "stripes.npz")
-    plan = Plan(CONFIG)
-    task = next(task for task in plan.tasks.values() if task.stage == "prior")
-    job = Scheduled(7, "prior", task.name, task.record, task.record.with_suffix(".log"))
-    follower = Follower(plan, lambda: [job], lambda: {"dry": False})
-    for event in ("run_info", "job_info", "job_error", "job_info"):
-        fields = {"event": event, "jobid": 7, "rule_msg": "Slurm job 5 was cancelled."}
-        follower.handle(logging.makeLogRecord(fields))
-    follower.close()
-    display = Display(folder, plan.folder, shown=True)
+    plan, handler = Plan(CONFIG | {"seed": [0, 1]}), LogHandler(Mock(dryrun=False), None)
+    _, task = (task for task in plan.tasks.values() if task.stage == "prior")
+    job = {"jobid": 7, "log": [str(task.log)], "rule_msg": "Slurm job 5 was cancelled."}
+    events = [{"study": plan}, {"event": "run_info", "stats": {"prior": 1, "total": 1}}]
+    for fields in events + [job | {"event": e} for e in ("job_info", "job_error", "job_info")]:
+        handler.handle(logging.makeLogRecord(fields | {"levelno": logging.INFO}))
+    assert Journal(plan.folder).snakemakes()
+    handler.close()
+    assert not Journal(plan.folder).snakemakes()
+    display = Display(folder, str(plan.folder))
     display.refresh()
     display.refresh()
-    failure, log, progress = capsys.readouterr().err.splitlines()
+    failure, log, line = capsys.readouterr().err.splitlines()
     assert failure == f"prior {task.name} failed: Slurm job 5 was cancelled."
-    assert log.endswith(str(folder / job.log)) and "0 of 1 jobs done" in progress
+    assert log.endswith(str(folder / task.log)) and "0 of 1 jobs done" in line
+
+
+def job(kind, state, started=None, ended=None, **beat):
+    beat = Heartbeat(**beat) if state == "running" else None
+    return Entry("", "", "", state, "", True, 10, kind, started, ended, beat=beat)
 
 
 def test_the_time_left_follows_each_kinds_pace_and_the_jobs_at_once():
-    def job(kind, state, share=0.0, started=None, ended=None):
-        return Standing(Entry("", "", "", state, "", True, 10, kind, started, ended), state, share)
-
     # Two at a time. A slow job takes 100 s and a quick one 10 s, whatever their weights say.
-    jobs = [job("quick", "done", 1, 1000, 1010) for _ in range(2)]
-    jobs += [job("slow", "running", 0.5, 1010) for _ in range(2)]
+    jobs = [job("quick", "done", 1000, 1010) for _ in range(2)]
+    jobs += [job("slow", "running", 1010, share=0.5, seconds_left=50) for _ in range(2)]
     jobs += [job(kind, "waiting") for kind in ("slow", "slow", "quick", "quick")]
-    assert outlook_of(jobs, 1060) == pytest.approx((3 / 8, 50 + 100 + 10))
-    assert outlook_of(jobs[4:], 1060) == (0, None)
-
-    # The first step of a long job ends after its start-up, and would foretell hours.
-    assert outlook_of([job("slow", "running", 0.001, 1000)], 1010)[1] is None
+    assert (share_done(jobs), seconds_left(jobs, 1060)) == pytest.approx((3 / 8, 50 + 100 + 10))
+    assert (share_done(jobs[4:]), seconds_left(jobs[4:], 1060)) == (0, None)
 
 
-def test_rounding_never_makes_the_share_done_negative():
-    entries = [Entry("", "", "", "waiting", "", True, 0.1, kind) for kind in "ab" * 5]
-    assert outlook_of([Standing(entry, "waiting", 0.0) for entry in entries], 0) == (0, None)
+def test_the_time_left_never_stands_still():
+    quick = [job("quick", "done", 1000, 1010) for _ in range(2)]
+    silent = [*quick, job("slow", "running", 1010)]
+    assert [seconds_left(silent, now) for now in (1012, 1016, 1100)] == [8, 4, None]
+    counting = job("slow", "running", 1010, loop="features: 5 of 9 images", seconds_left=180)
+    shown = progress_in_words([*quick, counting])
+    assert shown.endswith("about 3 min left (features: 5 of 9 images)")
+
+
+def test_a_loops_pace_leaves_out_its_warming_up(monkeypatch, capsys):
+    clock = Mock()
+    monkeypatch.setattr(progress, "time", clock)
+    clock.monotonic.return_value = 0
+    with progress.progress("features", 1000, done=200, unit="images") as loop:
+        for clock.monotonic.return_value in (60, 65, 70):
+            loop.update(100)
+        assert (loop.seconds_left, loop.share) == (25, 3 / 8)
+    lines = ["features: 300 of 1,000 images", "features: 500 of 1,000 images"]
+    assert capsys.readouterr().err.splitlines() == lines
