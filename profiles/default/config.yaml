@@ -4,3 +4,5 @@
 rerun-incomplete: true
 # The default solves a linear program whenever a job ends.
 scheduler: greedy
+# Keeps the journal that `pacssl status` reads.
+logger: [pacssl]

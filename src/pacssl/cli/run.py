@@ -16,11 +16,8 @@ from pacssl.cli.own_images import add_fitting_options, fitted_config, guarantees
 from pacssl.credentials import without_secrets
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, labelled, write_text
+from pacssl.store.code import HOME
 from pacssl.watch.launcher import Launcher
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the workflow inside the package; a checkout has it at the top.
-HOME = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,6 +93,8 @@ def _command(arguments: argparse.Namespace, config: Record, out: Path) -> list[s
     command = ["--configfile", str(file), "--logger", "pacssl"]
     if arguments.estimate:
         command.append("--dry-run")
+    if "{" in str(out.resolve()):  # the file backend reads the path of its locks as a pattern
+        command += ["--persistence-backend", "db"]
     if not any(argument.startswith("--profile") for argument in extra):
         command += ["--cores", "all"]
     command += ["--workflow-profile", str(HOME / "profiles" / "default")]

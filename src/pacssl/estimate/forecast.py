@@ -55,8 +55,8 @@ def outdated(plan: Plan) -> list[Task]:
     """The tasks that a run would start."""
     stale = {task for task in plan.wanted() if not task.up_to_date}
     read = {task.inputs["data"] for task in stale if STAGES[task.stage].costly}
-    deleted = {data for data in read if not all(file.exists() for file in data.files)}
-    return [task for task in plan.tasks.values() if task in stale or task in deleted]
+    deleted = {data for data in read if not data.has_files()}
+    return plan.in_order(stale | deleted)
 
 
 def forecast(plan: Plan, tasks: list[Task], cores: int) -> Forecast:

@@ -39,7 +39,7 @@ class Work:
 def work_left(plan: Plan, tasks: Collection[Task]) -> dict[Task, Work]:
     """Without kept results, and without the steps in a training's checkpoint."""
     left, results, asked = {}, dict[Task, Stored](), set(tasks)
-    for task in plan.tasks.values():  # a task comes after its inputs
+    for task in plan.in_order(plan.tasks.values()):
         if task.up_to_date and task.stored:
             results[task] = task.stored
         elif kept := _kept(task, results):

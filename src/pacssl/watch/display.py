@@ -43,7 +43,7 @@ class Display:
         elapsed = time.monotonic() - self._began
         if last:
             words += f", after {duration(elapsed)}"
-        mark = int(10 * share), elapsed // _QUIET_SECONDS, last
+        mark = min(int(10 * share), 9), elapsed // _QUIET_SECONDS, last
         if not self._bar.disable:
             self._bar.n = share
             self._bar.set_description_str(words)

@@ -83,17 +83,16 @@ class Recorder:
 
     def _entries(self, plan: Plan, counts: Counter[str]) -> Iterator[Entry]:
         """Snakemake tells only how many jobs of each rule it will run: outdated ones, mostly."""
-        tasks = list(dict.fromkeys([*plan.wanted(), *plan.tasks.values()]))
-        scheduled = []
-        for task in sorted(tasks, key=lambda task: task.up_to_date):
+        tasks, wanted, scheduled = plan.in_order(plan.tasks.values()), set(plan.wanted()), set()
+        for task in sorted(tasks, key=lambda task: (task not in wanted, task.up_to_date)):
             if counts[task.rule] > 0:
                 counts[task.rule] -= 1
-                scheduled.append(task)
+                scheduled.add(task)
         left = work_left(plan, scheduled)
         for number, task in enumerate(tasks):
             self._by_log[str(task.log)] = number
-            record, log = (os.path.relpath(path, plan.folder) for path in (task.record, task.log))
-            entry = Entry(task.stage, task.name, record, "waiting", log)
+            log = task.log.relative_to(plan.folder)
+            entry = Entry(task.stage, task.name, task.path, "waiting", str(log))
             if task in left:
                 encoder = task.run and [task.run.recipe.encoder.model_dump(), task.run.data.folder]
                 entry.scheduled, entry.kind = True, digest([task.rule, encoder])
