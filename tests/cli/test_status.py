@@ -48,7 +48,7 @@ def test_cluster_jobs_are_judged_by_their_heartbeats(folder, capsys):
 def test_a_study_of_the_first_release_has_a_status(tmp_path, capsys):
     shutil.copytree(ROOT / "tests/fixtures/release-1/results/finished", tmp_path / "old")
     assert main(["status", str(tmp_path / "old")]) == 0
-    assert "old: 12 done, 0 running" in capsys.readouterr().out
+    assert "old: 8 done, 0 running" in capsys.readouterr().out
 
 
 def test_a_failure_keeps_its_own_cause_and_a_kill_is_given_one(tmp_path):

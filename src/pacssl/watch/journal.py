@@ -104,10 +104,8 @@ class Journal:
             raise unreadable(self.path, error) from error
 
     def _from_records(self) -> Iterator[Entry]:
-        if not any((self.folder / name).is_dir() for name in ("priors", "runs")):
-            return  # a study.json here is a user's own
         for stage, layout in STAGES.items():
-            for path in sorted(self.folder.glob(layout.record.format(name="*"))):
-                record = path.relative_to(self.folder)
-                name = record.parent.name if len(record.parts) > 2 else ""
-                yield Entry(stage, name, str(record), "done", str(record.with_suffix(".log")))
+            found = () if layout.presents else self.folder.glob(layout.record.format(name="*"))
+            for record in sorted(path.relative_to(self.folder) for path in found):
+                log = record.with_name(f"{stage}.log")
+                yield Entry(stage, record.parent.name, str(record), "done", str(log))
