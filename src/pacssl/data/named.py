@@ -9,8 +9,9 @@ from filelock import FileLock
 
 from pacssl.data.decode import Shape
 from pacssl.data.readers import cifar, idx
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing
-from pacssl.data.source import Part, Source, assemble
+from pacssl.data.source import Part, Source
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 

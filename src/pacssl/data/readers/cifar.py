@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
-from pacssl.data.source import Part, Source, assemble, label_names, split_named_in
+from pacssl.data.source import Part, Source, label_names, split_named_in
 from pacssl.errors import InputError
 
 TEN, HUNDRED = r"(data_batch_\d+|test_batch)(\.bin)?", r"(train|test)(\.bin)?"

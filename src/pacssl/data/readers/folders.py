@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.labelling import with_tables
 from pacssl.data.readers.layout import Layout, read_layout
 from pacssl.data.readers.listing import Listing, is_image
 from pacssl.data.readers.masks import find_masks
 from pacssl.data.readers.side_files import SideFiles
 from pacssl.data.readers.titles import NONE
-from pacssl.data.source import Part, Source, assemble, counted, some
+from pacssl.data.source import Part, Source, counted, some
 from pacssl.errors import InputError
 
 

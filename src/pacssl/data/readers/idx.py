@@ -12,8 +12,9 @@ import numpy as np
 
 from pacssl.data.ceilings import check_count
 from pacssl.data.readers.arrays import StoredArray, array_part
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
-from pacssl.data.source import Source, assemble, label_names, some, split_named_in
+from pacssl.data.source import Source, label_names, some, split_named_in
 from pacssl.errors import InputError
 
 NAME = re.compile(r"(.*?)(images|labels)?[-._]?idx([134])(?:[-._]ubyte)?(?:\.gz)?", re.IGNORECASE)

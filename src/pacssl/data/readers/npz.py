@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 
 from pacssl.data.readers.arrays import StoredArray, array_part
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
 from pacssl.data.readers.titles import NONE, called, no_such_column
 from pacssl.data.source import (
@@ -19,7 +20,6 @@ from pacssl.data.source import (
     Part,
     Source,
     as_text,
-    assemble,
     label_names,
     some,
     split_named_in,

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pacssl.data.ceilings import check_cells, check_count
+from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import IMAGE_SUFFIXES, Listing, reading, require_one_folder
 from pacssl.data.readers.titles import NONE, called, no_such_column
 from pacssl.data.source import (
     Part,
     Source,
     as_text,
-    assemble,
     label_name,
     label_names,
     some,
