@@ -2,7 +2,7 @@
 
 python -m benchmarks.copies found PATH    the share of altered copies that join their original
 python -m benchmarks.copies false PATH    how many images of a data set are joined as it stands
-python -m benchmarks.copies time KIND     prepare 100,000 synthetic images of 32 × 32 pixels
+python -m benchmarks.copies time KIND     inspect --images N synthetic ones of 32 × 32 pixels
 """
 
 import argparse
@@ -10,19 +10,19 @@ import io
 import resource
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from pacssl.data.decode import flattened, opened
-from pacssl.data.groups import named_groups
+from pacssl.data.collection import collect
+from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.prepare import prepare
-from pacssl.data.scan import scan
+from pacssl.data.scan_cache import without_pixels
+from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Part, Source
-from pacssl.data.units import find_units
 from pacssl.settings.data import DataSettings
 
 ALTERED = 500
@@ -57,8 +57,8 @@ ALTERATIONS = {
 
 
 def groups_of(source: Source, settings: DataSettings) -> np.ndarray:
-    found = scan(source, (8, 8, 1), settings, lambda *_: None)
-    return find_units(source, named_groups(source, settings), found, settings).groups
+    with collect(source, settings, without_pixels) as found:
+        return found.rows.originals
 
 
 def false_joins(source: Source, settings: DataSettings) -> None:
@@ -69,11 +69,8 @@ def false_joins(source: Source, settings: DataSettings) -> None:
 
 def found_copies(source: Source, settings: DataSettings) -> None:
     """Each kind alone, among all the originals, so that no copy is found by way of another."""
-    images = []
-    for picture in source.pictures():
-        file = Image.fromarray(picture.squeeze()) if isinstance(picture, np.ndarray) else picture
-        with opened(file) as image:
-            images.append(flattened(image).convert("RGB"))
+    decoding = choose_decoding(source, settings)
+    images = [decoding.whole(picture).convert("RGB") for picture in source.pictures()]
     for name, alter in ALTERATIONS.items():
         both = [*images, *map(alter, islice(images, ALTERED))]
         part = Part("train", len(both), both.copy, str, None)
@@ -95,28 +92,28 @@ def synthetic(kind: str, count: int, file: Path) -> None:
     np.savez(file, images=images)
 
 
-def timed(kind: str) -> None:
+def timed(kind: str, count: int) -> None:
+    """The images are made in another process, whose memory does not count."""
     with tempfile.TemporaryDirectory() as name:
         file = Path(name, "images.npz")
-        synthetic(kind, 100_000, file)
+        with ProcessPoolExecutor(1) as maker:
+            maker.submit(synthetic, kind, count, file).result()
         start = time.process_time()
-        manifest = prepare(DataSettings(name=kind, path=str(file)), Path(name), Path(name), {})
-    seconds, memory = (
-        time.process_time() - start,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    )
-    print(f"{sum(manifest.units.values())} groups, {seconds:.0f} CPU s, {memory / 1e6:.2f} GB")
+        found = describe(DataSettings(name=kind, path=str(file)))
+    seconds, usage = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF)
+    print(f"{found['groups']} groups, {seconds:.0f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=("found", "false", "time"))
     parser.add_argument("data", help=f"a path, or for `time` one of {', '.join(KINDS)}")
+    parser.add_argument("--images", metavar="N", type=int, default=100_000, help="for `time`")
     arguments = parser.parse_args()
     if arguments.measure == "time":
-        timed(arguments.data)
+        timed(arguments.data, arguments.images)
         return
-    settings = DataSettings(name="own", path=arguments.data)
+    settings = DataSettings(name="own", path=arguments.data, size=8, independent=True)
     measure = found_copies if arguments.measure == "found" else false_joins
     measure(read_source(list_files(settings), settings), settings)
 

@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.schema import validated
     from pacssl.settings.architecture import EncoderSettings
     from pacssl.settings.data import DataSettings
+    from pacssl.study.starter import named_source
 
     if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet is {arguments.sheet}. Name a .png or .jpg file.")
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         validated(EncoderSettings, encoder_keys(name, arguments) | frozen, "--encoder: ")
         for name in arguments.encoder
     ]
-    source = {"name": "data", **data_source(arguments.path, arguments)}
+    source = named_source(data_source(arguments.path, arguments))
     found = describe(validated(DataSettings, source, "--").for_encoders(encoders), arguments.sheet)
     for key in ("notes", "warnings"):
         found[key] = [with_flags(text) for text in found[key]]
@@ -71,6 +72,7 @@ def _in_words(found: Record) -> str:
         "images": f"{found['images']:,}",
         "groups": f"{found['groups']:,}, which certificates take to be independent",
         "classes": ", ".join(classes) or "none; stages that need labels are skipped",
+        "labels": found["labels_from"] or "none",
         "stored as": f"{height} high, {width} wide, {colours}, {framing}",
         "mean": ", ".join(f"{mean:.4f}" for mean in found["mean"]),
         "splits": ", ".join(sizes),

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
@@ -107,23 +107,18 @@ def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[
         plain = {"colour_managed": False, "fit": settings.fit or "crop"}
         decoding = decoding.model_copy(update=plain)
 
-    with keeper(decoding, digests) as decoded:
-        found = scan(source, digests, decoded, settings)
-        rows, pairs = _rows(source, found, names, columns, groups, settings)
-        division = divide(rows, settings)
-        known = np.ones(len(source.classes), bool)
-        if not settings.by_count and len(prior := division.cut.prior):
-            known = np.isin(range(len(known)), rows.labels[prior])
-            # The first decoding was a guess, in which the certifying images had a say.
-            decoding = choose_decoding(source, settings, found.rows[prior])
-        collection = Collection(settings, source, found, rows, pairs, division, known)
-        if decoding == decoded.decoding:
-            yield collection
-            return
-    with keeper(decoding, digests) as decoded:
-        again = scan(source, digests, decoded, settings)
-        slots = again.slots[np.searchsorted(again.rows, found.rows)]
-        yield replace(collection, scan=replace(found, decoded=decoded, slots=slots))
+    # The first decoding is a guess, in which the certifying images have a say.
+    for last in (False, True):
+        with keeper(decoding, digests) as decoded:
+            found = scan(source, digests, decoded, settings)
+            rows, pairs = _rows(source, found, names, columns, groups, settings)
+            division, known = divide(rows, settings), np.ones(len(source.classes), bool)
+            if not settings.by_count and len(prior := division.cut.prior):
+                known = np.isin(range(len(known)), rows.labels[prior])
+                decoding = choose_decoding(source, settings, found.rows[prior])
+            if last or decoding == decoded.decoding:
+                yield Collection(settings, source, found, rows, pairs, division, known)
+                return
 
 
 def new_units(

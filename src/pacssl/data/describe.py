@@ -41,6 +41,7 @@ def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
         "distinct": found.distinct,
         "groups": len(np.unique(rows.keys)),
         "classes": source.classes,
+        "labels_from": source.labels_from,
         "counts": dict(zip(source.classes, counts.tolist(), strict=True)),
         "shape": list(decoded.decoding.shape),
         "fit": decoded.decoding.fit,

@@ -39,11 +39,20 @@ class _Candidate:
     value: str
     codes: np.ndarray
     """Equal where the rows have one value, and rising with it if it is `numeric`."""
+    filled: np.ndarray
+    """Whether each row has a value. One that has none shares its code with no other."""
     numeric: bool
     serial: bool
     """Whether the values are serial names, such as P7, which no category has."""
     by_label: bool
     """Whether shared labels say anything about it."""
+
+    def count(self, rows: np.ndarray) -> int:
+        """The values that these rows have."""
+        return len(np.unique(self.codes[rows][self.filled[rows]]))
+
+    def could_group(self, rows: np.ndarray) -> bool:
+        return FEWEST <= self.count(rows) < self.filled[rows].sum()
 
     def __str__(self) -> str:
         if self.key == "group_pattern":
@@ -59,7 +68,8 @@ class _Finding(NamedTuple):
 
 def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
     """Why the units are not independent, if they show it, with the setting that mends it."""
-    candidates = [c for c in _candidates(rows) if FEWEST <= c.codes.max() + 1 < len(rows)]
+    everyone = np.arange(len(rows))
+    candidates = [candidate for candidate in _candidates(rows) if candidate.could_group(everyone)]
     findings = _findings(rows, rows.keys, candidates)
     if not findings:
         return None
@@ -71,13 +81,15 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
         flag = "--" + candidate.key.replace("_", "-") + ("=" if candidate.value[0] == "-" else " ")
         entry = f"{candidate.key}: {json.dumps(candidate.value, ensure_ascii=False)}"
         remedy = f"pass {flag}{shlex.quote(candidate.value)} (in a config, {entry})"
+        if candidate.key == "group" and not candidate.filled.all():
+            remedy = f"give each of its empty cells a value of its own, and {remedy}"
     else:
         others = " and ".join(dict.fromkeys(str(finding.candidate) for finding in findings))
         remedy = f"set `group` to a new column that joins all images which share {others}"
     units = f"images of different groups by {grouped_by}" if grouped_by else "images"
     return (
         f"The data has groups that are not named: {units} that share {candidate} also share their "
-        f"{shared}, far beyond chance ({candidate.codes.max() + 1:,} groups of {len(rows):,} "
+        f"{shared}, far beyond chance ({candidate.count(everyone):,} groups of {len(rows):,} "
         f"images). A certificate that ignores this does not hold for new groups, so {remedy}. If "
         "that is only a property of independent images, set `independent: true`."
     )
@@ -87,23 +99,23 @@ def _findings(rows: Rows, units: np.ndarray, candidates: list[_Candidate]) -> li
     """The strongest first. One row stands for each unit, since those would be independent."""
     order = np.argsort(rows.digests, kind="stable")
     chosen = order[np.unique(units[order], return_index=True)[1]]
-    numbered = [(candidate, _numbered(candidate.codes[chosen])) for candidate in candidates]
-    numbered = [pair for pair in numbered if FEWEST <= pair[1].max() + 1 < len(chosen)]
-    if not numbered:
+    candidates = [candidate for candidate in candidates if candidate.could_group(chosen)]
+    if not candidates:
         return []
     given, labels = rows.given[chosen], _numbered(rows.labels[chosen])
     cells = _numbered(3 * labels + given)
     by_label = Vectors.of_labels(labels)
     by_look = None if rows.looks is None else Vectors.of_looks(rows.looks[chosen], cells)
     findings = []
-    for candidate, codes in numbered:
-        count, look, label = codes.max() + 1, 0.0, 0.0
+    for candidate in candidates:
+        codes, look, label = _numbered(candidate.codes[chosen]), 0.0, 0.0
         if by_look:
             look = by_look.correlation(codes, candidate.numeric)
-        many = count >= MANY or candidate.serial
+        many = candidate.count(chosen) >= MANY or candidate.serial
         # Few values may be the classes by other names. A counter may restart in each given split.
-        within = _numbered(given * count + codes)
-        if candidate.by_label and many and within.max() + 1 >= 1.5 * (cells.max() + 1):
+        within = _numbered(given * len(codes) + codes)
+        parts = len(np.unique(within[candidate.filled[chosen]]))
+        if candidate.by_label and many and parts >= 1.5 * (cells.max() + 1):
             label = by_label.correlation(within, candidate.numeric)
         if max(look, label) >= (WEAK if many else STRONG):
             findings.append(_Finding(candidate, "look" if look else "label", look + label))
@@ -127,17 +139,17 @@ def _candidates(rows: Rows) -> Iterator[_Candidate]:
 
 
 def _candidate(key: str, value: str, cells: Sequence[str], by_label: bool) -> _Candidate:
-    """A row with an empty cell shares it with no other."""
+    filled = np.array(list(map(bool, cells)))
     try:
         numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
     except ValueError:
         first: dict[str | int, int] = {}
         codes = [first.setdefault(cell or row, len(first)) for row, cell in enumerate(cells)]
         serial = all(_SERIAL.fullmatch(cell) for cell in first if isinstance(cell, str))
-        return _Candidate(key, value, np.array(codes), False, serial, by_label)
+        return _Candidate(key, value, np.array(codes), filled, False, serial, by_label)
     ranks = np.unique(numbers, return_inverse=True, equal_nan=False)[1]
     measured = bool((numbers != np.floor(numbers))[~np.isnan(numbers)].any())
-    return _Candidate(key, value, ranks, True, False, by_label and not measured)
+    return _Candidate(key, value, ranks, filled, True, False, by_label and not measured)
 
 
 def _numbered(values: np.ndarray) -> np.ndarray:

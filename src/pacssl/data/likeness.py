@@ -36,11 +36,13 @@ class Vectors:
     @classmethod
     def of_looks(cls, looks: np.ndarray, cells: np.ndarray) -> "Vectors":
         """What sets each look apart within its cell, at unit length so that no few rows decide."""
-        values = _centred(looks.astype(np.float32), cells)
-        sample = values[:: len(values) // _SAMPLE + 1]
+        sampled = slice(None, None, len(looks) // _SAMPLE + 1)
+        sample = _centred(looks[sampled].astype(np.float32), cells[sampled])
         _, scales, directions = np.linalg.svd(sample, full_matrices=False)
         # Half whitened: else the brightness would be all there is to a look.
-        values = values @ (directions.T / np.sqrt(scales + 1e-6))[:, :_DIRECTIONS]
+        axes = (directions.T / np.sqrt(scales + 1e-3 * scales[0] + 1e-6))[:, :_DIRECTIONS]
+        blocks = np.array_split(looks, len(looks) // _SAMPLE + 1)
+        values = _centred(np.concatenate([block @ axes for block in blocks]), cells)
         values = _centred(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6), cells)
         spread = float(np.square(values.T @ values / len(values)).sum())
         return cls(values, np.zeros(values.shape[1]), np.square(values).sum(1), spread)
@@ -76,5 +78,5 @@ def _members(codes: np.ndarray) -> csr_array:
 
 
 def _centred(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    means = _members(cells) @ values / np.bincount(cells)[:, None].astype(np.float32)
-    return np.asarray(values - means[cells])
+    means = _members(cells) @ values / np.maximum(np.bincount(cells), 1)[:, None]
+    return np.asarray(values - means[cells], np.float32)

@@ -14,7 +14,7 @@ from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import Listing
 from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Source
-from pacssl.data.splits import check_sizes, long_tail, shuffled_sizes
+from pacssl.data.splits import MAYBE_SEEN, check_sizes, long_tail, shuffled_sizes
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -83,6 +83,8 @@ def _checksum(listing: Listing, source: Source) -> str:
 def _by_count(
     train: int, test: int, classes: list[str], shape: Shape, checksum: str, settings: DataSettings
 ) -> Survey:
+    if settings.maybe_seen:
+        raise InputError(MAYBE_SEEN)
     share, kept = settings.shares()[0], long_tail(len(classes), settings).mean()
     sizes = shuffled_sizes(train, test, settings, share)
     sizes = {split: round(kept * size) for split, size in sizes.items()}

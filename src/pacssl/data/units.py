@@ -24,11 +24,6 @@ FEW_COPIES, FEW_COPIES_SHARE = 9, 0.01
 """Up to the larger of these, it hardly matters whether copies count once or each time."""
 SHARED = 0.2
 """The most of its images that the average group may share with others."""
-_MAYBE_SEEN = (
-    "The encoder's own weights may have been trained or tuned on these images, so only a test "
-    "split that comes with the data can certify, and there is none to use. If the encoder has "
-    "seen none of the images, set `unseen: true`."
-)
 
 
 @dataclass(frozen=True)
@@ -74,10 +69,9 @@ def split_rows(
 def divide(rows: Rows, settings: DataSettings) -> Division:
     given, notes = _heeded(rows, settings)
     held_out = given == _held_out(rows.given)
-    maybe_seen = settings.own_weights and not settings.unseen
     test_certifies = (
         bool(held_out.any())
-        and (maybe_seen or settings.purpose == "certify")
+        and (settings.maybe_seen or settings.purpose == "certify")
         and (settings.unseen or GIVEN_TEST in given)
         and not (settings.by_count or settings.rehearsal)
     )
@@ -99,8 +93,8 @@ def divide(rows: Rows, settings: DataSettings) -> Division:
     cut = splits.arranged(roles, ranks, ties, shared & (roles == CERTIFICATE), share)
 
     objections = [] if settings.benchmark else list(objections_to(rows, settings))
-    if maybe_seen and not test_certifies:
-        objections.append(" ".join([*notes, _MAYBE_SEEN]))
+    if settings.maybe_seen and not test_certifies:
+        objections.append(" ".join([*notes, splits.MAYBE_SEEN]))
     if VAL in given[~held_out]:
         pool = "training images" if settings.by_count or settings.unseen else "prior split"
         notes.append(f"The validation images were added to the {pool}.")

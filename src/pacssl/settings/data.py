@@ -78,22 +78,28 @@ class DataSettings(Settings):
         return self.group or self.group_pattern or None
 
     @property
-    def benchmark(self) -> bool:
+    def by_count(self) -> bool:
         """A named data set keeps the splits under which its results are published."""
-        return self.name in NAMED and not self.grouped_by and self.copies != "keep"
+        named = self.name in NAMED and not self.grouped_by and self.purpose != "certify"
+        return named or self.shuffled
 
     @property
-    def by_count(self) -> bool:
-        return self.benchmark or self.shuffled
+    def benchmark(self) -> bool:
+        """It keeps its published images too: exact copies are dropped, and nothing is refused."""
+        named = self.name in NAMED and not self.grouped_by
+        return named and self.by_count and self.copies != "keep"
+
+    @property
+    def maybe_seen(self) -> bool:
+        return self.own_weights and not self.unseen
 
     def for_encoders(self, encoders: Iterable[EncoderSettings], certify: bool = False) -> Self:
         """Set to be split as these encoders need; with `certify`, as `pacssl certify` does."""
-        encoders = list(encoders)
-        if self.benchmark:
-            return self
-        purpose = "frozen" if encoders and all(e.frozen for e in encoders) else "training"
+        encoders, purpose = list(encoders), "training"
         if certify or self.purpose == "certify":
             purpose = "certify"
+        elif encoders and all(encoder.frozen for encoder in encoders) and not self.by_count:
+            purpose = "frozen"
         own = any(e.weights or (e.published and Path(e.name).is_dir()) for e in encoders)
         return self.model_copy(update={"purpose": purpose, "own_weights": own})
 
