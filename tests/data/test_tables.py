@@ -2,6 +2,7 @@ import pytest
 
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.readers.grid import read_rows
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -102,3 +103,11 @@ def test_class_folders_outrank_a_table_of_other_facts(root, save):
     save("a/1.png"), save("b/2.png")
     (root / "sizes.csv").write_text("file,width\n1.png,8\n2.png,9\n")
     assert labels(root) == {"a/1.png": "a", "b/2.png": "b"}
+
+
+@pytest.mark.parametrize(
+    "content", ["label;p\n\na b;0,5\n", 'label,p\n\na b,"0,5"\n', "label\tp\r\n\t\r\na b\t0,5"]
+)
+def test_rows_that_name_no_images(root, content):
+    (root / "t.csv").write_bytes(content.encode("utf-8-sig"))
+    assert read_rows(root / "t.csv") == {1: ["label", "p"], 3: ["a b", "0,5"]}

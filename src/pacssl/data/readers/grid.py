@@ -3,13 +3,16 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from pacssl.data.ceilings import check_cells
+from pacssl.data.readers.listing import WORKBOOK_SUFFIXES, reading, refuse_special
 from pacssl.data.readers.matching import Finder
 from pacssl.data.source import as_text
+from pacssl.errors import InputError
 from pacssl.storage import read_text
 
 DELIMITERS = ",;\t| "
@@ -31,19 +34,27 @@ class Grid:
     """The titles of columns that were left out, because their cells are lists."""
 
 
+def read_rows(file: Path) -> Rows:
+    """Of a text table or a workbook with one sheet, whose rows need not name images."""
+    with reading(file):
+        refuse_special(file)
+        if file.suffix.lower() not in WORKBOOK_SUFFIXES:
+            rows = _split_best(file, DELIMITERS.strip(" "), _evenness)
+        elif len(filled := [grid for grid in sheets(file) if grid.rows]) > 1:
+            raise InputError(f"{file} has several sheets. Save the one that you mean by itself.")
+        else:
+            rows = filled[0].rows if filled else {}
+    check_cells(len(rows), max(map(len, rows.values()), default=0), file)
+    return rows
+
+
 def delimited(file: Path, find: Finder) -> Grid:
     """Names hold commas and spaces too, so the delimiter is the one that uncovers most images."""
-    text = read_text(file)
 
-    def split(delimiter: str, most: int | None = None) -> Rows:
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return _filled(((reader.line_num, row) for row in reader), most)
+    def uncovered(rows: Rows) -> tuple[int, int]:
+        return max(images_named(rows, find).values(), default=(0, 0))
 
-    def uncovered(delimiter: str) -> tuple[int, int]:
-        return max(images_named(split(delimiter, SAMPLE), find).values(), default=(0, 0))
-
-    return Grid(split(max(DELIMITERS, key=uncovered)))
+    return Grid(_split_best(file, DELIMITERS, uncovered))
 
 
 def sheets(file: Path) -> list[Grid]:
@@ -69,6 +80,23 @@ def images_named(rows: Rows, find: Finder, least: int = 2) -> dict[int, tuple[in
     named = Counter(at for at, _ in sorted(cells))
     extensions = Counter(at for at, cell in cells if "." in cell)
     return {at: (extensions[at], named[at]) for at in named}
+
+
+def _split_best(file: Path, delimiters: str, score: Callable[[Rows], tuple[int, int]]) -> Rows:
+    text = read_text(file)
+
+    def split(delimiter: str, most: int | None = None) -> Rows:
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return _filled(((reader.line_num, row) for row in reader), most)
+
+    return split(max(delimiters, key=lambda delimiter: score(split(delimiter, SAMPLE))))
+
+
+def _evenness(rows: Rows) -> tuple[int, int]:
+    """How many rows have one width, and that width."""
+    widths = Counter(len(row) for row in rows.values() if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
 def _filled(rows: Iterable[tuple[int, list[str]]], most: int | None = None) -> Rows:
