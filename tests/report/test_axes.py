@@ -10,7 +10,7 @@ from pacssl.report.gather import axis_columns
 from pacssl.report.results import read_results
 from pacssl.report.study_file import RunEntry
 from pacssl.settings.study import StudySettings
-from pacssl.study.runs import list_runs, read_datasets
+from pacssl.study.runs import list_runs
 
 MNIST = {"sizes": {"prior": 48000, "certificate": 12000, "test": 10000}}
 PAPER = yaml.safe_load((ROOT / "config/paper.yaml").read_text())
@@ -19,7 +19,7 @@ PAPER = yaml.safe_load((ROOT / "config/paper.yaml").read_text())
 def planned(**config):
     """The entries of a real config's runs, with made-up numbers. A search's first run wins."""
     study, defaults = StudySettings.split({"datasets": ["mnist"]} | config)
-    entries = [r.described(study) for r in list_runs(study, defaults, read_datasets(study))]
+    entries = [r.described(study) for r in list_runs(study, defaults, study.folder)]
     first = {e["cell"]: e["name"] for e in reversed(entries)}
     return [run(e["loss"]) | e | {"selected": first[e["cell"]] == e["name"]} for e in entries]
 
@@ -41,7 +41,7 @@ def test_a_real_grid_axis_reaches_the_csv_and_the_tables_with_its_precision(tmp_
     write_images(tmp_path / "stripes.npz", count=200)
     grid = {"prior": {"epochs": [1, 2]}, "posterior": {"epochs": 0}, "measure": {"passes": 0}}
     grid["encoder"] = CONFIG["encoder"] | {"precision": "float32"}
-    study = run_in_process(tmp_path, CONFIG | grid, "tables")
+    study = run_in_process(tmp_path, CONFIG | grid, "table")
     rows, epochs = pd.read_csv(study / "results.csv"), pd.read_csv(study / "curves.csv")
     assert list(rows.columns[-2:]) == ["value", "prior.epochs"]
     assert rows.groupby("run")["prior.epochs"].max().equals(epochs.groupby("run").epoch.max())

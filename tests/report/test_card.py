@@ -11,10 +11,10 @@ from report.synthetic import AWKWARD, run, write_study
 from pacssl.bounds.claims import certify_classifier
 from pacssl.bounds.evidence import Circumstances, Try
 from pacssl.bounds.scores import Predictions, Scores
-from pacssl.papers.outputs import write_report
 from pacssl.population import Population
 from pacssl.report.card import Card, write_card
 from pacssl.report.gather import gather, write_results
+from pacssl.report.page import write_page
 from pacssl.report.rounding import percent
 from pacssl.report.study_file import DatasetEntry, RunEntry
 from pacssl.report.summary import card_summary, summary
@@ -127,7 +127,7 @@ def test_a_study_of_frozen_encoders_is_its_winners_card(tmp_path):
     settings = {"study": "scans", "certificate": {"delta": 0.04, "joint": False}}
     results = gather(tmp_path, settings, {"scans": shown.data}, runs)
     write_results(results, *(tmp_path / n for n in ("results.csv", "curves.csv", "study.json")))
-    write_report(results, tmp_path / "report.html", {})
+    write_page(results, [], tmp_path / "report.html", {})
     for text in (
         prose((tmp_path / "report.html").read_text()),
         " ".join(summary(tmp_path).split()),

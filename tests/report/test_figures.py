@@ -8,8 +8,8 @@ from report.synthetic import AWKWARD, run, sweep_grid, without_average, write_st
 
 from pacssl.errors import InputError
 from pacssl.papers import kl_figure, sweep
-from pacssl.papers.outputs import write_figure
-from pacssl.report import dots, figures
+from pacssl.papers.drawings import DRAWINGS, write_figure
+from pacssl.report import dots, labels_figure
 from pacssl.report.results import read_results
 from pacssl.report.training_figure import training
 
@@ -21,13 +21,10 @@ def drawn(axes):
 @pytest.mark.parametrize("status", ["complete", "missing"])
 def test_all_figures_are_written_even_with_nothing_to_show(tmp_path, status):
     write_study(tmp_path, [run(alpha=1, status=status)], title=AWKWARD, budget=AWKWARD)
-    for name in ("bounds", "labels", "sigma", "training", "kl", "a1"):
-        paths = [tmp_path / f"figures/{name}.{suffix}" for suffix in ("png", "pdf")]
-        write_figure(read_results(tmp_path), name, paths)
-        assert (tmp_path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
-        with Image.open(tmp_path / f"figures/{name}.png") as image:
+    for name in DRAWINGS:
+        write_figure(read_results(tmp_path), name, [tmp_path / f"{name}.png"])
+        with Image.open(tmp_path / f"{name}.png") as image:
             assert image.width / image.info["dpi"][0] == pytest.approx(6.5, abs=0.01)
-        assert (tmp_path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize("draw", [dots.bounds, dots.sigma])
@@ -73,8 +70,8 @@ def test_a_fixed_network_is_drawn_against_its_own_test_value_or_not_at_all(tmp_p
 
 
 def test_the_label_curve_runs_by_number_and_shows_its_test_values(tmp_path):
-    lines = drawn(figures.labels(read_results(write_study(tmp_path, [run()]))).axes[0])
-    bounds, tests = (dict(lines[name]) for name in figures.LABEL_CURVES)
+    lines = drawn(labels_figure.labels(read_results(write_study(tmp_path, [run()]))).axes[0])
+    bounds, tests = (dict(lines[name]) for name in labels_figure.LABEL_CURVES)
     assert list(bounds) == list(tests) == [10, 30, 100, 300, 1000, 3000]
     assert (bounds[30], tests[30]) == pytest.approx((0.29, 0.26))
 

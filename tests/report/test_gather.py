@@ -3,7 +3,8 @@ import csv
 import pytest
 from report.synthetic import run
 
-from pacssl.papers.outputs import write_figure, write_table
+from pacssl.papers.drawings import write_figure
+from pacssl.papers.paper_tables import write_table
 from pacssl.report.gather import gather, write_results
 from pacssl.report.results import read_results
 from pacssl.report.study_file import DatasetEntry, RunEntry
@@ -45,4 +46,5 @@ def test_an_output_touches_no_file_but_its_own(tmp_path, write, name, file):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables" / "a2.csv").write_text("mine")
     write(gathered(tmp_path, run()), name, [tmp_path / file])
+    assert (tmp_path / file).read_bytes().startswith((b"%PDF", b"% Needs"))
     assert {path.name for path in tmp_path.rglob("*.*")} == {"a2.csv", file}

@@ -1,13 +1,19 @@
 import pytest
 from report.synthetic import paper_grid, run, sweep_grid
 
-from pacssl.papers.layouts import OUTPUTS, needs
+from pacssl.papers import layouts
+from pacssl.papers.layouts import OUTPUTS
+from pacssl.report.study_file import RunEntry
 
 RANDOM = run("simclr", tau=0.5, tag="-random", prior_kind="random")
 TRUNCATED = run("simclr", tau=0.5, tag="-truncated", head="truncate")
 INFORMED = run("simclr", tau=0.5, prior_kind="probabilistic")
 STUDY = [*paper_grid(), *paper_grid(dataset="cifar10"), *sweep_grid(), RANDOM, TRUNCATED]
 BOTH = {"certificate", "probe"}
+
+
+def needs(name, runs):
+    return layouts.needs(name, [RunEntry(**one) for one in runs])
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ from report.synthetic import (
 )
 
 from pacssl.errors import InputError
-from pacssl.papers.outputs import write_report
 from pacssl.papers.paper_tables import all_tables
 from pacssl.report.findings import findings
+from pacssl.report.page import write_page
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary
 
@@ -33,7 +33,8 @@ def released(tmp_path):
 
 def real_page(folder):
     figures = {file.stem: file for file in folder.glob("figures/*.png")}
-    write_report(read_results(folder), folder / "report.html", figures)
+    results = read_results(folder)
+    write_page(results, all_tables(results), folder / "report.html", figures)
     return (folder / "report.html").read_text("utf-8")
 
 

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_average, write_study
 
 from pacssl.errors import InputError
-from pacssl.papers import comparison
+from pacssl.papers.differences import printed, printed_rows
 from pacssl.papers.layouts import LAYOUTS
-from pacssl.papers.outputs import write_table
-from pacssl.papers.paper_tables import all_tables
+from pacssl.papers.paper_tables import all_tables, write_table
 from pacssl.report import latex
 from pacssl.report.glossary import meaning
 from pacssl.report.results import read_results
@@ -231,14 +230,13 @@ def test_comparison_gives_printed_and_corrected_values_and_what_differs(tmp_path
 
 
 def test_printed_values_fit_their_columns_and_corrections():
-    papers = comparison.printed()
-    for table in papers["tables"]:
-        width = len(papers["columns"][table["columns"]])
-        corrected = table.get("corrected", {})
-        assert {len(v) for v in [*table["printed"].values(), *corrected.values()]} == {width}
-        for quantity in {"test_loss", "test_zero_one"} & set(corrected):
-            expected = [float(value) * 39 / 40 for value in table["printed"][quantity]]
-            assert list(map(float, corrected[quantity])) == pytest.approx(expected, abs=6e-4)
+    for line in printed_rows():
+        values, corrected = line["printed"].split(), line["corrected"].split()
+        assert len(values) == len(printed()["columns"][line["columns"]])
+        assert len(corrected) in (0, len(values))
+        if corrected and line["quantity"].startswith("test_"):
+            expected = [float(value) * 39 / 40 for value in values]
+            assert list(map(float, corrected)) == pytest.approx(expected, abs=6e-4)
 
 
 def test_users_text_stays_text(both_papers):

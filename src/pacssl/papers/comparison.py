@@ -4,9 +4,8 @@ from pacssl.papers.differences import departures, printed, printed_values
 from pacssl.papers.layouts import AUTHORS
 from pacssl.report import phrases
 from pacssl.report.results import Cell, Results
-from pacssl.report.rounding import ABSENT, entry
+from pacssl.report.rounding import entry
 from pacssl.report.text_table import Row, Section, TextTable
-from pacssl.storage import Record
 
 COLUMNS = ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")
 ABOUT = f"As in the papers, our values are of the posterior. {phrases.LEGEND['published.']}"
@@ -14,10 +13,9 @@ TITLE = f"Our values beside those of {AUTHORS['a']} (A) and {AUTHORS['b']} (B)"
 
 
 def table(results: Results, candidates: list[Cell]) -> TextTable:
-    papers = printed()
-    cells = [cell for cell in candidates if _rows(papers, cell)]
+    cells = [cell for cell in candidates if _rows(cell)]
     sections = [
-        Section((label,), _rows(papers, cell), "".join(departures(results, [cell])))
+        Section((label,), _rows(cell), "".join(departures(results, [cell])))
         for label, cell in zip(phrases.labels(results, cells), cells, strict=True)
     ]
     cited = {mark for section in sections for row in section.rows for mark in row.texts[-1]}
@@ -25,26 +23,17 @@ def table(results: Results, candidates: list[Cell]) -> TextTable:
     for dataset in dict.fromkeys(cell.settings.dataset for cell in cells):
         remarks = results.study.datasets[dataset].notes
         notes.append(" ".join([f"Our data: {results.title(dataset)}.", *remarks]))
-    notes += [f"({mark}) {why}" for mark, why in papers["reasons"].items() if mark in cited]
+    notes += [f"({mark}) {why}" for mark, why in printed()["reasons"].items() if mark in cited]
     notes += phrases.caveats(cells)
     header: list[tuple[str, ...]] = [(name,) for name in COLUMNS]
     return TextTable("comparison", TITLE, header, sections, notes, ("Setting",))
 
 
-def _rows(papers: Record, cell: Cell) -> list[Row]:
+def _rows(cell: Cell) -> list[Row]:
     rows: dict[str, Row] = {}
-    for quantity, source, text, index in printed_values(cell):
-        label, marks = papers["quantities"][quantity]
-        corrected = source.get("corrected", {}).get(quantity)
-        percent = source.get("percent", False)
-        texts = [
-            f"{label} (%)" if percent else label,
-            source["source"],
-            entry(cell, quantity, percent),
-            text,
-            corrected[index] if corrected else ABSENT,
-            ", ".join(source.get("reasons", {}).get(quantity, marks)),
-        ]
+    for quantity, found in printed_values(cell):
+        ours = entry(cell, quantity, percent=found.label.endswith("(%)"))
+        texts = [found.source, ours, found.text, found.corrected, ", ".join(found.reasons)]
         # Tables 3 and 5 repeat numbers of Tables 2 and 4; Table 6 has runs of its own.
-        rows.setdefault(texts[0], Row(texts))
+        rows.setdefault(found.label, Row([found.label, *texts]))
     return list(rows.values())

@@ -1,14 +1,17 @@
 """How runs depart from the papers' recipe. Printed values are read here, and only for display."""
 
+import csv
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 from pacssl.papers.layouts import BENCHMARKS, paper_of
 from pacssl.report.axes import UNSET, flattened
 from pacssl.report.results import Cell, Results
+from pacssl.report.rounding import ABSENT
 from pacssl.report.study_file import RunEntry
 from pacssl.settings.augment import AugmentSettings
 from pacssl.storage import Record
@@ -28,16 +31,32 @@ def printed() -> Record:
     return tomllib.loads((files("pacssl.papers") / "printed.toml").read_text(encoding="utf-8"))
 
 
-def printed_values(cell: Cell) -> Iterator[tuple[str, Record, str, int]]:
-    """What the papers print for this setting: the quantity, its table, the text and its column."""
-    papers, ours = printed(), cell.settings.model_dump()
-    for source in papers["tables"]:
-        if source["dataset"] != BENCHMARKS.get(cell.settings.dataset):
-            continue
-        for index, column in enumerate(papers["columns"][source["columns"]]):
-            if all(ours[key] in (value, None) for key, value in column.items()):
-                for quantity, texts in source["printed"].items():
-                    yield quantity, source, texts[index], index
+@dataclass(frozen=True)
+class Printed:
+    source: str
+    label: str
+    text: str
+    corrected: str
+    reasons: str
+
+
+@cache
+def printed_rows() -> list[dict[str, str]]:
+    text = (files("pacssl.papers") / "printed.csv").read_text(encoding="utf-8")
+    return list(csv.DictReader(text.splitlines()))
+
+
+def printed_values(cell: Cell) -> Iterator[tuple[str, Printed]]:
+    """What the papers print for this setting, each with its quantity."""
+    ours = cell.settings.model_dump()
+    for row in printed_rows():
+        for index, column in enumerate(printed()["columns"][row["columns"]]):
+            same = all(ours[key] in (value, None) for key, value in column.items())
+            if same and row["dataset"] == BENCHMARKS.get(cell.settings.dataset):
+                text = row["printed"].split()[index]
+                corrected = row["corrected"].split()[index] if row["corrected"] else ABSENT
+                found = Printed(row["source"], row["label"], text, corrected, row["reasons"])
+                yield row["quantity"], found
 
 
 def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:

@@ -50,7 +50,7 @@ def draw(results: Results) -> Figure:
 def _panel(axes: Axes, cell: Cell, prefix: str, delta: float) -> None:
     run, divergences = cell.complete[0], np.geomspace(LEAST_KL, MOST_KL, 30)
     curves = [bounds_at(run, float(kl), delta) for kl in divergences]
-    theirs = {key: text for key, _, text, _ in reversed(list(printed_values(cell)))}
+    theirs = {key: found.text for key, found in reversed(list(printed_values(cell)))}
     for formula, (name, marker, color) in FORMULAS.items():
         key = f"{prefix}.{formula}"
         if key not in run.values:

@@ -9,7 +9,6 @@ from functools import partial
 from pacssl.papers import rows
 from pacssl.papers.rows import Blocks
 from pacssl.report.study_file import RunEntry
-from pacssl.storage import Record
 
 AUTHORS = {"a": "Wasserer et al.", "b": "van Elst and Ghoshdastidar"}
 BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
@@ -120,7 +119,7 @@ LAYOUTS = {
     "further": TableLayout("What the papers do not print", rows.FURTHER, _ordinary),
 }
 TABLES = (*LAYOUTS, "headline", "certificates", "comparison", "glossary")
-FIGURES = ("bounds", "labels", "sigma", "training")
+FIGURES = ("bounds", "labels", "sigma", "training", "kl")
 OUTPUTS = ("a1", *TABLES, *FIGURES)
 
 
@@ -135,9 +134,8 @@ def shown_in(name: str, runs: Iterable[RunEntry]) -> Runs:
     return LAYOUTS[name].picks(trained) if name in LAYOUTS else listed
 
 
-def needs(name: str, described: Iterable[RunEntry | Record]) -> dict[str, set[str]]:
+def needs(name: str, runs: Runs) -> dict[str, set[str]]:
     """By run, the last stages that a table or figure reads, in a study that has yet to run."""
-    runs = [RunEntry.model_validate(entry) for entry in described]
     if name == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
     shown = shown_in(name, runs)

@@ -1,18 +1,22 @@
 """Every table that a study has runs for. The papers' have a column for each setting."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from pacssl.papers import comparison, rows
 from pacssl.papers.differences import departures
 from pacssl.papers.layouts import AUTHORS, LAYOUTS, shown_in
 from pacssl.papers.rows import Lines
-from pacssl.report import axes, findings, phrases
+from pacssl.report import axes, findings, latex, phrases
 from pacssl.report.glossary import glossary
 from pacssl.report.results import Cell, Results, finished
 from pacssl.report.rounding import ABSENT, entry, is_guarantee
 from pacssl.report.tables import certificates, headline
-from pacssl.report.text_table import Row, Section, TextTable
+from pacssl.report.text_table import Row, Section, TextTable, as_csv, as_markdown
+from pacssl.storage import write_text
 
+FORMATS = {".csv": as_csv, ".md": as_markdown, ".tex": latex.render}
 LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
 
 
@@ -21,6 +25,12 @@ def all_tables(results: Results) -> list[TextTable]:
     names = [name for name in LAYOUTS if results.study.wants(name) and cells_of(results, name)]
     names = ["headline", *names, "certificates", "comparison", "glossary"]
     return [table(results, name) for name in names]
+
+
+def write_table(results: Results, name: str, paths: Iterable[Path]) -> None:
+    made = table(results, name)
+    for path in paths:
+        write_text(path, FORMATS[path.suffix](made))
 
 
 def table(results: Results, name: str) -> TextTable:

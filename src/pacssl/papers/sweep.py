@@ -24,11 +24,6 @@ LOOKS: list[canvas.Look] = [
 _RING: canvas.Look = {"marker": "o", "ms": 8, "mfc": "none", "color": "black", "ls": "", "mew": 0.7}
 
 
-def write_sweep(results: Results) -> None:
-    paths = [results.folder / f"figures/a1.{suffix}" for suffix in ("png", "pdf")]
-    canvas.save(results, draw, paths, notes(results))
-
-
 def notes(results: Results) -> list[str]:
     cells = results.sweep_cells()
     return [RULE, *rescaled(cells), *departures(results, cells), *precision.notes(cells)]

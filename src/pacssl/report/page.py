@@ -27,14 +27,9 @@ CAPTIONS = {
 
 
 def write_page(
-    results: Results,
-    tables: list[TextTable],
-    path: Path | None = None,
-    figures: Mapping[str, Path] | None = None,
+    results: Results, tables: list[TextTable], path: Path, figures: Mapping[str, Path]
 ) -> None:
-    path = path or results.folder / "report.html"
-    if figures is None:
-        figures = {file.stem: file for file in results.folder.glob("figures/*.png")}
+    """`figures` are PNG files, by name."""
     cells, alone = results.certified_cells(), sole_classifier(results)
     if alone and alone.frozen:
         write_card(card_of(results, alone), path)

@@ -1,19 +1,14 @@
 """The tables that every study has, whatever its data; and all tables as files."""
 
-import re
 from dataclasses import dataclass
 
 from pacssl.quantities import Family, Quantity
-from pacssl.report import findings, latex, phrases
+from pacssl.report import findings, phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
 from pacssl.report.rounding import entry, is_guarantee
 from pacssl.report.study_file import RunEntry
-from pacssl.report.text_table import Row, Section, TextTable, as_csv, as_markdown
-from pacssl.storage import write_text
-
-FORMATS = {"csv": as_csv, "md": as_markdown, "tex": latex.render}
-OWN_NAME = re.compile("[ab][2-6]|priors|heads|certificates|comparison")
+from pacssl.report.text_table import Row, Section, TextTable
 
 
 @dataclass(frozen=True)
@@ -104,14 +99,3 @@ def certificates(results: Results) -> TextTable:
 def _status(run: RunEntry) -> str:
     lost = "" if run.selected else "not selected"
     return ", ".join(filter(None, [phrases.flags(Cell((run,))), lost]))
-
-
-def write_tables(results: Results, tables: list[TextTable]) -> None:
-    folder = results.folder / "tables"
-    for suffix, render in FORMATS.items():
-        for table in tables:
-            write_text(folder / f"{table.name}.{suffix}", render(table))
-        # A table left by an earlier grid would pass for a current one.
-        for path in folder.glob(f"*.{suffix}"):
-            if OWN_NAME.fullmatch(path.stem) and path.stem not in {t.name for t in tables}:
-                path.unlink()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pacssl.papers.outputs import write_figure
+from pacssl.papers.drawings import write_figure
 from pacssl.stages.gathering import Outline, gathered
 from pacssl.stages.running import Output
 from pacssl.store.records import Stored

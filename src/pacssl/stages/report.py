@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from pacssl.papers.outputs import write_report
+from pacssl.papers.paper_tables import all_tables
+from pacssl.report.page import write_page
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary
 from pacssl.stages.running import Output
@@ -12,6 +13,7 @@ from pacssl.store.records import Stored
 def run(out: Output, results: Stored, figures: Sequence[Stored] = ()) -> None:
     files = (out.study / "figures" / name for made in figures for name in made.content["files"])
     pictures = {file.stem: file for file in files if file.suffix == ".png"}
-    write_report(read_results(out.study), out.files[0], pictures)
+    study = read_results(out.study)
+    write_page(study, all_tables(study), out.files[0], pictures)
     if out.options.summary:
         print(f"\n{summary(out.study)}\n")

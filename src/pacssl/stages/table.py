@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pacssl.papers.outputs import write_table
+from pacssl.papers.paper_tables import write_table
 from pacssl.stages.gathering import Outline, gathered
 from pacssl.stages.running import Output
 from pacssl.store.records import Stored

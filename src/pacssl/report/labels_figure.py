@@ -1,25 +1,18 @@
-"""The figures that every study has, and the one of certified errors by number of labels."""
+"""The certified top-1 error by the number of labels that fit the probe."""
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from pacssl.quantities import curve_labels
-from pacssl.report import canvas, dots, phrases
+from pacssl.report import canvas, phrases
 from pacssl.report.results import Cell, Guarantee, Results, guarantees
 from pacssl.report.study_file import RunEntry
-from pacssl.report.training_figure import training
 
 SOLID: canvas.Look = {"color": canvas.BLUE, "marker": "o", "ms": 3, "lw": 1.2}
 DASHED: canvas.Look = SOLID | {"color": canvas.RED, "marker": "s", "ls": "--", "mfc": "white"}
 MOST_PANELS = 28
 LABEL_CURVES = ("certified at most", "the same probe on the test split")
-
-
-def write_figures(results: Results) -> None:
-    drawn = {"bounds": dots.bounds, "labels": labels, "sigma": dots.sigma, "training": training}
-    for name, draw in drawn.items():
-        canvas.save(results, draw, [results.folder / f"figures/{name}.{s}" for s in ("png", "pdf")])
 
 
 def labels(results: Results) -> Figure:
