@@ -15,7 +15,7 @@ def refusal(tmp_path):
     def check(record, reseal=True):
         path = tmp_path / "record.json"
         path.write_text(json.dumps(record))
-        if reseal and record["format_version"] == 2:
+        if reseal and record["format_version"] > 1:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(os, "fsync", lambda _: None)
                 Certificate(**{f.name: record[f.name] for f in fields(Certificate)}).save(path)

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import get_args
 
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.bounds.claims import Measured, certify
-from pacssl.bounds.evidence import Circumstances, Observed
-from pacssl.bounds.moments import Centre, Moments
+from pacssl.bounds.claims import certify_classifier
+from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.population import Population
+from pacssl.quantities import Decided
 from pacssl.settings.evaluation import CertificateSettings
-from pacssl.settings.loss import LossSettings
 
 CLASSES = [f"class {label}" for label in range(10)]
+ASKED = {"max_error": 0.15, "coverage": 0.9, "negative": CLASSES[0], "sensitivity": 0.9}
+NAMES = [f"holdout.{name}" for name in get_args(Decided)]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Senders:
 
     def predictions(self, seed, count, trial=30):
         random = np.random.default_rng(seed)
-        return Predictions(self.draw(random, count), self.draw(random, trial), None, None)
+        return Predictions(self.draw(random, count), self.draw(random, trial))
 
 
 @cache
@@ -65,12 +67,29 @@ class Risks:
         chances = softmax(population.logits, axis=1)
         self.confidence, self.wrong = chances.max(axis=1), chances.argmax(axis=1) != self.labels
         self.truth = chances[np.arange(len(chances)), self.labels]
-        self.classes = np.array([self._of_class(label) for label in range(len(CLASSES))])
+        self.positivity = 1 - chances[:, 0]
+        self.classes = np.array([self._among(self.labels == c, self.wrong) for c in range(10)])
+        self.top1_error = self.weights @ self.wrong
 
-    def _of_class(self, label):
-        groups, wrong = self.groups[self.labels == label], self.wrong[self.labels == label]
-        images = np.bincount(groups)
-        return np.mean(np.bincount(groups, wrong)[images > 0] / images[images > 0])
+    def _among(self, rows, faults):
+        images = np.bincount(self.groups[rows])
+        return np.mean(
+            np.bincount(self.groups[rows], faults[rows])[images > 0] / images[images > 0]
+        )
+
+    def miss_rate(self, threshold):
+        return self._among(self.labels != 0, self.positivity < threshold)
+
+    def false_alarm(self, threshold):
+        return self._among(self.labels == 0, self.positivity >= threshold)
+
+    def broken(self, record):
+        """Whether the claim is false. Class 0 is the negative one."""
+        name, statistics = record.quantity.partition(".")[2], record.statistics
+        if name == "class_error":
+            return any([row["bound"] for row in statistics["classes"]] < self.classes)
+        risk = getattr(self, name)
+        return record.bound < (risk if name == "top1_error" else risk(statistics["threshold"]))
 
     def abstention(self, threshold):
         return self.weights @ (self.confidence < threshold)
@@ -83,27 +102,7 @@ class Risks:
         return self.weights @ (self.truth < threshold)
 
 
-def measured(scores):
-    """As the measurement would find the top-1 error."""
-    groups, wrong = scores.groups[scores.counted], scores.logits.argmax(axis=1) != scores.labels
-    _, unit, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    errors, centre = (
-        np.bincount(unit, wrong[scores.counted]) / sizes,
-        Centre(mean=0.2, variance=0.04),
-    )
-    n, spread = len(errors), np.mean((errors - centre.mean) ** 2)
-    term = Moments(low=0, high=1, size=n, order=1, centre=centre, mean=errors.mean(), spread=spread)
-    observed = Observed(
-        loss=LossSettings(name="vicreg", beta=1, lam=3),
-        dim=4,
-        batch_size=10,
-        measured_batch=n,
-        terms={"top1_error": term},
-    )
-    return Measured(family="holdout", n=n, observed=observed)
-
-
-def issued(predictions, about, candidates=1, classes=CLASSES, **settings):
-    predictors, asked = [measured(predictions.held_out)], CertificateSettings(**settings)
-    found = certify(predictors, about, asked, candidates, {"holdout": {}}, predictions, classes)
+def issued(predictions, about, candidates=1, classes=CLASSES, attempt=None, **settings):
+    asked = CertificateSettings(**settings)
+    found = certify_classifier(predictions, classes, about, asked, {}, candidates, attempt)
     return {certificate.quantity: certificate for certificate in found}

@@ -1,83 +1,57 @@
-"""Classes, abstention and sets, on many samples of a population whose risks are exact."""
+"""A classifier's claims, on many samples of populations whose risks are exact."""
 
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from bounds.senders import CLASSES, Risks, Senders, senders
-from scipy.stats import binom
+from bounds.senders import ASKED, CLASSES, NAMES, Risks, Senders, issued, senders
 
-from pacssl.bounds.calibration import Calibration
 from pacssl.bounds.classifier import Sample
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.inequalities import kl_inverse, population_upper
-from pacssl.bounds.moments import Centre
-from pacssl.bounds.tallies import Tally
+from pacssl.bounds.evidence import Circumstances, Try
+from pacssl.bounds.reading import counts
+from pacssl.bounds.scores import Predictions, Scores
+from pacssl.population import Population
 
 DELTA = 0.2
+GROUPED = Circumstances(population=Population(unit="group", grouped_by="patient"))
 
 
-def calibrations(population, trials, units, tried, about=None, delta=DELTA):
-    about = about or population.about
+def outcomes(population, risks, trials, units, tried, about=None, delta=DELTA):
+    """The share of samples in which each claim is false, and in which it is issued."""
+    false, given = Counter(), Counter()
     for seed in range(trials):
         drawn = population.predictions(seed, units, tried)
-        held_out, trial = (Sample.of(scores, about) for scores in (drawn.held_out, drawn.trial))
-        yield Calibration(held_out, trial, about.population.unit == "group", delta)
-
-
-def failures(calibration, risks, max_error=0.15, coverage=0.9):
-    rows = calibration.class_errors(CLASSES)["class_error"]["classes"]
-    threshold = calibration.sets(coverage)["set_miss"]["threshold"]
-    found = {
-        "class_error": any(np.array([row.bound for row in rows]) < risks.classes),
-        "set_miss": risks.set_miss(threshold) > 1 - coverage,
-        "has sets": threshold > 0,
-    }
-    if silent := calibration.abstention(max_error).get("abstention"):
-        bound = silent["tally"].upper(calibration.delta / len(silent["thresholds"]))
-        found["answered_error"] = risks.answered_error(silent["threshold"]) > max_error
-        found["abstention"] = bound < risks.abstention(silent["threshold"])
-        found["abstains"] = True
-    return [name for name, happened in found.items() if happened]
-
-
-def shares(runs, risks):
-    found = [failures(calibration, risks) for calibration in runs]
-    counts = Counter(name for names in found for name in names)
-    return Counter({name: count / len(found) for name, count in counts.items()})
-
-
-CLAIMS = ["class_error", "answered_error", "abstention", "set_miss"]
+        for name, record in issued(drawn, about or population.about, delta=delta, **ASKED).items():
+            false[name] += risks.broken(record) / trials
+            given[name] += 1 / trials
+    return [false[name] for name in NAMES], [given[name] for name in NAMES]
 
 
 @pytest.mark.parametrize(("size", "units", "tried"), [(1, 400, 100), (13, 120, 30)])
 def test_every_claim_is_covered(size, units, tried):
-    population = senders(size)
-    found = shares(calibrations(population, 40, units, tried), Risks(population))
-    assert max(found[name] for name in CLAIMS) <= DELTA, found
-    assert min(found["abstains"], found["has sets"]) > 0.85, found
+    false, given = outcomes(senders(size), Risks(senders(size)), 30, units, tried)
+    # Several bounds are exact, so a finite simulation needs a standard error of room.
+    assert max(false) <= DELTA + np.sqrt(DELTA * (1 - DELTA) / 30) and min(given) > 0.85
 
 
 def test_repeated_shots_are_covered_as_groups_and_not_as_images():
     single = senders(1)
-    sizes = np.where(np.arange(len(single.sizes)) % 6, 1, 200)
+    sizes = np.where(np.arange(len(single.sizes)) % 6, 1, 60)
     shots = Senders(single.logits.repeat(sizes, axis=0), single.labels.repeat(sizes), sizes)
-    sound = shares(calibrations(shots, 20, 120, 60), Risks(shots))
-    assert max(sound[name] for name in CLAIMS) <= DELTA < sound["abstains"], sound
+    false, given = outcomes(shots, Risks(shots), 20, 120, 60, delta=0.1)
+    assert max(false) <= 0.15 < min(given)
     by_image = Risks(replace(shots, sizes=np.ones(sizes.sum(), int)))  # what such bounds aim at
-    unsound = shares(calibrations(shots, 30, 120, 120, Circumstances(), 0.04), by_image)
-    assert min(unsound[name] for name in CLAIMS) > 2 * 0.04, unsound
+    false, _ = outcomes(shots, by_image, 30, 120, 120, Circumstances(), 0.04)
+    assert min(false) > 2 * 0.04
 
 
-@pytest.mark.parametrize(("size", "units"), [(1, 600), (13, 120)])
-def test_classes_fail_without_the_union(size, units):
-    risks, missed = Risks(senders(size)), 0
-    for calibration in calibrations(senders(size), 30, units, 60, delta=DELTA):
-        each_alone = replace(calibration, delta=DELTA * len(CLASSES))
-        rows = each_alone.class_errors(CLASSES)["class_error"]["classes"]
-        missed += any(np.array([row.bound for row in rows]) < risks.classes)
-    assert missed > DELTA * 30
+def test_classes_fail_without_the_union():
+    risks, missed = Risks(senders(1)), 0
+    for seed in range(30):
+        sample = Sample.of(senders(1).predictions(seed, 600).held_out, Circumstances())
+        missed += any([sample.errors(label).upper(DELTA) for label in range(10)] < risks.classes)
+    assert missed > 2 * DELTA * 30
 
 
 def test_the_best_threshold_fails_where_the_sequence_holds():
@@ -85,33 +59,69 @@ def test_the_best_threshold_fails_where_the_sequence_holds():
     confidence, labels = np.linspace(0.1, 5, 4000), (np.arange(4000) % 5 == 4).astype(int)
     blind = Senders(np.c_[confidence, 0 * confidence], labels, np.ones(4000, int))
     trials, sound, unsound = 60, 0, 0
-    for calibration in calibrations(blind, trials, 400, 100):
-        sound += bool(calibration.abstention(0.199))
-        tests = map(calibration.held_out.answers, calibration.trial.thresholds())
-        unsound += any(tally.p_value(0.199) <= DELTA for tally in tests)
+    for drawn in (blind.predictions(seed, 400, 100) for seed in range(trials)):
+        found = issued(drawn, blind.about, classes=CLASSES[:2], max_error=0.199, delta=DELTA)
+        sound += "holdout.answered_error" in found
+        held_out, trial = (Sample.of(s, blind.about) for s in (drawn.held_out, drawn.trial))
+        unsound += any(held_out.answers(t).p_value(0.199) <= DELTA for t in trial.thresholds())
     assert sound <= DELTA * trials < unsound / 2
 
 
-@pytest.mark.parametrize("bet", [0.05, 0.4, 0.98])
-@pytest.mark.parametrize(("faults", "size", "chance"), [(1, 1, 0.2), (3, 4, 0.5), (1, 1, 0.01)])
-def test_a_bet_is_covered_exactly(bet, faults, size, chance):
-    """A unit has `faults` of `size` images wrong by this chance, and else none."""
-    mean, missed = chance * faults / size, 0.0
-    for count in range(41):
-        rows = [(faults, 0, size, count), (0, 0, size, 40 - count)]
-        tally = Tally(rows=[row for row in rows if row[3]], bet=bet)
-        assert (tally.upper(DELTA) < mean) == (tally.p_value(mean) < DELTA)
-        missed += binom.pmf(count, 40, chance) * (tally.upper(DELTA) < mean)
-    assert missed <= DELTA
+def test_a_threshold_at_the_samples_own_quantile_misses_too_many():
+    risks, missed = Risks(senders(1)), 0
+    for seed in range(40):
+        scores = senders(1).predictions(seed, 400).held_out
+        threshold = np.quantile(1 - scores.chances[scores.labels != 0, 0], 0.1)
+        missed += risks.miss_rate(threshold) > 0.1
+    assert missed > 1.5 * DELTA * 40
 
 
-def test_a_bet_is_tighter_on_groups_than_the_kl_bound_and_the_lemma():
-    bounds = []
-    for run in calibrations(senders(), 20, 120, 30, delta=0.04):
-        tally = run.held_out.errors().betting(run.trial.errors(), 0.04)
-        variance = sum(n * (f / size - tally.rate) ** 2 for f, _, size, n in tally.rows) / 120
-        best = Centre(mean=tally.rate, variance=variance)
-        lemma = population_upper(tally.rate, variance, best, 120, 0, 0.04)
-        bounds.append([tally.upper(0.04), lemma, kl_inverse(tally.rate, -np.log(0.04) / 120)])
-    bet, lemma, kl = np.mean(bounds, axis=0)
-    assert bet + 0.005 < lemma < kl
+def test_false_alarms_are_covered_where_positives_choose_the_threshold_from_the_same_groups():
+    """Each patient has a sick and a healthy scan, whose scores are mirror images.
+
+    The least score of a sick scan sets the threshold. It is unsound to ignore that: the sample's
+    healthy scans then lie closer to it than others do, and the simulation finds by how much.
+    """
+    trials, sound, unsound = 100, 0, 0
+    for seed in range(trials):
+        draw = np.random.default_rng(seed).uniform(0.01, 0.99, 60)
+        positivity = np.c_[draw, 1 - draw].ravel()  # uniform for either class
+        logits, labels = np.log(np.c_[1 - positivity, positivity]), np.tile([1, 0], 60)
+        scores = Scores(logits, labels, np.arange(120) // 2, np.ones(120, bool))
+        asked = {"negative": CLASSES[0], "sensitivity": 0.5, "delta": DELTA}
+        found = issued(Predictions(scores, scores), GROUPED, classes=CLASSES[:2], **asked)
+        claim = counts(record := found["holdout.false_alarm"])
+        truth = (0.99 - claim.threshold) / 0.98
+        sound += record.bound < truth
+        unsound += claim.tally.upper(DELTA) < truth
+    assert sound <= DELTA * trials < unsound / 1.3
+
+
+def test_the_best_of_ten_tries_is_covered_and_without_their_shares_is_not():
+    """Ten classifiers err alike, and independently, on 30% of images."""
+    trials, random, paid, free = 60, np.random.default_rng(0), 0, 0
+    for _ in range(trials):
+        bounds = []
+        for number in range(1, 11):
+            labels = (random.random(200) < 0.3).astype(int)
+            scores = Scores(np.tile([1.0, 0.0], (200, 1)), labels, np.arange(200), labels >= 0)
+            drawn, asked = Predictions(scores, scores), {"attempt": Try(number=number)}
+            top1 = issued(drawn, Circumstances(), classes=CLASSES[:2], delta=0.1, **asked)[NAMES[0]]
+            bounds.append([top1.bound, counts(top1).tally.upper(0.1)])
+        paid, free = np.add([paid, free], np.min(bounds, axis=0) < 0.3)
+    assert paid <= 0.1 * trials < free / 4
+
+
+def test_sets_are_covered_with_unknown_labels_and_not_if_the_sample_adds_their_classes():
+    """One image in eight has a class of its own, so no set can cover 95%."""
+    single = senders(1)
+    labels = np.where(np.arange(len(single.labels)) % 8, single.labels, -1)
+    tailed = replace(single, labels=labels)
+    for drawn in (tailed.predictions(seed, 300) for seed in range(10)):
+        assert "holdout.set_miss" not in issued(drawn, tailed.about, coverage=0.95)
+        scores = drawn.held_out
+        logits = np.c_[scores.logits, np.zeros(300)]
+        known = replace(scores, logits=logits, labels=scores.labels % 11)
+        more = [*CLASSES, "those of this sample"]
+        unsound = issued(replace(drawn, held_out=known), tailed.about, classes=more, coverage=0.95)
+        assert unsound["holdout.set_miss"].bound < 1 / 8

@@ -7,22 +7,29 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from bounds.senders import CLASSES, issued, senders
-from bounds.test_verify import SECOND, changed, edited, places, read, recomputed
+from bounds.senders import ASKED, CLASSES, NAMES, issued, senders
+from bounds.test_verify import FIRST, SECOND, changed, edited, places, read, recomputed
 from scipy.stats import beta, binom
 
+from pacssl.bounds import reading
 from pacssl.bounds.certificate import verify
-from pacssl.bounds.claims import recertify
-from pacssl.bounds.classifier import Decisions, class_errors, shortfalls
+from pacssl.bounds.claims import outlook, recertify
+from pacssl.bounds.classifier import Decisions
+from pacssl.bounds.evidence import Circumstances, Try
+from pacssl.bounds.scores import Predictions
+from pacssl.bounds.shortfalls import shortfalls
+from pacssl.cli.main import main
+from pacssl.errors import InputError
+from pacssl.population import Population
+from pacssl.schema import validated
 from pacssl.settings.evaluation import CertificateSettings
 
-ASKED = {"max_error": 0.15, "coverage": 0.9}
-NAMES = [f"holdout.{name}" for name in ("class_error", "answered_error", "abstention", "set_miss")]
 IMAGES, GROUPS = senders(1), senders(13)
 DRAWN = {
     "images": (IMAGES.predictions(0, 600, 200), IMAGES.about),
     "groups": (GROUPS.predictions(0, 120), GROUPS.about),
 }
+FOUND = {unit: issued(*drawn, **ASKED) for unit, drawn in DRAWN.items()}
 either = pytest.mark.parametrize("unit", DRAWN)
 
 
@@ -30,131 +37,254 @@ def stored(certificate):
     return json.loads(json.dumps(asdict(certificate))) | {"format": "pacssl.certificate"}
 
 
+def saved(certificates, folder):
+    for name, certificate in reading.by_quantity(certificates).items():
+        certificate.save(folder / f"{name}.json")
+    return str(folder)
+
+
+def with_scores(unit, **changes):
+    predictions, about = DRAWN[unit]
+    return replace(predictions, held_out=replace(predictions.held_out, **changes)), about
+
+
+def exact(faults, delta=0.04):
+    return pytest.approx(beta.isf(delta, faults.sum() + 1, (~faults).sum()))
+
+
 def test_single_images_by_hand():
-    scores, found = DRAWN["images"][0].held_out, issued(*DRAWN["images"], **ASKED)
+    scores, found = DRAWN["images"][0].held_out, FOUND["images"]
     wrong, decisions = scores.logits.argmax(axis=1) != scores.labels, Decisions.of(found)
-    for label, row in enumerate(class_errors(found["holdout.class_error"])):
-        errors, n = wrong[scores.labels == label].sum(), (scores.labels == label).sum()
-        assert (row.name, row.units, row.error) == (CLASSES[label], n, errors / n)
-        assert row.bound == pytest.approx(beta.isf(0.004, errors + 1, n - errors))
+    assert found["holdout.top1_error"].bound == exact(wrong)
+    for label, row in enumerate(reading.class_errors(found["holdout.class_error"])):
+        own = wrong[scores.labels == label]
+        assert (row.name, row.units, row.error) == (CLASSES[label], len(own), own.mean())
+        assert row.bound == exact(own, 0.004)
     silent, answers = decisions.abstains(scores.chances), found["holdout.answered_error"]
     tail = binom.cdf(wrong[~silent].sum(), (~silent).sum(), 0.15)
     assert answers.statistics["p_values"][-1] == pytest.approx(tail) and tail <= 0.04
     share = 0.04 / len(answers.statistics["thresholds"])
-    bound = beta.isf(share, silent.sum() + 1, (~silent).sum())
-    assert found["holdout.abstention"].bound == pytest.approx(bound)
+    assert found["holdout.abstention"].bound == exact(silent, share)
     sets = decisions.sets(scores.chances)
-    truths, held = (values[np.arange(600), scores.labels] for values in (scores.chances, sets))
-    misses, next_misses = (~held).sum(), (truths <= truths[held].min()).sum()
-    assert binom.cdf(misses, 600, 0.1) <= 0.04 < binom.cdf(next_misses, 600, 0.1)
+    misses = (~sets[np.arange(600), scores.labels]).sum()
+    assert binom.cdf(misses, 600, 0.1) <= 0.04 < binom.cdf(misses + 1, 600, 0.1)
     assert found["holdout.set_miss"].statistics["mean_set_size"] == pytest.approx(sets.sum() / 600)
+    called, sick = decisions.positive(scores.chances), scores.labels != 0
+    missed = (~called[sick]).sum()
+    assert binom.cdf(missed, sick.sum(), 0.1) <= 0.04 < binom.cdf(missed + 1, sick.sum(), 0.1)
+    assert found["holdout.false_alarm"].bound == exact(called[~sick])
     assert answers.bound <= 0.15 and answers.claim.endswith("at most 0.1500.")
-    assert found["holdout.set_miss"].bound <= 1 - 0.9
+    assert max(found["holdout.set_miss"].bound, found["holdout.miss_rate"].bound) <= 1 - 0.9
+    assert not decisions.unmet and not shortfalls(found, DRAWN["images"][0])
 
 
-def test_groups_by_hand():
-    scores, found = DRAWN["groups"][0].held_out, issued(*DRAWN["groups"], **ASKED)
-    wrong = scores.logits.argmax(axis=1) != scores.labels
+def test_groups_by_dirichlet_weights():
+    scores, found = DRAWN["groups"][0].held_out, FOUND["groups"]
+    weights = np.random.default_rng(0).exponential(size=(20_000, 121))
+
+    def exceeding(values, bound, rows=slice(None)):
+        groups = scores.groups[rows]
+        means = [values[rows][groups == group].mean() for group in np.unique(groups)]
+        return np.mean(weights[:, : len(means) + 1] @ (np.append(means, 1) - bound) > 0)
+
+    top1, wrong = found["holdout.top1_error"], scores.logits.argmax(axis=1) != scores.labels
+    assert exceeding(wrong, top1.bound) == pytest.approx(0.04, rel=0.1)
+    row = reading.class_errors(found["holdout.class_error"])[3]
+    assert exceeding(wrong, row.bound, scores.labels == 3) == pytest.approx(0.004, rel=0.3)
     answered = ~Decisions.of(found).abstains(scores.chances)
-    statistics = found["holdout.answered_error"].statistics
-    gains = [np.mean((answered * (0.15 - wrong))[scores.groups == group]) for group in range(120)]
-    wealth = np.prod(1 + statistics["tally"]["bet"] * np.array(gains) / 0.85)
-    assert statistics["p_values"][-1] == pytest.approx(1 / wealth) and wealth >= 25
-    row, own = class_errors(found["holdout.class_error"])[3], scores.labels == 3
-    errors = np.array([wrong[own & (scores.groups == g)].mean() for g in set(scores.groups[own])])
-    assert (row.units, row.error) == (len(errors), pytest.approx(errors.mean()))
-    assert np.prod(1 + row.tally.bet * (row.bound - errors) / (1 - row.bound)) == pytest.approx(250)
+    p_value = found["holdout.answered_error"].statistics["p_values"][-1]
+    assert exceeding(np.where(answered, wrong, 0.15), 0.15) == pytest.approx(p_value, abs=0.004)
+    error = np.mean(np.bincount(scores.groups, wrong) / np.bincount(scores.groups))
+    assert reading.measured(top1) == pytest.approx(error)
+    assert 0.35 < (outlook(top1) - error) / (top1.bound - error) < 0.55
+
+
+def test_groups_of_one_kind_pay_half_of_delta_for_their_false_alarms():
+    predictions, _ = DRAWN["images"]
+    found = issued(predictions, GROUPS.about, **ASKED)
+    called = Decisions.of(found).positive(predictions.held_out.chances)
+    assert found[NAMES[-1]].bound == exact(called[predictions.held_out.labels == 0], 0.02)
 
 
 @either
-def test_candidates_and_joint_claims_divide_delta(unit, tmp_path):
-    shared = issued(*DRAWN[unit], candidates=2, joint=True, delta=0.2, **ASKED)
-    divided = issued(*DRAWN[unit], delta=0.02, **ASKED)
-    assert list(shared) == ["holdout.top1_error", *NAMES]
-    assert Decisions.of(shared) == Decisions.of(divided)
+def test_tries_candidates_and_joint_claims_divide_delta(unit, tmp_path):
+    attempt = Try(number=3, labels_changed=True)
+    shared = issued(*DRAWN[unit], 2, attempt=attempt, joint=True, delta=0.84, **ASKED)
+    divided = issued(*DRAWN[unit], delta=0.84 * 0.2 / 6 / 2 / 7, **ASKED)
+    assert list(shared) == NAMES and Decisions.of(shared) == Decisions.of(divided)
     for name, certificate in shared.items():
         assert certificate.bound == pytest.approx(divided[name].bound)
-        assert math.fsum(entry["delta"] for entry in certificate.ledger) == pytest.approx(0.2)
-        certificate.save(tmp_path / "record.json")
-        assert verify(tmp_path / "record.json") == certificate
-    for found, phrase in ((shared, "hold together."), (divided, "twice the δ.")):
-        assert any(text.endswith(phrase) for text in found["holdout.abstention"].assumptions)
+        assert math.fsum(entry["delta"] for entry in certificate.ledger) == pytest.approx(0.84)
+        assert "this is try 3, after certifying labels changed" in certificate.claim
+    assert main(["verify", saved(shared, tmp_path)]) == 0
+    assert len(reading.conditions(shared[NAMES[0]])) == 2
+    assert (reading.together(shared), reading.together(FOUND[unit])) == (0.16, 0.72)
+
+
+def test_the_shares_of_all_tries_sum_to_one():
+    shares = [Try(number=number).share for number in range(1, 1001)]
+    assert shares[:2] == [0.8, 0.1] and sum(shares) == pytest.approx(1 - 0.2 / 1000)
 
 
 @either
 def test_rows_that_are_not_counted_change_nothing(unit):
-    predictions, about = DRAWN[unit]
-    scores = replace(predictions.held_out, counted=predictions.held_out.groups < 100)
-    spoilt = replace(scores, logits=np.where(scores.counted[:, None], scores.logits, 0.0))
+    scores = DRAWN[unit][0].held_out
+    counted = scores.groups < 100
     one, other = (
-        issued(replace(predictions, held_out=s), about, **ASKED) for s in (scores, spoilt)
+        issued(*with_scores(unit, counted=counted, logits=logits), **ASKED)
+        for logits in (scores.logits, np.where(counted[:, None], scores.logits, 0.0))
     )
-    assert one == other
+    assert [(c.n, c.claim) for c in one.values()] == [(100, c.claim) for c in other.values()]
+
+
+def test_a_marked_fault_counts_against_every_claim():
+    """Of 800 images that are all right and sure, the marked ones are all the faults."""
+    labels = np.arange(800) % 10
+    logits = 9 * np.eye(10)[labels]
+    scores = replace(IMAGES.draw(np.random.default_rng(0), 800), logits=logits, labels=labels)
+    marked = Predictions(replace(scores, faults=np.arange(800) < 20), scores)
+    found = issued(marked, IMAGES.about, **ASKED)
+    faults = {
+        name: c.tally and c.tally.faults for name in NAMES if (c := reading.counts(found[name]))
+    }
+    assert list(faults.values()) == [20, None, 20, 0, 20, 18, 2]
+    assert {row.tally.faults for row in reading.class_errors(found[NAMES[1]])} == {2}
+
+
+@pytest.mark.parametrize("outside", [-1, 10, 77])
+def test_a_label_outside_the_classes_is_an_error_a_miss_and_a_positive(outside):
+    scores = DRAWN["images"][0].held_out
+    labels = np.where(np.arange(600) < 20, outside, scores.labels)
+    found = issued(*with_scores("images", labels=labels), **ASKED)
+    top1, classes, _, _, sets, missed, _ = (reading.counts(found[name]) for name in NAMES)
+    assert top1.errors == 20 + scores.wrong[20:].sum()
+    assert sum(row.units for row in classes.classes) == 580
+    truths = scores.chances[np.arange(600), scores.labels]
+    assert sets.tally.faults == 20 + (truths[20:] < sets.threshold).sum()
+    assert missed.tally.units == (labels != 0).sum()
 
 
 @pytest.mark.parametrize("population", [IMAGES, GROUPS], ids=DRAWN)
 @pytest.mark.parametrize("tried", [0, 3])
-def test_too_few_units(population, tried):
-    predictions, about = population.predictions(1, 2, tried), population.about
-    names = ["{threshold} <b>", *CLASSES[1:]]
-    found = issued(predictions, about, classes=names, joint=True, **ASKED)
+def test_what_fails_its_test_is_not_claimed_and_not_decided(population, tried):
+    predictions, names = population.predictions(1, 2, tried), [*CLASSES[:9], "{threshold} <b>"]
+    found = issued(predictions, population.about, classes=names, joint=True, **ASKED)
     classes, decisions = found["holdout.class_error"], Decisions.of(found)
-    assert "holdout.answered_error" not in found and "holdout.abstention" not in found
-    assert classes.delta_scope == "joint over the 5 claims of this run"
-    unseen = [row for row in class_errors(classes) if not row.units]
+    assert list(found) == NAMES[:2] and classes.delta_scope == "joint over the 7 claims of this run"
+    unseen = [row for row in reading.class_errors(classes) if not row.units]
     assert {(row.error, row.bound) for row in unseen} == {(None, 1.0)} and classes.bound == 1
     assert f"no image of {len(unseen)} of the classes" in " ".join(classes.assumptions)
-    chances = predictions.held_out.chances
-    assert decisions.sets(chances).all() and not decisions.abstains(chances).any()
-    assert not Decisions.of({}).sets(chances).any()
-    assert len(shortfalls(found, predictions, about, CertificateSettings(**ASKED))) == 2
+    sure = np.eye(10)
+    assert decisions.abstains(sure).all() and decisions.positive(sure).all()
+    assert decisions.least_chance is None and not decisions.sets(sure).any()
+    assert (len(shortfalls(found, predictions)), len(decisions.unmet)) == (3, 2)
+    assert not Decisions.of(issued(predictions, population.about)).abstains(sure / 9).any()
 
 
 def test_the_units_that_a_shortfall_names_are_enough():
-    asked, few = CertificateSettings(max_error=0.1), GROUPS.predictions(0, 40)
-    (said,) = shortfalls(issued(few, GROUPS.about, max_error=0.1), few, GROUPS.about, asked)
-    needed = int(re.search(r"about (\d+) certifying groups", said)[1])
-    more = GROUPS.predictions(0, needed)
-    assert not shortfalls(issued(more, GROUPS.about, max_error=0.1), more, GROUPS.about, asked)
+    few = GROUPS.predictions(0, 30)
+    (said,) = shortfalls(issued(few, GROUPS.about, max_error=0.1), few)
+    more = GROUPS.predictions(0, int(re.search(r"about (\d+) certifying groups", said)[1]))
+    assert not shortfalls(issued(more, GROUPS.about, max_error=0.1), more)
 
 
-@either
-def test_an_export_is_certified_on_its_own_logits(unit, tmp_path):
-    predictions, about = DRAWN[unit]
-    logits = predictions.held_out.logits
-    other = replace(predictions, held_out=replace(predictions.held_out, logits=logits.round()))
-    given, direct = (
-        issued(p, about, 2, delta=0.3, joint=True, **ASKED) for p in (predictions, other)
+def test_what_cannot_be_asked_names_its_key():
+    with pytest.raises(InputError, match="go together"):
+        validated(CertificateSettings, {"sensitivity": 0.9})
+    with pytest.raises(InputError, match="`negative` is '0', and the classes are class 0, class 1"):
+        issued(*DRAWN["images"], negative=0, sensitivity=0.9)
+    with pytest.raises(InputError, match="`coverage` needs labels"):
+        CertificateSettings(coverage=0.9).check_classes([])
+
+
+def test_every_claim_names_its_labels_and_what_was_left_out():
+    left_out = {"labelled Skip": 12, "unreadable": 1}
+    about = Circumstances(population=Population(labels_from="the folders", left_out=left_out))
+    for record in issued(DRAWN["images"][0], about, **ASKED).values():
+        assert (
+            "(labels from the folders; left out: images labelled Skip, unreadable)" in record.claim
+        )
+        assert "12 labelled Skip" in " ".join(record.assumptions)
+
+
+@pytest.mark.parametrize("size", [1, 13], ids=DRAWN)
+def test_a_test_split_from_a_harder_source_refutes_the_claims_first(size, tmp_path, capsys):
+    predictions, about = DRAWN["images" if size == 1 else "groups"]
+    same, harder = (
+        issued(replace(predictions, test=p.draw(np.random.default_rng(1), 300)), about, **ASKED)
+        for p in (senders(size), senders(size, skill=1.5))
     )
+    assert not reading.refutations(same) and reading.tested(same[NAMES[0]]).units == 300
+    first, *others = reading.refutations(reversed(harder.values()))
+    assert f"{reading.tested(harder[NAMES[0]]).value:.2%} on 300" in first and len(others) > 3
+    assert harder[NAMES[0]].claim.startswith(first)
+    assert harder[NAMES[0]].bound == same[NAMES[0]].bound
+    assert main(["verify", saved(harder, tmp_path)]) == 0
+    assert capsys.readouterr().out.startswith(first)
+    assert reading.refutations(recertify(harder, predictions, CLASSES, "Export.", {}))[0] == first
+
+
+def test_an_export_is_certified_on_its_own_logits(tmp_path):
+    predictions, about = DRAWN["images"]
+    other, _ = with_scores("images", logits=predictions.held_out.logits.round())
+    asked = ASKED | {"delta": 0.3, "joint": True, "attempt": Try(number=2)}
+    given, direct = (issued(p, about, 2, **asked) for p in (predictions, other))
     again = recertify(given, other, CLASSES, "The export.", {})
-    assert {c.quantity: c.bound for c in again} == pytest.approx(
-        {name: certificate.bound for name, certificate in direct.items()}
-    )
-    assert again[0].bound != given["holdout.top1_error"].bound
+    assert [c.bound for c in again] == pytest.approx([c.bound for c in direct.values()])
     assert Decisions.of(again) == Decisions.of(direct) != Decisions.of(given)
-    for certificate in again:
-        certificate.save(tmp_path / "record.json")
-        assert verify(tmp_path / "record.json").predictor == "The export."
-        assert certificate.delta_scope == "joint over the 5 claims about this export"
+    assert main(["verify", saved(again, tmp_path)]) == 0
+    words = {(certificate.predictor, certificate.delta_scope) for certificate in again}
+    assert words == {("The export.", "joint over the 7 claims about this export")}
 
 
 def test_scores_that_do_not_fit_are_not_certified():
-    predictions, about = DRAWN["images"]
     with pytest.raises(ValueError, match="9 classes"):
-        issued(predictions, about, classes=CLASSES[:9])
-    broken = replace(predictions.held_out, logits=predictions.held_out.logits * np.nan)
+        issued(*DRAWN["images"], classes=CLASSES[:9])
     with pytest.raises(ValueError, match="not finite"):
-        issued(replace(predictions, held_out=broken), about)
+        issued(*with_scores("images", logits=np.full((600, 10), np.nan)))
+
+
+def test_a_folder_that_mixes_runs_does_not_verify(tmp_path, capsys):
+    found, logits = FOUND["images"], DRAWN["images"][0].held_out.logits
+    others = {
+        "scores": issued(*with_scores("images", logits=logits * 2), **ASKED),
+        "request": issued(*DRAWN["images"], coverage=0.8),
+        "try": issued(*DRAWN["images"], attempt=Try(), **ASKED),
+        "kind of provenance": {
+            k: replace(c, provenance={"encoder": {"name": ""}}) for k, c in found.items()
+        },
+    }
+    for difference, other in others.items():
+        assert main(["verify", saved(found | {NAMES[4]: other[NAMES[4]]}, tmp_path)]) == 1
+        assert f"differ in their {difference}" in capsys.readouterr().err
+    old = [verify(SECOND / "bets" / f"{NAMES[0]}.json"), *map(verify, SECOND.glob("groups/*"))]
+    assert main(["verify", saved(old, tmp_path / "old")]) == 1
+    assert main(["verify", *map(str, (tmp_path / "old").iterdir())]) == 0
+
+
+def test_old_records_are_read_as_they_were_certified():
+    records = reading.by_quantity(map(verify, SECOND.glob("decisions/*")))
+    decisions = Decisions.of(records)
+    assert decisions.least_confidence == records[NAMES[2]].statistics["threshold"]
+    assert decisions.least_chance == records[NAMES[4]].statistics["threshold"]
+    assert Decisions.of([records[NAMES[1]]]).abstains(np.eye(3)).all()
+    for folder in (FIRST / "certify", SECOND / "frozen"):
+        top1 = verify(folder / f"{NAMES[0]}.json")
+        assert reading.measured(top1) == top1.statistics["errors"] / top1.n
+        assert reading.together([top1]) == 0.96 and Decisions.of([top1]) == Decisions()
 
 
 @either
 def test_careful_edits_are_refused(unit, refusal):
-    classes, answers, silent, sets = (stored(issued(*DRAWN[unit], **ASKED)[n]) for n in NAMES)
+    top1, classes, answers, silent, sets, missed, alarms = map(stored, FOUND[unit].values())
     listed, passed = (answers["statistics"][key] for key in ("thresholds", "p_values"))
     for record, path, value, reason in [
+        (top1, ("tally", "rows", -1), ..., "its tallies"),
+        (top1, ("tally", "rows", 0, 1), 1, "leaves images out"),
+        (top1, ("errors",), 3, "its errors"),
         (classes, ("classes", 0, "bound"), 0.01, "the row of the class"),
         (classes, ("classes", 0, "units"), 500, "the row of the class"),
-        (classes, ("classes", 0), ..., "not those of|the row of the class"),
+        (classes, ("classes", 0), ..., "the row of the class"),
         (classes, ("threshold",), 0.5, "not those of its quantity"),
         (answers, ("max_error",), 0.1, "its p-values"),
         (answers, ("threshold",), 0.0, "its p-values"),
@@ -164,21 +294,23 @@ def test_careful_edits_are_refused(unit, refusal):
         (answers, ("tally", "rows", 0, 3), 5000, "its tallies"),
         (silent, ("threshold",), 0.0, "every image is answered"),
         (sets, ("coverage",), 0.95, "does not pass"),
-        (sets, ("tally", "bet"), None if unit == "groups" else 0.5, "by a bet"),
+        (sets, ("attempt",), {"number": 9}, "does not pass"),
+        (missed, ("sensitivity",), 0.95, "does not pass"),
+        (alarms, ("negative",), None, "the negative class"),
     ]:
-        assert not refusal(record)
         assert re.search(reason, refusal(recomputed(edited(record, ("statistics", *path), value))))
-    assert refusal(recomputed(silent | {"quantity": "holdout.set_miss"}))
-    assert refusal(recomputed(sets | {"quantity": "drawn.set_miss"}))
-    trained = read(SECOND / "vicreg", "holdout.loss")
-    origin = {key: trained["statistics"][key] for key in ("loss", "dim", "batch_size")}
-    moved = sets | {"statistics": sets["statistics"] | origin, "provenance": trained["provenance"]}
+    assert not any(map(refusal, (top1, classes, answers, silent, sets, missed, alarms)))
+    for name in ("holdout.set_miss", "drawn.abstention"):
+        assert f"not those of {name}" in refusal(recomputed(silent | {"quantity": name}))
+    moved = sets | {"provenance": read(SECOND / "vicreg", "holdout.loss")["provenance"]}
     assert "its max_error is not that of its provenance" in refusal(moved)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_no_change_passes_the_seal_or_gives_a_traceback(name, refusal):
-    record = read(SECOND / "decisions", name)
+@pytest.mark.parametrize("name", ["2: class_error", "2: answered_error", "3: false_alarm"])
+def test_no_change_passes_the_seal_or_gives_a_traceback(name, refusal, tmp_path):
+    folder = SECOND / "decisions" if name[0] == "2" else tmp_path
+    saved(FOUND["groups"], tmp_path)
+    record = read(folder, f"holdout.{name[3:]}")
     assert not refusal(record, reseal=False)
     for place, value in places(record):
         if all(key == 0 for key in place if isinstance(key, int)):

@@ -5,12 +5,14 @@ import math
 import pytest
 from bounds.population import experiment, issued, network, paying, sample
 
+from pacssl.bounds.claims import unbalanced
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.wording import rounded_up
 from pacssl.cli.main import main
 from pacssl.models.gaussian import Gaussian
 from pacssl.population import Population
 from pacssl.quantities import curve_labels
+from pacssl.settings.evaluation import CertificateSettings
 
 
 @pytest.fixture(scope="module", params=["vicreg", "simclr", "own"])
@@ -107,8 +109,30 @@ def test_copies_count_once_unless_they_lie_in_named_groups(predictors):
         return " ".join(issued(predictors[1:2], about)["drawn.top1_error"].assumptions)
 
     assert "together they count once" in assumed(unit="distinct")
-    grouped = assumed(unit="group", grouped_by="patient")
-    assert "were merged" in grouped and "together they count once" not in grouped
+    assert "together they count once" not in assumed(unit="group", grouped_by="patient")
+
+
+def test_counts_that_refute_equal_shares_give_no_claim_that_assumes_them(predictors):
+    def with_counts(counts):
+        observed = predictors[1].observed.model_copy(update={"class_counts": counts})
+        return [predictors[1].model_copy(update={"observed": observed})]
+
+    asked = {"class_balance": "uniform", "joint": True}
+    even, skewed = (issued(with_counts(counts), **asked) for counts in ([240, 260], [150, 350]))
+    assert "drawn.squared_loss" in set(even) - set(skewed) <= {"drawn.squared_loss", "drawn.supje"}
+    assert skewed["drawn.loss"] == even["drawn.loss"]
+    assert "only 150" in unbalanced(with_counts([150, 350]), CertificateSettings(**asked))[0]
+    assert "drawn.squared_loss" in issued(with_counts([150, 350]))
+
+
+def test_a_test_error_far_above_a_bound_comes_first(predictors):
+    drawn = predictors[1]
+    bound = issued([drawn])["drawn.top1_error"].bound
+    for errors, refuted in ((2, False), (4, True)):
+        mean = bound + errors * math.sqrt(bound * (1 - bound) / 500)
+        term = drawn.observed.terms["top1_error"].model_copy(update={"mean": mean})
+        record = issued([drawn.model_copy(update={"tested": {"top1_error": term}})])
+        assert record["drawn.top1_error"].claim.startswith("The test images refute") == refuted
 
 
 def test_stated_bounds_are_rounded_up():

@@ -1,18 +1,18 @@
-"""`verify` on stored records of both versions, as they were written and as they might be edited."""
+"""`verify` on stored records of every version, as they were written and as they might be edited."""
 
 import json
 import math
 import subprocess
 import sys
 from copy import deepcopy
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 
-from pacssl.bounds import first_version
+from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.certified import certified_bound
-from pacssl.bounds.evidence import Evidence
-from pacssl.bounds.wording import PREDICTORS, sentence, words
+from pacssl.bounds.wording import PREDICTORS, sentence
 from pacssl.cli.main import main
 from pacssl.quantities import quantity
 
@@ -30,18 +30,10 @@ def read(folder, name):
 
 def recomputed(record):
     """As a careful editor would leave it: with the bound, ledger and words of its statistics."""
-    if first := record["format_version"] == 1:
-        evidence = first_version.upgraded(record)
-    else:
-        evidence = Evidence.model_validate({key: record[key] for key in Evidence.model_fields})
-    (bound, budget), (family, _, name) = (
-        certified_bound(evidence),
-        record["quantity"].partition("."),
-    )
-    record |= {"bound": bound, "ledger": budget.ledger}
-    if first:
-        return record | vars(first_version.first_words(record, evidence))
-    return record | vars(words(family, quantity(name), evidence.statistics, bound, record["delta"]))
+    stored = Certificate(**{field.name: record[field.name] for field in fields(Certificate)})
+    bound, budget = certified_bound(stored.evidence)
+    words = replace(stored, bound=bound).worded(stored.evidence)
+    return record | {"bound": bound, "ledger": budget.ledger} | vars(words)
 
 
 @pytest.mark.parametrize("folder", [FIRST, SECOND], ids=["version 1", "version 2"])
@@ -129,7 +121,8 @@ class TestEdits:
     def test_another_version(self, version, refusal):
         record = read(TRAINED[version], "holdout.loss")
         assert refusal(record | {"format_version": 3 - version})
-        assert "format version" in refusal(record | {"format_version": 3})
+        assert refusal(record | {"format_version": 3}, reseal=False)
+        assert "format version" in refusal(record | {"format_version": 4})
 
 
 def test_an_assumption_cannot_be_dropped_with_what_states_it(refusal):

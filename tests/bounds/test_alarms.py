@@ -1,0 +1,100 @@
+"""Both alarms: how often they are false, and what they catch. And `pacssl plan`."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from bounds.senders import ASKED, NAMES, issued, senders
+from scipy.stats import beta, binom
+
+from pacssl.bounds.alarms import check_claims, check_likeness, log_evidence
+from pacssl.bounds.scores import Predictions, Scores
+from pacssl.bounds.tallies import Tally
+from pacssl.cli.main import main
+
+
+def ever_raised(alarm, error, looks=300):
+    """The exact chance that coins of this bias raise the alarm at any of the looks."""
+    quiet = np.ones(1)
+    for units in range(1, looks + 1):
+        quiet = np.convolve(quiet, [1 - error, error])
+        while alarm(Tally.of_coins(len(quiet) - 1, units)):
+            quiet = quiet[:-1]
+    return 1 - quiet.sum()
+
+
+@pytest.mark.parametrize("bound", [0.03, 0.32, 0.8])
+def test_looking_after_every_unit_keeps_the_rate_and_repeating_a_test_does_not(bound):
+    sound = ever_raised(lambda tally: log_evidence(tally, bound) >= -np.log(0.04), bound)
+    unsound = ever_raised(lambda tally: tally.p_value_below(bound) <= 0.04, bound)
+    assert 0.01 < sound <= 0.04 < unsound / 3
+
+
+@pytest.mark.parametrize("size", [1, 13])
+def test_every_claim_is_quiet_on_its_source_and_alarms_on_a_harder_one(size):
+    source, harder, random = senders(size), senders(size, skill=0.8), np.random.default_rng(0)
+    found = issued(source.predictions(0, 3000 if size == 1 else 300, 200), source.about, **ASKED)
+    assert not any(check_claims(found, source.draw(random, 300)).alarm for _ in range(10))
+    scores = harder.draw(random, 1500)
+    checked = check_claims(found, scores)
+    assert [(check.quantity, check.alarm) for check in checked.claims] == [(n, True) for n in NAMES]
+    error = np.mean(np.bincount(scores.groups, scores.wrong) / np.bincount(scores.groups))
+    assert (checked.units, checked.error, checked.rate) == (1500, pytest.approx(error), 0.04)
+
+
+def test_one_bad_burst_is_one_unit():
+    found, count = issued(senders(1).predictions(0, 600), senders(1).about), 50
+    burst = Scores(np.eye(10)[[1] * count], np.zeros(count, int), np.zeros(count), np.ones(count))
+    assert not check_claims(found, burst).alarm
+    assert check_claims(found, replace(burst, groups=np.arange(count))).alarm
+
+
+def likeness(seed, units, shift=0.0, by_image=False):
+    """Groups of 8 photos, whose distances are alike within a group and often tie."""
+    random = np.random.default_rng(seed)
+    known, new = (
+        (random.normal(size=(count, 1)) + random.normal(0, 0.3, (count, 8)) + by).ravel().clip(0)
+        for count, by in ((100, 0), (units, shift))
+    )
+    scores = Scores(np.zeros((800, 2)), np.zeros(800, int), np.arange(800) // 8, np.ones(800, bool))
+    groups = np.arange(8 * units) // (1 if by_image else 8)
+    return check_likeness(Predictions(scores, scores, distances=known), new, groups)
+
+
+@pytest.mark.parametrize("units", [1, 20])
+def test_the_alarm_without_labels_keeps_its_rate_on_groups_and_not_on_their_images(units):
+    sound = np.array([likeness(seed, units).p_value for seed in range(300)])
+    unsound = np.mean([likeness(seed, units, by_image=True).alarm for seed in range(150)])
+    assert np.mean(sound <= 0.01) <= 0.02 < unsound and np.mean(sound <= 0.2) <= 0.24
+
+
+def test_twenty_groups_show_a_shift():
+    assert np.mean([likeness(seed, 20, shift=1).alarm for seed in range(30)]) > 0.8
+    assert not likeness(0, 20, shift=-3).alarm
+
+
+@pytest.mark.parametrize(("error", "target"), [(0, 0.05), (0.02, 0.05), (0.3, 0.4), (0.8, 0.9)])
+def test_a_plan_is_the_least_number_that_passes_nine_times_in_ten(error, target, capsys):
+    assert main(["plan", "--error", str(error), "--target", str(target), "--json"]) == 0
+    units = json.loads(capsys.readouterr().out)["units"]
+
+    def passes(n):
+        faults = np.arange(n)
+        return binom.pmf(faults, n, error) @ (beta.isf(0.032, faults + 1, n - faults) <= target)
+
+    assert passes(units) >= 0.9 > max(map(passes, range(units * 4 // 5, units)))
+
+
+@pytest.mark.parametrize(
+    ("error", "target", "reason"),
+    [
+        ("0.1", "0.1", "exceed"),
+        ("5", "10", "shares"),
+        ("nan", ".1", "shares"),
+        (".3", ".3000001", "billion"),
+    ],
+)
+def test_an_impossible_plan_says_why(error, target, reason, capsys):
+    assert main(["plan", "--error", error, "--target", target]) == 1
+    assert reason in capsys.readouterr().err
