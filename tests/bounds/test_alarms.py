@@ -45,7 +45,7 @@ def test_every_claim_is_quiet_on_its_source_and_alarms_on_a_harder_one(size):
 
 def test_one_bad_burst_is_one_unit():
     found, count = issued(senders(1).predictions(0, 600), senders(1).about), 50
-    burst = Scores(np.eye(10)[[1] * count], np.zeros(count, int), np.zeros(count), np.ones(count))
+    burst = Scores(np.eye(10)[[1] * count], np.zeros(count, int), np.zeros(count), np.ones(count, bool))
     assert not check_claims(found, burst).alarm
     assert check_claims(found, replace(burst, groups=np.arange(count))).alarm
 
@@ -54,7 +54,7 @@ def likeness(seed, units, shift=0.0, by_image=False):
     """Groups of 8 photos, whose distances are alike within a group and often tie."""
     random = np.random.default_rng(seed)
     known, new = (
-        (random.normal(size=(count, 1)) + random.normal(0, 0.3, (count, 8)) + by).ravel().clip(0)
+        (random.normal(size=(count, 1)) + random.normal(0, 0.3, (count, 8)) + by).ravel().clip(-1.5)
         for count, by in ((100, 0), (units, shift))
     )
     scores = Scores(np.zeros((800, 2)), np.zeros(800, int), np.arange(800) // 8, np.ones(800, bool))

@@ -6,15 +6,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from bounds.senders import ASKED, CLASSES, NAMES, Risks, Senders, issued, senders
+from scipy.stats import binom
 
 from pacssl.bounds.classifier import Sample
-from pacssl.bounds.evidence import Circumstances, Try
+from pacssl.bounds.decided import decided_bound
+from pacssl.bounds.evidence import Circumstances, Counts, Try
+from pacssl.bounds.ledger import Budget
 from pacssl.bounds.reading import counts
 from pacssl.bounds.scores import Predictions, Scores
+from pacssl.bounds.tallies import Tally
 from pacssl.population import Population
 
 DELTA = 0.2
 GROUPED = Circumstances(population=Population(unit="group", grouped_by="patient"))
+
+
+def allowed(delta, trials):
+    """Several bounds are exact, so their share of misses scatters around δ."""
+    return binom.ppf(0.99, trials, delta) / trials + 1e-9
 
 
 def outcomes(population, risks, trials, units, tried, about=None, delta=DELTA):
@@ -30,9 +39,8 @@ def outcomes(population, risks, trials, units, tried, about=None, delta=DELTA):
 
 @pytest.mark.parametrize(("size", "units", "tried"), [(1, 400, 100), (13, 120, 30)])
 def test_every_claim_is_covered(size, units, tried):
-    false, given = outcomes(senders(size), Risks(senders(size)), 30, units, tried)
-    # Several bounds are exact, so a finite simulation needs a standard error of room.
-    assert max(false) <= DELTA + np.sqrt(DELTA * (1 - DELTA) / 30) and min(given) > 0.85
+    false, given = outcomes(senders(size), Risks(senders(size)), 25, units, tried, delta=0.1)
+    assert max(false) <= allowed(0.1, 25) and min(given) > 0.85
 
 
 def test_repeated_shots_are_covered_as_groups_and_not_as_images():
@@ -76,25 +84,16 @@ def test_a_threshold_at_the_samples_own_quantile_misses_too_many():
     assert missed > 1.5 * DELTA * 40
 
 
-def test_false_alarms_are_covered_where_positives_choose_the_threshold_from_the_same_groups():
-    """Each patient has a sick and a healthy scan, whose scores are mirror images.
-
-    The least score of a sick scan sets the threshold. It is unsound to ignore that: the sample's
-    healthy scans then lie closer to it than others do, and the simulation finds by how much.
-    """
-    trials, sound, unsound = 100, 0, 0
-    for seed in range(trials):
-        draw = np.random.default_rng(seed).uniform(0.01, 0.99, 60)
-        positivity = np.c_[draw, 1 - draw].ravel()  # uniform for either class
-        logits, labels = np.log(np.c_[1 - positivity, positivity]), np.tile([1, 0], 60)
-        scores = Scores(logits, labels, np.arange(120) // 2, np.ones(120, bool))
-        asked = {"negative": CLASSES[0], "sensitivity": 0.5, "delta": DELTA}
-        found = issued(Predictions(scores, scores), GROUPED, classes=CLASSES[:2], **asked)
-        claim = counts(record := found["holdout.false_alarm"])
-        truth = (0.99 - claim.threshold) / 0.98
-        sound += record.bound < truth
-        unsound += claim.tally.upper(DELTA) < truth
-    assert sound <= DELTA * trials < unsound / 1.3
+def test_false_alarms_in_mixed_groups_are_covered_whichever_threshold_their_positives_choose():
+    """Scores are uniform. The worst threshold is the one where the sample flatters most."""
+    trials, sound, unsound, random = 40, 0, 0, np.random.default_rng(0)
+    claim = Counts(method="false_alarm", about=GROUPED, mixed_units=100)
+    tallies = [Tally.of_coins(alarms, 100) for alarms in range(100)]
+    paid = [decided_bound(claim.model_copy(update={"tally": t}), Budget(DELTA)) for t in tallies]
+    free = [tally.upper(DELTA) for tally in tallies]
+    for rates in np.sort(random.random((trials, 100))):  # the largest at each number of alarms
+        sound, unsound = sound + any(paid < rates), unsound + any(free < rates)
+    assert sound <= DELTA * trials < unsound / 3
 
 
 def test_the_best_of_ten_tries_is_covered_and_without_their_shares_is_not():

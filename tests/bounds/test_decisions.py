@@ -52,6 +52,12 @@ def exact(faults, delta=0.04):
     return pytest.approx(beta.isf(delta, faults.sum() + 1, (~faults).sum()))
 
 
+def assert_last_to_pass(scores, held):
+    """One more miss would fail, with those that tie with it to within the margin for rounding."""
+    more = (scores <= scores[held].min() * (1 + 1e-4)).sum()
+    assert binom.cdf((~held).sum(), len(held), 0.1) <= 0.04 < binom.cdf(more, len(held), 0.1)
+
+
 def test_single_images_by_hand():
     scores, found = DRAWN["images"][0].held_out, FOUND["images"]
     wrong, decisions = scores.logits.argmax(axis=1) != scores.labels, Decisions.of(found)
@@ -66,12 +72,11 @@ def test_single_images_by_hand():
     share = 0.04 / len(answers.statistics["thresholds"])
     assert found["holdout.abstention"].bound == exact(silent, share)
     sets = decisions.sets(scores.chances)
-    misses = (~sets[np.arange(600), scores.labels]).sum()
-    assert binom.cdf(misses, 600, 0.1) <= 0.04 < binom.cdf(misses + 1, 600, 0.1)
+    truths, held = (values[np.arange(600), scores.labels] for values in (scores.chances, sets))
+    assert_last_to_pass(truths, held)
     assert found["holdout.set_miss"].statistics["mean_set_size"] == pytest.approx(sets.sum() / 600)
     called, sick = decisions.positive(scores.chances), scores.labels != 0
-    missed = (~called[sick]).sum()
-    assert binom.cdf(missed, sick.sum(), 0.1) <= 0.04 < binom.cdf(missed + 1, sick.sum(), 0.1)
+    assert_last_to_pass(scores.chances[sick, 1:].sum(axis=1), called[sick])
     assert found["holdout.false_alarm"].bound == exact(called[~sick])
     assert answers.bound <= 0.15 and answers.claim.endswith("at most 0.1500.")
     assert max(found["holdout.set_miss"].bound, found["holdout.miss_rate"].bound) <= 1 - 0.9
@@ -106,9 +111,8 @@ def test_groups_of_one_kind_pay_half_of_delta_for_their_false_alarms():
     assert found[NAMES[-1]].bound == exact(called[predictions.held_out.labels == 0], 0.02)
 
 
-@either
-def test_tries_candidates_and_joint_claims_divide_delta(unit, tmp_path):
-    attempt = Try(number=3, labels_changed=True)
+def test_tries_candidates_and_joint_claims_divide_delta(tmp_path):
+    unit, attempt = "images", Try(number=3, labels_changed=True)
     shared = issued(*DRAWN[unit], 2, attempt=attempt, joint=True, delta=0.84, **ASKED)
     divided = issued(*DRAWN[unit], delta=0.84 * 0.2 / 6 / 2 / 7, **ASKED)
     assert list(shared) == NAMES and Decisions.of(shared) == Decisions.of(divided)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -16,6 +16,7 @@ from pacssl.bounds.evidence import Counts, Evidence, Statistics
 from pacssl.bounds.legacy import first, second
 from pacssl.bounds.premises import broken_premises
 from pacssl.bounds.wording import Words, words
+from pacssl.credentials import without_secrets
 from pacssl.errors import InputError
 from pacssl.quantities import Decided, Quantity, quantity
 from pacssl.storage import FORMAT_VERSION, Record, digest, labelled, read_json, write_json
@@ -106,7 +107,8 @@ def verify(path: str | PathLike[str]) -> Certificate:
         fault = f"it is incomplete or malformed ({type(e).__name__}: {e})"
     if fault:
         raise InputError(f"{path} does not verify: {fault}.")
-    return stored
+    # Versions 1 and 2 stored a Hub token with the encoder's arguments.
+    return replace(stored, provenance=without_secrets(stored.provenance))
 
 
 def _faults(stored: Certificate, record: Record) -> Iterator[str]:

@@ -43,6 +43,8 @@ def broken_premises(family: str, quantity: Quantity, evidence: Evidence[Any]) ->
         yield "it shares δ with a curve that it is no point of"
     if (population.unit == "group") != bool(population.grouped_by):
         yield "groups, and no other units, say what names them"
+    if population.unit == "image" and population.copies:
+        yield "it counts copies, and takes each file for a draw"
     if not isinstance(statistics, Counts):
         yield from _broken_terms(family, quantity, statistics, evidence.n)
     elif (family, quantity.name) != ("holdout", statistics.method):

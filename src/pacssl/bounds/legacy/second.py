@@ -57,6 +57,8 @@ def upgraded(record: Record) -> Evidence[Any]:
         raise ValueError(f"version 2 has no {min(new)}")
     statistics: Statistics | Counts
     if method == "bet" or method in CLASSIFIER_QUANTITIES:
+        if given["errors"] or given["log_ratio"] is not None or given["uniform_classes"]:
+            raise ValueError("a tally has no other statistics beside it")
         own = {key: given[key] for key in Counts.model_fields if key in given} | {"errors": None}
         kind = _EveryClass if method == "set_miss" and not given["threshold"] else _Bet
         own["tally"] = given["tally"] and kind.model_validate(given["tally"])
