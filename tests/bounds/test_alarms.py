@@ -45,7 +45,9 @@ def test_every_claim_is_quiet_on_its_source_and_alarms_on_a_harder_one(size):
 
 def test_one_bad_burst_is_one_unit():
     found, count = issued(senders(1).predictions(0, 600), senders(1).about), 50
-    burst = Scores(np.eye(10)[[1] * count], np.zeros(count, int), np.zeros(count), np.ones(count, bool))
+    burst = Scores(
+        np.eye(10)[[1] * count], np.zeros(count, int), np.zeros(count), np.ones(count, bool)
+    )
     assert not check_claims(found, burst).alarm
     assert check_claims(found, replace(burst, groups=np.arange(count))).alarm
 

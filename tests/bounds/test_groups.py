@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from bounds.population import DELTA, Table, badness, experiment, missed, network
 from bounds.risks import BATCH, IMAGES, LABELS, VIEWS
+from scipy.stats import binom
 
 import pacssl
 from pacssl.bounds.evidence import Circumstances
@@ -64,6 +65,8 @@ def test_groups_are_covered_where_images_are_not(family, passes):
         sound.update(missed(measured, run.risks(weights, OF_A_GROUP), BY_GROUP, scores))
         ungrouped = run.measure(family, weights, shuffled, seed, 1 + passes // 4, cost)
         unsound.update(missed(ungrouped, run.risks(weights, OF_ALL_IMAGES)))
+    # The classifier's own bound is nearly exact, so its misses scatter around δ.
+    assert sound.pop("top1_error", 0) <= binom.ppf(0.95, trials, DELTA)
     assert max(sound.values(), default=0) <= DELTA * trials, sound
     assert (
         min(unsound[name] for name in ("top1_error", "top1_error_projection")) > DELTA * trials

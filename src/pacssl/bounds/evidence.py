@@ -145,16 +145,6 @@ class Statistics(Observed, Scope):
     uniform_classes: bool = False
     """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
 
-    @property
-    def tally(self):  # until the card uses bounds.reading
-        return None
-
-    @classmethod
-    def model_validate(cls, given, **options):  # until the card uses bounds.reading
-        if "scores" in given:
-            return Counts.model_validate(given)
-        return super().model_validate(given, **options)
-
 
 class ClassError(Settings):
     name: str
@@ -198,10 +188,6 @@ class Counts(Scope):
     mean_set_size: NonNegativeFloat | None = None
     mixed_units: NonNegativeInt | None = None
     """For `false_alarm`: the groups that have both positive and negative images."""
-
-    @property
-    def terms(self):  # until the card uses bounds.reading
-        return {}
 
     @property
     def limit(self) -> float:
