@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pacssl.augment.augmentation import Augmentation
     from pacssl.bounds.certificate import Certificate, verify
+    from pacssl.bounds.given import certify_predictions
     from pacssl.embeddings import certify_embeddings
     from pacssl.errors import InputError
     from pacssl.loading import load
@@ -21,6 +22,7 @@ __all__ = [
     "Pairs",
     "TrainedEncoder",
     "certify_embeddings",
+    "certify_predictions",
     "load",
     "verify",
 ]
@@ -34,6 +36,7 @@ _MODULES = {
     "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.trained",
     "certify_embeddings": "pacssl.embeddings",
+    "certify_predictions": "pacssl.bounds.given",
     "load": "pacssl.loading",
     "verify": "pacssl.bounds.certificate",
 }
