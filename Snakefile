@@ -27,6 +27,7 @@ plan = plan_study(Path(rules.data.output.record).parents[2])
 
 include: "workflow/rules/training.smk"
 include: "workflow/rules/certification.smk"
+include: "workflow/rules/frozen.smk"
 include: "workflow/rules/downstream.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/targets.smk"

@@ -1,39 +1,108 @@
 """Certify embeddings that were computed elsewhere: arrays in memory, or an .npz file."""
 
-import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from pydantic import Field
 
 from pacssl.bounds.certificate import Certificate
+from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.evidence import Circumstances
-from pacssl.data.splits import shuffled_groups
+from pacssl.bounds.scores import Predictions
+from pacssl.data.rows import digests_of
+from pacssl.data.units import split_rows
 from pacssl.errors import InputError
-from pacssl.frozen import FrozenRun
-from pacssl.losses.registry import LOSSES
-from pacssl.measure.outputs import Units
-from pacssl.measure.stored import Rows, StoredOutputs
-from pacssl.population import Population
-from pacssl.schema import validated
-from pacssl.settings.evaluation import FrozenSettings
+from pacssl.losses.registry import LOSSES, build_loss
+from pacssl.measure.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
+from pacssl.measure.probe_file import Pilot
+from pacssl.measure.rows import Rows
+from pacssl.measure.units import Units
+from pacssl.schema import Settings, validated
+from pacssl.settings.data import DataSettings
+from pacssl.settings.evaluation import CertificateSettings
+from pacssl.settings.limits import within
 from pacssl.settings.loss import LossSettings
-from pacssl.storage import file_digest
+from pacssl.storage import Record
 
-_FEWEST_UNITS, _MOST_ASIDE = 4, 512
-_PREDICTOR = "The fixed encoder that made these embeddings, with its outputs scaled to unit length."
+_VIEWS, _LABELLED = {"a", "b"}, {"clean", "labels"}
+_FEWEST_UNITS, _MOST_ASIDE, _MOST_EQUAL = 4, 512, 0.1
+
+
+class AskedLoss(Settings):
+    loss: LossSettings
+    batch_size: Annotated[int, within(2, 10**9)] = 250
+    """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Split as images are. Each array has the prior split's rows first."""
+
+    views: tuple[Rows, Rows] | None
+    order: np.ndarray
+    """The rows of the given arrays."""
+    digests: np.ndarray
+    prior: Labelled
+    held_out: Labelled
+    label_names: list[str]
+    """The prior split's, which are the classes, and then the others."""
+    classes: list[str]
+    about: Circumstances
+
+    @property
+    def names(self) -> list[str]:
+        return [f"row {row}" for row in self.order]
+
+    @property
+    def provenance(self) -> Record:
+        versions = {package: version(package) for package in ("pacssl", "numpy", "scipy")}
+        fitting = len(self.prior.labels)
+        return {"seed": self.prior.seed, "fitting_images": fitting, "versions": versions}
+
+    def measure(self, asked: AskedLoss) -> tuple[Pilot, list[Measured], Predictions | None]:
+        if self.views:
+            pilot, measured, found = self._with_loss(self.views, asked)
+        else:
+            pilot, measured = fit_alone(self.prior, self.classes), []
+            found = predictions_of(pilot, Scorer(pilot, self.held_out))
+        return pilot, measured, found and with_mistakes(found, pilot, self.names, None)
+
+    def _with_loss(
+        self, views: tuple[Rows, Rows], asked: AskedLoss
+    ) -> tuple[Pilot, list[Measured], Predictions | None]:
+        # A classifier alone needs no torch.
+        from pacssl.measure.measurement import frozen_meter, measure_holdout
+        from pacssl.measure.own_loss import refuse_unsound
+        from pacssl.measure.pilot import fit_pilot
+        from pacssl.measure.stored import StoredOutputs
+        from pacssl.runtime.float32 import strict
+
+        loss, units = (
+            build_loss(asked.loss, views[0].shape[1], asked.batch_size),
+            self.held_out.units,
+        )
+        if not asked.loss.built_in:
+            refuse_unsound(loss)
+        meter = frozen_meter(loss, len(units), asked.seed, self.held_out.whole_groups)
+        first, rest = np.split(self.order, [len(self.prior.labels)])
+        prior = StoredOutputs(*views, first, self.prior)
+        pilot = strict(fit_pilot)(meter, prior, self.classes, len(units), [1])
+        held_out = StoredOutputs(*views, rest, self.held_out)
+        measured, predictions = strict(measure_holdout)(asked.loss, meter, pilot, held_out, 1)
+        return pilot, [measured], predictions
 
 
 def certify_embeddings(
-    a: ArrayLike | Tensor,
-    b: ArrayLike | Tensor,
+    a: ArrayLike,
+    b: ArrayLike,
     loss: str = "vicreg",
     beta: float | None = 1,
     lam: float | None = 10,
@@ -44,12 +113,15 @@ def certify_embeddings(
     variant: str | None = None,
     seed: int = 0,
     groups: ArrayLike | None = None,
+    copies: Literal["group", "keep"] | None = None,
 ) -> Certificate:
     """Bound a frozen encoder's expected loss, with probability at least 1 − `delta`.
 
     Row i of `a` and of `b` (n × d) embed two independent views of image i. The images must be
     independent, and the encoder must never have seen them. Rows are scaled to unit length.
     Where images belong together, `groups` names each row's group, and the groups must be.
+    A few repeated rows count once. Many are refused, unless `copies` says whether they are one
+    image (`group`) or draws of their own (`keep`).
 
     `loss` is `vicreg` (takes `beta` and `lam`), `bt` (`beta`), `scl` (`lam`), `simclr` (by default
     `tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
@@ -67,28 +139,19 @@ def certify_embeddings(
     if loss == "zero-one" and (given := [k for k, v in weights.items() if v is not None]):
         raise InputError(f"zero-one has no {given[0]}; leave it out.")
     chosen = {"name": "vicreg" if loss == "zero-one" else loss, **weights}
-    asked = {"loss": chosen, "delta": delta, "batch_size": batch_size, "seed": seed}
-    settings = validated(FrozenSettings, asked)
-    run = _stored_run(
-        {"a": a, "b": b} | ({} if groups is None else {"groups": groups}), settings.seed
-    )
-    for warning in run.provenance["warnings"]:
-        warnings.warn(warning, stacklevel=2)
-    return run.certify(settings).certificates[
-        "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
-    ]
+    asked = validated(AskedLoss, {"loss": chosen, "batch_size": batch_size, "seed": seed})
+    settings = validated(CertificateSettings, {"delta": delta})
+    data = validated(DataSettings, {"name": "embeddings", "split_seed": seed, "copies": copies})
+    rows = split_embeddings({"a": a, "b": b} | ({} if groups is None else {"groups": groups}), data)
+    issued = certify(rows.measure(asked)[1], rows.about, settings, 1, {"holdout": rows.provenance})
+    wanted = "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
+    return next(certificate for certificate in issued if certificate.quantity == wanted)
 
 
-def read_embeddings(path: Path, seed: int, limit: int | None = None) -> FrozenRun:
-    run = _stored_run(_read_archive(path), seed, limit)
-    source = {"embeddings": {"file": path.name, "sha256": file_digest(path)}}
-    return replace(run, provenance=run.provenance | source)
-
-
-def _read_archive(path: Path) -> dict[str, np.ndarray]:
+def read_archive(path: Path) -> dict[str, np.ndarray]:
     remedy = (
-        "Stored embeddings are an .npz of `a` and `b`, and optionally `groups`, and both `clean` "
-        "and `labels`. For images, name an --encoder."
+        "Stored embeddings are an .npz of `clean` and `labels`, or `a` and `b`, or all four; and "
+        "optionally `groups`. For images, name an --encoder."
     )
     if not path.exists():
         raise InputError(f"{path} does not exist.")
@@ -96,7 +159,7 @@ def _read_archive(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is not an .npz file. {remedy}")
     try:
         with np.load(path, allow_pickle=False) as archive:
-            if set(archive) - {"groups"} in ({"a", "b"}, {"a", "b", "clean", "labels"}):
+            if set(archive) - {"groups"} in (_VIEWS, _LABELLED, _VIEWS | _LABELLED):
                 return {key: archive[key] for key in archive}
             found = ", ".join(archive) or "nothing"
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -104,67 +167,96 @@ def _read_archive(path: Path) -> dict[str, np.ndarray]:
     raise InputError(f"{path} holds {found}. {remedy}")
 
 
-def _stored_run(arrays: dict[str, Any], seed: int, limit: int | None = None) -> FrozenRun:
-    """A few units tune the bound, or half of them fit the probes if there are labels."""
-    a, b = (Rows(name, arrays[name], directions=True) for name in "ab")
-    if a.shape != b.shape:
+def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embeddings:
+    """Half of the units fit the probes. Without labels, a few tune the bound."""
+    given = {
+        key: Rows(key, arrays[key], key != "clean") for key in ("clean", *"ab") if key in arrays
+    }
+    (name, known_by), *others = given.items()
+    views, clean = (given["a"], given["b"]) if "a" in given else None, given.get("clean")
+    if views and views[0].shape != views[1].shape:
         raise InputError(
-            f"a has shape {a.shape} and b has shape {b.shape}. Row i of each must embed a view of "
-            "image i."
+            f"a has shape {views[0].shape} and b has shape {views[1].shape}. Row i of each must "
+            "embed a view of image i."
         )
-    count, clean = a.shape[0], Rows("clean", arrays["clean"]) if "clean" in arrays else None
-    if clean and clean.shape[0] != count:
-        raise InputError(f"`clean` has {clean.shape[0]:,} rows, and there are {count:,} images.")
-    classes, labels = _numbered(arrays, "labels", count)
-    groups = _numbered(arrays, "groups", count)[1]
-    order, numbers = shuffled_groups(groups, seed)
-    units, grouped = Units.of(numbers), "groups" in arrays
-    if count < _FEWEST_UNITS or len(units) < _FEWEST_UNITS:
-        noun, found = ("groups", len(units)) if grouped and count else ("rows", count)
-        raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {found}.")
-    total = len(units)
-    aside = (
-        (total + 1) // 2 if clean else max(2, min(total // 5, max(total // 25, 32), _MOST_ASIDE))
+    if others and len(known_by) != len(others[0][1]):
+        raise InputError(f"`{name}` has {len(known_by):,} rows, and a has {len(others[0][1]):,}.")
+    labels, groups = (_names(arrays, key, len(known_by)) for key in ("labels", "groups"))
+    count, noun = (len(known_by), "rows") if groups is None else (len(set(groups)), "groups")
+    if count < _FEWEST_UNITS:
+        raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {count}.")
+    shares = {"prior_fraction": 0.5 if clean else 0.0, "test_fraction": 0.0}
+    settings = settings.model_copy(
+        update=shares | {"group": None if groups is None else "`groups`"}
     )
-    fitting, held_out = (
-        StoredOutputs(a, b, clean, order, part[:limit], torch.from_numpy(labels[order]))
-        for part in (units[:aside], units[aside:])
-    )
-    about = Circumstances(
-        population=Population(unit="group", grouped_by="`groups`") if grouped else Population(),
-        frozen=_PREDICTOR + " The probe takes `clean` unscaled." * bool(clean),
-    )
-    notes = {"warnings": list(_suspicions(a.fingerprints(), b.fingerprints(), groups))}
-    names = [f"row {row}" for row in order[held_out.units.rows]] if clean else []
-    return FrozenRun(fitting, held_out, a.shape[1], classes, about, notes, names)
+    digests = digests_of(known_by.contents())
+    cut, population = split_rows(digests, settings, groups=groups)
+    aside, order = cut.sizes["prior"] if clean else _aside(Units.of(cut.groups)), cut.order
+
+    label_names, classes, numbers = [], [], np.zeros(len(order), int)
+    if labels is not None:
+        own, unseen = np.unique(labels[order[:aside]]), np.setdiff1d(labels, labels[order[:aside]])
+        number = {label: place for place, label in enumerate([*own, *unseen])}
+        label_names, numbers = list(map(str, number)), np.array([number[k] for k in labels[order]])
+        classes = label_names[: len(own)]
+        population = population.model_copy(update={"labels_from": "the array `labels`"})
+
+    def split(part: slice) -> Labelled:
+        def features(rows: np.ndarray) -> np.ndarray:
+            return known_by(order[part][rows]).astype(np.float32)
+
+        units, grouped = Units.of(cut.groups[part]), groups is not None
+        return Labelled(
+            features, numbers[part], cut.faults[part], units, grouped, settings.split_seed
+        )
+
+    about = Circumstances(population=population, frozen=_predictor(bool(views), bool(clean)))
+    if views:
+        about = about.model_copy(update={"views": _described(views, about.views, settings)})
+    prior, held_out = split(slice(aside)), split(slice(aside, None))
+    return Embeddings(views, order, digests[order], prior, held_out, label_names, classes, about)
 
 
-def _numbered(arrays: dict[str, Any], name: str, count: int) -> tuple[list[str], np.ndarray]:
-    """The distinct names in an optional array, and each row's number among them."""
-    if name not in arrays:
-        return [], np.arange(count)
-    given = arrays[name]
-    values = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
+def _aside(units: Units) -> int:
+    """The rows of the first few units, which tune a bound."""
+    if (total := len(units)) < _FEWEST_UNITS:
+        raise InputError(
+            f"A certificate takes at least {_FEWEST_UNITS} distinct rows, not {total}."
+        )
+    return int(units.edges[max(2, min(total // 5, max(total // 25, 32), _MOST_ASIDE))])
+
+
+def _predictor(views: bool, clean: bool) -> str:
+    words = "The fixed encoder that made these embeddings"
+    if not views:
+        return f"{words}."
+    words += ", with its outputs scaled to unit length."
+    return f"{words} The probe takes `clean` unscaled." if clean else words
+
+
+def _described(views: tuple[Rows, Rows], augmentation: str, settings: DataSettings) -> str:
+    a, b = (digests_of(view.contents()) for view in views)
+    if (equal := float(np.mean(a == b))) <= _MOST_EQUAL:
+        return augmentation
+    if settings.copies != "keep":
+        raise InputError(
+            f"a and b are equal in {equal:.0%} of the rows, so they are no two independent views. "
+            "Embed such views; or leave both out, since a classifier needs only `clean` and "
+            "`labels`. If independent views do come out equal so often, set `copies: keep`."
+        )
+    return f"{augmentation}, which gave two equal views of {equal:.0%} of the images"
+
+
+def _names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
+    if key not in arrays:
+        return None
+    given = arrays[key]
+    values = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
     values = np.array(values.tolist()) if values.dtype == object else values
     missing = values.dtype.kind == "f" and not (values == values.round()).all()
     if values.shape != (count,) or values.dtype.kind not in "biufSU" or missing:
         raise InputError(
-            f"`{name}` needs one integer or string for each of the {count:,} images. It has shape "
+            f"`{key}` needs one integer or string for each of the {count:,} images. It has shape "
             f"{values.shape} and type {values.dtype}."
         )
-    names, numbers = np.unique(values, return_inverse=True)
-    return [str(name) for name in names], numbers
-
-
-def _suspicions(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> Iterator[str]:
-    if (equal := int((first == second).sum())) > len(first) // 10:
-        yield (
-            f"In {equal:,} of {len(first):,} rows, a and b are equal. If these are not two "
-            "independent views, the certificate is about no augmentation at all."
-        )
-    pairs = np.unique(np.stack([first, groups]), axis=1)
-    if repeated := pairs.shape[1] - len(np.unique(first)):
-        yield (
-            f"{repeated:,} rows of a repeat an earlier row. If they are copies of one image, the "
-            "rows are not independent and the certificate is void: drop them, or give `groups`."
-        )
+    return values

@@ -14,6 +14,7 @@ from pacssl.bounds.certificate import Certificate, verify
 from pacssl.bounds.wording import PREDICTORS
 from pacssl.errors import InputError
 from pacssl.measure.probe_file import Pilot
+from pacssl.measure.terms import Probes
 from pacssl.models.encoder import build_encoder
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
@@ -99,7 +100,7 @@ def rebuild(
     network = stored.network(
         build_encoder(settings, shape, 0, backbone, header), device, predictor == "prior-mean"
     )
-    probes = Pilot.read(*files["pilot"], device).probes if "pilot" in files else None
+    probes = Probes.of(Pilot.read(*files["pilot"]), device) if "pilot" in files else None
     generator = torch.Generator(device)
     generator.manual_seed(generator.seed() if seed is None else seed)
     certificates = _certificates(run, family) if family else {}

@@ -92,8 +92,7 @@ class Experiment:
     pilot: Pilot
 
     def risks(self, weights, chance=UNIFORM):
-        tensors = self.pilot.probes.tensors if self.pilot.probes else {}
-        probes = {name: tensor.double().numpy() for name, tensor in tensors.items()}
+        probes = {name: probe.astype(float) for name, probe in self.pilot.probes.items()}
         return exact_risks(self.settings, probes, chance, badness(weights))
 
     def measure(self, family, weights, images, seed, passes=1, cost=0.0, groups=None):
@@ -107,7 +106,7 @@ class Experiment:
         """The hold-out classifier's scores, which its bound on groups needs."""
         meter = replace(self.meter, seed=seed, whole_groups=True)
         outputs = Table(weights, images, groups)
-        return measure_holdout(self.settings, meter, self.pilot, outputs, None, 1)[1]
+        return measure_holdout(self.settings, meter, self.pilot, outputs, 1)[1]
 
 
 @cache
@@ -122,7 +121,7 @@ def experiment(loss, bad, probes=True):
     meter, labelled = Meter(build_loss(LOSSES[loss], DIM, BATCH), BATCH, 0), _labelled_pilot(bad)
     own = fit_pilot(meter, Table(network(bad), sample(10**6, 300)), [], 200, [1, 4])
     centres = {count: labelled.centres[count] | own.centres[count] for count in own.centres}
-    pilot = Pilot(centres, labelled.probes if probes else None, own.pivot, labelled.trial)
+    pilot = replace(labelled if probes else Pilot(), centres=centres, pivot=own.pivot)
     return Experiment(LOSSES[loss], meter, pilot)
 
 

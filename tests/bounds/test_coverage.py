@@ -103,8 +103,8 @@ def test_the_points_of_the_label_curve_hold_together():
     """Unsound: each point at the whole δ."""
     run, weights, trials, sound, unsound = experiment("vicreg", 0.3), network(0.3), 80, 0, 0
     risks, probes = run.risks(weights), run.pilot.probes
-    curve = {name: probe for name, probe in probes.tensors.items() if curve_labels(name)}
-    run = replace(run, pilot=replace(run.pilot, probes=replace(probes, tensors=curve)))
+    curve = {name: probe for name, probe in probes.items() if curve_labels(name)}
+    run = replace(run, pilot=replace(run.pilot, probes=curve))
     assert sorted(map(curve_labels, curve)) == [10, 30, 100, 300, 600]
     for seed in range(trials):
         measured = run.measure("holdout", weights, sample(seed, BATCH), seed)

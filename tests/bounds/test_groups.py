@@ -11,6 +11,7 @@ from scipy.stats import binom
 
 import pacssl
 from pacssl.bounds.evidence import Circumstances
+from pacssl.measure.terms import Probes
 from pacssl.models.gaussian import Gaussian
 from pacssl.population import Population
 from pacssl.runtime.seeds import stream
@@ -76,7 +77,7 @@ def test_groups_are_covered_where_images_are_not(family, passes):
 @pytest.mark.parametrize("unit", ["group", "distinct"])
 def test_a_large_group_counts_no_more_than_a_small_one(unit):
     run, (images, groups, _) = experiment("vicreg", 0.3), sample(0, 2500)
-    meter = replace(run.meter, probes=run.pilot.probes, whole_groups=unit == "group")
+    meter = replace(run.meter, probes=Probes.of(run.pilot, "cpu"), whole_groups=unit == "group")
     terms = meter.measure(Table(WEIGHTS, images, groups), "hold-out")
     right, wrong = run.risks(WEIGHTS, OF_A_GROUP), run.risks(WEIGHTS, OF_ALL_IMAGES)
     for name in (

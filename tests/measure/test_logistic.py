@@ -5,7 +5,13 @@ import torch
 from core_support import seeded
 from torch.nn.functional import cross_entropy
 
-from pacssl.measure.logistic import fit_logistic
+from pacssl.measure import logistic
+
+
+def fit_logistic(features, labels, classes, start=None, **options):
+    start = start if start is None else start.numpy()
+    probe = logistic.fit_logistic(features.numpy(), labels.numpy(), classes, start=start, **options)
+    return torch.from_numpy(probe)
 
 
 def correlated(count, width):

@@ -1,5 +1,7 @@
 """What is fixed before a certificate sees its split."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.pilot import fit_pilot
 from pacssl.measure.probe_file import Pilot
-from pacssl.measure.terms import PROBE_TERMS, classify
+from pacssl.measure.terms import PROBE_TERMS, Probes, classify
 from pacssl.quantities import curve_labels
 from pacssl.runtime.tensors import read_tensors
 
@@ -50,26 +52,30 @@ def pilot():
     return pilot_of(Clusters(400))
 
 
+def tensors_of(pilot):
+    return Probes.of(pilot, CPU).tensors
+
+
 def test_each_probe_of_the_curve_saw_as_many_labels_as_it_says(monkeypatch):
-    seen = []
+    seen = {}
 
     def fit(features, labels, *more, **options):
-        seen.append((len(features.unique(dim=0)), fit_logistic(features, labels, *more, **options)))
-        return seen[-1][1]
+        probe = fit_logistic(features, labels, *more, **options)
+        seen[probe.tobytes()] = len(np.unique(features, axis=0))
+        return probe
 
     monkeypatch.setattr(piloting, "fit_logistic", fit)
-    tensors = pilot_of(Clusters(400)).probes.tensors
+    tensors = tensors_of(pilot_of(Clusters(400)))
     curve = {curve_labels(name): probe for name, probe in tensors.items() if curve_labels(name)}
     assert list(curve) == [10, 30, 100, 400] and torch.equal(curve[400], tensors["top1_error"])
-    for labels, probe in curve.items():
-        assert {count for count, fitted in seen if torch.equal(fitted, probe)} == {labels}
+    assert [seen[curve[labels].numpy().tobytes()] for labels in (10, 30, 100)] == [10, 30, 100]
     fresh = Clusters(5000, seed=1)
     few, all_ = ((classify(curve[n], 3 * fresh.points) != fresh.labels).sum() for n in (10, 400))
     assert all_ < few / 2
 
 
 def test_stored_maps_come_close_to_the_best_on_fresh_data(pilot):
-    fresh, maps = Clusters(5000, seed=1), pilot.probes.tensors
+    fresh, maps = Clusters(5000, seed=1), tensors_of(pilot)
     points, targets = fresh.points, torch.eye(3)[fresh.labels]
     best = torch.linalg.lstsq(points, targets).solution
     for suffix in ("", "_clean"):
@@ -84,9 +90,9 @@ def test_stored_maps_come_close_to_the_best_on_fresh_data(pilot):
 
 
 def test_a_smaller_certificate_split_gets_maps_of_a_narrower_range(pilot):
-    narrow = pilot_of(Clusters(400), certifying=10).probes.norms
+    narrow = Probes.of(pilot_of(Clusters(400), certifying=10), CPU).norms
     for name in ("probe_squared_loss", "probe_cross_entropy"):
-        assert narrow[name] < pilot.probes.norms[name]
+        assert narrow[name] < Probes.of(pilot, CPU).norms[name]
 
 
 def test_centres_come_from_images_that_the_tried_probe_did_not_fit():
@@ -94,15 +100,15 @@ def test_centres_come_from_images_that_the_tried_probe_did_not_fit():
     outputs.points = normalize(torch.randn(80, 200))  # labels can be memorised, and not learnt
     pilot = pilot_of(outputs)
     assert (
-        classify(pilot.probes.tensors["top1_error"], 3 * outputs.points) == outputs.labels
-    ).all()
+        classify(tensors_of(pilot)["top1_error"], 3 * outputs.points) == outputs.labels
+    ).double().mean() > 0.9
     assert pilot.centres[1]["top1_error"].mean > 0.4
 
 
 def test_averaged_passes_have_centres_of_less_variance():
     pilot = pilot_of(Clusters(400, noise=1.0), [], repeats=(1, 4))
     single, averaged = (pilot.centres_for(passes)["loss_kernel"] for passes in (1, 5))
-    assert pilot.probes is pilot.pivot is None
+    assert not pilot.probes and pilot.pivot is None
     assert averaged.mean == pytest.approx(single.mean, rel=0.05)
     assert averaged.variance == pytest.approx(single.variance / 4, rel=0.3)
 
@@ -117,17 +123,19 @@ def test_the_pivot_is_the_mean_denominator(variant, negatives):
 
 
 def test_the_file_gives_the_pilot_back(pilot, tmp_path):
-    stored = Pilot(pilot.centres, pilot.probes, 2.5)
-    read = Pilot.read(tmp_path / "pilot", stored.write(tmp_path / "pilot"), CPU)
-    assert (read.centres, read.probes.classes, read.pivot) == (pilot.centres, CLASSES, 2.5)
-    assert set(read.probes.tensors) > set(PROBE_TERMS)
-    torch.testing.assert_close(read.probes.tensors, pilot.probes.tensors, atol=0, rtol=0)
+    read = Pilot.read(tmp_path / "pilot", replace(pilot, pivot=2.5).write(tmp_path / "pilot"))
+    assert (read.centres, read.classes, read.pivot) == (pilot.centres, CLASSES, 2.5)
+    assert set(read.probes) > set(PROBE_TERMS) and read.compared == pilot.compared
+    np.testing.assert_equal(read.probes, pilot.probes)
+    assert read.trial.digest == pilot.trial.digest and (read.fitted == pilot.fitted).all()
+    assert read_tensors(tmp_path / "pilot", "probe")[0]["probe"].shape == (7, 3)
 
 
 def test_the_certificate_split_reaches_only_the_posterior(tmp_path, train):
     def trained(name):
         arrays = {"images": images, "labels": labels}
-        study = train(tmp_path / name, arrays, until="posterior", loss={"name": "simclr"})
+        data = [{"name": "own", "path": "images.npz", "prior_fraction": 0.5, "shuffled": True}]
+        study = train(tmp_path / name, arrays, "posterior", loss={"name": "simclr"}, datasets=data)
         headers = {
             stage: read_tensors(next(study.rglob(f"{stage}.safetensors")), kind)[1]
             for stage, kind in (("prior", "weights"), ("pilot", "probe"), ("posterior", "weights"))

@@ -24,6 +24,7 @@ rule holdout:
         images=of_data("holdout", "images.npy"),
         prior=f"{PRIOR}/prior.json",
         pilot=f"{PRIOR}/pilot.json",
+        rivals=planned_input("holdout", "rivals"),
         changed=changed("holdout"),
     output:
         f"{PRIOR}/holdout.json",

@@ -9,6 +9,7 @@ run_job(
         "data": snakemake.input.data,
         "prior": snakemake.input.prior,
         "pilot": snakemake.input.pilot,
+        "rivals": snakemake.input.rivals,
     },
     settings={
         "recipe": snakemake.params.recipe,

@@ -1,40 +1,35 @@
-"""`pacssl certify`: hold-out certificates for a frozen encoder or its stored embeddings."""
-
-from __future__ import annotations
+"""`pacssl certify`: a frozen encoder, its stored embeddings, or anyone's predictions."""
 
 import argparse
-import itertools
-import shutil
-import tempfile
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pacssl.cli.options import (
     ENCODER_HELP,
+    ENCODER_OPTIONS,
     FLAGS,
+    OPTIONS,
     add_encoder_options,
     add_guarantee_options,
     add_reading_options,
     anchored,
     data_source,
     encoder_keys,
-    with_flags,
+    given_keys,
+    guarantees,
 )
-from pacssl.cli.verify import EARLIER
 from pacssl.errors import InputError
-from pacssl.storage import Record, write_record
+from pacssl.storage import Record
 
-if TYPE_CHECKING:
-    from pacssl.frozen import FrozenRun, Outcome
-    from pacssl.settings.evaluation import FrozenSettings
-
-_FOR_IMAGES = ("no_crop", *FLAGS)
+_TABLES = (".csv", ".tsv", ".xlsx", ".ods")
+_OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
+_OF_IMAGES = (*OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The certificates hold only if the encoder has never seen these images."
     add = parser.add_argument
-    add("path", help="images; or, without --encoder, an .npz of embeddings a, b [, clean, labels]")
+    add("path", help="images; or, without --encoder, an .npz of embeddings or a CSV of predictions")
     add("--out", metavar="DIR", type=Path, default="certificates", help="default: %(default)s")
     add("--limit", metavar="N", type=int, help="certify on at most N images, and fit on as many")
     add("--seed", type=int, default=0, help="of the split and the views (default: 0)")
@@ -45,143 +40,90 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add_guarantee_options(parser)
 
-    add = parser.add_argument_group("claims").add_argument
-    add(
-        "--loss",
-        default="vicreg",
-        help="vicreg (default), bt, scl or simclr; or your own as module:Class",
-    )
+    add = parser.add_argument_group("loss").add_argument
+    add("--loss", help="vicreg (default), bt, scl or simclr; or your own as module:Class")
     add("--beta", type=float, help="weight of the invariance term")
     add("--lambda", type=float, help="weight of the contrastive term")
     add("--tau", type=float, help="SimCLR's temperature")
     add("--variant", choices=("simplified", "original"), help="SimCLR's negatives")
-    add("--batch-size", metavar="M", type=int, default=250, help="in SimCLR's loss (default: 250)")
-    add("--passes", type=int, default=1, help="views to average, for tighter losses (default: 1)")
-    add("--no-crop", action="store_true", help="draw views without cropping")
-    add("--delta", type=float, default=0.04, help="chance that a claim fails (default: 0.04)")
-    add("--candidates", metavar="K", type=int, default=1, help="encoders that you choose among")
+    add("--batch-size", metavar="M", type=int, help="in SimCLR's loss (default: 250)")
+    add("--passes", type=int, help="views to average, for tighter losses (default: 1)")
+    add("--no-crop", action="store_true", default=None, help="draw views without cropping")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.cli.frozen_report import in_words, write_report
+    from pacssl import answer, certifying
+    from pacssl.embeddings import AskedLoss, read_archive
     from pacssl.schema import validated
-    from pacssl.settings.evaluation import FrozenSettings
+    from pacssl.settings.data import DataSettings
+    from pacssl.settings.evaluation import CertificateSettings
 
-    given, out = vars(arguments), arguments.out
-    loss = {"name": arguments.loss} | {k: given[k] for k in ("beta", "lambda", "tau", "variant")}
-    asked = {key: given[key] for key in FrozenSettings.model_fields if key in given}
-    settings = validated(FrozenSettings, asked | {"loss": loss})
+    path, out = Path(arguments.path).expanduser(), arguments.out
+    asked = validated(CertificateSettings, guarantees(arguments), "--")
+    weights = given_keys(_OF_A_LOSS[1:-1], arguments)
+    given = {"loss": {"name": arguments.loss or "vicreg"} | weights, "seed": arguments.seed}
+    loss = validated(AskedLoss, given | given_keys(["batch_size"], arguments))
     if arguments.limit is not None and arguments.limit < 4:
         raise InputError("--limit must be at least 4.")
-    out.mkdir(parents=True, exist_ok=True)
-    earlier = _earlier_result(out)
-    with tempfile.TemporaryDirectory(prefix="pacssl-") as name:
-        # Everything is written here first, so that a failure leaves `out` as it was.
-        (result := Path(name) / "result").mkdir()
-        frozen, record = (
-            _images(arguments, settings, Path(name), result)
-            if arguments.encoder
-            else (_stored(arguments), {"checksums": {}})
-        )
-        outcome = frozen.certify(settings)
-        _write(outcome, record, result)
-        write_report(frozen, outcome, Path(arguments.path).resolve().name, result)
-        _shelve(earlier, out)
-        shutil.copytree(result, out, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    print(in_words(frozen, outcome, out))
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.resolve() == out.resolve():
+        raise InputError("The results would be read as images. Give --out another folder.")
+    source = anchored(data_source(arguments.path, arguments)) | {"split_seed": arguments.seed}
+    source |= given_keys(["limit"], arguments)
+    data = validated(DataSettings, source | {"name": "rows"}, "--")
+    sys.path.append(str(Path.cwd()))  # the study runs in `out`, and must find a user's module here
+
+    with answer.claimed(out):
+        answer.refuse_foreign(out)
+        if arguments.encoder:
+            said = certifying.certify_images(_study(arguments, source, given["loss"]), out)
+        elif path.suffix.lower() in _TABLES:
+            _refuse(
+                arguments, (*_OF_A_LOSS, "limit"), (), "does not apply to a table of predictions"
+            )
+            _refuse(arguments, _OF_IMAGES, ("group", "independent", "unseen"))
+            said = certifying.certify_table(path, data, asked, out)
+        else:
+            _refuse(arguments, _OF_IMAGES, ("copies", "independent", "unseen"))
+            if "a" not in (arrays := read_archive(path)):
+                _refuse(arguments, _OF_A_LOSS, (), "needs two views of each image, `a` and `b`")
+            said = certifying.certify_arrays(path, arrays, data, loss, asked, out)
+    print(said)
     return 0
 
 
-def _write(outcome: Outcome, record: Record, folder: Path) -> None:
-    from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
+def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:
+    from pacssl.answer import WORK
+    from pacssl.cli.own_images import inputs_of
+    from pacssl.settings.data import NAMED
+    from pacssl.study.starter import named_source, stored_for
 
-    if outcome.predictions:
-        record["checksums"]["pilot"] = outcome.pilot.write(folder / FROZEN_FILES["pilot"])
-        record["checksums"]["scores"] = outcome.predictions.write(folder / FROZEN_FILES["scores"])
-    write_record(folder / FROZEN_RECORD, "frozen", record)
-    for name, certificate in outcome.certificates.items():
-        certificate.save(folder / f"{name}.json")
-
-
-def _earlier_result(out: Path) -> list[Path]:
-    from pacssl.report.card import REPORT
-    from pacssl.report.predictions_file import PREDICTIONS
-    from pacssl.runtime.tensors import read_tensors
-    from pacssl.stored_run import FROZEN_FILES, FROZEN_RECORD
-
-    if any(out.glob("certified.*.json")) or any(out.glob("drawn.*.json")):
-        raise InputError(f"{out} holds a trained run's certificates. Give --out another folder.")
-    for stage, kind in (("pilot", "probe"), ("prior", "weights")):
-        for file in out.glob(FROZEN_FILES[stage]):
-            try:
-                read_tensors(file, kind)
-            except InputError:
-                raise InputError(
-                    f"{file} is in the way, and is no {kind} file that pacssl wrote. Move it, or "
-                    "give --out another folder."
-                ) from None
-    names = ("holdout.*.json", FROZEN_RECORD, *FROZEN_FILES.values(), PREDICTIONS, REPORT)
-    return [file for name in names for file in out.glob(name)]
-
-
-def _shelve(earlier: list[Path], out: Path) -> None:
-    """Another encoder's records must not pass for this one's."""
-    if earlier:
-        folders = (out / EARLIER / str(number) for number in itertools.count(1))
-        (shelf := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
-        for file in earlier:
-            file.rename(shelf / file.name)
-        print(f"The earlier result is now in {shelf}.")
-
-
-def _stored(arguments: argparse.Namespace) -> FrozenRun:
-    from pacssl.embeddings import read_embeddings
-
-    if unused := [key for key in _FOR_IMAGES if getattr(arguments, key)]:
-        flag = FLAGS.get(unused[0], "--" + unused[0].replace("_", "-"))
-        hint = " For embeddings, store an array `groups`." * unused[0].startswith("group")
-        raise InputError(f"{flag} is for images, and needs an --encoder.{hint}")
-    if arguments.passes > 1:
-        raise InputError("--passes is for images, and needs an --encoder.")
-    return read_embeddings(Path(arguments.path), arguments.seed, arguments.limit)
-
-
-def _images(
-    arguments: argparse.Namespace, settings: FrozenSettings, scratch: Path, result: Path
-) -> tuple[FrozenRun, Record]:
-    from pacssl.data.prepare import prepare
-    from pacssl.frozen import halved, run_on_images, stored_like
-    from pacssl.models.encoder import build_encoder
-    from pacssl.models.gaussian import Gaussian
-    from pacssl.models.resolver import seeded_backbone
-    from pacssl.models.weights import new_network, write_weights
-    from pacssl.runtime.device import pick_device
-    from pacssl.schema import validated
-    from pacssl.settings.architecture import EncoderSettings
-    from pacssl.settings.augment import AugmentSettings
-    from pacssl.settings.data import DataSettings
-    from pacssl.stored_run import FROZEN_FILES
-
-    cut = {"name": "data", "limit": arguments.limit, "split_seed": arguments.seed}
-    data = validated(DataSettings, cut | anchored(data_source(arguments.path, arguments)), "--")
-    encoder = validated(
-        EncoderSettings,
-        encoder_keys(arguments.encoder, arguments) | {"frozen": True},
-        "--encoder: ",
-    )
-    data = halved(data, settings)
-    device, backbone = pick_device(arguments.device), seeded_backbone(encoder, arguments.seed)
-    data = stored_like(data, backbone.preprocessing)
-    manifest = prepare(data, scratch, scratch, {})
-    for note in manifest.notes:
-        print(with_flags(note))
-    network = new_network(build_encoder(encoder, manifest.shape, 0, backbone), device)
-    nothing_learnt = Gaussian.around(network.initial, 1.0)
-    checksum = write_weights(result / FROZEN_FILES["prior"], network, nothing_learnt, manifest)
-    frozen = run_on_images(network, backbone, scratch, AugmentSettings(crop=not arguments.no_crop))
-    frozen.provenance["files"] = {"prior": checksum}
-    source = {
-        "data": data.model_dump(mode="json", exclude_unset=True),
-        "data_checksum": manifest.checksum,
+    encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
+    downloads, name = arguments.out.absolute() / WORK, named_source(source)["name"]
+    # A folder that is named like a benchmark still holds the user's own images.
+    source = source | {"name": f"own-{name}" if name in NAMED else name, "purpose": "certify"}
+    return given_keys(["batch_size"], arguments) | {
+        "study": name,
+        "datasets": stored_for(source, [inputs_of(encoder, downloads)]),
+        "encoder": encoder,
+        "loss": loss,
+        "seed": arguments.seed,
+        "augment": {"crop": not arguments.no_crop},
+        "measure": {"fixed_passes": 1 if arguments.passes is None else arguments.passes},
+        "certificate": guarantees(arguments),
+        "device": arguments.device,
+        "downloads": str(downloads),
     }
-    return frozen, {"checksums": {"prior": checksum}} | source
+
+
+def _refuse(
+    arguments: argparse.Namespace,
+    keys: tuple[str, ...],
+    allowed: tuple[str, ...],
+    why: str = "is for images, and needs an --encoder",
+) -> None:
+    for key in given_keys((key for key in keys if key not in allowed), arguments):
+        flag = FLAGS.get(key, "--" + key.replace("_", "-"))
+        hint = " For embeddings, store an array `groups`." if key == "group" else ""
+        raise InputError(f"{flag} {why}.{hint}")

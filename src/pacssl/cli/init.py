@@ -21,6 +21,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.config.exists():
         raise InputError(f"{arguments.config} exists already. Name another file.")
     source = data_source(arguments.data, arguments) if arguments.data else {"name": "mnist-5k"}
-    write_text(arguments.config, fitted_config(source, arguments, Path(), {}))
+    write_text(arguments.config, fitted_config(source, arguments, Path()))
     print(f"Wrote {arguments.config}. Edit it, and give it to `pacssl run`.")
     return 0

@@ -1,6 +1,8 @@
 """The options with which `pacssl run` and `pacssl init` fit a config to a user's images."""
 
 import argparse
+import json
+from contextlib import suppress
 from pathlib import Path
 
 from pacssl.cli.options import (
@@ -10,9 +12,13 @@ from pacssl.cli.options import (
     add_guarantee_options,
     add_reading_options,
     encoder_keys,
+    given_keys,
+    guarantees,
 )
 from pacssl.errors import InputError
-from pacssl.storage import Record
+from pacssl.schema import validated
+from pacssl.settings.architecture import EncoderSettings, Preprocessing
+from pacssl.storage import Record, digest, read_record, write_record
 
 
 def add_fitting_options(parser: argparse.ArgumentParser) -> None:
@@ -23,55 +29,34 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
     add_guarantee_options(parser)
 
 
-def guarantees(arguments: argparse.Namespace) -> Record:
-    """The keys of `certificate` that the options give."""
-    given = {key: getattr(arguments, key) for key in ("max_error", "coverage")}
-    return {key: value for key, value in given.items() if value is not None}
+def fitted_config(source: Record, arguments: argparse.Namespace, out: Path, *_: Record) -> str:
+    from pacssl.study.starter import named_source, starter_config, stored_for
 
-
-def fitted_config(source: Record, arguments: argparse.Namespace, out: Path, given: Record) -> str:
-    from pacssl.study.starter import named_source, starter_config
-
-    if not arguments.encoder and any(
-        getattr(arguments, key) for key in (*ENCODER_OPTIONS, "adapt")
-    ):
+    if not arguments.encoder and (given_keys(ENCODER_OPTIONS, arguments) or arguments.adapt):
         raise InputError("The options of a pretrained encoder need --encoder.")
-    frozen = {"frozen": not arguments.adapt}
-    encoders = [encoder_keys(name, arguments) | frozen for name in arguments.encoder or ()]
-    source = named_source(source) | (_stored_for(source, encoders) if encoders else {})
-    lines = (f"  {key}: {value}\n" for key, value in guarantees(arguments).items())
-    scratch = _from_scratch(out / "results" / str(given.get("study", source["name"])), given)
-    return starter_config(source, out / "downloads", encoders, scratch) + "".join(lines)
-
-
-def _from_scratch(study: Path, given: Record) -> str:
-    """`compact`, unless the study began with `small`, or the keys were meant for that."""
-    from pacssl.study.records import read_stored
-
-    own = given.get("encoder", {})
-    if named := own.get("name") if isinstance(own, dict) else own:
-        return "compact" if named == "compact" else "small"
-    priors = [read_stored(path, "prior") for path in study.glob("priors/*/prior.json")]
-    began = {prior.provenance.settings["recipe"]["encoder"]["name"] for prior in priors}
-    first_version = any(study.glob("data/*/dataset.json")) and not any(
-        study.glob("data/*/groups.npy")
-    )
-    earlier = first_version or "small" in began or "arguments" in own
-    return "small" if earlier and "compact" not in began else "compact"
-
-
-def _stored_for(source: Record, encoders: list[Record]) -> Record:
-    """How the images must be stored for the model that takes the largest. This downloads them."""
-    from pacssl.frozen import stored_like
-    from pacssl.models.resolver import seeded_backbone
-    from pacssl.schema import validated
-    from pacssl.settings.architecture import EncoderSettings
-    from pacssl.settings.data import DataSettings
-
-    if "path" not in source:
+    if arguments.encoder and "path" not in source:
         raise InputError("--encoder needs --data.")
-    settings = [validated(EncoderSettings, keys, "--encoder: ") for keys in encoders]
-    steps = [seeded_backbone(encoder, 0).preprocessing for encoder in settings]
-    largest = max(steps, key=lambda own: own.resized_side or 0)
-    stored = stored_like(validated(DataSettings, source | {"name": "data"}, "--"), largest)
-    return stored.model_dump(include={"size", "channels", "interpolation"})
+    frozen, sources = {"frozen": not arguments.adapt}, [named_source(source)]
+    encoders = [encoder_keys(name, arguments) | frozen for name in arguments.encoder or ()]
+    if encoders:
+        sources = stored_for(sources[0], [inputs_of(keys, out / "downloads") for keys in encoders])
+    config = starter_config(sources, out / "downloads", encoders)
+    for key, value in guarantees(arguments).items():
+        line = f"  {key}: {json.dumps(value, ensure_ascii=False)}"
+        config = config.replace("  delta: 0.04", line) if key == "delta" else f"{config}{line}\n"
+    return config
+
+
+def inputs_of(keys: Record, downloads: Path) -> Preprocessing:
+    """How an encoder takes its images. The answer is kept, since it may take building the model."""
+    from pacssl.models.inputs import preprocessing_of
+
+    encoder = validated(EncoderSettings, keys, "--encoder: ")
+    if not encoder.published or Path(encoder.name).is_dir():
+        return preprocessing_of(encoder)
+    path = downloads / ".inputs" / f"{digest(encoder.model_dump(mode='json'))}.json"
+    with suppress(InputError):
+        return validated(Preprocessing, read_record(path, "inputs")["steps"])
+    steps = preprocessing_of(encoder)
+    write_record(path, "inputs", {"steps": steps.model_dump(mode="json")})
+    return steps

@@ -84,8 +84,3 @@ def _levels(
             "unnormalised, or give the values of black and white with `pixel_range`."
         )
     return fit_levels(integers, INTEGER_WINDOWS) if integers else None, float_levels
-
-
-def choose_shape(source: Source, settings: DataSettings) -> tuple[int, int, int]:
-    """Until its callers have moved."""
-    return choose_decoding(source, settings).shape

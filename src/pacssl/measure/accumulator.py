@@ -27,6 +27,11 @@ class Term:
         outside = (scaled - 0.5).abs() > 0.5 + _ROUNDING
         return cls(scaled.masked_fill_(outside, torch.nan).clamp_(0, 1), limits)
 
+    def at_worst(self, rows: Tensor) -> "Term":
+        """With the largest value in every entry that reads one of these rows."""
+        entries = rows | rows[:, None] if self.scaled.ndim == 2 else rows
+        return Term(self.scaled.masked_fill(entries, 1), self.range)
+
     def refuse_excess(self, name: str, means: Tensor) -> None:
         if not means.isfinite().all():
             raise InputError(

@@ -27,15 +27,18 @@ def cluster(
     settings: SigmaSettings, losses: Supervised, train: Outputs, test: Outputs, generator: Generator
 ) -> dict[str, float]:
     """Also the test values of the transfer bounds: least squares on augmented images."""
-    classes, seen, unseen = len(losses.counts), train.units.rows, test.units.rows
+    classes = len(losses.counts)
+    (seen, labels), (unseen, truth) = train.rows_among(classes), test.rows_among(classes)
+    if len(unseen) < 2:
+        return {}
     means, equations, rounds = [], [], []
     with progress("sigma", settings.mean_views + settings.views) as bar:
         for _ in range(settings.mean_views):
             views = train.all_views(seen, generator)
-            means.append(class_means(views, train.labels, classes))
-            equations.append(normal_equations(views, train.labels, views.new_ones(classes)))
+            means.append(class_means(views, labels, classes))
+            equations.append(normal_equations(views, labels, views.new_ones(classes)))
             bar.update()
-        own_means = torch.stack(means).mean(0)[test.labels]
+        own_means = torch.stack(means).mean(0)[truth]
         maps = losses.minimisers(torch.stack(equations).sum(0))
         for _ in range(settings.views):
             a, b = test.all_views(unseen, generator), test.all_views(unseen, generator)
@@ -43,10 +46,10 @@ def cluster(
             for name, weights in maps.items():
                 quantity = "test_squared_loss" if name == "squared" else f"test_{name}"
                 logits = torch.cat([a, b]) @ weights
-                values[quantity] = losses.value(name, logits, test.labels.repeat(2))
+                values[quantity] = losses.value(name, logits, truth.repeat(2))
             rounds.append(values)
             bar.update()
     quantities = {name: sum(float(r[name]) for r in rounds) / len(rounds) for name in rounds[0]}
-    clean_means = class_means(train.all_clean(seen, generator)["embeddings"], train.labels, classes)
-    offsets = test.all_clean(unseen, generator)["embeddings"] - clean_means[test.labels]
+    clean_means = class_means(train.all_clean(seen, generator)["embeddings"], labels, classes)
+    offsets = test.all_clean(unseen, generator)["embeddings"] - clean_means[truth]
     return quantities | {"sigma_clean": float(offsets.norm(dim=1).mean())}

@@ -22,21 +22,22 @@ def evaluate_linearly(
     settings: ProbeSettings, losses: Supervised, train: Outputs, test: Outputs, generator: Generator
 ) -> dict[str, float]:
     classes, batch_size, quantities = len(losses.counts), losses.pretext.batch_size, {}
-    outputs = (split.all_clean(split.units.rows, generator).values() for split in (train, test))
+    (seen, labels), (tested, truth) = train.rows_among(classes), test.rows_among(classes)
+    if not len(tested):
+        return {}
+    outputs = train.all_clean(seen, generator).values(), test.all_clean(tested, generator).values()
     for space, features, unseen in zip(("backbone", "projection"), *outputs, strict=True):
         for rows in (*features.split(4096), *unseen.split(4096)):
             rows.copy_(unit(rows))
-        maps = adam_maps(losses, features, train.labels, settings, batch_size, generator)
-        maps |= {
-            (n, "closed_form"): w for n, w in losses.closed_forms(features, train.labels).items()
-        }
+        maps = adam_maps(losses, features, labels, settings, batch_size, generator)
+        maps |= {(n, "closed_form"): w for n, w in losses.closed_forms(features, labels).items()}
         if space == "projection":
-            means = class_means(features, train.labels, classes).T
+            means = class_means(features, labels, classes).T
             maps |= {(name, "mean"): means for name in losses.names}
         for (name, method), weights in maps.items():
             logits, key = _scaled(unseen @ weights, method), f"probe.{space}.{name}.{method}"
-            quantities[f"{key}.loss"] = float(losses.value(name, logits, test.labels))
-            quantities[f"{key}.top1"] = float((logits.argmax(1) == test.labels).double().mean())
+            quantities[f"{key}.loss"] = float(losses.value(name, logits, truth))
+            quantities[f"{key}.top1"] = int((logits.argmax(1) == truth).sum()) / len(test.labels)
         quantities[f"top1.{space}"] = quantities[f"probe.{space}.cross_entropy.adam_unit.top1"]
     return quantities
 

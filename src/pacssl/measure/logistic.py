@@ -1,12 +1,14 @@
-"""The probe that gets certified: multinomial logistic regression."""
+"""Multinomial logistic regression.
+
+A probe is a matrix (width + 1, classes) whose last row is the bias.
+"""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
-from torch import Tensor
+from scipy.special import log_softmax
 
 _PENALTY = 0.05  # a weak Gaussian prior on the weights, so that separable data has an optimum
 _CURVATURE = 0.01  # of the loss along a logit, once most images are classified well
@@ -14,66 +16,76 @@ _SAMPLE_ROWS, _DIRECTIONS = 1024, 256
 
 
 def fit_logistic(
-    features: Tensor,
-    labels: Tensor,
+    features: np.ndarray,
+    labels: np.ndarray,
     classes: int,
     *,
     penalty: float = _PENALTY,
     bias: bool = True,
-    start: Tensor | None = None,
+    start: np.ndarray | None = None,
     iterations: int = 60,
     tolerance: float = 3e-4,
-) -> Tensor:
-    """Weights (width + 1, classes). The last row is the bias, or zero without one.
-
-    `start` is such a probe, to go on from. The fit ends once a step gains less than `tolerance` of
-    the loss. A class without an image takes no part in it. It gets the others' mean logit, and
-    with a bias so much less that it is never predicted.
-    """
-    count, width = features.shape
-    present, labels = labels.unique(return_inverse=True)
+) -> np.ndarray:
+    """`start` is a probe to go on from. A step that gains under `tolerance` of the loss is last."""
+    (count, width), dtype = features.shape, features.dtype
+    present, labels = np.unique(labels, return_inverse=True)
     mean = features.mean(0) * bias
     standard = features - mean
-    scale = standard.norm().clamp(min=1e-12) / standard.numel() ** 0.5
+    scale = max(math.sqrt(np.einsum("ij,ij->i", standard, standard).mean() / width), 1e-12)
     standard /= scale
     # A row for each class: a softmax over few classes is much faster along the outer axis.
-    first = features.new_zeros(len(present), width + 1) if start is None else start.T[present]
+    first = np.zeros((len(present), width + 1), dtype) if start is None else start.T[present]
     first_weights, first_offsets = first[:, :-1] * scale, first[:, -1] + first[:, :-1] @ mean
     ridge, offset_step = penalty * width / count, _CURVATURE**-0.5
-    precondition = _preconditioner(standard, ridge)
+    precondition, own = _preconditioner(standard, ridge), (labels, np.arange(count))
 
-    def unpacked(vector: np.ndarray) -> tuple[Tensor, Tensor]:
-        move = torch.from_numpy(vector).to(features).view(first.shape)
+    def unpacked(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        move = vector.astype(dtype).reshape(first.shape)
         offsets = (first_offsets + offset_step * move[:, -1]) * bias
-        return first_weights + precondition(move[:, :-1]), offsets[:, None]
+        return first_weights + precondition(move[:, :-1]), offsets
 
     def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
         weights, offsets = unpacked(vector)
-        log_chances = torch.addmm(offsets, weights, standard.T).log_softmax(0)
-        misfit = -log_chances.gather(0, labels[None]).double().mean()
-        residual = log_chances.exp_()
-        residual[labels, torch.arange(count, device=labels.device)] -= 1
+        log_chances = log_softmax(weights @ standard.T + offsets[:, None], axis=0)
+        residual = np.exp(log_chances.clip(min=-60))  # subnormal numbers make products slow
+        residual[own] -= 1
         by_weights = precondition(residual @ standard / count + ridge * weights)
-        slope = torch.column_stack([by_weights, residual.mean(1) * offset_step * bias])
-        value = misfit + ridge / 2 * weights.square().sum()
+        slope = np.column_stack([by_weights, residual.mean(1) * offset_step * bias])
+        value = ridge / 2 * float(np.square(weights).sum()) - log_chances[own].mean(dtype=float)
         # As a sum over images, since SciPy's tolerance is relative only for values above 1.
-        return count * float(value), count * slope.flatten().double().cpu().numpy()
+        return count * value, count * slope.ravel().astype(float)
 
-    still, options = np.zeros(first.numel()), {"maxiter": iterations, "ftol": tolerance}
+    still, options = np.zeros(first.size), {"maxiter": iterations, "ftol": tolerance}
     weights, offsets = unpacked(
         minimize(objective, still, jac=True, method="L-BFGS-B", options=options).x
     )
-    fitted = torch.column_stack([weights / scale, offsets[:, 0] - weights @ mean / scale]).T
-    probe = fitted.mean(1, keepdim=True).repeat(1, classes)
-    probe[-1] -= math.log(count + 1) * bias
-    return probe.index_copy_(1, present, fitted)
+    fitted = np.column_stack([weights / scale, offsets - weights @ mean / scale]).T
+    return with_absent(fitted, present, classes, math.log(count + 1) * bias)
 
 
-def _preconditioner(standard: Tensor, ridge: float) -> Callable[[Tensor], Tensor]:
+def with_absent(fitted: np.ndarray, present: np.ndarray, classes: int, drop: float) -> np.ndarray:
+    """A class without an image gets the others' mean logit less `drop`, so it is not predicted."""
+    probe = fitted.mean(1, keepdims=True).repeat(classes, axis=1)
+    probe[-1] -= drop
+    probe[:, present] = fitted
+    return probe
+
+
+def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean squares along the rows' axes, largest first, and those axes as rows."""
+    tall = len(rows) >= rows.shape[1]
+    squares, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
+    kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1]
+    squares, vectors = squares[kept], vectors.T[kept]
+    return squares / len(rows), vectors if tall else vectors @ rows / np.sqrt(squares)[:, None]
+
+
+def _preconditioner(standard: np.ndarray, ridge: float) -> Callable[[np.ndarray], np.ndarray]:
     """About the inverse root of the Hessian, from a sample. It leaves the optimum alone."""
-    sample = standard[:: math.ceil(len(standard) / _SAMPLE_ROWS)]
-    _, spreads, directions = torch.linalg.svd(sample, full_matrices=False)
-    curvatures = _CURVATURE * spreads[:_DIRECTIONS].square() / len(sample) + ridge
-    steps, directions = curvatures.clamp(min=1e-6).rsqrt(), directions[:_DIRECTIONS]
-    rest = steps[-1]  # for all weaker directions
-    return lambda rows: rest * rows + (rows @ directions.T * (steps - rest)) @ directions
+    squares, axes = principal_axes(standard[:: math.ceil(len(standard) / _SAMPLE_ROWS)])
+    steps, axes = (
+        (_CURVATURE * squares[:_DIRECTIONS] + ridge).clip(1e-6) ** -0.5,
+        axes[:_DIRECTIONS],
+    )
+    rest = float(steps.max(initial=1))  # for all weaker directions
+    return lambda rows: rest * rows + (rows @ axes.T * (steps - rest)) @ axes

@@ -1,16 +1,20 @@
 """Measure one predictor on the certificate split, and on the test split beside it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from pacssl.bounds.claims import Measured
 from pacssl.bounds.evidence import Observed, StatedLoss
 from pacssl.bounds.scores import Predictions
+from pacssl.losses.base import Loss
 from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs
-from pacssl.measure.predictions import Scorer
+from pacssl.measure.outputs import Outputs, pick
+from pacssl.measure.predictions import Scorer, predictions_of
 from pacssl.measure.probe_file import Pilot
+from pacssl.measure.terms import Probes
 from pacssl.quantities import Family, curve_labels
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.seeds import stream
@@ -18,6 +22,14 @@ from pacssl.settings.loss import LossSettings
 
 # Each family has views of its own, which no training has seen.
 _PURPOSES = {"holdout": "hold-out", "drawn": "drawn", "certified": "measure"}
+_LARGEST_BATCH = 256
+
+
+def frozen_meter(loss: Loss, units: int, seed: int, whole_groups: bool) -> Meter:
+    """For an encoder that has no batches of its own. Equal, even ones leave out few units."""
+    return Meter(
+        loss, units // math.ceil(units / _LARGEST_BATCH) // 2 * 2, seed, None, whole_groups
+    )
 
 
 def measure_predictor(
@@ -32,19 +44,19 @@ def measure_predictor(
     checkpoint: Checkpoint | None = None,
 ) -> Measured:
     """A posterior's passes are Monte Carlo draws; a fixed network's are averaged in each term."""
-    sampled, probes = family == "certified", pilot.probes
-    if probes and family != "holdout":
-        own = {name: probe for name, probe in probes.tensors.items() if not curve_labels(name)}
-        probes = replace(probes, tensors=own)
+    sampled, probes = family == "certified", _probes(family, pilot, held_out)
     repeats, tuned = 1 if sampled else passes, meter.loss.model_copy(update={"pivot": pilot.pivot})
     meter = replace(
         meter, loss=tuned, probes=probes, centres=pilot.centres_for(repeats), repeats=repeats
     )
     terms = meter.measure(held_out, _PURPOSES[family], passes if sampled else None, checkpoint)
     tester = replace(meter, repeats=min(repeats, test_passes))
-    tested = tester.measure(test, "test", test_passes if sampled else None) if test else {}
+    tested = {}
+    if test and len(test.units) >= 2:
+        tested = tester.measure(test, "test", test_passes if sampled else None)
     units, size = held_out.units, min(meter.batch_size, len(held_out.units))
-    picked = held_out.labels[units.pick(stream(held_out.labels.device, meter.seed, "classes"))]
+    picked = held_out.labels[pick(units, stream(held_out.labels.device, meter.seed, "classes"))]
+    count = len(pilot.classes)
     observed = Observed(
         loss=loss,
         dim=tuned.dim,
@@ -54,9 +66,18 @@ def measure_predictor(
         measured_batch=size,
         terms=terms,
         norms=probes.norms if probes else {},
-        class_counts=picked.bincount(minlength=len(probes.classes)).tolist() if probes else [],
+        class_counts=picked.bincount(minlength=count)[:count].tolist() if probes else [],
     )
     return Measured(family=family, n=len(units) // size * size, observed=observed, tested=tested)
+
+
+def _probes(family: Family, pilot: Pilot, held_out: Outputs) -> Probes | None:
+    """The curve is the hold-out's alone. A transfer bound assumes that there is no other class."""
+    names = {name for name in pilot.probes if family == "holdout" or not curve_labels(name)}
+    if held_out.labels.max() >= len(pilot.classes):
+        names.discard("centre_distance")
+    kept = {name: probe for name, probe in pilot.probes.items() if name in names}
+    return Probes.of(replace(pilot, probes=kept), held_out.labels.device)
 
 
 def measure_holdout(
@@ -64,15 +85,25 @@ def measure_holdout(
     meter: Meter,
     pilot: Pilot,
     held_out: Outputs,
-    images: np.ndarray | None,
     passes: int,
     test: Outputs | None = None,
     test_passes: int = 1,
 ) -> tuple[Measured, Predictions | None]:
     """A network that never saw the split, and what its classifier says of each image."""
-    scorer = Scorer(held_out, pilot.probes.tensors["top1_error"]) if pilot.probes else None
-    outputs = scorer.outputs if scorer else held_out
-    measured = measure_predictor("holdout", loss, meter, pilot, outputs, passes, test, test_passes)
-    return measured, scorer.predictions(
-        meter, pilot.trial, images
-    ) if scorer and pilot.trial else None
+    scorers = []
+
+    def noting(outputs: Outputs) -> Outputs:
+        if not (pilot.trial and len(outputs.units)):
+            return outputs
+        scorers.append(scorer := Scorer(pilot, outputs.labelled(meter.whole_groups, meter.seed)))
+
+        def clean(rows: np.ndarray) -> dict[str, Tensor]:
+            read = outputs.clean(rows)
+            scorer.note(rows, read["features"].numpy(force=True))
+            return read
+
+        return outputs.with_clean(clean)
+
+    held_out, test = noting(held_out), test and noting(test)
+    measured = measure_predictor("holdout", loss, meter, pilot, held_out, passes, test, test_passes)
+    return measured, predictions_of(pilot, *scorers) if scorers else None

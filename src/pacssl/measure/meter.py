@@ -11,10 +11,12 @@ from pacssl.bounds.moments import Centre, Moments
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.measure.accumulator import Accumulator, Term, Terms
-from pacssl.measure.outputs import Outputs, Units
+from pacssl.measure.outputs import Outputs, pick
 from pacssl.measure.terms import Probes, pretext_terms
+from pacssl.measure.units import Units
 from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.feeder import sent
 from pacssl.runtime.seeds import stream
 
 
@@ -30,8 +32,6 @@ class Meter:
     centres: Mapping[str, Centre] = field(default_factory=dict)
     repeats: int = 1
     """Picks and views that are averaged inside each term, which leaves the units independent."""
-    split: int = 0
-    """Each split has picks of its own."""
     more_terms: Callable[[Pairs], Terms] = lambda pairs: {}
 
     @torch.no_grad()
@@ -44,9 +44,9 @@ class Meter:
     ) -> Terms:
         """The terms of one batch. One draw of the weights serves all its images and views."""
         outputs.redraw(generator)
-        terms = self._augmented(outputs, units.pick(generator), generator)
+        terms = self._augmented(outputs, pick(units, generator), generator)
         for _ in range(self.repeats - 1):
-            for name, term in self._augmented(outputs, units.pick(generator), generator).items():
+            for name, term in self._augmented(outputs, pick(units, generator), generator).items():
                 terms[name].scaled.add_(term.scaled)
         for term in terms.values():
             term.scaled.div_(self.repeats)
@@ -59,17 +59,7 @@ class Meter:
             labels = outputs.labels_of(rows).repeat(2)
             views = self.probes.terms({"views": pairs.embeddings}, labels)
             terms |= {k: Term(t.scaled.view(2, -1).mean(0), t.range) for k, t in views.items()}
-        return terms
-
-    def counted(self, units: Units, device: torch.device) -> np.ndarray:
-        """The rows whose clean images are measured, in order. The pick is part of the sample."""
-        size = min(self.batch_size, len(units))
-        whole = units[: len(units) // size * size]
-        return (
-            whole.rows
-            if self.whole_groups
-            else whole.pick(stream(device, self.seed, "picks", self.split))
-        )
+        return _with_faults(terms, outputs, rows)
 
     def _clean(
         self, outputs: Outputs, units: Units, counted: np.ndarray | None, probes: Probes
@@ -80,6 +70,7 @@ class Meter:
             else counted[slice(*counted.searchsorted(units.edges[[0, -1]]))]
         )
         terms = probes.terms(outputs.all_clean(rows), outputs.labels_of(rows))
+        terms = _with_faults(terms, outputs, rows)
         if len(rows) == len(units):
             return terms
         sizes = torch.from_numpy(units.sizes).to(outputs.labels.device)
@@ -99,7 +90,7 @@ class Meter:
         """With `passes`, by Monte Carlo. Without, one pass is itself the sample."""
         units, device = units or outputs.units, outputs.labels.device
         batches = list(units.batches(min(self.batch_size, len(units))))
-        counted = self.counted(units, device)
+        counted = units.counted(self.whole_groups, self.seed)
         layout = self.observe(outputs, batches[0][:2], stream(device, self.seed, "layout"), counted)
         rows = (passes or 1) * len(batches)
         accumulator = Accumulator(layout, self.centres, rows, len(batches[0]))
@@ -114,3 +105,11 @@ class Meter:
                 if checkpoint and checkpoint.due:
                     checkpoint.save(accumulator.state, number + 1)
         return accumulator.moments(len(batches), sampled=passes is not None)
+
+
+def _with_faults(terms: Terms, outputs: Outputs, rows: np.ndarray) -> Terms:
+    """A term of a whole batch is an estimate then, and stays as it is."""
+    if outputs.faults is None or not outputs.faults[rows].any():
+        return terms
+    faults = sent(outputs.faults[rows], outputs.labels.device)
+    return {name: t.at_worst(faults) if t.scaled.ndim else t for name, t in terms.items()}

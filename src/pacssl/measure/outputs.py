@@ -3,7 +3,6 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,6 +10,8 @@ from torch import Generator, Tensor
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
+from pacssl.measure.predictions import Labelled
+from pacssl.measure.units import Units
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.progress import Steps
@@ -19,54 +20,12 @@ from pacssl.runtime.feeder import Feeder, sent
 _IMAGES_AT_ONCE = 500
 
 
-@dataclass(frozen=True)
-class Units:
-    """Independent units. Unit i is the rows from `edges[i]` up to `edges[i + 1]`."""
-
-    edges: np.ndarray
-
-    @classmethod
-    def of(cls, groups: np.ndarray) -> "Units":
-        return cls(np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]]))
-
-    def __len__(self) -> int:
-        return len(self.edges) - 1
-
-    def __getitem__(self, part: slice) -> "Units":
-        first, last, _ = part.indices(len(self))
-        return Units(self.edges[first : last + 1])
-
-    @property
-    def rows(self) -> np.ndarray:
-        return np.arange(self.edges[0], self.edges[-1])
-
-    @property
-    def groups(self) -> np.ndarray:
-        """The unit of each of `rows`."""
-        return np.arange(len(self)).repeat(self.sizes)
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.diff(self.edges)
-
-    def pick(self, generator: Generator) -> np.ndarray:
-        """One row of each unit, at random."""
-        if len(self.rows) == len(self):
-            return self.rows
-        place = torch.rand(
-            len(self), generator=generator, device=generator.device, dtype=torch.float64
-        )
-        return self.edges[:-1] + (place.cpu().numpy() * self.sizes).astype(int)
-
-    def batches(self, size: int) -> Iterator["Units"]:
-        """In the stored, shuffled order; a remainder is left out."""
-        return (self[start : start + size] for start in range(0, len(self) - size + 1, size))
-
-
 class Outputs(ABC):
     units: Units
     labels: Tensor
-    """Of each row, on the device that computes."""
+    """Of each row, on the device that computes. Those past the classes are outside them."""
+    faults: np.ndarray | None = None
+    """Rows that count against every claim."""
 
     @abstractmethod
     def redraw(self, generator: Generator) -> None:
@@ -82,6 +41,21 @@ class Outputs(ABC):
 
     def labels_of(self, rows: np.ndarray) -> Tensor:
         return self.labels[sent(rows, self.labels.device)]
+
+    def rows_among(self, classes: int) -> tuple[np.ndarray, Tensor]:
+        """The rows whose labels are among the first so many, and those labels."""
+        rows = np.flatnonzero(self.labels.numpy(force=True) < classes)
+        return rows, self.labels_of(rows)
+
+    def labelled(self, whole_groups: bool, seed: int) -> Labelled:
+        """For the classifier of a fixed network."""
+
+        def features(rows: np.ndarray) -> np.ndarray:
+            return self.all_clean(rows, torch.Generator())["features"].numpy(force=True)
+
+        labels = self.labels.numpy(force=True)
+        faults = np.zeros(len(labels), bool) if self.faults is None else self.faults
+        return Labelled(features, labels, faults, self.units, whole_groups, seed)
 
     def with_clean(self, clean: Callable[[np.ndarray], dict[str, Tensor]]) -> "Outputs":
         """The same outputs, with `clean` in place of the method."""
@@ -130,6 +104,7 @@ class ImageOutputs(Outputs):
         self._network, self._weights, self._augmenter = network, weights, augmenter
         self._feeder = Feeder(split, network.device)
         self.units, self.labels = Units.of(split.groups), self._feeder.labels
+        self.faults = split.faults
 
     def redraw(self, generator: Generator) -> None:
         self._network.take(self._weights, generator)
@@ -141,6 +116,16 @@ class ImageOutputs(Outputs):
     def clean(self, rows: np.ndarray) -> dict[str, Tensor]:
         features, embeddings = self._network(self._augmenter.clean(self._feeder.take(rows)))
         return {"features": features, "embeddings": embeddings}
+
+
+def pick(units: Units, generator: Generator) -> np.ndarray:
+    """One row of each unit, at random."""
+    if len(units.rows) == len(units):
+        return units.rows
+    places = torch.rand(
+        len(units), generator=generator, device=generator.device, dtype=torch.float64
+    )
+    return units.at(places.cpu().numpy())
 
 
 def class_means(embeddings: Tensor, labels: Tensor, classes: int) -> Tensor:

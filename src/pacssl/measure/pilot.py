@@ -1,36 +1,33 @@
 """Make the pilot, from the prior and the prior split alone.
 
 Probes are fitted on most units and tried on the rest: on its own images a probe is overconfident,
-and would mislead both the choice of its penalty and the centres.
+and would mislead the centres.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import cross_entropy
 
-from pacssl.errors import InputError
 from pacssl.losses.pairs import Pairs, average
 from pacssl.measure.accumulator import centres_from
+from pacssl.measure.classifier import fit_classifier, fitted_rows, last_fold, refuse_infinite
 from pacssl.measure.logistic import fit_logistic
 from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs, Units, class_means
-from pacssl.measure.pilot_sizes import MAP_IMAGES, PIVOT_UNITS, PROBE_IMAGES, TRIAL_UNITS
-from pacssl.measure.predictions import scores_of
+from pacssl.measure.outputs import Outputs, class_means, pick
+from pacssl.measure.pilot_sizes import MAP_IMAGES, PIVOT_UNITS, TRIAL_UNITS
+from pacssl.measure.predictions import pilot_with
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import normal_equations, solve
-from pacssl.measure.terms import PROBE_TERMS, Probes, logits_of
+from pacssl.measure.terms import PROBE_TERMS, Probes
+from pacssl.measure.units import Units
 from pacssl.progress import progress
 from pacssl.quantities import curve_point
 from pacssl.runtime.seeds import stream
 
-# The classifier's penalty matters only with few images; with more, the weakest will do.
-_PENALTIES, _FEW_IMAGES = (3, 1, 0.3, 0.05), 10_000
 _COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
 
 
@@ -38,30 +35,21 @@ def fit_pilot(
     meter: Meter, outputs: Outputs, classes: list[str], certifying: int, repeats: Sequence[int]
 ) -> Pilot:
     """For a certificate on so many units, and with centres for each number of `repeats`."""
-    meter = replace(meter, split=1)
     generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
-    fitting, trial, probes = units, units[:TRIAL_UNITS], None
-    scores = None
-    if classes and len(units) >= 8:
-        # Few of very large groups, so that their features fit in memory.
-        room = max(MAP_IMAGES * len(units) // len(units.rows), 2)
-        cut = len(units) - min(len(units) // 4, TRIAL_UNITS, room)
-        fitting, trial = units[:cut], units[cut:]
-    pivot = _pivot(meter, outputs, trial[:PIVOT_UNITS], generator)
+    # A batch takes two units, which the last fold of very few lacks.
+    trial = last_fold(units) if classes and len(units) >= 8 else units[:TRIAL_UNITS]
+    pilot, pivot = Pilot(), _pivot(meter, outputs, trial[:PIVOT_UNITS], generator)
     if classes:
-        tried, probes, known = _fit_probes(outputs, fitting, trial, classes, certifying, generator)
+        pilot, tried, known = _fit_probes(meter, outputs, trial, classes, certifying, generator)
         meter, first = replace(meter, probes=tried), trial.edges[0]
         outputs = outputs.with_clean(lambda rows: {k: v[rows - first] for k, v in known.items()})
-        scores = scores_of(
-            meter, outputs, trial, logits_of(tried.tensors["top1_error"], known["features"])
-        )
     meter = replace(meter, loss=meter.loss.model_copy(update={"pivot": pivot}))
     centres = {}
     for count in repeats:
         sample = trial[: max(TRIAL_UNITS // count, 2)]
         moments = replace(meter, repeats=count).measure(outputs, "pilot", units=sample)
         centres[count] = centres_from(moments)
-    return Pilot(centres, probes, pivot, scores)
+    return replace(pilot, centres=centres, pivot=pivot)
 
 
 @torch.no_grad()
@@ -69,7 +57,7 @@ def _pivot(meter: Meter, outputs: Outputs, units: Units, generator: Generator) -
     means = []
     for batch in units.batches(min(meter.batch_size, len(units))):
         outputs.redraw(generator)
-        term = meter.loss.pivot_term(Pairs(outputs.views(batch.pick(generator), generator, 2)))
+        term = meter.loss.pivot_term(Pairs(outputs.views(pick(batch, generator), generator, 2)))
         if term is None:
             return None
         means.append(float(average(term.double())))
@@ -77,74 +65,58 @@ def _pivot(meter: Meter, outputs: Outputs, units: Units, generator: Generator) -
 
 
 def _fit_probes(
+    meter: Meter,
     outputs: Outputs,
-    fitting: Units,
     trial: Units,
     classes: list[str],
     certifying: int,
     generator: Generator,
-) -> tuple[Probes, Probes, dict[str, Tensor]]:
-    """Probes for the trial units to judge, and final ones, whose classifiers saw those too.
-
-    Last come the trial units' clean outputs, so that they are computed once.
-    """
-    device, count = outputs.labels.device, len(classes)
-    order = torch.randperm(len(fitting.rows), generator=generator, device=device).cpu().numpy()
-    own, other = fitting.rows[order[:PROBE_IMAGES]], trial.rows
-    rows = np.concatenate([own, other])
-    labels, few = outputs.labels[rows], min(len(own), MAP_IMAGES)
+) -> tuple[Pilot, Probes, dict[str, Tensor]]:
+    """The final probes, those for the trial units to judge, and these units' clean outputs."""
+    units, count, judged = outputs.units, len(classes), len(trial.rows)
+    rows = fitted_rows(units, meter.seed)
+    labels = outputs.labels_of(rows)
+    # Places in `rows`, at random. Very few units are all tried, and must serve for fitting too.
+    order = np.random.default_rng([meter.seed, 3]).permutation(len(rows) - judged or judged)
+    few = order[:MAP_IMAGES]
     # Each batch has its own draw, so the probes learn to bear the weights' noise.
-    with progress("features", len(rows) + few + len(other)) as bar:
+    with progress("pilot images", len(rows) + len(few) + judged) as bar:
         read = outputs.all_clean(rows, generator, bar)
-        views = outputs.all_views(np.concatenate([own[:few], other]), generator, bar)
-    if not all(part.isfinite().all() for part in (views, *read.values())):
-        raise InputError(
-            "The encoder gave features that are not finite for some images, such as blank ones. "
-            "Repair it: a certificate without these images would not cover them."
-        )
-    sources = {"views": (views[:few], views[few:])}
+        views = outputs.all_views(np.concatenate([rows[few], trial.rows]), generator, bar)
+    arrays = {name: part.numpy(force=True) for name, part in read.items()}
+    refuse_infinite(views.numpy(force=True), *arrays.values())
+    known = {name: part[-judged:] for name, part in read.items()}
+    sources = {"views": (views[: len(few)], views[len(few) :])}
     if "embeddings" in read:
-        sources["embeddings"] = read["embeddings"][:few], read["embeddings"][len(own) :]
+        sources["embeddings"] = read["embeddings"][few], known["embeddings"]
 
-    tried = {"centre_distance": class_means(views[:few], labels[:few], count)}
+    maps = {"centre_distance": class_means(sources["views"][0], labels[few], count)}
     for name, fit in _MAPS.items():
         # One class has no cross-entropy to speak of.
         if count > 1 and (source := sources.get(PROBE_TERMS[name].reads)):
-            maps = (Probes(classes, {name: w}) for w in fit(source[0], labels[:few], count))
-            tried |= _tightest(maps, source[1], labels[len(own) :], certifying).tensors
-    final = dict(tried)
-    for name in ("top1_error", "top1_error_projection"):
-        if (features := read.get(PROBE_TERMS[name].reads)) is not None:
-            tried[name], penalty = _classifier(features, labels, len(own), trial, count)
-            final[name] = fit_logistic(features, labels, count, penalty=penalty, start=tried[name])
+            fitted = (Probes(classes, {name: w}) for w in fit(source[0], labels[few], count))
+            maps |= _tightest(fitted, source[1], labels[-judged:], certifying).tensors
+    shared = {name: tensor.numpy(force=True) for name, tensor in maps.items()}
+
+    features, targets = arrays["features"], labels.numpy(force=True)
     for size in (step * 10**power for power in range(1, 5) for step in (1, 3)):
-        if len(labels.unique()) <= size < len(own):
-            name = curve_point(size).name
-            tried[name] = final[name] = fit_logistic(read["features"][:size], labels[:size], count)
-    last = curve_point(len(np.unique(rows))).name
-    tried[last], final[last] = tried["top1_error"], final["top1_error"].clone()
+        if count <= size < len(order):
+            some = order[:size]
+            shared[curve_point(size).name] = fit_logistic(features[some], targets[some], count)
+    classifiers = {
+        name: fit_classifier(arrays[reads], targets, units, rows, count)
+        for name in ("top1_error", "top1_error_projection")
+        if (reads := PROBE_TERMS[name].reads) in arrays
+    }
+    classifiers[curve_point(len(rows)).name] = classifier = classifiers["top1_error"]
+    prior = outputs.labelled(meter.whole_groups, meter.seed)
+    pilot = pilot_with(classifier, prior, rows, features, classes)
+    tried = shared | {name: fitted.tried for name, fitted in classifiers.items()}
     return (
-        Probes(classes, tried),
-        Probes(classes, final),
-        {k: v[len(own) :] for k, v in read.items()},
+        replace(pilot, probes=shared | {name: c.probe for name, c in classifiers.items()}),
+        Probes(classes, {name: torch.tensor(w, device=labels.device) for name, w in tried.items()}),
+        known,
     )
-
-
-def _classifier(
-    features: Tensor, labels: Tensor, own: int, trial: Units, classes: int
-) -> tuple[Tensor, float]:
-    """Fitted on the first rows, with the penalty that suits the trial units, which follow them."""
-    weights = torch.from_numpy(1 / trial.sizes[trial.groups]).to(features)
-    # A class that it never met says nothing about the penalty.
-    weights *= torch.isin(labels[own:], labels[:own])
-    best: tuple[float, Any, float] = math.inf, None, 0.0
-    for penalty in _PENALTIES if own <= _FEW_IMAGES else _PENALTIES[-1:]:
-        probe = fit_logistic(features[:own], labels[:own], classes, penalty=penalty, start=best[1])
-        losses = cross_entropy(logits_of(probe, features[own:]), labels[own:], reduction="none")
-        if (loss := float(losses @ weights)) > best[0]:
-            break
-        best = loss, probe, penalty
-    return best[1:]
 
 
 def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
@@ -153,10 +125,10 @@ def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Te
 
 
 def _logistic_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
-    probe = None
+    rows, targets, probe = embeddings.numpy(force=True), labels.numpy(force=True), None
     for penalty in (10, 1, 0.1, 0.01):
-        probe = fit_logistic(embeddings, labels, classes, penalty=penalty, bias=False, start=probe)
-        yield probe[:-1]
+        probe = fit_logistic(rows, targets, classes, penalty=penalty, bias=False, start=probe)
+        yield torch.from_numpy(probe[:-1]).to(embeddings)
 
 
 _MAPS: dict[str, Callable[[Tensor, Tensor, int], Iterator[Tensor]]] = {

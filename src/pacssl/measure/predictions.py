@@ -1,53 +1,117 @@
-"""Keep what a fixed classifier says of each image, for its further guarantees and its card."""
+"""A fixed classifier on features: fit it on the prior split, and score the other splits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs, Units
-from pacssl.measure.terms import logits_of
-from pacssl.runtime.feeder import sent
+from pacssl.bounds.scores import Candidate, Predictions, Scores
+from pacssl.measure.classifier import Classifier, fit_classifier, fitted_rows, logits_of
+from pacssl.measure.distances import nearest_distances, reference
+from pacssl.measure.probe_file import Pilot
+from pacssl.measure.units import Units
 
-_MISTAKES, _PICTURE_SIDE = 24, 96
+_MISTAKES, _PICTURE_SIDE, _ROWS_AT_ONCE = 24, 96, 4096
 
 
-def scores_of(meter: Meter, outputs: Outputs, units: Units, logits: Tensor) -> Scores:
-    counted = np.isin(units.rows, meter.counted(units, outputs.labels.device))
-    return Scores(
-        logits.cpu().numpy(), outputs.labels[units.rows].cpu().numpy(), units.groups, counted
+@dataclass(frozen=True)
+class Labelled:
+    """A split as a classifier meets it."""
+
+    features: Callable[[np.ndarray], np.ndarray]
+    """Of the clean images of these rows."""
+    labels: np.ndarray
+    faults: np.ndarray
+    units: Units
+    whole_groups: bool
+    """Count all images of a unit, rather than one of its copies."""
+    seed: int
+
+    def scores(self, rows: np.ndarray, logits: np.ndarray) -> Scores:
+        groups = self.units.edges.searchsorted(rows, "right") - 1
+        counted = np.isin(rows, self.units.counted(self.whole_groups, self.seed))
+        labels = np.where(self.labels[rows] < logits.shape[1], self.labels[rows], -1)
+        return Scores(logits, labels, groups, counted, self.faults[rows])
+
+
+def fit_alone(prior: Labelled, classes: list[str]) -> Pilot:
+    """The pilot of a classifier that is certified without a loss."""
+    rows = fitted_rows(prior.units, prior.seed)
+    features = prior.features(rows)
+    classifier = fit_classifier(features, prior.labels[rows], prior.units, rows, len(classes))
+    return pilot_with(classifier, prior, rows, features, classes)
+
+
+def pilot_with(
+    classifier: Classifier,
+    prior: Labelled,
+    rows: np.ndarray,
+    features: np.ndarray,
+    classes: list[str],
+) -> Pilot:
+    """`classifier` was fitted on the `features` of these `rows`."""
+    tried = rows[-len(classifier.logits) :]
+    return Pilot(
+        classes=classes,
+        probes={"top1_error": classifier.probe},
+        trial=prior.scores(tried, classifier.logits),
+        trial_rows=tried,
+        compared=[
+            Candidate(name=name, error=error, chosen=name == classifier.name)
+            for name, error in classifier.errors.items()
+        ],
+        fitted=reference(features),
     )
 
 
 class Scorer:
-    """`outputs` note the logits of each clean image that a measurement reads: none is run twice."""
+    """Notes what the classifier says of the rows that a measurement reads: none is run twice."""
 
-    def __init__(self, outputs: Outputs, probe: Tensor) -> None:
-        self._plain, self._probe, self.outputs = outputs, probe, outputs.with_clean(self._clean)
-        self._logits = probe.new_zeros(len(outputs.labels), probe.shape[1])
-        self._seen = np.zeros(len(outputs.labels), bool)
+    def __init__(self, pilot: Pilot, split: Labelled) -> None:
+        self._pilot, self._split, count = pilot, split, len(split.labels)
+        self._logits = np.zeros((count, len(pilot.classes)), np.float32)
+        self._distances, self._seen = np.zeros(count, np.float32), np.zeros(count, bool)
 
-    def _clean(self, rows: np.ndarray) -> dict[str, Tensor]:
-        read = self._plain.clean(rows)
-        self._logits[sent(rows, self._logits.device)], self._seen[rows] = (
-            logits_of(self._probe, read["features"].float()),
-            True,
-        )
-        return read
+    def note(self, rows: np.ndarray, features: np.ndarray) -> None:
+        self._logits[rows] = logits_of(self._pilot.probes["top1_error"], features)
+        self._seen[rows] = True
+        if self._pilot.fitted is not None:
+            self._distances[rows] = nearest_distances(features, self._pilot.fitted)
 
-    def predictions(self, meter: Meter, trial: Scores, images: np.ndarray | None) -> Predictions:
-        """Call this after the measurement. `images` are those of the outputs' rows."""
-        units = self.outputs.units
-        self.outputs.all_clean(units.rows[~self._seen[units.rows]], torch.Generator())
-        scores = scores_of(meter, self.outputs, units, self._logits[units.rows])
-        wrong = np.flatnonzero(scores.logits.argmax(1) != scores.labels)
-        worst = wrong[np.argsort(-scores.chances[wrong].max(1), kind="stable")[:_MISTAKES]]
-        shown = [] if images is None else [_small(images[row]) for row in units.rows[worst]]
-        return Predictions(
-            scores, trial, worst, np.array(shown or np.zeros((0, 1, 1, 1)), np.uint8)
-        )
+    def finish(self) -> tuple[Scores, np.ndarray]:
+        """The scores of all rows, and their distances to the fitted images."""
+        rows = self._split.units.rows
+        left = rows[~self._seen[rows]]
+        for start in range(0, len(left), _ROWS_AT_ONCE):
+            part = left[start : start + _ROWS_AT_ONCE]
+            self.note(part, self._split.features(part))
+        return self._split.scores(rows, self._logits[rows]), self._distances[rows]
+
+
+def predictions_of(pilot: Pilot, held_out: Scorer, test: Scorer | None = None) -> Predictions:
+    assert pilot.trial
+    scores, distances = held_out.finish()
+    tested = test.finish()[0] if test else None
+    return Predictions(
+        scores, pilot.trial, distances=distances, compared=pilot.compared, test=tested
+    )
+
+
+def with_mistakes(
+    predictions: Predictions, pilot: Pilot, names: Sequence[str], images: np.ndarray | None
+) -> Predictions:
+    """The trial's worst, since those of the certificate split would invite relabelling it.
+
+    `names` and `images` begin with the prior split's.
+    """
+    assert pilot.trial_rows is not None
+    worst = predictions.trial.worst_mistakes(_MISTAKES)
+    rows = pilot.trial_rows[worst]
+    shown = replace(predictions, mistakes=worst, mistaken_files=[names[row] for row in rows])
+    if images is None or not len(rows):
+        return shown
+    return replace(shown, pictures=np.array([_small(images[row]) for row in rows]))
 
 
 def _small(pixels: np.ndarray) -> np.ndarray:

@@ -1,14 +1,13 @@
 """The pilot's file: all that a certificate needs fixed before it sees its split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
+import numpy as np
 
+from pacssl.arrays import read_arrays, write_arrays
 from pacssl.bounds.moments import Centre
-from pacssl.bounds.scores import Scores
-from pacssl.measure.terms import Probes
-from pacssl.runtime.tensors import read_tensors, write_tensors
+from pacssl.bounds.scores import Candidate, Scores
 
 _STORED_AS = {"top1_error": "probe"}
 _TERM_OF = {"probe": "top1_error"} | {  # and the names of version 1
@@ -20,40 +19,54 @@ _TERM_OF = {"probe": "top1_error"} | {  # and the names of version 1
 
 @dataclass(frozen=True)
 class Pilot:
-    centres: dict[int, dict[str, Centre]]
+    centres: dict[int, dict[str, Centre]] = field(default_factory=dict)
     """By the number of repeats that a term averages, and by term."""
-    probes: Probes | None = None
     pivot: float | None = None
+    classes: list[str] = field(default_factory=list)
+    probes: dict[str, np.ndarray] = field(default_factory=dict)
+    """By the term that uses each. That of `top1_error` is the classifier."""
     trial: Scores | None = None
-    """Of units that the trial classifier had not seen."""
+    trial_rows: np.ndarray | None = None
+    """Where the trial lies in the prior split."""
+    compared: list[Candidate] = field(default_factory=list)
+    """The kinds of probe that the trial chose among."""
+    fitted: np.ndarray | None = None
+    """The `reference` of the fitted images' features."""
 
     def centres_for(self, repeats: int) -> dict[str, Centre]:
         return self.centres[min(self.centres, key=lambda measured: abs(measured - repeats))]
 
-    @property
-    def tensors(self) -> dict[str, torch.Tensor]:
-        probes, trial = (
-            self.probes.tensors if self.probes else {},
-            vars(self.trial) if self.trial else {},
-        )
-        named = {_STORED_AS.get(name, name): probe for name, probe in probes.items()}
-        return named | {f"trial/{name}": torch.from_numpy(array) for name, array in trial.items()}
-
     def write(self, path: Path) -> str:
-        centres = [
-            [r, {k: c.model_dump() for k, c in own.items()}] for r, own in self.centres.items()
-        ]
-        header = {"classes": self.probes.classes if self.probes else [], "pivot": self.pivot}
-        return write_tensors(path, "probe", self.tensors, header | {"repeats": centres})
+        """Returns the checksum."""
+        arrays = {_STORED_AS.get(name, name): probe for name, probe in self.probes.items()}
+        if self.trial:
+            more = {f"trial/{name}": array for name, array in vars(self.trial).items()}
+            more |= {"trial/rows": self.trial_rows, "fitted/features": self.fitted}
+            arrays |= {name: array for name, array in more.items() if array is not None}
+        header = {
+            "classes": self.classes,
+            "pivot": self.pivot,
+            "repeats": [
+                [repeats, {name: centre.model_dump() for name, centre in own.items()}]
+                for repeats, own in self.centres.items()
+            ],
+            "compared": [vars(candidate) for candidate in self.compared],
+        }
+        return write_arrays(path, "probe", arrays, header)
 
     @classmethod
-    def read(cls, path: Path, checksum: str | None, device: torch.device) -> "Pilot":
-        tensors, header = read_tensors(path, "probe", checksum)
-        stored = header.get("repeats") or [[1, header.get("centres", {})]]
-        centres = {r: {k: Centre(**centre) for k, centre in own.items()} for r, own in stored}
-        trial = {
-            k.removeprefix("trial/"): tensors.pop(k).numpy() for k in list(tensors) if "/" in k
-        }
-        placed = {_TERM_OF.get(name, name): t.to(device) for name, t in tensors.items()}
-        probes = Probes(header["classes"], placed) if placed else None
-        return cls(centres, probes, header.get("pivot"), Scores(**trial) if trial else None)
+    def read(cls, path: Path, checksum: str | None) -> "Pilot":
+        arrays, header = read_arrays(path, "probe", checksum)
+        rows, fitted = arrays.pop("trial/rows", None), arrays.pop("fitted/features", None)
+        trial = {k.removeprefix("trial/"): arrays.pop(k) for k in list(arrays) if "/" in k}
+        repeats = header.get("repeats", [[1, header.get("centres", {})]])
+        return cls(
+            centres={r: {k: Centre(**centre) for k, centre in own.items()} for r, own in repeats},
+            pivot=header.get("pivot"),
+            classes=header["classes"],
+            probes={_TERM_OF.get(name, name): array for name, array in arrays.items()},
+            trial=Scores(**trial) if trial else None,
+            trial_rows=rows,
+            compared=[Candidate(**candidate) for candidate in header.get("compared", [])],
+            fitted=fitted,
+        )

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.measure.accumulator import Term, Terms
+from pacssl.measure.probe_file import Pilot
 from pacssl.quantities import curve_labels, term_kind
 
 PAIR_TERMS: dict[str, Callable[[Pairs], Tensor]] = {
@@ -92,18 +93,24 @@ class Probes:
     tensors: dict[str, Tensor]
     """By the name of the term that uses each."""
 
+    @classmethod
+    def of(cls, pilot: Pilot, device: torch.device) -> "Probes | None":
+        tensors = {name: torch.tensor(probe, device=device) for name, probe in pilot.probes.items()}
+        return cls(pilot.classes, tensors) if tensors else None
+
     @cached_property
     def norms(self) -> dict[str, float]:
         norms = {name: probe_term(name).norm for name in self.tensors}
         return {n: float(norm(self.tensors[n].cpu().double())) for n, norm in norms.items() if norm}
 
     def terms(self, read: Mapping[str, Tensor], labels: Tensor) -> Terms:
-        """One value for each row of what was `read`."""
+        """One value for each row of what was `read`: the worst for a label outside the classes."""
+        outside, labels = labels >= len(self.classes), labels.clamp(max=len(self.classes) - 1)
         return {
             name: Term.of(
                 term.value(probe, read[term.reads].float(), labels),
                 (0.0, term_kind(name).high(self.norms.get(name, 0.0), len(self.classes))),
-            )
+            ).at_worst(outside)
             for name, probe in self.tensors.items()
             if (term := probe_term(name)).reads in read
         }

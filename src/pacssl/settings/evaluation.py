@@ -8,7 +8,6 @@ from pydantic import Field, PositiveFloat, model_validator
 from pacssl.errors import InputError
 from pacssl.schema import Flag, Settings
 from pacssl.settings.limits import Images, Repeats, within
-from pacssl.settings.loss import LossSettings
 
 
 class MeasureSettings(Settings):
@@ -42,9 +41,9 @@ class SigmaSettings(Settings):
 
 
 class CertificateSettings(Settings):
-    delta: float = Field(default=0.04, gt=0, lt=1)
+    delta: Annotated[float, Flag("D")] = Field(default=0.04, gt=0, lt=1)
     """The probability that a certificate fails."""
-    candidates: Annotated[int, within(1, 10**9)] = 1
+    candidates: Annotated[int, within(1, 10**9), Flag("K")] = 1
     """Classifiers that you compare on these images in other folders. They share δ."""
     joint: bool = False
     """Share δ among all claims about a run, so that they hold together."""
@@ -75,13 +74,3 @@ class CertificateSettings(Settings):
         if self.negative is not None and self.negative not in classes:
             listed = ", ".join(classes[:20]) + (", …" if len(classes) > 20 else "")
             raise InputError(f"`negative` is {self.negative!r}, and the classes are {listed}.")
-
-
-class FrozenSettings(CertificateSettings):
-    """What is asked of an encoder that was trained elsewhere."""
-
-    loss: LossSettings
-    batch_size: Annotated[int, within(2, 10**9)]
-    """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
-    seed: Annotated[int, Field(ge=0)]
-    passes: Repeats = 1

@@ -4,8 +4,9 @@ import torch
 
 from pacssl.runtime.seeds import stream
 from pacssl.settings.recipe import Recipe
+from pacssl.stages.classifying import recorded
 from pacssl.stages.encoding import EncoderRun, weights_in
-from pacssl.stages.measuring import measure, meter_of, recorded
+from pacssl.stages.measuring import measure, meter_of
 from pacssl.stages.running import Output
 from pacssl.store.contents import Measurement
 from pacssl.store.records import Stored

@@ -1,9 +1,12 @@
 """Measure the prior's mean network, which has never seen the certificate split."""
 
+from collections.abc import Sequence
+
 from pacssl.measure.measurement import measure_holdout
 from pacssl.settings.recipe import PriorRecipe
+from pacssl.stages.classifying import has_lost, pilot_in, recorded, save_predictions
 from pacssl.stages.encoding import EncoderRun
-from pacssl.stages.measuring import meter_of, pilot_in, recorded
+from pacssl.stages.measuring import fixed_outputs, meter_of
 from pacssl.stages.running import Output
 from pacssl.store.contents import Measurement
 from pacssl.store.records import Stored
@@ -17,24 +20,25 @@ def run(
     recipe: PriorRecipe,
     passes: int,
     test_passes: int,
+    rivals: Sequence[Stored] = (),
 ) -> Measurement:
-    job = EncoderRun(out, data, recipe)
+    if has_lost(pilot, rivals):
+        return recorded(out, None, {})
+    job, fitted = EncoderRun(out, data, recipe), pilot_in(pilot)
     (network, weights), splits, quantities = job.load(prior, fixed=True), job.dataset, {}
     meter = meter_of(job)
-    if not recipe.encoder.pretrained:
+    if not recipe.encoder.pretrained and splits.manifest.units["test"] >= 2:
         fresh = job.new_network()
         untrained = meter.measure(job.outputs(fresh, fresh.initial, splits.test), "untrained")
         quantities["untrained_test_loss"] = untrained["batch_loss"].estimate
-    measured, predictions = measure_holdout(
-        recipe.loss,
-        meter,
-        pilot_in(pilot, job),
-        job.outputs(network, weights.mean, splits.certificate),
-        splits.certificate.images,
-        passes,
-        job.outputs(network, weights.mean, splits.test),
-        test_passes,
+    held_out, test = (
+        fixed_outputs(job, prior, network, weights.mean, split)
+        for split in (splits.certificate, splits.test)
     )
-    if predictions:
-        predictions.write(out.weights)
-    return recorded(out, measured, quantities)
+    measured, predictions = measure_holdout(
+        recipe.loss, meter, fitted, held_out, passes, test, test_passes
+    )
+    if not predictions:
+        return recorded(out, measured, quantities)
+    scores = save_predictions(out, data, splits, fitted, predictions)
+    return recorded(out, measured, quantities, scores=scores)

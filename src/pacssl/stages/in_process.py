@@ -18,11 +18,11 @@ def run_study(plan: Plan, until: str = "report") -> None:
 def run_tasks(plan: Plan, tasks: Iterable[Task]) -> None:
     for task in [task for task in tasks if not task.up_to_date]:
         if (data := task.inputs.get("data")) and not data.has_files():  # they may be deleted
-            _run(plan, data)
-        _run(plan, task)
+            run_task(plan, data)
+        run_task(plan, task)
 
 
-def _run(plan: Plan, task: Task) -> None:
+def run_task(plan: Plan, task: Task) -> None:
     for folder in (file for file in task.files if file.is_dir()):
         shutil.rmtree(folder)
     module = "twin" if task.original else task.module

@@ -7,8 +7,9 @@ from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.measure.accumulator import Term, Terms
 from pacssl.settings.recipe import Recipe
+from pacssl.stages.classifying import recorded
 from pacssl.stages.encoding import EncoderRun, weights_in
-from pacssl.stages.measuring import measure, meter_of, recorded
+from pacssl.stages.measuring import measure, meter_of
 from pacssl.stages.running import Output
 from pacssl.store.contents import Measurement
 from pacssl.store.records import Stored

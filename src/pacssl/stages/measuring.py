@@ -1,33 +1,48 @@
 """What the stages that measure a predictor share."""
 
+import numpy as np
 from torch import Generator, Tensor
 
 from pacssl.bounds.claims import Measured
-from pacssl.measure.measurement import measure_predictor
+from pacssl.data.store import Split
+from pacssl.measure.measurement import frozen_meter, measure_predictor
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs
-from pacssl.measure.probe_file import Pilot
 from pacssl.measure.supervised import Supervised
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
+from pacssl.models.sphere import unit
 from pacssl.quantities import Family
+from pacssl.runtime.feeder import sent
 from pacssl.runtime.seeds import stream
+from pacssl.stages.classifying import COLLAPSE, pilot_in
 from pacssl.stages.encoding import EncoderRun
-from pacssl.stages.running import Output
-from pacssl.store.contents import Fitted, Measurement
-from pacssl.store.layout import weights_of
+from pacssl.stages.frozen import labelled
 from pacssl.store.records import Stored
-
-_COLLAPSE = 0.95  # mean squared cosine between different images
 
 
 def meter_of(job: EncoderRun) -> Meter:
     grouped = job.dataset.manifest.population.unit == "group"
+    if job.recipe.encoder.frozen:
+        units = job.dataset.manifest.units["certificate"]
+        return frozen_meter(job.loss, units, job.recipe.seed, grouped)
     return Meter(job.loss, job.recipe.batch_size, job.recipe.seed, whole_groups=grouped)
 
 
-def pilot_in(pilot: Stored, job: EncoderRun) -> Pilot:
-    return Pilot.read(weights_of(pilot.path), pilot.typed(Fitted).weights, job.device)
+def fixed_outputs(
+    job: EncoderRun, prior: Stored, network: Network, weights: Gaussian | Tensor, split: Split
+) -> Outputs:
+    """A frozen encoder's clean images are not encoded again."""
+    outputs = job.outputs(network, weights, split)
+    if not (job.recipe.encoder.frozen and job.dataset.classes):
+        return outputs
+    kept = labelled(job.out, job.dataset, split, prior, job.recipe)
+
+    def clean(rows: np.ndarray) -> dict[str, Tensor]:
+        features = sent(kept.features(rows), job.device)
+        return {"features": features, "embeddings": unit(features)}
+
+    return outputs.with_clean(clean)
 
 
 def measure(
@@ -44,7 +59,7 @@ def measure(
         family,
         job.recipe.loss,
         meter,
-        pilot_in(pilot, job),
+        pilot_in(pilot),
         job.outputs(network, weights, job.dataset.certificate),
         passes,
         job.outputs(network, weights, job.dataset.test),
@@ -53,20 +68,10 @@ def measure(
     )
 
 
-def recorded(
-    out: Output, measured: Measured, quantities: dict[str, float], **weights: str
-) -> Measurement:
-    read = {s: stored.typed(Fitted).weights for s, stored in out.inputs.items() if s != "data"}
-    if measured.family != "certified":
-        collapsed = measured.tested["squared_cosine"].estimate > _COLLAPSE
-        quantities = quantities | {"n": measured.n, "collapsed": collapsed}
-    return Measurement(measured=measured, weights=read | weights, quantities=quantities)
-
-
 def has_collapsed(outputs: Outputs, generator: Generator) -> bool:
     """For a table that shows probes alone, from a few images."""
     views = outputs.all_views(outputs.units.rows[:128], generator)
-    return float((views[1:] * views[:-1]).sum(1).square().mean()) > _COLLAPSE
+    return float((views[1:] * views[:-1]).sum(1).square().mean()) > COLLAPSE
 
 
 def one_draw(
@@ -78,5 +83,6 @@ def one_draw(
     network.take(learnt, generator)
     weights = network.weights.clone()
     train, test = (job.outputs(network, weights, s) for s in (data.train[:images], data.test))
-    losses = Supervised(job.loss, train.labels.bincount(minlength=len(data.classes)))
+    classes = len(data.classes)
+    losses = Supervised(job.loss, train.labels.bincount(minlength=classes)[:classes])
     return losses, train, test, generator

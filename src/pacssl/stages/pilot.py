@@ -4,8 +4,9 @@ from pacssl.measure.own_loss import refuse_unsound
 from pacssl.measure.pilot import fit_pilot
 from pacssl.measure.pilot_sizes import REPEATS
 from pacssl.settings.recipe import PriorRecipe
+from pacssl.stages.classifying import save_pilot
 from pacssl.stages.encoding import EncoderRun
-from pacssl.stages.measuring import meter_of
+from pacssl.stages.measuring import fixed_outputs, meter_of
 from pacssl.stages.running import Output
 from pacssl.store.contents import Fitted
 from pacssl.store.records import Stored
@@ -15,8 +16,8 @@ def run(out: Output, data: Stored, prior: Stored, recipe: PriorRecipe) -> Fitted
     job = EncoderRun(out, data, recipe)
     if not recipe.loss.built_in:  # its code may have changed under kept weights
         refuse_unsound(job.loss)
-    outputs, manifest = job.outputs(*job.load(prior), job.dataset.prior), job.dataset.manifest
-    pilot = fit_pilot(
-        meter_of(job), outputs, manifest.classes, manifest.units["certificate"], REPEATS
-    )
-    return Fitted(weights=pilot.write(out.weights))
+    outputs = fixed_outputs(job, prior, *job.load(prior), job.dataset.prior)
+    # A frozen encoder's views are dear, and it has no posterior whose terms are single.
+    manifest, repeats = job.dataset.manifest, REPEATS[:1] if recipe.encoder.frozen else REPEATS
+    certifying = manifest.units["certificate"]
+    return save_pilot(out, fit_pilot(meter_of(job), outputs, manifest.classes, certifying, repeats))

@@ -1,7 +1,6 @@
-"""Learn the prior on the prior split, or store a frozen encoder as it is."""
+"""Learn the prior on the prior split."""
 
 from pacssl.measure.own_loss import refuse_unsound
-from pacssl.models.gaussian import Gaussian
 from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.running import Output
@@ -16,14 +15,5 @@ def run(out: Output, data: Stored, recipe: PriorRecipe, weights_checksum: str) -
     if not recipe.loss.built_in:
         refuse_unsound(job.loss)
     network = job.new_network()
-    prior, curve = (
-        (Gaussian.around(network.initial, 1.0), [])
-        if recipe.encoder.frozen
-        else fit_prior(recipe, network, job.augmenter, job.dataset.prior, job.checkpoint)
-    )
-    return Fitted(
-        weights=job.save(network, prior),
-        precision=network.precision,
-        frozen=network.encoder.described(network.precision, job.dataset.manifest.shape),
-        curve=curve,
-    )
+    prior, curve = fit_prior(recipe, network, job.augmenter, job.dataset.prior, job.checkpoint)
+    return Fitted(weights=job.save(network, prior), precision=network.precision, curve=curve)

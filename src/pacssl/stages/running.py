@@ -47,6 +47,8 @@ class Options(Settings):
     """For `data`: the `path` of the images, and of their `labels`."""
     summary: bool = False
     """For `report`: print the results."""
+    plan: str | None = None
+    """For `certificate`, on a user's own data: a digest of the runs that make one try."""
     outdated: dict[Path, int] = Field(default_factory=dict)
     """For `results`: tables and figures that nothing will remake, with their times."""
 

@@ -40,7 +40,9 @@ def _library_code(module: str) -> dict[str, str]:
     path = PACKAGE / "stages" / f"{module}.py"
     files = import_closure(path, PACKAGE.parent, lambda name: _counts(name, module))
     found = {file.relative_to(PACKAGE).as_posix(): _module(file)[0] for file in sorted(files)}
-    return found | {f"scripts/{module}.py": _module(script_of(module))[0]}
+    if (script := script_of(module)).exists():
+        found[f"scripts/{module}.py"] = _module(script)[0]
+    return found
 
 
 def _counts(imported: str, module: str) -> bool:
@@ -53,6 +55,8 @@ def _counts(imported: str, module: str) -> bool:
         return under("data.store")
     if module in ("prior", "posterior"):
         return not under("measure bounds quantities")
+    if module == "frozen_network":  # a new probe or bound must not encode all images again
+        return under("measure.inference") or not under("measure bounds quantities")
     if module != "certificate" and under("bounds") and module not in _PRESENTING:
         return under("bounds.moments bounds.scores")  # the rest lend a measurement its records
     return True

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from pacssl.bounds.claims import Measured
 from pacssl.schema import Settings
+from pacssl.storage import Record
 
 
 class Fitted(Settings):
@@ -14,6 +15,10 @@ class Fitted(Settings):
     precision: str | None = None
     frozen: str | None = None
     """A frozen encoder, in words."""
+    encoder: Record | None = None
+    """Which frozen model it is, and what computes it."""
+    quantities: dict[str, float] = Field(default_factory=dict)
+    """Rows of results.csv."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
     """A row for each epoch; see `pacssl.curves`."""
 
@@ -25,7 +30,8 @@ class Estimates(Settings):
 
 
 class Measurement(Settings):
-    measured: Measured
+    measured: Measured | None
+    """None of a classifier alone, or of an encoder that lost the trial."""
     weights: dict[str, str]
     """By stage, the checksums of the tensors that were measured."""
     quantities: dict[str, float]
@@ -35,4 +41,3 @@ class Assessment(Settings):
     quantities: dict[str, float]
     shortfalls: list[str]
     """What was asked and could not be certified."""
-    mistaken_files: list[str]

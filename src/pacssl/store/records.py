@@ -66,6 +66,8 @@ class Stored(Settings):
             return [self._everything]
         if self.stage == "data" and reader in _PIXELS:  # so a new label trains nothing
             return [self.content["pixels"].get(_PIXELS[reader], self.checksum), self.checksum]
+        if self.stage == "data" and reader == "holdout":  # which names the trial's mistakes
+            return [digest([self.checksum, self.content["names"]]), self.checksum]
         if self.stage == "data" and reader == "certificate":  # which quotes its notes
             return [digest(self.content)]
         return [self.checksum]

@@ -15,6 +15,7 @@ from pacssl.store.legacy.records import as_named_before, was_shuffled
 
 # These say what may certify. A run keeps its name when they change, and so can keep its weights.
 _NAMELESS = {"independent", "unseen", "shuffled", "purpose", "own_weights", "resize_first"}
+_STORAGE = {"name", "size", "channels", "interpolation", "fit", "resize_first"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,22 @@ class Data:
     def naming(self) -> Record:
         named = {key: value for key, value in self.identity.items() if key not in _NAMELESS}
         return as_named_before(named, grouped=bool(self.settings.grouped_by))
+
+    @cached_property
+    def split(self) -> Record:
+        """The same for the same images and splits, at whatever size they are stored."""
+        cut = {key: value for key, value in self.identity.items() if key not in _STORAGE}
+        return cut | {"source": self.survey.checksum}
+
+    @cached_property
+    def source(self) -> Record:
+        """Likewise, whichever splits the encoders call for."""
+        return {key: value for key, value in self.split.items() if key not in _NAMELESS}
+
+    @property
+    def remembers_tries(self) -> bool:
+        """The named data sets' studies are a pure function of their config."""
+        return bool(self.settings.path) and not (self.settings.benchmark or self.settings.rehearsal)
 
     @cached_property
     def folder(self) -> str:

@@ -58,6 +58,8 @@ class Outputs:
             self.named[name] = self._task(name, [t for t in needed[name] if t in chosen], narrow)
         self.possible = [name for name in OUTPUTS if needed[name] or name in _OF_EVERY_STUDY]
         self.wanted = [self.named[n] for n in self.possible if n in whole or n in _OF_EVERY_STUDY]
+        if all(run.classifier_alone for run in runs) and not settings.only:
+            self.wanted = []  # the card says it all
         figures = {"figures": [task for task in self.wanted if task.module == "figure"]}
         self.report = Task(folder, "report", "", "report", {}, {"results": self.results}, figures)
 

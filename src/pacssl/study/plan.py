@@ -1,15 +1,15 @@
 """Every job of a study. Each stage is given only the settings that it uses."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
 from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
-from pacssl.storage import Record, file_digest
+from pacssl.storage import Record, digest, file_digest
 from pacssl.store.code import stage_code
 from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored, source_paths
@@ -34,6 +34,7 @@ class Plan:
         self.tasks: dict[tuple[str, str], Task] = {}
         """By stage and name."""
         ends = {run.name: self._add_run(run) for run in self.runs}
+        self._add_rivals()
         pair_twins(self.tasks.values())
         self.outputs = Outputs(self.folder, self.settings, defaults, self.datasets, self.runs, ends)
         made = [self.outputs.named[name] for name in self.outputs.possible]
@@ -86,18 +87,38 @@ class Plan:
         }
         if task.stage == "data" and task.run:
             options["source"] = task.run.data.settings.model_dump(include={"path", "labels"})
+        if task.module == "encode" and task.run:
+            options["afresh"] = forced or task.run.loads_own_weights
+        if task.stage == "certificate" and task.run and task.run.data.remembers_tries:
+            options["plan"] = self._key
         if task.stage == "results":
             options["outdated"] = {str(f): f.stat().st_mtime_ns for f in self.outputs.outdated()}
         return options
+
+    @cached_property
+    def _key(self) -> str:
+        runs = [(run.name, run.loss_asked, run.data.survey.checksum) for run in self.runs]
+        return digest([runs, self.settings.certificate.model_dump()])
+
+    def _add_rivals(self) -> None:
+        contests = defaultdict(list)
+        for run in (run for run in self.runs if run.in_tables):
+            contests[run.contest].append(run.prior_name)
+        for names in contests.values():
+            for name in names:
+                if others := [self.tasks["pilot", other] for other in names if other != name]:
+                    self.tasks["holdout", name].lists["rivals"] = others
 
     def _add_run(self, run: Run) -> dict[str, Task]:
         """Returns its last tasks."""
         study, own = self.settings, dict[str, Task]()
 
-        def add(stage: str, name: str, reads: str, **settings: object) -> None:
+        def add(stage: str, name: str, reads: str, module: str = "", **settings: object) -> None:
             inputs = {source: own[source] for source in reads.split() if source in own}
             any_code = study.keep_weights and (STAGES[stage].trains or stage == "data")
-            task = Task(self.folder, stage, name, stage, settings, inputs, {}, run, any_code)
+            task = Task(
+                self.folder, stage, name, module or stage, settings, inputs, {}, run, any_code
+            )
             own[stage] = self.tasks.setdefault((stage, name), task)
 
         data, measure, trains = run.data, study.measure, not run.recipe.encoder.frozen
@@ -107,12 +128,25 @@ class Plan:
             stage_code("prior", {"recipe": early})  # refuses a user's module that cannot be found
         passes = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
         add("data", data.folder, "", data=data.identity, source_checksum=data.survey.checksum)
-        add("prior", run.prior_name, "data", recipe=early, weights_checksum=_weights_checksum(run))
-        if trains:
+        start: Record = {"recipe": early, "weights_checksum": _weights_checksum(run)}
+        if not trains:
+            add(
+                "prior",
+                run.prior_name,
+                "data",
+                "encode",
+                source_checksum=data.survey.checksum,
+                **start,
+            )
+        else:
+            add("prior", run.prior_name, "data", **start)
             add("posterior", run.name, "data prior", recipe=recipe)
         if trains and data.survey.classes:
             add("probe", run.name, "data posterior", recipe=recipe, probe=study.probe.model_dump())
-        if run.in_tables:
+        if run.classifier_alone:
+            add("pilot", run.prior_name, "data prior", "classifier", recipe=early)
+            add("holdout", run.prior_name, "data prior pilot", "score", recipe=early)
+        elif run.in_tables:
             add("pilot", run.prior_name, "data prior", recipe=early)
             add("holdout", run.prior_name, "data prior pilot", recipe=early, **passes)
         if run.in_tables and trains:
@@ -158,8 +192,13 @@ class Plan:
 
 
 def _weights_checksum(run: Run) -> str:
-    if not (path := run.recipe.encoder.weights):
-        return ""
+    encoder = run.recipe.encoder
+    if not (path := encoder.weights):
+        folder = Path(encoder.name)
+        if not (encoder.published and folder.is_dir()):
+            return ""
+        files = sorted(file.resolve() for file in folder.iterdir() if file.is_file())
+        return digest([_file_digest(file, file.stat().st_mtime_ns) for file in files])
     if not Path(path).is_file():
         raise InputError(f"encoder.weights: {path} is not a file.")
     return _file_digest(Path(path).resolve(), Path(path).stat().st_mtime_ns)

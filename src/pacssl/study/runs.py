@@ -48,7 +48,25 @@ class Run:
         if not self.recipe.encoder.pretrained:
             return self._digest(searched)
         # Pretrained encoders are candidates too, frozen or adapted.
-        return self._digest({"seed": True, "prior": True, "posterior": True, "encoder": True}) + "p"
+        without = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
+        return self._digest(without, self.data.source) + "p"
+
+    @property
+    def classifier_alone(self) -> bool:
+        return self.recipe.encoder.frozen and bool(self.data.survey.classes) and not self.loss_asked
+
+    @property
+    def loads_own_weights(self) -> bool:
+        """A user's frozen module may, and then only building it shows which."""
+        encoder = self.recipe.encoder
+        return encoder.own_module and not (encoder.weights or encoder.random_weights)
+
+    @cached_property
+    def contest(self) -> str:
+        """Shared by the runs of which only the trial's best is certified."""
+        if self.recipe.encoder.frozen and self.data.survey.classes:
+            return digest([self.cell, self.recipe.seed, self.data.split])
+        return self.name
 
     def described(self, study: StudySettings) -> Record:
         """Its entry in study.json."""
@@ -79,10 +97,10 @@ class Run:
             "alpha": self.alpha,
         }
 
-    def _digest(self, without: Record) -> str:
+    def _digest(self, without: Record, data: Record | None = None) -> str:
         # Defaults are left out, so that a release that adds a setting renames no run.
         chosen = self.recipe.model_dump(exclude=without, exclude_defaults=True)
-        return digest([self.data.naming, {k: v for k, v in chosen.items() if v != {}}])
+        return digest([data or self.data.naming, {k: v for k, v in chosen.items() if v != {}}])
 
     def _name(self, without: Record) -> str:
         loss, crop = self.recipe.loss, "crop" if self.recipe.augment.crop else "nocrop"
@@ -90,7 +108,8 @@ class Run:
         weights = {key[0]: own.get(key) for key in ("beta", "lambda", "tau")}
         parts = [f"{key}{value:g}".replace("+", "") for key, value in weights.items() if value]
         title = re.sub(r"\W", "", loss.name.rpartition(":")[2], flags=re.ASCII)[:40]
-        words = [self.data.settings.name, title, *parts, crop, f"s{self.recipe.seed}"]
+        kind = ["classifier"] if self.classifier_alone else [title, *parts, crop]
+        words = [self.data.settings.name, *kind, f"s{self.recipe.seed}"]
         return "-".join([*words, self._digest(without)[:8]])
 
 
@@ -158,12 +177,13 @@ def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[R
         run = Run(data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data))
         if alpha is not None and run.recipe.encoder.frozen:
             raise InputError(f"{where}encoder: a sweep trains, so it cannot be frozen.")
+        run.loss_asked = "loss" in point
         run = runs.setdefault(run.name, run)
         run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
-        run.loss_asked = run.loss_asked or "loss" in point
         if alpha is None:
             run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
-    searches = Counter((run.cell, run.recipe.seed) for run in runs.values() if run.in_tables)
+    contests = {run.contest: run for run in runs.values() if run.in_tables}
+    searches = Counter((run.cell, run.recipe.seed) for run in contests.values())
     for run in runs.values():
         run.candidates = searches[run.cell, run.recipe.seed] if run.in_tables else 1
     return list(runs.values())

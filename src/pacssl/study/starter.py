@@ -6,19 +6,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pacssl.data.describe import describe
-from pacssl.data.groups import named_groups
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.splits import prior_share
-from pacssl.data.survey import survey
+from pacssl.data.shape import SIDES, choose_decoding
+from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
 from pacssl.schema import validated
+from pacssl.settings.architecture import EncoderSettings, Preprocessing
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
-from pacssl.study.starter_text import RECIPES, TEMPLATE
+from pacssl.study import starter_text as text
 
 LEAST_IMAGES = 50
-_DECODED_UP_TO = 20_000  # in smaller sets, copies can shrink a split below a batch
 
 
 def named_source(source: Record) -> Record:
@@ -26,65 +24,95 @@ def named_source(source: Record) -> Record:
     return {"name": stem[:40] or "images"} | source
 
 
-def starter_config(
-    source: Record, downloads: Path, encoders: Sequence[Record] = (), scratch: str = "compact"
-) -> str:
-    """The commented config for `source`, which holds keys of DataSettings.
+def stored_for(source: Record, steps: Sequence[Preprocessing]) -> list[Record]:
+    """The data set for each model, stored at the side from which it crops.
 
-    It has the pretrained `encoders`, or else trains the built-in one that `scratch` names.
+    Small images are stored as they are, and enlarged a batch at a time.
     """
-    source = named_source(source)
-    settings = validated(DataSettings, source)
-    named = bool(settings.group or settings.group_pattern)
-    count, share = math.inf, 0.8
-    if settings.path:
-        groups = named_groups(read_source(list_files(settings), settings), settings)
-        count = len(groups)
-        # A certificate's slack falls with the root of its split, so a small set gives it more.
-        share = prior_share(len(set(groups))) if named else 0.6 if count < 5_000 else 0.8
-    settings = settings.model_copy(update={"prior_fraction": share})
-    found = describe(settings) if count <= _DECODED_UP_TO else vars(survey(settings, downloads))
-    if found.get("distinct", count) < LEAST_IMAGES:
+    settings = validated(DataSettings, source, "--")
+    found = read_source(list_files(settings), settings)
+    side = max(choose_decoding(found, settings.model_copy(update={"size": None})).shape[:2])
+    sources = []
+    for own in steps:
+        small = side < min(SIDES[-1], own.resized_side or 0)
+        stored = source | own.storage(settings.fit)
+        stored |= {"size": None if small else own.resized_side}
+        stored |= {"channels": own.channels or settings.channels}
+        sources.append({key: value for key, value in stored.items() if value is not None})
+    return sources
+
+
+def starter_config(
+    sources: Sequence[Record],
+    downloads: Path,
+    encoders: Sequence[Record] = (),
+) -> str:
+    """The commented config. `sources` hold keys of DataSettings: one, or one for each encoder.
+
+    Without pretrained `encoders`, it trains a built-in one.
+    """
+    first = [e for e, source in zip(encoders, sources, strict=False) if source == sources[0]]
+    settings = validated(DataSettings, sources[0])
+    settings = settings.for_encoders(validated(EncoderSettings, encoder) for encoder in first)
+    found = survey(settings, downloads)
+    if found.distinct < LEAST_IMAGES:
         raise InputError(
-            f"Too little data: {settings.path} has {found['distinct']} distinct images, and a "
+            f"Too little data: {settings.path} has {found.distinct} distinct images, and a "
             f"run needs at least {LEAST_IMAGES}. A useful certificate takes a thousand or more."
         )
-    if not (sizes := found["sizes"]):
-        raise InputError(" ".join(found["notes"]))
-    units = found["units"]
-    room = sizes["prior"] // 4 if named else min(units["prior"] // 4, units["test"])
-    adapts = any(not encoder["frozen"] for encoder in encoders)  # a large model needs small batches
-    largest = min(max(room, 2), 32 if adapts else 250)
-    # The fewest equal batches that cover the certificate split, so that few units are left out.
-    batches = math.ceil(units["certificate"] / largest)
-    # A single batch of named groups is measured whole, however large batch_size is.
-    batch_size = largest if named and batches == 1 else max(units["certificate"] // batches, 2)
-    classes = len(found["classes"])
-    side = max(found["shape"][:2])
+    trains = not (encoders and all(encoder["frozen"] for encoder in encoders))
+    # A large model needs small batches.
+    batch_size = _batch_size(found, 32 if encoders else 250)
+    parts = [text.DATA.format(name=_yaml(settings.name), datasets=_datasets(sources, encoders))]
+    if trains:
+        parts.append(text.BATCHES.format(batch_size=batch_size))
+    if trains or not found.classes:
+        weights = "ratio: sl  # lambda = beta × classes" if found.classes else "lambda: 10"
+        parts.append(text.LOSS.format(weights=weights))
+    else:
+        parts.append(text.NO_LOSS)
+    if encoders:
+        parts.append(text.PRETRAINED.format(encoders="\n".join(f"  - {_yaml(e)}" for e in first)))
+        parts.append(text.ADAPTED if trains else "")
+    else:
+        parts.append(_from_scratch(found, batch_size))
+    return "\n".join([*filter(None, parts), text.CERTIFICATE])
+
+
+def _datasets(sources: Sequence[Record], encoders: Sequence[Record]) -> str:
+    """Encoders that store the images differently each get their own, with the same splits."""
+    distinct = [source for number, source in enumerate(sources) if source not in sources[:number]]
+    entries = [distinct[0]]
+    for number, source in enumerate(distinct[1:], 2):
+        own = [encoder for encoder, its in zip(encoders, sources, strict=True) if its == source]
+        entries.append(
+            source | {"name": f"{source['name']}-{number}", "defaults": {"encoder": own}}
+        )
+    blocks = ("\n    ".join(f"{k}: {_yaml(v)}" for k, v in entry.items()) for entry in entries)
+    return "\n".join(f"  - {block}" for block in blocks)
+
+
+def _batch_size(found: Survey, ceiling: int) -> int:
+    """Of the fewest equal batches that cover the certificate split, so that few units are left."""
+    largest = min(max(found.sizes["prior"] // 4, 2), ceiling)
+    units = found.units["certificate"]
+    # A single batch is measured whole, however large batch_size is.
+    return largest if units <= largest else max(units // math.ceil(units / largest), 2)
+
+
+def _from_scratch(found: Survey, batch_size: int) -> str:
+    images, side = found.sizes["prior"], max(found.shape[:2])
+    batches = max(found.units["certificate"] // batch_size, 1)
     views = {"min_crop_area": 0.25} | ({"size": side * 3 // 4, "share": 0.9} if side >= 24 else {})
-    recipe = RECIPES["pretrained" if encoders else scratch].format(
-        encoders="\n".join(
-            f"  - {json.dumps(encoder, ensure_ascii=False)}" for encoder in encoders
-        ),
-        compact_width=16 if found["shape"][2] == 1 or sizes["prior"] < 500 else 32,
-        compact_epochs=min(max(round(200_000 / sizes["prior"]), 3), 50),
+    return text.FROM_SCRATCH.format(
+        width=16 if found.shape[2] == 1 or images < 500 else 32,
+        dim="auto  # twice the classes, at most 1024" if len(found.classes) > 32 else 64,
+        epochs=min(max(round(200_000 / images), 3), 50),
         rate=round(max(0.004 * math.sqrt(batch_size / 250), 0.001), 4),
-        views=json.dumps(views),
-        few_passes=min(max(math.ceil(200 / batches), 4), 100),
-        width=16 if found["shape"][2] == 1 else 32,
-        dim="auto  # twice the classes, at most 1024" if classes > 32 else 64,
-        epochs=min(max(round(150_000 / sizes["prior"]), 5), 40),
-        passes=min(max(math.ceil(1_000 / batches), 20), 200),
+        views=_yaml(views),
+        passes=min(max(math.ceil(200 / batches), 4), 100),
     )
-    return TEMPLATE.format(
-        recipe=recipe,
-        name=json.dumps(settings.name),
-        source="\n    ".join(
-            f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in source.items()
-        ),
-        prior_fraction=settings.prior_fraction,
-        unit="groups" if named else "images",
-        limiting="only the prior split must fill a batch" if named else "no split may be smaller",
-        batch_size=batch_size,
-        weights="ratio: sl  # lambda = beta × classes" if classes else "lambda: 10",
-    )
+
+
+def _yaml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

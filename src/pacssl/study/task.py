@@ -35,7 +35,9 @@ class Task:
 
     @property
     def rule(self) -> str:
-        return f"twin_{self.stage}" if self.original else self.stage
+        if self.original:
+            return f"twin_{self.stage}"
+        return self.stage if STAGES[self.stage].presents else self.module
 
     @cached_property
     def path(self) -> str:
@@ -64,7 +66,7 @@ class Task:
     @property
     def trains(self) -> bool:
         """Whether making its result takes a training of its own."""
-        return STAGES[self.stage].trains and not self.original
+        return STAGES[self.stage].trains and not self.original and self.module != "encode"
 
     @property
     def sources(self) -> dict[str, "Task"]:

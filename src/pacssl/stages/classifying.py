@@ -1,0 +1,55 @@
+"""What the pilot and the hold-out share, with or without a loss. It needs no torch."""
+
+from collections.abc import Sequence
+
+from pacssl.bounds.claims import Measured
+from pacssl.bounds.scores import Predictions
+from pacssl.data.store import Dataset, read_names
+from pacssl.measure.predictions import with_mistakes
+from pacssl.measure.probe_file import Pilot
+from pacssl.stages.running import Output
+from pacssl.store.contents import Fitted, Measurement
+from pacssl.store.layout import weights_of
+from pacssl.store.records import Stored
+
+_TRIAL = "trial.top1_error"
+COLLAPSE = 0.95  # mean squared cosine between different images
+
+
+def save_pilot(out: Output, pilot: Pilot) -> Fitted:
+    error = next((candidate.error for candidate in pilot.compared if candidate.chosen), None)
+    quantities = {} if error is None else {_TRIAL: error}
+    return Fitted(weights=pilot.write(out.weights), quantities=quantities)
+
+
+def pilot_in(pilot: Stored) -> Pilot:
+    return Pilot.read(weights_of(pilot.path), pilot.typed(Fitted).weights)
+
+
+def has_lost(pilot: Stored, rivals: Sequence[Stored]) -> bool:
+    """Of several frozen encoders, only the trial's best meets the certificate split."""
+
+    def rank(stored: Stored) -> tuple[float, str]:
+        return stored.typed(Fitted).quantities[_TRIAL], stored.path.parent.name
+
+    return any(rank(rival) < rank(pilot) for rival in rivals)
+
+
+def save_predictions(
+    out: Output, data: Stored, dataset: Dataset, pilot: Pilot, predictions: Predictions
+) -> str:
+    """Returns the file's checksum."""
+    names = read_names(data.path.parent, dataset.manifest)
+    return with_mistakes(predictions, pilot, names, dataset.prior.images).write(out.weights)
+
+
+def recorded(
+    out: Output, measured: Measured | None, quantities: dict[str, float], **weights: str
+) -> Measurement:
+    stages = [stage for stage in ("prior", "pilot", "posterior") if stage in out.inputs]
+    read = {stage: out.inputs[stage].typed(Fitted).weights for stage in stages}
+    if measured and measured.family != "certified":
+        terms = measured.tested or measured.observed.terms
+        collapsed = terms["squared_cosine"].estimate > COLLAPSE
+        quantities = quantities | {"n": measured.n, "collapsed": collapsed}
+    return Measurement(measured=measured, weights=read | weights, quantities=quantities)

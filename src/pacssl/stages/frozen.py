@@ -1,0 +1,67 @@
+"""A frozen encoder's weights and features, kept for all studies of an output folder.
+
+Nothing here imports torch before an image is new to the encoder.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pacssl.data.store import Dataset, Split
+from pacssl.measure.features import Encode, kept_features
+from pacssl.measure.predictions import Labelled
+from pacssl.measure.units import Units
+from pacssl.settings.architecture import EncoderSettings
+from pacssl.settings.recipe import PriorRecipe
+from pacssl.stages.running import Output
+from pacssl.storage import digest
+from pacssl.store.code import stage_code
+from pacssl.store.contents import Fitted
+from pacssl.store.layout import weights_of
+from pacssl.store.records import Stored
+
+FEATURES = ".features"
+"""A folder in `results/`."""
+
+
+def kept_under(out: Output, encoder: EncoderSettings, *more: object) -> Path:
+    """A name for what this encoder, with today's code, makes of `more`."""
+    stated = encoder.model_dump(mode="json", exclude={"weights"})
+    code = stage_code("frozen_network", {"recipe": {"encoder": stated}})
+    return out.study.parent / FEATURES / digest([stated, code, *more])
+
+
+def features_of(
+    out: Output,
+    fitted: Fitted,
+    encoder: EncoderSettings,
+    images: np.ndarray,
+    load: Callable[[], Encode],
+) -> np.ndarray:
+    loaded = cache(load)
+    folder = kept_under(out, encoder, fitted.weights, fitted.precision, images.shape[1:])
+    return kept_features(folder, images, lambda batch: loaded()(batch))
+
+
+def stored_encoder(out: Output, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
+    from pacssl.stages.frozen_network import load
+
+    return load(out.options, weights, fitted, recipe)
+
+
+def labelled(
+    out: Output, dataset: Dataset, split: Split, prior: Stored, recipe: PriorRecipe
+) -> Labelled:
+    fitted, weights = prior.typed(Fitted), weights_of(prior.path)
+    features = features_of(
+        out,
+        fitted,
+        recipe.encoder,
+        split.images,
+        lambda: stored_encoder(out, weights, fitted, recipe),
+    )
+    grouped = dataset.manifest.population.unit == "group"
+    units = Units.of(split.groups)
+    return Labelled(features.__getitem__, split.labels, split.faults, units, grouped, recipe.seed)

@@ -1,0 +1,78 @@
+# A frozen encoder writes the records of `prior`, `pilot` and `holdout` by rules of its own. With a
+# loss to certify, it needs only the first of them.
+
+
+def made_by(module):
+    """A pattern for the names of the runs that take this rule."""
+    names = [task.name for task in plan.tasks.values() if task.module == module]
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+ruleorder: encode > prior
+ruleorder: classifier > pilot
+ruleorder: score > holdout
+
+
+rule encode:
+    """Store a frozen encoder, and the features of the images that are new to it."""
+    input:
+        data=of_data("prior", "dataset.json"),
+        images=of_data("prior", "images.npy"),
+        changed=changed("prior"),
+    output:
+        update(f"{PRIOR}/prior.json"),
+    log:
+        f"{PRIOR}/prior.log",
+    wildcard_constraints:
+        name=made_by("encode"),
+    threads: THREADS
+    params:
+        recipe=setting("prior", "recipe"),
+        source_checksum=setting("prior", "source_checksum"),
+        weights_checksum=setting("prior", "weights_checksum"),
+        options=options("prior"),
+    script:
+        "../scripts/encode.py"
+
+
+rule classifier:
+    """Choose a probe on the trial, and fit it on the prior split's features."""
+    input:
+        data=of_data("pilot", "dataset.json"),
+        images=of_data("pilot", "images.npy"),
+        prior=f"{PRIOR}/prior.json",
+        changed=changed("pilot"),
+    output:
+        f"{PRIOR}/pilot.json",
+    log:
+        f"{PRIOR}/pilot.log",
+    wildcard_constraints:
+        name=made_by("classifier"),
+    threads: THREADS
+    params:
+        recipe=setting("pilot", "recipe"),
+        options=options("pilot"),
+    script:
+        "../scripts/classifier.py"
+
+
+rule score:
+    """Classify the certificate split, unless another encoder did better on the trial."""
+    input:
+        data=of_data("holdout", "dataset.json"),
+        images=of_data("holdout", "images.npy"),
+        prior=f"{PRIOR}/prior.json",
+        pilot=f"{PRIOR}/pilot.json",
+        rivals=planned_input("holdout", "rivals"),
+        changed=changed("holdout"),
+    output:
+        f"{PRIOR}/holdout.json",
+    log:
+        f"{PRIOR}/holdout.log",
+    wildcard_constraints:
+        name=made_by("score"),
+    params:
+        recipe=setting("holdout", "recipe"),
+        options=options("holdout"),
+    script:
+        "../scripts/score.py"

@@ -1,0 +1,10 @@
+"""Choose a probe on the trial, and fit it on the prior split's features."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "classifier",
+    inputs={"data": snakemake.input.data, "prior": snakemake.input.prior},
+    settings={"recipe": snakemake.params.recipe},
+)

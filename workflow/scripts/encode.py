@@ -1,0 +1,14 @@
+"""Store a frozen encoder, and the features of the images that are new to it."""
+
+from pacssl.jobs.client import run_job
+
+run_job(
+    snakemake,
+    "encode",
+    inputs={"data": snakemake.input.data},
+    settings={
+        "recipe": snakemake.params.recipe,
+        "source_checksum": snakemake.params.source_checksum,
+        "weights_checksum": snakemake.params.weights_checksum,
+    },
+)
