@@ -53,7 +53,6 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     from pacssl.data.store import open_dataset
     from pacssl.measure.logistic import fit_logistic
     from pacssl.measure.outputs import ImageOutputs
-    from pacssl.measure.terms import logits_of
     from pacssl.models.encoder import build_encoder
     from pacssl.models.weights import new_network, normalisation
     from pacssl.runtime.checkpoint import Checkpoint
@@ -80,7 +79,6 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
         ]
         generator = stream(device, 0, "views")
         seen, unseen = (side.all_views(side.units.rows, generator) for side in sides)
-        probe = fit_logistic(seen, sides[0].labels, len(manifest.classes))
-        return seconds, float(
-            (logits_of(probe, unseen).argmax(1) == sides[1].labels).float().mean()
-        )
+        probe = fit_logistic(seen.cpu().numpy(), data.prior.labels, len(manifest.classes))
+        logits = unseen.cpu().numpy() @ probe[:-1] + probe[-1]
+        return seconds, float((logits.argmax(1) == data.certificate.labels).mean())

@@ -46,7 +46,7 @@ def tiny_dataset():
     sizes = {"prior": 66, "certificate": 35, "test": 40}
     manifest = Manifest(
         title="tiny", classes=["r", "g", "b"], shape=SHAPE, sizes=sizes, units=sizes,
-        population={}, mean=[0.4] * 3, std=[0.3] * 3, checksum="",
+        population={}, decoding={"shape": SHAPE}, mean=[0.4] * 3, std=[0.3] * 3, checksum="",
     )  # fmt: skip
     return Dataset(manifest, Split(*pictures(141), np.arange(141)))
 
