@@ -55,11 +55,11 @@ def test_a_finished_run_goes_on_under_keep_weights_without_training(home, monkey
     if deleted:
         shutil.rmtree(home / "results" / "finished" / "data")
     study = run_in_process(
-        home, read_config(home / "config.yaml") | {"keep_weights": True}, "tables"
+        home, read_config(home / "config.yaml") | {"keep_weights": True}, "table"
     )
     model = pacssl.load(study, "prior-mean")
     np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS["prior-mean"], atol=1e-5)
-    assert model.certificates["holdout.loss"].format_version == 2
+    assert model.certificates["holdout.loss"].format_version == 3
     assert "drawn.loss" in pacssl.load(study, "drawn").certificates
 
 

@@ -10,6 +10,7 @@ from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, read_record
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of
+from pacssl.store.legacy.records import as_cut_before
 from pacssl.store.records import Stored, normalised, read_stored
 
 FROZEN_RECORD = "certify.json"
@@ -28,6 +29,8 @@ class FrozenRecord(Settings):
     """Of those FROZEN_FILES that it wrote."""
     data: DataSettings | None = None
     data_checksum: str | None = None
+    run: str | None = None
+    """The study's run, from this folder. Version 2 made no study."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,14 @@ def open_run(folder: Path) -> StoredRun:
     """A run's folder, or one above it that holds a single run, or the single choice of a search."""
     run = _find_run(folder)
     if (path := run / FROZEN_RECORD).exists():
-        content = {
-            k: v for k, v in read_record(path, "frozen").items() if not k.startswith("format")
-        }
+        stored = read_record(path, "frozen")
+        content = {key: value for key, value in stored.items() if not key.startswith("format")}
         record = validated(FrozenRecord, content, f"{path}: ")
+        if record.run:
+            return open_run(run / record.run)
         files = {k: (run / FROZEN_FILES[k], checksum) for k, checksum in record.checksums.items()}
-        return StoredRun(run, run, files, record.data_checksum, record.data)
+        data = record.data and DataSettings(**as_cut_before(record.data.model_dump()))
+        return StoredRun(run, run, files, record.data_checksum, data)
     records = _records(run)
     files = {}
     for stage, stored in records.items():
@@ -74,7 +79,9 @@ def _find_run(folder: Path) -> Path:
         runs = sorted(
             {path.parent for name in _ANCHORS for path in folder.glob(f"{pattern}/{name}")}
         )
-        if len(runs) == 1 or len(runs := _selected(runs) or runs) == 1:
+        if len(runs) > 1:
+            runs = _selected(runs) or runs
+        if len(runs) == 1:
             return runs[0].resolve()
         if runs:
             choices = "".join(f"\n  {run}" for run in runs)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pacssl.credentials import without_secrets
 from pacssl.errors import InputError
-from pacssl.storage import Record, read_json
+from pacssl.settings.data import DataSettings
+from pacssl.storage import Record, read_json, read_record
 
 _FORMER_DEFAULTS = {"prior_fraction": 0.8, "test_fraction": 0.1, "copies": "group"}
 _FORMER_STAMPS = {"table": "tables", "figure": "figures"}
@@ -31,6 +32,25 @@ def as_named_before(settings: Record, grouped: bool) -> Record:
     """A data set's settings without the former defaults, so that its runs keep their names."""
     defaults = _FORMER_DEFAULTS | ({"prior_fraction": None} if grouped else {})
     return {key: value for key, value in settings.items() if value != defaults.get(key)}
+
+
+def as_cut_before(settings: Record) -> Record:
+    """A data set's settings that give the splits of an old run, and refuse nothing that it took."""
+    return settings | {
+        "shuffled": True,
+        "independent": True,
+        "copies": settings.get("copies") or "group",
+    }
+
+
+def listed_settings(run: Path) -> Record:
+    """Version 1 kept no copy of the data's record. A run's name starts with its data set's."""
+    path = run.parent.parent / "study.json"
+    listed = read_record(path, "study")["settings"]["datasets"]
+    if not (fitting := [data for data in listed if run.name.startswith(data["name"])]):
+        raise InputError(f"{path} no longer lists the run's images.")
+    longest = max(fitting, key=lambda data: len(data["name"]))
+    return {key: value for key, value in longest.items() if key in DataSettings.model_fields}
 
 
 def was_shuffled(study: Path, dataset: str) -> bool:

@@ -1,0 +1,80 @@
+"""What the second release stored still opens. The fixtures were written by commit eb86c69."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from miniature import ROOT, numbers, run_in_process
+
+import pacssl
+from pacssl.data.prepare import prepare
+from pacssl.settings.file import read_config
+from pacssl.store.records import read_stored
+from pacssl.store.runs import open_run
+from pacssl.store.sources import data_settings
+from pacssl.training import fitting
+
+FIXTURES = ROOT / "tests" / "fixtures"
+IMAGES = np.load(FIXTURES / "release-1" / "stripes.npz")["images"][:8]
+OUTPUTS = np.load(FIXTURES / "release-2" / "outputs.npz")
+KEPT = read_config(FIXTURES / "release-2" / "config.yaml") | {"keep_weights": True}
+STUDY = Path("results/finished")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "release-2", tmp_path / "home"))
+    shutil.copy(FIXTURES / "release-1" / "stripes.npz", ".")
+
+
+def pixels(study):
+    return read_stored(next(study.glob("data/*/dataset.json"))).content["pixels"]
+
+
+@pytest.mark.parametrize("predictor", OUTPUTS)
+def test_a_finished_run_gives_the_outputs_that_it_gave(predictor):
+    model = pacssl.load(STUDY, predictor, seed=0)
+    np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS[predictor], atol=1e-5)
+    assert len(model.certificates) == (0 if predictor == "posterior" else 2)
+
+
+def test_its_images_are_cut_again_as_they_were(tmp_path):
+    run = open_run(STUDY)
+    assert (
+        prepare(data_settings(run), tmp_path / "again", tmp_path, {}).checksum == run.data_checksum
+    )
+
+
+@pytest.mark.parametrize("change", [None, "data deleted", "label corrected"])
+def test_under_keep_weights_it_keeps_its_split_and_trains_nothing(monkeypatch, change):
+    monkeypatch.setattr(fitting, "train", lambda *_: pytest.fail("it trained"))
+    before, loss = pixels(STUDY), numbers(STUDY)["holdout.loss"]
+    if change == "data deleted":
+        shutil.rmtree(STUDY / "data")
+    elif change:
+        arrays = dict(np.load("stripes.npz"))
+        arrays["labels"][0] = (arrays["labels"][0] + 1) % 3
+        np.savez("stripes.npz", **arrays)
+    run_in_process(Path(), KEPT, "table")
+    assert pixels(STUDY) == before
+    assert numbers(STUDY)["holdout.loss"] == pytest.approx(loss, rel=0.2)
+    model = pacssl.load(STUDY, "drawn")
+    np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS["drawn"], atol=1e-5)
+    assert model.certificates["drawn.loss"].format_version == 3
+
+
+def test_without_keep_weights_it_is_split_anew_and_the_old_weights_stay():
+    before, old = pixels(STUDY), next(STUDY.glob("priors/*/prior.safetensors")).read_bytes()
+    run_in_process(Path(), KEPT | {"keep_weights": False}, "prior")
+    assert pixels(STUDY) != before
+    assert old != next(STUDY.glob("priors/*/prior.safetensors")).read_bytes()
+    assert old in {path.read_bytes() for path in STUDY.glob("priors/*/kept/*.safetensors")}
+
+
+def test_a_checkpoint_resumes_under_keep_weights(caplog):
+    caplog.set_level("INFO")
+    study = run_in_process(Path(), KEPT | {"study": "interrupted"}, "posterior")
+    assert "Resuming after step 4" in caplog.text
+    resumed = pacssl.load(study, "posterior", seed=0).embed(IMAGES)
+    np.testing.assert_allclose(resumed, OUTPUTS["posterior"], atol=1e-3)
