@@ -2,7 +2,8 @@ import json
 
 import pytest
 import torch
-from pacssl.study.agreed_precision import NOTE
+
+from pacssl.store.precision import NOTE
 
 
 @pytest.mark.parametrize("noted", [True, False])

@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 from miniature import CONFIG, run_in_process, write_images
-
-from pacssl.models.network import Network
 from pacssl.study.cost import costs
 from pacssl.study.job import Job
+
+from pacssl.models.network import Network
 from pacssl.study.plan import Plan
 
 

@@ -5,14 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from pacssl.study.fingerprint import PACKAGE, import_closure, module_fingerprint, stage_code
 
-from pacssl.study.places import STAGES
+from pacssl.store.code import HOME, PACKAGE, import_closure, module_fingerprint, stage_code
+
+STAGES = sorted(
+    {path.stem for path in HOME.glob("workflow/scripts/*.py")}
+    & {p.stem for p in PACKAGE.glob("stages/*.py")}
+)
 
 LIST_IMPORTS = """
 import importlib, sys
 for stage in sys.argv[1:]:
-    importlib.import_module(f"pacssl.stages.make_{stage}")
+    importlib.import_module(f"pacssl.stages.{stage}")
     names = [name for name in sys.modules if name.startswith("pacssl")]
     print(*(sys.modules.pop(name).__file__ for name in names), sep="\\t")
 """
@@ -26,7 +30,7 @@ def test_imports_are_followed_as_python_follows_them():
     lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *STAGES], text=True)
     for stage, line in zip(STAGES, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
-        script = PACKAGE / "stages" / f"make_{stage}.py"
+        script = PACKAGE / "stages" / f"{stage}.py"
         assert loaded and loaded <= import_closure(script, PACKAGE.parent, lambda _: True), stage
 
 
@@ -35,15 +39,18 @@ def test_subpackages_have_no_code_that_fingerprints_would_miss():
 
 
 @pytest.mark.parametrize("stage", ["prior", "posterior"])
-def test_training_depends_on_no_reader_setting_bound_or_figure(stage):
-    assert packages(stage) == {"stages", "training", "models", "augment", "losses", "runtime"}
+def test_training_depends_on_its_settings_code_and_on_no_bound_or_figure(stage):
+    assert packages(stage).isdisjoint({"bounds", "measure", "report", "papers", "study", "cli"})
     every = {p.relative_to(PACKAGE).as_posix() for p in PACKAGE.glob("[lat]*/[a-z]*.py")}
+    every |= {"settings/architecture.py", "data/store.py", f"scripts/{stage}.py"}
     assert every <= set(stage_code(stage, {}))
 
 
 def test_only_the_data_stage_depends_on_the_readers():
-    assert [stage for stage in STAGES if "data" in packages(stage)] == ["data"]
-    assert "measure/meter.py" in stage_code("drawn", {}) and "bounds" not in packages("measure")
+    assert [stage for stage in STAGES if "data/decode.py" in stage_code(stage, {})] == ["data"]
+    assert "measure/meter.py" in stage_code(
+        "drawn", {}
+    ) and "bounds/certified.py" not in stage_code("measure", {})
     assert {"bounds/inequalities.py", "losses/simclr.py"} <= set(stage_code("certificate", {}))
 
 

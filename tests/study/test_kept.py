@@ -13,12 +13,12 @@ from PIL import Image
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.report.results import read_results
-from pacssl.study import fingerprint
+from pacssl.store import code
 from pacssl.study.plan import Plan
 from pacssl.training import fitting
 
 PHOTOS = CONFIG | {
-    "datasets": [{"name": "images", "path": "images", "prior_fraction": 0.6, "test_fraction": 0.2}],
+    "datasets": [{"name": "images", "path": "images", "prior_fraction": 0.6, "shuffled": True}],
     "prior": {"epochs": 2},
     "measure": {"passes": 2, "fixed_passes": 1, "test_passes": 1},
 }
@@ -74,15 +74,15 @@ def edit(monkeypatch):
     """Make a module of the package count as edited."""
 
     def edited(module):
-        read = fingerprint._module
-        changed = fingerprint.PACKAGE / module
+        read = code._module
+        changed = code.PACKAGE / module
         monkeypatch.setattr(
-            fingerprint, "_module", lambda p: ("edited", read(p)[1]) if p == changed else read(p)
+            code, "_module", lambda p: ("edited", read(p)[1]) if p == changed else read(p)
         )
-        fingerprint._own_code.cache_clear()
+        code._library_code.cache_clear()
 
     yield edited
-    fingerprint._own_code.cache_clear()
+    code._library_code.cache_clear()
 
 
 @pytest.mark.parametrize("change", ["add", "rename"])
@@ -146,7 +146,7 @@ def test_a_setting_that_the_record_lacks_counts_as_its_default(study):
     with chdir(study.home):
         (task,) = (t for t in Plan(PHOTOS).tasks.values() if t.stage == "prior")
         del task.stored.provenance.settings["recipe"]["augment"]["rotation"]
-        assert task.settled
+        assert task.up_to_date
         task.stored.provenance.settings["recipe"]["augment"]["hue"] = 0.2  # a former default
         assert list(task.stored.changes(task.settings, None)) == [
             "recipe.augment.hue changed from 0.2 to 0.1"
@@ -218,8 +218,7 @@ def test_edited_results_are_not_tabulated(study):
 
 def test_without_the_long_measurement_the_fixed_networks_are_certified(study):
     before = numbers(study.folder)
-    shutil.rmtree(study.file("certificates"))
-    study.run("tables", measure=PHOTOS["measure"] | {"passes": 0})
+    study.run("table", measure=PHOTOS["measure"] | {"passes": 0})
     after = numbers(study.folder)
     assert not [name for name in after if name.startswith(("certified", "published"))]
     assert after["drawn.loss"] == before["drawn.loss"]
@@ -235,9 +234,7 @@ def test_the_best_certificate_wins_a_search_and_stale_numbers_stay_out(study):
     bounds = [verify(run / "certificates" / "drawn.loss.json").bound for run in runs]
     assert len(set(bounds)) == 2
     assert [e["selected"] for e in entries] == [bound == min(bounds) for bound in bounds]
-    with chdir(study.home):  # a job that is started although its inputs are not the planned ones
-        plan = Plan(PHOTOS | search | {"certificate": {"delta": 0.01}})
-        plan.job(task := plan.tasks["results", ""], list(task.related)).run()
+    study.run("results", **search, certificate={"delta": 0.01}, partial=True)
     entries = json.loads(study.file("study.json").read_bytes())["runs"]
     assert {e["status"] for e in entries} == {"stale"} and not numbers(study.folder)
 
@@ -249,5 +246,26 @@ def test_records_say_what_the_classes_set_and_when_uniformity_is_refuted(study):
     rows = table.read_text().replace(",b", ",a").replace("001.png,a", "001.png,b")
     table.write_text(rows)
     study.run("results", certificate={"class_balance": "uniform", "delta": 0.3})
-    assert "are void" in verify(study.file("drawn.squared_loss.json")).warnings[0]
-    assert "are void" in json.loads(study.file("study.json").read_bytes())["warnings"][0]
+    assert not list(study.folder.rglob("drawn.squared_loss.json"))
+    assert json.loads(study.file("study.json").read_bytes())["runs"][0]["shortfalls"]
+
+
+@pytest.mark.parametrize(
+    "name", ["results.csv", "report.html", "tables/a6.tex", "figures/bounds.png"]
+)
+def test_a_file_that_pacssl_did_not_write_is_not_replaced(study, name):
+    (file := study.folder / name).parent.mkdir(exist_ok=True)
+    file.write_text("mine")
+    with pytest.raises(InputError, match=f"did not write results/mini/{name}"):
+        study.run("report")
+    assert file.read_text() == "mine"
+
+
+def test_only_its_own_outdated_tables_are_removed(study):
+    study.run("table")
+    mine = [study.folder / "tables" / name for name in ("notes.md", "a4.csv", "a6.tex")]
+    for file in mine:
+        file.write_text("mine")
+    study.run("table", loss="simclr")
+    assert {file.read_text() for file in mine} == {"mine"}
+    assert not (study.folder / "tables" / "a6.csv").exists()

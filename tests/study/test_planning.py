@@ -9,8 +9,8 @@ import pytest
 from miniature import CONFIG, ROOT, stripes, write_images
 
 from pacssl.errors import InputError
+from pacssl.estimate.work import work_left
 from pacssl.settings.file import read_config
-from pacssl.study.cost import costs
 from pacssl.study.plan import Plan
 
 
@@ -33,7 +33,7 @@ def changed_stages(before, after):
     """Those whose own settings or code differ."""
     old = [(task.stage, task.settings, task.code) for task in before.tasks.values()]
     stages = {t.stage for t in after.tasks.values() if (t.stage, t.settings, t.code) not in old}
-    return stages - {"results", "tables", "figures", "report"}
+    return stages - {"results", "table", "figure", "report"}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.stem)
@@ -57,8 +57,8 @@ def test_the_papers_searches_pay_for_their_candidates():
 
 def test_the_fast_config_costs_under_a_fiftieth():
     fast, full = (
-        sum(cost.nominal_seconds for cost in costs(shipped(name)).values())
-        for name in ("paper-fast", "paper")
+        sum(work.nominal_seconds(t.run) for t, work in work_left(plan, plan.wanted()).items())
+        for plan in map(shipped, ("paper-fast", "paper"))
     )
     assert 0 < 50 * fast < full
 
@@ -119,7 +119,7 @@ def test_an_experiment_replaces_only_the_keys_that_it_gives(default, experiment,
 
 def test_sweep_runs_skip_the_stages_that_they_do_not_need():
     sweep = {"alphas": [2], "experiments": [{"loss": {"name": "scl"}}]}
-    stages = {stage for stage, name in plan(experiments=[], loss=None, sweep=sweep).tasks if name}
+    stages = {t.stage for t in plan(experiments=[], loss=None, sweep=sweep).wanted() if t.run}
     assert stages == {"data", "prior", "posterior", "probe"}
 
 
@@ -127,7 +127,7 @@ def test_sweep_runs_skip_the_stages_that_they_do_not_need():
     ("change", "stages"),
     [
         ({"certificate": {"delta": 0.01}}, {"certificate"}),
-        ({"measure": CONFIG["measure"] | {"passes": 7}}, {"measure", "certificate"}),
+        ({"measure": CONFIG["measure"] | {"passes": 7}}, {"measure"}),
         ({"measure": CONFIG["measure"] | {"fixed_passes": 2}}, {"holdout", "drawn"}),
         ({"augment": {"blur_probability": 0}, "posterior": {"eta": 1}}, set()),
         ({"probe": {"epochs": 7}}, {"probe"}),
@@ -171,7 +171,7 @@ def test_an_edit_to_what_a_users_encoder_imports_retrains(tmp_path, monkeypatch)
         ({"sead": 1}, "sead: unknown key. Did you mean seed?"),
         ({"loss": {"lamda": 1}}, "loss: vicreg has no lamda. Did you mean lambda?"),
         ({"certificate": {"delta": 1.5}}, "certificate.delta: must be less than 1, not 1.5"),
-        ({"batch_size": 50}, "batch_size: the test split of stripes has 40 images"),
+        ({"batch_size": 300}, "batch_size: the prior split of stripes has 2"),
         ({"datasets": [{"name": "x", "path": "absent"}]}, "absent"),
         ({"loss": {"name": "scl", "beta": 2}}, "scl has beta = 1"),
         ({"loss": {"name": "simclr", "ratio": "sl"}}, "loss.ratio: simclr has no ratio"),

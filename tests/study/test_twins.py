@@ -5,13 +5,14 @@ from collections import Counter
 
 import pytest
 import torch
-from miniature import CONFIG, NEEDS, run_in_process, write_images
-from pacssl.study.archive import weights_of
+from miniature import CONFIG, run_in_process, write_images
 from safetensors.torch import load_file
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.study import fingerprint
+from pacssl.stages.in_process import run_tasks
+from pacssl.store import code
+from pacssl.store.layout import weights_of
 from pacssl.study import plan as planning
 from pacssl.study.plan import Plan
 from pacssl.training import fitting
@@ -25,7 +26,7 @@ def config(*betas, **more):
 
 def waiting(config):
     tasks = Plan(config).tasks.values()
-    return Counter(t.rule for t in tasks if t.stage in ("prior", "posterior") and not t.settled)
+    return Counter(t.rule for t in tasks if t.stage in ("prior", "posterior") and not t.up_to_date)
 
 
 def stage(config, name):
@@ -109,14 +110,14 @@ def test_a_prior_of_other_images_is_not_taken(folder):
     plan = Plan(config(0.1, 1))
     (twin,) = (task for task in plan.tasks.values() if task.rule == "twin_prior")
     with pytest.raises(InputError, match="no longer the result of this training"):
-        plan.job(twin, NEEDS["prior"]).run()
+        run_tasks(plan, [twin])
 
 
 def test_a_twin_of_kept_weights_names_the_code_that_trained_them(folder, monkeypatch):
     run_in_process(folder, config(0.1), "prior")
-    code = fingerprint._own_code
+    read = code._library_code
     monkeypatch.setattr(
-        fingerprint, "_own_code", lambda s: code(s) | {"a.py": ""} if s == "prior" else code(s)
+        code, "_library_code", lambda s: read(s) | {"a.py": ""} if s == "prior" else read(s)
     )
     run_in_process(folder, config(0.1, 1, keep_weights=True), "prior")
     assert [t.changes for t in stage(config(0.1, 1), "prior")] == [["the code changed in a.py"]] * 2

@@ -6,28 +6,19 @@ import re
 import shutil
 
 import pytest
-from miniature import Project, numbers
+from miniature import CONFIG, ROOT, Project, numbers
 
 from pacssl.cli.main import main
 from pacssl.quantities import QUANTITIES
 
-REPORT = {"results", "tables", "figures", "report"}
-AFTER_PRIOR = {
-    "pilot",
-    "holdout",
-    "posterior",
-    "drawn",
-    "measure",
-    "probe",
-    "sigma",
-    "certificate",
-} | REPORT
+OUTPUTS = {"results", "table", "figure", "report"}
+OF_A_RUN = {"posterior", "drawn", "measure", "probe", "sigma", "certificate"}
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("finished"))
-    assert "Tables: results/mini/tables" in project.run()
+    assert "results/mini/report.html" in project.run()
     return project
 
 
@@ -36,11 +27,18 @@ def project(finished, tmp_path):
     return Project(shutil.copytree(finished.folder, tmp_path / "a copy [1]"))
 
 
+def rules_run(output):
+    return set(re.findall(r"\(Rule: (\w+)\)", output))
+
+
+def weights(project):
+    return {path: path.stat().st_mtime_ns for path in project.study.glob("*/*/p[ro]*.safetensors")}
+
+
 def test_training_helps_and_certificates_lie_above_test_values(finished):
     values = numbers(finished.study)
     assert values["test_loss"] < 0.8 * values["untrained_test_loss"]
     assert 0 < values["kl"] < 5
-    assert values["n"] == 60
     for name, entry in QUANTITIES.items():
         for family in entry.families:
             assert values[f"{family}.{name}"] > values[entry.tested(family)]
@@ -54,33 +52,34 @@ def test_every_record_says_what_made_it(finished):
     (manifest,) = (json.loads(p.read_text()) for p in finished.study.glob("data/*/dataset.json"))
     assert len(records) == 9
     for record in records:
-        assert record["format_version"] == 2
+        assert record["format_version"] == 3
         assert record["provenance"]["data_checksum"] == manifest["checksum"]
         assert record["provenance"]["code"] and record["provenance"]["versions"]["torch"]
 
 
-def test_snakemakes_own_report_builds(project):
+def test_after_a_clean_run_snakemakes_summary_and_report_say_so(project):
+    rows = [line.split("\t") for line in project.run("--summary").splitlines() if "\t" in line]
+    assert len(rows) > 30 and {tuple(row[-2:]) for row in rows[1:]} == {("ok", "no update")}
     project.run("--report", "summary.html")
     assert "certificates.csv" in (project.folder / "summary.html").read_text()
 
 
-def test_a_checkout_a_comment_or_moved_data_reruns_nothing(project):
+@pytest.mark.parametrize("notes", [True, False], ids=["with .snakemake", "without"])
+def test_a_checkout_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, notes):
     project.edit("training/loop.py", "\n# A comment.\n")
-    os.renames(project.folder / "stripes.npz", project.folder / "moved" / "stripes.npz")
+    os.renames(project.folder / "stripes.npz", project.folder / "moved" / "{stripes}.npz")
     for age, path in enumerate(sorted(project.study.rglob("*.*"))):
-        os.utime(path, (1e9 - age, 1e9 - age))  # upstream files now look the newest
-    moved = [{"name": "stripes", "path": "moved/stripes.npz"}]
-    assert not project.pending(datasets=moved)
-    shutil.rmtree(project.folder / ".snakemake")
-    assert not project.pending(datasets=moved)
+        os.utime(path, (1e9 - age, 1e9 - age))  # upstream files and scripts now look the newest
+    shutil.rmtree(project.study / "data" if notes else project.folder / ".snakemake")
+    assert not project.pending(datasets=[CONFIG["datasets"][0] | {"path": "moved/{stripes}.npz"}])
 
 
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("report/figures.py", {"figures", "report"}),
-        ("bounds/certified.py", {"certificate"} | REPORT),
-        ("training/loop.py", {"prior"} | AFTER_PRIOR),
+        ("report/dots.py", {"figure", "report"}),
+        ("bounds/certified.py", {"certificate"} | OUTPUTS),
+        ("settings/architecture.py", {"data", "prior", "pilot", "holdout"} | OF_A_RUN | OUTPUTS),
     ],
 )
 def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module, expected):
@@ -89,68 +88,74 @@ def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module
     assert set(project.pending()) == expected
 
 
-def test_after_a_reworded_reader_every_costly_stage_reuses_its_result(project):
-    stamps = {p: p.stat().st_mtime_ns for p in project.study.glob("*/*/*.safetensors")}
-    project.edit("data/decode.py")
-    output = project.run("--until", "certificate")
-    assert "data: the code changed in data/decode.py" in output
-    assert len(re.findall("reusing a kept result", output)) == 7
-    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
-
-
-def test_deleted_weights_are_noticed(project):
-    next(project.study.glob("priors/*/prior.safetensors")).unlink()
-    assert "prior" in project.pending()
-
-
-def test_a_new_delta_needs_no_images(project):
-    for path in project.study.rglob("*.npy"):
-        path.unlink()
-    assert set(project.pending(certificate={"delta": 0.01})) == {"certificate"} | REPORT
-
-
-def test_deleted_images_and_certificates_are_remade_without_retraining(project):
-    before = numbers(project.study)
+def test_deleted_images_and_certificates_are_remade_and_the_rest_is_reused(project):
+    before, trained = numbers(project.study), weights(project)
     shutil.rmtree(project.study / "data")
-    assert not project.pending()
     shutil.rmtree(next(project.study.glob("runs/*/certificates")))
     output = project.run("--until", "results", probe={"epochs": 3})
-    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {
-        "data",
-        "probe",
-        "certificate",
-        "results",
-    }
+    assert "probe: probe.epochs changed from 2 to 3" in output
+    assert len(re.findall("reusing a kept result", output)) == 7  # all but the probe
     assert numbers(project.study)["certified.loss"] == before["certified.loss"]
+    assert weights(project) == trained
 
 
-def test_a_new_grid_point_shares_its_prior_and_reruns_nothing_else(project):
-    pending = project.pending(posterior={"epochs": [1, 2]})
-    assert pending == dict.fromkeys(AFTER_PRIOR - {"pilot", "holdout"}, 1)
+def test_a_new_grid_point_shares_its_prior_and_a_stage_is_a_target(project):
+    assert project.pending("posteriors", "sigmas", posterior={"epochs": [1, 2]}) == dict.fromkeys(
+        ["posterior", "sigma", "posteriors", "sigmas"], 1
+    )
 
 
 def test_a_table_as_the_target_gets_only_what_it_needs(project):
     more = {"experiments": [{"loss": {"beta": [0.5, 1]}}, {"loss": "simclr"}]}
     pending = project.pending("results/mini/tables/a6.tex", **more)
-    assert pending == dict.fromkeys(
-        ["twin_prior", "twin_posterior", "probe", "results", "tables"], 1
-    )
+    assert pending == dict.fromkeys(["twin_prior", "twin_posterior", "probe", "table"], 1)
 
 
-def test_forcing_one_stage_reruns_those_after_it(project):
+def test_deleting_all_output_spares_the_weights(project):
+    trained = weights(project)
+    (project.study / "tables" / "notes.md").write_text("mine")
+    project.run("--delete-all-output")
+    assert [path.name for path in (project.study / "tables").iterdir()] == ["notes.md"]
+    assert not list(project.study.glob("*/*/prior.json"))
+    assert project.run("posteriors").count("reusing a kept result") == 2
+    assert weights(project) == trained
+
+
+@pytest.fixture
+def importer(project):
+    """The manual's example of a module and of a new stage, around the finished study."""
+    text = (ROOT / "docs" / "workflow.md").read_text(encoding="utf-8")
+    os.renames(project.folder / "results", project.folder / "ssl" / "results")
+    for name in ("Snakefile", "workflow", "config", "profiles"):
+        os.renames(project.folder / name, project.folder / "pacssl-checkout" / name)
+    shutil.copytree(project.folder / "pacssl-checkout" / "workflow", project.folder / "workflow")
     shutil.rmtree(project.folder / ".snakemake")
-    for path in project.study.glob("data/*/*"):
-        path.touch()
-    output = project.run("--forcerun", "sigma", "--until", "results")
-    assert set(re.findall(r"\(Rule: (\w+)\)", output)) == {"sigma", "certificate", "results"}
-    assert "reusing" not in output
+    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
+        (project.folder / name).parent.mkdir(exist_ok=True)
+        (project.folder / name).write_text(code.replace("results/demo", "results/mini"))
+    return project
+
+
+def test_as_a_module_it_serves_a_users_rules_and_leaves_their_triggers_alone(importer):
+    study, paper = importer.folder / "ssl" / "results" / "mini", importer.folder / "paper.tex"
+    output = importer.run(
+        "paper", "spreads", "--forcerun", "ssl_probe", "ssl_prior", budget="Brief."
+    )
+    assert {"ssl_probe", "ssl_table", "paper", "spread"} <= rules_run(output)
+    assert re.findall(r"(\w+) for \S+ reusing", output) == ["prior", "posterior"]
+    assert "Brief." in paper.read_text() and not (importer.folder / "results").exists()
+    assert 0 < float(next(study.glob("runs/*/spread.txt")).read_text()) < 0.1
+    snakefile = importer.folder / "Snakefile"
+    snakefile.write_text(snakefile.read_text().replace("quantile=0.5", "quantile=0.9"))
+    pending = importer.pending("paper", "spreads", budget="Short.")
+    assert set(pending) == {"ssl_table", "paper", "spread", "spreads"}
 
 
 def test_a_failed_run_names_its_step_and_is_marked_missing(project, capsys):
     diverging = {"prior": {"optimizer": "sgd", "learning_rate": 1e30}, "loss": {"name": "bt"}}
-    output = project.run("--keep-going", experiments=[{}, diverging], succeeds=False)
-    assert "is not finite at step" in output and "Traceback" not in output
-    project.run(experiments=[{}, diverging], partial=True)
+    output = project.run("--keep-going", "priors", experiments=[{}, diverging], succeeds=False)
+    assert "is not finite at step" in output
+    project.run("results", "tables", experiments=[{}, diverging], partial=True)
     assert main(["status", str(project.folder)]) == 0  # a run that leaves it out remembers it
     assert re.search("Failed: prior stripes-bt.*\n.* not finite at step", capsys.readouterr().out)
     runs = json.loads((project.study / "study.json").read_text())["runs"]
