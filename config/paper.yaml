@@ -1,4 +1,4 @@
-# Both papers in full: several hundred trainings, for a GPU cluster. See docs/clusters.md.
+# Both papers in full: several hundred trainings, for a GPU cluster. See docs/running.md.
 # To use files that you already have, add `path:` to a data set.
 study: paper
 

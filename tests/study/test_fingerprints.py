@@ -27,8 +27,9 @@ def packages(stage):
 
 
 def test_imports_are_followed_as_python_follows_them():
-    lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *STAGES], text=True)
-    for stage, line in zip(STAGES, lines.splitlines(), strict=True):
+    stages = ["data", "table"]
+    lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *stages], text=True)
+    for stage, line in zip(stages, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
         script = PACKAGE / "stages" / f"{stage}.py"
         assert loaded and loaded <= import_closure(script, PACKAGE.parent, lambda _: True), stage

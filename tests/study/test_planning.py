@@ -209,5 +209,5 @@ def test_a_repeated_key_is_refused(tmp_path):
 
 def test_abstention_without_labels_is_refused(tmp_path):
     np.savez("stripes.npz", images=stripes(400)[0])
-    with pytest.raises(InputError, match="need labels"):
+    with pytest.raises(InputError, match="needs labels"):
         plan(loss="vicreg", certificate={"max_error": 0.1})
