@@ -43,7 +43,8 @@ def test_a_real_grid_axis_reaches_the_csv_and_the_tables_with_its_precision(tmp_
     grid["encoder"] = CONFIG["encoder"] | {"precision": "float32"}
     study = run_in_process(tmp_path, CONFIG | grid, "table")
     rows, epochs = pd.read_csv(study / "results.csv"), pd.read_csv(study / "curves.csv")
-    assert list(rows.columns[-2:]) == ["value", "prior.epochs"]
+    assert list(rows.columns[-2:]) == ["prior_fraction", "prior.epochs"]
+    assert set(rows.prior_fraction) == {0.6} and set(rows.encoder) == {"small"}
     assert rows.groupby("run")["prior.epochs"].max().equals(epochs.groupby("run").epoch.max())
     text = (study / "tables/a6.md").read_text("utf-8")
     assert all(part in text for part in ("prior.epochs = 1", "prior.epochs = 2", "in float32."))

@@ -44,6 +44,7 @@ def write_page(
         for run in cell.complete[:1]
         if _has_card(results, run)
     ]
+    keys = [g.bound for g in guarantees(finished(cells))]
     write_html(
         path,
         "page.html",
@@ -52,7 +53,7 @@ def write_page(
         cards=cards,
         threats=findings.threats(results),
         findings=findings.findings(results),
-        scope=findings.scope(results, cells),
+        scope=[*findings.scope(results, cells), *phrases.legend(keys, cells)],
         figures=[
             (caption, base64.b64encode(figures[name].read_bytes()).decode())
             for name, caption in CAPTIONS.items()
