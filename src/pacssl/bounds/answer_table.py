@@ -121,7 +121,7 @@ def _chance_titles(columns: Mapping[str, list[str]], names: set[str]) -> dict[st
     known = {title: name for title, name in classes.items() if name in names}
     shares = {t: name for t, name in classes.items() if (abs(numbers[t] - 0.5) <= 0.5).all()}
     # A class may have no label here, and a column of numbers may be no class.
-    whole = (abs(sum(numbers[title] for title in known | shares) - 1) <= _ROUNDING).all()
+    whole = np.allclose(sum(numbers[title] for title in known | shares), 1, atol=_ROUNDING)
     return {t: name for t, name in classes.items() if t in known or (whole and t in shares)}
 
 

@@ -118,4 +118,4 @@ def since_version_3(statistics: Statistics | Counts) -> Iterator[str]:
     if not statistics.about.external:
         yield "The classes are those of the prior split. Any other label counts as a miss."
     if statistics.about.population.unit == "group":
-        yield "Gaffke's bound on a mean holds, as a preprint by Vlassis and Thomas (2026) proves."
+        yield "Gaffke's bound on a mean is valid. That rests on a preprint, arXiv:2607.08415."

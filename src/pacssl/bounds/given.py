@@ -122,7 +122,7 @@ def _split(answers: Answers, asked: CertificateSettings, data: DataSettings, sou
     if not len(kept):
         raise InputError("No labelled row is left.")
     # A label that is left out is no class, unless the classifier gives it a chance.
-    real = answers.chances[kept].any(axis=0) | [name not in excluded for name in answers.classes]
+    real = answers.chances[kept].any(axis=0) | ~np.isin(answers.classes, list(excluded))
     classes = list(compress(answers.classes, real))
     answers = replace(answers, classes=classes, chances=answers.chances[:, real])
     asked.check_classes(classes)

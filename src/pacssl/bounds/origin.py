@@ -52,8 +52,8 @@ def _of_terms(evidence: Evidence[Any], wanted: Record, made: Record) -> dict[str
     passes = made.get("measure", made)["passes"]  # version 1 kept them in a block
     for name, term in statistics.terms.items():
         if term.monte_carlo:
-            draws = passes * evidence.n / (statistics.measured_batch or 1)
-            pairs[f"number of draws for {name}"] = term.monte_carlo.draws, draws
+            draws, most = term.monte_carlo.draws, passes * evidence.n / statistics.measured_batch
+            pairs[f"number of draws for {name}"] = draws, min(draws, most)
     return pairs
 
 

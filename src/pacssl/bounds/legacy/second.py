@@ -61,10 +61,10 @@ def upgraded(record: Record) -> Evidence[Any]:
             raise ValueError("a tally has no other statistics beside it")
         own = {key: given[key] for key in Counts.model_fields if key in given} | {"errors": None}
         kind = _EveryClass if method == "set_miss" and not given["threshold"] else _Bet
-        own["tally"] = given["tally"] and kind.model_validate(given["tally"])
+        own["tally"] = tally = given["tally"] and kind.model_validate(given["tally"])
         own["classes"] = [ClassError(**r | {"tally": _Bet(**r["tally"])}) for r in given["classes"]]
         if method == "bet":
-            errors = sum(faults * units for faults, _, _, units in own["tally"].rows)
+            errors = sum(faults * units for faults, _, _, units in tally.rows)
             own |= {"method": "top1_error", "errors": errors}
         statistics = Counts.model_validate(own)
     else:
