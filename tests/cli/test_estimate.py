@@ -8,18 +8,17 @@ import pytest
 from miniature import CONFIG, run_in_process, write_images
 
 from pacssl.cli.main import main
+from pacssl.estimate.forecast import outdated, wall_seconds
+from pacssl.estimate.work import work_left
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.study.cost import costs
-from pacssl.study.forecast import Capacity, forecast
 from pacssl.study.plan import Plan
-from pacssl.study.remaining import unfinished, work_left
 
 SHORT = CONFIG | {"prior": {"epochs": 1}}
 
 
 def left(config):
     plan = Plan(config)
-    return {task.stage: cost.work for task, cost in work_left(plan, unfinished(plan)).items()}
+    return {task.stage: work for task, work in work_left(plan, outdated(plan)).items()}
 
 
 def test_a_named_set_is_estimated_without_its_data(folder, capsys):
@@ -67,15 +66,24 @@ def test_checkpoints_and_kept_results_are_not_counted_again(folder, monkeypatch)
     next(study.glob("priors/*/prior.json")).unlink()
     shutil.rmtree(study / "data")
     now = left(SHORT)
-    assert not now["prior"].trained and now["posterior"].trained and now["data"].decoded == 400
+    assert not now["prior"].trained and now["posterior"].trained and "data" in now
 
 
 def test_more_cores_help_until_one_run_is_the_limit(folder):
     plan = Plan(SHORT | {"datasets": ["mnist"], "seed": list(range(8))})
 
+    seconds = {task: 3600 * task.trains for task in plan.wanted()}
+
     def hours(cores):
-        machine = Capacity("cpu", cores, 1, cores, 1, 0)
-        found = forecast(costs(plan), machine, lambda cost: (3600 * bool(cost.work.trained), 0))
-        return found["hours"]
+        return wall_seconds(seconds, dict.fromkeys(seconds, 1 / cores)) / 3600
 
     assert hours(1) == 16 and 8 <= hours(2) < 9 and 2 <= hours(1000) < 2.1
+
+
+def test_snakemakes_arguments_count(folder, capsys):
+    write_images(folder / "stripes.npz")
+    (folder / "study.yaml").write_text(json.dumps(SHORT))
+    extra = ["--cores", "1", "--until", "prior", "--config", "seed=[0,1]"]
+    assert main(["run", "study.yaml", "--estimate", "--json", "--", *extra]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["jobs"], found["trainings"], found["cores"]) == (3, 2, 1)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import chdir, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,9 @@ from miniature import ROOT, numbers, run_in_process
 
 import pacssl
 from benchmarks.cases import CASES
+from pacssl.jobs.client import run_job
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.float32 import set_strict
-from pacssl.study.launch import launch
 from pacssl.study.plan import Plan
 
 FULL = "PACSSL_TEST_DEVICE" in os.environ
@@ -163,13 +164,17 @@ def test_killed_stages_resume_and_end_as_unbroken_ones(study, tmp_path, monkeypa
 
 
 @pytest.mark.skipif(not FULL, reason="the workflow's tests fork their jobs on the CPU")
-def test_a_job_forked_from_the_server_reaches_the_device(tmp_path):
+def test_a_job_forked_from_the_server_reaches_the_device(tmp_path, tmp_path_factory):
     run(tmp_path, [PLAIN], "data")
     with chdir(tmp_path):
         plan = Plan(prepared(tmp_path, [PLAIN]))
         (task,) = (task for task in plan.tasks.values() if task.stage == "prior")
-        told = plan.job(task, ["data"], gpu=DEVICE == "cuda").model_dump_json()
-        assert launch([told, "prior.log"], 1, str(tmp_path), {"prior", "pilot", "measure"}) == 0
+        server = {"server": [str(tmp_path_factory.mktemp("server")), os.getpid()]}
+        params = SimpleNamespace(options=plan.options(task, gpu=DEVICE == "cuda") | server)
+        job = SimpleNamespace(
+            params=params, output=[str(task.record)], log=["prior.log"], threads=1
+        )
+        run_job(job, "prior", {"data": str(task.inputs["data"].record)}, task.settings)
     assert f"Running on {DEVICE}" in (tmp_path / "prior.log").read_text()
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-OUT, LOG = Path("out"), Path("pacssl.log")
+OUT, LOG = Path("out {1}"), Path("pacssl.log")
 STUDY = OUT / "results" / "miniature"
 PATIENCE = 300
 
@@ -57,7 +57,7 @@ def start(config: Path, *arguments: str, stand_in: bool = True, **more: str) -> 
     command += [
         "--profile",
         "slurm",
-        "--pacssl-slurm-init-seconds-before-status-checks=2",
+        "--slurm-init-seconds-before-status-checks=2",
         *arguments,
     ]
     environment = (
@@ -94,6 +94,13 @@ def status(study: subprocess.Popen) -> int:
     if not wait(lambda: study.poll() is not None):
         check(False, f"the study ends within {PATIENCE} s")
     return study.returncode
+
+
+def reported() -> dict[str, dict]:
+    """What `pacssl status` says of the latest job of each stage."""
+    command = [sys.executable, "-m", "pacssl", "status", OUT, "--json"]
+    (study,) = json.loads(subprocess.check_output(command))["studies"]
+    return {job["stage"]: job for job in study["jobs"]}
 
 
 def seen() -> list[dict]:

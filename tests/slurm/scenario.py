@@ -11,6 +11,7 @@ from one_node import (
     alive,
     check,
     held,
+    reported,
     seen,
     slurm,
     slurm_jobs,
@@ -47,6 +48,9 @@ def a_job_resumes_however_it_ends() -> None:
     hold.touch()
     study = start(ONE_RUN)
     check(wait(held), "with the stand-in for a card, prior writes a checkpoint")
+    prior, pilot = (reported()[stage] for stage in ("prior", "pilot"))
+    found = prior["state"], prior["host"], pilot["state"]
+    check(found == ("running", "node", "waiting"), "status shows it running")
     slurm("scancel", slurm_jobs()[-1].number)
     latest_job_ends("scancel")
     check(wait(held), "a cancelled job is submitted again")
@@ -59,6 +63,7 @@ def a_job_resumes_however_it_ends() -> None:
     hold.unlink()
     check(status(study) == 0, "the study finishes")
 
+    check({job["state"] for job in reported().values()} == {"done"}, "status says so")
     jobs = slurm_jobs()[earlier:]
     priors = [(job.state, job.memory, job.restarts) for job in jobs if job.rule == "prior"]
     expected = [("CANCELLED", "8000M", 0), ("PREEMPTED", "16000M", 0), ("COMPLETED", "24000M", 1)]

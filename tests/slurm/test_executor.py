@@ -12,7 +12,7 @@ from unittest.mock import Mock
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
 
-from pacssl.study.places import STAGES
+from pacssl.store.layout import STAGES
 
 plugin = pytest.importorskip("snakemake_executor_plugin_slurm")
 
@@ -200,7 +200,7 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     assert "ended as TIMEOUT" in output
 
 
-def test_a_job_follows_its_orders_and_needs_no_source_images(slurm):
+def test_a_job_inherits_the_plan_and_needs_no_source_images(slurm):
     (slurm.bin / "sbatch").write_text(
         "#!/bin/sh\nrm stripes.npz\n"
         'for a; do case "$a" in --wrap=*) job=${a#--wrap=};; esac; done\n'
@@ -211,4 +211,4 @@ def test_a_job_follows_its_orders_and_needs_no_source_images(slurm):
     twins = {"loss": {"ratio": "sl", "beta": [0.5, 1]}, "prior": {"epochs": 1}}
     slurm.snakemake(*shared, "--until", "twin_prior", "--no-hooks", status=0, **twins)
     assert len(list(slurm.folder.glob("results/mini/priors/*/prior.safetensors"))) == 2
-    assert not list(slurm.folder.glob(".snakemake/pacssl/orders-*"))
+    assert not list(slurm.folder.glob(".snakemake/pacssl/plan-*"))

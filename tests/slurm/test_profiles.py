@@ -14,13 +14,14 @@ JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
 # A dry run does not show what a stage is told.
 SNAKEMAKE = """
 from snakemake.cli import main
-from pacssl.study.job import Job
+from pacssl.study.plan import Plan
 
-def shown(job, dump=Job.model_dump_json):
-    print(text := dump(job))
-    return text
+def shown(plan, task, real=Plan.options, **more):
+    options = real(plan, task, **more)
+    print("told", task.stage, options["device"], options.get("counted"))
+    return options
 
-Job.model_dump_json = shown
+Plan.options = shown
 main()
 """
 
@@ -39,7 +40,7 @@ def dry_run(folder, profile, *arguments):
         fields = dict(re.findall(r"^ {4}(\w+): (.*)", body, re.MULTILINE))
         resources = dict(re.findall(r"(\w+)=([^,]+)", fields["resources"]))
         jobs[rule] = resources | {"threads": int(fields.get("threads", 1))}
-    return jobs, set(re.findall(r'"stage":"(\w+)".*"device":"cuda","counted":true', output))
+    return jobs, set(re.findall(r"told (\w+) cuda True", output))
 
 
 def with_gpu(jobs):

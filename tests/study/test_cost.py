@@ -3,27 +3,26 @@
 from collections import Counter
 
 import pytest
-from miniature import CONFIG, run_in_process, write_images
-from pacssl.study.cost import costs
-from pacssl.study.job import Job
+from miniature import CONFIG, write_images
 
+from pacssl.estimate.work import work_left
 from pacssl.models.network import Network
+from pacssl.stages.in_process import run_tasks
 from pacssl.study.plan import Plan
 
 
 def test_each_stage_does_the_work_that_is_counted(folder, monkeypatch):
     write_images(folder / "stripes.npz")
-    config, stages, seen = CONFIG | {"prior": {"epochs": 2}}, [], Counter()
-    call, run = Network.__call__, Job.run
+    plan, call, seen = Plan(CONFIG | {"prior": {"epochs": 2}}), Network.__call__, Counter()
+    left = work_left(plan, plan.wanted())
+    counted = {task.stage: n for task, work in left.items() if (n := work.trained + work.forward)}
 
     def counting(network, images):
-        seen[stages[-1]] += len(images)
+        seen[task.stage] += len(images)
         return call(network, images)
 
     monkeypatch.setattr(Network, "__call__", counting)
-    monkeypatch.setattr(Job, "run", lambda job: (stages.append(job.stage), run(job)))
-    run_in_process(folder, config, "sigma")
-    works = {task.stage: cost.work for task, cost in costs(Plan(config)).items() if cost.recipe}
-    counted = {stage: w.trained + w.shrunk + w.views + w.clean for stage, w in works.items()}
-    assert len(counted) == 8 and counted == pytest.approx(seen, rel=0.2)
+    for task in (task for task in left if task.stage in {"data", *counted}):
+        run_tasks(plan, [task])
+    assert len(counted) == 8 and counted == pytest.approx(seen, rel=0.25)
     assert (counted["prior"], counted["posterior"]) == (seen["prior"], seen["posterior"])

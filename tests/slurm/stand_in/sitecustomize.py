@@ -14,27 +14,26 @@ FOLDER = Path(os.environ["STAND_IN"])
 
 
 def stand_in():
-    if "pacssl.stages.warm" not in sys.modules or "SLURM_JOB_ID" not in os.environ:
+    if not (worker := sys.modules.get("pacssl.jobs.worker")) or "SLURM_JOB_ID" not in os.environ:
         return
-    from pacssl.study.job import Job
 
-    def run(job, real=Job.run):
-        if job.machine.device != "cuda":
-            return real(job)
-        note(job)
-        hold_after_checkpoints(FOLDER / f"hold-{job.stage}")
-        if (FOLDER / f"fail-{job.stage}").exists() and job.settings.recipe.seed == 1:
-            sys.exit("Failing, as the test asks.")
-        on_cpu = job.machine.model_copy(update={"device": "cpu"})
-        return real(job.model_copy(update={"machine": on_cpu}))
+    def run_stage(options, real=worker.run_stage, **job):
+        if options.device != "cuda":
+            return real(options=options, **job)
+        stage = job["module"]
+        note(stage)
+        hold_after_checkpoints(FOLDER / f"hold-{stage}")
+        if (FOLDER / f"fail-{stage}").exists() and job["settings"]["recipe"]["seed"] == 1:
+            raise OSError("Failing, as the test asks.")
+        return real(options=options.model_copy(update={"device": "cpu"}), **job)
 
-    Job.run = run
+    worker.run_stage = run_stage
 
 
-def note(job):
+def note(stage):
     torch = sys.modules["torch"]
     seen = {
-        "stage": job.stage,
+        "stage": stage,
         "job": os.environ["SLURM_JOB_ID"],
         "process": os.getpid(),
         "server": os.getppid(),
