@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 GPU_STAGES = {"prior", "posterior", "pilot", "holdout", "drawn", "measure", "probe", "sigma"}
@@ -66,3 +67,16 @@ def test_local_gpu_insists_on_a_gpu_even_where_there_is_none(tmp_path):
     assert on_cuda == GPU_STAGES
     assert {jobs[rule]["threads"] for rule in GPU_STAGES} == {1}
     assert jobs["data"]["threads"] == 4
+
+
+def test_the_profiles_know_every_rule_that_leaves_the_login_node():
+    rules = "".join(file.read_text() for file in ROOT.glob("workflow/rules/*.smk"))
+    bodies = re.findall(r"^rule (\w+):\n((?: {4}.*\n)+)", rules, re.MULTILINE)
+    submitted = {name for name, body in bodies if "script:" in body and "localrule" not in body}
+    slurm, local = (
+        yaml.safe_load((ROOT / "workflow/profiles" / name / "config.yaml").read_text())
+        for name in ("slurm", "local-gpu")
+    )
+    assert set(slurm["set-resources"]) == submitted
+    on_gpu = set(with_gpu(slurm["set-resources"]))
+    assert on_gpu == GPU_STAGES | {"encode"} == {*local["set-resources"]} == {*local["set-threads"]}

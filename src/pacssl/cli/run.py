@@ -11,8 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pacssl.amounts import rebased
-from pacssl.cli.options import anchored, data_source
-from pacssl.cli.own_images import add_fitting_options, fitted_config, guarantees
+from pacssl.cli.options import anchored, data_source, guarantees
+from pacssl.cli.own_images import add_fitting_options, fitted_config
 from pacssl.credentials import without_secrets
 from pacssl.errors import InputError
 from pacssl.storage import Record, digest, labelled, write_text
@@ -147,7 +147,7 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
     if arguments.data:
         source = anchored(data_source(arguments.data, arguments))
         _refuse_results_among_images(source["path"], out)
-        fitted = parse_config(fitted_config(source, arguments, out, given), "the fitted config")
+        fitted = parse_config(fitted_config(source, arguments, out), "the fitted config")
         if "datasets" in given:
             replaced = ["datasets", "encoder"] if arguments.encoder else ["datasets"]
             config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}

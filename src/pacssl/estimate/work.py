@@ -65,13 +65,18 @@ def _work(plan: Plan, task: Task) -> Work:
         return Work(_START + _DECODE * sum(survey.sizes.values()))
     if not (task.run and STAGES[task.stage].costly) or task.original:
         return Work(_START * _STARTS.get(task.stage, 1))
+    sizes = task.run.data.survey.sizes
+    if task.module == "encode":
+        return Work(_START, forward=sum(sizes.values()) if task.run.data.survey.classes else 0)
+    if task.run.classifier_alone:
+        return Work(_START + _FIT * sizes["prior"])
     return _training(task, task.run) if task.trains else _measuring(task, task.run)
 
 
 def _training(task: Task, run: Run) -> Work:
     recipe, survey, prior = run.recipe, run.data.survey, run.recipe.prior
     batches, early, area = survey.sizes["prior"] // recipe.batch_size, 0, 1.0
-    steps = 0 if recipe.encoder.frozen or prior.kind == "random" else batches * prior.epochs
+    steps = 0 if prior.kind == "random" else batches * prior.epochs
     if task.stage == "posterior":
         batches = (survey.sizes["prior"] + survey.sizes["certificate"]) // recipe.batch_size
         steps = batches * recipe.posterior.epochs
@@ -96,10 +101,11 @@ def _steps_saved(task: Task) -> int:
 def _measuring(task: Task, run: Run) -> Work:
     """A pass takes two views of one image of each unit, and for the probes, clean images."""
     survey, batch, given = run.data.survey, run.recipe.batch_size, task.settings
-    sizes, labelled = survey.sizes, bool(survey.classes)
+    sizes, frozen = survey.sizes, run.recipe.encoder.frozen  # whose clean images are kept features
+    labelled = bool(survey.classes)
     if task.stage == "pilot":
         views, clean = pilot_images(sizes["prior"], labelled)
-        return Work(_START + _FIT * clean, forward=views + clean)
+        return Work(_START + _FIT * clean, forward=views if frozen else views + clean)
     if own := given.get(task.stage):  # `probe` and `sigma` have settings of their own
         train, test = min(sizes["prior"] + sizes["certificate"], own["images"]), sizes["test"]
         if task.stage == "probe":
@@ -115,4 +121,4 @@ def _measuring(task: Task, run: Run) -> Work:
         if task.stage == "holdout" and not run.recipe.encoder.pretrained:
             test_passes += 1  # of the untrained network
     views = 2 * (units["certificate"] * passes + units["test"] * test_passes)
-    return Work(_START, forward=views + clean if labelled else views)
+    return Work(_START, forward=views + clean if labelled and not frozen else views)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacssl.amounts import counted, rebased
+from pacssl.answer import shelve
 from pacssl.errors import InputError
 from pacssl.heartbeat import SILENCE_SECONDS
 from pacssl.watch.child import run_snakemake
@@ -73,9 +74,12 @@ class Launcher:
         if not self.handover.begun and (told := Handover.read(file)).begun:
             self.handover = told
             _say(*told.notices, f"Snakemake's log: {self._log}")
-            if told.idle and not told.dry:
+            if told.dry:
+                return
+            shelve(self._out)
+            if told.idle:
                 _say("Nothing to be done.")
-            elif not told.dry:
+            else:
                 self._display = Display(self._out, told.folder)
         if self._display:
             self._display.refresh(last, stopped)

@@ -14,6 +14,7 @@ resources:
 
 set-resources:
   prior: {gpu: 1}
+  encode: {gpu: 1}
   posterior: {gpu: 1}
   pilot: {gpu: 1}
   holdout: {gpu: 1}
@@ -25,6 +26,7 @@ set-resources:
 # The card does the work. With more threads, jobs would wait for cores while cards stood idle.
 set-threads:
   prior: 1
+  encode: 1
   posterior: 1
   pilot: 1
   holdout: 1

@@ -22,7 +22,7 @@ rerun-incomplete: true
 # With PACSSL_RUNS_PER_JOB=N, one job with one GPU does every stage of N runs, side by side.
 ?if runs_per_job():
   groups:
-    ?for stage in "prior pilot holdout posterior drawn measure probe sigma".split():
+    ?for stage in "prior encode pilot holdout posterior drawn measure probe sigma".split():
       ?stage: runs
     # Left on the login node, these could make a job wait for itself.
     twin_prior: runs
@@ -35,15 +35,18 @@ rerun-incomplete: true
 # `default-resources` is left unset: giving it on the command line would replace all of it.
 # `runtime` is in minutes. A job's CPUs are the study's `threads`.
 set-resources:
-  data:
+  data: &without_gpu
     mem_mb: 4000 * attempt
     runtime: 60 * attempt
+  classifier: *without_gpu
+  score: *without_gpu
   prior: &resumes
     gpu: &gpu 1
     mem_mb: 8000 * attempt
     runtime: 240
   posterior: *resumes
   measure: *resumes
+  encode: *resumes
   pilot: &starts_again
     gpu: *gpu
     mem_mb: 8000 * attempt
