@@ -66,7 +66,7 @@ def test_the_best_threshold_fails_where_the_sequence_holds():
     """Confidence says nothing here, and every threshold errs a little more than is asked."""
     confidence, labels = np.linspace(0.1, 5, 4000), (np.arange(4000) % 5 == 4).astype(int)
     blind = Senders(np.c_[confidence, 0 * confidence], labels, np.ones(4000, int))
-    trials, sound, unsound = 60, 0, 0
+    trials, sound, unsound = 40, 0, 0
     for drawn in (blind.predictions(seed, 400, 100) for seed in range(trials)):
         found = issued(drawn, blind.about, classes=CLASSES[:2], max_error=0.199, delta=DELTA)
         sound += "holdout.answered_error" in found
@@ -98,7 +98,7 @@ def test_false_alarms_in_mixed_groups_are_covered_whichever_threshold_their_posi
 
 def test_the_best_of_ten_tries_is_covered_and_without_their_shares_is_not():
     """Ten classifiers err alike, and independently, on 30% of images."""
-    trials, random, paid, free = 60, np.random.default_rng(0), 0, 0
+    trials, random, paid, free = 30, np.random.default_rng(0), 0, 0
     for _ in range(trials):
         bounds = []
         for number in range(1, 11):

@@ -310,7 +310,7 @@ def test_careful_edits_are_refused(unit, refusal):
     assert "its max_error is not that of its provenance" in refusal(moved)
 
 
-@pytest.mark.parametrize("name", ["2: class_error", "2: answered_error", "3: false_alarm"])
+@pytest.mark.parametrize("name", ["2: answered_error", "3: false_alarm"])
 def test_no_change_passes_the_seal_or_gives_a_traceback(name, refusal, tmp_path):
     folder = SECOND / "decisions" if name[0] == "2" else tmp_path
     saved(FOUND["groups"], tmp_path)

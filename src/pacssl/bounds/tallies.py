@@ -1,6 +1,7 @@
 """A fixed classifier's faults, counted by unit, and what follows for the population."""
 
 import math
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -75,14 +76,19 @@ class Tally(Settings):
         """With probability 1 − δ, a bound on the rate of faults among answers, rounded upward."""
         if self.coins:
             return clopper_pearson_upper(round(self.faults), round(self.answered), delta)
-
-        def surplus(limit: float) -> float:  # in normal quantiles, where it is nearly straight
-            return float(ndtri(np.clip(self.p_value(limit), 1e-300, 1 - 1e-15)) - ndtri(delta))
-
-        top = 1 - 1e-9
-        return float(brentq(surplus, 0, top, xtol=1e-14)) + 1e-10 if surplus(top) < 0 else 1.0
+        return _least_refuted(tuple(self.rows), delta)
 
     def p_value_below(self, limit: float) -> float:
         """The same test, against a rate of `limit` or less."""
         rows = [(size - silent - f, silent, size, units) for f, silent, size, units in self.rows]
         return Tally(rows=rows).p_value(1 - limit)
+
+
+@lru_cache(maxsize=4096)  # a record's bounds are needed to issue it, and again to check it
+def _least_refuted(rows: tuple[tuple[int, int, int, int], ...], delta: float) -> float:
+    tally, top = Tally(rows=list(rows)), 1 - 1e-9
+
+    def surplus(limit: float) -> float:  # in normal quantiles, where it is nearly straight
+        return float(ndtri(np.clip(tally.p_value(limit), 1e-300, 1 - 1e-15)) - ndtri(delta))
+
+    return float(brentq(surplus, 0, top, xtol=1e-14)) + 1e-10 if surplus(top) < 0 else 1.0
