@@ -53,11 +53,9 @@ def test_fixed_encoders_are_covered(loss, bad):
         unsound.update(missed_unchecked(measured, risks, size=lambda _: 100 * BATCH))
     assert all(count <= allowed(name, trials) for name, count in sound.items()), sound
     # The gap of Jensen's inequality can hide the fault in SimCLR's loss, and rare pairs in any.
-    exposed = [
-        "zero_one",
-        *["loss"] * (bad > 0.1 and "simclr" not in loss),
-        *set(PROBES) & set(risks),
-    ]
+    exposed = ["zero_one", *set(PROBES) & set(risks)]
+    if bad > 0.1 and "simclr" not in loss:
+        exposed.append("loss")
     assert min(unsound[name] for name in exposed) > DELTA * trials, unsound
 
 

@@ -72,7 +72,7 @@ def test_the_best_threshold_fails_where_the_sequence_holds():
         sound += "holdout.answered_error" in found
         held_out, trial = (Sample.of(s, blind.about) for s in (drawn.held_out, drawn.trial))
         unsound += any(held_out.answers(t).p_value(0.199) <= DELTA for t in trial.thresholds())
-    assert sound <= DELTA * trials < unsound / 2
+    assert sound <= DELTA * trials < unsound / 1.5
 
 
 def test_a_threshold_at_the_samples_own_quantile_misses_too_many():

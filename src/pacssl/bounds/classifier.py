@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pacssl.bounds.evidence import Circumstances, Counts
-from pacssl.bounds.reading import Issued, by_quantity, class_errors, request  # noqa: F401
+from pacssl.bounds.reading import Issued, by_quantity, request
 from pacssl.bounds.scores import Scores
 from pacssl.bounds.tallies import Tally
 
@@ -149,9 +149,3 @@ class Sample:
             "false_alarm": lambda: self.false_alarms(negative, threshold),
         }[claim.method]()
         return [(None, tally, bound)]
-
-
-def shortfalls(certificates, predictions, *_):  # until the callers use bounds.shortfalls
-    from pacssl.bounds.shortfalls import shortfalls
-
-    return shortfalls(certificates, predictions)
