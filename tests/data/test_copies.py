@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pacssl.data import copies
 from pacssl.data.describe import describe
 from pacssl.data.named import fetch
-from pacssl.population import Population
+from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
 
@@ -40,11 +39,10 @@ def test_altered_copies_join_their_original_and_keep_their_label(root, prepared,
         image.save(root / f"original/{row}.png")
         image = image.resize([(96, 64), (60, 40), (128, 128)][row % 3])
         image.transpose(row % 7).save(root / f"copy/{row}.jpg", quality=60)
-    data = prepared(size=size)
-    assert data.manifest.population == Population(unit="distinct", copies=21)
+    data = prepared(size=size, copies="group")
+    assert (data.manifest.population.unit, data.manifest.population.copies) == ("distinct", 21)
     assert data.everything.groups.tolist() == np.arange(21).repeat(2).tolist()
-    assert data.everything.labels.tolist() == [0, 1] * 21
-    assert data.manifest.sizes == {"prior": 30, "certificate": 8, "test": 4}
+    assert np.sort(data.everything.labels.reshape(21, 2)).tolist() == [[0, 1]] * 21
     assert len(data.manifest.joined) == 8
     for joined in data.manifest.joined:
         assert joined.names[0][5:-4] == joined.names[1][9:-4]
@@ -63,25 +61,21 @@ def test_the_least_alike_are_shown_first(root, prepared):
     assert shown == ["rough.jpg", "fine.jpg", "exact.bmp"]
 
 
-def test_blank_frames_are_one_unit_unless_kept(root, noise, prepared):
-    images = noise(100, 8, 8)
-    images[:30] = 0
+@pytest.mark.parametrize(("count", "few"), [(100, 9), (1200, 12)])
+def test_more_than_a_few_copies_need_the_user_to_say_what_they_are(
+    root, noise, prepared, count, few
+):
+    images = noise(count, 8, 8)
+    images[-few:] = images[:few]
     np.savez(root / "data.npz", images=images)
-    joined, kept = prepared().manifest, prepared(copies="keep").manifest
-    assert (sum(joined.sizes.values()), sum(joined.units.values())) == (100, 71)
-    assert "30% of the images" in joined.warnings[0] and "--copies keep" in joined.warnings[0]
-    assert kept.units == kept.sizes == {"prior": 72, "certificate": 18, "test": 10}
-    assert kept.population == Population() and not kept.warnings
-
-
-def test_a_large_set_of_copies_is_connected_across_tiles_by_few_pairs(monkeypatch):
-    monkeypatch.setattr(copies, "_TILE", 50)
-    rng = np.random.default_rng(0)
-    image = np.asarray(photo(rng))
-    noisy = (image + rng.integers(12, size=image.shape, dtype="u1") for _ in range(300))
-    sketches = np.float16([copies.sketch(Image.fromarray(pixels)) for pixels in noisy])
-    pairs = copies.near_copies(sketches, np.arange(300))["rows"]
-    assert len(np.unique(pairs[:, 0])) == 299 and len(pairs) < 6 * 300
+    assert prepared().manifest.population.copies == few
+    images[few] = images[0]
+    np.savez(root / "data.npz", images=images)
+    with pytest.raises(InputError, match=r"`copies: group`.*`copies: keep`"):
+        prepared()
+    joined, kept = prepared(copies="group").manifest, prepared(copies="keep").manifest
+    assert (sum(joined.sizes.values()), sum(joined.units.values())) == (count, count - few - 1)
+    assert kept.units == kept.sizes and kept.population.unit == "image"
 
 
 def test_simple_images_do_not_chain(groups):

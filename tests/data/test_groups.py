@@ -1,174 +1,161 @@
-"""No group spans two splits, no split depends on a group's size, and threats are named."""
-
-import shlex
+"""Named groups stay whole and apart, and only images that the encoder cannot have seen certify."""
 
 import numpy as np
 import pytest
-import yaml
 
-from pacssl.data.describe import describe
-from pacssl.data.prepare import prepare
-from pacssl.data.splits import cut, shuffled_groups
-from pacssl.data.survey import survey
+from pacssl.data.rows import digests_of
+from pacssl.data.store import read_names
+from pacssl.data.units import split_rows
 from pacssl.errors import InputError
-from pacssl.population import Population
+from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.data import DataSettings
-from pacssl.study.starter import starter_config
 
-GROUPED = DataSettings(name="own", group="any")
-
-
-@pytest.fixture
-def specimens(root, save):
-    """40 specimens with one to three shots each; gives the specimen of each image's pixels."""
-    owners, lines = {}, ["file,label,Specimen ID,weight,light"]
-    for specimen in range(40):
-        for shot in range(1 + specimen % 3):
-            owners[save(f"{len(owners)}.png").tobytes()] = specimen
-            lines.append(f"{len(lines) - 1}.png,{specimen % 2},{specimen},{shot}.5,{'abc'[shot]}")
-    (root / "table.csv").write_text("\n".join(lines))
-    return owners
+PUBLISHED = EncoderSettings(name="timm/resnet18")
+OWN = EncoderSettings(name="timm/resnet18", weights="mine.pt")
+SCRATCH = EncoderSettings(name="small")
 
 
 @pytest.fixture
-def warnings(root):
-    return lambda **given: describe(DataSettings(name="own", path=str(root), **given))["warnings"]
+def arrays(root, noise):
+    """`arrays(train=groups, ...)` stores an image for each entry, and returns them by split."""
+
+    def store(edit=lambda _: None, **splits):
+        images = {split: noise(len(groups), 8, 8) for split, groups in splits.items()}
+        edit(images)
+        for split, groups in splits.items():
+            np.savez(root / f"{split}.npz", images=images[split], **{"Plant No": groups})
+        return images
+
+    return store
 
 
-def test_a_column_makes_whole_groups_and_half_of_a_few_certify(root, specimens, prepared):
-    data = prepared(group="specimen_id")
-    owners = [specimens[image.tobytes()] for image in data.everything.images]
-    assert np.array_equal(np.diff(owners) != 0, np.diff(data.everything.groups))
-    assert data.manifest.units == {"prior": 18, "certificate": 18, "test": 4}
-    assert [len(set(s.groups)) for s in (data.prior, data.certificate, data.test)] == [18, 18, 4]
-    assert data.manifest.population == Population(unit="group", grouped_by="specimen_id")
-    assert len(owners) == 79 and not data.manifest.warnings
-    found = survey(DataSettings(name="own", path=str(root), group="specimen_id"), root.parent)
-    assert (found.sizes, found.units) == (data.manifest.sizes, data.manifest.units)
-    assert prepared(group="specimen_id", prior_fraction=0.8).manifest.units["certificate"] == 7
+@pytest.fixture
+def sources(root, prepared):
+    """Where the images of each split came from, for an encoder."""
+
+    def find(encoder, certify=False, **given):
+        settings = DataSettings(name="own", **given).for_encoders([encoder], certify)
+        data = prepared(**settings.model_dump(exclude={"path"}))
+        names = read_names(root.parent / "prepared", data.manifest)
+        parts = np.split(names, np.cumsum(list(data.manifest.sizes.values()))[:2])
+        return ["+".join(sorted({name.partition(".")[0] for name in part})) for part in parts]
+
+    return find
 
 
-def test_groups_that_share_a_copy_are_one_unless_copies_are_kept(root, specimens, prepared):
-    (root / "1.png").write_bytes((root / "0.png").read_bytes())
-    for copies, count in {"group": 39, "keep": 40}.items():
-        assert sum(prepared(group="specimen_id", copies=copies).manifest.units.values()) == count
-
-
-@pytest.mark.parametrize("given", [{}, {"limit": 20}, {"rehearsal": True}])
-def test_the_split_of_a_group_ignores_its_size(given):
-    def splits(sizes):
-        groups = np.arange(60).repeat(sizes)
-        made = cut(groups, np.zeros(len(groups), bool), GROUPED.model_copy(update=given))
-        parts = np.split(groups[made.order], np.cumsum(list(made.sizes.values())))
-        assert np.array_equal(
-            np.bincount(groups)[groups[made.order]], np.bincount(made.groups)[made.groups]
-        )
-        return [set(part) for part in parts]
-
-    assert splits(1) == splits(2) == splits(np.arange(1, 61) ** 2)
-
-
-def test_stored_rows_are_shuffled_by_the_same_policy():
-    names = np.array(list("abcabdeeea"))
-    order, groups = shuffled_groups(names, 3)
-    assert sorted(order) == list(range(10)) and groups[-1] == 4
-    assert np.array_equal(names[order][1:] != names[order][:-1], np.diff(groups))
+def test_a_column_makes_whole_groups(arrays, prepared):
+    plants = np.arange(40).repeat(np.arange(40) % 3 + 1)
+    owner = dict(zip(map(bytes, arrays(train=plants)["train"]), plants, strict=True))
+    data = prepared(group="plant_no")
+    stored = [owner[bytes(image)] for image in data.everything.images]
+    assert np.array_equal(np.diff(stored) != 0, np.diff(data.everything.groups))
+    counts = [len(set(split.groups)) for split in (data.prior, data.certificate, data.test)]
+    assert counts == list(data.manifest.units.values()) and sum(counts) == 40
+    assert data.manifest.population.one == "a group of images with the same plant_no"
 
 
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"group": "patient"}, "no such column.*Specimen ID, weight, light"),
-        ({"group": "light"}, r"empty for 1 image: 0\.png.*Specimen ID"),
-        ({"group_pattern": r"(\d)\d"}, r"no group for 10 images: 0\.png"),
+        ({"group": "patient"}, "no such column.*Plant No"),
+        ({"group": "Plant No"}, r"empty for 1 image: train\.npz:images\[0\]"),
+        ({"group_pattern": r"(\d)\d"}, "no group for 10 images"),
     ],
 )
-def test_an_image_without_a_group_is_refused(root, specimens, prepared, given, message):
-    table = root / "table.csv"
-    table.write_text(table.read_text().replace(",a\n", ",\n", 1))
+def test_an_image_without_a_group_is_refused(arrays, prepared, given, message):
+    arrays(train=["", *"abcdefghijklmnopqrs"])
     with pytest.raises(InputError, match=message):
         prepared(**given)
 
 
-def test_a_given_split_that_ignores_the_groups_is_cut_anew(save, prepared):
-    for row in range(90):
-        save(f"{'test' if row % 5 == 0 else 'train'}/p{row // 3}_{row}.png")
-    manifest = prepared(group_pattern=r"p\d+").manifest
-    assert manifest.sizes == {"prior": 42, "certificate": 39, "test": 9}
-    assert "cut anew" in manifest.warnings[0]
+def test_groups_that_share_a_frame_stay_apart_and_the_frame_is_a_fault(arrays, prepared):
+    def blank(images):
+        images["train"][::16] = 0
+
+    arrays(blank, train=np.arange(60).repeat(4))
+    data = prepared(group="Plant No")
+    assert sum(data.manifest.units.values()) == 60
+    assert np.array_equal(data.certificate.faults, ~data.certificate.images.any((1, 2, 3)))
+    assert data.everything.faults.sum() == data.manifest.population.faults > 0
+    assert not prepared(group="Plant No", copies="keep").everything.faults.any()
 
 
-def test_a_few_strays_leave_a_given_test_split(save, prepared):
-    train = [save(f"train/p{row}_0.png") for row in range(20)]
-    test = {save(f"test/p{row}_0.png").tobytes() for row in range(20, 50)}
-    save("test/p0_1.png")
-    save("test/p50_0.png", train[1][::-1])
-    data = prepared(group_pattern=r"p(\d+)_")
-    assert {image.tobytes() for image in data.test.images} == test and len(data.train) == 22
-    assert "Moved 2 test images of 32" in data.manifest.warnings[0]
-    assert len(prepared(copies="keep").test) == 32
+def test_groups_that_share_much_are_refused(arrays, prepared):
+    def twice(images):
+        images["train"][:40] = images["train"][40:80]
 
-
-def test_a_column_that_looks_like_groups_is_named_with_its_flag(specimens, warnings):
-    (warning,) = warnings()
-    assert "40 groups of the 79 images" in warning
-    assert """--group 'Specimen ID' (in a config, group: "Specimen ID")""" in warning
+    arrays(twice, train=np.arange(60).repeat(2))
+    with pytest.raises(InputError, match=r"share 67% of their images.*`copies: keep`"):
+        prepared(group="Plant No")
+    assert prepared(group="Plant No", copies="keep").manifest.population.recurring
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["{kind}/p{group}_{row}.png", "{kind}/scan {group}-left-{row}.png", "{kind}/{word}_{row}.png"],
+    ("given", "encoder", "how", "expected"),
+    [
+        ("train", SCRATCH, {}, ["train", "train", "train"]),
+        ("train", PUBLISHED, {}, ["train", "train", ""]),
+        ("train", OWN, {"unseen": True}, ["train", "train", ""]),
+        ("train val test", PUBLISHED, {}, ["train+val", "train", "test"]),
+        ("train val test", PUBLISHED, {"certify": True}, ["train+val", "test", ""]),
+        ("train val test", OWN, {}, ["train+val", "test", ""]),
+        ("train val test", OWN, {"unseen": True}, ["train+val", "train+val", "test"]),
+        ("train val", PUBLISHED, {"certify": True}, ["train", "train", "val"]),
+        ("train val", OWN, {"certify": True, "unseen": True}, ["train", "val", ""]),
+        ("train val", OWN, {"certify": True}, None),
+        ("train val", OWN, {}, None),
+        ("train", OWN, {}, None),
+        ("train test", OWN, {"rehearsal": True}, None),
+        ("train test", OWN, {"shuffled": True}, None),
+    ],
 )
-def test_the_pattern_advised_for_file_names_gives_their_groups(save, warnings, prepared, name):
-    for row in range(60):
-        save(name.format(kind="ab"[row % 2], group=row // 3, word=chr(97 + row // 3), row=row))
-    (warning,) = warnings()
-    flag, entry = warning.removesuffix(").").split("Pass ")[1].split(" (in a config, ")
-    assert shlex.split(flag) == ["--group-pattern", yaml.safe_load(entry)["group_pattern"]]
-    assert sum(prepared(**yaml.safe_load(entry)).manifest.units.values()) == 20
+def test_which_images_certify(arrays, sources, given, encoder, how, expected):
+    arrays(**{split: range(40) for split in given.split()})
+    if expected:
+        assert sources(encoder, **how) == expected
+    else:
+        with pytest.raises(InputError, match="`unseen: true`"):
+            sources(encoder, **how)
 
 
-@pytest.mark.parametrize("name", ["{0}/{0}_{1}.png", "{0}/{1}.png", "c{0}/IMG_{1}.png"])
-def test_names_that_only_tell_the_class_are_no_groups(save, warnings, name):
-    for row in range(60):
-        save(name.format(row % 6, row // 6))
-    assert warnings() == []
+def test_what_spans_a_given_test_split_stays_in_it_as_a_fault(arrays, prepared):
+    def copy(images):
+        images["test"][-1] = images["train"][1][::-1]
+
+    given = arrays(copy, train=range(20), test=[0, 0, *range(20, 50)])
+    data = prepared(group="Plant No", own_weights=True)
+    assert set(map(bytes, data.certificate.images)) == set(map(bytes, given["test"]))
+    faults = data.certificate.images[data.certificate.faults]
+    assert set(map(bytes, faults)) == set(map(bytes, given["test"][[0, 1, -1]]))
+    assert data.manifest.units == {"prior": 20, "certificate": 31, "test": 0}
+    assert data.manifest.population.given_test
+    # The encoder may know the training images that a limit leaves out.
+    assert prepared(group="Plant No", own_weights=True, limit=31).everything.faults.sum() == 3
 
 
-def test_validation_images_are_a_threat_only_where_they_certify(save, warnings, prepared):
-    for row in range(20):
-        save(f"{'val' if row < 5 else 'train'}/{row}.png")
-    manifest = prepared().manifest
-    assert not manifest.warnings and manifest.test_warnings == warnings()
-    assert "validation images" in manifest.test_warnings[0]
+@pytest.mark.parametrize("unit", [{"group": "Plant No"}, {"copies": "group"}])
+def test_a_given_split_that_many_units_span_is_dissolved(arrays, sources, unit):
+    def copy(images):
+        if "copies" in unit:
+            images["test"][:3] = images["train"][:3]
+
+    arrays(copy, train=range(40), test=[0, 1, 2, *range(40, 77)])
+    assert sources(PUBLISHED, certify=True, **unit) == ["test+train", "test+train", ""]
+    with pytest.raises(InputError, match=r"3 of the 40 units.*`unseen: true`"):
+        sources(OWN, **unit)
 
 
-def test_rehearsed_images_in_the_certificate_split_are_counted(root, tmp_path, noise):
-    images = noise(201, 8, 8, 1)
+def test_rows_of_embeddings_follow_the_same_rules():
+    settings = DataSettings(name="rows", prior_fraction=0.5, test_fraction=0)
+    repeated = digests_of(np.arange(50).repeat(4)[:, None])
+    with pytest.raises(InputError, match="150 of the 200"):
+        split_rows(repeated, settings)
+    cut, population = split_rows(repeated, settings.model_copy(update={"copies": "group"}))
+    assert sum(cut.units.values()) == 50 and population.noun == "distinct image"
+    assert np.array_equal(np.diff(cut.order // 4) != 0, np.diff(cut.groups))
 
-    def run(count, **given):
-        np.savez(root / "data.npz", images=images[201 - count :])
-        settings = DataSettings(name="own", path=str(root), **given)
-        manifest = prepare(settings, tmp_path / "out", tmp_path, {}, tmp_path / "rehearsals")
-        return manifest.warnings, [
-            image.tobytes() for image in np.load(tmp_path / "out/images.npy")
-        ]
-
-    run(200, rehearsal=True, size=16)
-    unchanged, stored = run(200)
-    (warning,), moved = run(201)
-    overlap = len(set(stored[:144]) & set(moved[145:181]))
-    assert not unchanged and f"used {overlap} of the 36 images" in warning
-
-
-def test_the_starter_fits_batches_to_groups_and_leaves_the_width_to_many_classes(
-    root, specimens, noise
-):
-    config = yaml.safe_load(
-        starter_config({"path": str(root), "group": "specimen_id"}, root.parent)
-    )
-    assert config["datasets"][0]["prior_fraction"] == 0.5 and config["encoder"]["dim"] == 64
-    assert 18 % config["batch_size"] < 18 // config["batch_size"]
-    np.savez(root.parent / "many.npz", images=noise(66, 8, 8), labels=np.arange(66) % 33)
-    config = yaml.safe_load(starter_config({"path": str(root.parent / "many.npz")}, root.parent))
-    assert config["encoder"]["dim"] == "auto"
+    rows, patients = digests_of(map(str, range(200))), [f"p{row // 4}" for row in range(200)]
+    with pytest.raises(InputError, match="--group patient"):
+        split_rows(rows, settings, labels=np.arange(200) // 4 % 2, columns={"patient": patients})
+    cut, _ = split_rows(rows, settings.model_copy(update={"prior_fraction": 0}), groups=patients)
+    assert cut.units == {"prior": 0, "certificate": 50, "test": 0}

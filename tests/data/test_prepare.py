@@ -7,10 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pacssl.data.splits import images_needed, split_sizes
 from pacssl.errors import InputError
-from pacssl.population import Population
-from pacssl.settings.data import DataSettings
 
 
 def contents(split):
@@ -27,45 +24,61 @@ def images(root, noise):
 
 def test_splits_hold_each_image_once_with_its_label(images, prepared):
     data = prepared()
-    assert data.manifest["sizes"] == {"prior": 72, "certificate": 18, "test": 10}
     assert data.manifest.provenance == {"stage": "data"}
     stored = dict(zip(contents(data.everything), data.everything.labels, strict=True))
     assert stored == {image.tobytes(): row // 50 for row, image in enumerate(images)}
     assert all(set(split.labels) == {0, 1} for split in (data.certificate, data.test))
-    assert data.manifest["mean"] == pytest.approx((data.prior.images / 255).mean((0, 1, 2)))
-    assert data.manifest["std"] == pytest.approx((data.prior.images / 255).std((0, 1, 2)))
+    assert data.manifest.mean == pytest.approx((data.prior.images / 255).mean((0, 1, 2)))
+    assert data.manifest.std == pytest.approx((data.prior.images / 255).std((0, 1, 2)))
 
 
 def test_the_seed_alone_decides_the_order(images, prepared):
     first, again, other = prepared(), prepared(), prepared(split_seed=1)
     assert first.manifest == again.manifest
-    assert first.manifest["checksum"] != other.manifest["checksum"]
+    assert first.manifest.checksum != other.manifest.checksum
     assert set(contents(first.prior)) != set(contents(other.prior))
 
 
-def test_the_prior_split_ignores_the_certificate_split(root, images, prepared, noise):
+def test_no_label_moves_an_image_and_the_classes_are_the_prior_splits(root, images, prepared):
     before = prepared()
-    changed = np.array([image.tobytes() in contents(before.certificate) for image in images])
-    images[changed] = noise(18, 8, 8, 3) // 2
-    np.savez(root / "data.npz", images=images, labels=np.where(changed, 0, np.arange(100) // 50))
+    certifies = np.array([image.tobytes() in contents(before.certificate) for image in images])
+    labels = np.where(certifies, np.arange(100) % 2, 1 + np.arange(100) % 2)
+    np.savez(root / "data.npz", images=images, labels=np.array(["ant", "bee", "cat"])[labels])
     after = prepared()
-    assert contents(after.prior) == contents(before.prior)
-    assert np.array_equal(after.prior.labels, before.prior.labels)
-    assert all(after.manifest[key] == before.manifest[key] for key in ("mean", "std"))
-    assert after.manifest["checksum"] != before.manifest["checksum"]
+    assert after.manifest.pixels == before.manifest.pixels
+    assert after.manifest.checksum != before.manifest.checksum
+    assert (after.classes, after.manifest.other_classes) == (["bee", "cat"], ["ant"])
+    stored = dict(zip(contents(after.everything), after.everything.labels, strict=True))
+    assert [stored[image.tobytes()] for image in images] == ((labels - 1) % 3).tolist()
 
 
-def test_a_rehearsal_touches_only_the_prior_split(images, prepared):
-    real, rehearsal = prepared(), prepared(rehearsal=True)
-    assert contents(rehearsal.everything) == contents(real.prior)
-    assert rehearsal.manifest["sizes"] == {"prior": 52, "certificate": 13, "test": 7}
+def test_certifying_images_have_no_say_in_how_images_are_stored(save, prepared, noise):
+    for row in range(20):
+        save(f"train/{row}.png", noise(12, 12))
+        save(f"test/{row}.png", noise(20, 90, 3))
+    save("test/last.png", noise(20, 90, 3))
+    data = prepared(purpose="certify")
+    assert data.manifest.shape == (12, 12, 1) and data.manifest.decoding.fit == "crop"
+    assert len(set(contents(data.certificate))) == 21
 
 
-def test_a_limit_draws_from_every_class_and_keeps_the_test_split(images, prepared):
-    whole, limited = prepared(), prepared(limit=20)
-    assert limited.manifest["sizes"] == {"prior": 16, "certificate": 4, "test": 10}
-    assert set(limited.train.labels) == {0, 1}
-    assert contents(limited.test) == contents(whole.test)
+def test_the_population_names_its_labels_and_what_was_left_out(save, prepared):
+    for row in range(30):
+        save(f"{('cat', 'dog', 'skip')[row % 3]}/{row}.png")
+    population = prepared(exclude_labels=["skip"], unseen=True).manifest.population
+    labels, left_out, vouched = population.conditions()
+    assert "class folders" in labels and "10 labelled skip" in left_out and "seen none" in vouched
+
+
+def test_a_named_set_is_cut_by_count_as_published(images, prepared):
+    order = np.random.default_rng([0, 0]).permutation(100)
+    whole = prepared(name="mnist")
+    assert whole.manifest.sizes == {"prior": 72, "certificate": 18, "test": 10}
+    assert contents(whole.train) == [image.tobytes() for image in images[order[:90]]]
+    rehearsal, limited = prepared(name="mnist", rehearsal=True), prepared(name="mnist", limit=20)
+    assert contents(rehearsal.everything) == contents(whole.prior)
+    assert rehearsal.manifest.sizes == {"prior": 52, "certificate": 13, "test": 7}
+    assert contents(limited.everything) == contents(whole.train[:20]) + contents(whole.test)
 
 
 def test_an_own_test_split_is_kept_apart_and_shuffled(root, noise, prepared):
@@ -84,9 +97,9 @@ def test_a_benchmark_drops_exact_copies_whatever_their_format(save, prepared):
     save("train/b/mirrored.png", train[2][:, ::-1])
     data = prepared(name="mnist")
     assert len(set(contents(data.everything))) == len(data.everything) == 14
-    assert data.manifest.population == Population(unit="first", copies=2)
-    assert data.manifest.units == data.manifest.sizes and not data.manifest.warnings
-    copies, leaks, conflicts = data.manifest["notes"]
+    assert (data.manifest.population.unit, data.manifest.population.copies) == ("first", 2)
+    assert data.manifest.units == data.manifest.sizes
+    copies, leaks, conflicts = data.manifest.notes
     assert "two splits: 2 " in copies
     assert "test/b/leak.tiff = train/b/1.png" in leaks
     assert "train/b/copy.bmp = train/a/0.png" in conflicts
@@ -105,29 +118,26 @@ def test_unreadable_images_are_all_listed(root, save, prepared, noise, monkeypat
     assert not any((root.parent / "prepared").iterdir())
     data = prepared(skip_unreadable=True)
     assert set(contents(data.everything)) == good
-    assert "3 unreadable images" in data.manifest["notes"][0]
+    assert "3 unreadable images" in data.manifest.notes[0]
+    assert data.manifest.population.left_out == {"unreadable": 3}
 
 
-def test_too_little_data_names_the_exact_number_needed(root, noise, prepared):
-    np.savez(root / "data.npz", images=noise(14, 8, 8).repeat(2, 0))
-    with pytest.raises(InputError, match=r"at least 15 distinct images, and there are 14.*copies"):
-        prepared()
-    np.savez(root / "data.npz", images=noise(15, 8, 8))
-    assert len(prepared().everything) == 15
+def test_too_little_data_is_refused(root, images, noise, prepared):
     with pytest.raises(InputError, match="Raise `limit`"):
         prepared(limit=3)
+    np.savez(root / "data.npz", images=noise(3, 8, 8))
+    with pytest.raises(InputError, match=r"Too little data.*Add distinct images"):
+        prepared()
 
 
-def test_images_needed_is_the_least_that_fills_every_split():
-    settings = DataSettings(name="own")
-    needed = images_needed(250, settings, own_test=True)
-    assert split_sizes(needed, 250, settings)["certificate"] == 250
-    assert split_sizes(needed - 1, 250, settings)["certificate"] == 249
+def test_without_a_prior_split_no_image_sets_the_normalisation(images, prepared):
+    data = prepared(prior_fraction=0, test_fraction=0)
+    assert len(data.certificate) == 100 and data.manifest.mean == [0.5] * 3
 
 
 def test_a_constant_channel_can_be_normalised(root, noise, prepared):
     np.savez(root / "data.npz", images=noise(20, 8, 8, 3) * np.uint8([1, 1, 0]))
-    assert prepared().manifest["std"][2] == pytest.approx(1 / 255)
+    assert prepared().manifest.std[2] == pytest.approx(1 / 255)
 
 
 def test_a_full_disk_is_refused_before_decoding(images, prepared, monkeypatch):

@@ -21,15 +21,17 @@ def overwrite(file, row, value):
 
 def test_the_first_version_opens_and_is_prepared_alike_today(prepared):
     old = open_dataset(FIRST_VERSION)
-    assert old.manifest["shape"] == [12, 12, 1] and old.manifest.pixels == {}
+    assert old.manifest.shape == (12, 12, 1) and old.manifest.pixels == {}
     assert old.manifest.units == old.manifest.sizes and old.manifest.population.unit == "first"
     assert old.certificate.groups.tolist() == list(range(72, 120))
-    new = prepared(path=str(RELEASE / "stripes.npz"), prior_fraction=0.6, test_fraction=0.2)
+    new = prepared(
+        path=str(RELEASE / "stripes.npz"), shuffled=True, prior_fraction=0.6, test_fraction=0.2
+    )
     assert new.manifest.checksum == old.manifest.checksum
     assert new.manifest.population.unit == "image"
 
 
-@pytest.mark.parametrize("name", ["images.npy", "labels.npy", "groups.npy"])
+@pytest.mark.parametrize("name", ["images.npy", "labels.npy", "groups.npy", "digests.npy"])
 @pytest.mark.parametrize("damage", ["zeroed", "cut", "reshaped"])
 def test_a_damaged_array_is_named(root, noise, prepared, name, damage):
     np.savez(root / "data.npz", images=noise(20, 8, 8))
@@ -57,13 +59,13 @@ def test_training_depends_on_the_pixels_of_its_splits_alone(root, noise, prepare
 
     def manifest(labels=labels):
         np.savez(root / "data.npz", images=images, labels=labels)
-        prepared()
+        prepared(shuffled=True)
         return read_manifest(root.parent / "prepared")
 
     first = manifest()
     relabelled = manifest(np.arange(40) % 3)
     assert relabelled.pixels == first.pixels and relabelled.checksum != first.checksum
-    data = prepared()
+    data = prepared(shuffled=True)
     for split, kept in [("test", {"prior", "train"}), ("certificate", {"prior"}), ("prior", set())]:
         images[(images == getattr(data, split).images[0]).all((1, 2, 3))] = noise(8, 8, 1)
         assert {key for key, _ in manifest().pixels.items() & first.pixels.items()} == kept

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from pacssl.data import survey as surveying
+from pacssl.data.decode import Decoding
 from pacssl.data.named import IDX_FILES
 from pacssl.data.survey import survey
 from pacssl.errors import InputError
@@ -39,8 +40,8 @@ def downloader(monkeypatch):
 
 def test_the_survey_foretells_the_manifest(look, prepared):
     found, manifest = look(), prepared().manifest
-    assert (found.sizes, found.classes) == (manifest["sizes"], manifest["classes"])
-    assert list(found.shape) == manifest["shape"]
+    assert (found.sizes, found.classes) == (manifest.sizes, manifest.classes)
+    assert found.shape == manifest.shape
 
 
 def test_the_checksum_follows_content_alone(root, tmp_path, look, save):
@@ -62,6 +63,32 @@ def test_a_second_look_reads_no_image_and_survives_a_damaged_cache(tmp_path, loo
     assert look() == first
 
 
+def test_each_file_is_decoded_once(root, tmp_path, look, save, prepared, monkeypatch):
+    decoded, whole = [], Decoding.whole
+    monkeypatch.setattr(Decoding, "whole", lambda *given: decoded.append(1) or whole(*given))
+    look()
+    prepared()
+    (root / "a/0.png").rename(root / "b/0.png")
+    save("a/new.png")
+    look()
+    kept = prepared().manifest
+    assert len(decoded) == 21
+
+    (pixels,) = (tmp_path / "downloads/.scans").rglob("pixels")
+    pixels.write_bytes(pixels.read_bytes()[:-1])
+    assert prepared().manifest == kept and len(decoded) == 42
+    shutil.rmtree(tmp_path / "downloads")
+    (tmp_path / "downloads").touch()  # so that nothing can be kept
+    assert prepared().manifest == kept and look().sizes == kept.sizes
+
+
+def test_planning_raises_what_preparing_would(root, look):
+    for row in range(10):
+        shutil.copy(root / "a/0.png", root / f"a/copy{row}.png")
+    with pytest.raises(InputError, match="`copies: group`"):
+        look()
+
+
 @pytest.mark.parametrize(
     ("name", "sizes"), [("mnist", [48_000, 12_000, 10_000]), ("cifar10", [40_000, 10_000, 10_000])]
 )
@@ -73,6 +100,7 @@ def test_named_sets_plan_with_no_data(tmp_path, name, sizes):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"name": "mnist", "own_weights": True}, "`unseen: true`"),
         ({"name": "minst"}, "Choose one of mnist"),
         ({"name": "own", "path": "no/such/folder"}, "`path` of own is 'no/such/folder'"),
         ({"name": "own", "path": __file__, "labels": "no.csv"}, "`labels` of own"),
@@ -95,8 +123,8 @@ assert not {"torch", "pyarrow"} & set(sys.modules)
 
 def test_the_demo_digits_are_shuffled(prepared):
     data = prepared(name="mnist-5k", path=None)
-    assert data.manifest["sizes"] == {"prior": 3600, "certificate": 900, "test": 500}
-    assert data.manifest["mean"] == pytest.approx([0.131], abs=0.002)
+    assert data.manifest.sizes == {"prior": 3600, "certificate": 900, "test": 500}
+    assert data.manifest.mean == pytest.approx([0.131], abs=0.002)
     assert np.bincount(data.test.labels, minlength=10).min() > 30
 
 
@@ -125,4 +153,4 @@ def test_a_failed_download_says_which_files_go_where(downloader, prepared):
 def test_a_jpeg_copy_says_so(save, prepared):
     for row in range(20):
         save(f"{('cat', 'dog')[row % 2]}/{row}.jpg")
-    assert prepared(name="cifar10").manifest["title"] == "CIFAR-10 (JPEG copy)"
+    assert prepared(name="cifar10").manifest.title == "CIFAR-10 (JPEG copy)"

@@ -1,0 +1,138 @@
+"""A unit's split follows from the unit and the seed, and from nothing else."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+
+from pacssl.cli.main import main
+from pacssl.data.rows import digests_of
+from pacssl.data.splits import draws_of
+from pacssl.data.store import read_names
+from pacssl.data.units import split_rows
+from pacssl.settings.data import DataSettings
+
+KEYS = digests_of(map(str, range(2000)))
+
+
+def splits(digests, groups=None, labels=None, **given):
+    cut, _ = split_rows(digests, DataSettings(name="own", **given), groups=groups, labels=labels)
+    return [set(part) for part in np.split(cut.order, np.cumsum(list(cut.sizes.values()))[:2])]
+
+
+@pytest.fixture
+def inspect(root, capsys):
+    def run(*flags):
+        assert main(["inspect", str(root), "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_draws_are_uniform_and_each_seed_has_its_own():
+    first, second = draws_of(KEYS, 0), draws_of(KEYS, 1)
+    assert stats.kstest(first, "uniform").pvalue > 0.001
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.08
+
+
+def test_the_draws_of_this_release_never_change():
+    """Other draws would let the next release certify on what this one's priors have seen."""
+    assert draws_of(digests_of(["patient 7"]), 0).tolist() == [0.8565568430134981]
+
+
+@pytest.mark.parametrize(
+    ("given", "shares"),
+    [
+        ({}, [0.54, 0.36, 0.1]),
+        ({"group": "any"}, [0.45, 0.45, 0.1]),
+        ({"purpose": "frozen"}, [0.5, 0.5, 0]),
+        ({"purpose": "certify"}, [0.1, 0.9, 0]),
+        ({"prior_fraction": 0.8, "test_fraction": 0}, [0.8, 0.2, 0]),
+    ],
+)
+def test_the_shares_hold_whatever_the_size_of_the_data(given, shares):
+    many, few = splits(KEYS, **given), splits(KEYS[:50], **given)
+    assert [len(split) / 2000 for split in many] == pytest.approx(shares, abs=0.035)
+    assert few == [split & set(range(50)) for split in many]
+
+
+def test_the_split_of_a_group_ignores_its_size_and_its_images():
+    def of_groups(sizes):
+        groups = np.arange(60).repeat(sizes)
+        found = splits(KEYS[-len(groups) :], list(map(str, groups)), group="any")
+        return [set(groups[list(split)]) for split in found]
+
+    assert of_groups(1) == of_groups(np.arange(1, 61))
+
+
+def test_kept_copies_are_draws_of_their_own():
+    same = np.zeros(400, np.uint64)
+    many, few = splits(same, copies="keep"), splits(same[:100], copies="keep")
+    assert [len(split) / 400 for split in many] == pytest.approx([0.54, 0.36, 0.1], abs=0.08)
+    assert few == [split & set(range(100)) for split in many]
+
+
+def test_a_limit_moves_no_unit_to_another_split():
+    whole, limited = splits(KEYS), splits(KEYS, limit=100)
+    assert list(map(len, limited)) == [60, 40, 100]
+    assert all(map(set.issubset, limited, whole))
+    assert list(map(len, splits(KEYS, limit=100, purpose="certify"))) == [100, 100, 0]
+
+
+@pytest.mark.parametrize(
+    "later", [{}, {"purpose": "frozen"}, {"limit": 50}, {"prior_fraction": 0.9}]
+)
+def test_rehearsed_images_never_certify(later):
+    rehearsal = splits(KEYS[:500], rehearsal=True)
+    _, certificate, test = splits(KEYS, **later)
+    assert all(rehearsal) and not set.union(*rehearsal) & (certificate | test)
+
+
+def test_an_imbalance_thins_each_class_in_every_split():
+    labels = np.arange(2000) % 3
+    whole, thinned = splits(KEYS, labels=labels), splits(KEYS, labels=labels, imbalance=9)
+    kept = np.bincount(labels[list(set.union(*thinned))]) / np.bincount(labels)
+    assert kept == pytest.approx([1, 1 / 3, 1 / 9], abs=0.05)
+    assert all(map(set.issubset, thinned, whole))
+
+
+@pytest.mark.parametrize("flags", [(), ("--copies", "keep"), ("--group-pattern", r"p\d+")])
+def test_new_relabelled_and_renamed_photos_move_no_other(root, save, inspect, flags):
+    for row in range(40):
+        save(f"{'ab'[row % 2]}/p{row // 2}_{row}.png")
+    before = inspect(*flags)["roles"]
+    moves = {"a/p0_0.png": "b/p0_0.png", "b/p1_3.png": "b/p1_other.png"}
+    for old, new in moves.items():
+        (root / old).rename(root / new)
+    for row in range(40, 60):
+        save(f"c/p{row // 2}_{row}.png")
+    after = inspect(*flags)["roles"]
+    assert {name: after[moves.get(name, name)] for name in before} == before
+
+
+def test_inspect_shows_the_split_of_a_run_and_refuses_nothing(root, save, inspect, prepared):
+    for row in range(30):
+        save(f"{'ab'[row % 2]}/{row}.png")
+    for flags, purpose in {(): "training", ("--encoder", "no/such-model"): "frozen"}.items():
+        shown, manifest = inspect(*flags), prepared(purpose=purpose).manifest
+        roles = [split for split, size in manifest.sizes.items() for _ in range(size)]
+        names = read_names(root.parent / "prepared", manifest)
+        assert shown["roles"] == dict(zip(names, roles, strict=True)) and not shown["warnings"]
+        assert (shown["sizes"], shown["units"]) == (manifest.sizes, manifest.units)
+    (warning,) = inspect("--encoder", "no/such-model", "--weights", "none.pt")["warnings"]
+    assert "`--unseen`" in warning
+    assert "Too little data" in inspect("--group-pattern", "png")["warnings"][0]
+
+
+def test_the_contact_sheet_shows_the_prior_split_as_it_is_stored(
+    root, save, inspect, prepared, noise
+):
+    for row in range(12):
+        save(f"{row}.png", noise(16, 48, 3))
+    inspect("--sheet", str(sheet := root.parent / "sheet.png"), "--size", "12")
+    stored, drawn = prepared(size=12).prior.images, np.asarray(Image.open(sheet))
+    tiles = [drawn[y : y + 96 : 8, x : x + 96 : 8] for y in (0, 100, 200) for x in (0, 100, 200)]
+    assert np.array_equal(tiles[: len(stored)], stored)
+    assert main(["inspect", str(root), "--sheet", str(root / "sheet.png")]) == 1
