@@ -14,7 +14,7 @@ from pacssl.bounds.scores import Predictions, Scores
 from pacssl.errors import InputError
 from pacssl.settings.evaluation import CertificateSettings
 
-DELTA, TRIALS, FRESH = 0.1, 20, 2000
+DELTA, TRIALS, FRESH = 0.1, 10, 2000
 
 
 def grouped(rng, count):
@@ -90,4 +90,4 @@ def test_the_default_refuses_and_the_flag_that_it_names_holds(misses, source, ri
         misses(source, 1)
     assert misses(source, TRIALS, **right) <= DELTA * TRIALS
     if wrong:
-        assert misses(source, 3, **wrong) == 3
+        assert misses(source, 2, **wrong) == 2

@@ -155,7 +155,7 @@ def test_bursts_are_refused_until_they_are_the_groups(root, rng, prepared, secon
     for row, image in enumerate(related(rng, ROW // 4)[:80]):
         exif, (minute, second) = Image.Exif(), divmod(row % 4 * seconds, 60)
         exif.get_ifd(0x8769)[0x9003] = f"2021:03:{1 + row // 4:02} 09:{minute:02}:{second:02}"
-        Image.fromarray(image).save(root / f"{rng.bytes(6).hex()}.png", exif=exif)
+        Image.fromarray(image).save(root / f"{rng.bytes(6).hex()}.png", exif=exif.tobytes())
     if seconds > 30:
         assert prepared().manifest.population.unit == "image"
         return

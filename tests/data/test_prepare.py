@@ -150,7 +150,7 @@ def test_pixels_are_streamed(root, noise, prepared):
     images = noise(200, 192, 192, 3)
     np.savez(root / "data.npz", images=images)
     tracemalloc.start()
-    data = prepared(size=192)
+    data = prepared(size=192, copies="keep")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < images.nbytes / 8

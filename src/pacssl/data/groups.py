@@ -75,9 +75,3 @@ def _title(titles: list[str], wanted: str) -> str:
 
 def _plain(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())
-
-
-def named_groups(source: Source, settings: DataSettings) -> list[str]:
-    """Until its callers have moved."""
-    names = source.names()
-    return group_names(names, columns_of(source, names), settings) or names

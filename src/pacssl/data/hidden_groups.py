@@ -118,7 +118,7 @@ def _findings(rows: Rows, units: np.ndarray, candidates: list[_Candidate]) -> li
         if candidate.by_label and many and parts >= 1.5 * (cells.max() + 1):
             label = by_label.correlation(within, candidate.numeric)
         if max(look, label) >= (WEAK if many else STRONG):
-            findings.append(_Finding(candidate, "look" if look else "label", look + label))
+            findings.append(_Finding(candidate, rows.look_is if look else "label", look + label))
     return sorted(findings, key=lambda found: (found.candidate.key, -round(found.strength, 3)))
 
 

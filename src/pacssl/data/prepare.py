@@ -19,9 +19,7 @@ from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, atomic, write_record
 
 
-def prepare(
-    settings: DataSettings, folder: Path, downloads: Path, provenance: Record, *_: Path
-) -> Manifest:
+def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: Record) -> Manifest:
     with (
         atomic(folder / store.IMAGES) as scratch,
         _drafted(settings, folder, downloads) as (draft, decoded),

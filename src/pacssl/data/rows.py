@@ -27,6 +27,8 @@ class Rows:
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     looks: np.ndarray | None = None
     """A vector for each row, close to those of rows that look alike."""
+    look_is: str = "look"
+    """What messages call that vector."""
     are_files: bool = False
 
     def __len__(self) -> int:

@@ -139,15 +139,3 @@ def check_sizes(units: dict[str, int], settings: DataSettings) -> None:
         f"Too little data in {settings.name}: the splits would hold {found} {noun}, and the first "
         f"two need {SMALLEST_SPLIT} each. {remedy}."
     )
-
-
-# Until their callers have moved.
-def prior_share(groups: int) -> float:
-    return 0.5
-
-
-def shuffled_groups(groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    names, index = np.unique(groups, return_inverse=True)
-    place = np.argsort(np.random.default_rng([seed, 0]).permutation(len(names)))[index]
-    order = np.argsort(place, kind="stable")
-    return order, place[order]

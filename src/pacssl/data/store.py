@@ -59,15 +59,6 @@ class Manifest(Settings):
     """Samples of what was joined as copies, the least alike first."""
     provenance: Record = Field(default_factory=dict)
 
-    # Until their callers have moved.
-    @property
-    def levels(self) -> object:
-        return self.decoding.levels
-
-    @property
-    def test_warnings(self) -> list[str]:
-        return []
-
     @property
     def label_names(self) -> list[str]:
         return self.classes + self.other_classes

@@ -3,9 +3,11 @@
 import hashlib
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from pacssl.data import named
 from pacssl.data.decode import Shape
@@ -51,7 +53,7 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
     listing = list_files(settings)
     kept = KeptDraft(listing, settings, downloads)
     if summary := kept.summary():
-        return Survey(**summary | {"shape": tuple(summary["shape"])})
+        return TypeAdapter(Survey).validate_python(summary)
     source = read_source(listing, settings)
     checksum = _checksum(listing, source)
     if settings.benchmark:
@@ -66,7 +68,7 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
         with collect(source, settings, partial(cached, downloads, settings.path)) as found:
             draft = draft_of(found)
         stated = draft.manifest.model_dump(include={key.name for key in fields(Survey)})
-        result = Survey(**stated | {"checksum": checksum, "distinct": found.distinct})
+        result = replace(Survey(**stated), checksum=checksum, distinct=found.distinct)
     kept.write(asdict(result), draft)
     return result
 

@@ -138,7 +138,7 @@ def _heeded(rows: Rows, settings: DataSettings) -> tuple[np.ndarray, list[str]]:
 
     Large units span such a split more often, so no repair would leave either side a fair sample.
     """
-    given, notes = rows.given.copy(), []
+    given, notes = rows.given.copy(), list[str]()
     if settings.benchmark or (settings.shuffled and rows.groups is None):
         return given, notes
     if _held_out(given) < 0 and settings.purpose == "training":
