@@ -41,8 +41,8 @@ def draw(results: Results) -> Figure:
     for axes in panels[-across:]:
         axes.set_xlabel("KL (nats)")
     names = [name for name, _, _ in FORMULAS.values()]
-    for name, look in ((OURS, {}), (THEIRS, {"fillstyle": "none"})):
-        panels[0].plot([], [], "o", color=canvas.GRAY, label=name, **look)
+    for name, fill in ((OURS, "full"), (THEIRS, "none")):
+        panels[0].plot([], [], "o", color=canvas.GRAY, label=name, fillstyle=fill)
     canvas.shared_legend(figure, [*names, OURS, THEIRS])
     return figure
 

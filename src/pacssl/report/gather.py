@@ -92,7 +92,7 @@ def axis_columns(runs: Sequence[RunEntry]) -> dict[str, list[str]]:
     return columns
 
 
-def _curves(runs: Sequence[RunEntry]) -> list[list[object]]:
+def _curves(runs: Sequence[RunEntry]) -> list[Sequence[object]]:
     rows = [
         {"run": run.name, "stage": stage} | epoch
         for run in runs
@@ -100,4 +100,4 @@ def _curves(runs: Sequence[RunEntry]) -> list[list[object]]:
         for epoch in curve
     ]
     keys = list(dict.fromkeys(chain(_CURVE_KEYS, *rows)))
-    return [[*keys], *([row.get(key) for key in keys] for row in rows)]
+    return [keys, *([row.get(key) for key in keys] for row in rows)]
