@@ -12,6 +12,7 @@ from pacssl.bounds.certificate import Certificate, verify
 from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.evidence import Circumstances
+from pacssl.bounds.given import read_predictions
 from pacssl.bounds.reading import by_quantity
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.bounds.shortfalls import shortfalls
@@ -89,9 +90,7 @@ def certify_arrays(
 
 
 def certify_table(path: Path, data: DataSettings, asked: CertificateSettings, out: Path) -> str:
-    from pacssl.bounds.given import read_predictions
-
-    given = read_predictions(path, asked, data.group, data.independent, data.split_seed)
+    given = read_predictions(path, asked, data)
     predictions, classes, names = given.predictions, given.classes, given.names
     labels = [[*classes, ""][label] for label in predictions.held_out.labels]
     examined = _Examined(

@@ -1,3 +1,3 @@
-from pacssl.store.runs import FROZEN_FILES, FROZEN_RECORD, FrozenRecord, StoredRun, open_run
+from pacssl.store.runs import FrozenRecord, StoredRun, open_run
 
-__all__ = ["FROZEN_FILES", "FROZEN_RECORD", "FrozenRecord", "StoredRun", "open_run"]
+__all__ = ["FrozenRecord", "StoredRun", "open_run"]

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -123,16 +122,19 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\b(torch|numpy|pydantic|snakemake)\b", imports)
 
 
-def test_a_study_that_began_with_the_small_encoder_goes_on_with_it(tmp_path, monkeypatch):
-    def encoder(name):
-        assert main(["init", name, "--data", "photos"]) == 0
-        return read_config(tmp_path / name)["encoder"]["name"]
-
-    monkeypatch.chdir(tmp_path)
-    write_folder(tmp_path / "photos", "ab", [40, 40])
-    assert encoder("new.yaml") == "compact"
-    shutil.copytree(ROOT / "tests/fixtures/release-1/results/finished", "results/photos")
-    assert encoder("old.yaml") == "small"
+def test_the_starter_fits_batches_to_the_prior_split_and_the_width_to_many_classes(folder):
+    images = np.random.default_rng(0).integers(255, size=(400, 8, 8), dtype="u1")
+    np.savez("many.npz", images=images, labels=np.arange(400) % 40)
+    assert main(["init", "--data", "many.npz", "--independent", "--delta", "0.1"]) == 0
+    plan = Plan(read_config(folder / "pacssl.yaml"))
+    (run,), batch = plan.runs, plan.runs[0].recipe.batch_size
+    sizes = run.data.survey.sizes
+    assert (
+        batch <= sizes["prior"] // 4
+        and sizes["certificate"] % batch < sizes["certificate"] // batch
+    )
+    assert run.recipe.encoder.dim == 80 and run.data.settings.independent
+    assert plan.settings.certificate.delta == 0.1
 
 
 def test_options_of_a_pretrained_encoder_reach_the_config(tmp_path, monkeypatch):
@@ -140,16 +142,11 @@ def test_options_of_a_pretrained_encoder_reach_the_config(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     write_folder(tmp_path / "photos", "ab", [40, 40])
     options = "--encoder timm/test_resnet.r160_in1k --encoder torchvision/squeezenet1_1 --size 32"
-    assert (
-        main(
-            ["init", "--data", "photos", *options.split(), "--random-weights", "--coverage", "0.9"]
-        )
-        == 0
-    )
+    asked = "--random-weights --coverage 0.9 --negative a --sensitivity 0.8"
+    assert main(["init", "--data", "photos", *options.split(), *asked.split()]) == 0
     plan = Plan(read_config(tmp_path / "pacssl.yaml"))
-    assert [(run.recipe.encoder.frozen, run.candidates) for run in plan.runs] == [(True, 2)] * 2
-    assert plan.settings.certificate.coverage == 0.9 and plan.runs[0].data.survey.shape == (
-        12,
-        12,
-        3,
-    )
+    assert [(run.classifier_alone, run.candidates) for run in plan.runs] == [(True, 1)] * 2
+    assert plan.runs[0].contest == plan.runs[1].contest
+    asked = plan.settings.certificate
+    assert (asked.coverage, asked.negative, asked.sensitivity) == (0.9, "a", 0.8)
+    assert plan.runs[0].data.survey.shape == (12, 12, 3)

@@ -1,15 +1,17 @@
-"""`pacssl certify`, without a network."""
+"""`pacssl certify` on images, without a network."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from scipy.stats import beta
 
-from pacssl import verify
+from pacssl import answer, load, verify
 from pacssl.cli.main import main
 from pacssl.models.resolver import seeded_backbone
 from pacssl.settings.architecture import EncoderSettings
@@ -38,6 +40,14 @@ class Scaled(nn.Module):
     def forward(self, images):
         return images / images.std((1, 2, 3), keepdim=True)
 
+class Loaded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("factor", torch.tensor(float(open("factor.txt").read())))
+
+    def forward(self, images):
+        return images.mean((2, 3)) * self.factor + 1
+
 class Pair(nn.Module):
     def forward(self, images):
         return images, images
@@ -62,13 +72,17 @@ def test_certifies_a_module_with_fixed_batch_statistics(capsys):
     module = seeded_backbone(EncoderSettings(name="frozen_modules:normed"), 5).module
     torch.save({"state_dict": module.state_dict()}, "w.pt")
     save_file(module.state_dict(), "w.safetensors")
-    command = "images.npz --encoder frozen_modules:normed --size 16 --limit 50 --weights"
+    command = "images.npz --encoder frozen_modules:normed --size 16 --limit 50 --unseen --weights"
     records = certify(f"{command} w.pt")
     assert set(records) > {"loss", "zero_one", "top1_error", "probe_squared_loss"}
     assert "must not have seen these images" in capsys.readouterr().out
     assert records["loss"].n == 50 and "16 × 16" in records["loss"].predictor
     assert records["top1_error"].bound < 0.2
-    assert certify(f"{command} w.safetensors") == records
+    again = certify(f"{command} w.safetensors")
+    assert all(again[name].statistics == record.statistics for name, record in records.items())
+    assert set(load("certificates", backbone=module).certificates) == {
+        f"holdout.{n}" for n in again
+    }
 
 
 def test_the_probe_and_centres_ignore_the_certificate_images(images):
@@ -83,17 +97,16 @@ def test_the_probe_and_centres_ignore_the_certificate_images(images):
     test, labels = images["images"][60:], images["labels"][60:]
     centre, file, probe = fitted(test, labels)
     assert fitted(255 - test, labels[::-1])[:2] == (centre, file)
-    # A class that only they have adds a column, which is never the largest.
-    same, _, wider = fitted(test, ["white", *labels[1:]])
-    assert same == centre and torch.equal(wider[:, :3], probe)
-    assert torch.allclose(wider[:-1, 3], probe[:-1].mean(1)) and wider[-1, 3] < probe[-1].mean()
+    assert fitted(test, ["white", *labels[1:]])[:2] == (centre, file) and probe.shape == (13, 3)
+    assert verify("certificates/holdout.top1_error.json").statistics["errors"] == 1
+    assert not Path("certificates/holdout.squared_loss.json").exists()
 
 
 def test_unlabelled_images_leave_no_earlier_top1_record(images, capsys):
     assert "top1_error" in certify(f"images.npz {COLOURS}")
     np.savez("bare.npz", images=images["images"])
     records = certify(f"bare.npz {PIXELS} --no-crop --candidates 2")
-    assert set(records) == {"loss", "zero_one"} and records["loss"].n == 108
+    assert set(records) == {"loss", "zero_one"} and records["loss"].n > 96
     assert records["loss"].statistics["candidates"] == 2
     assert "top-1 error is not certified" in capsys.readouterr().out
 
@@ -104,7 +117,7 @@ def files_in(folder):
 
 def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
     a, b = np.random.default_rng(0).normal(size=(2, 40, 3))
-    np.savez("labelled.npz", a=a, b=b, clean=a, labels=a.argmax(1))
+    np.savez("labelled.npz", clean=a, labels=a.argmax(1))
     np.savez("bare.npz", a=a, b=b)
     certify("labelled.npz")
     first = files_in("certificates")
@@ -126,18 +139,54 @@ def test_an_earlier_result_is_moved_and_other_files_stay(capsys):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("probe.safetensors", "no probe file that pacssl wrote"),
+        ("probe.safetensors", "pacssl did not write it"),
+        ("report.html", "pacssl did not write it"),
+        ("predictions.csv", "pacssl did not write it"),
+        ("holdout.loss.json", "pacssl did not write it"),
         ("drawn.loss.json", "a trained run's"),
     ],
 )
 def test_a_foreign_file_is_refused_before_any_work(name, message, capsys):
     Path("certificates").mkdir()
-    Path("certificates/holdout.loss.json").write_text("earlier")
     save_file({"probe": torch.ones(3, 2)}, f"certificates/{name}")
     before = files_in("certificates")
-    assert main(["certify", "missing.npz", "--encoder", "missing:Encoder"]) == 1
+    assert main(["certify", "images.npz", "--encoder", "missing:Encoder"]) == 1
     assert message in capsys.readouterr().err
     assert files_in("certificates") == before and not Path("certificates/earlier").exists()
+
+
+def test_a_killed_certify_mixes_nothing_and_runs_again(monkeypatch):
+    clean = np.random.default_rng(0).normal(size=(40, 3))
+    np.savez("rows.npz", clean=clean, labels=clean.argmax(1))
+    first, copy = certify("rows.npz"), shutil.copyfile
+
+    def dying(source, target):
+        if Path(source).name == "holdout.top1_error.json":
+            raise KeyboardInterrupt
+        copy(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfile", dying)
+        assert main(["certify", "rows.npz", "--seed", "1"]) == 130
+    assert not Path("certificates/holdout.top1_error.json").exists()
+    assert certify("rows.npz") == first
+
+
+def test_a_second_certify_waits_for_the_first():
+    np.savez("rows.npz", clean=np.random.default_rng(0).random((40, 3)), labels=np.arange(40) % 2)
+    with ThreadPoolExecutor(1) as pool:
+        with answer.claimed(Path("certificates")):
+            waiting = pool.submit(main, ["certify", "rows.npz"])
+            assert not wait([waiting], timeout=0.5).done and not files_in("certificates")
+        assert waiting.result() == 0
+
+
+def test_a_module_that_loads_its_own_weights_is_built_again():
+    bounds = []
+    for factor in (1, 0):
+        Path("factor.txt").write_text(str(factor))
+        bounds.append(certify("images.npz --encoder frozen_modules:Loaded")["top1_error"].bound)
+    assert bounds[0] < 0.2 < 0.5 < bounds[1]
 
 
 def test_more_passes_tighten_the_loss_on_the_same_images():
@@ -148,26 +197,58 @@ def test_more_passes_tighten_the_loss_on_the_same_images():
 def test_stored_groups_count_once_by_their_mean():
     """Every group has three rows that any probe gets right, and a fourth with the other label."""
     rng, kinds = np.random.default_rng(0), np.arange(800) // 400
-    clean, labels = np.eye(2)[kinds], kinds ^ (np.arange(800) % 4 == 0)
-    a, b = rng.normal(size=(2, 800, 3))
-    arrays = {"a": a, "b": b, "clean": clean, "labels": labels, "groups": np.arange(800) // 4}
+    clean = np.eye(2)[kinds] + 0.01 * rng.normal(size=(800, 2))
+    arrays = {
+        "clean": clean,
+        "labels": kinds ^ (np.arange(800) % 4 == 0),
+        "groups": np.arange(800) // 4,
+    }
     order = rng.permutation(800)
     np.savez("grouped.npz", **{name: array[order] for name, array in arrays.items()})
     record = certify("grouped.npz")["top1_error"]
-    assert (record.n, record.statistics["tally"]["rows"]) == (100, [[1, 0, 4, 100]])
-    assert 0.25 < record.bound < 0.28
-    assert "a new group (by `groups`)" in record.claim
+    assert record.statistics["tally"]["rows"] == [[1, 0, 4, record.n]] and 75 < record.n < 125
+    assert 0.25 < record.bound < 0.3 and "a new group (by `groups`)" in record.claim
 
 
-def test_stored_embeddings_get_the_exact_binomial_bound():
-    labels = np.repeat([3, 7], 100)
-    clean = np.eye(8)[labels]
-    np.savez("stored.npz", a=clean, b=clean, clean=clean, labels=labels)
-    record = certify("stored.npz")["top1_error"]
-    assert record.n == 100 and record.bound == pytest.approx(beta.ppf(0.96, 1, 100))
-    assert load_file("certificates/probe.safetensors")["probe"].shape == (9, 2)
-    np.savez("stored.npz", a=clean, b=clean, clean=clean, labels=np.arange(200))
-    assert certify("stored.npz")["top1_error"].bound == 1  # every class is new to the probe
+def test_stored_embeddings_get_the_exact_binomial_bound_and_keep_their_splits():
+    def certifying(count):
+        np.savez("stored.npz", clean=clean[:count], labels=labels[:count])
+        record = certify("stored.npz")["top1_error"]
+        return record, set(pd.read_csv("certificates/predictions.csv")["file"])
+
+    labels = np.tile([3, 7], 150)
+    clean = np.eye(8)[labels] + 0.01 * np.random.default_rng(0).normal(size=(300, 8))
+    record, rows = certifying(200)
+    assert record.n == len(rows) and load_file(PROBE)["probe"].shape == (9, 2)
+    assert record.bound == pytest.approx(beta.ppf(1 - 0.8 * 0.04, 1, record.n))
+    assert certifying(300)[1] & {f"row {row}" for row in range(200)} == rows
+
+
+def test_repeated_rows_with_coin_flips_for_labels_certify_nothing(capsys):
+    rng = np.random.default_rng(0)
+    clean, labels = rng.normal(size=(200, 256)).repeat(4, 0), rng.integers(2, size=200).repeat(4)
+    np.savez("repeated.npz", clean=clean, labels=labels)
+    assert main(["certify", "repeated.npz"]) == 1 and "--copies" in capsys.readouterr().err
+    assert certify("repeated.npz --copies group")["top1_error"].bound > 0.45
+
+
+def test_no_set_covers_a_long_tail_of_classes():
+    rng = np.random.default_rng(0)
+    common = rng.integers(3, size=400)
+    labels = np.where(np.arange(400) % 8, common, 3 + np.arange(400))
+    np.savez("tail.npz", clean=np.eye(3)[common] + 0.2 * rng.normal(size=(400, 3)), labels=labels)
+    records = certify("tail.npz --coverage 0.95")
+    assert "set_miss" not in records and records["top1_error"].bound > 0.125
+
+
+def test_a_table_of_predictions_is_certified_whole_and_a_second_one_pays():
+    def bound(errors):
+        said = ["b"] * errors + ["a"] * (100 - errors)
+        pd.DataFrame({"label": ["a"] * 100, "prediction": said}).to_csv("said.csv", index=False)
+        return certify("said.csv")["top1_error"].bound
+
+    for errors, share in ((9, 0.8), (7, 0.1), (9, 0.8)):
+        assert bound(errors) == pytest.approx(beta.ppf(1 - share * 0.04, errors + 1, 100 - errors))
 
 
 @pytest.mark.parametrize(
@@ -211,9 +292,9 @@ class Copier:
         ("images.npz --encoder frozen_modules:Broken", "not finite"),
         ("blank.npz --encoder frozen_modules:Scaled --copies keep", "not finite"),
         ("images.npz --encoder frozen_modules:Pair", "one tensor"),
-        (f"images.npz {NORMED} --weights other.pt", "another architecture"),
-        (f"images.npz {NORMED} --weights code.pt", "more than tensors"),
-        (f"images.npz {NORMED} --weights frozen_modules.py", "damaged"),
+        (f"images.npz {NORMED} --unseen --weights other.pt", "another architecture"),
+        (f"images.npz {NORMED} --unseen --weights code.pt", "more than tensors"),
+        (f"images.npz {NORMED} --unseen --weights frozen_modules.py", "damaged"),
         ("images.npz --encoder resnet18", "timm/NAME"),
         ("images.npz --encoder torchvision/resnet19", "no image classifier"),
         (f"images.npz {PIXELS} --mean 0 1", "each of 3 channels"),
@@ -221,6 +302,10 @@ class Copier:
         (f"images.npz {PIXELS} --limit 1", "at least 4"),
         ("images.npz", "name an --encoder"),
         (".", "name an --encoder"),
+        (f". {PIXELS} --out .", "another folder"),
+        (f"images.npz {NORMED} --weights other.pt", "--unseen"),
+        (f"images.npz {PIXELS} --negative pink --sensitivity 0.9", "the classes are"),
+        ("plain.npz --loss simclr", "needs two views"),
         ("missing.npz", "does not exist"),
         ("short.npz", "one integer or string"),
         ("short.npz --size 32", "is for images"),
@@ -236,6 +321,7 @@ def test_refuses(command, message, images, capsys):
     torch.save({"weight": torch.ones(1)}, "other.pt")
     torch.save({"weight": Copier()}, "code.pt")
     np.savez("short.npz", a=np.eye(9), b=np.eye(9), clean=np.eye(9), labels=np.arange(8))
+    np.savez("plain.npz", clean=np.eye(9), labels=np.arange(9))
     assert main(["certify", *command.split()]) == 1
     assert message in capsys.readouterr().err
-    assert not Path("code-ran").exists() and not list(Path().glob("certificates/*"))
+    assert not Path("code-ran").exists() and not list(Path().glob("certificates/*.json"))

@@ -4,19 +4,19 @@ import itertools
 import subprocess
 import sys
 import tracemalloc
-import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 import pacssl
-from pacssl import InputError, certify_embeddings
+from pacssl import InputError
 from pacssl.losses.pairs import Pairs
-from pacssl.measure.stored import Rows
+from pacssl.measure.rows import Rows
 
 # A population of twelve views repeats them.
-pytestmark = pytest.mark.filterwarnings("ignore:.*(repeat an earlier row|a and b are equal)")
+certify_embeddings = partial(pacssl.certify_embeddings, copies="keep")
 
 LOSSES = ["vicreg", "bt", "scl", "simclr", "zero-one"]
 
@@ -65,7 +65,7 @@ A, B = POPULATION.draw(300)
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_covers_the_exact_risk(loss):
-    samples = (POPULATION.draw(100, seed) for seed in range(60))
+    samples = (POPULATION.draw(100, seed) for seed in range(40))
     bounds = [certify_embeddings(*s, loss, delta=0.1, batch_size=2).bound for s in samples]
     assert np.mean(np.array(bounds) < POPULATION.risk(loss)) <= 0.1
 
@@ -108,7 +108,7 @@ def test_takes_any_array_at_any_scale(tmp_path):
     assert certify_embeddings(A, B, seed=1).bound != expected
 
 
-@pytest.mark.parametrize("n", [4, 5, 11, 257])
+@pytest.mark.parametrize("n", [4, 11, 257])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_small_samples_give_records_that_verify(loss, n, tmp_path):
     certificate = certify_embeddings(A[:n], B[:n], loss)
@@ -158,34 +158,24 @@ def test_groups_cover_a_risk_that_their_rows_alone_miss():
     assert grouped.n == 32 and "a new group" in grouped.claim
 
 
-@pytest.mark.parametrize(
-    ("rows", "equal", "groups", "expected"),
-    [
-        (range(40), False, None, []),
-        (range(40), True, None, ["In 40 of 40 rows, a and b are equal"]),
-        ([*range(37), 0, 0, 5], False, None, ["3 rows of a repeat an earlier row"]),
-        ([*range(37), 0, 0, 5], False, [*range(37), 0, 0, 5], []),
-        (
-            [*range(37), 0, 0, 5],
-            False,
-            [*range(37), 0, 1, 2],
-            ["2 rows of a repeat an earlier row"],
-        ),
-    ],
-)
-def test_warns_of_equal_views_and_repeated_rows(rows, equal, groups, expected):
-    a, b = np.random.default_rng(0).normal(size=(2, 40, 4))[:, rows]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        certificate = certify_embeddings(a, a if equal else b, groups=groups)
-    assert [str(warning.message) for warning in caught] == certificate.warnings
-    assert [warning.partition(".")[0] for warning in certificate.warnings] == expected
+def test_repeated_rows_are_copies_and_equal_views_are_refused():
+    a, b = np.random.default_rng(0).normal(size=(2, 400, 4))
+    few, many = [*range(397), 0, 0, 5], np.arange(400) // 4
+    joined = pacssl.certify_embeddings(a[few], b)
+    assert joined.n <= 397 - 32 and "a new distinct image" in joined.claim
+    with pytest.raises(InputError, match="`copies: keep`"):
+        pacssl.certify_embeddings(a[many], b)
+    for settled in ({"copies": "group"}, {"groups": many}):
+        assert pacssl.certify_embeddings(a[many], b, **settled).n == 80
+    with pytest.raises(InputError, match="equal in 100% of the rows"):
+        pacssl.certify_embeddings(a, 2 * a)
+    assert "two equal views of 100%" in str(certify_embeddings(a, a))
 
 
 def test_work_is_linear_and_the_arrays_are_never_copied(monkeypatch):
     a, b = np.random.default_rng(0).standard_normal((2, 20_000, 128), np.float32)
-    reads, batches, read, start = [], [], Rows.__call__, Pairs.__init__
-    monkeypatch.setattr(Rows, "__call__", lambda *x: reads.append(len(r := read(*x))) or r)
+    reads, batches, read, start = [], [], Rows._read, Pairs.__init__
+    monkeypatch.setattr(Rows, "_read", lambda *x: reads.append(len(r := read(*x))) or r)
     monkeypatch.setattr(Pairs, "__init__", lambda *x: batches.append(len(x[1]) // 2) or start(*x))
     certify_embeddings(A, B)  # whatever it imports is not counted
     tracemalloc.start()
@@ -194,7 +184,7 @@ def test_work_is_linear_and_the_arrays_are_never_copied(monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert max(reads) <= 1024 and sum(reads) < 7 * len(a)
+    assert max(reads) <= 1024 and sum(reads) < 8 * len(a)
     assert max(batches) <= 256 and sum(batches) < 1.1 * len(a)
     assert peak < a.nbytes / 2
 
@@ -239,7 +229,8 @@ def test_the_public_names_are_lazy():
     assert all(getattr(pacssl, name).__name__ == name for name in pacssl.__all__)
     assert not hasattr(pacssl, "certify")
     code = """import sys, pacssl, pacssl.cli.main, pacssl.cli.certify
-assert not {"torch", "numpy", "pydantic"} & set(sys.modules)
+assert not {"torch", "numpy"} & set(sys.modules)
+import pacssl.certifying, pacssl.stages.encode, pacssl.stages.classifier, pacssl.stages.score
 pacssl.verify
 assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,7 +1,8 @@
-"""The examples of docs/python.md and docs/encoders.md, taken from the pages."""
+"""The examples of docs/python.md, encoders.md and certify.md, taken from the pages."""
 
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,13 @@ def test_encoders_page(folder, train, images):
     with pytest.raises(InputError, match="another architecture"):
         load("out", backbone=scope["Tiny"]())
 
-    torch.save(scope["Tiny"]().state_dict(), "tiny.pt")
+
+def test_certify_page(folder, images):
+    Path("my_encoder.py").write_text(blocks("encoders.md", "python")[0])
+    torch.save(import_module("my_encoder").Tiny().state_dict(), "tiny.pt")
+    exec("".join(blocks("certify.md", "python")), {})
     for number, (pixels, label) in enumerate(zip(*images.values(), strict=True)):
         (folder / "images" / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(f"images/{label}/{number}.png")
-    for line in "".join(blocks("encoders.md", "sh")).splitlines():
+    for line in "".join(blocks("certify.md", "sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0

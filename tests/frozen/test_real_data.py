@@ -15,15 +15,20 @@ SHAPE = (10, 10, 3)
 pytestmark = pytest.mark.usefixtures("folder")
 
 
-def certify(command):
+def certify(command, out="out"):
     """The top-1 record of an encoder whose features are the pixels."""
-    arguments = [*command.split(), "--encoder", "torch.nn:Flatten", "--out", "out"]
+    arguments = [*command.split(), "--encoder", "torch.nn:Flatten", "--out", out]
     assert main(["certify", *arguments]) == 0
-    return verify("out/holdout.top1_error.json")
+    return verify(f"{out}/holdout.top1_error.json")
 
 
-def true_error(images, labels):
-    probe = load_file("out/probe.safetensors")["probe"]
+def refusal(command, capsys):
+    assert main(["certify", *command.split(), "--encoder", "torch.nn:Flatten"]) == 1
+    return capsys.readouterr().err
+
+
+def true_error(images, labels, out="out"):
+    probe = load_file(f"{out}/probe.safetensors")["probe"]
     features = images.transpose(0, 3, 1, 2).reshape(len(images), -1) / 255
     return np.mean((features @ probe[:-1] + probe[-1]).argmax(1) != labels)
 
@@ -55,17 +60,13 @@ def test_three_shots_of_each_specimen(capsys):
     table = {"file": names, "label": labels, "specimen_id": np.arange(600) // 3}
     pd.DataFrame(table).to_csv("shots/labels.csv", index=False)
 
-    ungrouped = certify("shots")
-    assert ungrouped.n == 300 and ungrouped.bound < true_error(*fresh) - 0.1
-    assert "--group specimen_id" in ungrouped.warnings[0]
-    assert f"Warning: {ungrouped.warnings[0]}" in capsys.readouterr().out
+    assert "--group specimen_id" in refusal("shots", capsys)
+    ungrouped = certify("shots --independent", "vouched")
+    assert ungrouped.bound < true_error(*fresh, "vouched") - 0.1
 
-    for flag, unit in (("--group", "specimen_id"), ("--group-pattern", r"s(\d+)_")):
-        grouped = certify(f"shots {flag} {unit}")
-        assert grouped.n == 100 and not grouped.warnings
-        assert 0 < grouped.bound - true_error(*fresh) < 0.2
-        assert f"a random image of a new group (by {unit})" in grouped.claim
-        assert "Certified on 100 groups" in capsys.readouterr().out
+    grouped = certify("shots --group specimen_id")
+    assert 75 < grouped.n < 125 and 0 < grouped.bound - true_error(*fresh) < 0.2
+    assert "a random image of a new group (by specimen_id)" in grouped.claim
 
 
 def with_blanks(count, seed):
@@ -75,17 +76,14 @@ def with_blanks(count, seed):
     return images, labels, blank
 
 
-def test_three_images_in_ten_are_one_blank_frame():
+def test_three_images_in_ten_are_one_blank_frame(capsys):
     images, labels, _ = with_blanks(600, 0)
     np.savez("frames.npz", images=images, labels=labels)
-    fresh, truth, blank = with_blanks(9000, 1)
+    fresh, truth, _ = with_blanks(9000, 1)
 
-    distinct = certify("frames.npz")
-    assert "a new distinct image" in distinct.claim and "--copies keep" in distinct.warnings[0]
-    assert true_error(fresh[~blank], truth[~blank]) < distinct.bound < 0.05
-
+    assert "--copies keep" in refusal("frames.npz", capsys)
     files = certify("frames.npz --copies keep")
-    assert files.n == 300 and "a new image" in files.claim and not files.warnings
+    assert "a new image" in files.claim
     assert true_error(fresh, truth) == pytest.approx(0.3 * 2 / 3, abs=0.02)
     assert 0 < files.bound - true_error(fresh, truth) < 0.1
 
@@ -95,20 +93,17 @@ def test_some_images_are_filed_under_two_classes():
     twice = np.flatnonzero(np.random.default_rng(2).random(600) < 0.3)
     save(images, [f"filed/{label}/{row}.png" for row, label in enumerate(labels)])
     save(images[twice], [f"filed/{(labels[row] + 1) % 3}/{row}.png" for row in twice])
-    record = certify("filed")
-    assert record.n == 300 and "a new distinct image" in record.claim
+    record = certify("filed --copies group")
+    assert "a new distinct image" in record.claim
     # A new image is filed twice with chance 0.3, and then has either label.
     fresh, truth = coloured(9000, 1)
     error = 0.85 * true_error(fresh, truth) + 0.15 * true_error(fresh, (truth + 1) % 3)
     assert 0.149 < error < record.bound < error + 0.1
 
 
-@pytest.mark.parametrize(("splits", "warns"), [("train val", True), ("train val test", False)])
-def test_a_validation_split_certifies_with_a_warning(splits, warns, capsys):
-    for seed, split in enumerate(splits.split()):
+def test_a_given_test_split_certifies():
+    for seed, split in enumerate(["train", "val", "test"]):
         images, labels = coloured(12, seed)
         save(images, [f"given/{split}/{label}/{row}.png" for row, label in enumerate(labels)])
-    record = certify("given")
-    assert record.n == 12
-    assert any("validation images" in warning for warning in record.warnings) == warns
-    assert ("Warning: The validation images" in capsys.readouterr().out) == warns
+    assert certify("given").n == 12
+    assert pd.read_csv("out/predictions.csv")["file"].str.startswith("test/").all()

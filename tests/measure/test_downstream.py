@@ -12,11 +12,11 @@ from core_support import (
     tiny_dataset,
     tiny_recipe,
 )
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.losses.registry import loss_of
-from pacssl.measure import logistic, outputs
+from pacssl.measure import outputs
 from pacssl.measure.clustering import cluster, deviations
 from pacssl.measure.linear_evaluation import adam_maps, evaluate_linearly
 from pacssl.measure.supervised import Supervised
@@ -117,22 +117,6 @@ def test_probes_side_by_side_train_as_they_would_alone():
             LOSSES.value(name, logits, LABELS[rows]).backward()
             optimizer.step()
         torch.testing.assert_close(found, weights.detach())
-
-
-@pytest.mark.parametrize("scale", [1e-3, 100])
-def test_the_logistic_probe_is_at_its_optimum(scale):
-    features = scale * (FEATURES + 2)
-    probe = logistic.fit_logistic(features, LABELS, 3, tolerance=0).double()
-    spread = features.var(0, correction=0).mean().sqrt()
-    weights, bias = (probe[:-1] * spread).requires_grad_(), probe[-1].requires_grad_()
-    fit = cross_entropy(features.double() / spread @ weights + bias, LABELS, reduction="sum")
-    ((fit + logistic._PENALTY * 5 / 2 * weights.square().sum()) / 30).backward()
-    assert max(weights.grad.abs().max(), bias.grad.abs().max()) < 5e-3
-
-
-def test_the_logistic_probe_of_constant_features_picks_the_largest_class():
-    probe = logistic.fit_logistic(torch.ones(30, 2), LABELS, 3, tolerance=0)
-    assert probe.sum(0).softmax(0).tolist() == pytest.approx([n / 30 for n in COUNTS], abs=1e-3)
 
 
 def test_every_probe_separates_easy_classes():

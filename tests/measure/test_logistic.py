@@ -77,3 +77,14 @@ def test_absent_classes_are_never_predicted(labels):
     probe = fit_logistic(FEATURES, labels, 7)
     anywhere = torch.randn(3000, 20, generator=seeded()) * torch.logspace(-3, 3, 3000)[:, None]
     assert torch.isin((anywhere @ probe[:-1] + probe[-1]).argmax(1), labels).all()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 100])
+def test_the_scale_of_the_features_does_not_matter(scale):
+    features = scale * (FEATURES + 2)
+    assert steepest_slope(fit_logistic(features, LABELS, 3, tolerance=0), features) < 5e-3
+
+
+def test_constant_features_give_the_classes_their_shares():
+    probe = fit_logistic(torch.ones(2000, 2), LABELS, 3, tolerance=0)
+    torch.testing.assert_close(probe.sum(0).softmax(0), LABELS.bincount() / 2000, atol=1e-3, rtol=0)

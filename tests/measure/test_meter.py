@@ -16,8 +16,9 @@ from core_support import (
     tiny_recipe,
 )
 
+from pacssl.bounds.scores import Scores
 from pacssl.losses.registry import loss_of
-from pacssl.measure.measurement import measure_predictor
+from pacssl.measure.measurement import measure_holdout, measure_predictor
 from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.probe_file import Pilot
@@ -69,6 +70,29 @@ def test_each_group_counts_once_by_its_mean():
     term = found["top1_error"]
     assert (term.mean, term.spread) == pytest.approx((means.mean(), np.square(means).mean()))
     assert (term.size, found["zero_one"].size) == (4, 2)
+
+
+def test_faults_and_labels_outside_the_classes_take_the_worst_values():
+    def measured(**marks):
+        outputs = Scripted(range(8))
+        outputs.views = lambda rows, *_: torch.eye(8)[rows].repeat(2, 1)
+        vars(outputs).update(marks)
+        terms = Meter(loss_of(RECIPE), 8, 0, SIGN).measure(outputs, "hold-out")
+        return [terms[name].mean for name in ("top1_error", "zero_one")]
+
+    assert measured() == [0, 0]
+    assert measured(labels=torch.tensor([2, 5, 0, 0, 0, 0, 0, 0])) == [2 / 8, 0]
+    assert measured(faults=np.arange(8) < 2) == pytest.approx([2 / 8, 1 - 6 * 5 / (8 * 7)])
+
+
+def test_the_units_of_an_incomplete_batch_count_for_the_classifier():
+    outputs, meter = Scripted(range(11), wrong=[10]), Meter(loss_of(RECIPE), 4, 0)
+    trial = Scores(np.zeros((0, 2)), *np.zeros((3, 0), int))
+    probes = {name: probe.numpy() for name, probe in SIGN.tensors.items()}
+    pilot = Pilot({1: {}}, None, SIGN.classes, probes, trial)
+    batches, found = measure_holdout(RECIPE.loss, meter, pilot, outputs, 1, Scripted([]))
+    assert batches.n == 8 and not batches.tested and found.test is None
+    assert found.held_out.counted.all() and found.held_out.wrong.tolist() == [False] * 10 + [True]
 
 
 def test_each_pass_takes_one_random_image_of_each_group():

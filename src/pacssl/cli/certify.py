@@ -24,6 +24,8 @@ from pacssl.storage import Record
 _TABLES = (".csv", ".tsv", ".xlsx", ".ods")
 _OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
 _OF_IMAGES = (*OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
+_OF_ROWS = ("copies", "independent", "unseen")
+_OF_A_TABLE = (*_OF_ROWS, "group", "group_pattern", "label_column", "exclude_labels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,13 +81,11 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.encoder:
             said = certifying.certify_images(_study(arguments, source, given["loss"]), out)
         elif path.suffix.lower() in _TABLES:
-            _refuse(
-                arguments, (*_OF_A_LOSS, "limit"), (), "does not apply to a table of predictions"
-            )
-            _refuse(arguments, _OF_IMAGES, ("group", "independent", "unseen"))
+            _refuse(arguments, _OF_A_LOSS, (), "does not apply to a table of predictions")
+            _refuse(arguments, _OF_IMAGES, _OF_A_TABLE)
             said = certifying.certify_table(path, data, asked, out)
         else:
-            _refuse(arguments, _OF_IMAGES, ("copies", "independent", "unseen"))
+            _refuse(arguments, _OF_IMAGES, _OF_ROWS)
             if "a" not in (arrays := read_archive(path)):
                 _refuse(arguments, _OF_A_LOSS, (), "needs two views of each image, `a` and `b`")
             said = certifying.certify_arrays(path, arrays, data, loss, asked, out)

@@ -20,6 +20,7 @@ from pacssl.measure.units import Units
 
 # With more images, regularisation hardly matters. With more units, one fold is trial enough.
 _FEW_IMAGES, _FEW_UNITS, _FOLDS = 10_000, 2_000, 4
+_NEVER = 1e4  # a class that the prior split lacks has the chance 0, and so is in no set
 
 Fit = Callable[[float], np.ndarray]
 """A probe for the same rows, from a strength of regularisation."""
@@ -78,8 +79,10 @@ def fit_classifier(
     name = min(found, key=lambda name: found[name].brier)
     best = found[name]
     probe = families[name][0](features, labels, classes, best.tried)(best.strength)
+    probe *= best.scale
+    probe[-1, np.setdiff1d(np.arange(classes), labels)] -= _NEVER
     errors = {name: tried.error for name, tried in found.items()}
-    return Classifier(name, best.scale * probe, best.scale * best.tried, best.logits, errors)
+    return Classifier(name, probe, best.scale * best.tried, best.logits, errors)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,9 @@ def fit_logistic(
         residual[own] -= 1
         by_weights = precondition(residual @ standard / count + ridge * weights)
         slope = np.column_stack([by_weights, residual.mean(1) * offset_step * bias])
-        value = ridge / 2 * float(np.square(weights).sum()) - log_chances[own].mean(dtype=float)
+        value = ridge / 2 * float(np.square(weights).sum(dtype=float)) - log_chances[own].mean(
+            dtype=float
+        )
         # As a sum over images, since SciPy's tolerance is relative only for values above 1.
         return count * value, count * slope.ravel().astype(float)
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pacssl import answer
 from pacssl.errors import InputError
 from pacssl.schema import Settings, validated
 from pacssl.settings.data import DataSettings
@@ -13,24 +14,18 @@ from pacssl.store.layout import weights_of
 from pacssl.store.legacy.records import as_cut_before
 from pacssl.store.records import Stored, normalised, read_stored
 
-FROZEN_RECORD = "certify.json"
-FROZEN_FILES = {
-    "prior": "encoder.safetensors",
-    "pilot": "probe.safetensors",
-    "scores": "scores.safetensors",
-}
-_ANCHORS = ("posterior.json", "certificate.json", FROZEN_RECORD)
+_ANCHORS = ("posterior.json", "certificate.json", answer.RECORD)
 
 
 class FrozenRecord(Settings):
     """What `pacssl certify` leaves beside its certificates."""
 
     checksums: dict[str, str]
-    """Of those FROZEN_FILES that it wrote."""
+    """Of those answer.FILES that it wrote."""
     data: DataSettings | None = None
     data_checksum: str | None = None
-    run: str | None = None
-    """The study's run, from this folder. Version 2 made no study."""
+    files: tuple[str, ...] = ()
+    """All that it wrote there. Version 2 did not say."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,13 @@ class StoredRun:
 def open_run(folder: Path) -> StoredRun:
     """A run's folder, or one above it that holds a single run, or the single choice of a search."""
     run = _find_run(folder)
-    if (path := run / FROZEN_RECORD).exists():
+    if (path := run / answer.RECORD).exists():
         stored = read_record(path, "frozen")
         content = {key: value for key, value in stored.items() if not key.startswith("format")}
         record = validated(FrozenRecord, content, f"{path}: ")
-        if record.run:
-            return open_run(run / record.run)
-        files = {k: (run / FROZEN_FILES[k], checksum) for k, checksum in record.checksums.items()}
-        data = record.data and DataSettings(**as_cut_before(record.data.model_dump()))
+        files = {k: (run / answer.FILES[k], checksum) for k, checksum in record.checksums.items()}
+        if (data := record.data) and stored["format_version"] < 3:
+            data = DataSettings(**as_cut_before(data.model_dump()))
         return StoredRun(run, run, files, record.data_checksum, data)
     records = _records(run)
     files = {}
@@ -115,6 +109,9 @@ def _records(run: Path) -> dict[str, Stored]:
             prior = read_stored(path)
             # Untrained priors of different recipes have equal weights.
             same = anchor.provenance.inputs.get("prior") == prior.checksum
+            if same and own == "certificate":  # so has a frozen encoder, on any data
+                holdout = read_stored(path.with_name("holdout.json"))
+                same = anchor.provenance.inputs["holdout"] == holdout.checksum
             if same and _prior_recipe(prior) == _prior_recipe(anchor):
                 found["prior"] = prior
     for stage, source in (("pilot", "prior"), ("holdout", "pilot"), ("drawn", "posterior")):
