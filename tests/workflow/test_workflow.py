@@ -67,11 +67,11 @@ def test_after_a_clean_run_snakemakes_summary_and_report_say_so(project):
 @pytest.mark.parametrize("notes", [True, False], ids=["with .snakemake", "without"])
 def test_a_checkout_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, notes):
     project.edit("training/loop.py", "\n# A comment.\n")
-    os.renames(project.folder / "stripes.npz", project.folder / "moved" / "{stripes}.npz")
+    os.renames(project.folder / "stripes.npz", project.folder / "{moved}" / "stripes.npz")
     for age, path in enumerate(sorted(project.study.rglob("*.*"))):
         os.utime(path, (1e9 - age, 1e9 - age))  # upstream files and scripts now look the newest
     shutil.rmtree(project.study / "data" if notes else project.folder / ".snakemake")
-    assert not project.pending(datasets=[CONFIG["datasets"][0] | {"path": "moved/{stripes}.npz"}])
+    assert not project.pending(datasets=[CONFIG["datasets"][0] | {"path": "{moved}/stripes.npz"}])
 
 
 @pytest.mark.parametrize(

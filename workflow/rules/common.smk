@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import tempfile
-from contextlib import contextmanager
 
 from snakemake.exceptions import WorkflowError
 
@@ -17,18 +16,16 @@ from pacssl.store.written import refuse_others
 gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
 
 
-@contextmanager
-def plain_errors():
+def checked(function, *arguments):
+    """A fault in the config or the data is told once, and plainly."""
     try:
-        yield
+        return function(*arguments)
     except InputError as error:
         logger.error(str(error), extra={"refusal": True})
-        raise WorkflowError("The study cannot be run as it is.") from None
+    raise WorkflowError("The study cannot be run as it is.")
 
 
-with plain_errors():
-    SETTINGS = StudySettings.split(config)[0]
-
+SETTINGS = checked(StudySettings.split, config)[0]
 STUDY = SETTINGS.folder.as_posix()
 DATA = f"{STUDY}/data/{{name}}"
 PRIOR = f"{STUDY}/priors/{{name}}"
@@ -42,8 +39,7 @@ wildcard_constraints:
 
 
 def plan_study(folder):
-    with plain_errors():
-        plan, changes = planned(config, folder)
+    plan, changes = checked(planned, config, folder)
     logger.info(f"Study: {plan.folder}", extra={"study": plan})
     if changes:
         logger.info("\n".join(changes), extra={"notice": True})
@@ -65,6 +61,12 @@ def files_of(tasks):
     """What these jobs write for people, or else their records."""
     shown = (task.files[1:] or task.files for task in tasks)
     return [f"{STUDY}/{file.relative_to(plan.folder)}" for files in shown for file in files]
+
+
+def names_for(rule):
+    """A pattern for the runs that take this rule in place of another."""
+    names = [task.name for task in plan.tasks.values() if task.rule == rule]
+    return "|".join(map(re.escape, names)) or "(?!)"
 
 
 def of_data(stage, file):

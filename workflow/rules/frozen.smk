@@ -2,12 +2,6 @@
 # loss to certify, it needs only the first of them.
 
 
-def made_by(module):
-    """A pattern for the names of the runs that take this rule."""
-    names = [task.name for task in plan.tasks.values() if task.module == module]
-    return "|".join(map(re.escape, names)) or "(?!)"
-
-
 ruleorder: encode > prior
 ruleorder: classifier > pilot
 ruleorder: score > holdout
@@ -24,7 +18,7 @@ rule encode:
     log:
         f"{PRIOR}/prior.log",
     wildcard_constraints:
-        name=made_by("encode"),
+        name=names_for("encode"),
     threads: THREADS
     params:
         recipe=setting("prior", "recipe"),
@@ -47,7 +41,7 @@ rule classifier:
     log:
         f"{PRIOR}/pilot.log",
     wildcard_constraints:
-        name=made_by("classifier"),
+        name=names_for("classifier"),
     threads: THREADS
     params:
         recipe=setting("pilot", "recipe"),
@@ -70,7 +64,7 @@ rule score:
     log:
         f"{PRIOR}/holdout.log",
     wildcard_constraints:
-        name=made_by("score"),
+        name=names_for("score"),
     params:
         recipe=setting("holdout", "recipe"),
         options=options("holdout"),

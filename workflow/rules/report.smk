@@ -6,7 +6,7 @@ def shown_runs(stage):
 
     def files(wildcards):
         job = task(stage, wildcards)
-        refuse_others(job.record, job.files[1:])  # or Snakemake would delete them
+        checked(refuse_others, job.record, job.files[1:])  # or Snakemake would delete them
         return records(job.lists["runs"])
 
     return files

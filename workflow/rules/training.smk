@@ -40,12 +40,6 @@ rule posterior:
         "../scripts/posterior.py"
 
 
-def twins(stage):
-    """A pattern for the names of the runs that take another's training."""
-    names = [task.name for task in plan.tasks.values() if task.original and task.stage == stage]
-    return "|".join(map(re.escape, names)) or "(?!)"
-
-
 ruleorder: twin_prior > prior
 ruleorder: twin_posterior > posterior
 
@@ -61,7 +55,7 @@ rule twin_prior:
     log:
         f"{PRIOR}/prior.log",
     wildcard_constraints:
-        name=twins("prior"),
+        name=names_for("twin_prior"),
     localrule: True
     params:
         recipe=setting("prior", "recipe"),
@@ -84,7 +78,7 @@ rule twin_posterior:
     log:
         f"{RUN}/posterior.log",
     wildcard_constraints:
-        name=twins("posterior"),
+        name=names_for("twin_posterior"),
     localrule: True
     params:
         recipe=setting("posterior", "recipe"),

@@ -42,6 +42,8 @@ class StudySettings(Settings):
     """The data sets. Each may carry `defaults`, recipe keys for its runs."""
     experiments: list[Record] = Field(default=[{}])
     """Recipe keys that replace the defaults. A list in place of a value is a grid axis."""
+    search_loss: bool = False
+    """Runs that differ in their loss's weights share δ, and the least top-1 bound is shown."""
     sweep: SweepSettings = SweepSettings()
     measure: MeasureSettings = MeasureSettings()
     probe: ProbeSettings = ProbeSettings()
@@ -84,7 +86,11 @@ class StudySettings(Settings):
 
     def _count_points(self) -> int:
         """Over all experiments and data sets, the sweep included, before equal runs are joined."""
-        own = {str(d.get("name")): count_points(d.get("defaults") or {}) for d in self.datasets}
+        own = {
+            str(data.get("name")): count_points(data.get("defaults") or {})
+            * count_points(data.get("prior_fraction"), "datasets.prior_fraction")
+            for data in self.datasets
+        }
         everywhere = sum(own.values())
 
         def count(experiment: Record) -> int:

@@ -106,7 +106,7 @@ def _module(path: Path) -> tuple[str, list[tuple[int, str]]]:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     beside = (path.parent / name for name in sorted(t for t in texts if isinstance(t, str)))
-    files = [p for p in beside if p.suffix in (".html", ".toml") and p.is_file()]
+    files = [p for p in beside if p.suffix in (".csv", ".html", ".toml") and p.is_file()]
     contents = [file.read_text(encoding="utf-8", errors="replace") for file in files]
     return digest([_plain(tree), contents]), list(_imports(tree))
 

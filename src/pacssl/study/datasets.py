@@ -9,6 +9,7 @@ from pacssl.errors import InputError
 from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.data import DataSettings
+from pacssl.settings.grid import points
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, digest
 from pacssl.store.legacy.records import as_named_before, was_shuffled
@@ -23,6 +24,13 @@ class Data:
     settings: DataSettings
     survey: Survey
     defaults: Record
+    on_axis: bool = False
+    """It is one of several cuts of a data set, whose `prior_fraction` is a list."""
+
+    @property
+    def name(self) -> str:
+        own = self.settings
+        return f"{own.name}, prior {own.prior_fraction:g}" if self.on_axis else own.name
 
     @cached_property
     def identity(self) -> Record:
@@ -58,9 +66,12 @@ class Data:
 
     def described(self) -> Record:
         """Its entry in study.json, until it is prepared."""
-        found = self.survey
+        found, title = self.survey, self.settings.title
+        if self.on_axis:
+            title = f"{title or self.settings.name}, prior {found.prior_fraction:g}"
         return {
-            "title": self.settings.title,
+            "name": self.settings.name,
+            "title": title,
             "classes": found.classes,
             "shape": list(found.shape),
             "sizes": found.sizes,
@@ -68,17 +79,22 @@ class Data:
         }
 
 
-def listed_datasets(study: StudySettings) -> dict[str, tuple[DataSettings, Record]]:
-    """By name, each one's settings and its defaults for recipes."""
-    listed: dict[str, tuple[DataSettings, Record]] = {}
+def listed_datasets(study: StudySettings) -> dict[str, tuple[list[DataSettings], Record]]:
+    """By name, each one's settings for every `prior_fraction`, and its defaults for recipes."""
+    listed: dict[str, tuple[list[DataSettings], Record]] = {}
     for entry in map(dict, study.datasets):
         defaults = entry.pop("defaults", None) or {}
         if not isinstance(defaults, dict):
             raise InputError("datasets.defaults: expected a block of `key: value` lines.")
-        data = validated(DataSettings, entry, "datasets.", also=("defaults",))
-        if data.name in listed:
-            raise InputError(f"datasets.name: {data.name} is listed twice. Give each its own name.")
-        listed[data.name] = data, defaults
+        cuts = [
+            validated(DataSettings, entry | {"prior_fraction": share}, "datasets.", ("defaults",))
+            for share in points(entry.get("prior_fraction"))
+        ]
+        if (name := cuts[0].name) in listed:
+            raise InputError(f"datasets.name: {name} is listed twice. Give each its own name.")
+        if len(cuts) > 1 and any(cut.prior_fraction is None for cut in cuts):
+            raise InputError("datasets.prior_fraction: give a number for each entry of the list.")
+        listed[name] = cuts, defaults
     return listed
 
 

@@ -28,7 +28,7 @@ class Plan:
         self.settings, defaults = StudySettings.split(config)
         self.folder = root / self.settings.folder
         self.runs = list_runs(self.settings, defaults, self.folder)
-        self.datasets = {run.data.settings.name: run.data for run in self.runs}
+        self.datasets = {run.data.name: run.data for run in self.runs}
         for data in self.datasets.values():
             self._refuse_other_source(data)
         self.tasks: dict[tuple[str, str], Task] = {}
@@ -42,6 +42,9 @@ class Plan:
             self.tasks[task.stage, task.name] = task
         for task in self.targets:
             refuse_others(task.record, task.files[1:])
+        # As they are now: Snakemake asks for a job's options only when it starts.
+        self._decoded = {t for t in self.tasks.values() if t.stage == "data" and t.has_files()}
+        self._outdated = {str(file): file.stat().st_mtime_ns for file in self.outputs.outdated()}
 
     @property
     def targets(self) -> list[Task]:
@@ -75,9 +78,8 @@ class Plan:
 
     def options(self, task: Task, gpu: bool = False) -> Record:
         """`pacssl.stages.running.Options`. With `gpu`, a scheduler has given the job one."""
-        data = task.inputs.get("data")
         # A current job runs only if it is forced, or because deleted images are decoded again.
-        forced = task.up_to_date and data is not None and data.has_files()
+        forced = task.up_to_date and task.inputs.get("data") in self._decoded
         options = {
             "device": "cuda" if gpu else self.settings.device,
             "counted": gpu,
@@ -92,7 +94,7 @@ class Plan:
         if task.stage == "certificate" and task.run and task.run.data.remembers_tries:
             options["plan"] = self._key
         if task.stage == "results":
-            options["outdated"] = {str(f): f.stat().st_mtime_ns for f in self.outputs.outdated()}
+            options["outdated"] = self._outdated
         return options
 
     @cached_property

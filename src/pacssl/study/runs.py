@@ -1,7 +1,7 @@
 """The runs of a study, each with a readable name that its settings determine."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +30,7 @@ class Run:
     in_tables: bool = False
     alpha: float | None = None
     candidates: int = 1
+    searches_loss: bool = False
     loss_asked: bool = False
     """The config names a loss for it."""
     set_by_classes: list[str] = field(default_factory=list)
@@ -45,11 +46,13 @@ class Run:
     @cached_property
     def cell(self) -> str:
         searched: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
+        loss = self.recipe.loss
+        weights = {"loss": set(loss.parameters) - {"variant"}} if self.searches_loss else {}
         if not self.recipe.encoder.pretrained:
-            return self._digest(searched)
+            return self._digest(searched | weights)
         # Pretrained encoders are candidates too, frozen or adapted.
         without = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
-        return self._digest(without, self.data.source) + "p"
+        return self._digest(without | weights, self.data.source) + "p"
 
     @property
     def classifier_alone(self) -> bool:
@@ -75,7 +78,7 @@ class Run:
         return {
             "name": self.name,
             "cell": self.cell,
-            "dataset": self.data.settings.name,
+            "dataset": self.data.name,
             "loss": recipe.loss.name,
             "loss_title": loss.short or loss.title or type(loss).__name__,
             "parameters": loss.parameters,
@@ -95,6 +98,7 @@ class Run:
             "passes": study.measure.passes,
             "in_tables": self.in_tables,
             "alpha": self.alpha,
+            "by_error": self.searches_loss,
         }
 
     def _digest(self, without: Record, data: Record | None = None) -> str:
@@ -120,9 +124,14 @@ def _names_its_loss(experiment: Record) -> bool:
 
 def _checked(recipe: Recipe, data: Data) -> Recipe:
     """Fit for the data, with users' classes imported and their parameters spelt in one way."""
-    if (images := data.survey.sizes["prior"]) < recipe.batch_size and not recipe.encoder.frozen:
+    sizes = data.survey.sizes
+    if not sizes["prior"]:  # there is nothing to learn a prior from
+        prior = recipe.prior.model_copy(update={"kind": "random"})
+        recipe = recipe.model_copy(update={"prior": prior})
+    split = "prior" if sizes["prior"] else "certificate"
+    if (images := sizes[split]) < recipe.batch_size and not recipe.encoder.frozen:
         raise InputError(
-            f"batch_size: the prior split of {data.settings.name} has {images} images, fewer than "
+            f"batch_size: the {split} split of {data.name} has {images} images, fewer than "
             f"one batch of {recipe.batch_size}. Lower batch_size, or use more images."
         )
     own_augmentation(recipe.augment)
@@ -167,14 +176,22 @@ def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[R
     """`folder` is the study's."""
     listed = listed_datasets(settings)
     every = list(_grid_points(settings, defaults, {name: d[1] for name, d in listed.items()}))
-    datasets = {}
-    for name, (given, own) in listed.items():
-        if encoders := [encoder_at(point, where) for on, point, _, where in every if on == name]:
-            datasets[name] = Data(*surveyed(given, encoders, settings, folder), own)
+    datasets = defaultdict(list)
+    for name, (cuts, own) in listed.items():
+        encoders = [encoder_at(point, where) for on, point, _, where in every if on == name]
+        for cut in cuts if encoders else ():
+            datasets[name].append(
+                Data(*surveyed(cut, encoders, settings, folder), own, len(cuts) > 1)
+            )
     runs: dict[str, Run] = {}
-    for name, point, alpha, where in every:
-        data = datasets[name]
-        run = Run(data, _checked(recipe_at(point, len(data.survey.classes), where, alpha), data))
+    on_data = ((data, *rest) for name, *rest in every for data in datasets[name])
+    for data, point, alpha, where in on_data:
+        recipe = recipe_at(point, len(data.survey.classes), where, alpha)
+        run = Run(data, _checked(recipe, data), searches_loss=settings.search_loss)
+        if settings.search_loss and not data.survey.classes:
+            raise InputError(
+                f"search_loss: it goes by the top-1 error, and {data.name} has no labels."
+            )
         if alpha is not None and run.recipe.encoder.frozen:
             raise InputError(f"{where}encoder: a sweep trains, so it cannot be frozen.")
         run.loss_asked = "loss" in point
