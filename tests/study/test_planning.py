@@ -1,8 +1,10 @@
 """Grids, names, settings errors and what reaches a stage, without running a job."""
 
+import os
 from collections import Counter
 from functools import cache
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from miniature import CONFIG, ROOT, stripes, write_images
 
 from pacssl.errors import InputError
 from pacssl.estimate.work import work_left
+from pacssl.jobs import planning
 from pacssl.settings.file import read_config
 from pacssl.study.plan import Plan
 
@@ -211,3 +214,24 @@ def test_abstention_without_labels_is_refused(tmp_path):
     np.savez("stripes.npz", images=stripes(400)[0])
     with pytest.raises(InputError, match="needs labels"):
         plan(loss="vicreg", certificate={"max_error": 0.1})
+
+
+def test_prior_fraction_is_an_axis_and_at_zero_the_prior_is_random():
+    runs = Plan({"datasets": [{"name": "mnist", "prior_fraction": [0, 0.5]}]}).runs
+    found = [(r.data.survey.sizes["certificate"], r.recipe.prior.kind, r.candidates) for r in runs]
+    assert found == [(60_000, "random", 1), (30_000, "probabilistic", 1)]
+    assert len({run.cell for run in runs}) == 2
+
+
+def test_a_search_over_a_losss_weights_shares_delta():
+    losses = [{"beta": [0.5, 1], "lambda": [1, 2]}, {"name": "simclr", "tau": [0.2, 0.5, 1]}]
+    assert [run.candidates for run in plan(loss=losses, search_loss=True).runs] == [4] * 4 + [3] * 3
+    assert {run.candidates for run in plan(loss=losses).runs} == {1}
+
+
+def test_a_clusters_job_inherits_the_plan_and_looks_at_no_images(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    made, _ = planning.planned(CONFIG, Path("results/mini"))
+    (tmp_path / "stripes.npz").unlink()
+    monkeypatch.setattr(planning, "_HANDED_DOWN", set())  # as in another process
+    assert list(planning.planned(CONFIG, Path("results/mini"))[0].tasks) == list(made.tasks)

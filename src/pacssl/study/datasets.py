@@ -106,5 +106,5 @@ def surveyed(
     if study.keep_weights and not data.benchmark and was_shuffled(folder, data.name):
         data = data.model_copy(update={"shuffled": True})
     found = survey(data, Path(study.downloads))
-    study.certificate.check_classes(found.classes)
+    study.certificate.check_classes(found.classes if found.sizes["prior"] else [])
     return data, found
