@@ -78,6 +78,8 @@ def test_only_abstention_sets_rows_aside():
     assert 450 < found["holdout.answered_error"].n == found[NAMES[0]].n < 510
     hard = certify_predictions(SINGLE.labels, SINGLE.logits.argmax(1), negative=0, sensitivity=0.9)
     assert hard["holdout.false_alarm"].bound == exact(SINGLE.wrong[SINGLE.labels == 0])
+    strict = certify_predictions(SINGLE.labels, SINGLE.labels % 9, negative=0, sensitivity=0.95)
+    assert list(strict) == NAMES[:2]
 
 
 def test_groups_that_are_not_named_are_refused(certified):
@@ -97,7 +99,7 @@ def test_groups_that_are_not_named_are_refused(certified):
 def test_groups_that_share_only_their_errors_are_refused(certified):
     labels, patients = np.random.default_rng(0).integers(2, size=600), np.arange(600) // 10
     frame = pd.DataFrame({"label": labels, "prediction": labels ^ (patients % 3 == 0)})
-    with pytest.raises(InputError, match="--group patient"):
+    with pytest.raises(InputError, match="share their errors.*--group patient"):
         certified(frame.assign(patient=[f"P{number}" for number in patients]))
 
 

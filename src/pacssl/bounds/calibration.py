@@ -110,7 +110,7 @@ class Calibration:
         """The largest threshold that passes. Misses, and so the p-value, rise with it."""
         limit = self._claim(method).limit
         # Just below the images' own scores, so that rounding moves none across the threshold.
-        options = np.unique(scores[scores >= 0]) * (1 - 1e-4)
+        options = np.unique(scores[scores > 0]) * (1 - 1e-4)
         passing = bisect_left(options, True, key=lambda t: misses(t).p_value(limit) > self.delta)
         return float(options[passing - 1]) if passing else None
 

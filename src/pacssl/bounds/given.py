@@ -161,7 +161,7 @@ def _split(answers: Answers, asked: CertificateSettings, data: DataSettings, sou
 
 
 def _rows(answers: Answers, kept: np.ndarray, labels: np.ndarray, data: DataSettings) -> Rows:
-    """Groups show in shared labels, and in shared errors, which stand in for the images' looks."""
+    """Groups show in shared labels, and in shared errors."""
     names = [answers.files[row] if answers.files else f"row {row + 1}" for row in kept]
     columns = {title: [cells[row] for row in kept] for title, cells in answers.columns.items()}
     said, digests = answers.chances[kept].argmax(axis=1), digests_of(names)
@@ -178,6 +178,7 @@ def _rows(answers: Answers, kept: np.ndarray, labels: np.ndarray, data: DataSett
             t: c for t, c in columns.items() if len({*zip(labels, said, c, strict=True)}) > pairs
         },
         looks=(said != labels)[:, None].astype(float),
+        look_is="errors",
         are_files=bool(answers.files),
     )
 

@@ -9,6 +9,7 @@ from pacssl.bounds.scores import Predictions
 from pacssl.bounds.tallies import Tally
 
 _RETRY = "Another value is another try on these images, and costs δ."
+_LEAST = math.ulp(0.0)
 
 
 def shortfalls(certificates: Issued, predictions: Predictions) -> list[str]:
@@ -34,11 +35,11 @@ def shortfalls(certificates: Issued, predictions: Predictions) -> list[str]:
         )
     if (coverage := asked.coverage) and "holdout.set_miss" not in given:
         sentences.append(
-            f"No prediction sets are certified to cover {100 * coverage:g}%, not even those of all "
-            f"classes. {remedy([sample.misses(0.0)], 1 - coverage, 'a lower coverage')}"
+            f"No prediction sets are certified to cover {100 * coverage:g}%, however large. "
+            f"{remedy([sample.misses(_LEAST)], 1 - coverage, 'a lower coverage')}"
         )
     if (sensitivity := asked.sensitivity) and "holdout.miss_rate" not in given:
-        missed = sample.missed_positives(asked.negative_column or 0, 0.0)
+        missed = sample.missed_positives(asked.negative_column or 0, _LEAST)
         advice = remedy([missed], 1 - sensitivity, "a lower sensitivity", f"positive {noun}s")
         sentences.append(
             f"No threshold certifies a sensitivity of {100 * sensitivity:g}%, so the classifier "
