@@ -99,7 +99,7 @@ def test_groups_that_are_not_named_are_refused(certified):
 def test_groups_that_share_only_their_errors_are_refused(certified):
     labels, patients = np.random.default_rng(0).integers(2, size=600), np.arange(600) // 10
     frame = pd.DataFrame({"label": labels, "prediction": labels ^ (patients % 3 == 0)})
-    with pytest.raises(InputError, match="share their errors.*--group patient"):
+    with pytest.raises(InputError, match=r"share their errors.*--group patient"):
         certified(frame.assign(patient=[f"P{number}" for number in patients]))
 
 
