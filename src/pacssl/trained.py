@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from pacssl.bounds.certificate import Certificate
+from pacssl.bounds.reading import refutations
 from pacssl.bounds.wording import PREDICTORS
 from pacssl.data.decode import Decoding, Picture
 from pacssl.errors import InputError
@@ -87,7 +88,7 @@ class TrainedEncoder:
         names = [self.classes[number] for number in numbers.tolist()]
         return names[0] if single else names
 
-    def module(self) -> nn.Module:
+    def module(self) -> Inference:
         """A copy in evaluation mode: uint8 (n, height, width, channels) to (logits, embedding).
 
         Images must have the stored size. A run without a probe gives the embedding alone.
@@ -104,6 +105,7 @@ class TrainedEncoder:
         claims = [f"  {name}: {record.claim}" for name, record in self.certificates.items()]
         lines = [
             f"TrainedEncoder {self.run.name}",
+            *refutations(self.certificates),
             self.predictor,
             *(claims or ["No certificate."]),
         ]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,23 +9,34 @@ from PIL import Image
 
 from pacssl.cli.main import main
 
+CLASSES = ("=red", "green", "blue")
+
+
+def write_photos(folder, count, seed, renamed=0, shade=128):
+    """JPEG files, some on their side, whose tint shows their class. A fifth have none."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        tint = shade + 60 * np.eye(3)[number % 3] * bool(number % 5) + rng.normal(0, 4, 3)
+        image = Image.fromarray((tint + rng.normal(0, 10, (20, 30, 3))).clip(0, 255).astype("u1"))
+        (exif := image.getexif())[0x0112] = 6 if number % 2 else 1
+        (home := Path(folder, CLASSES[(number + renamed) % 3])).mkdir(parents=True, exist_ok=True)
+        image.save(home / f"{number}.jpg", exif=exif)
+    return Path(folder)
+
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
-    """JPEG files, some on their side, whose tint shows their class. A fifth have none."""
-    folder, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for number in range(300):
-        tint = 128 + 60 * np.eye(3)[number % 3] * bool(number % 5) + rng.normal(0, 4, 3)
-        image = Image.fromarray((tint + rng.normal(0, 10, (20, 30, 3))).clip(0, 255).astype("u1"))
-        (exif := image.getexif())[0x0112] = 6 if number % 2 else 1
-        (home := folder / ("=red", "green", "blue")[number % 3]).mkdir(exist_ok=True)
-        image.save(home / f"{number}.jpg", exif=exif)
-    return folder
+    return write_photos(tmp_path_factory.mktemp("photos"), 300, seed=0)
+
+
+@pytest.fixture
+def new_photos():
+    return write_photos
 
 
 @pytest.fixture(scope="session")
 def project(tmp_path_factory, photos, train):
-    """A study, beside its own copy of the photos."""
+    """A study that trained in bfloat16, beside its own copy of the photos."""
     home = tmp_path_factory.mktemp("project")
     shutil.copytree(photos, home / "photos")
     data = {"name": "photos", "path": "photos", "size": 12, "interpolation": "bicubic"}
@@ -33,8 +45,8 @@ def project(tmp_path_factory, photos, train):
         {},
         datasets=[data | {"prior_fraction": 0.45}],
         batch_size=24,
-        encoder={"name": "compact", "dim": 8, "arguments": {"width": 4}, "precision": "float32"},
-        certificate={"max_error": 0.1, "coverage": 0.9},
+        encoder={"name": "compact", "dim": 8, "arguments": {"width": 4}, "precision": "bfloat16"},
+        certificate={"max_error": 0.1, "coverage": 0.9, "negative": "green", "sensitivity": 0.8},
     )
     return home
 

@@ -16,6 +16,7 @@ from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.deploy.agreement import compare, uncompared
 from pacssl.deploy.certifying import certifying_split
+from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, torch_runner
 from pacssl.storage import file_digest
 from pacssl.stored_run import open_run
@@ -36,15 +37,16 @@ def test_the_example_of_the_docs_answers_as_predict_does(project, folder, predic
         ("images", "tensor(uint8)", ["n", 12, 12, 3])
     ]
     assert [output.name for output in session.get_outputs()] == ["logits", "embedding"]
-    assert "in 0 labels, in 0 abstentions, in 0 sets" in about["comparison"]
+    assert "in 0 labels, in 0 abstentions, in 0 sets, in 0 positive calls" in about["comparison"]
     record = load(project, "prior-mean").certificates["holdout.answered_error"]
     assert about["claims"][record.quantity]["claim"] == record.claim
     assert [path.name for path in folder.iterdir()] == ["model.onnx"]
+    assert [(o.domain, o.version) for o in onnx.load("model.onnx").opset_import] == [("", 20)]
     assert b"inference.py" not in Path("model.onnx").read_bytes()
 
     answers = predict(project, project / "photos/green")
     assert {answer["abstain"] for answer in answers} == {True, False}
-    Path("example.py").write_text(*blocks("deployment.md", "python"))
+    Path("example.py").write_text(blocks("deployment.md", "python")[0])
     driver = """if True:
         import runpy, shutil, sys
         sys.modules.update(pacssl=None, torch=None)
@@ -68,7 +70,7 @@ def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, fol
     assert not Path("model.onnx").exists()
 
     session, about = export("certificates", "--data", "moved")
-    records = {path.stem: verify(path) for path in RECORDS.iterdir()}
+    records = {path.stem: verify(path) for path in RECORDS.glob("*.json")}
     assert main(["verify", str(RECORDS)]) == 0 and "bfloat16" in about["comparison"]
     assert {k: c["claim"] for k, c in about["claims"].items()} == {
         k: record.claim for k, record in records.items()
@@ -82,7 +84,6 @@ def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, fol
     model = load("certificates")
     before = model.certificates["holdout.set_miss"].statistics["threshold"]
     assert about["least_chance"] == sets.statistics["threshold"] != before
-    assert not uncompared(model, "bfloat16", "").certificates
 
     # Another export takes its place, and its records go.
     _, about = export(release / "results/finished")
@@ -91,15 +92,15 @@ def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, fol
 
 
 def test_a_decision_that_differs_is_counted_and_certified(project, folder):
-    run, model = open_run(project), load(project, "prior-mean")
-    split, exact = certifying_split(run, folder), torch_runner(model.module())
+    model = Deployed(project)
+    split, exact = certifying_split(model.run, folder), torch_runner(model.module)
     right = exact(split.images)[0].argmax(1) == split.labels
     victim = split.images[right.argmax()]
 
     def faulty(images):
         return [exact(images)[0] * np.where((images == victim).all((1, 2, 3)), -1, 1)[:, None]]
 
-    coverage = compare(run, model, "float32", faulty, split)
+    coverage = compare(model, faulty, split)
     old, new = (c["holdout.top1_error"] for c in (model.certificates, coverage.certificates))
     assert coverage.own and "in 1 label," in coverage.comparison
     for record in coverage.certificates.values():
@@ -115,8 +116,17 @@ def test_an_own_module_without_labels_or_images(images, folder, capsys):
     session, about = export("certificates", "--encoder", "torch.nn:Flatten")
     assert [output.name for output in session.get_outputs()] == ["embedding"]
     assert "NOT compared" in about["comparison"] and "--data PATH" in capsys.readouterr().out
+    assert about["claims"] == {}
     assert main(["predict", "certificates", ".", "--encoder", "torch.nn:Flatten"]) == 1
     assert "no labels" in capsys.readouterr().err
+
+
+def test_without_the_comparison_a_failed_limit_still_abstains(images, folder):
+    np.savez("images.npz", **images)
+    encoder = ["--encoder", "torch.nn:Flatten"]
+    assert main(["certify", "images.npz", *encoder, "--max-error", "0.001"]) == 0
+    coverage = uncompared(Deployed(Path("certificates"), encoder[1]), "")
+    assert not coverage.certificates and coverage.decisions.abstains(np.eye(3)).all()
 
 
 def test_a_module_that_fixes_the_number_of_images_is_refused(project):

@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from PIL import Image
 
 from pacssl import load
+from pacssl.bounds.reading import refutations
 from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
 from pacssl.data.store import open_dataset, read_names
@@ -45,11 +47,19 @@ def test_gives_the_answers_that_were_certified(project, predict):
     assert 0 < sum(a["abstain"] for a in answers) < len(answers)
     sets = [set(np.array(data.classes)[row >= chance]) for row in scores.chances]
     assert [set(a["set"]) for a in answers] == sets and max(map(len, sets)) > 1
+    least = model.certificates["holdout.miss_rate"].statistics["threshold"]
+    others = 1 - scores.chances[:, data.classes.index("green")]
+    assert [a["positive"] for a in answers] == list(others >= least)
+    assert 0 < sum(others >= least) < len(answers)
     assert predict(project, answers[5]["file"]) == [answers[5]]
 
-    size = model.certificates["holdout.top1_error"].statistics["measured_batch"]
-    logits, _ = model.module()(torch.tensor(data.certificate.images[:size]))
-    assert np.array_equal(logits, scores.logits[:size])
+    assert {tensor.dtype for tensor in model.module().parameters()} == {torch.float32}
+
+
+def test_says_when_a_batch_is_unlike_the_certified_images(project, folder, new_photos, capsys):
+    for shade, unlike in ((128, False), (20, True)):
+        assert main(["predict", str(project), str(new_photos(str(shade), 20, 1, shade=shade))]) == 0
+        assert ("unlike the certified" in capsys.readouterr().err) is unlike
 
 
 def test_walks_folders_and_survives_unreadable_images(project, folder, capsys):
@@ -84,7 +94,9 @@ def test_a_run_of_the_release(release, predict):
     ]
 
 
-def test_an_own_module_must_be_named_and_a_failed_abstention_is_told(folder, photos, capsys):
+def test_an_own_module_must_be_named_and_a_failed_limit_abstains_on_everything(
+    folder, photos, capsys
+):
     Path("mine.py").write_text(OWN)
     options = ["--encoder", "mine:Colours", "--arguments", '{"side": 2}', "--max-error", "0.001"]
     assert main(["certify", str(photos), "--limit", "40", *options]) == 0
@@ -95,7 +107,7 @@ def test_an_own_module_must_be_named_and_a_failed_abstention_is_told(folder, pho
         assert "--encoder" in capsys.readouterr().err and "mine" not in sys.modules
     assert main(["predict", "certificates", photo, "--json", "--encoder", "mine:Colours"]) == 0
     out, errors = capsys.readouterr()
-    assert json.loads(out)[0]["abstain"] is False and "could not be certified" in errors
+    assert json.loads(out)[0]["abstain"] is True and "could not be certified" in errors
 
 
 @pytest.mark.parametrize("command", ["predict", "export"])
@@ -103,3 +115,20 @@ def test_a_built_in_encoder_takes_no_other(project, folder, capsys, command):
     images = ["a.jpg"] * (command == "predict")
     assert main([command, str(project), *images, "--encoder", "torch.nn:Flatten"]) == 1
     assert "Leave --encoder out" in capsys.readouterr().err
+
+
+def test_evidence_against_a_claim_comes_first(folder, new_photos, train, capsys):
+    new_photos("photos/train", 120, 1), new_photos("photos/test", 45, 2, renamed=1)
+    encoder = {"name": "torch.nn:AdaptiveAvgPool2d", "arguments": {"output_size": 1}}
+    data = {"name": "photos", "path": "photos", "fit": "whole", "size": 8}
+    train(folder, {}, datasets=[data], encoder=encoder | {"frozen": True})
+    model = load(".", backbone=torch.nn.AdaptiveAvgPool2d(1))
+    first = refutations(model.certificates)[0]
+    assert repr(model).splitlines()[1] == first and model.decoding["fit"] == "whole"
+    capsys.readouterr()
+    assert main(["predict", ".", "photos/test/green", "--encoder", encoder["name"]]) == 0
+    assert capsys.readouterr().err.startswith(f"Warning: {first}")
+    assert main(["export", ".", "--encoder", encoder["name"]]) == 0
+    assert capsys.readouterr().out.startswith(f"Warning: {first}")
+    about = {entry.key: json.loads(entry.value) for entry in onnx.load("model.onnx").metadata_props}
+    assert about["evidence_against"][0] == first and about["fit"] == "whole"

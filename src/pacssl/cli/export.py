@@ -18,13 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
+    from pacssl.bounds.reading import refutations
+    from pacssl.deploy.deployed import Deployed
     from pacssl.deploy.exporting import export, records_folder
-    from pacssl.stored_run import open_run
+    from pacssl.deploy.onnx_file import OPSET
 
     out = arguments.out
-    coverage = export(open_run(arguments.folder), out, arguments.encoder, arguments.data)
+    coverage = export(Deployed(arguments.folder, arguments.encoder), out, arguments.data)
     records = coverage.certificates.values()
-    lines = [f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB).", coverage.comparison]
+    lines = [f"Warning: {text}" for text in refutations(records) + coverage.decisions.unmet]
+    lines.append(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB, ONNX opset {OPSET}).")
+    lines.append(coverage.comparison)
     lines += [f"  {record.claim}" for record in records]
     lines += dict.fromkeys(f"Warning: {text}" for record in records for text in record.warnings)
     if coverage.own:

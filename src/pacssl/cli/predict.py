@@ -4,7 +4,6 @@ import argparse
 import csv
 import json
 import sys
-from dataclasses import asdict, fields
 from pathlib import Path
 
 from pacssl.errors import InputError
@@ -23,32 +22,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.deploy.answers import Answer, answers, uncertified_abstention
-    from pacssl.deploy.fixed import load_fixed
+    from pacssl.deploy.answers import Answerer
+    from pacssl.deploy.deployed import Deployed
     from pacssl.report.predictions_file import as_cell
-    from pacssl.stored_run import open_run
 
-    model = load_fixed(open_run(arguments.folder), arguments.encoder)
-    if not model.classes:
-        raise InputError(
-            f"{arguments.folder} has no classifier: its images had no labels, or it is only in "
-            "the sweep. `pacssl export` and `pacssl.load` give its embeddings."
-        )
-    if warning := uncertified_abstention(model.certificates):
-        print(f"Warning: {warning}", file=sys.stderr)
+    answerer = Answerer(deployed := Deployed(arguments.folder, arguments.encoder))
+    for caution in deployed.cautions:
+        print(f"Warning: {caution}", file=sys.stderr)
     table, listed, failed = csv.writer(sys.stdout, lineterminator="\n"), [], False
     if not arguments.json:
-        table.writerow(field.name for field in fields(Answer))
-    for answer in answers(model, arguments.images):
+        table.writerow(answerer.fields)
+    for answer in answerer.answers(arguments.images):
         if isinstance(answer, InputError):
             print(f"pacssl predict: {answer}", file=sys.stderr)
             failed = True
         elif arguments.json:
-            listed.append(asdict(answer))
+            listed.append(answer)
         else:
-            table.writerow(as_cell(_text(value)) for value in asdict(answer).values())
+            table.writerow(as_cell(_text(value)) for value in answer.values())
     if arguments.json:
         print(json.dumps(listed, indent=1))
+    if (likeness := answerer.likeness()) and likeness.alarm:
+        print(
+            "Warning: These images are unlike the certified ones, so the claims may not hold for "
+            f"them. At most {likeness.rate:.0%} of batches from the certified source raise this "
+            "alarm. Label some, and check with `pacssl monitor`.",
+            file=sys.stderr,
+        )
     return int(failed)
 
 

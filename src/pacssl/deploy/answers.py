@@ -1,75 +1,75 @@
 """A fixed classifier's answer for each new image file."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy.special import softmax
 
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.classifier import Decisions
-from pacssl.data.decode import Decoding
-from pacssl.data.readers.listing import IMAGE_SUFFIXES, walk
+from pacssl.bounds.alarms import Likeness
+from pacssl.bounds.reading import circumstances
+from pacssl.data.readers.listing import image_files
+from pacssl.deploy.deployed import Deployed
 from pacssl.errors import InputError
-from pacssl.trained import TrainedEncoder
+
+Answer = dict[str, str | float | bool | list[str] | None]
+"""By field."""
 
 
-@dataclass(frozen=True)
-class Answer:
-    file: str
-    label: str
-    confidence: float
-    abstain: bool
-    set: list[str] | None
+class Answerer:
+    def __init__(self, deployed: Deployed) -> None:
+        deployed.require_classifier()
+        self._deployed = deployed
+        self._distances: dict[bytes, float] = {}  # by the pixels' digest: copies count once
+        self.fields = ["file", "label", "confidence", "abstain", "set"]
+        if deployed.decisions.least_positive is not None:
+            self.fields.append("positive")
 
+    def answers(self, paths: Iterable[Path]) -> Iterator[Answer | InputError]:
+        """In the order of `paths`. A file or folder that cannot be read gives its error instead."""
+        for file in (file for path in paths for file in _image_files(path)):
+            try:
+                yield file if isinstance(file, InputError) else self._answer(file)
+            except InputError as error:
+                yield error
 
-def answers(model: TrainedEncoder, paths: Iterable[Path]) -> Iterator[Answer | InputError]:
-    """In the order of `paths`. A file or folder that cannot be read gives its error instead."""
-    module, decisions = model.module(), Decisions.of(model.certificates)
+    def likeness(self) -> Likeness | None:
+        """Of the images answered so far, if they are several."""
+        top1 = self._deployed.certificates.get("holdout.top1_error")
+        if not top1 or (count := len(self._distances)) < 2:
+            return None
+        # Where images come in groups, these may all be of one.
+        grouped = circumstances(top1).population.unit == "group"
+        units = np.zeros(count, int) if grouped else np.arange(count)
+        return self._deployed.likeness(np.array([*self._distances.values()]), units)
 
-    def answer(file: Path) -> Answer:
-        # Alone, since rounding depends on the size of a batch.
-        logits = module(torch.from_numpy(Decoding(**model.decoding).pixels(file))[None])[0][
-            0
-        ].numpy()
-        if not np.isfinite(logits).all():
-            raise InputError(f"The encoder gave values that are not finite for {file}.")
-        chances = softmax(logits.astype(float))
-        members = list(compress(model.classes, decisions.sets(chances)))
-        return Answer(
-            file=str(file),
-            label=model.classes[logits.argmax()],
-            confidence=float(chances.max()),
-            abstain=bool(decisions.abstains(chances)),
-            set=None if decisions.least_chance is None else members,
-        )
-
-    for file in (file for path in paths for file in _image_files(path)):
-        try:
-            yield file if isinstance(file, InputError) else answer(file)
+    def _answer(self, file: Path) -> Answer:
+        deployed, decisions = self._deployed, self._deployed.decisions
+        pixels = deployed.decoding.pixels(file)
+        try:  # alone, since rounding depends on the size of a batch
+            (logits,), (distance,) = deployed.judge(pixels[None])
         except InputError as error:
-            yield error
-
-
-def uncertified_abstention(certificates: dict[str, Certificate]) -> str | None:
-    """A warning, if `max_error` was asked for and no threshold is certified."""
-    asked = {record.statistics.get("max_error") for record in certificates.values()} - {None}
-    if not asked or Decisions.of(certificates).least_confidence is not None:
-        return None
-    return (
-        f"An error of at most {asked.pop()} among the answers was asked for, and could not be "
-        "certified. So the classifier never abstains, and that limit does not hold."
-    )
+            raise InputError(f"{file}: {error}") from error
+        self._distances[hashlib.sha256(pixels.tobytes()).digest()] = distance
+        chances = softmax(logits.astype(float))
+        members = list(compress(deployed.classes, decisions.sets(chances)))
+        answer: Answer = {
+            "file": str(file),
+            "label": deployed.classes[logits.argmax()],
+            "confidence": float(chances.max()),
+            "abstain": bool(decisions.abstains(chances)),
+            "set": None if decisions.least_chance is None else members,
+        }
+        if "positive" in self.fields:
+            answer["positive"] = bool(decisions.positive(chances))
+        return answer
 
 
 def _image_files(path: Path) -> list[Path] | list[InputError]:
     try:
-        if not path.is_dir():
-            return [path]
-        files = [file for file in walk(path) if file.name.lower().endswith(IMAGE_SUFFIXES)]
+        files = image_files(path) if path.is_dir() else [path]
     except OSError as error:
         return [InputError(f"Cannot list {error.filename}: {error.strerror}.")]
     except InputError as error:

@@ -16,27 +16,35 @@ from pacssl.stored_run import StoredRun
 from pacssl.study.records import Stored, read_stored
 
 
+def data_settings(run: StoredRun) -> DataSettings:
+    """How the run read its images."""
+    if run.frozen_data:
+        return run.frozen_data
+    record = next(_data_records(run), None)
+    return _settings(record, _home(run)) if record else _listed_settings(run)
+
+
 def certifying_split(run: StoredRun, scratch: Path, path: str | None = None) -> Split:
     """As the study stores them, or else decoded into `scratch`, from `path` if they have moved."""
-    home, settings = run.folder.parent.parent.parent.parent, run.frozen_data
-    for record in () if settings else _data_records(run):
+    for record in () if run.frozen_data else _data_records(run):
         with suppress(InputError):
             return open_dataset(record.path.parent).certificate
-        settings = _settings(record, home)
-    settings = settings or _listed_settings(run)
-    if path:
-        settings = _moved(settings, path)
+    settings = _moved(data_settings(run), path) if path else data_settings(run)
     if not settings.path and settings.name not in KNOWN:
         raise InputError("The run does not say where its images are.")
     if settings.path and not Path(settings.path).expanduser().exists():
         raise InputError(f"There is no {settings.path}.")
-    if prepare(settings, scratch, home / "downloads", {}).checksum != run.data_checksum:
+    if prepare(settings, scratch, _home(run) / "downloads", {}).checksum != run.data_checksum:
         raise InputError(
             f"{settings.path or settings.name} does not hold just the images and labels that the "
             "run read."
         )
     dataset = open_dataset(scratch)
     return dataset.test if run.frozen_data else dataset.certificate
+
+
+def _home(run: StoredRun) -> Path:
+    return run.folder.parent.parent.parent.parent
 
 
 def _data_records(run: StoredRun) -> Iterator[Stored]:

@@ -2,62 +2,53 @@
 
 import tempfile
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from pacssl.bounds.certificate import verify
-from pacssl.bounds.classifier import Decisions
+from pacssl.bounds.reading import refutations
 from pacssl.deploy.agreement import Coverage, compare, uncompared
-from pacssl.deploy.answers import uncertified_abstention
 from pacssl.deploy.certifying import certifying_split
-from pacssl.deploy.fixed import load_fixed
+from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
 from pacssl.errors import InputError
 from pacssl.storage import Record, file_digest
-from pacssl.stored_run import StoredRun
-from pacssl.trained import TrainedEncoder
 
 _STATED = ("claim", "bound", "n", "delta", "delta_scope", "predictor", "assumptions", "warnings")
-_RESIZING = (
-    "Turn the photo upright by its EXIF tag, put white behind what is transparent, convert it to "
-    "RGB (or to gray, for one channel), crop the largest central part that has the proportions of "
-    "`shape`, and resize that to `shape` with Pillow's `interpolation`, as ImageOps.fit does."
-)
+_MARKER = ".pacssl"  # so that the folder is never read as data
 
 
 def records_folder(out: Path) -> Path:
     return out.parent / f"{out.name}.certificates"
 
 
-def export(run: StoredRun, out: Path, encoder: str | None, data: str | None) -> Coverage:
-    """`encoder` names the user's own module, and `data` the run's images if they have moved."""
-    earlier, model = _earlier_records(out), load_fixed(run, encoder)
-    module = model.module()
-    precision = str(module.get_buffer("precision").dtype).removeprefix("torch.")
+def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
+    """`data` names the run's images if they have moved."""
+    earlier, folder = _earlier_records(out), records_folder(out)
     with tempfile.TemporaryDirectory(prefix="pacssl-") as scratch:
         split = None
         try:
-            split = certifying_split(run, Path(scratch), data)
+            split = certifying_split(deployed.run, Path(scratch), data)
         except (InputError, OSError) as error:
             if data:
                 raise
-            coverage = uncompared(model, precision, str(error))
-        outputs = ["logits", "embedding"] if model.classes else ["embedding"]
-        graph = convert_module(module.float(), model.decoding["shape"], outputs)
+            coverage = uncompared(deployed, str(error))
+        outputs = ["logits", "embedding"] if deployed.classes else ["embedding"]
+        graph = convert_module(deepcopy(deployed.module).float(), deployed.decoding.shape, outputs)
         if split:
-            coverage = compare(run, model, precision, onnx_runner(graph), split)
-    if warning := uncertified_abstention(coverage.certificates):
-        coverage = replace(coverage, comparison=f"{coverage.comparison} {warning}")
+            coverage = compare(deployed, onnx_runner(graph), split)
 
-    for file in earlier:  # first, so that they never stand beside another network
-        file.unlink()
+    for file in (*earlier, folder / _MARKER):  # first, so that none stands beside another network
+        file.unlink(missing_ok=True)
     with suppress(OSError):
-        records_folder(out).rmdir()
-    write_onnx(out, graph, _metadata(model, coverage))
-    subject = {"export": {"file": out.name, "sha256": file_digest(out)}}
-    for name, record in coverage.certificates.items() if coverage.own else ():
-        tied = replace(record, provenance=record.provenance | subject)
-        tied.save(records_folder(out) / f"{name}.json")
+        folder.rmdir()
+    write_onnx(out, graph, _metadata(deployed, coverage))
+    if coverage.own:
+        subject = {"export": {"file": out.name, "sha256": file_digest(out)}}
+        for name, record in coverage.certificates.items():
+            replace(record, provenance=record.provenance | subject).save(folder / f"{name}.json")
+        (folder / _MARKER).touch()
     return coverage
 
 
@@ -76,11 +67,14 @@ def _earlier_records(out: Path) -> list[Path]:
     return records
 
 
-def _metadata(model: TrainedEncoder, coverage: Coverage) -> Record:
+def _metadata(deployed: Deployed, coverage: Coverage) -> Record:
     records = coverage.certificates
-    claims = {name: {key: getattr(r, key) for key in _STATED} for name, r in records.items()}
-    return (
-        {"classes": model.classes, **model.decoding, "resizing": _RESIZING}
-        | asdict(Decisions.of(records))
-        | {"claims": claims, "comparison": coverage.comparison}
-    )
+    return {
+        "evidence_against": refutations(records),
+        "classes": deployed.classes,
+        **deployed.decoding.model_dump(mode="json"),
+        "resizing": deployed.decoding.recipe(),
+        **asdict(coverage.decisions),
+        "claims": {name: {key: getattr(r, key) for key in _STATED} for name, r in records.items()},
+        "comparison": " ".join([coverage.comparison, *coverage.decisions.unmet]),
+    }

@@ -20,6 +20,7 @@ from pacssl.storage import Record, atomic, labelled
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 """From stored pixels to the outputs, in the file's order."""
 
+OPSET = 20  # the exporter's default follows the version of PyTorch
 _LARGEST_BYTES = 2 * 10**9  # protobuf's limit, less room for the graph
 _TOLERANCE = 1e-3  # of an output's largest value; float32 itself differs by about 1e-6
 
@@ -38,6 +39,7 @@ def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) 
                 input_names=["images"],
                 output_names=outputs,
                 dynamic_shapes=[{0: "n"}],
+                opset_version=OPSET,
                 verbose=False,
             )
         assert converted

@@ -42,6 +42,13 @@ class Inference(nn.Module):
         features, embeddings = self.encode(images)
         return embeddings if self.probe is None else (logits_of(self.probe, features), embeddings)
 
+    @strict
+    def classify(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits, and the features that the probe read."""
+        assert self.probe is not None
+        features, _ = self.encode(images)
+        return logits_of(self.probe, features), features
+
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The backbone's features, and unit embeddings."""
         if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[3] != len(self.mean):

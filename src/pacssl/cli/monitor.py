@@ -1,0 +1,91 @@
+"""`pacssl monitor`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from pacssl.cli.options import FLAGS, add_reading_options, anchored, data_source
+from pacssl.cli.predict import add_run_arguments
+
+if TYPE_CHECKING:
+    from pacssl.bounds.alarms import Check
+    from pacssl.deploy.monitoring import Verdict
+
+_FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
+    parser.add_argument("images", metavar="IMAGES", help="new images, with labels or without")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pacssl.deploy.deployed import Deployed
+    from pacssl.deploy.monitoring import monitor
+
+    deployed = Deployed(arguments.folder, arguments.encoder)
+    given, cautions = anchored(data_source(arguments.images, arguments)), deployed.cautions
+    if unused := [FLAGS[key] for key in _FIXED_BY_THE_RUN if given.pop(key, None)]:
+        cautions.append(f"Images are decoded as the run's were, whatever {unused[0]} says.")
+    for caution in cautions:
+        print(f"Warning: {caution}", file=sys.stderr)
+    verdict = monitor(deployed, given)
+    print(_as_json(verdict) if arguments.json else _in_words(verdict))
+    return 0
+
+
+def _as_json(verdict: Verdict) -> str:
+    claims, likeness = verdict.claims, verdict.likeness
+    content = {
+        "units": verdict.units,
+        "error": claims.error if claims else None,
+        "alarm": verdict.alarm,
+        "false_alarm_rate": verdict.false_alarm_rate,
+        "images": verdict.images,
+        "fitted": verdict.fitted,
+        "claims": [asdict(check) for check in claims.claims] if claims else [],
+        "likeness": asdict(likeness) if likeness else None,
+    }
+    return json.dumps(content, indent=1)
+
+
+def _in_words(verdict: Verdict) -> str:
+    claims, likeness = verdict.claims, verdict.likeness
+    headline = "No alarm, which does not prove that the claims hold."
+    if claims and claims.alarm:
+        headline = "ALARM: these images refute a claim. Certify again, on images of their source."
+    elif verdict.alarm:
+        headline = "ALARM: these images are unlike the certified ones. The claims may not hold."
+    lines = [headline, f"Images: {verdict.images:,}. Independent units: {verdict.units:,}."]
+    lines += map(_line, claims.claims) if claims else ["They have no labels to count errors by."]
+    if likeness:
+        finding = "farther" if likeness.alarm else "not clearly farther"
+        lines.append(
+            f"They lie {finding} from the fitted images than the certifying ones did "
+            f"(p = {likeness.p_value:.2g})."
+        )
+    if verdict.fitted:
+        lines.append(
+            f"Images that look identical to a fitted one: {verdict.fitted:,}. If they are the "
+            "run's own, leave them out, since they hide a change."
+        )
+    lines.append(
+        "On images of the certified source, for which the claims hold, the chance of an alarm is "
+        f"at most {100 * verdict.false_alarm_rate:g}%."
+    )
+    return "\n".join(lines)
+
+
+def _line(check: Check) -> str:
+    name = check.quantity.removeprefix("holdout.")
+    if check.name is not None:
+        name += f" of {check.name!r}"
+    found = "no such image" if check.measured is None else f"{check.measured:.1%}"
+    line = f"  {name}: {found} here, certified at most {check.bound:.1%}"
+    return f"{line}. REFUTED" if check.alarm else line

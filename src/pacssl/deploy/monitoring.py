@@ -1,0 +1,101 @@
+"""Hold a deployed classifier's claims against new images, with labels or without."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from pacssl.bounds.alarms import Checked, Likeness, check_claims
+from pacssl.bounds.scores import Scores, labels_among
+from pacssl.data.collection import new_units
+from pacssl.data.source import some
+from pacssl.deploy.certifying import data_settings
+from pacssl.deploy.deployed import Deployed
+from pacssl.errors import InputError
+from pacssl.progress import progress
+from pacssl.schema import validated
+from pacssl.settings.data import DataSettings
+from pacssl.storage import Record
+
+_IMAGES_AT_ONCE = 32
+_ABOUT_LABELS = {"label_column", "exclude_labels", "keep_labels"}
+_SAME_IMAGE = 1e-3  # a cosine distance; the fitted features are kept in float16
+
+
+@dataclass(frozen=True)
+class Verdict:
+    images: int
+    units: int
+    fitted: int
+    """Images that look identical to one on which the classifier was fitted."""
+    claims: Checked | None
+    likeness: Likeness | None
+
+    @property
+    def alarm(self) -> bool:
+        return any(test.alarm for test in (self.claims, self.likeness) if test)
+
+    @property
+    def false_alarm_rate(self) -> float:
+        return round(sum(test.rate for test in (self.claims, self.likeness) if test), 12)
+
+
+def monitor(deployed: Deployed, given: Record) -> Verdict:
+    """`given` holds the keys of a data set that say where the images are and how to read them."""
+    deployed.require_classifier()
+    if "holdout.top1_error" not in deployed.certificates:
+        raise InputError(f"{deployed.run.folder} has no certificate of its classifier to check.")
+    pixels, labels, units = _read(deployed, given)
+    parts = []
+    with progress("classify", len(pixels), unit="images") as bar:
+        for start in range(0, len(pixels), _IMAGES_AT_ONCE):
+            parts.append(deployed.judge(batch := pixels[start : start + _IMAGES_AT_ONCE]))
+            bar.update(len(batch))
+    logits, distances = map(np.concatenate, zip(*parts, strict=True))
+    claims, likeness = None, deployed.likeness(distances, units)
+    if labels is not None:
+        scores = Scores(logits, labels, units, counted=np.ones(len(units), bool))
+        claims = check_claims(deployed.certificates, scores)
+    elif not likeness:
+        raise InputError(
+            "These images have no labels, and the run is of an earlier version, which kept nothing "
+            "to compare them with. Label them, or run it again."
+        )
+    fitted = int((distances < _SAME_IMAGE).sum())
+    return Verdict(len(units), len(np.unique(units)), fitted, claims, likeness)
+
+
+def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """Pixels, labels and units, as the run's own were read unless `given` says otherwise."""
+    certified = data_settings(deployed.run)
+    inherited = {"copies", "independent"}
+    if not given.keys() & {"group", "group_pattern", "independent"}:
+        inherited |= {"group", "group_pattern"}
+
+    def read(keys: set[str]) -> tuple[list[str], np.ndarray, list[str] | None, np.ndarray]:
+        settings = certified.model_dump(include=keys) | given | {"name": "new"}
+        return new_units(validated(DataSettings, settings, "--"), deployed.decoding)
+
+    try:
+        try:
+            _, pixels, names, units = read(inherited | _ABOUT_LABELS)
+        except InputError:  # new images need not have the run's column of labels, or each label
+            _, pixels, names, units = read(inherited)
+    except InputError as error:
+        if "group" not in inherited or not certified.grouped_by:
+            raise
+        raise InputError(
+            f"{error}\nThe claims are about groups by {certified.grouped_by}, so new images need "
+            "groups too. If each is of another group, say so with `independent`."
+        ) from error
+    if names is None:
+        return pixels, None, units
+    # Nothing was claimed for the labels that the run left out.
+    kept = np.array([name not in certified.exclude_labels for name in names])
+    labels = labels_among(compress(names, kept), deployed.classes)
+    if not (labels >= 0).any():
+        raise InputError(
+            f"The labels {some(sorted(set(names)))} are none of the classes "
+            f"{some(deployed.classes)}. If they are no labels, set `label_column: none`."
+        )
+    return pixels[kept], labels, units[kept]

@@ -1,0 +1,97 @@
+"""`pacssl monitor`. The rates of false alarms are simulated with the bounds."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pacssl.cli.main import main
+
+ENCODER = ["--encoder", "torch.nn:Flatten"]
+
+
+@pytest.fixture
+def monitor(capsys, folder):
+    def run(*arguments):
+        capsys.readouterr()
+        status = main(["monitor", *map(str, arguments), "--json"])
+        out, errors = capsys.readouterr()
+        return errors if status else json.loads(out)
+
+    return run
+
+
+def test_scores_labelled_photos_as_predict_answers_them(project, monitor, predict, new_photos):
+    verdict, answers = monitor(project, new_photos("new", 45, 1)), predict(project, "new")
+    truths = [Path(answer["file"]).parent.name for answer in answers]
+    pairs = list(zip(answers, truths, strict=True))
+    expected = {
+        "top1_error": [a["label"] != truth for a, truth in pairs],
+        "abstention": [a["abstain"] for a in answers],
+        "answered_error": [a["label"] != truth for a, truth in pairs if not a["abstain"]],
+        "set_miss": [truth not in a["set"] for a, truth in pairs],
+        "miss_rate": [not a["positive"] for a, truth in pairs if truth != "green"],
+        "false_alarm": [a["positive"] for a, truth in pairs if truth == "green"],
+    }
+    found = {claim["quantity"]: claim["measured"] for claim in verdict["claims"]}
+    for name, faults in expected.items():
+        assert found[f"holdout.{name}"] == pytest.approx(np.mean(faults))
+    assert (verdict["units"], verdict["alarm"], verdict["fitted"] < 45) == (45, False, True)
+    assert verdict["error"] == found["holdout.top1_error"] and verdict["false_alarm_rate"] == 0.05
+
+
+def test_wrong_answers_raise_the_alarm_though_the_photos_look_alike(
+    project, folder, new_photos, capsys
+):
+    assert main(["monitor", str(project), str(new_photos("new", 30, 1, renamed=1))]) == 0
+    said = capsys.readouterr().out
+    assert said.startswith("ALARM: these images refute") and "not clearly farther" in said
+
+
+@pytest.mark.parametrize(("shade", "alarm"), [(128, False), (20, True)])
+def test_without_labels_it_judges_the_look(project, monitor, new_photos, shade, alarm):
+    new_photos("new", 21, 1, shade=shade)
+    for number, name in enumerate(("=red", "green", "blue")):
+        Path("new", name).rename(f"new/day{number}")
+    assert "--label-column none" in monitor(project, "new")
+    verdict = monitor(project, "new", "--label-column", "none")
+    assert (verdict["units"], verdict["error"], verdict["alarm"]) == (21, None, alarm)
+
+
+def test_photos_of_one_class_alone_have_that_label(project, monitor, new_photos):
+    new_photos("new", 45, 1, renamed=1)
+    shutil.rmtree("new/blue"), shutil.rmtree("new/=red")
+    assert monitor(project, "new")["error"] > 0.7
+
+
+def test_groups_and_excluded_labels_are_the_runs(monitor, new_photos):
+    def with_table(name, count, seed, skipped):
+        files = sorted(new_photos("loose", count, seed).glob("*/*.jpg"))
+        Path(name).mkdir()
+        rows = ["file,label,visitor"]
+        for file in files:
+            label = "Skip" if int(file.stem) < skipped else file.parent.name
+            rows.append(f"{file.name},{label},v{int(file.stem) // 3}")
+            file.rename(Path(name, file.name))
+        Path(name, "labels.csv").write_text("\n".join(rows))
+
+    with_table("photos", 120, 1, skipped=3)
+    options = ["--group", "visitor", "--exclude-label", "Skip", "--size", "8"]
+    assert main(["certify", "photos", *ENCODER, *options]) == 0
+    for name, skipped in (("some", 6), ("none", 0)):
+        with_table(name, 30, 2, skipped)
+        verdict = monitor("certificates", name, *ENCODER)
+        assert (verdict["images"], verdict["units"]) == (30 - skipped, 10 - skipped // 3)
+    Path("none/labels.csv").unlink()
+    assert "--independent" in monitor("certificates", "none", *ENCODER)
+    assert monitor("certificates", "none", *ENCODER, "--independent")["units"] == 30
+
+
+def test_a_run_of_an_earlier_version_needs_labels(release, monitor):
+    run, images = release / "results/finished", release / "stripes.npz"
+    verdict = monitor(run, images)
+    assert verdict["likeness"] is None and verdict["error"] is not None
+    np.savez("unlabelled.npz", images=np.load(images)["images"])
+    assert "earlier version" in monitor(run, "unlabelled.npz")
