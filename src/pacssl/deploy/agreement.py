@@ -77,7 +77,7 @@ def compare(deployed: Deployed, exported: Runner, split: Split) -> Coverage:
 
 
 def _without_claims(deployed: Deployed, comparison: str) -> Coverage:
-    """A limit that could not be certified is still kept, by answering nothing or alerting on all."""
+    """A limit that could not be certified is still kept: see `Decisions.unmet`."""
     fitted = ("holdout.answered_error", "holdout.set_miss", "holdout.miss_rate")
     if deployed.decisions.unmet:
         rest = {name: c for name, c in deployed.certificates.items() if name not in fitted}
