@@ -22,7 +22,7 @@ from pacssl.runtime.device import pick_device
 from pacssl.runtime.float32 import strict
 from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.stored_run import StoredRun, open_run
+from pacssl.store.runs import StoredRun, open_run
 from pacssl.trained import TrainedEncoder
 
 _PREDICTORS = {  # the stage that stores each, and the family of certificates that covers it

@@ -11,7 +11,7 @@ from pacssl import InputError, load
 from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
 from pacssl.deploy.certifying import certifying_split
-from pacssl.stored_run import open_run
+from pacssl.store.runs import open_run
 
 
 def check(out, path=None, backbone=None):

@@ -19,7 +19,7 @@ from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, torch_runner
 from pacssl.storage import file_digest
-from pacssl.stored_run import open_run
+from pacssl.store.runs import open_run
 
 RECORDS = Path("model.onnx.certificates")
 

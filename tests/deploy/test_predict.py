@@ -18,7 +18,7 @@ from pacssl.bounds.reading import refutations
 from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
 from pacssl.data.store import open_dataset, read_names
-from pacssl.stored_run import open_run
+from pacssl.store.runs import open_run
 
 OWN = """
 from torch import nn

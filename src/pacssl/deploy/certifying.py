@@ -12,7 +12,7 @@ from pacssl.errors import InputError
 from pacssl.schema import validated
 from pacssl.settings.data import DataSettings
 from pacssl.storage import read_record
-from pacssl.stored_run import StoredRun
+from pacssl.store.runs import StoredRun
 from pacssl.study.records import Stored, read_stored
 
 

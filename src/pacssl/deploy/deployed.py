@@ -21,7 +21,7 @@ from pacssl.measure.inference import Inference
 from pacssl.measure.probe_file import Pilot
 from pacssl.plugins import imported
 from pacssl.settings.architecture import EncoderSettings
-from pacssl.stored_run import open_run
+from pacssl.store.runs import open_run
 
 
 class Deployed:
