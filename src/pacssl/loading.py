@@ -32,7 +32,7 @@ _PREDICTORS = {  # the stage that stores each, and the family of certificates th
     "posterior-mean": ("posterior", None),
 }
 _REMEDIES = {
-    "prior": "Keep the study's priors folder beside its runs. Stored embeddings have no encoder.",
+    "prior": "Keep a study's priors folder beside its runs. Embeddings and predictions have none.",
     "posterior": "A frozen encoder has none.",
     "drawn": "A frozen encoder has none; for a trained one, run the workflow again.",
 }
@@ -119,6 +119,8 @@ def _certificates(run: StoredRun, family: str) -> dict[str, Certificate]:
             faults.append(str(error))
             continue
         measured = certificate.provenance.get("files") or certificate.provenance.get("weights")
+        if measured and run.frozen_data and "pilot" not in checksums:  # no labels, so no probe
+            measured = {stage: checksum for stage, checksum in measured.items() if stage != "pilot"}
         if certificate.quantity == path.stem and measured and measured.items() <= checksums.items():
             found[certificate.quantity] = certificate
         else:

@@ -57,6 +57,7 @@ def test_of_certify_with_a_table_that_moves_along(photos, folder):
     assert main(["certify", "set/images", *options.split()]) == 0
     check("certificates", None, torch.nn.Flatten())
     Path("set").rename("moved")
+    shutil.rmtree("certificates/results")
     check("certificates", "moved/images", torch.nn.Flatten())
 
 

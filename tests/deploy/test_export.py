@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from core_support import blocks
 
 from pacssl import InputError, load, verify
@@ -66,6 +67,7 @@ def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, fol
     encoder = "--encoder timm/test_resnet --random-weights --size 16 --precision bfloat16"
     assert main(["certify", "photos", *f"{encoder} --limit 24 --coverage 0.6".split()]) == 0
     Path("photos").rename("moved")
+    shutil.rmtree("certificates/results")
     assert main(["export", "certificates", "--data", "moved/green"]) == 1
     assert not Path("model.onnx").exists()
 
@@ -112,7 +114,9 @@ def test_a_decision_that_differs_is_counted_and_certified(project, folder):
 def test_an_own_module_without_labels_or_images(images, folder, capsys):
     np.savez("images.npz", images=images["images"])
     assert main(["certify", "images.npz", "--encoder", "torch.nn:Flatten"]) == 0
+    assert "holdout.loss" in load("certificates", backbone=torch.nn.Flatten()).certificates
     Path("images.npz").unlink()
+    shutil.rmtree("certificates/results")
     session, about = export("certificates", "--encoder", "torch.nn:Flatten")
     assert [output.name for output in session.get_outputs()] == ["embedding"]
     assert "NOT compared" in about["comparison"] and "--data PATH" in capsys.readouterr().out

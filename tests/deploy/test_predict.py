@@ -120,7 +120,7 @@ def test_a_built_in_encoder_takes_no_other(project, folder, capsys, command):
 def test_evidence_against_a_claim_comes_first(folder, new_photos, train, capsys):
     new_photos("photos/train", 120, 1), new_photos("photos/test", 45, 2, renamed=1)
     encoder = {"name": "torch.nn:AdaptiveAvgPool2d", "arguments": {"output_size": 1}}
-    data = {"name": "photos", "path": "photos", "fit": "whole", "size": 8}
+    data = {"name": "photos", "path": "photos", "fit": "whole", "size": 8, "independent": True}
     train(folder, {}, datasets=[data], encoder=encoder | {"frozen": True})
     model = load(".", backbone=torch.nn.AdaptiveAvgPool2d(1))
     first = refutations(model.certificates)[0]

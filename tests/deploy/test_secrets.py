@@ -54,7 +54,7 @@ def test_a_librarys_error_is_masked(images, monkeypatch, capfd):
 
 def test_the_token_of_an_old_run_goes_no_further(folder, capfd):
     old = shutil.copytree(ROOT / "tests/fixtures/transformers-4.57", folder / "old")
-    assert len(holders(old)) == 3
+    assert {old / "encoder.safetensors", old / "holdout.top1_error.json"} < set(holders(old))
     for name, record in pacssl.load(old).certificates.items():
         record.save(folder / f"new/{name}.json")
     assert main(["verify", "old"]) == 0

@@ -185,9 +185,9 @@ def test_the_process_that_jobs_fork_from_leaves_cuda_alone():
         asked = []
         torch._C._cuda_getDeviceCount = torch._C._cuda_init = torch.cuda.is_available = spy
         torch.cuda._lazy_init = spy
-        from pacssl.study.places import STAGES
-        for name in [*(f"make_{s}" for s in STAGES if STAGES[s].costly), "warm"]:
-            importlib.import_module(f"pacssl.stages.{name}")
+        import pacssl.stages, pkgutil
+        for module in pkgutil.iter_modules(pacssl.stages.__path__):
+            importlib.import_module(f"pacssl.stages.{module.name}")
         print(*asked, end="")
     """
     assert subprocess.check_output([sys.executable, "-c", dedent(code)], text=True) == ""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from pacssl.bounds.alarms import Checked, Likeness, check_claims
 from pacssl.bounds.scores import Scores, labels_among
 from pacssl.data.collection import new_units
 from pacssl.data.source import some
-from pacssl.deploy.certifying import data_settings
 from pacssl.deploy.deployed import Deployed
 from pacssl.errors import InputError
 from pacssl.progress import progress
 from pacssl.schema import validated
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
+from pacssl.store.sources import data_settings
 
 _IMAGES_AT_ONCE = 32
 _ABOUT_LABELS = {"label_column", "exclude_labels", "keep_labels"}
@@ -78,9 +79,9 @@ def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | N
 
     try:
         try:
-            _, pixels, names, units = read(inherited | _ABOUT_LABELS)
+            files, pixels, names, units = read(inherited | _ABOUT_LABELS)
         except InputError:  # new images need not have the run's column of labels, or each label
-            _, pixels, names, units = read(inherited)
+            files, pixels, names, units = read(inherited)
     except InputError as error:
         if "group" not in inherited or not certified.grouped_by:
             raise
@@ -88,6 +89,10 @@ def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | N
             f"{error}\nThe claims are about groups by {certified.grouped_by}, so new images need "
             "groups too. If each is of another group, say so with `independent`."
         ) from error
+    # A data set needs two folders to have classes, but new images may all be of one.
+    folders = [PurePosixPath(file).parent.name for file in files]
+    if names is None and "label_column" not in given and set(folders) <= set(deployed.classes):
+        names = folders
     if names is None:
         return pixels, None, units
     # Nothing was claimed for the labels that the run left out.
