@@ -17,6 +17,7 @@ COMMANDS = {
     "plan": "say how many labelled units a guarantee takes",
     "certify": "certify a frozen, pretrained encoder or stored embeddings",
     "predict": "classify new images with a certified network",
+    "monitor": "check on new images whether the certificates still hold",
     "export": "write a certified network as one ONNX file",
     "verify": "recompute certificates from their records",
     "prune": "list superseded weights, and delete them if asked",
