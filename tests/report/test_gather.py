@@ -4,7 +4,7 @@ import pytest
 from report.synthetic import run
 
 from pacssl.papers.drawings import write_figure
-from pacssl.papers.paper_tables import write_table
+from pacssl.papers.paper_tables import table, write_table
 from pacssl.report.gather import gather, write_results
 from pacssl.report.results import read_results
 from pacssl.report.study_file import DatasetEntry, RunEntry
@@ -36,6 +36,17 @@ def test_the_best_finished_candidate_is_selected_and_stale_numbers_are_dropped(t
     runs = gathered(tmp_path, *candidates).study.runs
     assert [one.selected for one in runs] == [False, True, False]
     assert not runs[2].values
+
+
+def test_a_search_of_the_loss_is_won_by_error_and_each_seeds_winner_is_named(tmp_path):
+    errors = {(0, 1.0): 0.2, (0, 2.0): 0.1, (1, 1.0): 0.1, (1, 2.0): 0.2}
+    runs = [
+        run(lam=lam, seed=seed, by_error=True, values={"holdout.top1_error": error}) | {"cell": "c"}
+        for (seed, lam), error in errors.items()
+    ]
+    results = gathered(tmp_path, *runs)
+    assert [one.selected for one in results.study.runs] == [False, True, True, False]
+    assert table(results, "a4").flat_header[1] == "VICReg, β = 1, λ = 2 or β = 1, λ = 1"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def published_bounds(
     empirical = {"empirical_loss": means["batch_loss"], "empirical_zero_one": means["zero_one"]}
     bounds = published.pretext_bounds(loss, empirical | modified, sample)
     best = min(bounds["published.mcdiarmid"], bounds.get("published.extended_kl", math.inf))
-    pretexts = {"": best, "_from_test": posterior.tested["batch_loss"].estimate}
+    pretexts = {"": best}
+    if posterior.tested:
+        pretexts["_from_test"] = posterior.tested["batch_loss"].estimate
     for suffix, pretext in pretexts.items() if clustering else ():
         if isinstance(loss, SimCLR):
             transfer = simclr_transfer(loss, pretext, clustering["sigma"], len(counts))

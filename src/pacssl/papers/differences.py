@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from pacssl.papers.layouts import BENCHMARKS, paper_of
+from pacssl.papers.layouts import benchmark_of, paper_of
 from pacssl.report.axes import UNSET, flattened
 from pacssl.report.results import Cell, Results
 from pacssl.report.rounding import ABSENT
@@ -52,7 +52,7 @@ def printed_values(cell: Cell) -> Iterator[tuple[str, Printed]]:
     for row in printed_rows():
         for index, column in enumerate(printed()["columns"][row["columns"]]):
             same = all(ours[key] in (value, None) for key, value in column.items())
-            if same and row["dataset"] == BENCHMARKS.get(cell.settings.dataset):
+            if same and row["dataset"] == benchmark_of(cell.settings):
                 text = row["printed"].split()[index]
                 corrected = row["corrected"].split()[index] if row["corrected"] else ABSENT
                 found = Printed(row["source"], row["label"], text, corrected, row["reasons"])
@@ -64,7 +64,7 @@ def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:
     ours: dict[str, dict[str, None]] = defaultdict(dict)
     theirs: dict[str, dict[str, None]] = defaultdict(dict)
     for run in (run for cell in cells for run in cell.runs):
-        if run.dataset in BENCHMARKS and not run.frozen:
+        if benchmark_of(run) and not run.frozen:
             for key, our, their in _pairs(results, run):
                 if our != their and key != but:
                     ours[key][our] = theirs[key][their] = None
@@ -74,9 +74,11 @@ def departures(results: Results, cells: list[Cell], but: str = "") -> list[str]:
 
 def _pairs(results: Results, run: RunEntry) -> Iterator[tuple[str, str, str]]:
     """Each setting that the run records and uses: its key, our value and the paper's."""
-    benchmark, recipe = BENCHMARKS[run.dataset], printed()["recipe"]
+    benchmark, recipe = benchmark_of(run) or "", printed()["recipe"]
     sizes = results.study.datasets[run.dataset].sizes or {}
-    ours = run.config | flattened({"dataset": run.dataset, "passes": run.passes, "images": sizes})
+    ours = run.config | flattened(
+        {"dataset": run.dataset.partition(",")[0], "passes": run.passes, "images": sizes}
+    )
     ours |= flattened(results.study.settings.get("probe", {}), "probe.")
     ours["candidates"] = str(sum(r.seed == run.seed for r in results.candidates(Cell((run,)))))
     theirs = {"dataset": benchmark, "encoder.name": benchmark}

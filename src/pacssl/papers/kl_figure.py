@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from pacssl.losses.registry import build_loss
 from pacssl.papers import published
 from pacssl.papers.differences import printed, printed_values
-from pacssl.papers.layouts import BENCHMARKS
+from pacssl.papers.layouts import benchmark_of
 from pacssl.papers.paper_tables import cells_of
 from pacssl.report import canvas, phrases
 from pacssl.report.dots import FORMULAS
@@ -62,7 +62,7 @@ def _panel(axes: Axes, cell: Cell, prefix: str, delta: float) -> None:
         ours = np.maximum(cell.values("kl"), LEAST_KL), cell.values(key)
         axes.plot(*ours, marker, color=color, ms=4)
         if key in theirs and "kl_per_n" in theirs:
-            n = printed()["recipe"][BENCHMARKS[run.dataset]]["certificate"]
+            n = printed()["recipe"][benchmark_of(run)]["certificate"]
             kl = n * float(theirs["kl_per_n"])
             axes.plot(kl, float(theirs[key]), marker, color=color, ms=5, fillstyle="none")
     classic = curves[-1][f"{prefix}.classic"]

@@ -11,9 +11,14 @@ from pacssl.papers.rows import Blocks
 from pacssl.report.study_file import RunEntry
 
 AUTHORS = {"a": "Wasserer et al.", "b": "van Elst and Ghoshdastidar"}
-BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
+_BENCHMARKS = {"cifar10": "cifar10", "mnist": "mnist", "mnist-5k": "mnist"}
 
 Runs = list[RunEntry]
+
+
+def benchmark_of(run: RunEntry) -> str | None:
+    """A comma sets off the cut of a data set that has several."""
+    return _BENCHMARKS.get(run.dataset.partition(",")[0])
 
 
 def paper_of(run: RunEntry) -> str:
@@ -54,7 +59,7 @@ def _ordinary(runs: Runs) -> Runs:
 def _of(paper: str, mnist: bool | None, runs: Runs) -> Runs:
     """MNIST has the tables of the papers' appendices, and all other data those of CIFAR-10."""
     own = (run for run in _ordinary(runs) if paper_of(run) == paper)
-    return [run for run in own if mnist in (None, BENCHMARKS.get(run.dataset) == "mnist")]
+    return [run for run in own if mnist in (None, benchmark_of(run) == "mnist")]
 
 
 def _cropped(mnist: bool | None, runs: Runs) -> Runs:
@@ -128,7 +133,7 @@ def shown_in(name: str, runs: Iterable[RunEntry]) -> Runs:
     listed = [run for run in runs if run.in_tables]
     trained = [run for run in listed if not run.frozen]
     if name == "comparison":
-        return [run for run in _ordinary(trained) if run.dataset in BENCHMARKS]
+        return [run for run in _ordinary(trained) if benchmark_of(run)]
     if name == "kl":
         return [run for run in _ordinary(trained) if run.crop]
     return LAYOUTS[name].picks(trained) if name in LAYOUTS else listed

@@ -153,9 +153,9 @@ def _cautions(results: Results, cells: list[Cell]) -> list[str]:
 
 
 def choice(results: Results, run: RunEntry) -> list[str]:
-    """How a pretrained encoder won against its rivals."""
+    """How a pretrained encoder, or a loss's weights, won against the rivals."""
     rivals = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
-    if len(rivals) < 2 or not (run.pretrained or run.frozen):
+    if len(rivals) < 2 or not (run.pretrained or run.frozen or run.by_error):
         return []
     if all(_TRIAL in r.values and (r is run or not r.certifies) for r in rivals):
         rivals.sort(key=lambda r: r.values[_TRIAL])
@@ -163,10 +163,10 @@ def choice(results: Results, run: RunEntry) -> list[str]:
         return [
             f"{run.encoder} won by its error on the trial, which costs no confidence: {errors}."
         ]
-    others = "; ".join(r.origin for r in rivals if r is not run)
+    names = [phrases.weights(r) if run.by_error else r.origin for r in rivals]
     return [
-        f"It is the best of {len(rivals)} candidates ({run.origin}), and its bounds pay for that "
-        f"choice. The others: {others}."
+        f"Of {len(rivals)} candidates ({'; '.join(names)}), {names[rivals.index(run)]} has the "
+        "best certified error. The bounds pay for that choice."
     ]
 
 

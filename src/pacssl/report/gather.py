@@ -48,9 +48,9 @@ def gather(
 
 def _rank(run: RunEntry) -> float:
     """Of the candidates for a cell, the best certificate wins; each has paid for the choice."""
-    # Losses of encoders with other widths do not compare, and their errors do.
+    # Losses with other widths or weights do not compare, and their errors do.
     errors, losses = ("holdout.top1_error", "holdout.zero_one"), ("certified.loss", "drawn.loss")
-    keys = errors if run.pretrained or run.frozen else losses
+    keys = errors if run.pretrained or run.frozen or run.by_error else losses
     return next((run.values[key] for key in keys if run.complete and key in run.values), math.inf)
 
 
@@ -66,9 +66,10 @@ def _numbers(study: StudyFile) -> list[list[object]]:
     further = axis_columns(study.runs)
     rows: list[list[object]] = [["run", *_KEYS, "quantity", "value", *_ADDED, *further]]
     for index, run in enumerate(study.runs):
-        before = [run.name, run.dataset, run.loss, run.beta, run.lam, run.tau, run.crop, run.seed]
-        after = [study.name, no_formula(run.encoder), run.alpha]
-        after += [study.datasets[run.dataset].prior_fraction]
+        data = study.datasets[run.dataset]
+        before = [run.name, data.name or run.dataset, run.loss, run.beta, run.lam, run.tau]
+        before += [run.crop, run.seed]
+        after = [study.name, no_formula(run.encoder), run.alpha, data.prior_fraction]
         after += [column[index] for column in further.values()]
         rows += [[*before, *item, *after] for item in run.values.items() if not is_derived(item[0])]
     return rows

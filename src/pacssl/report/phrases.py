@@ -77,7 +77,7 @@ def _headings(
 ) -> list[tuple[str, ...]]:
     runs = [cell.settings for cell in cells]
     names = [f"{run.title} (original)" if run.variant == "original" else run.title for run in runs]
-    levels = [names, [weights(run) for run in runs]]
+    levels = [names, [" or ".join(dict.fromkeys(map(weights, cell.runs))) for cell in cells]]
     if crop or not all(run.crop for run in runs):
         levels.append([("crop" if crop else "") if run.crop else "no crop" for run in runs])
     entered: list[Hashable] = [run.dataset for run in runs]

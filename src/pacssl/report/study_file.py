@@ -29,6 +29,8 @@ class _Entry(Settings):
 class DatasetEntry(_Entry):
     """What is None is unknown until the data set has been prepared."""
 
+    name: str | None = None
+    """In the config, which may cut it in several ways."""
     title: str | None = None
     classes: list[str] | None = None
     shape: list[int] | None = None
@@ -67,6 +69,8 @@ class RunEntry(_Entry):
     """What its networks compute in. Unknown until it is complete."""
     alpha: float | None = None
     """The run's place in the ratio sweep."""
+    by_error: bool = False
+    """Whether its cell searches the loss's weights, so that only errors compare."""
     in_tables: bool = True
     selected: bool = True
     status: Literal["complete", "missing", "stale"] = "missing"
