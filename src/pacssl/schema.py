@@ -19,8 +19,14 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        defer_build=True,  # a job imports many models, and uses few
     )
+
+
+class Flagged(Settings):
+    """Settings with flags, whose help is read from the source. That is too slow for all."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 @dataclass(frozen=True)

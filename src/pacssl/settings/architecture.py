@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_val
 
 from pacssl.credentials import without_secrets
 from pacssl.plugins import split_import_path
-from pacssl.schema import Flag, Settings
+from pacssl.schema import Flag, Flagged
 from pacssl.settings.limits import within
 
 BUILT_IN: dict[str, dict[str, int]] = {
@@ -23,7 +23,7 @@ BUILT_IN: dict[str, dict[str, int]] = {
 Side = Annotated[int, within(8, 4096)]
 
 
-class Preprocessing(Settings):
+class Preprocessing(Flagged):
     """How a pretrained model takes its images."""
 
     size: Side | None = None
@@ -54,7 +54,7 @@ class Preprocessing(Settings):
         }
 
 
-class EncoderSettings(Settings):
+class EncoderSettings(Flagged):
     name: str = "small"
     """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
     arguments: Annotated[dict[str, JsonValue], Flag("JSON")] = Field(default_factory=dict)

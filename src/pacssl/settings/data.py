@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pacssl.schema import Flag, Settings
+from pacssl.schema import Flag, Flagged
 from pacssl.settings.architecture import EncoderSettings
 
 MAX_SIZE = 4096
@@ -15,7 +15,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 NAMED = ("mnist", "fashion-mnist", "cifar10", "mnist-5k")
 
 
-class DataSettings(Settings):
+class DataSettings(Flagged):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
     """`mnist`, `fashion-mnist`, `cifar10`, `mnist-5k`, or a name of your own with a `path`."""
     path: str | None = None

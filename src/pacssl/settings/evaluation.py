@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from pacssl.errors import InputError
-from pacssl.schema import Flag, Settings
+from pacssl.schema import Flag, Flagged, Settings
 from pacssl.settings.limits import Images, Repeats, within
 
 
@@ -40,7 +40,7 @@ class SigmaSettings(Settings):
     """Most training images that go into the class means."""
 
 
-class CertificateSettings(Settings):
+class CertificateSettings(Flagged):
     delta: Annotated[float, Flag("D")] = Field(default=0.04, gt=0, lt=1)
     """The probability that a certificate fails."""
     candidates: Annotated[int, within(1, 10**9), Flag("K")] = 1
