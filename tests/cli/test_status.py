@@ -67,7 +67,8 @@ def test_a_failure_is_shown_once_although_its_job_is_tried_again(folder, capsys)
     plan, handler = Plan(CONFIG | {"seed": [0, 1]}), LogHandler(Mock(dryrun=False), None)
     _, task = (task for task in plan.tasks.values() if task.stage == "prior")
     job = {"jobid": 7, "log": [str(task.log)], "rule_msg": "Slurm job 5 was cancelled."}
-    events = [{"study": plan}, {"event": "run_info", "stats": {"prior": 1, "total": 1}}]
+    events = [{"study": plan}, {"event": "workflow_started"}]
+    events.append({"event": "run_info", "stats": {"prior": 1, "total": 1}})
     for fields in events + [job | {"event": e} for e in ("job_info", "job_error", "job_info")]:
         handler.handle(logging.makeLogRecord(fields | {"levelno": logging.INFO}))
     assert Journal(plan.folder).snakemakes()

@@ -8,6 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from pacssl.amounts import counted, rebased
 from pacssl.answer import shelve
 from pacssl.errors import InputError
@@ -38,7 +40,9 @@ class Launcher:
 
     def run(self, arguments: list[str]) -> int:
         status, printed = self._attempt(arguments)
-        if self.handover.locked:
+        for _ in range(2):  # another run may take the lock that this one has cleared
+            if not self.handover.locked:
+                break
             self._refuse_a_live_lock()
             self._attempt(["--unlock", *arguments])
             status, printed = self._attempt(arguments)
@@ -54,6 +58,8 @@ class Launcher:
             _say(rebased(self._log.read_text(errors="replace"), self._out).rstrip())
         elif status:
             self._explain()
+        if 0 < status < 128 and not self.handover.begun:
+            _say("Snakemake's own options go after `--`, as in: pacssl run -- --keep-going")
         return status
 
     def _attempt(self, arguments: list[str]) -> tuple[int, str]:
@@ -86,11 +92,15 @@ class Launcher:
 
     def _refuse_a_live_lock(self) -> None:
         folder = self._out / self.handover.folder
-        for other in Journal(folder).snakemakes():
+        others = [f"process {beat.pid} on {beat.host}" for beat in Journal(folder).snakemakes()]
+        for process in psutil.process_iter(["cwd", "cmdline"]):  # one without our logger plugin
+            words = {Path(word).name for word in (process.info["cmdline"] or [])[:4]}
+            if "snakemake" in words and process.info["cwd"] == str(self._out.resolve()):
+                others.append(f"process {process.pid}")
+        if others:
             raise InputError(
-                f"Another run is at work on {folder}: process {other.pid} on {other.host}. Wait "
-                f"for it, or stop it. One on another host counts as ended after {SILENCE_SECONDS} "
-                "seconds of silence."
+                f"Another run is at work on {folder}: {others[0]}. Wait for it, or stop it. One on "
+                f"another host counts as ended after {SILENCE_SECONDS} seconds of silence."
             )
 
     def _explain(self) -> None:

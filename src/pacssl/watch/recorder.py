@@ -39,6 +39,8 @@ class Recorder:
             handover.refusal = text
         elif fields.get("exception") == "LockException":
             handover.locked = True
+        elif event == "workflow_started" and self._plan and not handover.dry:
+            self._beat()
         elif event == "run_info" or text.startswith("Nothing to be done"):
             self._begin(Counter(fields.get("stats", {})))
         elif event == "job_info" and handover.dry:
@@ -67,11 +69,13 @@ class Recorder:
         self._handover.folder = str(plan.folder)
         if self._handover.dry:
             self._handover.config = plan.config
-        else:
-            own = self._journal.path.with_name(f"snakemake-{uuid.uuid4().hex[:8]}{SUFFIX}")
-            own.parent.mkdir(parents=True, exist_ok=True)
-            self._cleanup.callback(own.unlink, missing_ok=True)
-            self._cleanup.enter_context(beating(own))
+
+    def _beat(self) -> None:
+        """From before Snakemake takes its lock, so that a live lock always has a heartbeat."""
+        own = self._journal.path.with_name(f"snakemake-{uuid.uuid4().hex[:8]}{SUFFIX}")
+        own.parent.mkdir(parents=True, exist_ok=True)
+        self._cleanup.callback(own.unlink, missing_ok=True)
+        self._cleanup.enter_context(beating(own))
 
     def _begin(self, counts: Counter[str]) -> None:
         if not self._plan or self._handover.begun:
