@@ -63,9 +63,9 @@ def data(folder, images):
     np.savez("images.npz", **images)
 
 
-def certify(command):
-    assert main(["certify", *command.split()]) == 0
-    return {path.stem[8:]: verify(path) for path in Path("certificates").glob("holdout.*.json")}
+def certify(command, out="certificates"):
+    assert main(["certify", *command.split(), "--out", out]) == 0
+    return {path.stem[8:]: verify(path) for path in Path(out).glob("holdout.*.json")}
 
 
 def test_certifies_a_module_with_fixed_batch_statistics(capsys):
@@ -190,7 +190,9 @@ def test_a_module_that_loads_its_own_weights_is_built_again():
 
 
 def test_more_passes_tighten_the_loss_on_the_same_images():
-    one, four = (certify(f"images.npz {COLOURS} --passes {n}")["loss"] for n in (1, 4))
+    one, four = (
+        certify(f"images.npz {COLOURS} --passes {n}", f"passes-{n}")["loss"] for n in (1, 4)
+    )
     assert four.n == one.n and four.bound < one.bound
 
 

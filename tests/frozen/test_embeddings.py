@@ -103,8 +103,8 @@ def test_takes_any_array_at_any_scale(tmp_path):
     ]
     for a in same:
         assert certify_embeddings(a, B).bound == pytest.approx(expected)
-    for a in (A.astype(np.float16), torch.tensor(A).bfloat16()):
-        assert certify_embeddings(a, B).bound == pytest.approx(expected, abs=0.02)
+    for a in (torch.tensor(A).half(), torch.tensor(A).bfloat16()):
+        assert certify_embeddings(a, B).bound == certify_embeddings(a.double().numpy(), B).bound
     assert certify_embeddings(A, B, seed=1).bound != expected
 
 

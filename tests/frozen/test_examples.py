@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, encoders.md and certify.md, taken from the pages."""
+"""The examples of the docs, taken from their pages."""
 
 import shlex
 import sys
@@ -19,7 +19,9 @@ def test_python_page(folder, train, images):
     train(folder / "out", images)
     for name, pixels in zip(("new.png", "other.png"), images["images"], strict=False):
         Image.fromarray(pixels).save(name)
-    exec("".join(blocks("python.md", "python")), scope := {})
+    exec(
+        "".join(blocks("python.md", "python") + blocks("deployment.md", "python")[1:]), scope := {}
+    )
     assert len(scope["embeddings"]) == 2
 
 

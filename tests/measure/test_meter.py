@@ -1,4 +1,5 @@
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from core_support import (
     tiny_recipe,
 )
 
+from pacssl import verify
 from pacssl.bounds.scores import Scores
 from pacssl.losses.registry import loss_of
 from pacssl.measure.measurement import measure_holdout, measure_predictor
@@ -23,6 +25,7 @@ from pacssl.measure.meter import Meter
 from pacssl.measure.outputs import Outputs, Units
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.terms import Probes
+from pacssl.tries import TRIES
 
 DATA, RECIPE = tiny_dataset(), tiny_recipe()
 SIGN = Probes(["+", "-"], {"top1_error": torch.tensor([[1.0, -1], [0, 0]])})
@@ -178,3 +181,19 @@ def test_resumed_measurement_ends_as_an_unbroken_one(name, precision, checkpoint
         saves += dying.saves
     assert saves == [1, 2, 3]
     assert run(checkpoint) == unbroken
+
+
+def test_many_draws_a_pass_tighten_the_posterior_s_bound_and_keep_the_papers(
+    tmp_path, train, images
+):
+    records = {}
+    for units in (None, 2):
+        measure = {"passes": 1, "fixed_passes": 1, "test_passes": 1, "units_per_draw": units}
+        study = train(tmp_path, {"images": images["images"]}, measure=measure)
+        shutil.rmtree(tmp_path / "results" / TRIES)
+        records[units] = {path.stem: verify(path) for path in study.rglob("certified.*.json")}
+    few, many = records.values()
+    assert few["certified.mcdiarmid"].statistics == many["certified.mcdiarmid"].statistics
+    term = many["certified.zero_one"].statistics["terms"]["zero_one"]
+    assert term["monte_carlo"]["draws"] == many["certified.zero_one"].n // 2
+    assert many["certified.loss"].bound < few["certified.loss"].bound

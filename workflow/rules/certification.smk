@@ -12,6 +12,7 @@ rule pilot:
     threads: THREADS
     params:
         recipe=setting("pilot", "recipe"),
+        repeats=setting("pilot", "repeats"),
         options=options("pilot"),
     script:
         "../scripts/pilot.py"
@@ -81,6 +82,7 @@ rule measure:
         recipe=setting("measure", "recipe"),
         passes=setting("measure", "passes"),
         test_passes=setting("measure", "test_passes"),
+        units_per_draw=setting("measure", "units_per_draw"),
         epsilons=setting("measure", "epsilons"),
         options=options("measure"),
     script:

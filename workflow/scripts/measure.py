@@ -15,6 +15,7 @@ run_job(
         "recipe": snakemake.params.recipe,
         "passes": snakemake.params.passes,
         "test_passes": snakemake.params.test_passes,
+        "units_per_draw": snakemake.params.units_per_draw,
         "epsilons": snakemake.params.epsilons,
     },
 )

@@ -35,6 +35,8 @@ def fit_pilot(
     meter: Meter, outputs: Outputs, classes: list[str], certifying: int, repeats: Sequence[int]
 ) -> Pilot:
     """For a certificate on so many units, and with centres for each number of `repeats`."""
+    if not len(outputs.units):
+        return Pilot(centres={1: {}})
     generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
     # A batch takes two units, which the last fold of very few lacks.
     trial = last_fold(units) if classes and len(units) >= 8 else units[:TRIAL_UNITS]

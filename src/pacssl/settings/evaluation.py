@@ -16,6 +16,11 @@ class MeasureSettings(Settings):
 
     0 leaves out the bounds on the posterior's average, `certified.*` and `published.*`.
     """
+    units_per_draw: Annotated[int, within(2, 65_536)] | None = None
+    """Units that share a draw of the posterior's weights. Unset: a batch.
+
+    The Monte Carlo error falls with the draws, so few units a draw make few passes enough.
+    """
     fixed_passes: Repeats = 4
     """Passes that are averaged for the fixed networks of `holdout.*` and `drawn.*`."""
     test_passes: Repeats = 5

@@ -48,6 +48,7 @@ def run(
     }
     found = {family: stored.typed(Measurement) for family, stored in records.items() if stored}
     predictors = [record.measured for record in found.values() if record.measured]
+    certifying = [part for record in found.values() for part in record.certifying]
     checksum, classes, fitted = holdout.weights_file, manifest.classes, prior.typed(Fitted)
     predictions = Predictions.read(weights_of(holdout.path), checksum) if checksum else None
 
@@ -71,10 +72,10 @@ def run(
     if out.options.plan and (predictors or predictions):
         judged, results = _judged(data.path.parent, manifest), out.study.parent
         attempt = tries.register(
-            results, judged, predictors, predictions, asked, out.options.plan, folder.name
+            results, judged, certifying, predictions, asked, out.options.plan, folder.name
         )
     issued = certify(
-        predictors, about, asked, candidates, provenance, predictions, classes, attempt
+        certifying, about, asked, candidates, provenance, predictions, classes, attempt
     )
     (folder / "certificates").mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
     for record in issued:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.measure.accumulator import Term, Terms
+from pacssl.measure.measurement import measure_predictor
 from pacssl.settings.recipe import Recipe
-from pacssl.stages.classifying import recorded
+from pacssl.stages.classifying import pilot_in, recorded
 from pacssl.stages.encoding import EncoderRun, weights_in
 from pacssl.stages.measuring import measure, meter_of
 from pacssl.stages.running import Output
@@ -24,6 +25,7 @@ def run(
     recipe: Recipe,
     passes: int,
     test_passes: int,
+    units_per_draw: int | None,
     epsilons: list[float],
 ) -> Measurement:
     job = EncoderRun(out, data, recipe)
@@ -40,4 +42,12 @@ def run(
     meter = replace(meter_of(job), more_terms=modified_losses)
     measured = measure(job, "certified", meter, pilot, network, learnt, passes, test_passes)
     kl = learnt.kl(weights_in(prior).gaussian(network))
-    return recorded(out, measured.model_copy(update={"kl": kl}), {})
+    record = recorded(out, measured.model_copy(update={"kl": kl}), {})
+    if not units_per_draw:
+        return record
+    # The papers' bounds need the loss's own batches. Ours take any, and gain from the many draws.
+    held_out = job.outputs(network, learnt, job.dataset.certificate)
+    meter = replace(meter_of(job), batch_size=units_per_draw)
+    often = measure_predictor("certified", recipe.loss, meter, pilot_in(pilot), held_out, passes)
+    often = often.model_copy(update={"kl": kl, "tested": measured.tested})
+    return record.model_copy(update={"many_draws": often})

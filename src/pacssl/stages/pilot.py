@@ -2,7 +2,6 @@
 
 from pacssl.measure.own_loss import refuse_unsound
 from pacssl.measure.pilot import fit_pilot
-from pacssl.measure.pilot_sizes import REPEATS
 from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.classifying import save_pilot
 from pacssl.stages.encoding import EncoderRun
@@ -12,12 +11,13 @@ from pacssl.store.contents import Fitted
 from pacssl.store.records import Stored
 
 
-def run(out: Output, data: Stored, prior: Stored, recipe: PriorRecipe) -> Fitted:
+def run(
+    out: Output, data: Stored, prior: Stored, recipe: PriorRecipe, repeats: list[int]
+) -> Fitted:
     job = EncoderRun(out, data, recipe)
     if not recipe.loss.built_in:  # its code may have changed under kept weights
         refuse_unsound(job.loss)
     outputs = fixed_outputs(job, prior, *job.load(prior), job.dataset.prior)
-    # A frozen encoder's views are dear, and it has no posterior whose terms are single.
-    manifest, repeats = job.dataset.manifest, REPEATS[:1] if recipe.encoder.frozen else REPEATS
+    manifest = job.dataset.manifest
     certifying = manifest.units["certificate"]
     return save_pilot(out, fit_pilot(meter_of(job), outputs, manifest.classes, certifying, repeats))

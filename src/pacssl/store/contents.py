@@ -32,9 +32,25 @@ class Estimates(Settings):
 class Measurement(Settings):
     measured: Measured | None
     """None of a classifier alone, or of an encoder that lost the trial."""
+    many_draws: Measured | None = None
+    """The posterior again, with fewer units to a draw of its weights."""
     weights: dict[str, str]
     """By stage, the checksums of the tensors that were measured."""
     quantities: dict[str, float]
+
+    @property
+    def certifying(self) -> list[Measured]:
+        """Each term once, chosen beforehand: by many draws, unless it is of a whole batch."""
+        if not (self.measured and self.many_draws):
+            return [self.measured] if self.measured else []
+        terms = self.many_draws.observed.terms.keys() - {"batch_loss"}
+        return [_only(self.many_draws, terms), _only(self.measured, {"batch_loss"})]
+
+
+def _only(measured: Measured, names: set[str]) -> Measured:
+    terms = {name: term for name, term in measured.observed.terms.items() if name in names}
+    observed = measured.observed.model_copy(update={"terms": terms})
+    return measured.model_copy(update={"observed": observed})
 
 
 class Assessment(Settings):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
+from pacssl.measure.pilot_sizes import REPEATS
 from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, digest, file_digest
@@ -149,7 +150,9 @@ class Plan:
             add("pilot", run.prior_name, "data prior", "classifier", recipe=early)
             add("holdout", run.prior_name, "data prior pilot", "score", recipe=early)
         elif run.in_tables:
-            add("pilot", run.prior_name, "data prior", recipe=early)
+            # A frozen encoder's views are dear, and it has no posterior whose terms are single.
+            repeats = [*REPEATS] if trains else [measure.fixed_passes]
+            add("pilot", run.prior_name, "data prior", recipe=early, repeats=repeats)
             add("holdout", run.prior_name, "data prior pilot", recipe=early, **passes)
         if run.in_tables and trains:
             add("drawn", run.name, "data prior pilot posterior", recipe=recipe, **passes)
@@ -161,6 +164,7 @@ class Plan:
                 recipe=recipe,
                 passes=measure.passes,
                 test_passes=measure.test_passes,
+                units_per_draw=measure.units_per_draw,
                 epsilons=epsilons(loss_of(run.recipe), study.certificate.delta),
             )
         if run.in_tables and "probe" in own:

@@ -134,6 +134,8 @@ def _checked(recipe: Recipe, data: Data) -> Recipe:
             f"batch_size: the {split} split of {data.name} has {images} images, fewer than "
             f"one batch of {recipe.batch_size}. Lower batch_size, or use more images."
         )
+    if recipe.encoder.frozen and data.settings.prior_fraction == 0:
+        raise InputError("prior_fraction: a frozen encoder needs a prior split. Set it above 0.")
     own_augmentation(recipe.augment)
     if recipe.encoder.published and not data.settings.size and data.survey.shape[0] == SIDES[-1]:
         raise InputError(
