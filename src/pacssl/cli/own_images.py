@@ -29,7 +29,7 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
     add_guarantee_options(parser)
 
 
-def fitted_config(source: Record, arguments: argparse.Namespace, out: Path, *_: Record) -> str:
+def fitted_config(source: Record, arguments: argparse.Namespace, out: Path) -> str:
     from pacssl.study.starter import named_source, starter_config, stored_for
 
     if not arguments.encoder and (given_keys(ENCODER_OPTIONS, arguments) or arguments.adapt):
