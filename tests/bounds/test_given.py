@@ -112,6 +112,46 @@ def test_repeated_rows_are_refused_or_count_once(certified):
     assert (once.n, once.bound) == (600, exact(SINGLE.wrong))
 
 
+def test_repeats_under_other_file_names_are_refused(certified):
+    frame = pd.concat([table(SINGLE)[:40]] * 25).assign(file=[f"{n}.png" for n in range(1000)])
+    with pytest.raises(InputError, match="repeat another"):
+        certified(frame)
+
+
+@pytest.mark.parametrize(("title", "cell"), [("split", "{}"), ("path", "/data/{}/x/{}.png")])
+def test_rows_that_trained_or_tuned_the_classifier_do_not_certify(title, cell, certified):
+    def marked(*splits):
+        cells = [cell.format(splits[row * len(splits) // 600], row) for row in range(600)]
+        return table(SINGLE).assign(**{title: cells})
+
+    tested = certified(marked("Train", "val", "test"))[NAMES[0]]
+    assert (tested.n, tested.bound) == (200, exact(SINGLE.wrong[400:]))
+    for splits in (["train", "val"], ["val"], ["train"]):
+        with pytest.raises(InputError, match="`unseen: true`"):
+            certified(marked(*splits))
+    assert certified(marked("train", "val"), unseen=True)[NAMES[0]].n == 600
+    assert certified(marked("test"))[NAMES[0]].n == 600
+
+
+def test_a_prediction_that_failed_catches_no_positive():
+    labels = ["healthy", "ill"] * 500
+    failing = ["failed" if row % 10 == 1 else label for row, label in enumerate(labels)]
+    asked = {"negative": "healthy", "sensitivity": 0.95}
+    assert "holdout.miss_rate" in certify_predictions(labels, labels, **asked)
+    assert "holdout.miss_rate" not in certify_predictions(labels, failing, **asked)
+
+
+@pytest.mark.parametrize(("patients", "rows", "spread"), [(20, 300, 0.06), (4, 300, 0.15)])
+def test_large_groups_are_refused_although_they_share_little(patients, rows, spread, certified):
+    rng, patient = np.random.default_rng(0), np.arange(patients * rows) // rows
+    labels = rng.integers(2, size=len(patient))
+    wrong = rng.random(len(patient)) < 0.25 + spread * (-1) ** patient
+    frame = pd.DataFrame({"label": labels, "prediction": labels ^ wrong})
+    with pytest.raises(InputError, match="--group who"):
+        certified(frame.assign(who=[f"P{number}" for number in patient]))
+    assert certified(frame.assign(who=[f"P{number}" for number in rng.permutation(patient)]))
+
+
 def test_other_labels_are_errors_and_what_is_left_out_is_named(certified):
     frame = table(SINGLE)
     frame.loc[:9, "label"], frame.loc[10:14, "label"], frame.loc[15:16, "label"] = "new", "Skip", ""

@@ -122,6 +122,8 @@ def test_inspect_shows_the_split_of_a_run_and_refuses_nothing(root, save, inspec
         assert shown["roles"] == dict(zip(names, roles, strict=True)) and not shown["warnings"]
         assert (shown["sizes"], shown["units"]) == (manifest.sizes, manifest.units)
     (warning,) = inspect("--encoder", "no/such-model", "--weights", "none.pt")["warnings"]
+    checkpoint = json.dumps({"overlay": {"file": __file__}})
+    assert inspect("--encoder", "timm/net", "--arguments", checkpoint)["warnings"] == [warning]
     assert "`--unseen`" in warning
     assert "Too little data" in inspect("--group-pattern", "png")["warnings"][0]
 

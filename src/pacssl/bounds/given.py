@@ -1,5 +1,6 @@
 """Certify anyone's classifier from what it said. Nothing is fitted."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -17,8 +18,8 @@ from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.reading import by_quantity
 from pacssl.bounds.scores import Predictions, Scores, labels_among
 from pacssl.data.groups import group_names
-from pacssl.data.rows import TRAIN, Rows, digests_of, first_equal
-from pacssl.data.source import some
+from pacssl.data.rows import GIVEN, TRAIN, Rows, digests_of, first_equal
+from pacssl.data.source import SPLIT_WORDS, some
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -27,7 +28,10 @@ from pacssl.settings.evaluation import CertificateSettings
 from pacssl.storage import Record, file_digest
 
 _TRIAL_SHARE = 0.2
-_PREDICTOR = "The fixed classifier that made these predictions, its chances scaled to sum to 1."
+_PREDICTOR = (
+    "The fixed classifier that made these predictions, its chances rounded as they are given and "
+    "scaled to sum to 1."
+)
 
 
 @dataclass(frozen=True)
@@ -129,11 +133,13 @@ def _split(answers: Answers, asked: CertificateSettings, data: DataSettings, sou
     labels = labels_among(answers.labels, answers.classes)[kept]
     chances = answers.chances[kept]
     share = _TRIAL_SHARE if asked.max_error else 0.0
-    cutting = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
-    data = data.model_copy(update=cutting)
+    cutting: Record = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
     rows = _rows(answers, kept, labels, data)
-    if not (data.independent or data.grouped_by or answers.files):
-        _refuse_repeats(chances)
+    if not data.unseen and (own_splits := _own_splits(answers)):
+        rows, cutting["own_weights"] = replace(rows, given=np.array(own_splits)[kept]), True
+    data = data.model_copy(update=cutting)
+    if not (data.independent or data.grouped_by or data.copies == "keep"):
+        _refuse_repeats(chances[~rows.is_copy])
     (division := divide(rows, data)).check(data)
     cut, grouped = division.cut, rows.groups is not None
     # Of an image's copies, one at random counts.
@@ -141,11 +147,16 @@ def _split(answers: Answers, asked: CertificateSettings, data: DataSettings, sou
     counted = np.full(len(cut.order), grouped)
     counted[shuffled[np.unique(cut.groups[shuffled], return_index=True)[1]]] = True
 
+    faults = cut.faults
+    if asked.negative is not None and np.isin(chances, (0, 1)).all():
+        # A word that is no label, such as `failed`, must not pass for a positive that was caught.
+        faults = faults | ~np.isin(chances.argmax(axis=1), labels)[cut.order]
+
     def scores(part: slice) -> Scores:
         with np.errstate(divide="ignore"):
             logits = np.log(chances[cut.order[part]])
         own = labels[cut.order[part]]
-        return Scores(logits, own, cut.groups[part], counted[part], cut.faults[part])
+        return Scores(logits, own, cut.groups[part], counted[part], faults[part])
 
     trial, held_out = slice(len(cut.prior)), slice(len(cut.prior), None)
     left_out = Counter(excluded[label] for label in answers.labels if label in excluded)
@@ -181,6 +192,18 @@ def _rows(answers: Answers, kept: np.ndarray, labels: np.ndarray, data: DataSett
         look_is="errors",
         are_files=bool(answers.files),
     )
+
+
+def _own_splits(answers: Answers) -> list[int]:
+    """The splits that a column or the paths state, if any row trained or tuned the classifier."""
+    classes = {name.casefold() for name in answers.classes}  # which may hold trains
+    named = {word: split for word, split in SPLIT_WORDS.items() if word not in classes}
+    for cells in answers.columns.values():
+        words = (re.split(r"[/\\]", cell.casefold()) for cell in cells)
+        splits = [next(filter(None, map(named.get, parts[::-1])), None) for parts in words]
+        if {"train", "val"} & set(splits) and splits.count(None) < len(splits) / 2:
+            return [GIVEN[split or "train"] for split in splits]
+    return []
 
 
 def _refuse_repeats(chances: np.ndarray) -> None:

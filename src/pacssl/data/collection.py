@@ -14,7 +14,7 @@ from pacssl.data.copies import near_copies
 from pacssl.data.decode import Decoding
 from pacssl.data.groups import columns_of, group_names
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
+from pacssl.data.rows import GIVEN, Rows, first_equal
 from pacssl.data.scan import Decoded, Scan, file_digests, scan
 from pacssl.data.scan_cache import for_now
 from pacssl.data.shape import choose_decoding, decoding_notes
@@ -28,7 +28,6 @@ Keeper = Callable[[Decoding, np.ndarray], AbstractContextManager[Decoded]]
 """Where decoded images go: one of the functions of `scan_cache`."""
 
 SAMPLES, SAMPLE_IMAGES = 8, 4
-_GIVEN = {"train": TRAIN, "val": VAL, "test": GIVEN_TEST}
 
 
 @dataclass(frozen=True)
@@ -99,10 +98,10 @@ class Collection:
 
 @contextmanager
 def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[Collection]:
-    names = source.names()
-    columns = columns_of(source, names)
+    names, digests = source.names(), file_digests(source)
+    columns = columns_of(source, digests)
     groups = group_names(names, columns, settings)
-    digests, decoding = file_digests(source), choose_decoding(source, settings)
+    decoding = choose_decoding(source, settings)
     if settings.shuffled:  # as the releases that cut so read their images
         plain = {"colour_managed": False, "fit": settings.fit or "crop"}
         decoding = decoding.model_copy(update=plain)
@@ -127,7 +126,7 @@ def new_units(
     """The names, pixels, labels and units of images that are only to be judged."""
     source = read_source(list_files(settings), settings)
     names, digests = source.names(), file_digests(source)
-    columns = columns_of(source, names)
+    columns = columns_of(source, digests)
     groups = group_names(names, columns, settings)
     with for_now(Path(tempfile.gettempdir()), decoding) as decoded:
         found = scan(source, digests, decoded, settings)
@@ -159,7 +158,7 @@ def _rows(
         originals=first_equal(csgraph.connected_components(graph, directed=False)[1]),
         groups=groups and readable(groups),
         labels=source.labels()[found.rows],
-        given=np.array([_GIVEN[split] for split in readable(source.given_splits())]),
+        given=np.array([GIVEN[split] for split in readable(source.given_splits())]),
         columns={title: readable(cells) for title, cells in columns.items()},
         looks=records["look"][found.slots],
         are_files=not any(part.shape for part in source.parts),

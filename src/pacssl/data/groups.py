@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
@@ -13,7 +13,7 @@ BURSTS = "exif-burst"
 BURST_SECONDS = 30
 
 
-def columns_of(source: Source, names: Sequence[str]) -> dict[str, list[str]]:
+def columns_of(source: Source, digests: Iterable[int]) -> dict[str, list[str]]:
     """Each column over all parts, whose tables may spell its title in different ways."""
     columns: dict[str, list[str]] = {}
     for title in dict.fromkeys(title for part in source.parts for title in part.columns):
@@ -23,7 +23,7 @@ def columns_of(source: Source, names: Sequence[str]) -> dict[str, list[str]]:
             cells = part.columns.get(title) or alike.get(_plain(title)) or [""] * part.count
             columns[title] += (cell.strip() for cell in cells)
     if not all(map(math.isnan, source.times)):
-        columns.setdefault(BURSTS, _bursts(source, names))
+        columns.setdefault(BURSTS, _bursts(source, digests))
     return columns
 
 
@@ -50,10 +50,10 @@ def captures(names: Sequence[str], pattern: str) -> list[str]:
     return [next(filter(None, m.groups() or [m[0]]), "") if m else "" for m in matches]
 
 
-def _bursts(source: Source, names: Sequence[str]) -> list[str]:
+def _bursts(source: Source, digests: Iterable[int]) -> list[str]:
     """A camera's frames in quick succession, named by the first. Others stand alone."""
-    bursts = [name.rpartition("/")[2] for name in names]
-    frames = zip(source.cameras, source.times, range(len(names)), strict=True)
+    bursts = [f"file {digest}" for digest in digests]
+    frames = zip(source.cameras, source.times, range(len(bursts)), strict=True)
     burst, before = "", ("", -math.inf)
     for camera, time, row in sorted(frame for frame in frames if not math.isnan(frame[1])):
         if camera != before[0] or time - before[1] > BURST_SECONDS:

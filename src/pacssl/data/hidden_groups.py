@@ -15,7 +15,10 @@ from pacssl.data.rows import Rows
 
 FEWEST, MANY = 6, 12
 """Fewer values are a category. From the first on, a strong likeness of looks makes them groups."""
+FEWEST_SERIAL = 3
 STRONG, WEAK = 0.2, 0.04
+INFLATION = 0.25
+"""Large groups harm with less: a share s, in groups of m, adds s·(m − 1) to a mean's variance."""
 
 _WORD, _GAP = "[^/_. -]+", "[_. -]+"
 _PLACES = [
@@ -52,7 +55,8 @@ class _Candidate:
         return len(np.unique(self.codes[rows][self.filled[rows]]))
 
     def could_group(self, rows: np.ndarray) -> bool:
-        return FEWEST <= self.count(rows) < self.filled[rows].sum()
+        fewest = FEWEST_SERIAL if self.serial else FEWEST
+        return fewest <= self.count(rows) < self.filled[rows].sum()
 
     def __str__(self) -> str:
         if self.key == "group_pattern":
@@ -117,7 +121,8 @@ def _findings(rows: Rows, units: np.ndarray, candidates: list[_Candidate]) -> li
         parts = len(np.unique(within[candidate.filled[chosen]]))
         if candidate.by_label and many and parts >= 1.5 * (cells.max() + 1):
             label = by_label.correlation(within, candidate.numeric)
-        if max(look, label) >= (WEAK if many else STRONG):
+        fellows = candidate.filled[chosen].sum() / candidate.count(chosen) - 1
+        if max(look, label) >= (min(WEAK, INFLATION / fellows) if many else STRONG):
             findings.append(_Finding(candidate, rows.look_is if look else "label", look + label))
     return sorted(findings, key=lambda found: (found.candidate.key, -round(found.strength, 3)))
 
@@ -128,7 +133,7 @@ def _candidates(rows: Rows) -> Iterator[_Candidate]:
     stems = [name.rpartition(".")[0] for name in rows.names]
     for pattern in _PLACES + _SPANS if rows.are_files else ():
         words = captures(rows.names, pattern)
-        if not FEWEST <= len(set(words)) < len(rows):
+        if not FEWEST_SERIAL <= len(set(words)) < len(rows):
             continue
         # The last number of a name is a counter, which scripts deal out to the classes in turn.
         pairs = zip(words, stems, strict=True)

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 TRAIN, VAL, GIVEN_TEST = range(3)
+GIVEN = {"train": TRAIN, "val": VAL, "test": GIVEN_TEST}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ SMALLEST_SPLIT = 2
 REHEARSED = 0.45
 """A rehearsal keeps to draws below this, which the default shares of training give the prior."""
 MAYBE_SEEN = (
-    "The encoder's own weights may have been trained or tuned on these images. If it has seen none "
+    "A model of your own may have been trained or tuned on these images. If it has seen none "
     "of them, set `unseen: true`. Otherwise only a test split of your own can certify: a `test` "
     "beside `train` that shares no groups or copies with it."
 )

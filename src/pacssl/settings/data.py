@@ -1,8 +1,8 @@
 """Where a data set comes from, and how it is cut."""
 
+import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -100,7 +100,7 @@ class DataSettings(Flagged):
             purpose = "certify"
         elif encoders and all(encoder.frozen for encoder in encoders) and not self.by_count:
             purpose = "frozen"
-        own = any(e.weights or (e.published and Path(e.name).is_dir()) for e in encoders)
+        own = any(e.weights or _names_a_file([e.name, e.arguments]) for e in encoders)
         return self.model_copy(update={"purpose": purpose, "own_weights": own})
 
     def shares(self, labelled: bool = True) -> tuple[float, float]:
@@ -145,3 +145,11 @@ class DataSettings(Flagged):
         if self.group and self.group_pattern:
             raise ValueError("`group` and `group_pattern` are both set. Keep one")
         return self
+
+
+def _names_a_file(node: Any) -> bool:
+    """Such as a model's folder, or a checkpoint among its arguments."""
+    if isinstance(node, dict | list):
+        return any(map(_names_a_file, node.values() if isinstance(node, dict) else node))
+    looks_like_one = isinstance(node, str) and ("/" in node or "." in node)
+    return looks_like_one and os.path.exists(node)  # noqa: PTH110  # it never raises
