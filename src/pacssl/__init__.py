@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pacssl.errors import InputError
     from pacssl.loading import load
     from pacssl.losses.base import Loss
+    from pacssl.losses.log_mean import LogMeanLoss
     from pacssl.losses.pairs import Pairs
     from pacssl.trained import TrainedEncoder
 
@@ -18,6 +19,7 @@ __all__ = [
     "Augmentation",
     "Certificate",
     "InputError",
+    "LogMeanLoss",
     "Loss",
     "Pairs",
     "TrainedEncoder",
@@ -32,6 +34,7 @@ _MODULES = {
     "Augmentation": "pacssl.augment.augmentation",
     "Certificate": "pacssl.bounds.certificate",
     "InputError": "pacssl.errors",
+    "LogMeanLoss": "pacssl.losses.log_mean",
     "Loss": "pacssl.losses.base",
     "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.trained",

@@ -21,7 +21,7 @@ from pacssl.losses.registry import build_loss
 from pacssl.measure.own_loss import refuse_unsound
 from pacssl.settings.loss import LossSettings
 
-(EXAMPLE,) = blocks("losses.md", "python")
+EXAMPLE = blocks("losses.md", "python")[0]
 INVARIANCE = "2 * self.beta * (1 - pairs.positive)"
 NAMED = {"name": "my_loss:Quartic"}
 
@@ -54,7 +54,7 @@ def test_the_example_is_its_formula(write):
 def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, train, images):
     write()
     config = yaml.safe_load(blocks("losses.md", "yaml")[0])
-    study = train(folder, images, "tables", prior={"epochs": 3, "learning_rate": 0.01}, **config)
+    study = train(folder, images, "table", prior={"epochs": 3, "learning_rate": 0.01}, **config)
     (folder / "my_loss.py").unlink()
     del sys.modules["my_loss"]
 
@@ -71,7 +71,8 @@ def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, 
         assert values["test.drawn.loss"] < values["untrained_test_loss"]
         assert values["test.drawn.loss"] < values["drawn.loss"] == pytest.approx(record.bound)
         assert {"holdout.loss", "certified.loss", "certified.squared_loss"} < set(values.index)
-        assert not [name for name in values.index if "published" in name or "supje" in name]
+        assert values["empirical_loss"] < values["published.mcdiarmid"]
+        assert not [name for name in values.index if "transfer" in name or "supje" in name]
     assert weights == {0, 20} and "my_loss" not in sys.modules
     tables = "".join(path.read_text() for path in (study / "tables").glob("*.md"))
     assert "fourth = 0" in tables and "fourth = 20" in tables

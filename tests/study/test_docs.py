@@ -51,7 +51,7 @@ def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
     write_images(tmp_path / "stripes.npz")
     try:
         exec(example, vars(quantities) | {"PAIR_TERMS": PAIR_TERMS})
-        study = run_in_process(tmp_path, CONFIG | {"prior": {"epochs": 1}}, "tables")
+        study = run_in_process(tmp_path, CONFIG | {"prior": {"epochs": 1}}, "table")
         records = [verify(path) for path in study.glob("runs/*/certificates/*.misalignment.json")]
         assert (
             len(records) == 3 and "Misalignment" in (study / "tables/certificates.md").read_text()

@@ -82,7 +82,13 @@ def _of_terms(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
             f"{name}, of {'one pair' if name in own.single_terms else 'two pairs'}, in {[*limits]}"
             for name, limits in sorted(own.ranges().items())
         )
-        yield f"The loss is {own.constant()} plus the means of these terms: {ranges}."
+        relation = "is at most" if own.logarithmic else "is"
+        yield f"The loss {relation} {own.constant()} plus the means of these terms: {ranges}."
+        if own.logarithmic:
+            yield (
+                f"It lies in {[*own.range]}, and one of n pairs moves its mean over batches by at "
+                f"most {own.sensitivity}/n."
+            )
     if classes := len(statistics.class_counts):
         yield f"Every image, and each of its views, has one of the {classes} labels."
     if statistics.uniform_classes:

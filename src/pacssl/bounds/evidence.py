@@ -8,6 +8,7 @@ from pacssl.bounds.ledger import Budget
 from pacssl.bounds.moments import Moments, Unit
 from pacssl.bounds.tallies import Tally
 from pacssl.losses.base import Loss, Range
+from pacssl.losses.log_mean import LogMeanLoss
 from pacssl.losses.registry import build_loss
 from pacssl.population import Population
 from pacssl.quantities import Decided, Method
@@ -23,6 +24,8 @@ class StatedLoss(Loss):
     stated_constant: float
     single_terms: list[str]
     """Those of one pair. The others are kernels."""
+    logarithmic: tuple[Range, PositiveFloat] | None = None
+    """The range and the sensitivity of a loss that only lies below its terms."""
 
     @classmethod
     def of(cls, loss: Loss, measured: dict[str, Moments]) -> "StatedLoss":
@@ -33,6 +36,7 @@ class StatedLoss(Loss):
             stated_ranges=loss.ranges(),
             stated_constant=loss.constant(),
             single_terms=[name for name in loss.ranges() if measured[name].order == 1],
+            logarithmic=(loss.range, loss.sensitivity) if isinstance(loss, LogMeanLoss) else None,
         )
 
     def terms(self, pairs: Any) -> Any:
@@ -43,6 +47,14 @@ class StatedLoss(Loss):
 
     def constant(self) -> float:
         return self.stated_constant
+
+    @property
+    def range(self) -> Range:
+        return self.logarithmic[0] if self.logarithmic else super().range
+
+    @property
+    def sensitivity(self) -> float:
+        return self.logarithmic[1] if self.logarithmic else super().sensitivity
 
     @property
     def description(self) -> str:

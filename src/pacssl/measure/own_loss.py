@@ -6,6 +6,7 @@ import torch
 
 from pacssl.errors import InputError
 from pacssl.losses.base import Loss
+from pacssl.losses.log_mean import LogMeanLoss
 from pacssl.losses.pairs import Pairs, average
 from pacssl.measure.accumulator import Term
 from pacssl.measure.terms import PAIR_TERMS, PROBE_TERMS
@@ -42,6 +43,10 @@ def refuse_unsound(loss: Loss) -> None:
                 f"{name}: the term {key} is random, or depends on the rest of its batch. A "
                 "certificate needs each entry to depend on its own one or two pairs alone."
             )
-    total = sum(float(average(term.double())) for term in terms.values()) + loss.constant()
+    if isinstance(loss, LogMeanLoss):
+        total, formula = float(LogMeanLoss.value(loss, whole)), "left to LogMeanLoss"
+    else:
+        total = sum(float(average(term.double())) for term in terms.values()) + loss.constant()
+        formula = "the constant plus the means of the terms"
     if not math.isclose(float(loss.value(whole)), total, rel_tol=1e-4, abs_tol=1e-5):
-        raise InputError(f"{name}.value() must be the constant plus the means of the terms.")
+        raise InputError(f"{name}.value() must be {formula}.")

@@ -23,7 +23,7 @@ def published_bounds(
 ) -> dict[str, float]:
     """Every `published.*` quantity and ε-modified loss. Transfer bounds need `clustering`."""
     observed, loss = posterior.observed, posterior.observed.build_loss()
-    if not isinstance(loss, JointEmbedding | SimCLR) or observed.measured_batch != loss.batch_size:
+    if observed.measured_batch != loss.batch_size:
         return {}
     sample = published.PaperSample(posterior.kl, posterior.n, loss.batch_size, delta)
     means = {name: term.estimate for name, term in observed.terms.items()}
@@ -41,7 +41,9 @@ def published_bounds(
     for suffix, pretext in pretexts.items() if clustering else ():
         if isinstance(loss, SimCLR):
             transfer = simclr_transfer(loss, pretext, clustering["sigma"], len(counts))
-        else:
+        elif isinstance(loss, JointEmbedding):
             transfer = joint_embedding_transfer(loss, pretext, clustering, counts)
+        else:  # neither paper has a transfer bound for a user's loss
+            break
         bounds |= {f"published.{name}{suffix}": value for name, value in transfer.items()}
     return bounds | modified

@@ -121,8 +121,13 @@ def loss_bounds(
 ) -> dict[str, float]:
     if isinstance(loss, SimCLR):
         return simclr_bounds(loss, empirical, modified, s)
-    assert isinstance(loss, JointEmbedding)
-    return joint_embedding_bounds(loss, empirical, s)
+    if isinstance(loss, JointEmbedding):
+        return joint_embedding_bounds(loss, empirical, s)
+    # A user's loss gets those that ask only for a range, which is shifted to begin at 0.
+    low, high = loss.range
+    shifted = _batch_bounds(empirical - low, high - low, s)
+    bounds = {name: low + value for name, value in shifted.items()}
+    return {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, s)} | bounds
 
 
 def zero_one_bounds(empirical: float, alphas: Sequence[float], s: PaperSample) -> dict[str, float]:
