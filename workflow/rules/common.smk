@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import tempfile
+from inspect import signature
 
 from snakemake.exceptions import WorkflowError
 
@@ -46,6 +47,16 @@ def plan_study(folder):
     return plan
 
 
+def of_job(stage, answer):
+    """A function for a rule's input or params, which gives `answer` for the job's task."""
+
+    def function(wildcards):
+        return answer(task(stage, wildcards))
+
+    function.__signature__ = signature(function)  # or Snakemake works it out for every job
+    return function
+
+
 def task(stage, wildcards):
     name = wildcards.get("name", "")
     if (stage, name) not in plan.tasks:
@@ -70,45 +81,41 @@ def names_for(rule):
 
 
 def of_data(stage, file):
-    """A file of the data set of this stage's run."""
-    return lambda wildcards: f"{STUDY}/data/{task(stage, wildcards).run.data.folder}/{file}"
+    """A file of the run's data set."""
+    return of_job(stage, lambda job: f"{STUDY}/data/{job.run.data.folder}/{file}")
 
 
 def of_prior(stage, file):
-    """A file of the prior that this stage's run starts from."""
-    return lambda wildcards: f"{STUDY}/priors/{task(stage, wildcards).run.prior_name}/{file}"
+    """A file of the prior that the run starts from."""
+    return of_job(stage, lambda job: f"{STUDY}/priors/{job.run.prior_name}/{file}")
 
 
 def planned_input(stage, name):
-    """The records of an input that a job may lack, or have many of."""
+    """The record of an input that a job may lack, or those of one that it may have many of."""
 
-    def files(wildcards):
-        job = task(stage, wildcards)
-        if one := (job.inputs | job.originals).get(name):
-            return f"{STUDY}/{one.path}"
-        return records(job.lists.get(name, []))
+    def files(job):
+        one = (job.inputs | job.originals).get(name)
+        return f"{STUDY}/{one.path}" if one else records(job.lists.get(name, []))
 
-    return files
+    return of_job(stage, files)
 
 
 def changed(stage):
     """A file that is new if the job's settings or code are not those of its stored result."""
-
-    def file(wildcards):
-        return local(ancient(CHANGED) if task(stage, wildcards).up_to_date else CHANGED)
-
-    return file
+    old, new = local(ancient(CHANGED)), local(CHANGED)
+    return of_job(stage, lambda job: old if job.up_to_date else new)
 
 
 def setting(stage, name):
-    return lambda wildcards: task(stage, wildcards).settings[name]
+    return of_job(stage, lambda job: job.settings[name])
 
 
 def options(stage, **more):
     """The device, and whether a kept result will do. Snakemake does not track these."""
 
-    def told(wildcards, resources):
+    def function(wildcards, resources):
         job = task(stage, wildcards)
         return plan.options(job, gpu=bool(resources.get("gpu"))) | more | {"server": SERVER}
 
-    return told
+    function.__signature__ = signature(function)
+    return function

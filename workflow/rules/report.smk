@@ -4,12 +4,11 @@ from pacssl.papers.layouts import FIGURES, TABLES
 def shown_runs(stage):
     """The last records of the runs that an output shows, so that it needs no other run."""
 
-    def files(wildcards):
-        job = task(stage, wildcards)
+    def files(job):
         checked(refuse_others, job.record, job.files[1:])  # or Snakemake would delete them
         return records(job.lists["runs"])
 
-    return files
+    return of_job(stage, files)
 
 
 def outline(stage):
