@@ -24,7 +24,7 @@ def finished(tmp_path_factory):
 
 @pytest.fixture
 def project(finished, tmp_path):
-    return Project(shutil.copytree(finished.folder, tmp_path / "a copy [1]"))
+    return Project(shutil.copytree(finished.folder, tmp_path / "a {copy} [1]"))
 
 
 def rules_run(output):

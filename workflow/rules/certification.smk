@@ -11,8 +11,7 @@ rule pilot:
         f"{PRIOR}/pilot.log",
     threads: THREADS
     params:
-        recipe=setting("pilot", "recipe"),
-        repeats=setting("pilot", "repeats"),
+        settings=settings_of("pilot"),
         options=options("pilot"),
     script:
         "../scripts/pilot.py"
@@ -33,9 +32,7 @@ rule holdout:
         f"{PRIOR}/holdout.log",
     threads: THREADS
     params:
-        recipe=setting("holdout", "recipe"),
-        passes=setting("holdout", "passes"),
-        test_passes=setting("holdout", "test_passes"),
+        settings=settings_of("holdout"),
         options=options("holdout"),
     script:
         "../scripts/holdout.py"
@@ -56,9 +53,7 @@ rule drawn:
         f"{RUN}/drawn.log",
     threads: THREADS
     params:
-        recipe=setting("drawn", "recipe"),
-        passes=setting("drawn", "passes"),
-        test_passes=setting("drawn", "test_passes"),
+        settings=settings_of("drawn"),
         options=options("drawn"),
     script:
         "../scripts/drawn.py"
@@ -79,11 +74,7 @@ rule measure:
         f"{RUN}/measure.log",
     threads: THREADS
     params:
-        recipe=setting("measure", "recipe"),
-        passes=setting("measure", "passes"),
-        test_passes=setting("measure", "test_passes"),
-        units_per_draw=setting("measure", "units_per_draw"),
-        epsilons=setting("measure", "epsilons"),
+        settings=settings_of("measure"),
         options=options("measure"),
     script:
         "../scripts/measure.py"
@@ -107,10 +98,7 @@ rule certificate:
         f"{RUN}/certificate.log",
     localrule: True
     params:
-        recipe=setting("certificate", "recipe"),
-        certificate=setting("certificate", "certificate"),
-        candidates=setting("certificate", "candidates"),
-        set_by_classes=setting("certificate", "set_by_classes"),
+        settings=settings_of("certificate"),
         options=options("certificate"),
     script:
         "../scripts/certificate.py"

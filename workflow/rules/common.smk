@@ -14,7 +14,7 @@ from pacssl.jobs.planning import CHANGED, planned
 from pacssl.settings.study import StudySettings
 from pacssl.store.written import refuse_others
 
-gc.set_threshold(100_000)  # planning thousands of jobs makes many objects and little garbage
+gc.set_threshold(1_000_000)  # planning thousands of jobs makes many objects and little garbage
 
 
 def checked(function, *arguments):
@@ -106,8 +106,9 @@ def changed(stage):
     return of_job(stage, lambda job: old if job.up_to_date else new)
 
 
-def setting(stage, name):
-    return of_job(stage, lambda job: job.settings[name])
+def settings_of(stage):
+    """Just those that the stage's function takes."""
+    return of_job(stage, lambda job: job.settings)
 
 
 def options(stage, **more):

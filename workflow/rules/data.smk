@@ -29,8 +29,7 @@ rule data:
         f"{DATA}/data.log",
     threads: THREADS
     params:
-        data=setting("data", "data"),
-        source_checksum=setting("data", "source_checksum"),
+        settings=settings_of("data"),
         options=options("data"),
     script:
         "../scripts/data.py"

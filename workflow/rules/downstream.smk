@@ -11,8 +11,7 @@ rule probe:
         f"{RUN}/probe.log",
     threads: THREADS
     params:
-        recipe=setting("probe", "recipe"),
-        probe=setting("probe", "probe"),
+        settings=settings_of("probe"),
         options=options("probe"),
     script:
         "../scripts/probe.py"
@@ -31,8 +30,7 @@ rule sigma:
         f"{RUN}/sigma.log",
     threads: THREADS
     params:
-        recipe=setting("sigma", "recipe"),
-        sigma=setting("sigma", "sigma"),
+        settings=settings_of("sigma"),
         options=options("sigma"),
     script:
         "../scripts/sigma.py"

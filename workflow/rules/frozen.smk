@@ -21,9 +21,7 @@ rule encode:
         name=names_for("encode"),
     threads: THREADS
     params:
-        recipe=setting("prior", "recipe"),
-        source_checksum=setting("prior", "source_checksum"),
-        weights_checksum=setting("prior", "weights_checksum"),
+        settings=settings_of("prior"),
         options=options("prior"),
     script:
         "../scripts/encode.py"
@@ -44,7 +42,7 @@ rule classifier:
         name=names_for("classifier"),
     threads: THREADS
     params:
-        recipe=setting("pilot", "recipe"),
+        settings=settings_of("pilot"),
         options=options("pilot"),
     script:
         "../scripts/classifier.py"
@@ -66,7 +64,7 @@ rule score:
     wildcard_constraints:
         name=names_for("score"),
     params:
-        recipe=setting("holdout", "recipe"),
+        settings=settings_of("holdout"),
         options=options("holdout"),
     script:
         "../scripts/score.py"

@@ -13,7 +13,7 @@ def shown_runs(stage):
 
 def outline(stage):
     """The study's settings and runs. Taking `input` keeps them out of Snakemake's own notes."""
-    return lambda wildcards, input: task(stage, wildcards).settings["outline"]
+    return lambda wildcards, input: task(stage, wildcards).settings
 
 
 rule results:
@@ -30,7 +30,7 @@ rule results:
         f"{STUDY}/logs/results.log",
     localrule: True
     params:
-        outline=outline("results"),
+        settings=outline("results"),
         options=options("results"),
     script:
         "../scripts/results.py"
@@ -52,8 +52,7 @@ rule table:
         name="|".join(TABLES),
     localrule: True
     params:
-        name=setting("table", "name"),
-        outline=outline("table"),
+        settings=outline("table"),
         options=options("table"),
     script:
         "../scripts/table.py"
@@ -76,8 +75,7 @@ rule figure:
         name="|".join(FIGURES),
     localrule: True
     params:
-        name=setting("figure", "name"),
-        outline=outline("figure"),
+        settings=outline("figure"),
         options=options("figure"),
     script:
         "../scripts/figure.py"
@@ -96,8 +94,7 @@ rule ratio_sweep:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True
     params:
-        name="a1",
-        outline=outline("ratio_sweep"),
+        settings=outline("ratio_sweep"),
         options=options("ratio_sweep"),
     script:
         "../scripts/figure.py"

@@ -14,8 +14,7 @@ rule prior:
         f"{PRIOR}/prior.log",
     threads: THREADS
     params:
-        recipe=setting("prior", "recipe"),
-        weights_checksum=setting("prior", "weights_checksum"),
+        settings=settings_of("prior"),
         options=options("prior"),
     script:
         "../scripts/prior.py"
@@ -34,7 +33,7 @@ rule posterior:
         f"{RUN}/posterior.log",
     threads: THREADS
     params:
-        recipe=setting("posterior", "recipe"),
+        settings=settings_of("posterior"),
         options=options("posterior"),
     script:
         "../scripts/posterior.py"
@@ -58,8 +57,7 @@ rule twin_prior:
         name=names_for("twin_prior"),
     localrule: True
     params:
-        recipe=setting("prior", "recipe"),
-        weights_checksum=setting("prior", "weights_checksum"),
+        settings=settings_of("prior"),
         options=options("prior"),
     script:
         "../scripts/twin_prior.py"
@@ -81,7 +79,7 @@ rule twin_posterior:
         name=names_for("twin_posterior"),
     localrule: True
     params:
-        recipe=setting("posterior", "recipe"),
+        settings=settings_of("posterior"),
         options=options("posterior"),
     script:
         "../scripts/twin_posterior.py"

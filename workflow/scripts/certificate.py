@@ -13,10 +13,5 @@ run_job(
         "measure": snakemake.input.measure,
         "sigma": snakemake.input.sigma,
     },
-    settings={
-        "recipe": snakemake.params.recipe,
-        "certificate": snakemake.params.certificate,
-        "candidates": snakemake.params.candidates,
-        "set_by_classes": snakemake.params.set_by_classes,
-    },
+    settings=snakemake.params.settings,
 )

@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "data",
     inputs={},
-    settings={"data": snakemake.params.data, "source_checksum": snakemake.params.source_checksum},
+    settings=snakemake.params.settings,
 )

@@ -6,9 +6,5 @@ run_job(
     snakemake,
     "encode",
     inputs={"data": snakemake.input.data},
-    settings={
-        "recipe": snakemake.params.recipe,
-        "source_checksum": snakemake.params.source_checksum,
-        "weights_checksum": snakemake.params.weights_checksum,
-    },
+    settings=snakemake.params.settings,
 )

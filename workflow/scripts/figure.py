@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "figure",
     inputs={"runs": snakemake.input.runs},
-    settings={"name": snakemake.params.name, "outline": snakemake.params.outline},
+    settings=snakemake.params.settings,
 )

@@ -11,9 +11,5 @@ run_job(
         "pilot": snakemake.input.pilot,
         "rivals": snakemake.input.rivals,
     },
-    settings={
-        "recipe": snakemake.params.recipe,
-        "passes": snakemake.params.passes,
-        "test_passes": snakemake.params.test_passes,
-    },
+    settings=snakemake.params.settings,
 )

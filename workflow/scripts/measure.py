@@ -11,11 +11,5 @@ run_job(
         "pilot": snakemake.input.pilot,
         "posterior": snakemake.input.posterior,
     },
-    settings={
-        "recipe": snakemake.params.recipe,
-        "passes": snakemake.params.passes,
-        "test_passes": snakemake.params.test_passes,
-        "units_per_draw": snakemake.params.units_per_draw,
-        "epsilons": snakemake.params.epsilons,
-    },
+    settings=snakemake.params.settings,
 )

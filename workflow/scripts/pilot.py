@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "pilot",
     inputs={"data": snakemake.input.data, "prior": snakemake.input.prior},
-    settings={"recipe": snakemake.params.recipe, "repeats": snakemake.params.repeats},
+    settings=snakemake.params.settings,
 )

@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "posterior",
     inputs={"data": snakemake.input.data, "prior": snakemake.input.prior},
-    settings={"recipe": snakemake.params.recipe},
+    settings=snakemake.params.settings,
 )

@@ -6,8 +6,5 @@ run_job(
     snakemake,
     "prior",
     inputs={"data": snakemake.input.data},
-    settings={
-        "recipe": snakemake.params.recipe,
-        "weights_checksum": snakemake.params.weights_checksum,
-    },
+    settings=snakemake.params.settings,
 )

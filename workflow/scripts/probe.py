@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "probe",
     inputs={"data": snakemake.input.data, "posterior": snakemake.input.posterior},
-    settings={"recipe": snakemake.params.recipe, "probe": snakemake.params.probe},
+    settings=snakemake.params.settings,
 )

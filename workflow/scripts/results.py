@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "results",
     inputs={"runs": snakemake.input.runs},
-    settings={"outline": snakemake.params.outline},
+    settings=snakemake.params.settings,
 )

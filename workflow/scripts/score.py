@@ -11,5 +11,5 @@ run_job(
         "pilot": snakemake.input.pilot,
         "rivals": snakemake.input.rivals,
     },
-    settings={"recipe": snakemake.params.recipe},
+    settings=snakemake.params.settings,
 )

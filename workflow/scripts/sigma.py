@@ -6,5 +6,5 @@ run_job(
     snakemake,
     "sigma",
     inputs={"data": snakemake.input.data, "posterior": snakemake.input.posterior},
-    settings={"recipe": snakemake.params.recipe, "sigma": snakemake.params.sigma},
+    settings=snakemake.params.settings,
 )

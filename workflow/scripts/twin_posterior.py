@@ -11,5 +11,5 @@ run_job(
         "original": snakemake.input.original,
         "original_prior": snakemake.input.original_prior,
     },
-    settings={"recipe": snakemake.params.recipe},
+    settings=snakemake.params.settings,
 )

@@ -6,8 +6,5 @@ run_job(
     snakemake,
     "twin",
     inputs={"data": snakemake.input.data, "original": snakemake.input.original},
-    settings={
-        "recipe": snakemake.params.recipe,
-        "weights_checksum": snakemake.params.weights_checksum,
-    },
+    settings=snakemake.params.settings,
 )

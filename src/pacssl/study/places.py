@@ -1,3 +1,0 @@
-from pacssl.store.layout import STAGES
-
-__all__ = ["STAGES"]
