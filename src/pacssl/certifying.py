@@ -74,6 +74,8 @@ def certify_arrays(
     asked.check_classes(rows.classes)
     pilot, measured, predictions = rows.measure(loss)
     certifying, label_names = slice(len(rows.prior.labels), None), rows.label_names or [""]
+    identities = [str(digest) for digest in rows.digests]
+    labels = [label_names[label] for label in rows.held_out.labels]
     examined = _Examined(
         measured,
         predictions,
@@ -81,8 +83,8 @@ def certify_arrays(
         rows.about,
         rows.provenance | {"embeddings": {"file": path.name, "sha256": file_digest(path)}},
         names=rows.names[certifying],
-        identities=[str(digest) for digest in rows.digests[certifying]],
-        labels=[label_names[label] for label in rows.held_out.labels],
+        identities=identities,
+        labels=list(zip(identities[certifying], labels, strict=True)),
         pilot=pilot,
         fitting=rows.prior.units,
     )
@@ -92,9 +94,13 @@ def certify_arrays(
 def certify_table(path: Path, data: DataSettings, asked: CertificateSettings, out: Path) -> str:
     given = read_predictions(path, asked, data)
     predictions, classes, names = given.predictions, given.classes, given.names
-    labels = [[*classes, ""][label] for label in predictions.held_out.labels]
+    labels = [
+        (name, [*classes, ""][k])
+        for name, k in zip(names, predictions.held_out.labels, strict=True)
+    ]
+    every = read_predictions(path, CertificateSettings(), data).names if asked.max_error else names
     examined = _Examined(
-        [], predictions, classes, given.about, given.provenance, names, names, labels
+        [], predictions, classes, given.about, given.provenance, names, every, labels
     )
     return examined.publish(path.name, asked, out)
 
@@ -109,17 +115,18 @@ class _Examined:
     about: Circumstances
     provenance: Record
     names: list[str]
-    """Of the certifying rows, as are the next two."""
+    """Of the certifying rows."""
     identities: list[str]
-    labels: list[str]
+    """Of all rows."""
+    labels: list[tuple[str, str]]
+    """Each certifying row's identity, and its label."""
     pilot: Pilot | None = None
     fitting: Units | None = None
 
     def publish(self, title: str, asked: CertificateSettings, out: Path) -> str:
         predictions, card, checksums = self.predictions, None, {}
-        # Another model's rows look nothing alike, so all rows of a folder are taken for one set.
         judged = tries.Judged(
-            ["rows"], [("rows", ""), *zip(self.identities, self.labels, strict=True)]
+            [tries.ALL_ROWS, *self.identities], [(tries.ALL_ROWS, ""), *self.labels]
         )
         attempt = tries.register(out / "results", judged, self.measured, predictions, asked)
         with tempfile.TemporaryDirectory(dir=out / answer.WORK) as name:

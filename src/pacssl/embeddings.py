@@ -16,7 +16,6 @@ from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions
-from pacssl.data.rows import digests_of
 from pacssl.data.units import split_rows
 from pacssl.errors import InputError
 from pacssl.losses.registry import LOSSES, build_loss
@@ -189,8 +188,9 @@ def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embed
     settings = settings.model_copy(
         update=shares | {"group": None if groups is None else "`groups`"}
     )
-    digests = digests_of(known_by.contents())
-    cut, population = split_rows(digests, settings, groups=groups)
+    digests = known_by.digests()
+    copies = digests if settings.copies == "keep" else known_by.joined(digests)
+    cut, population = split_rows(copies, settings, groups=groups)
     aside, order = cut.sizes["prior"] if clean else _aside(Units.of(cut.groups)), cut.order
 
     label_names, classes, numbers = [], [], np.zeros(len(order), int)
@@ -235,8 +235,9 @@ def _predictor(views: bool, clean: bool) -> str:
 
 
 def _described(views: tuple[Rows, Rows], augmentation: str, settings: DataSettings) -> str:
-    a, b = (digests_of(view.contents()) for view in views)
-    if (equal := float(np.mean(a == b))) <= _MOST_EQUAL:
+    pairs = zip(*(view.parts() for view in views), strict=True)
+    distances = np.concatenate([np.linalg.norm(a - b, axis=1) for a, b in pairs])
+    if (equal := float(np.mean(distances <= views[0].tolerance))) <= _MOST_EQUAL:
         return augmentation
     if settings.copies != "keep":
         raise InputError(

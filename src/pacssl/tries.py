@@ -19,13 +19,15 @@ from pacssl.storage import digest, read_record, write_record
 
 TRIES = ".tries"
 """A folder in `results/`."""
+ALL_ROWS = "rows"
+"""An image that all embeddings and predictions share, since two models' rows look nothing alike."""
 
 
 class Remembered(Settings):
     number: int
     labels_changed: bool
     plan: str | None
-    run: str
+    candidates: int
     labels: dict[str, list[str]]
     """Of each certifying image. Copies may have several."""
 
@@ -47,13 +49,14 @@ def register(
     predictions: Predictions | None,
     asked: CertificateSettings,
     plan: str | None = None,
-    run: str = "",
+    candidates: int = 1,
 ) -> Try:
-    """The runs of one `plan` were fixed together beforehand, so they make one try."""
+    """The `candidates` of one `plan` were fixed together beforehand, and divide one try's share."""
     answer = [
         [predictor.model_dump(mode="json", exclude={"tested"}) for predictor in predictors],
         predictions and predictions.held_out.digest,
         asked.model_dump(mode="json", exclude_defaults=True),
+        candidates,
     ]
     labels: dict[str, list[str]] = {}
     for image, label in sorted(set(data.certifying)):
@@ -66,25 +69,31 @@ def register(
             images = set(data.images)
             stored = map(_read, folder.glob("[!.]*.json"))
             earlier = [one for one in stored if not images.isdisjoint(one.labels)]
-            changed = any(
-                one.labels.get(image, own) != own
-                for one in earlier
-                for image, own in labels.items()
-            )
-            number = _number(earlier, plan, run)
             new = Remembered(
-                number=number, labels_changed=changed, plan=plan, run=run, labels=labels
+                number=_number(earlier, plan, candidates),
+                labels_changed=any(_altered(one, labels, images) for one in earlier),
+                plan=plan,
+                candidates=candidates,
+                labels=labels,
             )
             write_record(path, "try", new.model_dump())
         own = _read(path)
     return Try(number=own.number, labels_changed=own.labels_changed)
 
 
-def _number(earlier: list[Remembered], plan: str | None, run: str) -> int:
+def _number(earlier: list[Remembered], plan: str | None, candidates: int) -> int:
     last = max((one.number for one in earlier), default=0)
-    latest = [one for one in earlier if one.number == last]
-    joins = plan and latest and all(one.plan == plan and one.run != run for one in latest)
+    latest = [(one.plan, one.candidates) for one in earlier if one.number == last]
+    joins = set(latest) == {(plan, candidates)} and len(latest) < candidates
     return last if joins else last + 1
+
+
+def _altered(earlier: Remembered, labels: dict[str, list[str]], images: set[str]) -> bool:
+    """Whether one of its certifying images has another label now, or is gone while others stay."""
+    own = earlier.labels.keys() - {ALL_ROWS}
+    if own & images and own - images:
+        return True
+    return any(earlier.labels[image] != labels[image] for image in own & labels.keys())
 
 
 def _read(path: Path) -> Remembered:

@@ -43,7 +43,7 @@ class Scaled(nn.Module):
 class Loaded(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("factor", torch.tensor(float(open("factor.txt").read())))
+        self.factor = nn.Parameter(torch.tensor(float(open("factor.txt").read())))
 
     def forward(self, images):
         return images.mean((2, 3)) * self.factor + 1
@@ -181,12 +181,16 @@ def test_a_second_certify_waits_for_the_first():
         assert waiting.result() == 0
 
 
-def test_a_module_that_loads_its_own_weights_is_built_again():
+def test_a_module_that_loads_its_own_weights_is_built_again_and_must_be_vouched_for(capsys):
     bounds = []
     for factor in (1, 0):
         Path("factor.txt").write_text(str(factor))
-        bounds.append(certify("images.npz --encoder frozen_modules:Loaded")["top1_error"].bound)
+        bounds.append(
+            certify("images.npz --encoder frozen_modules:Loaded --unseen")["top1_error"].bound
+        )
     assert bounds[0] < 0.2 < 0.5 < bounds[1]
+    assert main(["certify", "images.npz", "--encoder", "frozen_modules:Loaded"]) == 1
+    assert "--unseen" in capsys.readouterr().err
 
 
 def test_more_passes_tighten_the_loss_on_the_same_images():
@@ -199,7 +203,7 @@ def test_more_passes_tighten_the_loss_on_the_same_images():
 def test_stored_groups_count_once_by_their_mean():
     """Every group has three rows that any probe gets right, and a fourth with the other label."""
     rng, kinds = np.random.default_rng(0), np.arange(800) // 400
-    clean = np.eye(2)[kinds] + 0.01 * rng.normal(size=(800, 2))
+    clean = np.eye(3)[kinds] + 0.01 * rng.normal(size=(800, 3))
     arrays = {
         "clean": clean,
         "labels": kinds ^ (np.arange(800) % 4 == 0),
@@ -219,17 +223,19 @@ def test_stored_embeddings_get_the_exact_binomial_bound_and_keep_their_splits():
         return record, set(pd.read_csv("certificates/predictions.csv")["file"])
 
     labels = np.tile([3, 7], 150)
-    clean = np.eye(8)[labels] + 0.01 * np.random.default_rng(0).normal(size=(300, 8))
+    clean = np.eye(8)[labels] + 0.05 * np.random.default_rng(0).normal(size=(300, 8))
     record, rows = certifying(200)
     assert record.n == len(rows) and load_file(PROBE)["probe"].shape == (9, 2)
     assert record.bound == pytest.approx(beta.ppf(1 - 0.8 * 0.04, 1, record.n))
-    assert certifying(300)[1] & {f"row {row}" for row in range(200)} == rows
+    more, others = certifying(300)
+    assert others & {f"row {row}" for row in range(200)} == rows and "removed" not in more.claim
+    assert "removed" in certifying(280)[0].claim
 
 
 def test_repeated_rows_with_coin_flips_for_labels_certify_nothing(capsys):
     rng = np.random.default_rng(0)
     clean, labels = rng.normal(size=(200, 256)).repeat(4, 0), rng.integers(2, size=200).repeat(4)
-    np.savez("repeated.npz", clean=clean, labels=labels)
+    np.savez("repeated.npz", clean=clean + 1e-4 * rng.normal(size=clean.shape), labels=labels)
     assert main(["certify", "repeated.npz"]) == 1 and "--copies" in capsys.readouterr().err
     assert certify("repeated.npz --copies group")["top1_error"].bound > 0.45
 

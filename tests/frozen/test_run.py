@@ -93,22 +93,31 @@ def test_the_classifier_alone_encodes_each_image_once_and_remembers_its_tries():
     assert attempt(COLOURS)[::2] == (5, 3)
 
 
-def test_a_grid_is_one_try_and_other_images_are_counted_apart():
+def test_a_deleted_certifying_image_is_owned_up_to():
     run(COLOURS)
-    config = read_config(Path("pacssl.yaml"))
-    np.savez(
-        "other.npz",
-        images=np.random.default_rng(0).integers(255, size=(40, 8, 8, 3), dtype="u1"),
-        labels=np.arange(40) % 2,
-    )
-    config["encoder"] = {"name": "counting:Corner", "frozen": True}
-    for study, more, number in (
-        ("grid", {"augment": {"crop": [True, False]}, "loss": {"name": "vicreg"}}, 2),
-        ("other", {"datasets": [{"name": "other", "path": "other.npz"}]}, 1),
-    ):
+    Path("photos", certifying()[0]).unlink()
+    assert "try 2, after certifying labels changed or were removed" in run(COLOURS)[0].claim
+
+
+def test_a_grid_divides_one_try_and_other_images_are_counted_apart():
+    def tried(study, **more):
         run_study(plan := Plan(config | {"study": study} | more), until="certificate")
-        found = [counts(verify(p)).attempt.number for p in plan.folder.rglob("*.top1_error.json")]
-        assert found == [number] * len(plan.runs)
+        found = (counts(verify(path)) for path in plan.folder.rglob("holdout.top1_error.json"))
+        return [(one.attempt.number, one.candidates) for one in found]
+
+    config = {"datasets": [{"name": "photos", "path": "photos"}]}
+    config["encoder"] = {"name": "counting:Corner", "frozen": True}
+    assert tried("grid", seed=[0, 1, 2]) == [(1, 3)] * 3
+    assert tried("best", seed=1) == [(2, 1)]
+    noise = np.random.default_rng(0).integers(255, size=(40, 8, 8, 3), dtype="u1")
+    np.savez("other.npz", images=noise, labels=np.arange(40) % 2)
+    assert tried("other", datasets=[{"name": "other", "path": "other.npz"}]) == [(1, 1)]
+
+
+def test_a_folder_is_no_benchmark_by_its_name_alone():
+    Path("photos").rename("mnist")
+    assert main(["init", "--data", "mnist"]) == 0
+    assert Plan(read_config(Path("pacssl.yaml"))).runs[0].data.remembers_tries
 
 
 def test_only_the_trial_s_winner_meets_the_certificate_split():

@@ -116,7 +116,7 @@ def _of_decisions(counts: Counts) -> Iterator[str]:
 def since_version_3(statistics: Statistics | Counts) -> Iterator[str]:
     yield from statistics.about.population.conditions()
     if statistics.attempt and statistics.attempt.labels_changed:
-        yield "Certifying labels were changed without regard to what a classifier said of them."
+        yield "Certifying labels were changed or removed without regard to what a model said."
     if not isinstance(statistics, Counts):
         return
     if statistics.about.external and statistics.classes:

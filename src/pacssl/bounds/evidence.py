@@ -104,7 +104,7 @@ class Try(Settings):
 
     number: int = Field(default=1, ge=1, le=10**9)
     labels_changed: bool = False
-    """Whether a certifying label differs from that of an earlier try."""
+    """Whether a label that certified an earlier try has changed, or its image is gone."""
 
     @property
     def share(self) -> float:

@@ -94,7 +94,7 @@ def conditions(record: Certificate) -> list[str]:
         )
     if found.attempt and found.attempt.labels_changed:
         sentences.append(
-            "Certifying labels changed since an earlier try. The claims hold only if they were "
-            "changed without regard to what the classifier said of those images."
+            "Certifying labels changed or were removed since an earlier try. The claims hold only "
+            "if that was done without regard to what the classifier said of those images."
         )
     return sentences

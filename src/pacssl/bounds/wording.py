@@ -85,7 +85,9 @@ def words(
 def _tries(scope: Scope) -> str:
     if not scope.attempt:
         return ""
-    changed = ", after certifying labels changed" if scope.attempt.labels_changed else ""
+    changed = (
+        ", after certifying labels changed or were removed" if scope.attempt.labels_changed else ""
+    )
     return f" over all tries on these units (this is try {scope.attempt.number}{changed})"
 
 

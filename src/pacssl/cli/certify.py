@@ -96,15 +96,15 @@ def run(arguments: argparse.Namespace) -> int:
 def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:
     from pacssl.answer import WORK
     from pacssl.cli.own_images import inputs_of
-    from pacssl.settings.data import NAMED
     from pacssl.study.starter import named_source, stored_for
 
     encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
-    downloads, name = arguments.out.absolute() / WORK, named_source(source)["name"]
-    # A folder that is named like a benchmark still holds the user's own images.
-    source = source | {"name": f"own-{name}" if name in NAMED else name, "purpose": "certify"}
+    downloads, source = (
+        arguments.out.absolute() / WORK,
+        named_source(source) | {"purpose": "certify"},
+    )
     return given_keys(["batch_size"], arguments) | {
-        "study": name,
+        "study": source["name"],
         "datasets": stored_for(source, [inputs_of(encoder, downloads)]),
         "encoder": encoder,
         "loss": loss,

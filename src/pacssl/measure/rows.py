@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from pacssl.data.rows import digests_of
 from pacssl.errors import InputError
 
-_AT_ONCE = 1024
+_AT_ONCE, _SKETCH = 1024, 8
 
 
 class Rows:
@@ -50,10 +52,34 @@ class Rows:
             values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
         return values
 
-    def contents(self) -> Iterator[bytes]:
-        """Equal for rows that are equal in single precision."""
-        for start in range(0, len(self), _AT_ONCE):
-            yield from map(bytes, self(slice(start, start + _AT_ONCE)).astype("<f4") + 0)
+    @property
+    def tolerance(self) -> float:
+        """The relative distance that rounding explains. In few dimensions chance would, too."""
+        return 1e-3 if self.shape[1] >= _SKETCH else 1e-5
+
+    def parts(self) -> Iterator[np.ndarray]:
+        return (self(slice(start, start + _AT_ONCE)) for start in range(0, len(self), _AT_ONCE))
+
+    def digests(self) -> np.ndarray:
+        return digests_of(row for part in self.parts() for row in part.astype("<f4") + 0)
+
+    def joined(self, digests: np.ndarray) -> np.ndarray:
+        """One of these digests for all rows that are equal but for rounding, as batching leaves."""
+        distinct, first, which = np.unique(digests, return_index=True, return_inverse=True)
+        sketches = np.concatenate([self._sketch(part) for part in self.parts()])[first]
+        tree, least = KDTree(sketches), distinct.copy()
+        nearest = tree.query(sketches, [2], distance_upper_bound=self.tolerance)[0][:, 0]
+        for row in np.flatnonzero(np.isfinite(nearest)):
+            if least[row] == distinct[row]:
+                least[tree.query_ball_point(sketches[row], self.tolerance)] = distinct[row]
+        return least[which]
+
+    def _sketch(self, part: np.ndarray) -> np.ndarray:
+        """Distances between these are about the relative ones (Johnson–Lindenstrauss)."""
+        lengths, width = np.sqrt(np.einsum("ij,ij->i", part, part)).clip(1e-150), self.shape[1]
+        if width > _SKETCH:
+            part = part @ np.random.default_rng(0).normal(0, _SKETCH**-0.5, (width, _SKETCH))
+        return np.column_stack([part / lengths[:, None], np.log(lengths)])
 
     def _read(self, rows: np.ndarray | slice) -> np.ndarray:
         part = self._values[rows]

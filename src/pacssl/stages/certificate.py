@@ -72,7 +72,7 @@ def run(
     if out.options.plan and (predictors or predictions):
         judged, results = _judged(data.path.parent, manifest), out.study.parent
         attempt = tries.register(
-            results, judged, certifying, predictions, asked, out.options.plan, folder.name
+            results, judged, certifying, predictions, asked, out.options.plan, candidates
         )
     issued = certify(
         certifying, about, asked, candidates, provenance, predictions, classes, attempt

@@ -19,7 +19,7 @@ from pacssl.store.records import Stored
 def run(
     out: Output, data: Stored, recipe: PriorRecipe, source_checksum: str, weights_checksum: str = ""
 ) -> Fitted:
-    """The checksums stand for the files of the images and of `encoder.weights` in the record."""
+    """The checksums stand for the images with `unseen`, and for `encoder.weights`."""
     dataset, encoder, built = open_dataset(data.path.parent), recipe.encoder, None
     seed = recipe.seed if encoder.random_weights else None
     decoding = dataset.manifest.decoding.model_dump(mode="json")

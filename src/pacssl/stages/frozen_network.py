@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pacssl.data.store import Manifest
+from pacssl.errors import InputError
 from pacssl.measure.features import Encode
 from pacssl.measure.inference import Inference
 from pacssl.models.encoder import build_encoder
@@ -27,6 +28,15 @@ def build(
     """Fetch it, and store its weights at `path`."""
     device, claim = claim_device(options.device, options.counted)
     encoder = build_encoder(recipe.encoder, manifest.shape, derive(recipe.seed, "initialisation"))
+    settings = recipe.encoder
+    bare = settings.own_module and not (settings.weights or settings.random_weights)
+    vouched = manifest.population.unseen or manifest.population.given_test
+    if bare and list(encoder.parameters()) and not vouched:
+        raise InputError(
+            f"{settings.name} brings weights of its own, which may have been trained or tuned "
+            "on these images. If it has seen none of them, set `unseen: true`. Otherwise give the "
+            "weights with `weights`, and only a `test` split beside `train` will certify."
+        )
     network = new_network(encoder, device)
     fitted = Fitted(
         weights=write_weights(path, network, network.initial, manifest),

@@ -100,7 +100,7 @@ class Plan:
 
     @cached_property
     def _key(self) -> str:
-        runs = [(run.name, run.loss_asked, run.data.survey.checksum) for run in self.runs]
+        runs = [(run.name, run.data.survey.checksum, _weights_checksum(run)) for run in self.runs]
         return digest([runs, self.settings.certificate.model_dump()])
 
     def _add_rivals(self) -> None:
@@ -138,7 +138,7 @@ class Plan:
                 run.prior_name,
                 "data",
                 "encode",
-                source_checksum=data.survey.checksum,
+                source_checksum=digest([data.survey.checksum, data.settings.unseen]),
                 **start,
             )
         else:

@@ -64,6 +64,15 @@ class Run:
         encoder = self.recipe.encoder
         return encoder.own_module and not (encoder.weights or encoder.random_weights)
 
+    @property
+    def search(self) -> tuple[str, int] | str:
+        """Shared by the runs that divide δ. On a user's own data, any one may be kept."""
+        return (
+            self.data.survey.checksum
+            if self.data.remembers_tries
+            else (self.cell, self.recipe.seed)
+        )
+
     @cached_property
     def contest(self) -> str:
         """Shared by the runs of which only the trial's best is certified."""
@@ -202,7 +211,7 @@ def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[R
         if alpha is None:
             run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
     contests = {run.contest: run for run in runs.values() if run.in_tables}
-    searches = Counter((run.cell, run.recipe.seed) for run in contests.values())
+    searches = Counter(run.search for run in contests.values())
     for run in runs.values():
-        run.candidates = searches[run.cell, run.recipe.seed] if run.in_tables else 1
+        run.candidates = searches[run.search] if run.in_tables else 1
     return list(runs.values())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pacssl.data.locate import list_files, read_source
+from pacssl.data.named import KNOWN
 from pacssl.data.shape import SIDES, choose_decoding
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
@@ -21,7 +22,15 @@ LEAST_IMAGES = 50
 
 def named_source(source: Record) -> Record:
     stem = re.sub(r"[^A-Za-z0-9]+", "-", Path(source.get("path", "")).resolve().stem).strip("-")
-    return {"name": stem[:40] or "images"} | source
+    name = stem[:40] or "images"
+    # A benchmark is spared the checks of groups and copies, so its name alone must not make one.
+    if (known := KNOWN.get(name)) and "path" in source:
+        settings = validated(DataSettings, source | {"name": "own"}, "--")
+        found = read_source(list_files(settings), settings)
+        counts = len(found.classes), found.count("train"), found.count("test")
+        if counts != (len(known.classes), known.train, known.test):
+            name = f"own-{name}"
+    return {"name": name} | source
 
 
 def stored_for(source: Record, steps: Sequence[Preprocessing]) -> list[Record]:
