@@ -90,7 +90,7 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
     ("arguments", "message"),
     [
         (["run", "--data", "few"], "has 12 distinct images, and a run needs at least 50"),
-        (["run", "--data", "few", "--out", "few"], "Give --out another folder"),
+        (["run", "--data", "few", "--out", "few"], "Give --out a folder outside"),
         (["run", "--data", "absent"], "absent"),
         (["run", "absent.yaml"], "There is no config file"),
         (["run", "--size", "32"], "need --data"),

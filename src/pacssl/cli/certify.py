@@ -105,7 +105,7 @@ def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Recor
     )
     return given_keys(["batch_size"], arguments) | {
         "study": source["name"],
-        "datasets": stored_for(source, [inputs_of(encoder, downloads)]),
+        "datasets": [stored_for(source, inputs_of(encoder, downloads))],
         "encoder": encoder,
         "loss": loss,
         "seed": arguments.seed,

@@ -39,7 +39,7 @@ def fitted_config(source: Record, arguments: argparse.Namespace, out: Path) -> s
     frozen, sources = {"frozen": not arguments.adapt}, [named_source(source)]
     encoders = [encoder_keys(name, arguments) | frozen for name in arguments.encoder or ()]
     if encoders:
-        sources = stored_for(sources[0], [inputs_of(keys, out / "downloads") for keys in encoders])
+        sources = [stored_for(sources[0], inputs_of(keys, out / "downloads")) for keys in encoders]
     config = starter_config(sources, out / "downloads", encoders)
     for key, value in guarantees(arguments).items():
         line = f"  {key}: {json.dumps(value, ensure_ascii=False)}"

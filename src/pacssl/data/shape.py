@@ -25,13 +25,14 @@ def choose_decoding(
         shapes = np.array([(SIDES[0], SIDES[0], 1)])
     sides = shapes[:, :2]
 
-    if settings.size:
-        height = width = settings.size
-    elif (sides == sides[0]).all() and SIDES[0] <= sides.min() and sides.max() <= SIDES[-1]:
+    if (sides == sides[0]).all() and SIDES[0] <= sides.min() and sides.max() <= SIDES[-1]:
         height, width = sides[0].tolist()
     else:
         typical = np.median(sides.min(axis=1))
         height = width = next((side for side in SIDES if side >= typical), SIDES[-1])
+    small = max(height, width) < min(SIDES[-1], settings.size or 0)
+    if settings.size and not (small and settings.shrink_only):
+        height = width = settings.size
     scales = sides / (height, width)
     kept_by_crop = np.median(scales.min(axis=1) / scales.max(axis=1))
     levels, float_levels = _levels(source, chosen, settings.pixel_range)

@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from pacssl.errors import InputError
-from pacssl.measure.logistic import fit_logistic, principal_axes, with_absent
+from pacssl.measure.logistic import fit_logistic, principal_axes, threads_for, with_absent
 from pacssl.measure.pilot_sizes import MAP_IMAGES, PROBE_IMAGES, TRIAL_UNITS
 from pacssl.measure.units import Units
 
@@ -75,10 +75,10 @@ def fit_classifier(
         families["shrinkage LDA"] = _discriminant, (0.8, 0.6, 0.4, 0.2, 0.05)
     else:
         families["logistic regression"] = _logistic, (0.05,)
-    found = {name: trial.best(*family) for name, family in families.items()}
-    name = min(found, key=lambda name: found[name].brier)
-    best = found[name]
-    probe = families[name][0](features, labels, classes, best.tried)(best.strength)
+    with threads_for(features.size * classes):
+        found = {name: trial.best(*family) for name, family in families.items()}
+        name, best = min(found.items(), key=lambda item: item[1].brier)
+        probe = families[name][0](features, labels, classes, best.tried)(best.strength)
     probe *= best.scale
     probe[-1, np.setdiff1d(np.arange(classes), labels)] -= _NEVER
     errors = {name: tried.error for name, tried in found.items()}

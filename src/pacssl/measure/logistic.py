@@ -5,14 +5,17 @@ A probe is a matrix (width + 1, classes) whose last row is the bias.
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import ThreadpoolController
 
 _PENALTY = 0.05  # a weak Gaussian prior on the weights, so that separable data has an optimum
 _CURVATURE = 0.01  # of the loss along a logit, once most images are classified well
 _SAMPLE_ROWS, _DIRECTIONS = 1024, 256
+_BLAS, _LARGE = ThreadpoolController(), 10**9
 
 
 def fit_logistic(
@@ -58,11 +61,16 @@ def fit_logistic(
         return count * value, count * slope.ravel().astype(float)
 
     still, options = np.zeros(first.size), {"maxiter": iterations, "ftol": tolerance}
-    weights, offsets = unpacked(
-        minimize(objective, still, jac=True, method="L-BFGS-B", options=options).x
-    )
+    with threads_for(features.size * classes):
+        found = minimize(objective, still, jac=True, method="L-BFGS-B", options=options)
+    weights, offsets = unpacked(found.x)
     fitted = np.column_stack([weights / scale, offsets - weights @ mean / scale]).T
     return with_absent(fitted, present, classes, math.log(count + 1) * bias)
+
+
+def threads_for(products: int) -> AbstractContextManager[object]:
+    """On small matrices, the threads of NumPy's and SciPy's BLAS spin and slow each other down."""
+    return _BLAS.limit(limits=1 if products < _LARGE else None, user_api="blas")
 
 
 def with_absent(fitted: np.ndarray, present: np.ndarray, classes: int, drop: float) -> np.ndarray:
@@ -76,7 +84,8 @@ def with_absent(fitted: np.ndarray, present: np.ndarray, classes: int, drop: flo
 def principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean squares along the rows' axes, largest first, and those axes as rows."""
     tall = len(rows) >= rows.shape[1]
-    squares, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
+    with threads_for(min(rows.shape) ** 3 // 2):
+        squares, vectors = np.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
     kept = np.flatnonzero(squares > 1e-6 * squares[-1])[::-1]
     squares, vectors = squares[kept], vectors.T[kept]
     return squares / len(rows), vectors if tall else vectors @ rows / np.sqrt(squares)[:, None]

@@ -36,6 +36,8 @@ class DataSettings(Flagged):
     """How images are resized."""
     resize_first: bool = False
     """Resize the shorter side and then crop, as published models' own processors do."""
+    shrink_only: bool = False
+    """Store small images as they are, whatever `size` says, for a model that enlarges them."""
     skip_unreadable: Annotated[bool, Flag()] = False
     """Leave out images that cannot be decoded, instead of stopping."""
     label_column: Annotated[str | None, Flag("COLUMN")] = None

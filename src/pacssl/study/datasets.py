@@ -15,8 +15,16 @@ from pacssl.storage import Record, digest
 from pacssl.store.legacy.records import as_named_before, was_shuffled
 
 # These say what may certify. A run keeps its name when they change, and so can keep its weights.
-_NAMELESS = {"independent", "unseen", "shuffled", "purpose", "own_weights", "resize_first"}
-_STORAGE = {"name", "size", "channels", "interpolation", "fit", "resize_first"}
+_NAMELESS = {
+    "independent",
+    "unseen",
+    "shuffled",
+    "purpose",
+    "own_weights",
+    "resize_first",
+    "shrink_only",
+}
+_STORAGE = {"name", "size", "channels", "interpolation", "fit", "resize_first", "shrink_only"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Data:
     @cached_property
     def naming(self) -> Record:
         named = {key: value for key, value in self.identity.items() if key not in _NAMELESS}
+        if self.settings.shrink_only and self.survey.shape[0] != self.settings.size:
+            named.pop("size", None)  # it has no effect
         return as_named_before(named, grouped=bool(self.settings.grouped_by))
 
     @cached_property

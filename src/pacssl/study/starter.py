@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.named import KNOWN
-from pacssl.data.shape import SIDES, choose_decoding
 from pacssl.data.survey import Survey, survey
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -33,22 +32,14 @@ def named_source(source: Record) -> Record:
     return {"name": name} | source
 
 
-def stored_for(source: Record, steps: Sequence[Preprocessing]) -> list[Record]:
-    """The data set for each model, stored at the side from which it crops.
-
-    Small images are stored as they are, and enlarged a batch at a time.
-    """
-    settings = validated(DataSettings, source, "--")
-    found = read_source(list_files(settings), settings)
-    side = max(choose_decoding(found, settings.model_copy(update={"size": None})).shape[:2])
-    sources = []
-    for own in steps:
-        small = side < min(SIDES[-1], own.resized_side or 0)
-        stored = source | own.storage(settings.fit)
-        stored |= {"size": None if small else own.resized_side}
-        stored |= {"channels": own.channels or settings.channels}
-        sources.append({key: value for key, value in stored.items() if value is not None})
-    return sources
+def stored_for(source: Record, steps: Preprocessing) -> Record:
+    """The data set as a model needs it stored: at the side from which it crops."""
+    stored = source | steps.storage(source.get("fit"))
+    if steps.resized_side:
+        stored |= {"size": steps.resized_side, "shrink_only": True}
+    if steps.channels:
+        stored["channels"] = steps.channels
+    return {key: value for key, value in stored.items() if value is not None}
 
 
 def starter_config(
