@@ -65,7 +65,10 @@ class Card:
     def against(self) -> list[str]:
         """It comes before any claim."""
         doubts = [*self.warnings, *self.data.warnings, *self.top1.warnings]
-        return list(dict.fromkeys([*reading.refutations(self.certificates), *doubts]))
+        refuted = reading.refutations({s.record.quantity: s.record for s in self.statements})
+        if len(refuted) > 2:
+            refuted[1:] = [f"They refute {len(refuted) - 1} more of the bounds below."]
+        return list(dict.fromkeys([*refuted, *doubts]))
 
     @property
     def confidence(self) -> str:
@@ -80,9 +83,8 @@ class Card:
     @property
     def whom(self) -> list[str]:
         population = self.about.population
-        sentences = [
-            f"The guarantees are for new images from the same source as “{self.data.title}”."
-        ]
+        source = f"the same source as the certifying ones of “{self.data.title}”"
+        sentences = [f"The guarantees are for new images from {source}."]
         if population.unit == "group":
             sentences.append(
                 f"A group is the images with one {population.grouped_by}. The figures are for new "
@@ -109,7 +111,7 @@ class Card:
     def outlook(self) -> str:
         return (
             f"Four times as many {self.about.population.noun}s like these would bring the bound to "
-            f"about {outlook(self.top1):.1%}. That is a forecast; `pacssl plan` makes others."
+            f"about {outlook(self.top1):.1%}."
         )
 
     @property

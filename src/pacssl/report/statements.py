@@ -58,6 +58,6 @@ def statements(certificates: Mapping[str, Certificate]) -> Iterator[Statement]:
             words["void"] = sum(row.bound >= 1 for row in found.classes)
             sentence = _NO_CLASS_BOUND if record.bound >= 1 else sentence
             measured = worst.error
-            test = test if test and test.name == worst.name else None
+            test = test if test and (test.refutes or test.name == worst.name) else None
         tested = test.value if test else None
         yield Statement(quantity(name).label, record, sentence.format(**words), measured, tested)
