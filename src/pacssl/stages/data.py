@@ -11,7 +11,7 @@ from pacssl.store.records import source_paths
 
 def run(out: Output, data: Record, source_checksum: str) -> None:
     """`data` lacks the images' place, for which `source_checksum` stands in the record."""
-    settings = DataSettings(**data | out.options.source)
+    settings = DataSettings.model_validate(data | out.options.source)
     places = (path for path in (settings.path, settings.labels) if path)
     source = [spelling for path in places for spelling in source_paths(path)]
     provenance = out.provenance.model_dump(mode="json", exclude_defaults=True) | {"source": source}

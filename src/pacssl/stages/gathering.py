@@ -43,7 +43,9 @@ def gathered(folder: Path, outline: Outline) -> Results:
         prepared = {k: v for k, v in stored.content.items() if k in _OF_DATA} if stored else {}
         title = planned["title"] or prepared.get("title", name)
         own = bool(stored and stored.provenance.source)
-        datasets[name] = DatasetEntry(**planned | prepared | {"title": title, "own": own})
+        datasets[name] = DatasetEntry.model_validate(
+            planned | prepared | {"title": title, "own": own}
+        )
     runs = [
         _completed(run, folder, outline.records[run.name][1:])
         if run.name in outline.records

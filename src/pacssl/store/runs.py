@@ -43,11 +43,11 @@ def open_run(folder: Path) -> StoredRun:
     """A run's folder, or one above it that holds a single run, or the single choice of a search."""
     run = _find_run(folder)
     if (path := run / answer.RECORD).exists():
-        stored = read_record(path, "frozen")
-        content = {key: value for key, value in stored.items() if not key.startswith("format")}
+        saved = read_record(path, "frozen")
+        content = {key: value for key, value in saved.items() if not key.startswith("format")}
         record = validated(FrozenRecord, content, f"{path}: ")
         files = {k: (run / answer.FILES[k], checksum) for k, checksum in record.checksums.items()}
-        if (data := record.data) and stored["format_version"] < 3:
+        if (data := record.data) and saved["format_version"] < 3:
             data = DataSettings(**as_cut_before(data.model_dump()))
         return StoredRun(run, run, files, record.data_checksum, data)
     records = _records(run)
@@ -62,8 +62,8 @@ def open_run(folder: Path) -> StoredRun:
         if checksum:
             files[kind] = weights_of(stored.path), checksum
     measured_by = records.get("holdout") or records.get("posterior")  # version 1 has no holdout
-    data = measured_by.provenance.data_checksum if measured_by else None
-    return StoredRun(run, run / "certificates", files, data)
+    images = measured_by.provenance.data_checksum if measured_by else None
+    return StoredRun(run, run / "certificates", files, images)
 
 
 def _find_run(folder: Path) -> Path:

@@ -85,7 +85,7 @@ class Outputs:
         by_run: dict[str, list[Task]] = {}
         for task in ends:
             by_run.setdefault(task.name, []).append(task)
-        runs, records, inputs = [], {}, []
+        runs, records, inputs = [], dict[str, list[str]](), []
         for run, entry in self._described.items():
             own = by_run.get(run, [])
             if self._partial and not all(task.up_to_date for task in own):

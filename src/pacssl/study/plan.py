@@ -81,7 +81,7 @@ class Plan:
         """`pacssl.stages.running.Options`. With `gpu`, a scheduler has given the job one."""
         # A current job runs only if it is forced, or because deleted images are decoded again.
         forced = task.up_to_date and task.inputs.get("data") in self._decoded
-        options = {
+        options: Record = {
             "device": "cuda" if gpu else self.settings.device,
             "counted": gpu,
             "keep_weights": task.any_code,
@@ -129,18 +129,12 @@ class Plan:
         early = {key: value for key, value in recipe.items() if key != "posterior"}
         if not (run.recipe.encoder.built_in and run.recipe.loss.built_in):
             stage_code("prior", {"recipe": early})  # refuses a user's module that cannot be found
-        passes = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
+        passes: Record = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
         add("data", data.folder, "", data=data.identity, source_checksum=data.survey.checksum)
         start: Record = {"recipe": early, "weights_checksum": _weights_checksum(run)}
         if not trains:
-            add(
-                "prior",
-                run.prior_name,
-                "data",
-                "encode",
-                source_checksum=digest([data.survey.checksum, data.settings.unseen]),
-                **start,
-            )
+            start["source_checksum"] = digest([data.survey.checksum, data.settings.unseen])
+            add("prior", run.prior_name, "data", "encode", **start)
         else:
             add("prior", run.prior_name, "data", **start)
             add("posterior", run.name, "data prior", recipe=recipe)

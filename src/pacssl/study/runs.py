@@ -195,8 +195,8 @@ def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[R
                 Data(*surveyed(cut, encoders, settings, folder), own, len(cuts) > 1)
             )
     runs: dict[str, Run] = {}
-    on_data = ((data, *rest) for name, *rest in every for data in datasets[name])
-    for data, point, alpha, where in on_data:
+    on_data = ((data, entry) for entry in every for data in datasets[entry[0]])
+    for data, (_, point, alpha, where) in on_data:
         recipe = recipe_at(point, len(data.survey.classes), where, alpha)
         run = Run(data, _checked(recipe, data), searches_loss=settings.search_loss)
         if settings.search_loss and not data.survey.classes:
