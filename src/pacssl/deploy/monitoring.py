@@ -83,7 +83,7 @@ def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | N
         except InputError:  # new images need not have the run's column of labels, or each label
             files, pixels, names, units = read(inherited)
     except InputError as error:
-        if "group" not in inherited or not certified.grouped_by:
+        if "group" not in inherited or not certified.grouped_by or "group" not in str(error):
             raise
         raise InputError(
             f"{error}\nThe claims are about groups by {certified.grouped_by}, so new images need "

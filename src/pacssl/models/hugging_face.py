@@ -71,7 +71,7 @@ def _backbone(model: Any, module: "_Pooled", steps: Preprocessing, commit: str |
 class _Pooled(nn.Module):
     """The model's pooled output; without one, its class token, or else the mean over positions."""
 
-    def __init__(self, model: nn.Module, class_token: bool | None = None) -> None:
+    def __init__(self, model: Any, class_token: bool | None = None) -> None:
         super().__init__()
         self.model: Any = getattr(model, "vision_model", model)
         for name, part in list(model.named_children()) if self.model is not model else ():

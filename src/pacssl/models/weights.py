@@ -60,7 +60,7 @@ def write_weights(
     if settings.published and network.precision == "float32":
         header["check_values"] = _check_values(network, groups["mean"], manifest.shape).tolist()
     groups["constant"] = network.constants()
-    tensors = {}
+    tensors: Tensors = {}
     for group, part in groups.items():
         own = {name: tensor.clone() for name, tensor in _essential(encoder, part).items()}
         renamed = _renamed(encoder, own, encoder.origin.naming.published)
