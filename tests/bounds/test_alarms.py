@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from bounds.senders import ASKED, NAMES, issued, senders
-from scipy.stats import beta, binom
+from scipy.stats import beta, binom, mannwhitneyu
 
 from pacssl.bounds.alarms import check_claims, check_likeness, log_evidence
 from pacssl.bounds.scores import Predictions, Scores
@@ -69,6 +69,24 @@ def test_the_alarm_without_labels_keeps_its_rate_on_groups_and_not_on_their_imag
     sound = np.array([likeness(seed, units).p_value for seed in range(300)])
     unsound = np.mean([likeness(seed, units, by_image=True).alarm for seed in range(150)])
     assert np.mean(sound <= 0.01) <= 0.02 < unsound and np.mean(sound <= 0.2) <= 0.24
+
+
+def test_single_images_may_be_compared_with_whole_groups():
+    """A group's mean of skewed distances lies above the median of its images, and the reverse."""
+    scores = Scores(np.zeros((800, 2)), np.zeros(800, int), np.arange(800) // 8, np.ones(800, bool))
+    sound, by_means = [], []
+    for random in map(np.random.default_rng, range(200)):
+        known, new = (1 - random.exponential(size=count) ** 2 / 50 for count in (800, 30))
+        predictions = Predictions(scores, scores, distances=known)
+        sound.append(check_likeness(predictions, new, np.arange(30)).alarm)
+        by_means.append(mannwhitneyu(new, known.reshape(-1, 8).mean(1), alternative="greater")[1])
+    assert np.mean(sound) <= 0.025 and np.mean(np.array(by_means) <= 0.01) > 0.2
+
+
+def test_rounding_does_not_lift_a_recurring_frame_above_itself():
+    scores = Scores(np.zeros((200, 2)), np.zeros(200, int), np.arange(200), np.ones(200, bool))
+    predictions = Predictions(scores, scores, distances=np.full(200, 0.25))
+    assert not check_likeness(predictions, np.full(50, 0.25 + 1e-6), np.arange(50)).alarm
 
 
 def test_twenty_groups_show_a_shift():

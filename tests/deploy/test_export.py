@@ -62,16 +62,25 @@ def test_the_example_of_the_docs_answers_as_predict_does(project, folder, predic
         assert json.loads(line) == answer | {"confidence": confidence}
 
 
-def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, folder):
+def test_an_encoder_in_bfloat16_is_certified_as_exported(photos, release, folder):
     shutil.copytree(photos, "photos")
-    encoder = "--encoder timm/test_resnet --random-weights --size 16 --precision bfloat16"
-    assert main(["certify", "photos", *f"{encoder} --limit 24 --coverage 0.6".split()]) == 0
+    encoder = "--encoder torch.nn:Flatten"
+    assert (
+        main(
+            [
+                "certify",
+                "photos",
+                *f"{encoder} --precision bfloat16 --limit 24 --coverage 0.6".split(),
+            ]
+        )
+        == 0
+    )
     Path("photos").rename("moved")
     shutil.rmtree("certificates/results")
-    assert main(["export", "certificates", "--data", "moved/green"]) == 1
+    assert main(["export", "certificates", *encoder.split(), "--data", "moved/green"]) == 1
     assert not Path("model.onnx").exists()
 
-    session, about = export("certificates", "--data", "moved")
+    session, about = export("certificates", *encoder.split(), "--data", "moved")
     records = {path.stem: verify(path) for path in RECORDS.glob("*.json")}
     assert main(["verify", str(RECORDS)]) == 0 and "bfloat16" in about["comparison"]
     assert {k: c["claim"] for k, c in about["claims"].items()} == {
@@ -83,7 +92,7 @@ def test_a_timm_resnet_in_bfloat16_is_certified_as_exported(photos, release, fol
     split = certifying_split(open_run(Path("certificates")), folder / "scratch", "moved")
     logits, _ = session.run(None, {"images": np.array(split.images)})
     assert top1.statistics["errors"] == (logits.argmax(1) != split.labels).sum()
-    model = load("certificates")
+    model = load("certificates", backbone=torch.nn.Flatten())
     before = model.certificates["holdout.set_miss"].statistics["threshold"]
     assert about["least_chance"] == sets.statistics["threshold"] != before
 

@@ -56,7 +56,8 @@ def test_without_labels_it_judges_the_look(project, monitor, new_photos, shade, 
     for number, name in enumerate(("=red", "green", "blue")):
         Path("new", name).rename(f"new/day{number}")
     assert "--label-column none" in monitor(project, "new")
-    verdict = monitor(project, "new", "--label-column", "none")
+    assert "groups that are not named" in monitor(project, "new", "--label-column", "none")
+    verdict = monitor(project, "new", "--label-column", "none", "--independent")
     assert (verdict["units"], verdict["error"], verdict["alarm"]) == (21, None, alarm)
 
 
@@ -66,7 +67,7 @@ def test_photos_of_one_class_alone_have_that_label(project, monitor, new_photos)
     assert monitor(project, "new")["error"] > 0.7
 
 
-def test_groups_and_excluded_labels_are_the_runs(monitor, new_photos):
+def test_groups_and_excluded_labels_are_the_runs(monitor, new_photos, capsys):
     def with_table(name, count, seed, skipped):
         files = sorted(new_photos("loose", count, seed).glob("*/*.jpg"))
         Path(name).mkdir()
@@ -87,6 +88,10 @@ def test_groups_and_excluded_labels_are_the_runs(monitor, new_photos):
     Path("none/labels.csv").unlink()
     assert "--independent" in monitor("certificates", "none", *ENCODER)
     assert monitor("certificates", "none", *ENCODER, "--independent")["units"] == 30
+    for batch, unlike in (("none", False), (new_photos("dark", 6, 3, shade=20), True)):
+        assert main(["predict", "certificates", str(batch), *ENCODER]) == 0
+        said = capsys.readouterr().err
+        assert ("unlike the certified" in said) is unlike and "of batches" not in said
 
 
 def test_a_run_of_an_earlier_version_needs_labels(release, monitor):

@@ -62,6 +62,19 @@ def test_says_when_a_batch_is_unlike_the_certified_images(project, folder, new_p
         assert ("unlike the certified" in capsys.readouterr().err) is unlike
 
 
+def test_a_frame_that_recurred_when_certified_may_recur_in_a_batch(folder, capsys):
+    pixels = np.random.default_rng(0).integers(256, size=(260, 8, 8, 3), dtype=np.uint8)
+    pixels[np.arange(260) % 4 > 0] = pixels[1]
+    np.savez("images.npz", images=pixels[:200], labels=np.arange(200) // 100)
+    encoder = ["--encoder", "torch.nn:Flatten"]
+    assert main(["certify", "images.npz", *encoder, "--copies", "keep"]) == 0
+    for number, image in enumerate(pixels[200:]):
+        Image.fromarray(image).save(f"{number}.png")
+    for files, unlike in ((range(60), False), (range(0, 60, 4), True)):
+        assert main(["predict", "certificates", *(f"{n}.png" for n in files), *encoder]) == 0
+        assert ("unlike the certified" in capsys.readouterr().err) is unlike
+
+
 def test_walks_folders_and_survives_unreadable_images(project, folder, capsys):
     for name in ("=b/z.JPG", "=b/deep/a.jpg", "=b/.hidden.jpg", "=b/__MACOSX/a.jpg", "a.jpg"):
         Path(name).parent.mkdir(parents=True, exist_ok=True)

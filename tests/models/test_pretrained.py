@@ -76,7 +76,7 @@ def test_a_file_of_weights_builds_the_network_that_a_download_does(folder, monke
         )
 
 
-def test_candidates_share_delta_and_the_best_is_loaded(folder, images):
+def test_a_frozen_and_an_adapted_encoder_share_delta_and_the_best_is_loaded(folder, images):
     np.savez("images.npz", **images)
     config = {
         "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],
@@ -88,7 +88,7 @@ def test_candidates_share_delta_and_the_best_is_loaded(folder, images):
         "probe": {"epochs": 1},
         "sigma": {"mean_views": 1, "views": 1},
     }
-    study = run_in_process(folder, config, "tables")
+    study = run_in_process(folder, config)
     entries = json.loads((study / "study.json").read_bytes())["runs"]
     frozen, adapted = (pacssl.load(study / "runs" / e["name"], "prior-mean") for e in entries)
     assert not (frozen.run / "posterior.json").exists() and "holdout.loss" in numbers(study)

@@ -1,5 +1,6 @@
 """Whether a classifier's claims still hold on new units. No alarm proves nothing."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from pacssl.quantities import CLASSIFIER_QUANTITIES
 _ODDS_RATIOS = np.array([1.5, 2.0, 4.0, 16.0])
 _FALSE_SHIFTS = 0.01
 _MOST_COMPARED = 2000
+_ROUNDING = 1e-4  # of a cosine distance, between batches or machines
 
 
 @dataclass(frozen=True)
@@ -84,20 +86,22 @@ def check_claims(certificates: Issued, scores: Scores) -> Checked:
 def check_likeness(predictions: Predictions, distances: np.ndarray, groups: np.ndarray) -> Likeness:
     """Whether new units lie farther from the fitted images than the certifying ones did.
 
-    This is the one-sided rank test of Mann and Whitney. It assumes that all units are independent.
+    This is the one-sided rank test of Mann and Whitney, on one random image of each unit: a mean
+    would vary less in a large unit than in a small one. It assumes that all units are independent.
     """
     from scipy.stats import mannwhitneyu  # slow to import, and `predict` seldom needs it
 
     if predictions.distances is None:
         raise ValueError("This run kept no distances.")
-    known = _unit_means(predictions.distances, predictions.held_out.groups)[:_MOST_COMPARED]
-    new = _unit_means(distances, groups)
-    # Ties are broken against the alarm.
+    known = _one_each(predictions.distances, predictions.held_out.groups)[:_MOST_COMPARED]
+    # Ties are broken against the alarm, also where rounding has parted them.
+    new = _one_each(distances, groups) - _ROUNDING
     ranks = np.concatenate([new, known]).argsort(kind="stable").argsort()
     p_value = mannwhitneyu(ranks[: len(new)], ranks[len(new) :], alternative="greater").pvalue
     return Likeness(len(new), float(p_value), bool(p_value <= _FALSE_SHIFTS))
 
 
-def _unit_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    _, unit, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return np.asarray(np.bincount(unit, values) / sizes)
+def _one_each(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """By a hash of all the values, so that the same images give the same answer."""
+    order = np.random.default_rng(zlib.crc32(values.tobytes())).permutation(len(values))
+    return np.asarray(values[order[np.unique(groups[order], return_index=True)[1]]])

@@ -42,13 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
             table.writerow(as_cell(_text(value)) for value in answer.values())
     if arguments.json:
         print(json.dumps(listed, indent=1))
-    if (likeness := answerer.likeness()) and likeness.alarm:
-        print(
-            "Warning: These images are unlike the certified ones, so the claims may not hold for "
-            f"them. At most {likeness.rate:.0%} of batches from the certified source raise this "
-            "alarm. Label some, and check with `pacssl monitor`.",
-            file=sys.stderr,
-        )
+    if warning := answerer.unlikeness():
+        print(f"Warning: {warning}", file=sys.stderr)
     return int(failed)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.bounds.alarms import Likeness
+from pacssl.bounds.alarms import check_likeness
 from pacssl.bounds.reading import circumstances
 from pacssl.data.readers.listing import image_files
 from pacssl.deploy.deployed import Deployed
@@ -17,12 +17,14 @@ from pacssl.errors import InputError
 Answer = dict[str, str | float | bool | list[str] | None]
 """By field."""
 
+_FARTHEST = 0.02
+
 
 class Answerer:
     def __init__(self, deployed: Deployed) -> None:
         deployed.require_classifier()
         self._deployed = deployed
-        self._distances: dict[bytes, float] = {}  # by the pixels' digest: copies count once
+        self._distances: list[tuple[bytes, float]] = []  # each with the digest of its pixels
         self.fields = ["file", "label", "confidence", "abstain", "set"]
         if deployed.decisions.least_positive is not None:
             self.fields.append("positive")
@@ -35,15 +37,38 @@ class Answerer:
             except InputError as error:
                 yield error
 
-    def likeness(self) -> Likeness | None:
-        """Of the images answered so far, if they are several."""
-        top1 = self._deployed.certificates.get("holdout.top1_error")
-        if not top1 or (count := len(self._distances)) < 2:
+    def unlikeness(self) -> str | None:
+        """A warning, if the images answered so far are several, and unlike the certified ones."""
+        top1, certified = (
+            self._deployed.certificates.get("holdout.top1_error"),
+            self._deployed.certified,
+        )
+        if not (top1 and certified) or certified.distances is None:
             return None
-        # Where images come in groups, these may all be of one.
-        grouped = circumstances(top1).population.unit == "group"
-        units = np.zeros(count, int) if grouped else np.arange(count)
-        return self._deployed.likeness(np.array([*self._distances.values()]), units)
+        population = circumstances(top1).population
+        # Equal images count as they did on the certificate split.
+        drawn = self._distances if population.recurring else dict(self._distances).items()
+        if len(distances := np.array([distance for _, distance in drawn])) < 2:
+            return None
+        if population.unit == "group":  # no rate would hold, since their groups are unknown
+            if np.mean(distances > np.quantile(certified.distances, 1 - _FARTHEST)) <= 0.5:
+                return None
+            evidence = (
+                f"Most lie farther from the fitted images than all but {_FARTHEST:.0%} of the "
+                "certifying ones did."
+            )
+        else:
+            likeness = check_likeness(certified, distances, np.arange(len(distances)))
+            if not likeness.alarm:
+                return None
+            evidence = (
+                f"At most {likeness.rate:.0%} of batches of independent images from the certified "
+                "source raise this alarm."
+            )
+        return (
+            "These images are unlike the certified ones, so the claims may not hold for them. "
+            f"{evidence} Label some, and check with `pacssl monitor`."
+        )
 
     def _answer(self, file: Path) -> Answer:
         deployed, decisions = self._deployed, self._deployed.decisions
@@ -52,7 +77,7 @@ class Answerer:
             (logits,), (distance,) = deployed.judge(pixels[None])
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
-        self._distances[hashlib.sha256(pixels.tobytes()).digest()] = distance
+        self._distances.append((hashlib.sha256(pixels.tobytes()).digest(), distance))
         chances = softmax(logits.astype(float))
         members = list(compress(deployed.classes, decisions.sets(chances)))
         answer: Answer = {

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from pacssl.bounds.alarms import Likeness, check_likeness
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.reading import refutations
 from pacssl.bounds.scores import Predictions
@@ -69,12 +68,6 @@ class Deployed:
         if self._fitted is None:
             return logits, np.full(len(logits), np.nan)
         return logits, nearest_distances(features, self._fitted)
-
-    def likeness(self, distances: np.ndarray, units: np.ndarray) -> Likeness | None:
-        """None for a run of an earlier version, which kept no distances."""
-        if self._fitted is None or not self.certified or self.certified.distances is None:
-            return None
-        return check_likeness(self.certified, distances, units)
 
     @cached_property
     def _fitted(self) -> np.ndarray | None:

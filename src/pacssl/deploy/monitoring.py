@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from pacssl.bounds.alarms import Checked, Likeness, check_claims
+from pacssl.bounds.alarms import Checked, Likeness, check_claims, check_likeness
 from pacssl.bounds.scores import Scores, labels_among
 from pacssl.data.collection import new_units
 from pacssl.data.source import some
@@ -53,7 +53,9 @@ def monitor(deployed: Deployed, given: Record) -> Verdict:
             parts.append(deployed.judge(batch := pixels[start : start + _IMAGES_AT_ONCE]))
             bar.update(len(batch))
     logits, distances = map(np.concatenate, zip(*parts, strict=True))
-    claims, likeness = None, deployed.likeness(distances, units)
+    claims, likeness, certified = None, None, deployed.certified
+    if certified and certified.distances is not None:
+        likeness = check_likeness(certified, distances, units)
     if labels is not None:
         scores = Scores(logits, labels, units, counted=np.ones(len(units), bool))
         claims = check_claims(deployed.certificates, scores)
