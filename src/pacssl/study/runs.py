@@ -45,14 +45,15 @@ class Run:
 
     @cached_property
     def cell(self) -> str:
-        searched: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
-        loss = self.recipe.loss
-        weights = {"loss": set(loss.parameters) - {"variant"}} if self.searches_loss else {}
-        if not self.recipe.encoder.pretrained:
-            return self._digest(searched | weights)
-        # Pretrained encoders are candidates too, frozen or adapted.
-        without = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
-        return self._digest(without | weights, self.data.source) + "p"
+        without: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
+        data, loss, kind = self.data.naming, self.recipe.loss, ""
+        if self.recipe.encoder.pretrained:  # these are candidates too, frozen or adapted
+            without = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
+            data, kind = self.data.source, "p"
+        if self.searches_loss:
+            without["loss"] = True
+            data = data | {"loss": [loss.name, loss.parameters.get("variant")]}
+        return self._digest(without, data) + kind
 
     @property
     def classifier_alone(self) -> bool:
