@@ -82,6 +82,15 @@ def test_a_failure_is_shown_once_although_its_job_is_tried_again(folder, capsys)
     assert log.endswith(str(folder / task.log)) and "0 of 1 jobs done" in line
 
 
+def test_what_nobody_asked_for_does_not_wait(folder):
+    write_images(folder / "stripes.npz")
+    plan, handler = Plan(CONFIG | {"only": "sigma"}), LogHandler(Mock(dryrun=False), None)
+    for fields in ({"study": plan}, {"event": "run_info", "stats": {"data": 1, "total": 1}}):
+        handler.handle(logging.makeLogRecord(fields))
+    shown = [(job.stage, job.name) for job in Journal(plan.folder).jobs()]
+    assert [job for job in shown if job[0] in ("table", "figure")] == [("figure", "sigma")]
+
+
 def job(kind, state, started=None, ended=None, **beat):
     beat = Heartbeat(**beat) if state == "running" else None
     return Entry("", "", "", state, "", True, 10, kind, started, ended, beat=beat)

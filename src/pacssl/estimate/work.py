@@ -115,6 +115,8 @@ def _measuring(task: Task, run: Run) -> Work:
     passes, test_passes = given["passes"], given["test_passes"]
     units = {split: n - n % batch or n for split, n in survey.units.items()}  # whole batches
     if task.stage == "measure":
+        if given["units_per_draw"]:  # once more, in smaller batches
+            passes *= 2
         clean = sizes["certificate"] * passes + sizes["test"] * test_passes
     else:  # one network sees each clean image once
         clean, test_passes = sizes["certificate"] + sizes["test"], min(passes, test_passes)

@@ -70,5 +70,6 @@ if __name__ == "__main__":
         threading.Thread(target=_end_with_the_parent, daemon=True).start()
         from snakemake.cli import main
 
+        sys.argv[0] = "snakemake"  # as its messages call it
         main(sys.argv[1:])
     sys.exit(130)

@@ -38,6 +38,8 @@ class Entry:
     cause: str | None = None
     """Of its latest failure, even if it is being tried again."""
     failures: int = 0
+    wanted: bool = True
+    """The default target needs it."""
     beat: Heartbeat | None = None
     """While it runs."""
 
@@ -72,7 +74,8 @@ class Journal:
         if not self.path.exists():
             return list(self._from_records())
         self._read_new_lines()
-        return [self._checked(job) if job.state == "running" else job for job in self.entries]
+        jobs = (job for job in self.entries if job.wanted or job.scheduled or job.state == "done")
+        return [self._checked(job) if job.state == "running" else job for job in jobs]
 
     def _checked(self, job: Entry) -> Entry:
         """Snakemake's word alone would miss a kill, and a cluster's queue."""

@@ -48,18 +48,16 @@ class Launcher:
             status, printed = self._attempt(arguments)
         if self.handover.refusal:
             raise InputError(self.handover.refusal)
-        if self.handover.begun:
+        if self.handover.begun or status:
             with self._log.open("a") as log:
                 log.write(printed)
         if status >= 128:
             _say("Stopped. The same command goes on from the last checkpoints.")
-        elif not self.handover.begun:
-            print(printed, end="")
-            _say(rebased(self._log.read_text(errors="replace"), self._out).rstrip())
         elif status:
             self._explain()
-        if 0 < status < 128 and not self.handover.begun:
-            _say("Snakemake's own options go after `--`, as in: pacssl run -- --keep-going")
+        elif not self.handover.begun:  # as for --summary
+            print(printed, end="")
+            _say(*self._logged())
         return status
 
     def _attempt(self, arguments: list[str]) -> tuple[int, str]:
@@ -109,8 +107,11 @@ class Launcher:
             folder = shlex.quote(str(self._out / self.handover.folder))
             _say(f"{counted(failed, 'job')} failed. For the causes: pacssl status {folder}")
         else:
-            lines = self._log.read_text(errors="replace").splitlines()[-_LAST_LINES:]
-            _say("Snakemake failed. Its log ends:", *(rebased(line, self._out) for line in lines))
+            _say(f"Snakemake failed. Its log, {self._log}, ends:", *self._logged()[-_LAST_LINES:])
+            _say("Snakemake's own options go after `--`, as in: pacssl run -- --keep-going")
+
+    def _logged(self) -> list[str]:
+        return rebased(self._log.read_text(errors="replace"), self._out).splitlines()
 
 
 def _say(*lines: str) -> None:

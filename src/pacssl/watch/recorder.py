@@ -97,6 +97,7 @@ class Recorder:
             self._by_log[str(task.log)] = number
             log = task.log.relative_to(plan.folder)
             entry = Entry(task.stage, task.name, task.path, "waiting", str(log))
+            entry.wanted = task in wanted
             if task in left:
                 encoder = task.run and [task.run.recipe.encoder.model_dump(), task.run.data.folder]
                 entry.scheduled, entry.kind = True, digest([task.rule, encoder])
