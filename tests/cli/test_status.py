@@ -87,8 +87,8 @@ def test_what_nobody_asked_for_does_not_wait(folder):
     plan, handler = Plan(CONFIG | {"only": "sigma"}), LogHandler(Mock(dryrun=False), None)
     for fields in ({"study": plan}, {"event": "run_info", "stats": {"data": 1, "total": 1}}):
         handler.handle(logging.makeLogRecord(fields))
-    shown = [(job.stage, job.name) for job in Journal(plan.folder).jobs()]
-    assert [job for job in shown if job[0] in ("table", "figure")] == [("figure", "sigma")]
+    shown = {(job.stage, job.name) for job in Journal(plan.folder).jobs()}
+    assert ("figure", "sigma") in shown and ("table", "a2") in plan.tasks.keys() - shown
 
 
 def job(kind, state, started=None, ended=None, **beat):

@@ -4,7 +4,6 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -30,11 +29,9 @@ class Display:
         # Neither a damaged journal nor a closed pipe is a reason to stop the jobs.
         with suppress(InputError, OSError):
             self.jobs = self._journal.jobs()
-            if stopped:  # the jobs that the user ended are no news
-                self.jobs = [replace(j, state="waiting") if j.cause else j for j in self.jobs]
-            else:
+            if not stopped:  # the jobs that the user ended are no news
                 self._tell_failures()
-            self._show(last)
+                self._show(last)
         if last:
             self._bar.close()
 

@@ -127,11 +127,13 @@ class Recorder:
         return "done" if self._plan.tasks[entry.stage, entry.name].up_to_date else "waiting"
 
     def _fail(self, number: int, fields: dict[str, Any]) -> None:
-        beat = Heartbeat.read(self._log(number)) or Heartbeat()
-        if beat.succeeded and fields["indent"]:  # another job of its group failed
+        beat = Heartbeat.read(self._log(number))
+        if beat and beat.succeeded and fields["indent"]:  # another job of its group failed
             self._end(number, state="done", ended=beat.time)
             return
-        cause = " ".join(filter(None, [beat.cause, fields["rule_msg"]]))
+        cause = " ".join(filter(None, [beat.cause if beat else None, fields["rule_msg"]]))
+        if not cause and beat and not beat.succeeded:
+            cause = "It was stopped or killed."
         cause = cause or self._errors.get(fields["thread"], "See Snakemake's log.")
         failures = self._journal.entries[number].failures + 1
         self._journal.note(number, state="failed", cause=cause.strip(), failures=failures)
