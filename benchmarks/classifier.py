@@ -88,7 +88,8 @@ def seeds(clothing: Path, out: Path) -> None:
         Path("seeds.yaml").unlink(missing_ok=True)
         if pacssl(["init", "seeds.yaml", "--data", str(clothing), *OPTIONS]):
             sys.exit(1)
-        config, rows = read_config(Path("seeds.yaml")) | {"study": "seeds"}, []
+        config, rows = read_config(Path("seeds.yaml")), []
+        config["study"] = "seeds"
         print("seed  top-1 bound  classes in a set  abstention bound")
         for seed in range(20):
             # Each seed stands for a user of its own, whose first try it is.

@@ -190,7 +190,8 @@ def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embed
     )
     digests = known_by.digests()
     copies = digests if settings.copies == "keep" else known_by.joined(digests)
-    cut, population = split_rows(copies, settings, groups=groups)
+    members = None if groups is None else [str(group) for group in groups]
+    cut, population = split_rows(copies, settings, groups=members)
     aside, order = cut.sizes["prior"] if clean else _aside(Units.of(cut.groups)), cut.order
 
     label_names, classes, numbers = [], [], np.zeros(len(order), int)

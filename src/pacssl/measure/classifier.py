@@ -70,11 +70,7 @@ def fit_classifier(
     """`features` and `labels` are those of `rows`, which `fitted_rows` gave for `units`."""
     refuse_infinite(features)
     trial = _Trial(features, labels, units, rows, classes)
-    families = {"logistic regression": (_logistic, (1, 0.3, 0.1, 0.03))}
-    if len(rows) <= _FEW_IMAGES:
-        families["shrinkage LDA"] = _discriminant, (0.8, 0.6, 0.4, 0.2, 0.05)
-    else:
-        families["logistic regression"] = _logistic, (0.05,)
+    families = _FAMILIES if len(rows) <= _FEW_IMAGES else _OF_MANY_IMAGES
     with threads_for(features.size * classes):
         found = {name: trial.best(*family) for name, family in families.items()}
         name, best = min(found.items(), key=lambda item: item[1].brier)
@@ -192,3 +188,13 @@ def _discriminant(
         return with_absent(fitted, present, classes, math.log(len(labels) + 1))
 
     return fit
+
+
+Families = dict[str, tuple[Callable[..., Fit], tuple[float, ...]]]
+"""By name, each kind of probe with its strengths of regularisation, the strongest first."""
+
+_FAMILIES: Families = {
+    "logistic regression": (_logistic, (1, 0.3, 0.1, 0.03)),
+    "shrinkage LDA": (_discriminant, (0.8, 0.6, 0.4, 0.2, 0.05)),
+}
+_OF_MANY_IMAGES: Families = {"logistic regression": (_logistic, (0.05,))}

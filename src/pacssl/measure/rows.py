@@ -21,7 +21,7 @@ class Rows:
     def __init__(self, name: str, values: Any, directions: bool = False) -> None:
         self._tensor, self._directions = hasattr(values, "detach"), directions
         try:
-            self._values = values.detach() if self._tensor else np.asarray(values)
+            self._values: Any = values.detach() if self._tensor else np.asarray(values)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{name} is not an array: {error}") from error
         self.shape, dtype = tuple(self._values.shape), self._values.dtype
