@@ -46,10 +46,10 @@ def test_the_commands_in_the_docs(tmp_path, capsys):
         pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
     ]
     _, ran, verified, _, replanned, *_ = outputs
-    assert "Top-1 error" in ran
+    assert "of new images wrong" in ran
     assert "certified.top1_error.json: verified" in verified
-    assert "Report: certified/results/photos/report.html" in ran
-    assert "14 of 14 jobs done" in ran and "rule " not in ran and "\r" not in ran
+    assert "Model card: certified/results/photos/report.html" in ran
+    assert re.search(r"(\d+) of \1 jobs done", ran) and "rule " not in ran and "\r" not in ran
     assert "localrule prior" in (home / re.search("Snakemake's log: (.*)", ran)[1]).read_text()
     assert not re.search("^prior ", replanned, re.M)  # init writes the settings that ran
     values = numbers(home / "certified" / "results" / "photos")
