@@ -135,7 +135,9 @@ def test_a_corrected_label_or_an_edited_reader_trains_nothing(study, edit):
     table.write_text(table.read_text().replace("1.png,a", "1.png,b").replace("2.png,c", "2.png,a"))
     assert study.run("results") == []
     after = numbers(study.folder)
-    assert after["holdout.loss"] == pytest.approx(before["holdout.loss"], rel=0.2)
+    assert after["empirical.holdout.loss"] == pytest.approx(
+        before["empirical.holdout.loss"], rel=0.2
+    )
     assert (
         after["empirical.holdout.probe_squared_loss"]
         != before["empirical.holdout.probe_squared_loss"]
@@ -221,7 +223,7 @@ def test_without_the_long_measurement_the_fixed_networks_are_certified(study):
     study.run("table", measure=PHOTOS["measure"] | {"passes": 0})
     after = numbers(study.folder)
     assert not [name for name in after if name.startswith(("certified", "published"))]
-    assert after["drawn.loss"] == before["drawn.loss"]
+    assert after["empirical.drawn.loss"] == before["empirical.drawn.loss"]
     assert "drawn.top1_error" in load(study.folder, "drawn").certificates
 
 

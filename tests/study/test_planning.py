@@ -225,8 +225,11 @@ def test_prior_fraction_is_an_axis_and_at_zero_the_prior_is_random():
 
 def test_a_search_over_a_losss_weights_shares_delta():
     losses = [{"beta": [0.5, 1], "lambda": [1, 10]}, {"name": "simclr", "tau": [0.2, 0.5, 1]}]
-    assert [run.candidates for run in plan(loss=losses, search_loss=True).runs] == [4] * 4 + [3] * 3
-    assert {run.candidates for run in plan(loss=losses).runs} == {1}
+    config = {"datasets": ["mnist"], "loss": losses}
+    assert [run.candidates for run in Plan(config | {"search_loss": True}).runs] == [4] * 4 + [
+        3
+    ] * 3
+    assert {run.candidates for run in Plan(config).runs} == {1}
 
 
 def test_a_clusters_job_inherits_the_plan_and_looks_at_no_images(tmp_path, monkeypatch):

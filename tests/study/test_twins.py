@@ -69,7 +69,7 @@ def test_only_multiples_of_one_loss_are_twins_and_each_cell_keeps_its_candidates
     assert waiting(config(1, experiments=[{}, *others])) == {"prior": 4, "posterior": 4}
     search = config(0.1, 0.5, 1, prior={"sigma": [0.01, 0.1]})
     assert waiting(search) == {"prior": 2, "posterior": 2, "twin_prior": 4, "twin_posterior": 4}
-    assert {run.candidates for run in Plan(search).runs} == {2}
+    assert {run.candidates for run in Plan(search | {"datasets": ["mnist"]}).runs} == {2}
     sweep = {"alphas": [1, 1 / 7], "experiments": [{"loss": {"beta": [0.1, 1 / 3, 1]}}]}
     assert waiting(config(1, sweep=sweep))["prior"] == 2
 

@@ -154,9 +154,13 @@ def test_as_a_module_it_serves_a_users_rules_and_leaves_their_triggers_alone(imp
 
 def test_a_failed_run_names_its_step_and_is_marked_missing(project, capsys):
     diverging = {"prior": {"optimizer": "sgd", "learning_rate": 1e30}, "loss": {"name": "bt"}}
-    output = project.run("--keep-going", "priors", experiments=[{}, diverging], succeeds=False)
+    output = project.run(
+        "--keep-going", "certificates", experiments=[{}, diverging], succeeds=False
+    )
     assert "is not finite at step" in output
-    project.run("results", "tables", experiments=[{}, diverging], partial=True)
+    project.run(
+        "results", "results/mini/tables/certificates.md", experiments=[{}, diverging], partial=True
+    )
     assert main(["status", str(project.folder)]) == 0  # a run that leaves it out remembers it
     assert re.search("Failed: prior stripes-bt.*\n.* not finite at step", capsys.readouterr().out)
     runs = json.loads((project.study / "study.json").read_text())["runs"]

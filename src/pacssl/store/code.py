@@ -39,6 +39,8 @@ def script_of(module: str) -> Path:
 def _library_code(module: str) -> dict[str, str]:
     path = PACKAGE / "stages" / f"{module}.py"
     files = import_closure(path, PACKAGE.parent, lambda name: _counts(name, module))
+    if PACKAGE / "losses" / "registry.py" in files:  # a user's loss may build on any of these
+        files |= set(PACKAGE.glob("losses/*.py"))
     found = {file.relative_to(PACKAGE).as_posix(): _module(file)[0] for file in sorted(files)}
     if (script := script_of(module)).exists():
         found[f"scripts/{module}.py"] = _module(script)[0]
