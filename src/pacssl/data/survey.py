@@ -85,7 +85,7 @@ def _checksum(listing: Listing, source: Source) -> str:
 def _by_count(
     train: int, test: int, classes: list[str], shape: Shape, checksum: str, settings: DataSettings
 ) -> Survey:
-    if settings.maybe_seen:
+    if settings.maybe_seen(has_splits=True):
         raise InputError(MAYBE_SEEN)
     share, kept = settings.shares()[0], long_tail(len(classes), settings).mean()
     sizes = shuffled_sizes(train, test, settings, share)

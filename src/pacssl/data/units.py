@@ -69,9 +69,10 @@ def split_rows(
 def divide(rows: Rows, settings: DataSettings) -> Division:
     given, notes = _heeded(rows, settings)
     held_out = given == _held_out(rows.given)
+    maybe_seen = settings.maybe_seen(has_splits=_held_out(rows.given) >= 0)
     test_certifies = (
         bool(held_out.any())
-        and (settings.maybe_seen or settings.purpose == "certify")
+        and (maybe_seen or settings.purpose == "certify")
         and (settings.unseen or GIVEN_TEST in given)
         and not (settings.by_count or settings.rehearsal)
     )
@@ -93,7 +94,7 @@ def divide(rows: Rows, settings: DataSettings) -> Division:
     cut = splits.arranged(roles, ranks, ties, shared & (roles == CERTIFICATE), share)
 
     objections = [] if settings.benchmark else list(objections_to(rows, settings))
-    if settings.maybe_seen and not test_certifies:
+    if maybe_seen and not test_certifies:
         objections.append(" ".join([*notes, splits.MAYBE_SEEN]))
     if VAL in given[~held_out]:
         pool = "training images" if settings.by_count or settings.unseen else "prior split"

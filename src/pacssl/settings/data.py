@@ -74,6 +74,8 @@ class DataSettings(Flagged):
     """What the splits are for. `for_encoders` sets it."""
     own_weights: bool = False
     """The encoder may have been trained on these images. `for_encoders` sets it."""
+    local_model: bool = False
+    """It is a folder: a download, or perhaps tuned on a `train` split. `for_encoders` sets it."""
 
     @property
     def grouped_by(self) -> str | None:
@@ -91,9 +93,8 @@ class DataSettings(Flagged):
         named = self.name in NAMED and not self.grouped_by
         return named and self.by_count and self.copies != "keep"
 
-    @property
-    def maybe_seen(self) -> bool:
-        return self.own_weights and not self.unseen
+    def maybe_seen(self, has_splits: bool) -> bool:
+        return (self.own_weights or (self.local_model and has_splits)) and not self.unseen
 
     def for_encoders(self, encoders: Iterable[EncoderSettings], certify: bool = False) -> Self:
         """Set to be split as these encoders need; with `certify`, as `pacssl certify` does."""
@@ -102,8 +103,11 @@ class DataSettings(Flagged):
             purpose = "certify"
         elif encoders and all(encoder.frozen for encoder in encoders) and not self.by_count:
             purpose = "frozen"
-        own = any(e.weights or _names_a_file([e.name, e.arguments]) for e in encoders)
-        return self.model_copy(update={"purpose": purpose, "own_weights": own})
+        origin = {
+            "own_weights": any(e.weights or _names_a_file(e.arguments) for e in encoders),
+            "local_model": any(_names_a_file(e.name) for e in encoders),
+        }
+        return self.model_copy(update={"purpose": purpose, **origin})
 
     def shares(self, labelled: bool = True) -> tuple[float, float]:
         """`prior_fraction` and `test_fraction`. Neither depends on the size of the data."""

@@ -21,6 +21,7 @@ _NAMELESS = {
     "shuffled",
     "purpose",
     "own_weights",
+    "local_model",
     "resize_first",
     "shrink_only",
 }
