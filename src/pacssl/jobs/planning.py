@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pacssl.losses.registry import loss_of
 from pacssl.storage import Record, atomic, digest, write_text
 from pacssl.store.code import script_of
 from pacssl.study.plan import Plan
@@ -33,6 +34,7 @@ def planned(config: Record, folder: Path) -> tuple[Plan, list[str]]:
     if inherited.is_file() and inherited not in _HANDED_DOWN:
         return pickle.loads(inherited.read_bytes()), []
     plan = Plan(config, folder.parents[1])
+    _try_own_losses(plan)
     changes = plan.changes()
     _date(plan)
     file = Path(CHANGED).with_name(f"plan-{secrets.token_hex(8)}.pickle").absolute()
@@ -42,6 +44,15 @@ def planned(config: Record, folder: Path) -> tuple[Plan, list[str]]:
     _HANDED_DOWN.add(file)
     os.environ[variable] = str(file)
     return plan, changes
+
+
+def _try_own_losses(plan: Plan) -> None:
+    """So that a faulty one is refused before any job waits in a queue. This takes PyTorch."""
+    own = (run.recipe for run in plan.runs if not run.recipe.loss.built_in)
+    for recipe in {recipe.loss.model_dump_json(): recipe for recipe in own}.values():
+        from pacssl.measure.own_loss import refuse_unsound
+
+        refuse_unsound(loss_of(recipe))
 
 
 def _date(plan: Plan) -> None:
