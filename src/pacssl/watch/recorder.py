@@ -105,7 +105,7 @@ class Recorder:
             elif task.up_to_date:
                 entry.state = "done"
             elif (beat := Heartbeat.read(task.log)) and beat.cause:
-                entry.state, entry.cause = "failed", beat.cause
+                entry.state, entry.cause, entry.wanted = "failed", beat.cause, True
             yield entry
 
     def _start(self, job: int, logs: list[str], now: float) -> None:
