@@ -76,8 +76,10 @@ def checkpoint_at(path, key="key"):
 
 
 def blocks(page, language):
-    """The code in a page of the docs."""
+    """The code in a page of the docs; after `page#Heading`, from that heading on."""
+    page, _, heading = page.partition("#")
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    text = text[text.index(f"# {heading}") :]
     return re.findall(f"(?s)```{language}\n(.*?)```", text)
 
 

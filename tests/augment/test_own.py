@@ -35,8 +35,8 @@ def views_of(**settings):
 
 @pytest.fixture
 def example(folder):
-    (folder / "mine.py").write_text(blocks("augmentation.md", "python")[0])
-    return parse_config(blocks("augmentation.md", "yaml")[0], "the docs")
+    (folder / "mine.py").write_text(blocks("extending.md#Augmentation", "python")[0])
+    return parse_config(blocks("extending.md#Augmentation", "yaml")[0], "the docs")
 
 
 @pytest.fixture

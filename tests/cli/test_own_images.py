@@ -41,7 +41,7 @@ def pacssl(folder, *arguments, **environment):
 def test_the_commands_in_the_docs(tmp_path, capsys):
     (home := tmp_path / "my work [é]").mkdir()
     write_folder(home / "photos", ["café", "a & b", "=1+1"], [120, 50, 20])
-    page = (ROOT / "docs" / "command-line.md").read_text()
+    page = (ROOT / "docs" / "configuration.md").read_text()
     outputs = [
         pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
     ]

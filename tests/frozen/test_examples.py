@@ -20,7 +20,11 @@ def test_python_page(folder, train, images):
     for name, pixels in zip(("new.png", "other.png"), images["images"], strict=False):
         Image.fromarray(pixels).save(name)
     exec(
-        "".join(blocks("python.md", "python") + blocks("deployment.md", "python")[1:]), scope := {}
+        "".join(
+            blocks("certify.md#`certify_embeddings`", "python")
+            + blocks("deployment.md", "python")[1:]
+        ),
+        scope := {},
     )
     assert len(scope["embeddings"]) == 2
 

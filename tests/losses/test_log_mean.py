@@ -18,7 +18,7 @@ from pacssl.losses.registry import build_loss
 from pacssl.measure.own_loss import refuse_unsound
 from pacssl.settings.loss import LossSettings
 
-EXAMPLE = blocks("losses.md", "python")[1]
+EXAMPLE = blocks("extending.md", "python")[1]
 PER_ANCHOR = "\n\nclass ByRow(Uniformity):\n    per_anchor = True\n"
 
 

@@ -1,4 +1,4 @@
-"""A user's own loss: the example of docs/losses.md, and those that would void a certificate."""
+"""A user's own loss: the example of docs/extending.md, and those that would void a certificate."""
 
 import itertools
 import math
@@ -16,12 +16,13 @@ from core_support import blocks, on_sphere
 import pacssl
 from pacssl import InputError
 from pacssl.cli.main import main
+from pacssl.jobs.planning import planned
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.losses.registry import build_loss
 from pacssl.measure.own_loss import refuse_unsound
 from pacssl.settings.loss import LossSettings
 
-EXAMPLE = blocks("losses.md", "python")[0]
+EXAMPLE = blocks("extending.md", "python")[0]
 INVARIANCE = "2 * self.beta * (1 - pairs.positive)"
 NAMED = {"name": "my_loss:Quartic"}
 
@@ -53,7 +54,7 @@ def test_the_example_is_its_formula(write):
 
 def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, train, images):
     write()
-    config = yaml.safe_load(blocks("losses.md", "yaml")[0])
+    config = yaml.safe_load(blocks("extending.md", "yaml")[0])
     study = train(folder, images, "table", prior={"epochs": 3, "learning_rate": 0.01}, **config)
     (folder / "my_loss.py").unlink()
     del sys.modules["my_loss"]
@@ -103,6 +104,12 @@ def test_an_unsound_term_stops_the_study(term, message, trains, write, folder, t
         train(folder, images, loss=NAMED)
     assert any(folder.rglob("prior.safetensors")) == trains
     assert not any(folder.rglob("holdout.*.json"))
+
+
+def test_a_faulty_loss_is_refused_while_the_workflow_plans(write, folder):
+    write(INVARIANCE, "pairs.positive")
+    with pytest.raises(InputError, match="out of its range"):
+        planned({"datasets": ["mnist-5k"], "loss": NAMED}, folder / "results" / "study")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 import pytest
+from core_support import blocks
 from miniature import CONFIG, ROOT, numbers, run_in_process, write_images
 from pydantic import BaseModel
 
@@ -40,14 +41,18 @@ def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    def leads(file, anchor):
+        if not (target := page.parent / file if file else page).exists():
+            return False
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        return anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert not [link for link in links if not leads(*link)]
 
 
 def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.S
-    )
+    (example,) = blocks("extending.md#A new quantity", "python")
     write_images(tmp_path / "stripes.npz")
     try:
         exec(example, vars(quantities) | {"PAIR_TERMS": PAIR_TERMS})
@@ -59,7 +64,7 @@ def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
     finally:
         del quantities.QUANTITIES["misalignment"], PAIR_TERMS["misalignment"]
     values = numbers(study)
-    assert 0 < values["test.holdout.misalignment"] < values["holdout.misalignment"] < 4
+    assert 0 < values["empirical.holdout.misalignment"] < values["holdout.misalignment"] < 4
 
 
 def test_no_two_classes_share_a_name():
