@@ -19,9 +19,9 @@ from pacssl.bounds.scores import Predictions
 from pacssl.data.units import split_rows
 from pacssl.errors import InputError
 from pacssl.losses.registry import LOSSES, build_loss
+from pacssl.measure.matrix import Matrix
 from pacssl.measure.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
 from pacssl.measure.probe_file import Pilot
-from pacssl.measure.rows import Rows
 from pacssl.measure.units import Units
 from pacssl.schema import Settings, validated
 from pacssl.settings.data import DataSettings
@@ -45,7 +45,7 @@ class AskedLoss(Settings):
 class Embeddings:
     """Split as images are. Each array has the prior split's rows first."""
 
-    views: tuple[Rows, Rows] | None
+    views: tuple[Matrix, Matrix] | None
     order: np.ndarray
     """The rows of the given arrays."""
     digests: np.ndarray
@@ -75,7 +75,7 @@ class Embeddings:
         return pilot, measured, found and with_mistakes(found, pilot, self.names, None)
 
     def _with_loss(
-        self, views: tuple[Rows, Rows], asked: AskedLoss
+        self, views: tuple[Matrix, Matrix], asked: AskedLoss
     ) -> tuple[Pilot, list[Measured], Predictions | None]:
         # A classifier alone needs no torch.
         from pacssl.measure.measurement import frozen_meter, measure_holdout
@@ -169,7 +169,7 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
 def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embeddings:
     """Half of the units fit the probes. Without labels, a few tune the bound."""
     given = {
-        key: Rows(key, arrays[key], key != "clean") for key in ("clean", *"ab") if key in arrays
+        key: Matrix(key, arrays[key], key != "clean") for key in ("clean", *"ab") if key in arrays
     }
     (name, known_by), *others = given.items()
     views, clean = (given["a"], given["b"]) if "a" in given else None, given.get("clean")
@@ -235,7 +235,7 @@ def _predictor(views: bool, clean: bool) -> str:
     return f"{words} The probe takes `clean` unscaled." if clean else words
 
 
-def _described(views: tuple[Rows, Rows], augmentation: str, settings: DataSettings) -> str:
+def _described(views: tuple[Matrix, Matrix], augmentation: str, settings: DataSettings) -> str:
     pairs = zip(*(view.parts() for view in views), strict=True)
     distances = np.concatenate([np.linalg.norm(a - b, axis=1) for a, b in pairs])
     if (equal := float(np.mean(distances <= views[0].tolerance))) <= _MOST_EQUAL:

@@ -96,11 +96,10 @@ def test_embeddings_in_groups_are_covered_where_rows_are_not():
         order = random.permutation(len(images))
         kinds = (2 * LABELS + badness(WEIGHTS).astype(int))[images[order]]
         a, b = VIEWS[kinds, random.integers(2, size=(2, len(kinds)))]
-        a, b = (
-            np.asarray(view) + random.normal(0, 1e-5, view.shape) for view in (a, b)
-        )  # no copies
         grouped, plain = (
-            pacssl.certify_embeddings(a, b, lam=3, delta=DELTA, seed=seed, groups=given)
+            pacssl.certify_embeddings(
+                a, b, lam=3, delta=DELTA, seed=seed, groups=given, copies="keep"
+            )
             for given in (groups[order], None)
         )
         assert grouped.n <= 40 and "a new group" in grouped.claim

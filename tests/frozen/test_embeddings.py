@@ -13,7 +13,7 @@ import torch
 import pacssl
 from pacssl import InputError
 from pacssl.losses.pairs import Pairs
-from pacssl.measure.rows import Rows
+from pacssl.measure.matrix import Matrix
 
 # A population of twelve views repeats them.
 certify_embeddings = partial(pacssl.certify_embeddings, copies="keep")
@@ -174,8 +174,8 @@ def test_repeated_rows_are_copies_and_equal_views_are_refused():
 
 def test_work_is_linear_and_the_arrays_are_never_copied(monkeypatch):
     a, b = np.random.default_rng(0).standard_normal((2, 20_000, 128), np.float32)
-    reads, batches, read, start = [], [], Rows._read, Pairs.__init__
-    monkeypatch.setattr(Rows, "_read", lambda *x: reads.append(len(r := read(*x))) or r)
+    reads, batches, read, start = [], [], Matrix._read, Pairs.__init__
+    monkeypatch.setattr(Matrix, "_read", lambda *x: reads.append(len(r := read(*x))) or r)
     monkeypatch.setattr(Pairs, "__init__", lambda *x: batches.append(len(x[1]) // 2) or start(*x))
     certify_embeddings(A, B)  # whatever it imports is not counted
     tracemalloc.start()

@@ -42,6 +42,7 @@ def test_training_helps_and_certificates_lie_above_test_values(finished):
     for name, entry in QUANTITIES.items():
         for family in entry.families:
             # A mean of about 40 test images may itself be off by a tenth.
+            # Twenty test images have a standard error of up to 0.1.
             assert values[f"{family}.{name}"] > values[entry.tested(family)] - 0.1
     assert {"published.transfer", "published.squared_loss", "holdout.loss", "zeta"} <= set(values)
     assert (finished.study / "report.html").stat().st_size > 10_000

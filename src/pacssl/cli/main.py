@@ -5,7 +5,6 @@ import io
 import sys
 from importlib import import_module
 
-from pacssl.cli.options import with_flags
 from pacssl.credentials import redacted
 from pacssl.errors import InputError
 
@@ -44,6 +43,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return module.run(arguments)
     except (InputError, OSError) as error:
+        from pacssl.cli.options import with_flags
+
         from_config = arguments.command in ("run", "init") and not arguments.data
         message = str(error) if from_config else with_flags(str(error))
         print(f"pacssl {arguments.command}: {redacted(message)}", file=sys.stderr)

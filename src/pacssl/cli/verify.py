@@ -5,11 +5,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from pacssl.answer import EARLIER, RECORD
 from pacssl.errors import InputError
 from pacssl.quantities import FAMILIES
-
-EARLIER = "earlier"
-"""Where `pacssl certify` moves the results that it replaces."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +49,7 @@ def _records(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     # What `pacssl certify` keeps below its answer is the study that the answer was copied from.
-    search = path.glob if (path / "certify.json").is_file() else path.rglob
+    search = path.glob if (path / RECORD).is_file() else path.rglob
     found = [file for family in FAMILIES for file in search(f"{family}.*.json")]
     if not (current := [file for file in found if EARLIER not in file.relative_to(path).parts]):
         raise InputError(f"{path} holds no certificate record.")

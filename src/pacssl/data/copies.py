@@ -77,7 +77,7 @@ def _unoriented(sketches: np.ndarray) -> np.ndarray:
     energy = _pattern(sketches) ** 2
     down, across = _DOWN[:_GRAY], _ACROSS[:_GRAY]
     detail = np.sqrt(energy + energy[:, _TRANSPOSED[:_GRAY]] * (down != across))[:, down <= across]
-    tones = sketches[:, _DOWN + _ACROSS == 0].astype("f4") / _SIDE - np.float32([128, 0, 0])
+    tones = sketches[:, _DOWN + _ACROSS == 0].astype("f4") / _SIDE - np.array([128, 0, 0], "f4")
     return np.ascontiguousarray(np.hstack([detail, _TONE_WEIGHT * tones]))
 
 

@@ -177,8 +177,3 @@ def eight_bit(array: np.ndarray, white: float | None = None) -> np.ndarray:
             "save them unnormalised and without gaps, from 0 to 1 or from 0 to 255"
         )
     return np.rint(scaled).astype(np.uint8)
-
-
-# Until their callers have moved.
-def flattened(image):  # type: ignore[no-untyped-def]
-    return Decoding(shape=(8, 8, 3)).whole(image)

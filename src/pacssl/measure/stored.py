@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from pacssl.measure.matrix import Matrix
 from pacssl.measure.outputs import Outputs
 from pacssl.measure.predictions import Labelled
-from pacssl.measure.rows import Rows
 
 
 @dataclass
 class StoredOutputs(Outputs):
-    a: Rows
-    b: Rows
+    a: Matrix
+    b: Matrix
     order: np.ndarray
     """This split's rows of the arrays."""
     split: Labelled

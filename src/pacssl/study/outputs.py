@@ -19,7 +19,7 @@ _PRIVATE = {"datasets", "device", "downloads", "keep_weights", "only", "threads"
 _OF_EVERY_STUDY = [name for name in (*TABLES, *FIGURES) if name not in LAYOUTS]
 
 
-class Outputs:
+class Presentation:
     """`ends` are each run's last tasks, by stage: its certificate and its probe."""
 
     def __init__(

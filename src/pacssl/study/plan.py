@@ -16,7 +16,7 @@ from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored, source_paths
 from pacssl.store.written import refuse_others
 from pacssl.study.datasets import Data
-from pacssl.study.outputs import Outputs
+from pacssl.study.outputs import Presentation
 from pacssl.study.runs import Run, list_runs
 from pacssl.study.task import Task, upstream
 from pacssl.study.twins import pair_twins
@@ -37,7 +37,9 @@ class Plan:
         ends = {run.name: self._add_run(run) for run in self.runs}
         self._add_rivals()
         pair_twins(self.tasks.values())
-        self.outputs = Outputs(self.folder, self.settings, defaults, self.datasets, self.runs, ends)
+        self.outputs = Presentation(
+            self.folder, self.settings, defaults, self.datasets, self.runs, ends
+        )
         made = [self.outputs.named[name] for name in self.outputs.possible]
         for task in (self.outputs.results, *made, self.outputs.report):
             self.tasks[task.stage, task.name] = task

@@ -12,7 +12,7 @@ from pacssl.errors import InputError
 _AT_ONCE, _SKETCH = 1024, 8
 
 
-class Rows:
+class Matrix:
     """An n × d array, checked and then read a few rows at a time. It is never copied whole.
 
     `directions` are read at unit length.
@@ -27,7 +27,7 @@ class Rows:
         self.shape, dtype = tuple(self._values.shape), self._values.dtype
         if len(self.shape) != 2 or not self.shape[1]:
             raise InputError(f"{name} has shape {self.shape}; it must be images × dimensions.")
-        if dtype.is_complex if self._tensor else dtype.kind not in "fiu":
+        if dtype.kind not in "fiu" if isinstance(dtype, np.dtype) else dtype.is_complex:
             raise InputError(f"{name} holds {dtype}; it must hold real numbers.")
         for start in range(0, len(self), _AT_ONCE):
             largest = np.abs(self._read(slice(start, start + _AT_ONCE))).max(1)
