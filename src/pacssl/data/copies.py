@@ -21,6 +21,7 @@ _KNEE = 4  # frequencies weaker than this are mostly the noise of compression
 _BRIGHTER, _TINTED = 3, 5  # the most levels, of 255, by which copies differ in the mean and in hue
 _TILE, _NEIGHBOURS = 1024, 4
 _TONE_WEIGHT = 0.03  # of a level, beside a pattern of length 1
+_FARTHEST_COPY = 2 * (1 - LIKENESS) + _TONE_WEIGHT**2 * (_BRIGHTER**2 + _TINTED**2)
 _ALIKE, _CROWD = 0.8, 8  # more than so many images, so well correlated, share a background
 _SPOT, _SPOT_TO_NOISE = 1.5, 6  # levels, and multiples of the median difference, that noise reaches
 
@@ -36,6 +37,8 @@ _MIRRORED = np.array([(-1) ** odd for odd in (0 * _DOWN, _DOWN, _ACROSS, _DOWN +
 SKETCH = np.dtype((np.float16, len(_CHANNEL)))
 PAIR = np.dtype([("rows", np.int32, 2), ("likeness", np.float32)])
 _COMPARED = np.dtype([("pair", PAIR), ("copy", bool), ("spot", bool)])
+_Neighbours = tuple[np.ndarray, np.ndarray]
+"""Pairs of rows, and the squared distances of their points."""
 
 
 def sketch(image: Image.Image) -> np.ndarray:
@@ -51,8 +54,16 @@ def near_copies(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
     Two images that differ in one spot are a photo and its copy with a watermark. Among many that
     look alike, the rest is a background, which is no evidence, and the spot is their subject.
     """
-    found = [_compared(sketches, pairs) for pairs in _candidates(sketches, rows)]
-    alike = np.concatenate([np.empty(0, _COMPARED), *found])
+    found, farther = [np.empty(0, _COMPARED)], []
+    for pairs, distances in _candidates(sketches, rows):
+        found.append(_compared(sketches, pairs[distances <= _FARTHEST_COPY]))
+        farther.append(pairs[distances > _FARTHEST_COPY])
+    # Those that are too far apart to be copies can still show a crowd.
+    doubtful = np.zeros(len(sketches), bool)
+    for part in found:
+        doubtful[part["pair"]["rows"][part["copy"] & part["spot"]]] = True
+    found += [_compared(sketches, pairs[doubtful[pairs].any(1)]) for pairs in farther]
+    alike = np.concatenate(found)
     one, other = alike["pair"]["rows"].T
     graph = coo_array((np.ones(len(alike), bool), (one, other)), shape=(len(sketches),) * 2)
     crowds = csgraph.connected_components(graph, directed=False)[1]
@@ -81,7 +92,7 @@ def _unoriented(sketches: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.hstack([detail, _TONE_WEIGHT * tones]))
 
 
-def _candidates(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+def _candidates(sketches: np.ndarray, rows: np.ndarray) -> Iterator[_Neighbours]:
     """For each image, its nearest earlier ones in its own tile, and by an index in all others.
 
     That connects even a huge set of copies, without listing all of its pairs.
@@ -104,9 +115,9 @@ def _candidates(sketches: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         index.add(tile, points, threads=1)
 
 
-def _close(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> np.ndarray:
+def _close(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> _Neighbours:
     close = np.nonzero(distances <= 2 * (1 - _ALIKE))
-    return np.stack([rows[close[0]], others[close].astype(rows.dtype)], 1)
+    return np.stack([rows[close[0]], others[close].astype("i8")], 1).astype("i4"), distances[close]
 
 
 def _compared(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
