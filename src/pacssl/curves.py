@@ -28,7 +28,7 @@ def live_curve(record: Path) -> list[Record]:
 
 def epoch_in_words(row: Record) -> str:
     terms = [f"{key.removeprefix(TERM)} {row[key]:.4f}" for key in row if key.startswith(TERM)]
-    parts = [f"loss {row['loss']:.4f}" + f" ({', '.join(terms)})" * bool(terms)]
+    parts = [f"loss {row['loss']:.4f}" + (f" ({', '.join(terms)})" if terms else "")]
     forms = {
         "kl": "KL {:.4g}",
         "effective_rank": "effective rank {:.1f}",
