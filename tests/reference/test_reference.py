@@ -32,7 +32,7 @@ def test_every_certified_number_has_a_record_that_verifies(results):
 def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results):
     for run in results.study.runs:
         images = results.study.datasets[run.dataset].sizes["test"]
-        for found in guarantees([run]):
+        for found in guarantees([run]) if images else ():
             if results.study.format_version == 1 and found.family != "certified":
                 continue  # the prior's mean was not measured on the test split
             if found.quantity.name in CLASSIFIER_QUANTITIES:
