@@ -8,11 +8,14 @@ import pytest
 from miniature import ROOT, numbers, run_in_process
 
 import pacssl
+from pacssl.cli import run as run_command
+from pacssl.cli.main import main
 from pacssl.data.prepare import prepare
 from pacssl.settings.file import read_config
 from pacssl.store.records import read_stored
 from pacssl.store.runs import open_run
 from pacssl.store.sources import data_settings
+from pacssl.study.plan import Plan
 from pacssl.training import fitting
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -78,3 +81,18 @@ def test_a_checkpoint_resumes_under_keep_weights(caplog):
     assert "Resuming after step 4" in caplog.text
     resumed = pacssl.load(study, "posterior", seed=0).embed(IMAGES)
     np.testing.assert_allclose(resumed, OUTPUTS["posterior"], atol=1e-3)
+
+
+@pytest.mark.parametrize("release", ["release-1", "release-2"])
+def test_run_with_data_and_keep_weights_fits_the_recipe_that_the_study_has(release, monkeypatch):
+    shutil.copytree(FIXTURES / release / STUDY, old := Path("out/results/stripes"))
+    before = sorted(old.glob("priors/*")) + sorted(old.glob("runs/*"))
+    configs = []
+    monkeypatch.setattr(
+        run_command, "_run_snakemake", lambda _, config: configs.append(config) or 0
+    )
+    main(["run", "--data", "stripes.npz", "--out", "out", "--", "--config", "keep_weights=True"])
+    plan = Plan(configs[0] | {"keep_weights": True}, Path("out"))
+    trainings = [task for task in plan.wanted() if task.trains]
+    assert [task.record.parent for task in trainings] == before
+    assert all(task.up_to_date for task in trainings)

@@ -142,12 +142,16 @@ def _cores(arguments: list[str]) -> int:
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
     from pacssl.settings.file import parse_config, read_config
     from pacssl.settings.merge import merged, over_fitted
+    from pacssl.store.legacy.records import as_fitted_before
 
     given = read_config(_located(arguments.config)) if arguments.config else {}
     if arguments.data:
         source = anchored(data_source(arguments.data, arguments))
         _refuse_results_among_images(source["path"], out)
         fitted = parse_config(fitted_config(source, arguments, out), "the fitted config")
+        if given.get("keep_weights") or "keep_weights=true" in map(str.lower, arguments.snakemake):
+            study = out / "results" / str(given.get("study", fitted["study"]))
+            fitted = as_fitted_before(fitted, source, study)
         if "datasets" in given:
             replaced = ["datasets", "encoder"] if arguments.encoder else ["datasets"]
             config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}

@@ -1,6 +1,7 @@
 """Records and studies of format versions 1 and 2."""
 
 import glob
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pacssl.settings.data import DataSettings
 from pacssl.storage import Record, read_json, read_record
 
 _FORMER_DEFAULTS = {"prior_fraction": 0.8, "test_fraction": 0.1, "copies": "group"}
+_FITTED = ("batch_size", "encoder", "prior", "posterior")
 _FORMER_STAMPS = {"table": "tables", "figure": "figures"}
 
 
@@ -57,14 +59,37 @@ def was_shuffled(study: Path, dataset: str) -> bool:
     """Whether a study began when splits were cut after a shuffle, and not by a hash."""
     name = glob.escape(dataset)
     patterns = {f"priors/{name}-*/prior.json": "prior", f"*/{name}-??????/dataset.json": "dataset"}
-    for pattern, kind in patterns.items():
-        for path in study.glob(pattern):
-            with suppress(InputError):
-                record = read_json(path, kind)
-                data = record["provenance"]["settings"].get("data", {})
-                if record["format_version"] < 3 or data.get("shuffled"):
-                    return True
-    return False
+    return any(any(_old_settings(study, pattern, kind)) for pattern, kind in patterns.items())
+
+
+def as_fitted_before(fitted: Record, source: Record, study: Path) -> Record:
+    """A config of `run --data` with the data's settings and the recipe of an old trained study.
+
+    Those releases fitted others to the same images, so today's would name runs that are not there.
+    """
+    encoders = fitted["encoder"] if isinstance(fitted["encoder"], list) else [{"name": None}]
+    recipes = [
+        recipe
+        for kind, pattern in (("posterior", "runs/*"), ("prior", "priors/*"))
+        for settings in _old_settings(study, f"{pattern}/**/{kind}*.json", kind)
+        if not (recipe := settings["recipe"])["encoder"].get("frozen")
+        and encoders[0]["name"] in (None, recipe["encoder"]["name"])
+    ]
+    data = next(_old_settings(study, "*/*/dataset.json", "dataset"), None)
+    if not (recipes and data) or len(encoders) > 1 or encoders[0].get("frozen"):
+        return fitted
+    kept = {k: v for k, v in recipes[0].items() if k in _FITTED}
+    return fitted | kept | {"datasets": [data["data"] | source]}
+
+
+def _old_settings(study: Path, pattern: str, kind: str) -> Iterator[Record]:
+    """Of the records that an old release wrote or cut the splits of, the newest first."""
+    for path in sorted(study.glob(pattern), key=lambda path: -path.stat().st_mtime):
+        with suppress(InputError):
+            record = upgraded(read_json(path, kind))
+            settings = record["provenance"]["settings"]
+            if record["format_version"] < 3 or settings.get("data", {}).get("shuffled"):
+                yield settings
 
 
 def wrote_outputs(study: Path, stage: str) -> bool:
