@@ -7,12 +7,14 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from miniature import CONFIG, ROOT, stripes, write_images
+from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 
 from pacssl.errors import InputError
 from pacssl.estimate.work import work_left
 from pacssl.jobs import planning
+from pacssl.report.results import read_results
 from pacssl.settings.file import read_config
 from pacssl.study.plan import Plan
 
@@ -221,6 +223,23 @@ def test_prior_fraction_is_an_axis_and_at_zero_the_prior_is_random():
     found = [(r.data.survey.sizes["certificate"], r.recipe.prior.kind, r.candidates) for r in runs]
     assert found == [(60_000, "random", 1), (30_000, "probabilistic", 1)]
     assert len({run.cell for run in runs}) == 2
+
+
+def test_each_cut_of_a_data_set_says_so_beside_the_title_of_its_images(tmp_path):
+    write_images(tmp_path / "stripes.npz")
+    data = CONFIG["datasets"][0] | {"title": "Stripes", "imbalance": [1, 2], "prior_fraction": 0.5}
+    config = CONFIG | {"datasets": [data], "only": ["a6"], "prior": {"epochs": 1}}
+    study = run_in_process(tmp_path, config)
+    even, thinned = read_results(study).study.datasets.values()
+    assert (even.title, thinned.title) == ("Stripes, imbalance 1", "Stripes, imbalance 2")
+    assert thinned.sizes["prior"] < 0.9 * even.sizes["prior"]
+    rows = pd.read_csv(study / "results.csv")
+    assert set(zip(rows.dataset, rows.imbalance, strict=True)) == {("stripes", 1), ("stripes", 2)}
+
+
+def test_a_long_tail_is_in_the_title_even_as_the_only_cut():
+    (run,) = Plan({"datasets": [{"name": "mnist", "imbalance": 10}]}).runs
+    assert (run.data.name, run.data.described()["cut"]) == ("mnist", ", imbalance 10")
 
 
 def test_a_search_over_a_losss_weights_shares_delta():

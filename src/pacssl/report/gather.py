@@ -63,13 +63,15 @@ def write_results(results: Results, results_csv: Path, curves_csv: Path, study_j
 
 
 def _numbers(study: StudyFile) -> list[list[object]]:
-    further = axis_columns(study.runs)
+    further: dict[str, Sequence[object]] = {**axis_columns(study.runs)}
+    if any(data.imbalance > 1 for data in study.datasets.values()):
+        further["imbalance"] = [study.datasets[run.dataset].imbalance for run in study.runs]
     rows: list[list[object]] = [["run", *_KEYS, "quantity", "value", *_ADDED, *further]]
     for index, run in enumerate(study.runs):
         data = study.datasets[run.dataset]
         before = [run.name, data.name or run.dataset, run.loss, run.beta, run.lam, run.tau]
         before += [run.crop, run.seed]
-        after = [study.name, no_formula(run.encoder), run.alpha, data.prior_fraction]
+        after: list[object] = [study.name, no_formula(run.encoder), run.alpha, data.prior_fraction]
         after += [column[index] for column in further.values()]
         rows += [[*before, *item, *after] for item in run.values.items() if not is_derived(item[0])]
     return rows

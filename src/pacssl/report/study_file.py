@@ -42,6 +42,7 @@ class DatasetEntry(_Entry):
     """Threats to the premise that units are independent draws."""
     joined: list[Joined] = Field(default=[])
     prior_fraction: float | None = None
+    imbalance: float = 1
     own: bool = False
     """The user's images, and not a data set that pacssl knows by name."""
 

@@ -18,6 +18,8 @@ from pacssl.settings.recipe import Recipe
 from pacssl.storage import Record
 
 RECIPE_KEYS = (*Recipe.model_fields, "training")
+DATA_AXES = {"prior_fraction": "prior", "imbalance": "imbalance"}
+"""The keys of a data set that may be lists, each with its word in a title."""
 
 
 class SweepSettings(Settings):
@@ -88,7 +90,7 @@ class StudySettings(Settings):
         """Over all experiments and data sets, the sweep included, before equal runs are joined."""
         own = {
             str(data.get("name")): count_points(data.get("defaults") or {})
-            * count_points(data.get("prior_fraction"), "datasets.prior_fraction")
+            * count_points({key: data.get(key) for key in DATA_AXES}, "datasets")
             for data in self.datasets
         }
         everywhere = sum(own.values())

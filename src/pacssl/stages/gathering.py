@@ -41,7 +41,7 @@ def gathered(folder: Path, outline: Outline) -> Results:
     for name, planned in outline.datasets.items():
         stored = find_stored(folder / manifests[name]) if name in manifests else None
         prepared = {k: v for k, v in stored.content.items() if k in _OF_DATA} if stored else {}
-        title = planned["title"] or prepared.get("title", name)
+        title = (planned["title"] or prepared.get("title", planned["name"])) + planned["cut"]
         own = bool(stored and stored.provenance.source)
         datasets[name] = DatasetEntry.model_validate(
             planned | prepared | {"title": title, "own": own}

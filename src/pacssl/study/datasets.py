@@ -1,5 +1,6 @@
 """The data sets of a study, each with a folder that its settings name."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.data import DataSettings
 from pacssl.settings.grid import points
-from pacssl.settings.study import StudySettings
+from pacssl.settings.study import DATA_AXES, StudySettings
 from pacssl.storage import Record, digest
 from pacssl.store.legacy.records import as_named_before, was_shuffled
 
@@ -33,13 +34,18 @@ class Data:
     settings: DataSettings
     survey: Survey
     defaults: Record
-    on_axis: bool = False
-    """It is one of several cuts of a data set, whose `prior_fraction` is a list."""
+    axes: frozenset[str] = frozenset()
+    """The settings that tell it from other cuts of the same data set."""
 
     @property
     def name(self) -> str:
-        own = self.settings
-        return f"{own.name}, prior {own.prior_fraction:g}" if self.on_axis else own.name
+        return self.settings.name + self._cut(self.axes)
+
+    def _cut(self, keys: Container[str]) -> str:
+        values = self.settings.model_dump()
+        return "".join(
+            f", {word} {values[key]:g}" for key, word in DATA_AXES.items() if key in keys
+        )
 
     @cached_property
     def identity(self) -> Record:
@@ -77,36 +83,40 @@ class Data:
 
     def described(self) -> Record:
         """Its entry in study.json, until it is prepared."""
-        found, title = self.survey, self.settings.title
-        if self.on_axis:
-            title = f"{title or self.settings.name}, prior {found.prior_fraction:g}"
+        found, own = self.survey, self.settings
         return {
-            "name": self.settings.name,
-            "title": title,
+            "name": own.name,
+            "title": own.title,
+            "cut": self._cut(self.axes | {"imbalance"} if own.imbalance > 1 else self.axes),
             "classes": found.classes,
             "shape": list(found.shape),
             "sizes": found.sizes,
             "prior_fraction": found.prior_fraction,
+            "imbalance": own.imbalance,
         }
 
 
 def listed_datasets(study: StudySettings) -> dict[str, tuple[list[DataSettings], Record]]:
-    """By name, each one's settings for every `prior_fraction`, and its defaults for recipes."""
+    """By name, each one's settings for every cut, and its defaults for recipes."""
     listed: dict[str, tuple[list[DataSettings], Record]] = {}
     for entry in map(dict, study.datasets):
         defaults = entry.pop("defaults", None) or {}
         if not isinstance(defaults, dict):
             raise InputError("datasets.defaults: expected a block of `key: value` lines.")
         cuts = [
-            validated(DataSettings, entry | {"prior_fraction": share}, "datasets.", ("defaults",))
-            for share in points(entry.get("prior_fraction"))
+            validated(DataSettings, entry | point, "datasets.", ("defaults",))
+            for point in points({key: entry[key] for key in DATA_AXES if key in entry})
         ]
         if (name := cuts[0].name) in listed:
             raise InputError(f"datasets.name: {name} is listed twice. Give each its own name.")
-        if len(cuts) > 1 and any(cut.prior_fraction is None for cut in cuts):
+        if "prior_fraction" in axes_of(cuts) and any(cut.prior_fraction is None for cut in cuts):
             raise InputError("datasets.prior_fraction: give a number for each entry of the list.")
         listed[name] = cuts, defaults
     return listed
+
+
+def axes_of(cuts: list[DataSettings]) -> frozenset[str]:
+    return frozenset(key for key in DATA_AXES if len({getattr(cut, key) for cut in cuts}) > 1)
 
 
 def surveyed(

@@ -17,7 +17,7 @@ from pacssl.settings.loss import LossSettings
 from pacssl.settings.recipe import Recipe
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, digest
-from pacssl.study.datasets import Data, listed_datasets, surveyed
+from pacssl.study.datasets import Data, axes_of, listed_datasets, surveyed
 
 # Runs that differ in these alone are candidates for one cell, and share its δ.
 _SEARCHED = {"sigma", "learning_rate", "momentum"}
@@ -193,7 +193,7 @@ def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[R
         encoders = [encoder_at(point, where) for on, point, _, where in every if on == name]
         for cut in cuts if encoders else ():
             datasets[name].append(
-                Data(*surveyed(cut, encoders, settings, folder), own, len(cuts) > 1)
+                Data(*surveyed(cut, encoders, settings, folder), own, axes_of(cuts))
             )
     runs: dict[str, Run] = {}
     on_data = ((data, entry) for entry in every for data in datasets[entry[0]])
