@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from decimal import ROUND_CEILING, Decimal
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 import pandas as pd
@@ -16,11 +17,20 @@ from pacssl.report.results import Guarantee, read_results
 from pacssl.report.rounding import ABSENT
 from pacssl.report.statements import statements
 from pacssl.report.study_file import RunEntry
+from tools.claims import CLAIMS, Values, verdict
 from tools.publish import REFERENCE
 
-_PUBLISHED = ("mcdiarmid", "classic", "catoni", "kl", "f_divergence", "extended_kl")
+_PUBLISHED = {
+    "loss": (
+        "published",
+        {"mcdiarmid": "McDiarmid", "extended_kl": "Theorem 4", "catoni": "Catoni"},
+    ),
+    "zero_one": (
+        "published.zero_one",
+        {"mcdiarmid": "Theorem 6", "extended_kl": "Theorem 7", "catoni": "Catoni"},
+    ),
+}
 
-Values = dict[str, float]
 Rows = list[dict[str, str]]
 """Each row's texts, by column."""
 
@@ -33,59 +43,65 @@ def _runs(study: str) -> list[RunEntry]:
     return read_results(REFERENCE / study).study.runs
 
 
+def _loss_of(run: RunEntry) -> dict[str, str]:
+    weights = ", ".join(f"{value:g}" for value in (run.beta, run.lam, run.tau) if value)
+    return {"Loss": f"{run.title} ({weights}){'' if run.crop else ', no crop'}"}
+
+
 def _by_loss(columns: Callable[[Values], dict[str, str]], study: str) -> Rows:
-    rows = []
-    for run in _runs(study):
-        if run.in_tables and (row := columns(run.values)):
-            weights = ", ".join(f"{value:g}" for value in (run.beta, run.lam, run.tau) if value)
-            rows.append(
-                {"Loss": f"{run.title} ({weights}){'' if run.crop else ', no crop'}", **row}
-            )
-    return rows
+    runs = (run for run in _runs(study) if run.in_tables)
+    return [_loss_of(run) | row for run in runs if (row := columns(run.values))]
 
 
-def _published(run: Values, prefix: str = "published") -> float:
-    return min(run[key] for name in _PUBLISHED if (key := f"{prefix}.{name}") in run)
-
-
-def _slack_ratio(run: Values, name: str, prefix: str) -> str:
-    empirical = run[f"empirical_{name}"]
-    return f"{(run[f'certified.{name}'] - empirical) / (_published(run, prefix) - empirical):.2f}"
-
-
-def _loss(run: Values) -> dict[str, str]:
+def _bounds(name: str, run: Values) -> dict[str, str]:
+    """Our bound on the posterior's average beside the published ones."""
+    prefix, heads = _PUBLISHED[name]
+    if f"{prefix}.mcdiarmid" not in run:
+        return {}
     return {
-        "Empirical": f"{run['empirical_loss']:.4f}",
-        "Test": f"{run['test_loss']:.4f}",
-        "**Certified**": f"**{rounded_up(run['certified.loss'])}**",
-        "Best published": rounded_up(_published(run)),
-        "Slack ratio": _slack_ratio(run, "loss", "published"),
-        "Hold-out": rounded_up(run["holdout.loss"]),
+        "Test": f"{run[f'test_{name}']:.4f}",
+        "**Certified**": f"**{rounded_up(run[f'certified.{name}'])}**",
+        **{
+            head: rounded_up(run[key]) if (key := f"{prefix}.{formula}") in run else ABSENT
+            for formula, head in heads.items()
+        },
         "KL": f"{run['kl']:.2f}",
     }
 
 
-def _risk(run: Values) -> dict[str, str]:
-    if "published.zero_one.kl" not in run:
-        return {}
-    return {
-        "Empirical": f"{run['empirical_zero_one']:.4f}",
-        "Test": f"{run['test_zero_one']:.4f}",
-        "**Certified**": f"**{rounded_up(run['certified.zero_one'])}**",
-        "Best published": rounded_up(_published(run, "published.zero_one")),
-        "Slack ratio": _slack_ratio(run, "zero_one", "published.zero_one"),
-    }
+def _posteriors(study: str) -> Rows:
+    """One prior under several posteriors."""
+    rows = []
+    for run in _runs(study):
+        rate, schedule = (run.config[f"posterior.{key}"] for key in ("learning_rate", "schedule"))
+        steps = f"{float(rate):g}, {schedule}" if run.uses("posterior.schedule") else "No training"
+        bounds = _bounds("loss", run.values)
+        rows.append({"SGD's rate": steps} | {k: v for k, v in bounds.items() if v != ABSENT})
+    return rows
 
 
-def _downstream(run: Values) -> dict[str, str]:
-    corollary = run.get("published.squared_loss")
-    return {
-        "Test error": f"{run['test_top1_error']:.4f}",
-        "**Certified error**": f"**{rounded_up(run['certified.top1_error'])}**",
-        "Test squared loss": f"{run['test_squared_loss']:.4f}",
-        "**Certified squared loss**": f"**{rounded_up(run['certified.squared_loss'])}**",
-        "Corollary 8": rounded_up(corollary) if corollary else "–",
-    }
+def _shares(study: str) -> Rows:
+    """The bounds on the loss against the prior's share of the training images."""
+    record = read_results(REFERENCE / study).study
+    return [
+        {
+            "Prior's share": f"{record.datasets[run.dataset].prior_fraction:g}",
+            "n": f"{run.values['n']:,.0f}",
+            "KL": f"{run.values['kl']:.2f}",
+            **_predictors("loss", run.values),
+        }
+        for run in record.runs
+    ]
+
+
+def _claims(paper: str, *studies: str) -> Rows:
+    """In how many cells of each study a claim holds."""
+    rows, runs = [], {study: _runs(study) for study in studies}
+    for claim in CLAIMS[paper]:
+        found = {study: claim.outcomes(runs[study]) for study in studies}
+        counts = {f"`{study}`": f"{sum(held)} of {len(held)}" for study, held in found.items()}
+        rows.append({"Claim": claim.text, **counts, "Verdict": verdict([*chain(*found.values())])})
+    return rows
 
 
 def _predictors(name: str, run: Values) -> dict[str, str]:
@@ -97,20 +113,6 @@ def _predictors(name: str, run: Values) -> dict[str, str]:
             tested = f"{run[found.test]:.4f}" if found.test in run else ABSENT
             row[f"{PREDICTORS[found.family]}, test"] = tested
     return row
-
-
-def _slack(run: Values) -> dict[str, str]:
-    """Each bound on the loss less its own empirical value."""
-    slack = {
-        PREDICTORS[family]: run[f"{family}.loss"] - run[f"empirical.{family}.loss"]
-        for family in FAMILIES[:2]
-    }
-    slack[PREDICTORS["certified"]] = run["certified.loss"] - run["empirical_loss"]
-    slack["Best published"] = _published(run) - run["empirical_loss"]
-    ratio = slack[PREDICTORS["drawn"]] / slack["Best published"]
-    return {head: f"{value:.4f}" for head, value in slack.items()} | {
-        "Draw's ratio": f"{ratio:.2f}"
-    }
 
 
 def _evidence(run: Values) -> dict[str, str]:
@@ -244,12 +246,12 @@ def _sweep(study: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    "loss": partial(_by_loss, _loss),
-    "risk": partial(_by_loss, _risk),
-    "downstream": partial(_by_loss, _downstream),
+    **{name: partial(_by_loss, partial(_bounds, name)) for name in _PUBLISHED},
     "evidence": partial(_by_loss, _evidence),
-    "slack": partial(_by_loss, _slack),
     **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
+    **{f"claims_{paper}": partial(_claims, paper) for paper in CLAIMS},
+    "posteriors": _posteriors,
+    "shares": _shares,
     "budgets": _budgets,
     "headline": _headline,
     "classifier": _classifier,

@@ -1,9 +1,9 @@
 # The 13 CIFAR-10 cells of paper-fast.yaml, with a narrow encoder and a budget for two cores.
 study: cifar10-fast
 budget: >-
-  Reduced budget: one seed, the compact encoder at width 16, and 2 Monte Carlo passes. The prior
-  takes 4 epochs of Muon (7 at β = λ = 1), without weight noise and on smaller views with milder
-  crops. The posterior is the prior.
+  Reduced budget: one seed, the compact encoder at width 16, and one Monte Carlo pass. The prior
+  takes 4 epochs of Muon, without weight noise and on smaller views with milder crops. The
+  posterior is the prior.
 threads: 1
 
 datasets:
@@ -26,10 +26,9 @@ experiments:
   - loss: {name: vicreg, beta: [0.1, 0.5, 1], ratio: sl}
     augment: {crop: [true, false]}
   - loss: {name: [scl, bt, vicreg], beta: 1, lambda: 1}
-    prior: {epochs: 7}
   # Paper B, Tables 2 and 3
   - loss: {name: simclr, tau: [1, 0.7, 0.5, 0.2]}
     encoder: {dim: 128}
 
-measure: {passes: 2, fixed_passes: 1, test_passes: 1}
+measure: {passes: 1, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
 sigma: {images: 5000, mean_views: 2, views: 1}
