@@ -1,0 +1,27 @@
+# Paper A's main MNIST cell, with its encoder and its method, measured by many weight draws a pass.
+study: mnist-main
+budget: >-
+  Reduced budget: one seed. The prior takes 24 epochs of Muon and the posterior 2 of SGD; the papers
+  train each for 100.
+threads: 1
+
+datasets:
+  - {name: mnist}
+
+encoder: {name: mnist, dim: 256}
+loss: {name: vicreg, beta: 1, lambda: 10}
+# The rate of mnist-fast.yaml.
+prior:
+  kind: probabilistic
+  sigma: 0.01
+  epochs: 24
+  optimizer: muon
+  schedule: trapezoid
+  learning_rate: 0.008
+  weight_decay: 0.2
+# Falling steps leave less KL, as in mnist-kl.yaml.
+posterior: {epochs: 2, optimizer: sgd, schedule: cosine, learning_rate: 0.1}
+
+# On the prior split, the fewest passes whose slack stayed below 0.07.
+measure: {passes: 3, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
+sigma: {images: 5000, mean_views: 2, views: 1}
