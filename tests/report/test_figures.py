@@ -48,6 +48,13 @@ def test_the_papers_bounds_are_marked_at_the_papers_kl(tmp_path):
     assert hollow[0].tolist() == [[pytest.approx(1.958e-4 * 12_000), 1.317]]
 
 
+def test_the_lines_and_ticks_reach_a_kl_far_above_the_papers(tmp_path):
+    (axes,) = kl_figure.draw(read_results(write_study(tmp_path, [run(values={"kl": 2e4})]))).axes
+    ends = [line.get_xdata()[-1] for line in axes.lines if len(line.get_xdata()) > 1]
+    assert ends == pytest.approx([2e4] * 3)
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["0.01", "1", "100", "10000"]
+
+
 def test_bounds_show_each_seed_against_its_own_test_loss(tmp_path):
     runs = [
         run(values={"certified.loss": 1.0, "test_loss": 0.5}),

@@ -15,7 +15,8 @@ from pacssl.report.results import Cell, Results
 from pacssl.report.study_file import RunEntry
 from pacssl.settings.loss import LossSettings
 
-LEAST_KL, MOST_KL, MOST_PANELS = 0.01, 30, 24
+LEAST_KL, MOST_PANELS = 0.01, 24
+PAPERS_KL = 30  # beyond every printed one
 OURS, THEIRS = "this study", "printed in the paper"
 NOTE = (
     "Lines are the papers' formulas at the first seed's empirical value, and no certificates. "
@@ -48,7 +49,8 @@ def draw(results: Results) -> Figure:
 
 
 def _panel(axes: Axes, cell: Cell, prefix: str, delta: float) -> None:
-    run, divergences = cell.complete[0], np.geomspace(LEAST_KL, MOST_KL, 30)
+    most = max(PAPERS_KL, *cell.values("kl"))
+    run, divergences = cell.complete[0], np.geomspace(LEAST_KL, most, 30)
     curves = [bounds_at(run, float(kl), delta) for kl in divergences]
     theirs = {key: found.text for key, found in reversed(list(printed_values(cell)))}
     for formula, (name, marker, color) in FORMULAS.items():
@@ -69,7 +71,9 @@ def _panel(axes: Axes, cell: Cell, prefix: str, delta: float) -> None:
     if axes.dataLim.y1 > 1.5 * classic:  # the f-divergence bound would flatten all others
         axes.set_ylim(0.9 * axes.dataLim.y0, 1.05 * classic)
     axes.set_xscale("log")
-    axes.set_xticks([0.01, 0.1, 1, 10], ["0.01", "0.1", "1", "10"])
+    decades = 10.0 ** np.arange(np.log10(LEAST_KL), np.log10(most))
+    ticks = decades[:: (len(decades) + 3) // 4]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     axes.tick_params(labelsize=7.5)
 
