@@ -1,21 +1,24 @@
-# Where the papers' KL comes from: the main prior of mnist-method.yaml, under several posteriors.
+# Where the papers' KL comes from: one prior under several posteriors.
 study: mnist-kl
-budget: "Reduced budget: one seed, 3 epochs of the prior, at most 1 of the posterior, and one pass."
+budget: >-
+  Reduced budget: one seed, the small encoder and one Monte Carlo pass. The prior takes 3 epochs,
+  and the posterior at most 1.
 threads: 1
 only: [certificates]
 
 datasets:
   - {name: mnist}
 
-encoder: {name: mnist, dim: 256}
+encoder: {name: small, dim: 256}
 loss: {name: vicreg, beta: 1, lambda: 10}
+# The rate had the most accurate probe in mnist-rehearsal.yaml.
 prior:
   kind: probabilistic
   sigma: 0.01
   epochs: 3
   optimizer: muon
   schedule: trapezoid
-  learning_rate: 0.008
+  learning_rate: 0.016
   weight_decay: 0.2
 posterior: {epochs: 1, optimizer: sgd, schedule: constant}
 

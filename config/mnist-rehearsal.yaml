@@ -1,4 +1,4 @@
-# Chooses the rates of mnist-method.yaml. All three splits come from its prior split.
+# Chooses the small encoder's rate for Muon. All three splits come from the prior split.
 study: mnist-rehearsal
 budget: "A rehearsal on MNIST's prior split, with the small encoder and 3 epochs."
 threads: 1
@@ -15,7 +15,5 @@ posterior: {epochs: 0}
 experiments:
   - prior: {optimizer: muon, learning_rate: [0.004, 0.008, 0.016, 0.032], weight_decay: 0.2}
   - prior: {optimizer: adamw, learning_rate: 0.003}
-  - prior: {optimizer: muon, learning_rate: 0.016, weight_decay: 0.2}
-    posterior: {epochs: 1, optimizer: sgd, schedule: constant, learning_rate: [0.1, 0.5]}
 
 probe: {images: 10000}
