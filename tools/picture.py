@@ -14,11 +14,11 @@ from tools.publish import REFERENCE, ROOT
 from tools.reference_tables import main_run
 
 PICTURE = ROOT / "docs" / "images" / "result.png"
-STUDIES = {"MNIST": "mnist-fast", "CIFAR-10\n(JPEG copy)": "flagship-compact"}
+STUDIES = {"MNIST": "mnist-main", "CIFAR-10\n(JPEG copy)": "flagship-compact"}
 PHOTOS = "clothing"
 LOSSES = {
-    "test images": ("test.drawn.loss", canvas.GRAY),
-    "our certificate,\none drawn network": ("drawn.loss", canvas.BLUE),
+    "test images": ("test_loss", canvas.GRAY),
+    "our certificate": ("certified.loss", canvas.BLUE),
     "published: McDiarmid": ("published.mcdiarmid", canvas.ORANGE),
     "published: Catoni": ("published.catoni", canvas.ORANGE),
     "published: classic": ("published.classic", canvas.ORANGE),

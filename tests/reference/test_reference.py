@@ -9,6 +9,7 @@ from scipy.stats import binom
 from pacssl import verify
 from pacssl.papers.paper_tables import all_tables
 from pacssl.quantities import CLASSIFIER_QUANTITIES
+from pacssl.report.dots import FORMULAS
 from pacssl.report.results import guarantees, read_results
 from tools import reference_tables
 from tools.publish import PAGES, REFERENCE, linked
@@ -33,13 +34,18 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
     for run in results.study.runs:
         images = results.study.datasets[run.dataset].sizes["test"]
         for found in guarantees([run]) if images else ():
-            if results.study.format_version == 1 and found.family != "certified":
-                continue  # the prior's mean was not measured on the test split
             if found.quantity.name in CLASSIFIER_QUANTITIES:
-                continue  # nor are a classifier's decisions
+                continue  # a classifier's decisions are not measured on the test split
             tested = run.values[found.test]
             noise = math.sqrt(tested * (1 - tested) / images) if found.quantity.error else 0
             assert run.values[found.bound] >= tested - 3 * noise, (run.name, found.bound)
+
+
+def test_with_a_learnt_prior_no_published_bound_on_the_loss_is_tighter_than_ours(results):
+    learnt = (run.values for run in results.study.runs if run.config["prior.kind"] != "random")
+    for values in (values for values in learnt if "certified.loss" in values):
+        published = [values[key] for name in FORMULAS if (key := f"published.{name}") in values]
+        assert values["certified.loss"] <= min(published)
 
 
 def test_a_study_has_the_figures_that_the_docs_show_and_no_others(results):
@@ -54,23 +60,14 @@ def test_the_same_tables_are_still_made(results):
 
 
 def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
-    empirical = {
-        "empirical.holdout.loss": 0.81,
-        "empirical.drawn.loss": 0.77,
-        "empirical_loss": 0.8,
-    }
-    synthetic.write_study(tmp_path / "trial", [synthetic.run(values=empirical)])
+    synthetic.write_study(tmp_path / "trial", [synthetic.run()])
     monkeypatch.setattr(reference_tables, "REFERENCE", tmp_path)
-    (slack,), (errors,) = (
-        reference_tables.TABLES[t]("trial") for t in ("slack", "each_top1_error")
-    )
-    assert list(slack.values())[1:] == ["0.0200", "0.1000", "0.0800", "1.0000", "0.10"]
+    (loss,), (errors,) = (reference_tables.TABLES[t]("trial") for t in ("loss", "each_top1_error"))
+    assert list(loss.values())[1:3] == ["0.8100", "**0.8801**"]
     assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
-@pytest.mark.parametrize(
-    "study", ["cifar10-compact", "flagship-cifar10", "flagship-compact", "mnist-fast"]
-)
+@pytest.mark.parametrize("study", ["flagship-cifar10", "flagship-compact", "mnist-main"])
 def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely(study):
     rows = reference_tables.TABLES["both_splits"](study)
     assert [row["Split"] for row in rows] == ["Certificate", "Test"]

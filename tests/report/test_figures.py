@@ -36,7 +36,7 @@ def test_many_settings_fit_a_page_and_say_what_is_left_out(tmp_path, draw):
 
 
 def test_the_lines_against_the_kl_pass_through_the_runs_own_bounds():
-    results = read_results(Path(__file__).parents[2] / "results/reference/mnist-fast")
+    results = read_results(Path(__file__).parents[2] / "results/reference/mnist-method")
     for one in results.study.runs:
         found = kl_figure.bounds_at(one, one.values["kl"], results.study.delta)
         assert len(found) >= 3 and found == pytest.approx({key: one.values[key] for key in found})
