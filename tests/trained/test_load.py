@@ -200,6 +200,8 @@ def test_a_fixed_predictor_is_a_module_of_its_own(study, images, predictor):
     assert [model.classes[label] for label in logits.argmax(1)] == model.classify(pixels)
 
     assert not torch.equal(other(pixels)[0], logits)
+    if predictor == "prior-mean":  # it is deployed in float32, whatever it was trained in
+        other.float()
     other.load_state_dict(module.state_dict())
     for tensor in module.state_dict().values():
         tensor.zero_()
