@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import brentq
 from scipy.stats import binom
 
 from pacssl.bounds.inequalities import (
@@ -15,10 +16,11 @@ from pacssl.bounds.inequalities import (
     kl_inverse,
     monte_carlo_upper,
     population_upper,
+    posterior_upper,
     rate_grid,
     unexpected_bernstein,
 )
-from pacssl.bounds.moments import Centre
+from pacssl.bounds.moments import Centre, MonteCarlo
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 units, deltas, sizes = st.floats(0, 1), st.floats(1e-12, 0.999), st.integers(1, 10**9)
@@ -86,6 +88,52 @@ def test_exact_failure_chances_on_coins(n, centre):
         chances = binom.pmf(np.arange(n + 1), n, biases) * (np.array(bounds) < biases)
         assert chances.sum(1).max() <= delta
     assert chances.sum(1).max() == pytest.approx(delta)  # Clopper–Pearson wastes nothing
+
+
+def after_terrible_draws(rate, terrible, draws, centre):
+    """The moments, if so many draws err on every image, and the others at the sample's rate."""
+    weights, rates = np.array([terrible, draws - terrible]) / draws, np.array([1, rate])
+    spreads = rates * (1 - centre.mean) ** 2 + (1 - rates) * centre.mean**2
+    sampled = MonteCarlo(
+        draws=draws,
+        mean_scatter=weights @ (rates - centre.mean) ** 2,
+        spread_scatter=weights @ (spreads - centre.variance) ** 2,
+    )
+    return weights @ rates, weights @ spreads, sampled, centre
+
+
+def exponential_moment(n, draws, bias, chance):
+    """The exact mean of 1/δ, at the δ whose bound is the truth. At most 1, it gives coverage."""
+    truth, moment = chance + (1 - chance) * bias, 0.0
+    for errors, terrible in np.ndindex(n + 1 if bias else 1, draws + 1):
+        found = after_terrible_draws(errors / n, terrible, draws, Centre(mean=0, variance=0))
+
+        def excess(nats, found=found):
+            return posterior_upper(*found, n, 0, math.exp(-nats)) - truth
+
+        weight = binom.pmf(errors, n, bias) * binom.pmf(terrible, draws, chance)
+        if weight and excess(-30) < 0:
+            moment += weight * math.exp(brentq(excess, -30, 100))
+    return moment
+
+
+@pytest.mark.parametrize(("n", "draws"), [(6, 40), (40, 6), (15, 15)])
+def test_the_sample_and_the_draws_pay_for_delta_once(n, draws):
+    worlds = (0.03, 0.03), (0.1, 0.1), (0.05, 0), (0.3, 0), (0, 0.05), (0, 0.3)
+    # The best rate has 0.6 of δ, so a bound that wastes little comes near that.
+    assert 0.5 < max(exponential_moment(n, draws, *world) for world in worlds) <= 1
+
+
+def test_few_draws_pay_for_their_own_scatter():
+    """On a large sample the rate is low, and the spread's term does not cover them."""
+    assert 0.5 < max(exponential_moment(10**5, 30, 0, chance) for chance in (0.01, 0.3)) <= 1
+
+
+def test_endless_draws_cost_nothing():
+    centre = Centre(mean=0.1, variance=0.09)
+    found = after_terrible_draws(0.1, 0, 10**12, centre)
+    exact = population_upper(0.1, 0.09, centre, 5000, 1, 0.04)
+    assert posterior_upper(*found, 5000, 1, 0.04) == pytest.approx(exact, abs=1e-9)
 
 
 def test_the_rarest_class_needs_no_union_bound():

@@ -52,31 +52,45 @@ def test_candidates_joint_claims_and_the_curve_divide_delta(predictors):
         assert plain[quantity].delta_scope == scope
 
 
-def upper(mean, square, b, k, cost, g):
-    return mean + (-math.log(1 - g) - g) * square / (g * b) + b * cost / (g * k)
+def psi(g):
+    return -math.log(1 - g) - g
 
 
-def over_the_grid(term, mean, spread, cost, delta):
-    b, shares = 1 - term.centre.mean, [0.02, 0.03, 0.05, 0.1, 0.6, 0.1, 0.05, 0.03, 0.02]
-    ratio = 4.5 * b**2 / (250 * term.centre.variance)
-    odds = [(math.sqrt(2 * ratio) + ratio / 2) * 2**j for j in range(-4, 5)]
+def grid(b, v):
+    """Each rate, with log(1/δ) for its share of 0.04."""
+    u, shares = 4.5 * b**2 / (250 * v), [0.02, 0.03, 0.05, 0.1, 0.6, 0.1, 0.05, 0.03, 0.02]
+    odds = [(math.sqrt(2 * u) + u / 2) * 2**j for j in range(-4, 5)]
+    return [(o / (1 + o), -math.log(0.04 * s)) for o, s in zip(odds, shares, strict=True)]
+
+
+def first_inequality(term, cost):
+    b = 1 - term.centre.mean
     return min(
-        upper(mean, spread, b, 250, cost + math.log(1 / (delta * share)), o / (1 + o))
-        for o, share in zip(odds, shares, strict=True)
+        term.mean + psi(g) * term.spread / (g * b) + b * (cost + nats) / (g * 250)
+        for g, nats in grid(b, term.centre.variance)
     )
+
+
+def second_inequality(term, kl):
+    b, v, sampled, bounds = 1 - term.centre.mean, term.centre.variance, term.monte_carlo, []
+    for g, nats in (rates := grid(b, v + 4.5 / 50)):
+        kappa = psi(g) / (g * b)
+        wide = b + kappa * (1 - v)
+        t = min(g * 250 / b, rates[4][0] * 250 / b, 0.9 * 50 / wide)
+        s = math.sqrt(sampled.mean_scatter) + kappa * math.sqrt(sampled.spread_scatter)
+        scatter = 50 * psi(t * wide / 50) * (s / wide) ** 2
+        bounds.append(term.mean + kappa * term.spread + b * kl / (g * 250) + (scatter + nats) / t)
+    return min(bounds)
 
 
 def test_bounds_by_hand(predictors):
     """The statements of docs/certificates.md, written out for the 0-1 risk."""
     fixed, drawn, term = (predictor.observed.terms["zero_one"] for predictor in predictors)
-    c, v, sampled = term.centre.mean, term.centre.variance, term.monte_carlo
-    assert (term.size, sampled.draws) == (250, 50)
-    mean = upper(term.mean, sampled.mean_scatter, 1 - c, 50, math.log(1 / 0.012), 0.9)
-    spread = upper(term.spread, sampled.spread_scatter, 1 - v, 50, math.log(1 / 0.004), 0.9)
+    assert (term.size, term.monte_carlo.draws) == (250, 50)
     expected = {
-        "holdout": over_the_grid(fixed, fixed.mean, fixed.spread, 0, 0.04),
-        "drawn": over_the_grid(drawn, drawn.mean, drawn.spread, -0.5, 0.04),
-        "certified": over_the_grid(term, mean, spread, 2, 0.024),
+        "holdout": first_inequality(fixed, 0),
+        "drawn": first_inequality(drawn, -0.5),
+        "certified": second_inequality(term, 2),
     }
     certificates = issued(predictors, delta=0.04)
     assert {f: certificates[f"{f}.zero_one"].bound for f in expected} == pytest.approx(expected)

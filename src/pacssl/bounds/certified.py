@@ -21,21 +21,15 @@ from pacssl.quantities import Method
 
 
 def term_upper(name: str, evidence: Evidence[Statistics], budget: Budget) -> float:
-    """Bound a term's population mean, after bounding the Monte Carlo error of its moments."""
+    """Bound a term's population mean."""
     term, log_ratio = evidence.statistics.terms[name], evidence.statistics.log_ratio
-    mean, spread, centre, share = term.mean, term.spread, term.centre, 1.0
     if sampled := term.monte_carlo:
-        # The shares follow how much each statement's slack grows with log(1/δ).
-        delta = budget.spend(f"{name}: Monte Carlo error of the mean", 0.3)
-        mean = monte_carlo_upper(mean, sampled.mean_scatter, centre.mean, sampled.draws, delta)
-        delta = budget.spend(f"{name}: Monte Carlo error of the spread", 0.1)
-        spread = monte_carlo_upper(
-            spread, sampled.spread_scatter, centre.variance, sampled.draws, delta
-        )
-        share = 0.6
-    delta = budget.spend(f"{name}: from the sample to the population", share)
+        return term.unscaled(evidence.statistics.average_upper(name, sampled, evidence.kl, budget))
+    delta = budget.spend(f"{name}: from the sample to the population")
     complexity = evidence.kl if log_ratio is None else log_ratio
-    return term.unscaled(population_upper(mean, spread, centre, term.size, complexity, delta))
+    return term.unscaled(
+        population_upper(term.mean, term.spread, term.centre, term.size, complexity, delta)
+    )
 
 
 def as_supje(squared_loss: float, observed: Observed) -> float:

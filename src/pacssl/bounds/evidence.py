@@ -4,8 +4,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from pacssl.bounds.inequalities import posterior_upper
 from pacssl.bounds.ledger import Budget
-from pacssl.bounds.moments import Moments, Unit
+from pacssl.bounds.moments import Moments, MonteCarlo, Unit
 from pacssl.bounds.tallies import Tally
 from pacssl.losses.base import Loss, Range
 from pacssl.losses.log_mean import LogMeanLoss
@@ -156,6 +157,12 @@ class Statistics(Observed, Scope):
     """Misclassified images, for `binomial`."""
     uniform_classes: bool = False
     """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
+
+    def average_upper(self, name: str, sampled: MonteCarlo, kl: float, budget: Budget) -> float:
+        """Bound the mean of a scaled term over the population and the posterior."""
+        term = self.terms[name]
+        delta = budget.spend(f"{name}: from the sample and its weight draws to the population")
+        return posterior_upper(term.mean, term.spread, sampled, term.centre, term.size, kl, delta)
 
 
 class ClassError(Settings):

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from scipy.special import betaincc, betainccinv, betaincinv
 
-from pacssl.bounds.moments import Centre
+from pacssl.bounds.moments import Centre, MonteCarlo
 
 # Shares of δ for the rates whose odds are 2^j times the guessed best one.
 _GRID = {0: 0.6} | {
@@ -39,13 +39,18 @@ def unexpected_bernstein(
     After Mhammedi, Grünwald and Guedj (2019). It needs X ≤ 1, k independent terms, and a centre
     and rate that were fixed without them. The complexity is KL + log(1/δ).
     """
-    headroom, psi = 1 - centre, -math.log1p(-rate) - rate
-    return mean + (psi * spread / headroom + headroom * complexity / size) / rate
+    return mean + _spread_weight(centre, rate) * spread + (1 - centre) * complexity / (rate * size)
 
 
-def rate_grid(centre: Centre, size: int) -> list[tuple[float, float]]:
-    """Rates γ with their shares of δ. They depend on nothing measured on the certificate split."""
-    ratio = (1 - centre.mean) ** 2 * _GUESSED_COMPLEXITY / (size * max(centre.variance, 1e-12))
+def _spread_weight(centre: float, rate: float) -> float:
+    """κ = ψ(γ)/(γb)."""
+    return (-math.log1p(-rate) - rate) / (rate * (1 - centre))
+
+
+def rate_grid(centre: Centre, size: int, draws: float = math.inf) -> list[tuple[float, float]]:
+    """Rates γ with their shares of δ, the guessed best first. No measured value enters them."""
+    variance = max(centre.variance + _GUESSED_COMPLEXITY / draws, 1e-12)  # as draws can bound it
+    ratio = (1 - centre.mean) ** 2 * _GUESSED_COMPLEXITY / (size * variance)
     best_odds = min(math.sqrt(2 * ratio) + ratio / 2, 9.0)
     return [(1 / (1 + 2.0**-j / best_odds), share) for j, share in _GRID.items()]
 
@@ -62,6 +67,38 @@ def population_upper(
         for rate, share in rate_grid(centre, size)
     )
     return max(0.0, min(1.0, *bounds))
+
+
+def posterior_upper(
+    mean: float,
+    spread: float,
+    sampled: MonteCarlo,
+    centre: Centre,
+    size: int,
+    kl: float,
+    delta: float,
+) -> float:
+    """Inequality (2): with probability 1 − δ over the sample and the Monte Carlo draws together.
+
+    The two exponential moments are multiplied, so log(1/δ) is paid once. Given the sample, the
+    draws must be independent, and the posterior fixed.
+    """
+    grid = rate_grid(centre, size, sampled.draws)
+
+    def at(rate: float, share: float) -> float:
+        # A draw's W = mean + κ·spread has the centre c + κv, and lies at most `headroom` above it.
+        weight = _spread_weight(centre.mean, rate)
+        headroom = 1 - centre.mean + weight * (1 - centre.variance)
+        scatter = (sampled.mean_scatter**0.5 + weight * sampled.spread_scatter**0.5) ** 2
+        # Rates above the guessed one serve a large KL. The draws would only lose by them.
+        exponent = min(rate, grid[0][0]) * size / (1 - centre.mean)
+        draw_rate = min(exponent * headroom / sampled.draws, _MONTE_CARLO_RATE)
+        measured = unexpected_bernstein(mean, spread, centre.mean, size, kl, rate)
+        return unexpected_bernstein(
+            measured, scatter, 1 - headroom, sampled.draws, -math.log(delta * share), draw_rate
+        )
+
+    return min(1.0, *(at(rate, share) for rate, share in grid))
 
 
 def monte_carlo_upper(

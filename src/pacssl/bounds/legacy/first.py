@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pacssl.bounds.evidence import Evidence, StatedLoss, Statistics
+from pacssl.bounds.legacy.second import BoundedInTurn
 from pacssl.bounds.origin import is_trained
 from pacssl.bounds.wording import Words, sentence
 from pacssl.losses.base import Loss
@@ -46,7 +47,7 @@ class _TwoTermSimCLR(StatedLoss):
         return self.simclr.range
 
 
-class _FirstStatistics(Statistics):
+class _FirstStatistics(BoundedInTurn):
     def build_loss(self) -> Loss:
         loss = super().build_loss()
         if (self.loss.name, self.method) != ("simclr", "loss"):

@@ -1,4 +1,4 @@
-"""Certificates of format version 2: their bets on groups, and where their words differ."""
+"""Certificates of format version 2: where their arithmetic and their words differ."""
 
 import math
 from dataclasses import replace
@@ -11,9 +11,27 @@ from scipy.optimize import brentq
 from pacssl.bounds import wording
 from pacssl.bounds.assumptions import since_version_2
 from pacssl.bounds.evidence import ClassError, Counts, Evidence, Statistics
+from pacssl.bounds.inequalities import monte_carlo_upper, population_upper
+from pacssl.bounds.ledger import Budget
+from pacssl.bounds.moments import MonteCarlo
 from pacssl.bounds.tallies import Tally
 from pacssl.quantities import CLASSIFIER_QUANTITIES, quantity
 from pacssl.storage import Record
+
+
+class BoundedInTurn(Statistics):
+    """The Monte Carlo error of each moment was bounded first, with a share of δ of its own."""
+
+    def average_upper(self, name: str, sampled: MonteCarlo, kl: float, budget: Budget) -> float:
+        term, centre, draws = self.terms[name], self.terms[name].centre, sampled.draws
+        delta = budget.spend(f"{name}: Monte Carlo error of the mean", 0.3)
+        mean = monte_carlo_upper(term.mean, sampled.mean_scatter, centre.mean, draws, delta)
+        delta = budget.spend(f"{name}: Monte Carlo error of the spread", 0.1)
+        spread = monte_carlo_upper(
+            term.spread, sampled.spread_scatter, centre.variance, draws, delta
+        )
+        delta = budget.spend(f"{name}: from the sample to the population", 0.6)
+        return population_upper(mean, spread, centre, term.size, kl, delta)
 
 
 class _Bet(Tally):
@@ -70,7 +88,7 @@ def upgraded(record: Record) -> Evidence[Any]:
     else:
         unused = set(Counts.model_fields) - set(Statistics.model_fields)
         kept = {key: value for key, value in given.items() if value or key not in unused}
-        statistics = Statistics.model_validate(kept)
+        statistics = BoundedInTurn.model_validate(kept)
     return Evidence(n=record["n"], kl=record["kl"], delta=record["delta"], statistics=statistics)
 
 
