@@ -8,9 +8,10 @@ from typing import Any
 from benchmarks.accuracy import time_to_accuracy
 from benchmarks.cases import CASES, Case
 from benchmarks.compare import compare
+from benchmarks.draws import PAPERS_PASSES, UNITS_PER_DRAW, draws
 from benchmarks.scaling import scaling
 
-CHOICES = (*CASES, "scaling", "accuracy")
+CHOICES = (*CASES, "scaling", "draws", "accuracy")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -32,6 +33,8 @@ def main(arguments: list[str] | None = None) -> None:
     for name in options.cases:
         if name == "scaling":
             results[name] = scaling(options.precision)
+        elif name == "draws":
+            results[name] = draws(options.precision)
         elif name == "accuracy":
             results[name] = time_to_accuracy(options.precision)
         else:
@@ -47,6 +50,13 @@ def describe(name: str, result: dict[str, Any]) -> str:
             f"scaling: {result['images'][1]:,} images take {result['ratio']:.1f}× as long as "
             f"{result['images'][0]:,}; memory grows by {result['memory_growth_mb']:.0f} MB, "
             f"the file by {result['file_growth_mb']:.0f} MB"
+        )
+    if name == "draws":
+        times = " and ".join(f"{s:.1f} s in batches of {r}" for r, s in result["seconds"].items())
+        return (
+            f"draws: a pass over {result['images']:,} images takes {times}; with "
+            f"units_per_draw: {UNITS_PER_DRAW}, it is {result['share']:.3f} of {PAPERS_PASSES} "
+            "passes without"
         )
     if name == "accuracy":
         return f"accuracy: training until top-1 is {result['target']}" + "".join(

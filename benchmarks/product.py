@@ -41,7 +41,7 @@ def build(case: Case) -> Step:
     augmenter, generator = _augmenter(case), stream(device, 0, "views")
     if case.task == "augment":
         return lambda: augmenter(torch.cat([images, images]), generator)
-    return _measurement(case, augmenter, generator)
+    return _measurement(case, generator)
 
 
 def facts(case: Case) -> dict[str, Any]:
@@ -67,11 +67,15 @@ def unlabelled(images: np.ndarray) -> Split:
     return Split(images, np.full(len(images), -1), np.arange(len(images)))
 
 
-def _measurement(case: Case, augmenter: Augmenter, generator: torch.Generator) -> Step:
-    """Fresh weights and views at every step. Probes are left out, as the baseline has none."""
+def posterior_outputs(case: Case, split: Split) -> ImageOutputs:
     network = _network(case, case.dataset)
     posterior = Gaussian.around(network.initial, PRIOR_SD)
-    outputs = ImageOutputs(network, posterior, augmenter, unlabelled(case.images()))
+    return ImageOutputs(network, posterior, _augmenter(case), split)
+
+
+def _measurement(case: Case, generator: torch.Generator) -> Step:
+    """Fresh weights and views at every step. Probes are left out, as the baseline has none."""
+    outputs = posterior_outputs(case, unlabelled(case.images()))
     observe = partial(
         Meter(LOSS, case.batch_size, seed=0).observe, outputs, outputs.units, generator
     )

@@ -6,10 +6,11 @@ import math
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import accuracy, arithmetic, baseline, baseline_network, product, scaling
+from benchmarks import accuracy, arithmetic, baseline, baseline_network, draws, product, scaling
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
+from pacssl.measure import measurement
 
 
 @pytest.mark.parametrize("name", ["train.mnist", "measure.mnist", "augment.cifar10"])
@@ -23,6 +24,20 @@ def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypa
     monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
     scaling._epoch(Case("train.cifar10", "float32", batch_size=2), 3, tmp_path)
     assert [file.stat().st_size for file in tmp_path.iterdir()] == [3 * 2 * 32 * 32 * 3]
+
+
+def test_the_draws_case_draws_once_for_each_batch_of_either_size(monkeypatch):
+    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    counts, measure = [], measurement.measure_predictor
+
+    def counting(*arguments, **keywords):
+        terms = (measured := measure(*arguments, **keywords)).observed.terms
+        counts.append(terms["top1_error"].monte_carlo.draws)
+        return measured
+
+    monkeypatch.setattr(measurement, "measure_predictor", counting)
+    draws._passes(Case("measure.mnist", "float32", batch_size=20), 2)
+    assert counts[-2:] == [2, 4]
 
 
 @pytest.mark.parametrize(("gain", "epochs", "reached"), [(0.15, 4, True), (0.01, 16, False)])
