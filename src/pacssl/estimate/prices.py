@@ -68,7 +68,8 @@ class TimedEncoder:
 
     def seconds(self, work: Work, recipe: Recipe, stage: str) -> float:
         if not work.trained:
-            return work.other + work.forward * self._forward
+            draws = work.draws and work.draws * self._smallest_batch
+            return work.other + work.forward * self._forward + draws
         kind = recipe.prior.kind if stage == "prior" else "probabilistic"
         optimizer = getattr(recipe, stage).optimizer
         settings = PriorSettings(kind=kind, optimizer=optimizer, learning_rate=1e-6)
@@ -90,11 +91,17 @@ class TimedEncoder:
 
     @cached_property
     def _forward(self) -> float:
-        rows, frozen = np.arange(len(self._images)), self.network.encoder.settings.frozen
+        return self._measuring(len(self._images)) / (2 * len(self._images))
+
+    @cached_property
+    def _smallest_batch(self) -> float:
+        """Nearly all of it is the draw, and what else a batch costs at any size."""
+        return self._measuring(2)
+
+    def _measuring(self, units: int) -> float:
+        rows, frozen = np.arange(units), self.network.encoder.settings.frozen
         weights = self.network.initial if frozen else self._start
-        split = Split(self._images, rows % 2, rows)
+        split = Split(self._images[:units], rows % 2, rows)
         outputs = ImageOutputs(self.network, weights, self._augmenter, split)
         meter, generator = Meter(self._loss, len(rows), 0), stream(self.network.device, 0, "views")
-        return usual_seconds(lambda: meter.observe(outputs, outputs.units, generator)) / (
-            2 * len(rows)
-        )
+        return usual_seconds(lambda: meter.observe(outputs, outputs.units, generator))

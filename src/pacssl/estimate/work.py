@@ -29,6 +29,8 @@ class Work:
     """Views that go forward and back. A shrunk one counts by its area."""
     forward: float = 0
     """Views and clean images that go forward only."""
+    draws: float = 0
+    """Of the weights, beyond one a batch."""
 
     def nominal_seconds(self, run: Run | None) -> float:
         """For one core and the papers' encoders. Good for comparing jobs, not for promising."""
@@ -114,13 +116,14 @@ def _measuring(task: Task, run: Run) -> Work:
         return Work(_START, forward=views + train + test)
     passes, test_passes = given["passes"], given["test_passes"]
     units = {split: n - n % batch or n for split, n in survey.units.items()}  # whole batches
+    draws = 0
     if task.stage == "measure":
-        if given["units_per_draw"]:  # once more, in smaller batches
-            passes *= 2
+        if size := given["units_per_draw"]:  # once more, in smaller batches
+            draws, passes = passes * (survey.units["certificate"] // size), 2 * passes
         clean = sizes["certificate"] * passes + sizes["test"] * test_passes
     else:  # one network sees each clean image once
         clean, test_passes = sizes["certificate"] + sizes["test"], min(passes, test_passes)
         if task.stage == "holdout" and not run.recipe.encoder.pretrained:
             test_passes += 1  # of the untrained network
     views = 2 * (units["certificate"] * passes + units["test"] * test_passes)
-    return Work(_START, forward=views + clean if labelled and not frozen else views)
+    return Work(_START, forward=views + clean if labelled and not frozen else views, draws=draws)
