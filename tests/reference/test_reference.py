@@ -41,11 +41,15 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
             assert run.values[found.bound] >= tested - 3 * noise, (run.name, found.bound)
 
 
-def test_with_a_learnt_prior_no_published_bound_on_the_loss_is_tighter_than_ours(results):
-    learnt = (run.values for run in results.study.runs if run.config["prior.kind"] != "random")
-    for values in (values for values in learnt if "certified.loss" in values):
+def test_no_published_bound_on_the_loss_is_tighter_than_ours(results):
+    for values in (run.values for run in results.study.runs if "certified.loss" in run.values):
         published = [values[key] for name in FORMULAS if (key := f"published.{name}") in values]
         assert values["certified.loss"] <= min(published)
+
+
+def test_few_passes_certify_the_main_cell_within_a_small_slack():
+    run = reference_tables.main_run("mnist-main").values
+    assert 0 < run["certified.loss"] - run["empirical_loss"] <= 0.07
 
 
 def test_a_study_has_the_figures_that_the_docs_show_and_no_others(results):

@@ -22,6 +22,6 @@ prior:
 # Falling steps leave less KL, as in mnist-kl.yaml.
 posterior: {epochs: 2, optimizer: sgd, schedule: cosine, learning_rate: 0.1}
 
-# On the prior split, the fewest passes whose slack stayed below 0.07.
-measure: {passes: 3, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
+# 2,400 draws, about as many as the bound's rate on 12,000 images can use.
+measure: {passes: 2, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
 sigma: {images: 5000, mean_views: 2, views: 1}
