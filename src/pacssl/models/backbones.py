@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pacssl.models.compact import compact
+from pacssl.models.convolution import Convolution
 
 Shape = Sequence[int]
 """Height, width, channels."""
@@ -36,9 +37,9 @@ def _with_linear(shape: Shape, layers: list[nn.Module], features: int) -> nn.Mod
 def _block(channels: int, inner: int, outer: int, padding: int) -> list[nn.Module]:
     # Pooling commutes with ReLU, and leaves it a quarter of the work.
     return [
-        nn.Conv2d(channels, inner, 3, padding=padding),
+        Convolution(channels, inner, 3, padding=padding),
         nn.ReLU(inplace=True),
-        nn.Conv2d(inner, outer, 3, padding=padding),
+        Convolution(inner, outer, 3, padding=padding),
         nn.MaxPool2d(2),
         nn.ReLU(inplace=True),
     ]

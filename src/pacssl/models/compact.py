@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pacssl.models.convolution import Convolution
+
 _STEM_SIDE = 16  # of the stem's output, roughly, so that later layers cost the same at any size
 _GRID = 3
 
@@ -38,7 +40,7 @@ def _spans(side: int) -> list[slice]:
 def _layer(before: int, after: int, stride: int = 1, pool: bool = False) -> list[nn.Module]:
     # Pooling comes first, and leaves the other two a quarter of the work.
     return [
-        nn.Conv2d(before, after, 2 * stride + 1, stride, padding=stride, bias=False),
+        Convolution(before, after, 2 * stride + 1, stride, padding=stride, bias=False),
         *([nn.MaxPool2d(2, ceil_mode=True)] if pool else []),
         nn.BatchNorm2d(after),
         nn.ReLU(inplace=True),
