@@ -45,7 +45,7 @@ def _passes(case: Case, batches: int) -> list[float]:
     def one_pass(size: int, images: Split) -> float:
         outputs, start = posterior_outputs(case, images), time.perf_counter()
         sized = replace(meter, batch_size=size)
-        measure_predictor("certified", LossSettings(), sized, pilot, outputs, passes=1)
+        measure_predictor("certified", LossSettings(name="vicreg"), sized, pilot, outputs, passes=1)
         return time.perf_counter() - start
 
     sizes = case.batch_size, UNITS_PER_DRAW
