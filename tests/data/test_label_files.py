@@ -1,6 +1,7 @@
 """Labels as spreadsheets and labelling tools save them, and files that must not pass unread."""
 
 import json
+import zipfile
 from urllib.parse import quote
 
 import numpy as np
@@ -66,6 +67,20 @@ def test_a_workbook_with_a_title_merged_cells_and_a_sheet_for_each_split(root, l
     assert labels(root) == labels(root / "survey.xlsx") == TRUTH
     assert (source.count("test"), source.parts[0].columns) == (12, {"Plot": ["7"] * 12})
     assert "the column Class of survey.xlsx (Train)" in source.labels_from
+
+
+def test_an_open_document_spreadsheet(root, lay):
+    lay(STORAGE)
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>"
+        for row in [("Photo", "Class"), *TRUTH.items()]
+    )
+    with zipfile.ZipFile(root / "survey.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Leaves">{rows}</table:table>')
+    assert labels(root) == TRUTH
 
 
 def studio_task(name):

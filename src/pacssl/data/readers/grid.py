@@ -61,9 +61,10 @@ def sheets(file: Path) -> list[Grid]:
     from python_calamine import CalamineWorkbook
 
     grids = []
+    merges = file.suffix.lower() != ".ods"  # for which calamine refuses the request
     with CalamineWorkbook.from_path(file) as book:
         for name in book.sheet_names:
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
             cells = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
                 for row in cells[top + 1 : bottom + 1]:
