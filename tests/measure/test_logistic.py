@@ -38,7 +38,8 @@ def steepest_slope(probe, features=FEATURES, labels=LABELS, penalty=0.05, bias=T
 @pytest.mark.parametrize("penalty", [0, 0.05, 50])
 @pytest.mark.parametrize("shape", [(2000, 20), (40, 300), (1500, 300)], ids=str)
 def test_the_probe_is_at_its_optimum(shape, penalty, bias):
-    data = correlated(*shape)
+    features, labels = correlated(*shape)
+    data = features.double(), labels  # under a strong penalty, float32's loss hides a slope of 1e-3
     probe = fit_logistic(*data, 3, penalty=penalty, bias=bias, tolerance=0)
     assert steepest_slope(probe, *data, penalty, bias) < 1e-3
     assert bool(probe[-1].any()) == bias
