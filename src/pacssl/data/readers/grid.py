@@ -66,7 +66,7 @@ def sheets(file: Path) -> list[Grid]:
         for name in book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
             cells = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
                 for row in cells[top + 1 : bottom + 1]:
                     row[left : left + 1] = cells[top][left : left + 1]
             part = name if len(book.sheet_names) > 1 else ""
