@@ -94,6 +94,19 @@ def _shares(study: str) -> Rows:
     ]
 
 
+def _priors(study: str) -> Rows:
+    """One loss under each kind of prior, with the stored probes' accuracies on the test split."""
+    return [
+        {
+            "Prior": run.config["prior.kind"].capitalize(),
+            "Top-1, head": f"{1 - run.values['test_top1_error_projection']:.3f}",
+            "Top-1, no head": f"{1 - run.values['test_top1_error']:.3f}",
+            **_bounds("loss", run.values),
+        }
+        for run in _runs(study)
+    ]
+
+
 def _claims(paper: str, *studies: str) -> Rows:
     """In how many cells of each study a claim holds."""
     rows, runs = [], {study: _runs(study) for study in studies}
@@ -252,6 +265,7 @@ TABLES: dict[str, Callable[..., Rows]] = {
     **{f"claims_{paper}": partial(_claims, paper) for paper in CLAIMS},
     "posteriors": _posteriors,
     "shares": _shares,
+    "priors": _priors,
     "budgets": _budgets,
     "headline": _headline,
     "classifier": _classifier,

@@ -1,0 +1,26 @@
+# Paper B's claims on training: ordinary SimCLR, and PAC-Bayes from a learnt and a random prior.
+study: mnist-simclr
+budget: >-
+  Reduced budget: one seed, the small encoder, one Monte Carlo pass, and 3 epochs in all for each
+  kind of prior.
+threads: 1
+only: [certificates]
+
+datasets:
+  - {name: mnist}
+
+encoder: {name: small, dim: 128}
+loss: {name: simclr, tau: 0.5}
+# The rates of mnist-share.yaml, and for the random prior that of paper-fast.yaml.
+prior: {optimizer: muon, schedule: trapezoid, learning_rate: 0.016, weight_decay: 0.2}
+
+experiments:
+  - prior: {kind: deterministic, sigma: 0.0001, epochs: 3}
+    posterior: {epochs: 0}
+  - prior: {kind: probabilistic, sigma: 0.01, epochs: 2}
+    posterior: {epochs: 1, optimizer: sgd, schedule: cosine, learning_rate: 0.1}
+  - prior: {kind: random, sigma: 0.01}
+    posterior: {epochs: 3, learning_rate: 0.001}
+
+measure: {passes: 1, units_per_draw: 20, fixed_passes: 1, test_passes: 1}
+sigma: {images: 2000, mean_views: 1, views: 1}
