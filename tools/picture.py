@@ -14,7 +14,7 @@ from tools.publish import REFERENCE, ROOT
 from tools.reference_tables import main_run
 
 PICTURE = ROOT / "docs" / "images" / "result.png"
-STUDIES = {"MNIST": "mnist-main", "CIFAR-10\n(JPEG copy)": "flagship-compact"}
+STUDIES = {"MNIST": "mnist-main", "CIFAR-10\n(JPEG copy)": "cifar10-main"}
 PHOTOS = "clothing"
 LOSSES = {
     "test images": ("test_loss", canvas.GRAY),

@@ -149,35 +149,10 @@ def main_run(study: str) -> RunEntry:
     return run
 
 
-def _comparison(study: str) -> pd.DataFrame:
-    path = REFERENCE / study / "tables" / "comparison.csv"
-    return pd.read_csv(path, dtype=str, index_col="Quantity")
-
-
-def _budgets(*studies: str) -> Rows:
-    """The main cell of each study, above what paper A prints for it. The last has no other cell."""
-    heads = ("", "Test loss", "Top-1, head", "Top-1, no head", "**Certified error**", "Test error")
-    keys = (
-        "test.holdout.loss",
-        "probe.projection.supje.adam_unit.top1",
-        "probe.backbone.supje.adam_unit.top1",
-    )
-    rows = []
-    for study in studies:
-        run = main_run(study).values
-        bound, tested = rounded_up(run["holdout.top1_error"]), run["test.holdout.top1_error"]
-        measured = (f"{run[key]:.3f}" for key in keys)
-        rows.append((f"`{study}`", *measured, f"**{bound}**", f"{tested:.4f}"))
-    paper = _comparison(studies[-1])
-    no_head = float(paper.Printed["SupJE top-1, no head (%)"]) / 100
-    loss, head = paper.Corrected["Test loss"], paper.Printed["SupJE top-1, with head"]
-    rows.append(("Paper A", loss, head, f"{no_head:.3f}", ABSENT, ABSENT))
-    return [dict(zip(heads, row, strict=True)) for row in rows]
-
-
 def _headline(study: str) -> Rows:
     """The study's one run, beside what paper A prints for it."""
-    run, printed = main_run(study).values, _comparison(study).Printed
+    run, comparison = main_run(study).values, REFERENCE / study / "tables" / "comparison.csv"
+    printed = pd.read_csv(comparison, dtype=str, index_col="Quantity").Printed
     rows = [
         ("Test loss", printed["Test loss"], f"{run['test_loss']:.4f}"),
         (
@@ -266,7 +241,6 @@ TABLES: dict[str, Callable[..., Rows]] = {
     "posteriors": _posteriors,
     "shares": _shares,
     "priors": _priors,
-    "budgets": _budgets,
     "headline": _headline,
     "classifier": _classifier,
     "both_splits": _both_splits,

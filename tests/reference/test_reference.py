@@ -52,6 +52,12 @@ def test_few_passes_certify_the_main_cell_within_a_small_slack():
     assert 0 < run["certified.loss"] - run["empirical_loss"] <= 0.07
 
 
+@pytest.mark.parametrize(("study", "accuracy"), [("mnist-main", 0.958), ("cifar10-main", 0.706)])
+def test_the_main_cells_reach_paper_a_s_accuracy_as_the_docs_say(study, accuracy):
+    run = reference_tables.main_run(study).values
+    assert run["probe.projection.supje.adam_unit.top1"] >= accuracy
+
+
 def test_a_study_has_the_figures_that_the_docs_show_and_no_others(results):
     shown = {results.folder / name for name in linked(results.folder.name)}
     assert all(file.exists() for file in shown)
@@ -71,7 +77,7 @@ def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
     assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
-@pytest.mark.parametrize("study", ["flagship-cifar10", "flagship-compact", "mnist-main"])
+@pytest.mark.parametrize("study", ["mnist-main", "cifar10-main"])
 def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely(study):
     rows = reference_tables.TABLES["both_splits"](study)
     assert [row["Split"] for row in rows] == ["Certificate", "Test"]
