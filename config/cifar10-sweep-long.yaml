@@ -1,7 +1,7 @@
-# Paper A's Figure 1 on CIFAR-10, with the three seeds that a verdict needs.
-study: cifar10-sweep
+# cifar10-sweep.yaml at three times the epochs, to see whether the ranking of the ratios settles.
+study: cifar10-sweep-long
 budget: >-
-  Reduced budget: five ratios, one β, the compact encoder at width 16, and 2 epochs of Muon on
+  Reduced budget: five ratios, one β, the compact encoder at width 16, and 6 epochs of Muon on
   smaller views with milder crops. The probes are fitted on 10,000 images.
 threads: 1
 only: [a1]
@@ -14,7 +14,7 @@ encoder: {name: compact, dim: 256, arguments: {width: 16}}
 prior:
   kind: deterministic
   sigma: 0.0001
-  epochs: 2
+  epochs: 6
   optimizer: muon
   schedule: trapezoid
   learning_rate: 0.004
