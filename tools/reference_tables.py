@@ -165,6 +165,7 @@ def _headline(study: str) -> Rows:
             printed["Published McDiarmid bound"],
             rounded_up(run["published.mcdiarmid"]),
         ),
+        ("Test top-1 error, no head", "–", f"{run['test_top1_error']:.4f}"),
     ]
     rows += [
         (f"**Certified {label}**", "–", f"**{rounded_up(run[f'certified.{name}'])}**")
