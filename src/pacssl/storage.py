@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from pacssl.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _FORMER_KINDS = {"probe": ["pilot"]}  # version 1 had two kinds of probe file
 

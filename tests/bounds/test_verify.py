@@ -123,7 +123,7 @@ class TestEdits:
         record = read(TRAINED[version], "holdout.loss")
         assert refusal(record | {"format_version": 3 - version})
         assert refusal(record | {"format_version": 3}, reseal=False)
-        assert "format version" in refusal(record | {"format_version": 4})
+        assert "format version" in refusal(record | {"format_version": 5})
 
 
 def test_an_assumption_cannot_be_dropped_with_what_states_it(refusal):
@@ -164,7 +164,7 @@ def changed(value):
     if isinstance(value, bool):
         return not value
     if isinstance(value, int | float):
-        return 0.9 * value or 0.5 if isinstance(value, float) else 2 * value or 1
+        return 0.9 * value or 0.5 if isinstance(value, float) else 3 * value or 1
     return f"{value}s" if isinstance(value, str) else 1
 
 

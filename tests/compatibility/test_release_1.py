@@ -59,7 +59,7 @@ def test_a_finished_run_goes_on_under_keep_weights_without_training(home, monkey
     )
     model = pacssl.load(study, "prior-mean")
     np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS["prior-mean"], atol=1e-5)
-    assert model.certificates["holdout.loss"].format_version == 3
+    assert model.certificates["holdout.loss"].format_version == 4
     assert "drawn.loss" in pacssl.load(study, "drawn").certificates
 
 

@@ -64,7 +64,7 @@ def test_under_keep_weights_it_keeps_its_split_and_trains_nothing(monkeypatch, c
     assert numbers(STUDY)["holdout.loss"] == pytest.approx(loss, rel=0.2)
     model = pacssl.load(STUDY, "drawn")
     np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS["drawn"], atol=1e-5)
-    assert model.certificates["drawn.loss"].format_version == 3
+    assert model.certificates["drawn.loss"].format_version == 4
 
 
 def test_without_keep_weights_it_is_split_anew_and_the_old_weights_stay():

@@ -54,7 +54,7 @@ def test_every_record_says_what_made_it(finished):
     (manifest,) = (json.loads(p.read_text()) for p in finished.study.glob("data/*/dataset.json"))
     assert len(records) == 9
     for record in records:
-        assert record["format_version"] == 3
+        assert record["format_version"] == 4
         assert record["provenance"]["data_checksum"] == manifest["checksum"]
         assert record["provenance"]["code"] and record["provenance"]["versions"]["torch"]
 
