@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pacssl.data.store import open_dataset, read_manifest
+from pacssl.data.store import open_dataset, read_manifest, read_names
 from pacssl.errors import InputError
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-1"
@@ -31,7 +31,9 @@ def test_the_first_version_opens_and_is_prepared_alike_today(prepared):
     assert new.manifest.population.unit == "image"
 
 
-@pytest.mark.parametrize("name", ["images.npy", "labels.npy", "groups.npy", "digests.npy"])
+@pytest.mark.parametrize(
+    "name", ["images.npy", "labels.npy", "groups.npy", "digests.npy", "pixel_digests.npy"]
+)
 @pytest.mark.parametrize("damage", ["zeroed", "cut", "reshaped"])
 def test_a_damaged_array_is_named(root, noise, prepared, name, damage):
     np.savez(root / "data.npz", images=noise(20, 8, 8))
@@ -69,3 +71,26 @@ def test_training_depends_on_the_pixels_of_its_splits_alone(root, noise, prepare
     for split, kept in [("test", {"prior", "train"}), ("certificate", {"prior"}), ("prior", set())]:
         images[(images == getattr(data, split).images[0]).all((1, 2, 3))] = noise(8, 8, 1)
         assert {key for key, _ in manifest().pixels.items() & first.pixels.items()} == kept
+
+
+def test_each_image_keeps_its_own_split_when_that_is_dissolved(root, save, prepared):
+    for number in range(60):
+        pixels = save(f"{('train', 'val', 'test')[number % 3]}/{'ab'[number % 2]}/{number}.png")
+        if number % 3 and number < 9:
+            save(f"train/{'ab'[number % 2]}/again{number}.png", pixels)
+    data = prepared()
+    folders = [name.split("/")[0] for name in read_names(root.parent / "prepared", data.manifest)]
+    assert [("train", "val", "test")[split] for split in data.everything.given_splits] == folders
+    assert set(data.certificate.given_splits) == {0, 1, 2}
+
+
+def test_a_digest_of_the_pixels_outlasts_saving_them_again(root, save, prepared):
+    images = [save(f"{number}.png") for number in range(20)]
+    before = prepared().everything
+    digests, pixel_digests = set(before.digests), set(before.pixel_digests)
+    for number, pixels in enumerate(images):
+        (root / f"{number}.png").unlink()
+        save(f"{number}.bmp", pixels)
+    after = prepared().everything
+    assert set(after.pixel_digests) == pixel_digests and len(pixel_digests) == 20
+    assert digests.isdisjoint(after.digests)

@@ -71,6 +71,8 @@ def draft_of(found: "Collection") -> Draft:
         store.GROUPS: cut.groups,
         store.FAULTS: cut.faults,
         store.DIGESTS: rows.digests[cut.order],
+        store.GIVEN_SPLITS: rows.given[cut.order].astype(np.uint8),
+        store.PIXEL_DIGESTS: decoded.records["image"][found.scan.slots[cut.order]],
     }
     return Draft(manifest, names, arrays)
 

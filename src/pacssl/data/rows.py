@@ -31,6 +31,9 @@ class Rows:
     look_is: str = "look"
     """What messages call that vector."""
     are_files: bool = False
+    """Whether the names are the user's own, such as paths, whose words may show groups."""
+    predicted: np.ndarray | None = None
+    """In a table of predictions, the number of each row's predicted class."""
 
     def __len__(self) -> int:
         return len(self.digests)

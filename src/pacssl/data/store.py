@@ -16,7 +16,16 @@ from pacssl.storage import Record, digest, read_record, unreadable
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
 NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"
-ARRAYS = {LABELS: "<i8", GROUPS: "<i8", FAULTS: "?", DIGESTS: "<u8"}
+GIVEN_SPLITS, PIXEL_DIGESTS = "given_splits.npy", "pixel_digests.npy"
+ARRAYS = {
+    LABELS: "<i8",
+    GROUPS: "<i8",
+    FAULTS: "?",
+    DIGESTS: "<u8",
+    GIVEN_SPLITS: "u1",
+    PIXEL_DIGESTS: "<u8",
+}
+"""The type of each array, in the order of the fields of `Split`."""
 _BLOCK_BYTES = 1 << 18
 
 
@@ -76,9 +85,14 @@ class Split:
     """bool, (n,): certifying images that count against every claim. Left out: none."""
     digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     """uint64, (n,): of each image's file, so the same at any stored size. Left out: 0."""
+    given_splits: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
+    """uint8, (n,): the source's own split of each image, as `rows.GIVEN` numbers them, also where
+    that split was dissolved. Left out: `train`."""
+    pixel_digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """uint64, (n,): of each whole image's pixels, so the same in any lossless file. Left out: 0."""
 
     def __post_init__(self) -> None:
-        for name in ("faults", "digests"):
+        for name in ("faults", "digests", "given_splits", "pixel_digests"):
             if not len(given := getattr(self, name)):
                 object.__setattr__(self, name, np.zeros(len(self), given.dtype))
 
