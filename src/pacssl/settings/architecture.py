@@ -1,6 +1,8 @@
 """Which encoder to build."""
 
 import math
+import os
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
@@ -147,6 +149,31 @@ class EncoderSettings(Flagged):
         return not (self.built_in or self.published)
 
     @property
+    def folder(self) -> str | None:
+        """The folder on this machine that a published model is read from, if there is one."""
+        path = self.name.removeprefix("timm/local-dir:")
+        return path if self.published and os.path.isdir(path) else None  # noqa: PTH112
+
+    @property
+    def named_files(self) -> list[str]:
+        """The files and folders among its arguments, such as a checkpoint."""
+        return list(_paths({k: v for k, v in self.arguments.items() if k != "cache_dir"}))
+
+    @property
+    def own_weights(self) -> bool:
+        """Its weights come from this machine, so they may have been tuned on the user's images."""
+        return bool(self.weights or self.named_files or (self.folder and not self.random_weights))
+
+    @property
     def prepared(self) -> bool:
         """It has preprocessing of its own, in place of the data's normalisation."""
         return self.published or self.frozen or bool(self.preprocessing)
+
+
+def _paths(node: JsonValue) -> Iterator[str]:
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _paths(child)
+    # Unlike Path.exists, this never raises, whatever the text.
+    elif isinstance(node, str) and ("/" in node or "." in node) and os.path.exists(node):  # noqa: PTH110
+        yield node
