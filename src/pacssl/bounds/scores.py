@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -43,15 +43,19 @@ class Scores:
     @property
     def unmarked(self) -> "Scores":
         """Marked faults guard a bound. They are no evidence against it."""
-        return Scores(self.logits, self.labels, self.groups, self.counted)
+        return replace(self, faults=np.zeros(0, bool))
 
     @property
     def chances(self) -> np.ndarray:
         return softmax(self.logits.astype(np.float64), axis=1)
 
     @property
+    def predicted(self) -> np.ndarray:
+        return np.asarray(self.logits.argmax(axis=1))
+
+    @property
     def wrong(self) -> np.ndarray:
-        return np.asarray((self.logits.argmax(axis=1) != self.labels) | self.faults)
+        return np.asarray((self.predicted != self.labels) | self.faults)
 
     @property
     def digest(self) -> str:
@@ -59,8 +63,33 @@ class Scores:
 
     def worst_mistakes(self, count: int) -> np.ndarray:
         """The rows of its most confident errors, the worst first."""
-        wrong = np.flatnonzero(self.logits.argmax(axis=1) != self.labels)
+        wrong = np.flatnonzero(self.predicted != self.labels)
         return wrong[np.argsort(-self.chances[wrong].max(axis=1), kind="stable")[:count]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopScores(Scores):
+    """The scores of a classifier that gives only its predicted class. `logits` has no columns."""
+
+    top_class: np.ndarray
+    confidence: np.ndarray
+    """1 if the classifier states none."""
+
+    @property
+    def chances(self) -> np.ndarray:
+        """One column, which is the predicted class's."""
+        return self.confidence[:, None]
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.top_class
+
+
+def positivities(chances: np.ndarray, predicted: np.ndarray, negative: int) -> np.ndarray:
+    """The probability of all classes but the negative one. For `TopScores` it is 0 or 1."""
+    if chances.shape[-1] == 1:
+        return (predicted != negative).astype(float)
+    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -115,7 +144,8 @@ class Predictions:
 
         def scores(split: str) -> Scores:
             own = {k: array for k, array in arrays.items() if k.startswith(f"{split}/")}
-            return Scores(**{k.partition("/")[2]: array for k, array in own.items()})
+            kind = TopScores if f"{split}/top_class" in own else Scores
+            return kind(**{k.partition("/")[2]: array for k, array in own.items()})
 
         if "compared" not in header:  # version 2, whose mistakes were the certificate split's
             return cls(scores("held_out"), scores("trial"))
