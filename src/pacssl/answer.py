@@ -1,6 +1,5 @@
-"""The answer of `pacssl certify`: its files at the top of a folder, which holds one at a time."""
+"""The output of `pacssl certify`: its files at the top of a folder, which holds one at a time."""
 
-import itertools
 import os
 import shutil
 import sys
@@ -8,13 +7,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from pacssl.arrays import read_arrays
 from pacssl.errors import InputError
-from pacssl.storage import Record, atomic, read_json, read_record, write_record
+from pacssl.locks import file_lock
+from pacssl.storage import Record, read_json, read_record, write_record
+from pacssl.written import EARLIER as EARLIER
+from pacssl.written import Origin, WrittenFiles
 
-RECORD, EARLIER, WORK = "certify.json", "earlier", ".pacssl"
+RECORD, WORK = "certify.json", ".pacssl"
 FILES = {
     "prior": "encoder.safetensors",
     "pilot": "probe.safetensors",
@@ -27,8 +29,7 @@ PAGES = ("report.html", "predictions.csv")
 def claimed(out: Path) -> Iterator[None]:
     """For one process at a time. The lock of a killed one is free again."""
     try:
-        (out / WORK).mkdir(parents=True, exist_ok=True)
-        lock = FileLock(out / WORK / "lock")
+        lock = file_lock(out / WORK / "lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -43,66 +44,46 @@ def claimed(out: Path) -> Iterator[None]:
 
 
 def refuse_foreign(out: Path) -> None:
-    """Files that a new answer would replace, and that no earlier one wrote."""
+    """Stop if a new result would replace a file that no earlier one wrote."""
     if any(out.glob("certified.*.json")) or any(out.glob("drawn.*.json")):
         raise InputError(f"{out} holds a trained run's certificates. Give --out another folder.")
-    own = _own_files(out)
-    for name in ("holdout.*.json", RECORD, *FILES.values(), *PAGES):
-        for file in set(out.glob(name)) - set(own):
-            raise InputError(
-                f"{file} is in the way, and pacssl did not write it. Move it, or give --out "
-                "another folder."
-            )
+    _outputs(out).refuse_foreign()
 
 
 def publish(out: Path, files: Mapping[str, Path], record: Record) -> None:
-    """Put copies of `files` under their names, in place of the earlier answer.
-
-    The record comes first and goes last, so whatever a kill leaves is known to be pacssl's.
-    """
+    """Move the earlier result aside, and put copies of `files` there under their names."""
     refuse_foreign(out)
-    _shelve(out)
-    write_record(out / RECORD, "frozen", record | {"files": sorted(files)})
-    for name, source in files.items():
-        with atomic(out / name) as scratch:
+    (outputs := _outputs(out)).move_aside()
+    with outputs.replacing() as scratch:
+        write_record(scratch / RECORD, "frozen", record | {"files": sorted(files)})
+        for name, source in files.items():
             if name == FILES["prior"]:  # large, and never edited
                 with suppress(OSError):
-                    os.link(source, scratch)
-            if not scratch.exists():
-                shutil.copyfile(source, scratch)
+                    os.link(source, scratch / name)
+            if not (scratch / name).exists():
+                shutil.copyfile(source, scratch / name)
 
 
 def shelve(out: Path) -> None:
-    """Before a study runs in `out`: the older answer must not pass for the study's."""
+    """Before a study runs in `out`: the older result must not pass for the study's."""
     if (out / RECORD).exists():
         with claimed(out):
-            _shelve(out)
+            _outputs(out).move_aside()
 
 
-def _shelve(out: Path) -> None:
-    if files := _own_files(out):
-        folders = (out / EARLIER / str(number) for number in itertools.count(1))
-        (shelf := next(folder for folder in folders if not folder.exists())).mkdir(parents=True)
-        for file in files:
-            file.rename(shelf / file.name)
-        print(f"The earlier result is now in {shelf}.")
+def _outputs(out: Path) -> WrittenFiles:
+    # The weights leave first, so that half a result classifies nothing, and the record last.
+    patterns = [*FILES.values(), *PAGES, "holdout.*.json", RECORD]
+    listing, remedy = out / WORK / "written.json", "give --out another folder"
+    return WrittenFiles(out, patterns, listing, remedy, _unlisted, keeps_earlier=True)
 
 
-def _own_files(out: Path) -> list[Path]:
-    """The weights first, so that half an answer classifies nothing, and the record last."""
+def _unlisted(file: Path) -> Origin:
+    """Version 3 named its files in the record, version 2 did not, and version 1 had no record."""
     with suppress(InputError):
-        record = read_record(out / RECORD, "frozen")
-        # Before version 3 there was no list.
-        unlisted = [FILES[stage] for stage in record["checksums"]]
-        unlisted += [file.name for file in out.glob("holdout.*.json")]
-        names = record.get(
-            "files", [*unlisted, *PAGES] if "scores" in record["checksums"] else unlisted
-        )
-        known = [*FILES.values(), *PAGES, *(file.name for file in out.glob("holdout.*.json"))]
-        return [out / n for n in known if n in names and (out / n).exists()] + [out / RECORD]
-    found = []  # version 1 wrote no record
-    for file in [out / FILES["pilot"], *out.glob("holdout.*.json")]:
-        with suppress(InputError):
-            read_json(file, "certificate") if file.suffix == ".json" else read_arrays(file, "probe")
-            found.append(file)
-    return found
+        names = read_record(file.with_name(RECORD), "frozen").get("files", [file.name])
+        return "earlier" if file.name in (*names, RECORD) else "foreign"
+    with suppress(InputError):
+        read_json(file, "certificate") if file.suffix == ".json" else read_arrays(file, "probe")
+        return "earlier"
+    return "foreign"

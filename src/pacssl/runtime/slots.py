@@ -8,7 +8,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
+
+from pacssl.locks import file_lock
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +22,13 @@ def claim_slot(cards: Mapping[int, str], share: bool) -> tuple[int, BaseFileLock
     with its process, however that ends.
     """
     folder = Path(tempfile.gettempdir()) / f"pacssl-slots-{os.getuid()}"
-    folder.mkdir(exist_ok=True)
     waiting = False
     while True:
         slots = ((card, place) for place in itertools.count() for card in cards)
         for card, place in itertools.islice(slots, None if share else len(cards)):
-            lock = FileLock(folder / f"{cards[card]}-{place}", timeout=0)
+            lock = file_lock(folder / f"{cards[card]}-{place}")
             try:
-                lock.acquire()
+                lock.acquire(blocking=False)
             except Timeout:
                 continue
             return card, lock

@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock
 
 from pacssl.errors import InputError
+from pacssl.locks import file_lock
 from pacssl.storage import Record, atomic, digest, file_digest
 from pacssl.store.layout import STAGES, stage_of, weights_of
 from pacssl.store.records import Provenance, Stored, read_stored, write_stored
@@ -39,9 +40,9 @@ class Archive:
         """Where a running job writes, so that the old weights stay until the new ones are whole."""
         return self.folder / f".{self.stage}.new"
 
-    def lock(self) -> FileLock:
+    def lock(self) -> BaseFileLock:
         """A job that outlived its Snakemake holds this until it ends."""
-        return FileLock(self.folder / f".{self.stage}.lock")
+        return file_lock(self.folder / f".{self.stage}.lock")
 
     def find(
         self, settings: Record, code: dict[str, str] | None, inputs: Mapping[str, Stored]

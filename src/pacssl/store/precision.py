@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from pacssl.errors import InputError
+from pacssl.locks import file_lock
 from pacssl.schema import validated
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import read_record, write_record
@@ -23,8 +22,7 @@ def left_to_hardware(encoder: EncoderSettings) -> bool:
 def agreed_precision(study: Path, own: str) -> str:
     """The first job to ask decides. The note is no input of any stage, so nothing goes stale."""
     note = study / NOTE
-    note.parent.mkdir(exist_ok=True)
-    with FileLock(note.with_suffix(".lock")):
+    with file_lock(note.with_suffix(".lock")):
         if not note.exists():
             write_record(note, "precision", {"precision": next(_trained_in(study), own)})
         return read_record(note, "precision")["precision"]
