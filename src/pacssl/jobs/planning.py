@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pacssl.jobs.fetching import fetch_models
 from pacssl.losses.registry import loss_of
 from pacssl.storage import Record, atomic, digest, write_text
 from pacssl.store.code import script_of
@@ -35,6 +36,7 @@ def planned(config: Record, folder: Path) -> tuple[Plan, list[str]]:
         return pickle.loads(inherited.read_bytes()), []
     plan = Plan(config, folder.parents[1])
     _try_own_losses(plan)
+    fetch_models(plan)
     changes = plan.changes()
     _date(plan)
     file = Path(CHANGED).with_name(f"plan-{secrets.token_hex(8)}.pickle").absolute()

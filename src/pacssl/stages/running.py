@@ -21,6 +21,7 @@ from pydantic import Field, TypeAdapter
 from pacssl.errors import InputError
 from pacssl.schema import Settings
 from pacssl.storage import Record, file_digest
+from pacssl.store.behaviour import behaviours
 from pacssl.store.code import stage_code
 from pacssl.store.kept import Archive
 from pacssl.store.layout import STAGES, checkpoint_of, stage_of, study_of
@@ -84,9 +85,11 @@ def run_stage(
     stage = stage_of(record)
     read = {name: _read(paths) for name, paths in inputs.items() if paths}
     labelled = _labelled(read)
+    shape = labelled["data"].content["shape"] if "data" in labelled else ()
     provenance = Provenance(
         settings=keyed(stage, settings),
-        code=stage_code(stage if module == "twin" else module, settings),
+        code=stage_code(stage if module == "twin" else module, settings)
+        | behaviours(record, settings, shape),
         inputs={label: stored.checksums(stage)[0] for label, stored in labelled.items()},
         data_checksum=labelled["data"].checksum if "data" in labelled else None,
         versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
