@@ -76,7 +76,10 @@ def test_single_images_by_hand():
     assert_last_to_pass(truths, held)
     assert found["holdout.set_miss"].statistics["mean_set_size"] == pytest.approx(sets.sum() / 600)
     called, sick = decisions.positive(scores.chances), scores.labels != 0
-    assert_last_to_pass(scores.chances[sick, 1:].sum(axis=1), called[sick])
+    assert decisions.least_positive == 0.5  # a higher one would pass too
+    weak, about = with_scores("images", logits=scores.logits + 5 * (np.arange(10) == 0))
+    caught = Decisions.of(issued(weak, about, **ASKED)).positive(weak.held_out.chances)
+    assert_last_to_pass(weak.held_out.chances[sick, 1:].sum(axis=1), caught[sick])
     assert found["holdout.false_alarm"].bound == exact(called[~sick])
     assert answers.bound <= 0.15 and answers.claim.endswith("at most 0.1500.")
     assert max(found["holdout.set_miss"].bound, found["holdout.miss_rate"].bound) <= 1 - 0.9
@@ -299,7 +302,7 @@ def test_careful_edits_are_refused(unit, refusal):
         (silent, ("threshold",), 0.0, "every image is answered"),
         (sets, ("coverage",), 0.95, "does not pass"),
         (sets, ("attempt",), {"number": 9}, "does not pass"),
-        (missed, ("sensitivity",), 0.95, "does not pass"),
+        (missed, ("sensitivity",), 0.999, "does not pass"),
         (alarms, ("negative",), None, "the negative class"),
     ]:
         assert re.search(reason, refusal(recomputed(edited(record, ("statistics", *path), value))))

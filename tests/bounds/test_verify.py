@@ -43,7 +43,7 @@ def test_stored_records_verify_without_torch():
     command = [sys.executable, "-c", script, "verify", FIRST, SECOND, THIRD]
     done = subprocess.run(command, capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(b": verified.") == 14 + 19 + 7
+    assert done.stdout.count(b": verified.") == 14 + 19 + 10
 
 
 @pytest.mark.parametrize("version", TRAINED)

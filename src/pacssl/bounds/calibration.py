@@ -98,6 +98,8 @@ class Calibration:
         )
         if threshold is None:
             return
+        # So that a positive label is a positive call. A lower threshold passes too: it misses less.
+        threshold = min(threshold, 0.5)
         missed = sample.missed_positives(negative, threshold)
         yield self._claim("miss_rate", threshold=threshold, tally=missed)
         mixed = len(np.intersect1d(sample.units[positive], sample.units[~positive]))

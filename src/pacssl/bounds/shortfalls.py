@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pacssl.bounds.calibration import fewest_units, promise
 from pacssl.bounds.classifier import Sample
 from pacssl.bounds.reading import Issued, by_quantity, request
@@ -36,13 +38,25 @@ def shortfalls(certificates: Issued, predictions: Predictions) -> list[str]:
     if (coverage := asked.coverage) and "holdout.set_miss" not in given:
         sentences.append(
             f"No prediction sets are certified to cover {100 * coverage:g}%, however large. "
+            f"{_zeros(sample.truths, 'their own class')}"
             f"{remedy([sample.misses(_LEAST)], 1 - coverage, 'a lower coverage')}"
         )
     if (sensitivity := asked.sensitivity) and "holdout.miss_rate" not in given:
-        missed = sample.missed_positives(asked.negative_column or 0, _LEAST)
+        missed = sample.missed_positives(negative := asked.negative_column or 0, _LEAST)
+        zeros = _zeros(sample.positivities(negative)[sample.labels != negative], "being positive")
         advice = remedy([missed], 1 - sensitivity, "a lower sensitivity", f"positive {noun}s")
         sentences.append(
             f"No threshold certifies a sensitivity of {100 * sensitivity:g}%, so the classifier "
-            f"calls every image positive. {advice}"
+            f"calls every image positive. {zeros}{advice}"
         )
     return [f"{sentence} {_RETRY}" for sentence in sentences]
+
+
+def _zeros(probabilities: np.ndarray, event: str) -> str:
+    """A sentence on the images that no threshold above 0 can include, if there are any."""
+    if not (count := np.count_nonzero(probabilities == 0)):
+        return ""
+    return (
+        f"For {count:,} of {len(probabilities):,} images, the probability of {event} is exactly 0, "
+        "which no threshold includes. If the probabilities were rounded, give all their digits. "
+    )
