@@ -201,7 +201,7 @@ def _decided(
 ) -> list[Certificate]:
     """`test_error` serves where the test split's scores were not kept."""
     held_out, trial = (Sample.of(s, asked.about) for s in (predictions.held_out, predictions.trial))
-    if held_out.chances.shape[1] != len(classes):
+    if predictions.held_out.logits.shape[1] not in (0, len(classes)):  # `TopScores` have none
         raise ValueError(f"The classifier's scores are not those of {len(classes)} classes.")
     test = predictions.test and Sample.of(predictions.test.unmarked, asked.about)
     asked = asked.model_copy(update={"scores": predictions.held_out.digest})

@@ -9,7 +9,7 @@ import numpy as np
 
 from pacssl.bounds.evidence import Circumstances, Counts
 from pacssl.bounds.reading import Issued, by_quantity, request
-from pacssl.bounds.scores import Scores
+from pacssl.bounds.scores import Scores, positivities
 from pacssl.bounds.tallies import Tally
 
 _STEPS = 50
@@ -64,14 +64,12 @@ class Decisions:
         least = math.inf if self.least_chance is None else self.least_chance
         return np.asarray(chances, float) >= least
 
-    def positive(self, chances: np.ndarray) -> np.ndarray:
+    def positive(self, chances: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
+        """`predicted` is needed only beside the one column of `TopScores`."""
         if self.negative is None or self.least_positive is None:
             raise ValueError("No sensitivity was asked for.")
-        return _positivity(chances, self.negative) >= self.least_positive
-
-
-def _positivity(chances: np.ndarray, negative: int) -> np.ndarray:
-    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
+        predicted = np.argmax(chances, axis=-1) if predicted is None else predicted
+        return positivities(np.asarray(chances), predicted, self.negative) >= self.least_positive
 
 
 @dataclass(frozen=True)
@@ -79,6 +77,7 @@ class Sample:
     """The images that a bound counts, and the tallies that they give."""
 
     chances: np.ndarray
+    predicted: np.ndarray
     labels: np.ndarray
     wrong: np.ndarray
     units: np.ndarray
@@ -91,7 +90,14 @@ class Sample:
         if not np.isfinite(chances := scores.chances[rows]).all():
             raise ValueError("The classifier's scores are not finite.")
         units = scores.groups[rows] if about.population.unit == "group" else rows
-        return cls(chances, scores.labels[rows], scores.wrong[rows], units, scores.faults[rows])
+        predicted, labels = scores.predicted[rows], scores.labels[rows]
+        return cls(chances, predicted, labels, scores.wrong[rows], units, scores.faults[rows])
+
+    @cached_property
+    def _by_label(self) -> dict[int, np.ndarray]:
+        order = np.argsort(self.labels, kind="stable")
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
 
     @cached_property
     def confidences(self) -> np.ndarray:
@@ -105,7 +111,7 @@ class Sample:
         return np.where(known, own, -1.0)
 
     def positivities(self, negative: int) -> np.ndarray:
-        return _positivity(self.chances, negative)
+        return positivities(self.chances, self.predicted, negative)
 
     def thresholds(self) -> list[float]:
         """From strict to 0, in steps that each answer an equal share more of these images."""
@@ -114,7 +120,7 @@ class Sample:
         return sorted({0.0, *map(float, steps)}, reverse=True)
 
     def errors(self, label: int | None = None) -> Tally:
-        rows = slice(None) if label is None else self.labels == label
+        rows = slice(None) if label is None else self._by_label.get(label, slice(0))
         return Tally.of(self.units[rows], self.wrong[rows])
 
     def answers(self, threshold: float) -> Tally:

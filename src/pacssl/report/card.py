@@ -134,7 +134,7 @@ class Card:
     def confusion(self) -> tuple[list[str], list[list[int]]]:
         """Images by true class and answer. Beyond the most confused classes, the rest are one."""
         assert self.shown and self.data.classes
-        names, truths, answers = self.data.classes, self.shown.labels, self.shown.logits.argmax(1)
+        names, truths, answers = self.data.classes, self.shown.labels, self.shown.predicted
         truths = np.where((truths >= 0) & (truths < len(names)), truths, len(names))
         confused = np.r_[truths, answers][np.tile(truths != answers, 2)]
         ranked = np.argsort(
@@ -173,7 +173,7 @@ class Card:
             return
         names, pictures = dict(enumerate(self.data.classes or [])), map(_png, found.pictures)
         for file, row in zip(found.mistaken_files, found.mistakes, strict=False):
-            label, answer = found.trial.labels[row], found.trial.logits[row].argmax()
+            label, answer = found.trial.labels[row], found.trial.predicted[row]
             yield file, names.get(label, "another class"), names[answer], next(pictures, None)
 
 
