@@ -45,7 +45,7 @@ def certify_images(config: Record, out: Path) -> str:
         plan = Plan(config, out)
     run_study(plan, until="results")
     run, results = open_run(plan.folder / "runs" / plan.runs[0].name), read_results(plan.folder)
-    files = {file.name: file for file in run.certificates.glob("*.json")}
+    files = {file.name: file for file in run.certificates.glob("holdout.*.json")}
     certificates = by_quantity(map(verify, files.values()))
     card = card_of(results, entry) if (entry := sole_classifier(results)) else None
     kept = run.files if card else {"prior": run.files["prior"]}

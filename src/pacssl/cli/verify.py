@@ -5,9 +5,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from pacssl.answer import EARLIER, RECORD
+from pacssl.answer import RECORD
 from pacssl.errors import InputError
 from pacssl.quantities import FAMILIES
+from pacssl.written import EARLIER
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -77,9 +77,10 @@ def run(
     issued = certify(
         certifying, about, asked, candidates, provenance, predictions, classes, attempt
     )
-    (folder / "certificates").mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
+    certificates, predictions_file = out.files
+    certificates.mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
     for record in issued:
-        record.save(folder / "certificates" / f"{record.quantity}.json")
+        record.save(certificates / f"{record.quantity}.json")
 
     quantities = _estimates(predictors) | _bounds(issued)
     if measure:
@@ -90,7 +91,7 @@ def run(
     names = read_names(data.path.parent, manifest)
     files = names[manifest.sizes["prior"] :][: manifest.sizes["certificate"]]
     scores = predictions.held_out if predictions else None
-    write_predictions(folder, scores, files, classes, Decisions.of(issued))
+    write_predictions(predictions_file.parent, scores, files, classes, Decisions.of(issued))
     unmet = shortfalls(issued, predictions) if predictions else []
     return Assessment(quantities=quantities, shortfalls=unbalanced(predictors, asked) + unmet)
 
