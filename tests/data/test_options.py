@@ -36,7 +36,6 @@ def test_flags_set_their_keys():
     [
         ("--size 100000", "--size: must be less than or equal to 4096"),
         ("--group-pattern (", "--group-pattern: ( is no regular expression"),
-        ("--group a --group-pattern b", "`--group` and `--group-pattern` are both set"),
         ("--pixel-range 9 0", "--pixel-range: give the value of black"),
     ],
 )

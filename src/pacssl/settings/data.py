@@ -1,11 +1,10 @@
 """Where a data set comes from, and how it is cut."""
 
-import os
 import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from pacssl.schema import Flag, Flagged
 from pacssl.settings.architecture import EncoderSettings
@@ -49,7 +48,7 @@ class DataSettings(Flagged):
     group: Annotated[str | None, Flag("COLUMN")] = None
     """Title of the table's column that names each image's group."""
     group_pattern: Annotated[str | None, Flag("REGEX")] = None
-    """A regular expression, searched in each relative path. Its first capture names the group."""
+    """A regular expression, searched in each path or in `group`. Its capture names the group."""
     independent: Annotated[bool, Flag()] = False
     """The images, or the named groups, are independent, whatever looks like groups."""
     copies: Annotated[Literal["group", "keep"] | None, Flag()] = None
@@ -75,10 +74,12 @@ class DataSettings(Flagged):
     own_weights: bool = False
     """The encoder may have been trained on these images. `for_encoders` sets it."""
     local_model: bool = False
-    """It is a folder: a download, or perhaps tuned on a `train` split. `for_encoders` sets it."""
+    """Format version 3 stored this for a model's folder, in place of `own_weights`."""
 
     @property
     def grouped_by(self) -> str | None:
+        if self.group and self.group_pattern:
+            return f"{self.group_pattern} in {self.group}"
         return self.group or self.group_pattern or None
 
     @property
@@ -103,11 +104,8 @@ class DataSettings(Flagged):
             purpose = "certify"
         elif encoders and all(encoder.frozen for encoder in encoders) and not self.by_count:
             purpose = "frozen"
-        origin = {
-            "own_weights": any(e.weights or _names_a_file(e.arguments) for e in encoders),
-            "local_model": any(_names_a_file(e.name) for e in encoders),
-        }
-        return self.model_copy(update={"purpose": purpose, **origin})
+        own_weights = any(encoder.own_weights for encoder in encoders)
+        return self.model_copy(update={"purpose": purpose, "own_weights": own_weights})
 
     def shares(self, labelled: bool = True) -> tuple[float, float]:
         """`prior_fraction` and `test_fraction`. Neither depends on the size of the data."""
@@ -145,17 +143,3 @@ class DataSettings(Flagged):
         if levels and all(level.is_integer() for level in levels):
             return int(levels[0]), int(levels[1])
         return levels
-
-    @model_validator(mode="after")
-    def _one_source_of_groups(self) -> Self:
-        if self.group and self.group_pattern:
-            raise ValueError("`group` and `group_pattern` are both set. Keep one")
-        return self
-
-
-def _names_a_file(node: Any) -> bool:
-    """Such as a model's folder, or a checkpoint among its arguments."""
-    if isinstance(node, dict | list):
-        return any(map(_names_a_file, node.values() if isinstance(node, dict) else node))
-    looks_like_one = isinstance(node, str) and ("/" in node or "." in node)
-    return looks_like_one and os.path.exists(node)  # noqa: PTH110  # it never raises
