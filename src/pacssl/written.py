@@ -100,7 +100,7 @@ class WrittenFiles:
         with suppress(InputError):  # a damaged list counts as none
             listed = read_record(self.listing, "written")["files"]
         matches = (file for pattern in self.patterns for file in sorted(self.folder.glob(pattern)))
-        above = {os.path.dirname(pattern) for pattern in self.patterns} - {""}
+        above = {pattern.rpartition("/")[0] for pattern in self.patterns} - {""}
         blocking = [f for pattern in above for f in self.folder.glob(pattern) if not f.is_dir()]
         found: dict[Origin, list[Path]] = {"own": [], "earlier": [], "foreign": blocking}
         for file in dict.fromkeys([*matches, *filter(os.path.lexists, more)]):
