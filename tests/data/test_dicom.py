@@ -14,8 +14,10 @@ from pacssl.settings.data import DataSettings
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 
 
-def write(file, values, photometric="MONOCHROME2", bits=12, **tags):
+def write(file, values, photometric="MONOCHROME2", bits=12, elements=(), **tags):
     data = Dataset()
+    for element in elements:
+        data.add(element)
     data.SOPClassUID = uid.SecondaryCaptureImageStorage
     data.set_pixel_data(values, photometric, bits)
     data.update(tags)
@@ -60,3 +62,36 @@ def test_refusals(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(InputError, match=r"pacssl\[dicom\]"):
         Decoding(shape=(8, 8, 1)).pixels(root / "1.dcm")
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_negative_is_mirrored_after_its_lookup_table(root, signed):
+    stored, table = np.arange(64).reshape(8, 8), Dataset()
+    table.add_new("LUTDescriptor", "SS" if signed else "US", [64, -32 * signed, 16])
+    table.add_new("LUTData", "US", (stored.ravel() ** 2).tolist())
+    values = np.int16(stored - 32) if signed else np.uint16(stored)
+    write(root / "1.dcm", values, "MONOCHROME1", ModalityLUTSequence=[table])
+    pixels = decoded(root, pixel_range=[0, 63**2])[1][0, ..., 0]
+    assert np.abs(pixels - 255 * (1 - (stored / 63) ** 2)).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("photometric", "padding", "tags"),
+    [
+        ("MONOCHROME2", [-2000], [("SS", -2000)]),
+        ("MONOCHROME2", [-2000], [("US", 63536)]),
+        ("MONOCHROME2", [32767], [("SS", 32767)]),
+        ("MONOCHROME2", [-3000, -2500], [("SS", -3024), ("SS", -2500)]),
+        ("MONOCHROME1", [-32768], [("SS", -32768)]),
+    ],
+)
+def test_padding_is_black_and_leaves_the_range_as_it_is(root, photometric, padding, tags):
+    values, stated = np.int16(400 + 600 * RAMP), Dataset()
+    values[4] = values[3]
+    write(root / "1.dcm", values, photometric, 16)
+    expected = decoded(root)[1][0]
+    for name, tag in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), tags, strict=False):
+        stated.add_new(name, *tag)
+    values[4], expected[4] = np.resize(padding, 8), 0
+    write(root / "1.dcm", values, photometric, 16, stated)
+    assert np.array_equal(decoded(root)[1][0], expected)

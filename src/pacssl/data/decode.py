@@ -60,7 +60,8 @@ class Decoding(Settings):
         with opened(picture) as image:
             if is_deep(image):
                 values = deep_values(image) if self.colour_managed else np.asarray(upright(image))
-                return Image.fromarray(self._eight_bit(values, sixteen=image.mode != "F"))
+                values = self._eight_bit(values, sixteen=image.mode != "F")
+                return Image.fromarray(np.where(image.info.get("padding", False), 0, values))
             plain = _opaque(upright(image))
             if self.colour_managed and (profile := image.info.get("icc_profile")):
                 plain = in_srgb(plain, profile)

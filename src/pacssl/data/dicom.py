@@ -1,6 +1,6 @@
 """A DICOM slice as a Pillow image."""
 
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -8,7 +8,13 @@ from PIL import Image
 from pacssl.data.ceilings import check_pixels
 from pacssl.errors import InputError
 
-COLUMNS = ("PatientID", "StudyInstanceUID")
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+COLUMNS = (
+    *("PatientID", "PatientName", "StudyInstanceUID", "AccessionNumber"),
+    *("SeriesInstanceUID", "FrameOfReferenceUID"),
+)
 """The tags that may name groups."""
 
 
@@ -33,16 +39,37 @@ def as_image(stream: IO[bytes]) -> Image.Image:
         raise InputError(f"a DICOM volume or film of {frames} frames; save one slice a file")
     check_pixels(tags.Rows, tags.Columns)
     values, photometric = tags.pixel_array, tags.PhotometricInterpretation
+    padding = _padding(values, tags)
     if photometric == "PALETTE COLOR":
         values = pixels.apply_color_lut(values, tags)[..., :3]
         values = values >> (8 * values.itemsize - 8)
     elif values.ndim == 3:
         values = values >> (tags.BitsStored - 8)
     else:
-        if photometric == "MONOCHROME1":  # mirrored within the values that its bits can hold
-            ends = -1 if tags.PixelRepresentation else 2**tags.BitsStored - 1
-            values = ends - values.astype(np.int64)
-        values = pixels.apply_modality_lut(values, tags)
+        values = pixels.apply_modality_lut(values, tags).astype(float)
+        if photometric == "MONOCHROME1":  # DICOM PS3.3 C.7.6.3.1.2: it applies after that LUT
+            possible = pixels.apply_modality_lut(_storable(tags), tags).astype(float)
+            values = possible.min() + possible.max() - values
+        if padding.any():  # so that it has no say in the range of the pixels
+            values[padding] = 0 if padding.all() else values[~padding].min()
     image = Image.fromarray(values.astype(np.uint8 if values.ndim == 3 else np.float32))
     image.info["columns"] = {title: str(tags.get(title) or "").strip() for title in COLUMNS}
+    image.info["padding"] = padding
     return image
+
+
+def _storable(tags: "Dataset") -> np.ndarray:
+    """The values that the slice's bits can hold; of more than 16 bits, an even selection."""
+    count = 2 ** tags.get("BitsStored", 1)
+    least = -count // 2 if tags.get("PixelRepresentation") else 0
+    return np.linspace(least, least + count - 1, min(count, 2**16)).astype(np.int64)
+
+
+def _padding(stored: np.ndarray, tags: "Dataset") -> np.ndarray:
+    """The pixels outside the scanned field (DICOM PS3.3 C.7.5.1.1.2)."""
+    ends = [tags.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if not (ends := [end for end in ends if isinstance(end, int)]):
+        return np.zeros(stored.shape, bool)
+    if tags.get("PixelRepresentation"):  # some scanners write −2000 as 63536
+        ends = np.array(ends).astype(np.int16).tolist()
+    return (min(ends) <= stored) & (stored <= max(ends))
