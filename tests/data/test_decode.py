@@ -1,12 +1,16 @@
 import re
 
 import numpy as np
+import pi_heif
 import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from pacssl.data.decode import Decoding
 from pacssl.errors import InputError
+
+pillow_heif.register_heif_opener()  # which writes the test's files
+pi_heif.register_heif_opener()  # which reads them, as it does in pacssl
 
 
 def as_pixels(picture, shape, **rules):
@@ -90,7 +94,6 @@ def swapped_profile():
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "a.avif", "a.heic"])
 def test_a_colour_profile_is_applied_unless_the_run_did_not(root, name):
-    pillow_heif.register_heif_opener()
     image = Image.new("RGB", (16, 16), (30, 200, 90))
     image.save(root / name, icc_profile=swapped_profile(), quality=100)
     for managed, colour in {True: (30, 90, 200), False: (30, 200, 90)}.items():
@@ -112,7 +115,6 @@ def test_a_profile_that_cannot_apply_is_skipped(root, mode, profile):
 
 
 def test_a_heic_photo_is_turned_once(root):
-    pillow_heif.register_heif_opener()
     upright, exif = np.uint8(255 * np.tri(32, 16)), Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(root / "a.heic", exif=exif.tobytes(), quality=100)

@@ -68,7 +68,7 @@ def _identified(stream: IO[bytes]) -> Image.Image:
 
 @cache
 def _load_other_formats() -> None:
-    from pillow_heif import register_heif_opener
+    from pi_heif import register_heif_opener
 
     Image.init()
     register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
