@@ -1,7 +1,6 @@
 """Certify embeddings that were computed elsewhere: arrays in memory, or an .npz file."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,6 +15,7 @@ from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions
+from pacssl.data.readers.npz import array_sizes, read_array
 from pacssl.data.units import split_rows
 from pacssl.errors import InputError
 from pacssl.losses.registry import LOSSES, build_loss
@@ -156,14 +156,10 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} does not exist.")
     if not (path.is_file() and zipfile.is_zipfile(path)):
         raise InputError(f"{path} is not an .npz file. {remedy}")
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            if set(archive) - {"groups"} in (_VIEWS, _LABELLED, _VIEWS | _LABELLED):
-                return {key: archive[key] for key in archive}
-            found = ", ".join(archive) or "nothing"
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Save plain arrays in it.") from error
-    raise InputError(f"{path} holds {found}. {remedy}")
+    keys = list(array_sizes(path))
+    if set(keys) - {"groups"} not in (_VIEWS, _LABELLED, _VIEWS | _LABELLED):
+        raise InputError(f"{path} holds {', '.join(keys) or 'nothing'}. {remedy}")
+    return {key: read_array(path, key) for key in keys}
 
 
 def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embeddings:

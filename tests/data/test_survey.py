@@ -76,7 +76,7 @@ def test_each_file_is_decoded_once(root, tmp_path, look, save, prepared, monkeyp
 
     (pixels,) = (tmp_path / "downloads/.scans").rglob("pixels")
     pixels.write_bytes(pixels.read_bytes()[:-1])
-    assert prepared().manifest == kept and len(decoded) == 42
+    assert prepared().manifest == kept and len(decoded) == 22
     shutil.rmtree(tmp_path / "downloads")
     (tmp_path / "downloads").touch()  # so that nothing can be kept
     assert prepared().manifest == kept and look().sizes == kept.sizes

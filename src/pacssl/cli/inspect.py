@@ -15,6 +15,7 @@ from pacssl.cli.options import (
 )
 from pacssl.errors import InputError
 from pacssl.storage import Record
+from pacssl.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     found = describe(validated(DataSettings, source, "--").for_encoders(encoders), arguments.sheet)
     for key in ("notes", "warnings"):
         found[key] = [with_flags(text) for text in found[key]]
-    print(json.dumps(found) if arguments.json else _in_words(found))
+    print(json.dumps(found) if arguments.json else printable(_in_words(found)))
     return 0
 
 

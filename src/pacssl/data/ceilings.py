@@ -1,5 +1,6 @@
 """Ceilings far above real use, so that a mistake fails at once instead of filling the machine."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pacssl.errors import InputError
@@ -8,6 +9,7 @@ MAX_IMAGES = 20_000_000
 MAX_PIXELS = 175_000_000
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 50_000
+MAX_DEPTH = 100
 MAX_INFLATION = 100
 """How many times its own size an archive may hold, once that is more than a gigabyte."""
 
@@ -21,6 +23,15 @@ def check_count(count: int, where: object) -> None:
         raise InputError(
             f"{where} holds more than the limit of {MAX_IMAGES:,} images. "
             "Point `path` at a random sample of them."
+        )
+
+
+def check_depth(steps: Sequence[str], where: object) -> None:
+    """`steps` are the names of the folders on a path below `where`."""
+    if len(steps) > MAX_DEPTH:
+        raise InputError(
+            f"{where} has folders nested deeper than the limit of {MAX_DEPTH}, below "
+            f"{'/'.join(steps[:3])}. Move the images higher up, or remove those folders."
         )
 
 

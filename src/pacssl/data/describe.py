@@ -13,7 +13,8 @@ from pacssl.data.scan_cache import without_pixels
 from pacssl.data.splits import SPLITS
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
-from pacssl.storage import Record, atomic
+from pacssl.storage import Record
+from pacssl.written import WrittenFiles
 
 SHEET_IMAGES, _LEAST_TILE, _LARGEST_TILE, _MARGIN = 64, 96, 256, 4
 
@@ -70,5 +71,5 @@ def write_sheet(found: Collection, path: Path) -> None:
     for place, row in enumerate(sorted(shown, key=found.rows.labels.__getitem__)):
         image = Image.fromarray(decoding.pixels(pictures[row]).squeeze()).resize(tile, resample)
         sheet.paste(image, (place % across * right, place // across * down))
-    with atomic(path) as scratch:
-        sheet.save(scratch)
+    with WrittenFiles.at(path, "give --sheet another name").replacing() as scratch:
+        sheet.save(scratch / path.name)

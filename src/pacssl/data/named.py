@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from pacssl.data.decode import Shape
 from pacssl.data.readers import cifar, idx
@@ -13,6 +12,7 @@ from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing
 from pacssl.data.source import Part, Source
 from pacssl.errors import InputError
+from pacssl.locks import file_lock
 from pacssl.settings.data import DataSettings
 
 
@@ -91,7 +91,7 @@ def fetch(settings: DataSettings, downloads: Path) -> Source:
     files = _brought(known, downloads) or [folder / name for name in known.files]
     try:
         downloads.mkdir(parents=True, exist_ok=True)
-        with FileLock(downloads / f".{settings.name}.lock"):
+        with file_lock(downloads / f".{settings.name}.lock"):
             _download_once(known, downloads, files)
     except Exception as error:  # the network, a checksum, an archive or the disk
         reason = (str(error).splitlines() or [type(error).__name__])[0].rstrip(":.")

@@ -33,6 +33,7 @@ RECORD = np.dtype(
         ("sketch", SKETCH),
         ("look", "u1", 3 * _LOOK_SIDE**2),
         ("powers", "<i8", (2, 3)),  # the sums of each stored channel, and of its squares
+        ("checksum", "<u4"),  # in the cache, of the other fields and the stored pixels
     ]
 )
 
@@ -134,7 +135,7 @@ def _decode_new(
             pixels, facts = image
             if decoded.file:
                 decoded.file.write(pixels.data)
-            records[known] = (digest, *facts)
+            records[known] = (digest, *facts, 0)
             known += 1
     decoded.records = records[:known]
     return reasons

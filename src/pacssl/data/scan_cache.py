@@ -4,16 +4,18 @@ import hashlib
 import math
 import os
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import PIL
-from filelock import FileLock
 
 from pacssl.data.decode import Decoding
 from pacssl.data.scan import RECORD, Decoded
+from pacssl.locks import file_lock
 from pacssl.storage import atomic, digest
 
 SCANS = ".scans"
@@ -42,19 +44,16 @@ def cached(
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder.parent / "lock", is_singleton=True))
+            stack.enter_context(file_lock(folder.parent / "lock", reentrant=True))
             (folder / "pixels").touch()
             file = stack.enter_context((folder / "pixels").open("r+b"))
         except OSError:  # without the cache, the next look is only slower
             yield stack.enter_context(for_now(Path(tempfile.gettempdir()), decoding))
             return
         index, size = folder / f"{_code()}.npy", math.prod(decoding.shape)
-        records = np.zeros(0, RECORD)
-        with suppress(OSError, ValueError, EOFError):
-            records = np.load(index)
-        half = len(records) / 2
-        whole = records.dtype == RECORD and os.fstat(file.fileno()).st_size >= len(records) * size
-        if not (whole and (digests is None or np.isin(records["file"], digests).sum() > half)):
+        records = _intact(index, file, size)
+        useful = digests is None or np.isin(records["file"], digests).sum() > len(records) / 2
+        if not (useful and len(records)):
             for stale in folder.glob("*.npy"):
                 stale.unlink()
             records = np.zeros(0, RECORD)
@@ -65,10 +64,29 @@ def cached(
             yield decoded
         finally:  # also after a refusal, which the user is about to settle
             if len(decoded.records) > known:
+                decoded.records["checksum"][known:] = _checksums(decoded.records, file, size, known)
                 file.flush()
                 os.fsync(file.fileno())
                 with atomic(index) as scratch:
                     np.save(scratch, decoded.records)
+
+
+def _intact(index: Path, file: IO[bytes], size: int) -> np.ndarray:
+    """The records up to the first damage in them or their pixels. The rest is decoded anew."""
+    with suppress(OSError, ValueError, EOFError, MemoryError):
+        if (records := np.load(index)).dtype == RECORD and records.ndim == 1:
+            damaged = _checksums(records, file, size) != records["checksum"]
+            return records[: damaged.argmax()] if damaged.any() else records
+    return np.zeros(0, RECORD)
+
+
+def _checksums(records: np.ndarray, file: IO[bytes], size: int, first: int = 0) -> np.ndarray:
+    """Of each record from `first` on, with its `size` bytes of pixels."""
+    file.seek(first * size)
+    fields = records.view(np.uint8).reshape(-1, RECORD.itemsize)[
+        first:, : -RECORD["checksum"].itemsize
+    ]
+    return np.array([zlib.crc32(file.read(size), zlib.crc32(row)) for row in fields], np.uint32)
 
 
 def _code() -> str:

@@ -152,21 +152,28 @@ def read_names(folder: Path, manifest: Manifest) -> list[str]:
     return names
 
 
+def read_array(folder: Path, manifest: Manifest, name: str) -> np.ndarray | None:
+    """One of `ARRAYS`, checked against the manifest; None if that version did not store it."""
+    if name not in (LABELS, *manifest.files):
+        return None
+    array = _mapped(folder / name, ARRAYS[name], (sum(manifest.sizes.values()),))
+    if manifest.files.get(name) not in (None, hashlib.sha256(array.data).hexdigest()):
+        raise unreadable(folder / name, "its checksum does not match")
+    return array
+
+
 def open_dataset(folder: Path) -> Dataset:
     """Map the arrays, and check them against the manifest."""
     manifest = read_manifest(folder)
     count = sum(manifest.sizes.values())
     images = _mapped(folder / IMAGES, "u1", (count, *manifest.shape))
     arrays = {GROUPS: np.arange(count)} | {
-        name: _mapped(folder / name, kind, (count,))
-        for name, kind in ARRAYS.items()
-        if name in (LABELS, *manifest.files)
+        name: array for name in ARRAYS if (array := read_array(folder, manifest, name)) is not None
     }
     everything = Split(images, *(arrays[name] for name in ARRAYS if name in arrays))
     found = checksums(folder, arrays, manifest.label_names, manifest.sizes)
-    for name, expected in manifest.files.items():
-        if found["files"][name] != expected:
-            raise unreadable(folder / name, "its checksum does not match")
+    if manifest.files.get(IMAGES) not in (None, found["files"][IMAGES]):
+        raise unreadable(folder / IMAGES, "its checksum does not match")
     if found["checksum"] != manifest.checksum:
         raise unreadable(folder, f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}")
     return Dataset(manifest, everything)

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from pacssl.data.ceilings import check_count, check_unpacked
+from pacssl.data.ceilings import check_count, check_depth, check_unpacked
 from pacssl.data.readers.listing import Listing, reading, walk
 from pacssl.errors import InputError
 
@@ -46,6 +46,7 @@ def _unpack(file: Path, folder: Path) -> None:
             path = PurePosixPath(member.filename.replace("\\", "/"))  # as Windows once wrote them
             if path.is_absolute() or ".." in path.parts:
                 raise InputError(f"{file} holds {path}, which leads out of it. Pack it again.")
+            check_depth(path.parent.parts, file)
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             with archive.open(member) as packed, (folder / path).open("xb") as target:
                 shutil.copyfileobj(packed, target)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pacssl.data import dicom
-from pacssl.data.ceilings import check_count
+from pacssl.data.ceilings import check_count, check_depth
 from pacssl.data.source import some
 from pacssl.errors import InputError
 
@@ -61,6 +61,7 @@ def walk(root: Path) -> list[Path]:
     files: list[Path] = []
 
     def visit(folder: Path, above: tuple[Path, ...]) -> None:
+        check_depth(folder.parts[len(root.parts) :], root)
         real = folder.resolve()
         if real in above:  # a link back to a parent
             return

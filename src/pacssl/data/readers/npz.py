@@ -1,5 +1,6 @@
 """NumPy archives, read without loading their images into memory."""
 
+import math
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -43,8 +44,7 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     parts: list[Part] = []
     notes = []
     for file in files:
-        with reading(file), zipfile.ZipFile(file) as archive:
-            keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        keys = list(array_sizes(file))
         # `np.savez(file, a, b, c, d)` does not say which array is which.
         found = {} if "arr_2" in keys else {_role(key): key for key in keys}
         if not any(role == "images" for role, _ in found):
@@ -57,7 +57,7 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
         if unused := [key for key in extra if not any(called(x, [_title(key)]) for x in chosen)]:
             notes.append(f"Did not use these arrays of {file.name}: {some(unused)}.")
         if key := found.get(("classes", None)):
-            classes = label_names(_loaded(file, key).tolist(), (), file) or ()
+            classes = label_names(read_array(file, key).tolist(), (), file) or ()
         for (role, split), key in found.items():
             if role == "images":
                 beside = {_title(k): k for k in keys if k != key and _role(k)[1] in (split, None)}
@@ -89,7 +89,7 @@ def _part(
         array = _array(file, other, checked=title == called(listing.group, beside))
         fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
         if fits and other != key and _role(other)[0] != "classes":
-            columns[title] = list(map(as_text, _loaded(file, other).ravel().tolist()))
+            columns[title] = list(map(as_text, read_array(file, other).ravel().tolist()))
     pool = split or split_named_in(file.stem) or "train"
     return replace(array_part(images, pool, labels), columns=columns)
 
@@ -107,7 +107,7 @@ def _title(key: str) -> str:
 def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | None:
     if key is None:
         return None
-    values = np.atleast_1d(_loaded(file, key))
+    values = np.atleast_1d(read_array(file, key))
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
@@ -120,7 +120,15 @@ def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | 
     return label_names(values.tolist(), classes, f"The array {key} of {file}")
 
 
-def _loaded(file: Path, key: str) -> np.ndarray:
+def array_sizes(file: Path) -> dict[str, int]:
+    """The bytes that each array takes with its header, by its key."""
+    with reading(file), zipfile.ZipFile(file) as archive:
+        members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+        return {member.filename[:-4]: member.file_size for member in members}
+
+
+def read_array(file: Path, key: str) -> np.ndarray:
+    """The whole array, once its header has been checked."""
     _array(file, key)
     with reading(file), _member(file, key) as stream:
         return np.lib.format.read_array(stream, allow_pickle=False)
@@ -137,6 +145,12 @@ def _array(file: Path, key: str, checked: bool = True) -> StoredArray:
         raise InputError(
             f"The array {key} of {file} holds Python objects, and loading those can run code. "
             "Save it as an array of numbers, or of text with `.astype(str)`."
+        )
+    claimed, held = math.prod(shape) * max(dtype.itemsize, 1), array_sizes(file)[key] - offset
+    if not dtype.hasobject and (claimed > held or min(shape, default=0) < 0):
+        raise InputError(
+            f"Cannot read {file}: the header of {key} claims the shape {shape}, or {claimed:,} "
+            f"bytes, and the array has {held:,}. Replace it with an intact copy, or save it again."
         )
     opener = partial(_member, file, key)
     return StoredArray(file, f"{file.name}:{key}", opener, offset, dtype, shape or (1,), fortran)

@@ -1,0 +1,73 @@
+"""Damage in the cache is repaired, and absurd input gets an error that names it."""
+
+import io
+import zipfile
+
+import numpy as np
+import pytest
+
+from pacssl.cli.main import main
+from pacssl.data.ceilings import MAX_DEPTH
+from pacssl.data.survey import survey
+from pacssl.embeddings import read_archive
+from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
+
+
+@pytest.mark.parametrize("file", [".scans/*/*/pixels", ".scans/*/*/*.npy", ".surveys/*.npz"])
+@pytest.mark.parametrize("damage", ["zeros", "a bit", "the end"])
+def test_a_damaged_cache_changes_nothing(tmp_path, root, save, prepared, file, damage):
+    for number in range(30):
+        save(f"{'ab'[number % 2]}/{number}.png")
+    survey(DataSettings(name="own", path=str(root)), tmp_path / "downloads")
+    expected = prepared().manifest
+    (path,) = (tmp_path / "downloads").glob(file)
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    if damage == "a bit":
+        content[middle] ^= 1
+    else:
+        content[middle:] = bytes(1500) + content[middle + 1500 :] if damage == "zeros" else b""
+    path.write_bytes(content)
+    assert prepared().manifest == expected
+    assert prepared(split_seed=1).manifest.mean != expected.mean
+    assert prepared().manifest == expected
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_folders_that_are_nested_too_deeply_are_named(root, save, prepared, zipped):
+    if zipped:
+        with zipfile.ZipFile(root / "photos.zip", "w") as archive:
+            for depth in range(0, 1500, 90):
+                archive.writestr("d/" * depth + "1.png", b"")
+    else:
+        save("d/" * (MAX_DEPTH + 1) + "1.png")
+    with pytest.raises(InputError, match="deeper than the limit of 100, below d/d/d"):
+        prepared()
+
+
+@pytest.mark.parametrize("fortran", [False, True])
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [("images", (10**6, 256, 256, 3)), ("labels", (10**11,)), ("clean", (10**8, 512))],
+)
+def test_a_header_that_claims_more_than_its_array_holds(root, noise, prepared, key, shape, fortran):
+    header = io.BytesIO()
+    stated = {"descr": "<f4", "fortran_order": fortran, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, stated)
+    other = {"images": noise(9, 8, 8)} if key == "labels" else {"labels": np.arange(9) % 2}
+    np.savez(root / "data.npz", **other)
+    with zipfile.ZipFile(root / "data.npz", "a") as archive:
+        archive.writestr(f"{key}.npy", header.getvalue() + bytes(100))
+    with pytest.raises(InputError, match=f"header of {key} claims .* the array has 100"):
+        read_archive(root / "data.npz") if key == "clean" else prepared()
+
+
+def test_inspect_spells_out_the_control_characters_of_names(root, save, capsys):
+    for number, folder in enumerate(["é\x1b[2J", "b\x9b\r\u202e"] * 10):
+        save(f"{folder}/{number}.png")
+    (root / "\x1b]0;title\x07.doc").write_text("")
+    assert main(["inspect", str(root)]) == 0
+    printed = capsys.readouterr().out
+    assert printed.replace("\n", "").isprintable()
+    assert r"é\x1b[2J (10)" in printed and r"\x1b]0;title\x07.doc" in printed
