@@ -25,8 +25,10 @@ class Feeder:
         self._mapped = split.images
         self._resident: Tensor | None = None
         if device.type == "cuda" and 4 * split.images.nbytes < torch.cuda.mem_get_info(device)[0]:
-            starts = range(0, len(split), _UPLOAD_ROWS)
-            self._resident = torch.cat([self._read(slice(i, i + _UPLOAD_ROWS)) for i in starts])
+            self._resident = torch.empty(split.images.shape, dtype=torch.uint8, device=device)
+            for start in range(0, len(split), _UPLOAD_ROWS):
+                rows = slice(start, start + _UPLOAD_ROWS)
+                self._resident[rows] = self._read(rows)
 
     def __len__(self) -> int:
         return len(self._mapped)
