@@ -26,19 +26,18 @@ from pacssl.training.trainer import Trainer
 from pacssl.training.variational import GaussianWeights, PointWeights
 
 _LAPS, _SECONDS = 12, 0.5
-_LONG_STEP = 3  # seconds, beside which warming up counts little
 
 
 def usual_seconds(step: Callable[[], object]) -> float:
-    """The first call, which warms up, counts only if it is long."""
+    """The median time of a call. The first never counts: a GPU can take seconds to start up."""
     laps: list[float] = []
-    while len(laps) <= _LAPS and sum(laps[1:]) < _SECONDS and sum(laps[:1]) < _LONG_STEP:
+    while len(laps) <= _LAPS and sum(laps[1:]) < _SECONDS:
         began = time.perf_counter()
         step()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         laps.append(time.perf_counter() - began)
-    return statistics.median(laps[1:] or laps)
+    return statistics.median(laps[1:])
 
 
 def crowding(threads: int, jobs: int) -> float:
