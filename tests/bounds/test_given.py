@@ -167,7 +167,7 @@ def test_other_labels_are_errors_and_what_is_left_out_is_named(certified):
     [
         (lambda t: t.drop(columns="label"), {}, "needs the columns"),
         (lambda t: t[:0], {}, "no rows"),
-        (lambda t: t[["label", "prediction"]], {"coverage": 0.9}, "need those chances"),
+        (lambda t: t[["label", "prediction"]], {"coverage": 0.9}, "needs a column for each class"),
         (lambda t: t.drop(columns=["prediction", CLASSES[3]]), {}, "sum to 1"),
         (lambda t: t.drop(columns="prediction").assign(**{CLASSES[3]: "x"}), {}, "row 1 "),
         (lambda t: t.assign(prediction=CLASSES[0]), {"max_error": 0.1}, "likeliest"),

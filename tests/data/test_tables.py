@@ -2,7 +2,7 @@ import pytest
 
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.readers.grid import read_rows
+from pacssl.data.readers.formats import read_grids
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
@@ -110,4 +110,5 @@ def test_class_folders_outrank_a_table_of_other_facts(root, save):
 )
 def test_rows_that_name_no_images(root, content):
     (root / "t.csv").write_bytes(content.encode("utf-8-sig"))
-    assert read_rows(root / "t.csv") == {1: ["label", "p"], 3: ["a b", "0,5"]}
+    (grid,) = read_grids(root / "t.csv", lambda rows: (len(rows[1]), 0))
+    assert grid.rows() == {1: ["label", "p"], 3: ["a b", "0,5"]}

@@ -1,25 +1,30 @@
 """Certify anyone's classifier from what it said. Nothing is fitted."""
 
-import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pacssl.bounds.answer_table import Answers, class_name, read_answers
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import certify_classifier
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.reading import by_quantity
-from pacssl.bounds.scores import Predictions, Scores, labels_among
+from pacssl.bounds.scores import Predictions, Scores, TopScores
 from pacssl.data.groups import group_names
-from pacssl.data.rows import GIVEN, TRAIN, Rows, digests_of, first_equal
-from pacssl.data.source import SPLIT_WORDS, some
+from pacssl.data.readers.column import Categories, Column
+from pacssl.data.readers.grid import tidied
+from pacssl.data.readers.predictions import (
+    PredictionTable,
+    labelled_rows,
+    read_prediction_table,
+    refuse_gaps,
+)
+from pacssl.data.readers.probabilities import Outputs
+from pacssl.data.readers.stated_splits import stated_splits
+from pacssl.data.rows import TRAIN, Rows, digests_of, first_equal
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -42,6 +47,16 @@ class Given:
     provenance: Record
     names: list[str]
     """Of the certifying rows."""
+    positions: np.ndarray
+    """Where each row of the trial, and then each certifying row, stands in the table, from 0."""
+    digests: np.ndarray | None
+    """uint64: of those rows' own names, if they have any."""
+    group_digests: np.ndarray | None
+    """Likewise of their groups' names."""
+    splits: np.ndarray | None
+    """The split that the table states for each certifying row, if it states several."""
+    notes: tuple[str, ...]
+    """Which columns were used, in sentences."""
 
 
 def certify_predictions(
@@ -70,37 +85,54 @@ def certify_predictions(
     rows, give each `candidates=K`. The result has the claims that passed, by their quantity.
     """
     limits = {"max_error": max_error, "coverage": coverage, "sensitivity": sensitivity}
-    name = None if negative is None else class_name(negative)
+    name = None if negative is None else tidied(str(negative))
     shares = {"delta": delta, "candidates": candidates}
     asked = validated(CertificateSettings, limits | shares | {"negative": name})
-    names, said = _names("labels", labels), _array("predictions", predictions)
-    if said.ndim not in (1, 2) or len(said) != len(names) or not len(names):
-        raise InputError(f"There are {len(names):,} labels, and predictions of shape {said.shape}.")
+    truth, said = _categories("labels", labels), _array("predictions", predictions)
+    if said.ndim not in (1, 2) or len(said) != (count := len(truth.codes)) or not count:
+        raise InputError(
+            f"There are {len(truth.codes):,} labels, and predictions of shape {said.shape}."
+        )
     if said.ndim == 1 and (max_error or coverage):
         raise InputError("max_error and coverage need each class's chances as the predictions.")
+    rows, left_out = labelled_rows(truth, {""}, [])
+    truth, said = truth.take(rows), said[rows]
     if said.ndim == 1:
-        answers = Answers.of_predictions(names, _names("predictions", said))
+        refuse_gaps(predicted := _categories("predictions", said), rows)
+        outputs = Outputs.of_classes(truth, predicted)
     else:
-        titles = _names("classes", range(said.shape[1]) if classes is None else classes)
+        titles = _texts("classes", range(said.shape[1]) if classes is None else classes)
         if len(titles) != said.shape[1] or said.dtype.kind not in "biuf":
             raise InputError(f"The chances must be numbers in {len(titles)} columns, one a class.")
-        answers = Answers.of_chances(names, titles, said.astype(float))
+        outputs = Outputs.of_probabilities(truth.names, titles, said.astype(float), rows)
     data: Record = {"name": "predictions", "independent": independent, "split_seed": seed}
+    columns = {}
     if groups is not None:
-        if len(members := _names("groups", groups)) != len(names):
-            raise InputError(f"There are {len(names):,} labels, and {len(members):,} groups.")
-        answers, data["group"] = replace(answers, columns={"groups": members}), "groups"
-    given = _split(answers, asked, validated(DataSettings, data), "the array `labels`")
+        if len(members := _texts("groups", groups)) != count:
+            raise InputError(f"There are {count:,} labels, and {len(members):,} groups.")
+        columns["groups"], data["group"] = Column.of(members).take(rows), "groups"
+    table = PredictionTable(rows, left_out, truth, outputs, "the array `labels`", columns)
+    given = _split(table, asked, validated(DataSettings, data))
     return by_quantity(
         certify_classifier(given.predictions, given.classes, given.about, asked, given.provenance)
     )
 
 
-def read_predictions(path: Path, asked: CertificateSettings, data: DataSettings) -> Given:
+def read_predictions(
+    path: Path, asked: CertificateSettings, data: DataSettings, prediction_column: str | None = None
+) -> Given:
     """From a table. `data` says how its rows are grouped, and which labels are left out."""
-    title = data.label_column or "label"
-    answers = read_answers(path, title, bool(asked.max_error or asked.coverage))
-    given = _split(answers, asked, data, f"the column {title} of {path.name}")
+    table = read_prediction_table(path, data, prediction_column)
+    has_all, has_top = (
+        x is not None for x in (table.outputs.probabilities, table.outputs.confidence)
+    )
+    if not has_all and (asked.coverage or (asked.max_error and not has_top)):
+        raise InputError(
+            f"{path} has no probabilities whose likeliest class is the prediction in every row. "
+            "`coverage` needs a column for each class, named after it, and `max_error` needs those "
+            f"or a confidence. {' '.join(table.notes)}"
+        )
+    given = _split(table, asked, data)
     source = {"predictions": {"file": path.name, "sha256": file_digest(path)}}
     return replace(given, provenance=given.provenance | source)
 
@@ -112,98 +144,99 @@ def _array(name: str, values: Any) -> np.ndarray:
         raise InputError(f"{name} is not an array: {error}") from error
 
 
-def _names(name: str, values: Any) -> list[str]:
+def _texts(name: str, values: Any) -> list[str]:
     if (array := _array(name, values)).ndim != 1:
         raise InputError(f"{name} has shape {array.shape}; it must be a list of names or numbers.")
-    return ["" if v is None or v != v else class_name(v) for v in array.tolist()]
+    return ["" if v is None or v != v else tidied(str(v)) for v in array.tolist()]
 
 
-def _split(answers: Answers, asked: CertificateSettings, data: DataSettings, source: str) -> Given:
-    if absent := sorted(set(data.exclude_labels) - set(answers.labels)):
-        raise InputError(f"`exclude_labels` names {some(absent)}, and no row has that label.")
-    excluded = {"": "unlabelled"} | {label: f"labelled {label}" for label in data.exclude_labels}
-    kept = np.flatnonzero([label not in excluded for label in answers.labels])
-    if not len(kept):
-        raise InputError("No labelled row is left.")
-    # A label that is left out is no class, unless the classifier gives it a chance.
-    real = answers.chances[kept].any(axis=0) | ~np.isin(answers.classes, list(excluded))
-    classes = list(compress(answers.classes, real))
-    answers = replace(answers, classes=classes, chances=answers.chances[:, real])
-    asked.check_classes(classes)
-    labels = labels_among(answers.labels, answers.classes)[kept]
-    chances = answers.chances[kept]
+def _categories(name: str, values: Any) -> Categories:
+    return Column.of(_texts(name, values)).categories
+
+
+def _split(table: PredictionTable, asked: CertificateSettings, data: DataSettings) -> Given:
+    outputs = table.outputs
+    asked.check_classes(outputs.classes)
+    labels = table.labels.among(outputs.classes)
     share = _TRIAL_SHARE if asked.max_error else 0.0
     cutting: Record = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
-    rows = _rows(answers, kept, labels, data)
-    if not data.unseen and (own_splits := _own_splits(answers)):
-        rows, cutting["own_weights"] = replace(rows, given=np.array(own_splits)[kept]), True
+    rows, splits = _rows(table, labels, data), stated_splits(table.columns, outputs.classes)
+    if splits is not None and not data.unseen:
+        rows, cutting["own_weights"] = replace(rows, given=splits), True
     data = data.model_copy(update=cutting)
-    if not (data.independent or data.grouped_by or data.copies == "keep"):
-        _refuse_repeats(chances[~rows.is_copy])
+    vouched = data.independent or data.grouped_by or data.copies == "keep"
+    if outputs.probabilities is not None and not vouched:
+        _refuse_repeats(outputs.probabilities[~rows.is_copy])
     (division := divide(rows, data)).check(data)
     cut, grouped = division.cut, rows.groups is not None
-    # Of an image's copies, one at random counts.
-    shuffled = np.random.default_rng(data.split_seed).permutation(len(cut.order))
-    counted = np.full(len(cut.order), grouped)
-    counted[shuffled[np.unique(cut.groups[shuffled], return_index=True)[1]]] = True
+    counted = np.ones(len(cut.order), bool)
+    if not grouped and rows.is_copy.any():  # of an image's copies, one at random counts
+        shuffled = np.random.default_rng(data.split_seed).permutation(len(cut.order))
+        counted[:] = False
+        counted[shuffled[np.unique(cut.groups[shuffled], return_index=True)[1]]] = True
 
-    faults = cut.faults
-    if asked.negative is not None and np.isin(chances, (0, 1)).all():
+    faults, probabilities = cut.faults, outputs.probabilities
+    if asked.negative is not None and (
+        probabilities is None or np.isin(probabilities, (0, 1)).all()
+    ):
         # A word that is no label, such as `failed`, must not pass for a positive that was caught.
-        faults = faults | ~np.isin(chances.argmax(axis=1), labels)[cut.order]
+        faults = faults | ~np.isin(outputs.predicted, labels)[cut.order]
 
     def scores(part: slice) -> Scores:
+        own = cut.order[part]
+        shared = labels[own], cut.groups[part], counted[part], faults[part]
+        if probabilities is None:
+            stated = np.ones(len(own)) if outputs.confidence is None else outputs.confidence[own]
+            top = outputs.predicted[own]
+            return TopScores(np.zeros((len(own), 0)), *shared, top_class=top, confidence=stated)
         with np.errstate(divide="ignore"):
-            logits = np.log(chances[cut.order[part]])
-        own = labels[cut.order[part]]
-        return Scores(logits, own, cut.groups[part], counted[part], faults[part])
+            return Scores(np.log(probabilities[own]), *shared)
 
     trial, held_out = slice(len(cut.prior)), slice(len(cut.prior), None)
-    left_out = Counter(excluded[label] for label in answers.labels if label in excluded)
-    origin = {"labels_from": source, "left_out": dict(left_out)}
+    origin = {"labels_from": table.labels_from, "left_out": table.left_out}
     population = division.population.model_copy(update=origin)
     return Given(
         Predictions(scores(held_out), scores(trial)),
-        answers.classes,
+        outputs.classes,
         Circumstances(population=population, frozen=_PREDICTOR, external=True),
         {"seed": data.split_seed, "versions": {"pacssl": version("pacssl")}},
-        [rows.names[row] for row in cut.order[held_out]],
+        names=np.array(rows.names, object)[cut.order[held_out]].tolist(),
+        positions=table.rows[cut.order],
+        digests=rows.digests[cut.order] if _names_rows(table) else None,
+        group_digests=rows.keys[cut.order] if grouped else None,
+        splits=splits[cut.order[held_out]] if splits is not None and data.unseen else None,
+        notes=table.notes,
     )
 
 
-def _rows(answers: Answers, kept: np.ndarray, labels: np.ndarray, data: DataSettings) -> Rows:
+def _names_rows(table: PredictionTable) -> bool:
+    """Numbers that only rise may count the rows, and then change when one is deleted."""
+    if not table.files:
+        return False
+    numbers = table.columns[table.files].numbers
+    return numbers is None or not (np.diff(numbers) > 0).all()
+
+
+def _rows(table: PredictionTable, labels: np.ndarray, data: DataSettings) -> Rows:
     """Groups show in shared labels, and in shared errors."""
-    names = [answers.files[row] if answers.files else f"row {row + 1}" for row in kept]
-    columns = {title: [cells[row] for row in kept] for title, cells in answers.columns.items()}
-    said, digests = answers.chances[kept].argmax(axis=1), digests_of(names)
-    pairs = len(set(zip(labels, said, strict=True)))
+    columns = {title: column.texts() for title, column in table.columns.items()}
+    files = columns[table.files] if table.files else [""] * len(labels)
+    names = [file or f"row {row + 1}" for file, row in zip(files, table.rows.tolist(), strict=True)]
+    predicted, digests = table.outputs.predicted, digests_of(names)
+    distinct = data.copies == "keep" or not table.files
     return Rows(
         names=names,
         digests=digests,
-        originals=np.arange(len(kept)) if data.copies == "keep" else first_equal(digests),
+        originals=np.arange(len(names)) if distinct else first_equal(digests),
         groups=group_names(names, columns, data),
-        labels=np.where(labels < 0, len(answers.classes), labels),
-        given=np.full(len(kept), TRAIN),
-        # A column that follows from the label and the prediction only restates them.
-        columns={
-            t: c for t, c in columns.items() if len({*zip(labels, said, c, strict=True)}) > pairs
-        },
-        looks=(said != labels)[:, None].astype(float),
+        labels=np.where(labels < 0, len(table.outputs.classes), labels),
+        given=np.full(len(names), TRAIN),
+        columns={title: cells for title, cells in columns.items() if title != table.files},
+        looks=(predicted != labels)[:, None].astype(float),
         look_is="errors",
-        are_files=bool(answers.files),
+        are_files=bool(table.files),
+        predicted=predicted,
     )
-
-
-def _own_splits(answers: Answers) -> list[int]:
-    """The splits that a column or the paths state, if any row trained or tuned the classifier."""
-    classes = {name.casefold() for name in answers.classes}  # which may hold trains
-    named = {word: split for word, split in SPLIT_WORDS.items() if word not in classes}
-    for cells in answers.columns.values():
-        words = (re.split(r"[/\\]", cell.casefold()) for cell in cells)
-        splits = [next(filter(None, map(named.get, parts[::-1])), None) for parts in words]
-        if {"train", "val"} & set(splits) and splits.count(None) < len(splits) / 2:
-            return [GIVEN[split or "train"] for split in splits]
-    return []
 
 
 def _refuse_repeats(chances: np.ndarray) -> None:

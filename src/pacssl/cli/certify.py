@@ -21,20 +21,23 @@ from pacssl.cli.options import (
 from pacssl.errors import InputError
 from pacssl.storage import Record
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".ods")
 _OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
 _OF_IMAGES = (*OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
-_OF_ROWS = ("copies", "independent", "unseen")
-_OF_A_TABLE = (*_OF_ROWS, "group", "group_pattern", "label_column", "exclude_labels")
+_OF_ROWS = ("copies", "independent", "unseen", "group_pattern")
+_OF_A_TABLE = (*_OF_ROWS, "group", "label_column", "exclude_labels", "keep_labels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The certificates hold only if the encoder has never seen these images."
     add = parser.add_argument
-    add("path", help="images; or, without --encoder, an .npz of embeddings or a CSV of predictions")
+    add(
+        "path",
+        help="images; or, without --encoder, an .npz of embeddings or a table of predictions",
+    )
     add("--out", metavar="DIR", type=Path, default="certificates", help="default: %(default)s")
     add("--limit", metavar="N", type=int, help="certify on at most N images, and fit on as many")
     add("--seed", type=int, default=0, help="of the split and the views (default: 0)")
+    add("--prediction-column", metavar="COLUMN", help="of a table: the classifier's predictions")
     add_reading_options(parser)
 
     add = add_encoder_options(parser).add_argument
@@ -55,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl import answer, certifying
+    from pacssl.data.readers.listing import TABLE_SUFFIXES
     from pacssl.embeddings import AskedLoss, read_archive
     from pacssl.schema import validated
     from pacssl.settings.data import DataSettings
@@ -76,11 +80,15 @@ def run(arguments: argparse.Namespace) -> int:
     data = validated(DataSettings, source | {"name": "rows"}, "--")
     sys.path.append(str(Path.cwd()))  # the study runs in `out`, and must find a user's module here
 
+    is_table = not arguments.encoder and path.suffix.lower() in (*TABLE_SUFFIXES, ".parquet")
+    if not is_table:
+        _refuse(arguments, ("prediction_column",), (), "is for a table of predictions")
+
     with answer.claimed(out):
         answer.refuse_foreign(out)
         if arguments.encoder:
             said = certifying.certify_images(_study(arguments, source, given["loss"]), out)
-        elif path.suffix.lower() in _TABLES:
+        elif is_table:
             _refuse(arguments, _OF_A_LOSS, (), "does not apply to a table of predictions")
             _refuse(arguments, _OF_IMAGES, _OF_A_TABLE)
             said = certifying.certify_table(path, data, asked, out)

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ PREDICTIONS = "predictions.csv"
 COLUMNS = ["file", "label", "prediction", "confidence", "unit", "counted", "abstain", "set"]
 COLUMNS += ["positive", "fault"]
 OUTSIDE = "(another class)"
+_PLAIN = re.compile(r"[\w/][\w /.-]*")
 
 
 def write_predictions(
@@ -26,25 +29,49 @@ def write_predictions(
     decisions: Decisions,
 ) -> None:
     """Without scores, as for unlabelled data, the file has no rows."""
-    columns: list[Iterable[object]] = []
-    if scores:
-        names, chances = np.array([as_cell(name) for name in classes], object), scores.chances
-        known, nothing = dict(enumerate(names)), [""] * len(chances)
-        sets = [json.dumps([*names[row]], ensure_ascii=False) for row in decisions.sets(chances)]
-        columns = [
-            [as_cell(file) for file in files],
-            [known.get(label, OUTSIDE) for label in scores.labels],
-            names[scores.logits.argmax(axis=1)],
-            chances.max(axis=1),
-            scores.groups,
-            scores.counted.astype(int),
-            decisions.abstains(chances).astype(int),
-            nothing if decisions.least_chance is None else sets,
-            nothing if decisions.negative is None else decisions.positive(chances).astype(int),
-            [0] * len(chances) if scores.faults is None else scores.faults.astype(int),
-        ]
-    text = csv_text([COLUMNS, *zip(*columns, strict=True)])
-    write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + text)
+    columns = _columns(scores, files, classes, decisions) if scores else []
+    lines = map(",".join, zip(*columns, strict=True))
+    write_text(folder / PREDICTIONS, BYTE_ORDER_MARK + "\n".join([",".join(COLUMNS), *lines, ""]))
+
+
+def _columns(
+    scores: Scores, files: Sequence[str], classes: Sequence[str], decisions: Decisions
+) -> list[list[str]]:
+    """As they stand in the file. What repeats is formatted once, as rows may be millions."""
+    names, chances, predicted = (
+        [as_cell(name) for name in classes],
+        scores.chances,
+        scores.predicted,
+    )
+    known = (scores.labels >= 0) & (scores.labels < len(names))
+    quoted = np.array([*map(_quoted, names), OUTSIDE], object)
+    sets = positive = [""] * len(chances)
+    if decisions.least_chance is not None:
+        held = (tuple(compress(names, row)) for row in decisions.sets(chances).tolist())
+        sets = [*map(cache(lambda own: _quoted(json.dumps(own, ensure_ascii=False))), held)]
+    if decisions.negative is not None:
+        positive = _bits(decisions.positive(chances, predicted))
+    confidences, places = np.unique(chances.max(axis=1), return_inverse=True)
+    return [
+        [file if _PLAIN.fullmatch(file) else _quoted(as_cell(file)) for file in files],
+        quoted[np.where(known, scores.labels, len(names))].tolist(),
+        quoted[predicted].tolist(),
+        np.array([*map(str, confidences.tolist())], object)[places].tolist(),
+        [*map(str, scores.groups.tolist())],
+        _bits(scores.counted),
+        _bits(decisions.abstains(chances)),
+        sets,
+        positive,
+        _bits(scores.faults),
+    ]
+
+
+def _bits(flags: np.ndarray) -> list[str]:
+    return np.array(["0", "1"], object)[flags.astype(int)].tolist()
+
+
+def _quoted(cell: str) -> str:
+    return csv_text([[cell, ""]]).removesuffix(",\n")
 
 
 def as_cell(name: str) -> str:

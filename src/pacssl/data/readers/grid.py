@@ -1,31 +1,41 @@
-"""Load a table, however it was saved, as rows of text."""
+"""Load a table, however it was saved, as columns of text."""
 
 import csv
 import io
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from itertools import islice
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from itertools import islice, zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
 
 from pacssl.data.ceilings import check_cells
-from pacssl.data.readers.listing import WORKBOOK_SUFFIXES, reading, refuse_special
-from pacssl.data.readers.matching import Finder
-from pacssl.data.source import as_text
-from pacssl.errors import InputError
 from pacssl.storage import read_text
+
+if TYPE_CHECKING:  # slow to import, and data without a table does not need it
+    import pyarrow as pa
 
 DELIMITERS = ",;\t| "
 SAMPLE = 200
-"""Rows that decide the delimiter and the column of file names."""
+"""Rows that decide the delimiter, the header and the column of file names."""
+_CHUNK = 8192
 
-Rows = dict[int, list[str]]
+Lines = dict[int, list[str]]
 """The cells of each row that has any, by line number."""
+Fit = Callable[[Lines], tuple[int, int]]
+"""How well the first rows of one reading of a file suit the caller. Line 0 holds JSON's keys."""
 
 
 @dataclass(frozen=True)
 class Grid:
-    rows: Rows
+    """The rows that have a filled cell. No cell begins or ends with a space."""
+
+    lines: np.ndarray
+    columns: list["pa.ChunkedArray"]
     part: str = ""
     """Which sheet or entry of its file it is, if there are several."""
     titles: list[str] | None = None
@@ -33,73 +43,86 @@ class Grid:
     lists: tuple[str, ...] = ()
     """The titles of columns that were left out, because their cells are lists."""
 
+    @classmethod
+    def of(cls, rows: Iterable[tuple[int, list[str]]], file: Path) -> Self:
+        """From line numbers and cells. Only a chunk of them is ever held as Python's strings."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
 
-def read_rows(file: Path) -> Rows:
-    """Of a text table or a workbook with one sheet, whose rows need not name images."""
-    with reading(file):
-        refuse_special(file)
-        if file.suffix.lower() not in WORKBOOK_SUFFIXES:
-            rows = _split_best(file, DELIMITERS.strip(" "), _evenness)
-        elif len(filled := [grid for grid in sheets(file) if grid.rows]) > 1:
-            raise InputError(f"{file} has several sheets. Save the one that you mean by itself.")
-        else:
-            rows = filled[0].rows if filled else {}
-    check_cells(len(rows), max(map(len, rows.values()), default=0), file)
-    return rows
+        rows, lines, chunks, width = iter(rows), list[int](), [], 0
+        while chunk := list(islice(rows, _CHUNK)):
+            numbers, cells = zip(*chunk, strict=True)
+            lines += numbers
+            check_cells(len(lines), width := max(width, *map(len, cells)), file)
+            texts = (pa.array(column, pa.string()) for column in zip_longest(*cells, fillvalue=""))
+            chunks.append((len(chunk), [*map(pc.utf8_trim_whitespace, texts)]))
+        columns = [
+            pa.chunked_array(own[at] if at < len(own) else pa.repeat("", n) for n, own in chunks)
+            for at in range(width)
+        ]
+        grid = cls(np.array(lines, int), columns)
+        return grid.where(grid.filled())
 
+    def rows(self, most: int | None = None) -> Lines:
+        cells = zip(*(column[:most].to_pylist() for column in self.columns), strict=True)
+        return dict(zip(self.lines[:most].tolist(), map(list, cells), strict=False))
 
-def delimited(file: Path, find: Finder) -> Grid:
-    """Names hold commas and spaces too, so the delimiter is the one that uncovers most images."""
+    def filled(self, start: int = 0) -> np.ndarray:
+        """Whether each row has a filled cell, from the column `start` on."""
+        import pyarrow.compute as pc
 
-    def uncovered(rows: Rows) -> tuple[int, int]:
-        return max(images_named(rows, find).values(), default=(0, 0))
+        marks = (pc.not_equal(column, "").to_numpy() for column in self.columns[start:])
+        return reduce(np.logical_or, marks, np.zeros(len(self.lines), bool))
 
-    return Grid(_split_best(file, DELIMITERS, uncovered))
+    def where(self, kept: np.ndarray) -> Self:
+        if kept.all():
+            return self
+        return replace(self, lines=self.lines[kept], columns=[c.filter(kept) for c in self.columns])
 
+    def below(self, line: int, header: Sequence[str], keys: Sequence[int]) -> Self:
+        """The rows under a header, with a title for each column, such as `column 3`.
 
-def sheets(file: Path) -> list[Grid]:
-    from python_calamine import CalamineWorkbook
+        Where tables were joined the header recurs, which the columns `keys` show.
+        """
+        import pyarrow.compute as pc
 
-    grids = []
-    merges = file.suffix.lower() != ".ods"  # for which calamine refuses the request
-    with CalamineWorkbook.from_path(file) as book:
-        for name in book.sheet_names:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
-            cells = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-            for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
-                for row in cells[top + 1 : bottom + 1]:
-                    row[left : left + 1] = cells[top][left : left + 1]
-            part = name if len(book.sheet_names) > 1 else ""
-            grids.append(Grid(_filled(enumerate(cells, 1)), part))
-    return grids
-
-
-def images_named(rows: Rows, find: Finder, least: int = 2) -> dict[int, tuple[int, int]]:
-    """In each column. Those with an extension count first, as any number matches some `7.png`."""
-    filled = (row for row in islice(rows.values(), SAMPLE) if sum(map(bool, row)) >= least)
-    cells = {(at, cell) for row in filled for at, cell in enumerate(row) if cell and find(cell)}
-    named = Counter(at for at, _ in sorted(cells))
-    extensions = Counter(at for at, cell in cells if "." in cell)
-    return {at: (extensions[at], named[at]) for at in named}
-
-
-def _split_best(file: Path, delimiters: str, score: Callable[[Rows], tuple[int, int]]) -> Rows:
-    text = read_text(file)
-
-    def split(delimiter: str, most: int | None = None) -> Rows:
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return _filled(((reader.line_num, row) for row in reader), most)
-
-    return split(max(delimiters, key=lambda delimiter: score(split(delimiter, SAMPLE))))
+        header = [*header, *[""] * (len(self.columns) - len(header))]
+        body = self.where(self.lines > line)
+        recurs = np.full(len(body.lines), bool(keys))
+        for at in keys:
+            if recurs.any():
+                recurs &= pc.equal(pc.utf8_lower(body.columns[at]), header[at].lower()).to_numpy()
+        titles: dict[str, None] = {}
+        for at, title in enumerate(header):
+            title = title if title and title not in titles else f"column {at + 1}"
+            while title in titles:
+                title += "_"
+            titles[title] = None
+        return replace(body.where(~recurs), titles=list(titles))
 
 
-def _evenness(rows: Rows) -> tuple[int, int]:
-    """How many rows have one width, and that width."""
-    widths = Counter(len(row) for row in rows.values() if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+def delimited(file: Path, fit: Fit, delimiters: str = DELIMITERS) -> Grid:
+    """Cells hold commas and spaces too, so the delimiter is the one whose rows fit best."""
+    content = read_text(file).encode()
+
+    def split(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        return ((reader.line_num, row) for row in reader if row and not is_comment(row[0]))
+
+    def head(delimiter: str) -> Lines:
+        rows = ((line, [cell.strip() for cell in row]) for line, row in split(delimiter))
+        return dict(islice(((line, row) for line, row in rows if any(row)), SAMPLE))
+
+    return Grid.of(split(max(delimiters, key=lambda delimiter: fit(head(delimiter)))), file)
 
 
-def _filled(rows: Iterable[tuple[int, list[str]]], most: int | None = None) -> Rows:
-    stripped = ((line, [cell.strip() for cell in row]) for line, row in rows)
-    return dict(islice(((n, row) for n, row in stripped if any(row) and row[0][:2] != "# "), most))
+def is_comment(first_cell: str) -> bool:
+    return first_cell[:2] == "# " and len(first_cell.rstrip()) > 1
+
+
+@lru_cache(maxsize=4096)
+def tidied(cell: str) -> str:
+    """pandas writes class 3 as `3.0` once its column has a gap."""
+    plain = unicodedata.normalize("NFC", " ".join(re.sub("[\\0\\u200b\\ufeff]", "", cell).split()))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from statistics import median
 
 from pacssl.data.readers.listing import Listing
+from pacssl.data.readers.records import one_label
 from pacssl.data.readers.table import Table, states_splits
 from pacssl.data.readers.titles import (
     CAPTION_TITLE,
@@ -14,10 +15,11 @@ from pacssl.data.readers.titles import (
     NONE,
     ONE_HOT,
     ORIGIN_TITLE,
+    SEVERAL,
     called,
     titled,
 )
-from pacssl.data.source import NO_LABEL, means_unlabelled, some
+from pacssl.data.source import NO_LABEL, as_text, means_unlabelled, some
 from pacssl.errors import InputError
 
 Columns = dict[str, list[str]]
@@ -103,34 +105,28 @@ def one_hot(table: Table, listing: Listing) -> str | None:
     marks = {title: table.columns[title] for title in _binary(open_columns(table, listing))}
     if not marks:
         return None
-    for line, found, ones in zip(table.lines, table.images, _ones_in_rows(marks), strict=True):
-        if found and ones > 1:
-            raise InputError(
-                f"Line {line} of {table.name} marks several classes, and an image takes "
-                "one label. Choose one column with `label_column`."
-            )
-    table.columns[ONE_HOT] = [
-        next((title for title, cells in marks.items() if cells[row] in ONES), "")
-        for row in range(len(table.lines))
-    ]
+    rows = zip(*marks.values(), strict=True)
+    marked = ([t for t, cell in zip(marks, row, strict=True) if cell in ONES] for row in rows)
+    table.columns[ONE_HOT] = [as_text(one_label(titles)) for titles in marked]
     for title in marks:
         del table.columns[title]
     return ONE_HOT
 
 
-def blanks(cells: list[str], table: Table, listing: Listing) -> set[str]:
+def blanks(
+    counts: Counter[str], table: str, kept: Collection[str], excluded: Collection[str]
+) -> set[str]:
     """The cells that mean no label. `NA` may as well be North America, and `-` a test's result."""
-    counts = Counter(cells)
-    found = {x for x in counts if x in NO_LABEL or means_unlabelled(x)} - set(listing.kept)
-    classes = counts.keys() - found
+    found = {x for x in counts if x in NO_LABEL or means_unlabelled(x)} - set(kept)
+    classes = counts.keys() - found - {SEVERAL}
     if are_numbers(classes):
         return found
     typical = sum(counts[name] for name in classes) / len(classes)
-    for mark in sorted(found & {*NO_LABEL} - {"", "#N/A", *listing.excluded}):
+    for mark in sorted(found & {*NO_LABEL} - {"", "#N/A", *excluded}):
         alike = not mark.islower() and {_form(name) for name in classes} == {_form(mark)}
         if alike or counts[mark] >= max(5, typical / 2):
             raise InputError(
-                f"{table.name} gives {counts[mark]:,} of its {len(cells):,} rows the label {mark}. "
+                f"{table} gives {counts[mark]:,} of its {counts.total():,} rows the label {mark}. "
                 f"If that is a class like {some(sorted(classes), 3)}, set `keep_labels: {mark}`. "
                 f"If it means no label, set `exclude_labels: {mark}`."
             )
@@ -139,7 +135,7 @@ def blanks(cells: list[str], table: Table, listing: Listing) -> set[str]:
 
 def doubt(table: Table, candidates: Columns, fault: str, more: str = "") -> InputError:
     marks = _binary(candidates)
-    if len(marks) > 1 and max(_ones_in_rows(marks)) <= 1:
+    if len(marks) > 1 and median(_ones_in_rows(marks)) <= 1:
         more += f" If a 1 marks each image's class, set `label_column: {ONE_HOT}`."
     return InputError(
         f"{table.name} {fault} ({some(list(candidates), 20)}). Choose one with `label_column`, "

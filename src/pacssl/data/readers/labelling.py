@@ -1,5 +1,6 @@
 """Join what the tables beside a folder of images say with what its folders say."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,8 +31,10 @@ def with_tables(layout: Layout, tables: list[Table], listing: Listing) -> Layout
     labels: dict[Path, str] = {}
     splits = dict(layout.splits)
     for table, title in chosen.items():
-        blank = label_column.blanks(table.columns[title], table, listing)
-        own = table.checked(title, "label", blank - {*listing.excluded})
+        blank = label_column.blanks(
+            Counter(table.columns[title]), table.name, listing.kept, listing.excluded
+        )
+        own = table.checked(title, "label", blank - {*listing.excluded}, listing.excluded)
         if not listing.labels and not listing.label_column:
             used = {image: x for image, x in own.items() if x not in listing.excluded}
             agreement.check_folders(table, used, layout, listing)

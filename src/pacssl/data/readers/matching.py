@@ -15,6 +15,7 @@ _FOREIGN = re.compile(r"/|\w+:")
 """The start of an absolute path or a URL."""
 _HASH = re.compile(r"^(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,})(?:-|_+)")
 """What labelling tools put before the name of an upload."""
+_PADDED = re.compile(r"0+(\d+)")
 
 
 class Finder:
@@ -24,15 +25,23 @@ class Finder:
         self.exact = {listing.name(file): file for file in images}
         self.endings: dict[str, list[Path]] = defaultdict(list)
         self.folders: set[str] = set()
+        self.numbered: dict[str, list[Path]] = defaultdict(list)
+        """By their number, the images whose names are that number with zeros before it."""
         for name, file in self.exact.items():
             steps = _loose(name).split("/")
             self.folders.update(steps[:-1])
+            if number := _PADDED.fullmatch(posixpath.splitext(steps[-1])[0]):
+                self.numbered[number[1]].append(file)
             for start in range(len(steps)):
                 ending = "/".join(steps[start:])
                 self.endings[ending].append(file)
                 self.endings[posixpath.splitext(ending)[0]].append(file)
 
     def __call__(self, cell: str) -> list[Path]:
+        """A spreadsheet stores the name 0007 as the number 7."""
+        return self.as_written(cell) or self.numbered.get(cell, [])
+
+    def as_written(self, cell: str) -> list[Path]:
         spellings = [cell]
         if "%" in cell or "?" in cell:  # a URL, with the path before its query or in it
             path, _, query = cell.partition("?")

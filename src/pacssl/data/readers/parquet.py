@@ -2,15 +2,26 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pacssl.data.ceilings import check_cells, check_count
 from pacssl.data.readers.assembly import assemble
+from pacssl.data.readers.grid import Grid
 from pacssl.data.readers.listing import IMAGE_SUFFIXES, Listing, reading, require_one_folder
-from pacssl.data.readers.titles import NONE, called, no_such_column
+from pacssl.data.readers.records import mostly_one_label, one_label
+from pacssl.data.readers.titles import (
+    NONE,
+    PREDICTION_WORD,
+    SCORE_WORD,
+    called,
+    has_word,
+    no_such_column,
+)
 from pacssl.data.source import (
     Part,
     Source,
@@ -23,6 +34,7 @@ from pacssl.data.source import (
 from pacssl.errors import InputError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
@@ -53,22 +65,76 @@ def holds_images(file: Path) -> bool:
         return first is not None and any(_bytes(x) for cells in first for x in cells.to_pylist())
 
 
-def records(file: Path) -> list[dict[str, Any]]:
-    """The rows of a table without images: an image is its path, and a class its name."""
-    with _opened(file) as table:
-        check_cells(table.metadata.num_rows, len(table.schema_arrow), file)
-        lists = {c.name for c in table.schema_arrow if hasattr(c.type, "value_field")}  # embeddings
-        wanted = [key for key in table.schema_arrow.names if key not in lists - {*LABEL_COLUMNS}]
-        rows, named = table.read(wanted).to_pylist(), _class_names(table)
-    for row in rows:
-        row |= {key: x["path"] for key, x in row.items() if isinstance(x, dict) and "path" in x}
-        row |= {key: label_name(row[key], names) for key, names in named.items() if key in row}
-    return rows
+def grid(file: Path) -> Grid:
+    """A table without images. An image is its path, and a class its name."""
+    import pyarrow as pa
+
+    with _opened(file) as opened:
+        check_cells(opened.metadata.num_rows, len(opened.schema_arrow), file)
+        lists = {c.name for c in opened.schema_arrow if hasattr(c.type, "value_field")}
+        wanted = {key for key in lists if key in LABEL_COLUMNS or has_word(SCORE_WORD, key)}
+        keys = [key for key in opened.schema_arrow.names if key not in lists - wanted]
+        table, named = opened.read(keys), _class_names(opened)
+    classes = next(iter(named.values())) if len(named) == 1 else []
+    columns, unread = {}, list[str]()
+    for title, cells in _flat(zip(table.column_names, table.columns, strict=True)):
+        names = named.get(title, classes if has_word(PREDICTION_WORD, title) else [])
+        if not hasattr(cells.type, "value_field"):
+            columns[title] = _texts(cells, names)
+        elif has_word(SCORE_WORD, title) and (spread := _spread(cells)):
+            ends = classes if len(classes) == len(spread) else range(len(spread))
+            columns |= {f"{title}_{end}": _texts(x) for end, x in zip(ends, spread, strict=True)}
+        elif mostly_one_label(title, rows := cells.to_pylist()):
+            labels = map(one_label, rows)
+            columns[title] = pa.chunked_array([[label_name(x, names) for x in labels]], pa.string())
+        else:
+            unread.append(title)
+    lines = np.arange(1, table.num_rows + 1)
+    return Grid(lines, [*columns.values()], titles=[*columns], lists=tuple(unread))
+
+
+def _flat(
+    columns: Iterable[tuple[str, "pa.ChunkedArray"]],
+) -> Iterator[tuple[str, "pa.ChunkedArray"]]:
+    """With the keys of nested columns joined by dots."""
+    from pyarrow import types
+
+    for title, cells in columns:
+        if not types.is_struct(cells.type):
+            yield title, cells
+            continue
+        inner = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+        if "path" in inner:
+            yield title, inner["path"]
+        else:
+            yield from _flat((f"{title}.{key}", column) for key, column in inner.items())
+
+
+def _spread(lists: "pa.ChunkedArray") -> list["pa.ChunkedArray"]:
+    """A column for each place in the lists, if they all have one length."""
+    import pyarrow.compute as pc
+
+    lengths = pc.unique(pc.list_value_length(lists)).to_pylist()
+    return [pc.list_element(lists, at) for at in range(len(lengths) == 1 and (lengths[0] or 0))]
+
+
+def _texts(cells: "pa.ChunkedArray", names: Sequence[str] = ()) -> "pa.ChunkedArray":
+    """As a CSV file would hold them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_floating(cells.type):
+        numbers = cells.cast(pa.float32()) if cells.type == pa.float16() else cells
+        return pc.if_else(pc.is_nan(numbers), "", numbers.cast(pa.string())).fill_null("")
+    encoded = pc.dictionary_encode(cells).combine_chunks()
+    texts = [label_name(value, names).strip() for value in encoded.dictionary.to_pylist()]
+    return pa.chunked_array([pa.array(texts, pa.string()).take(encoded.indices).fill_null("")])
 
 
 def named_images(file: Path) -> list[Path]:
     """Where the paths of such a table lead, from its own folder or the one above."""
-    cells = {x for row in records(file) for x in row.values() if isinstance(x, str)}
+    with reading(file):
+        cells = {cell for column in grid(file).columns for cell in column.to_pylist()}
     paths = [cell for cell in cells if cell.lower().endswith(IMAGE_SUFFIXES)]
     for folder in file.parents[:2]:
         if found := {os.path.normpath(folder / x) for x in paths if (folder / x).is_file()}:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pacssl.data.ceilings import check_cells
-from pacssl.data.readers.grid import Grid, images_named
-from pacssl.data.readers.matching import Finder
-from pacssl.data.readers.titles import LABEL_TITLE, LABEL_WORD, titled
+from pacssl.data.readers.grid import SAMPLE, Fit, Grid
+from pacssl.data.readers.titles import LABEL_TITLE, LABEL_WORD, SEVERAL, titled
 from pacssl.data.source import as_text, label_name, split_named_in
 from pacssl.storage import read_text
 
@@ -26,7 +25,7 @@ def json_lines(file: Path) -> Iterator[object]:
             raise ValueError(f"line {number} is not one JSON object ({error.msg})") from error
 
 
-def json_grids(file: Path, find: Finder) -> list[Grid]:
+def json_grids(file: Path, fit: Fit) -> list[Grid]:
     try:
         content = json.loads(read_text(file))
     except json.JSONDecodeError as error:
@@ -41,11 +40,11 @@ def json_grids(file: Path, find: Finder) -> list[Grid]:
         classes = next((list(map(as_text, x)) for x in lists if isinstance(x, list)), [])
 
     def search(node: Any, title: str, part: str) -> Iterator[Grid]:
-        """The reading of `node` that names most images in fewest rows, else those of its values."""
+        """The reading of `node` that fits best in fewest rows, else those of its values."""
         grids = [of_records(records, file, classes) for records in _readings(node, title)]
-        named = [max(images_named(g.rows, find).values(), default=(0, 0)) for g in grids]
-        if any(count for _, count in named):
-            best = max(range(len(grids)), key=lambda at: (named[at], -len(grids[at].rows)))
+        fits = [fit(_head(grid)) for grid in grids]
+        if any(map(any, fits)):
+            best = max(range(len(grids)), key=lambda at: (fits[at], -len(grids[at].lines)))
             yield replace(grids[best], part=part)
         elif isinstance(node, dict):
             for key, value in node.items():
@@ -59,15 +58,35 @@ def of_records(records: Sequence[object], file: Path, classes: Sequence[str] = (
     flat = {n: dict(_flat(x)) for n, x in enumerate(records, 1) if isinstance(x, dict)}
     keys = dict.fromkeys(key for record in flat.values() for key in record)
     lists = {key for x in flat.values() for key, value in x.items() if isinstance(value, list)}
+    lists -= {key for key in lists if mostly_one_label(key, [x.get(key) for x in flat.values()])}
     titles = [key for key in keys if key not in lists]
     check_cells(len(flat), len(titles), file)
     numbered = set(titled(LABEL_TITLE, titles) if classes else ())
 
     def text(record: dict[str, object], key: str) -> str:
-        return label_name(record.get(key), classes) if key in numbered else as_text(record.get(key))
+        if (value := one_label(record.get(key))) == SEVERAL:
+            return SEVERAL
+        return label_name(value, classes) if key in numbered else as_text(value)
 
-    rows = {line: [text(record, key) for key in titles] for line, record in flat.items()}
-    return Grid(rows, titles=titles, lists=tuple(sorted(lists)))
+    rows = ((line, [text(record, key) for key in titles]) for line, record in flat.items())
+    return replace(Grid.of(rows, file), titles=titles, lists=tuple(sorted(lists)))
+
+
+def mostly_one_label(title: str, cells: Sequence[object]) -> bool:
+    """Whether a column with lists holds labels, and at most half of its rows have several."""
+    nested = any(isinstance(x, dict | list) for c in cells if isinstance(c, list) for x in c)
+    few = not nested and sum(one_label(cell) == SEVERAL for cell in cells) <= len(cells) / 2
+    return few and bool(LABEL_WORD.search(title))
+
+
+def one_label(cell: object) -> object:
+    if not isinstance(cell, list):
+        return cell
+    return SEVERAL if len(set(cell)) > 1 else next(iter(cell), None)
+
+
+def _head(grid: Grid) -> dict[int, list[str]]:
+    return {0: grid.titles or []} | grid.rows(SAMPLE)
 
 
 def _readings(node: Any, title: str) -> Iterator[Sequence[object]]:

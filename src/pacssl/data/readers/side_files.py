@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from pacssl.data.readers import parquet
-from pacssl.data.readers.grid import sheets
 from pacssl.data.readers.label_column import FEW
 from pacssl.data.readers.layout import Layout, are_numbered
 from pacssl.data.readers.listing import (
@@ -18,6 +17,7 @@ from pacssl.data.readers.listing import (
 from pacssl.data.readers.matching import Finder
 from pacssl.data.readers.table import Table, read_tables
 from pacssl.data.readers.titles import LABEL_WORD, NONE
+from pacssl.data.readers.workbooks import sheets
 from pacssl.data.source import Source, some, split_named_in
 from pacssl.errors import InputError
 from pacssl.storage import read_text
@@ -182,4 +182,4 @@ def _text(file: Path) -> str:
     with reading(file):
         if file.suffix.lower() not in WORKBOOK_SUFFIXES:
             return read_text(file)
-        return "\n".join(",".join(row) for grid in sheets(file) for row in grid.rows.values())
+        return "\n".join(",".join(row) for grid in sheets(file) for row in grid.rows().values())

@@ -1,20 +1,17 @@
 """A table whose rows name images: its header, its column of file names, and the other columns."""
 
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import zip_longest
 from pathlib import Path
 
-from pacssl.data.ceilings import check_cells
-from pacssl.data.readers import parquet, records
-from pacssl.data.readers.grid import Grid, delimited, images_named, sheets
-from pacssl.data.readers.listing import WORKBOOK_SUFFIXES, Listing, reading
+from pacssl.data.readers.formats import read_grids
+from pacssl.data.readers.grid import SAMPLE, Grid, Lines, tidied
+from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.matching import Finder
-from pacssl.data.readers.titles import LABEL_TITLE, SPLIT_TITLE, titled
-from pacssl.data.source import SPLIT_WORDS, some, split_named_in
+from pacssl.data.readers.titles import LABEL_TITLE, SEVERAL, SPLIT_TITLE, titled
+from pacssl.data.source import SPLIT_WORDS, counted, some, split_named_in
 from pacssl.errors import InputError
 
 
@@ -32,7 +29,7 @@ class Table:
     """One without a title is called `column 3`."""
     splits: list[str | None]
     lists: tuple[str, ...]
-    last_title: str | None
+    last_title: str
     overlong: set[int]
     """The lines that go on beyond the last title, where a delimiter may have cut a text."""
 
@@ -47,9 +44,15 @@ class Table:
         rows = zip(self.images, cells, strict=True)
         return {found[0]: cell for found, cell in rows if cell and len(found) == 1}
 
-    def checked(self, title: str, what: str, blank: Collection[str]) -> dict[Path, str]:
-        """As `by_image`, but a row in doubt or at odds with another is an error."""
+    def checked(
+        self, title: str, what: str, blank: Collection[str], excluded: Collection[str] = ()
+    ) -> dict[Path, str]:
+        """As `by_image`, but a row in doubt is an error, and so are several values for an image.
+
+        If `SEVERAL` is among the `excluded`, such an image has that value instead.
+        """
         first: dict[Path, tuple[int, str]] = {}
+        several: dict[Path, str] = {}
         rows = zip(self.lines, self.names, self.images, self.columns[title], strict=True)
         for line, name, found, cell in rows:
             if not found or cell in blank:
@@ -60,57 +63,72 @@ class Table:
                     f"{some([f'{x.parent.name}/{x.name}' for x in found])}. Write its whole path."
                 )
             earlier, other = first.setdefault(found[0], (line, cell))
-            if other != cell:
-                raise InputError(
-                    f"{self.name} {what}s {name} as {other} on line {earlier} and as "
-                    f"{cell} on line {line}. Keep one {what} for each image."
-                )
+            if cell == SEVERAL:
+                several[found[0]] = f"{self.name} gives {name} several classes."
+            elif other != cell:
+                both = f"as {other} on line {earlier} and as {cell} on line {line}"
+                several.setdefault(found[0], f"{self.name} {what}s {name} {both}.")
             if title == self.last_title and line in self.overlong:
                 raise InputError(
                     f"Line {line} of {self.name} has more cells than the header. "
                     f"Put the {what} in double quotes, or title the extra column."
                 )
-        return {image: cell for image, (_, cell) in first.items()}
+        if several and SEVERAL not in excluded:
+            remedy = f"Keep one {what} for each image."
+            if what == "label":
+                remedy += (
+                    " Choose one column with `label_column` if another has that, or leave out the "
+                    f"{counted(len(several), 'image')} with several by `exclude_labels: {SEVERAL}`."
+                )
+            raise InputError(f"{next(iter(several.values()))} {remedy}")
+        return {image: SEVERAL if image in several else cell for image, (_, cell) in first.items()}
 
 
 def read_tables(file: Path, listing: Listing, find: Finder) -> Iterator[Table]:
     """Those that name images. A workbook or a JSON file may hold several."""
-    suffix = file.suffix.lower()
-    with reading(file):
-        if suffix in WORKBOOK_SUFFIXES:
-            grids = sheets(file)
-        elif suffix == ".json":
-            grids = records.json_grids(file, find)
-        elif suffix in (".jsonl", ".parquet"):
-            found = records.json_lines(file) if suffix == ".jsonl" else parquet.records(file)
-            grids = [records.of_records(list(found), file)]
-        else:
-            grids = [delimited(file, find)]
-    for grid in grids:
-        if scores := images_named(grid.rows, find, least=1 if grid.titles else 2):
+
+    def uncovered(rows: Lines) -> tuple[int, int]:
+        cells = {line: row for line, row in rows.items() if line}
+        return max(_images_named(cells, find).values(), default=(0, 0))
+
+    for grid in read_grids(file, uncovered):
+        head = grid.rows(SAMPLE)
+        if scores := _images_named(head, find, least=1 if grid.titles else 2):
             # A title breaks a tie, since pandas leaves its index without one.
-            top = grid.titles or next(iter(grid.rows.values()))
-            at = max(scores, key=lambda at: (scores[at][0], scores[at][1] + any(top[at:][:1])))
-            yield _table(file, grid, at, listing, find)
+            top = grid.titles or next(iter(head.values()))
+            at = max(scores, key=lambda at: (scores[at][0], scores[at][1] + 2 * bool(top[at])))
+            table = _table(file, grid, at, listing, find)
+            # A list of numbered classes beside 0001.png, 0002.png, … is not about those images.
+            most = len({image for found in table.images for image in found}) > len(find.exact) / 2
+            meant = file == listing.labels or split_named_in(f"{file.stem} {grid.part}")
+            if most or meant or any(map(find.as_written, table.names)):
+                yield table
+
+
+def _images_named(rows: Lines, find: Finder, least: int = 2) -> dict[int, tuple[int, int]]:
+    """In each column. Those with an extension count first, as any number matches some `7.png`.
+
+    A name that lacks its zeros counts half.
+    """
+    filled = (row for row in rows.values() if sum(map(bool, row)) >= least)
+    cells = {(at, cell) for row in filled for at, cell in enumerate(row) if cell and find(cell)}
+    named = Counter(at for at, _ in sorted(cells))
+    named.update(at for at, cell in cells if find.as_written(cell))
+    extensions = Counter(at for at, cell in cells if "." in cell)
+    return {at: (extensions[at], named[at]) for at in named}
 
 
 def _table(file: Path, grid: Grid, at: int, listing: Listing, find: Finder) -> Table:
     """Column `at` holds the file names."""
-    start, header = (0, grid.titles) if grid.titles else _header(grid, at, find)
-    heading = _cell(header, at).casefold()  # it recurs where tables were joined
-    rows = {n: x for n, x in grid.rows.items() if n > start and _cell(x, at).casefold() != heading}
-    check_cells(len(rows), max(map(len, [header, *rows.values()])), file)
-    columns: dict[str, list[str]] = {}
-    last = max((index for index, title in enumerate(header) if title), default=None)
-    last_title = None
-    for index, (title, *cells) in enumerate(zip_longest(header, *rows.values(), fillvalue="")):
-        title = title if title and title not in columns else f"column {index + 1}"
-        last_title = title if index == last else last_title
-        if index != at:
-            columns[title] = list(map(_tidied, cells))
-
+    start, header = (0, grid.titles) if grid.titles else _header(grid.rows(SAMPLE), at, find)
+    body = grid.below(start, header, keys=[at])
+    titles, names = body.titles or [], body.columns[at].to_pylist()
+    columns = {
+        title: list(map(tidied, cells.to_pylist()))
+        for title, cells in zip(titles, body.columns, strict=True)
+        if title != titles[at]
+    }
     name = listing.name(file) + (f" ({grid.part})" if grid.part else "")
-    names = [_cell(row, at) for row in rows.values()]
     stated = [title for title, cells in columns.items() if states_splits(title, cells)]
     splits = [
         SPLIT_WORDS.get(x.lower()) for x in (columns[stated[0]] if stated else [""] * len(names))
@@ -120,9 +138,10 @@ def _table(file: Path, grid: Grid, at: int, listing: Listing, find: Finder) -> T
         _nearest(find(name), file, split or own, listing) if name else []
         for name, split in zip(names, splits, strict=True)
     ]
-    overlong = {n for n, row in rows.items() if last is not None and any(row[last + 1 :])}
+    last = max((index for index, title in enumerate(header) if title), default=len(titles) - 1)
+    lines, overlong = body.lines.tolist(), set(body.lines[body.filled(last + 1)].tolist())
     return Table(
-        file, name, list(rows), names, images, columns, splits, grid.lists, last_title, overlong
+        file, name, lines, names, images, columns, splits, grid.lists, titles[last], overlong
     )
 
 
@@ -132,27 +151,16 @@ def states_splits(title: str, cells: list[str]) -> bool:
     return by_content or bool(titled(SPLIT_TITLE, [title]))
 
 
-def _header(grid: Grid, at: int, find: Finder) -> tuple[int, list[str]]:
+def _header(rows: Lines, at: int, find: Finder) -> tuple[int, list[str]]:
     """Its line and its cells. Title lines may stand above it."""
     above = {}
-    for line, row in grid.rows.items():
-        if find(name := _cell(row, at)):
+    for line, row in rows.items():
+        if find(name := row[at]):
             break
         if name and sum(map(bool, row)) > 1 and not re.search(r"\d|\.\w+$", name):
             above[line] = row
     start = max([line for line in above if titled(LABEL_TITLE, above[line])] or above, default=0)
     return start, above.get(start, [])
-
-
-def _cell(row: list[str], at: int) -> str:
-    return row[at] if at < len(row) else ""
-
-
-@lru_cache(maxsize=4096)
-def _tidied(cell: str) -> str:
-    """pandas writes class 3 as `3.0` once its column has a gap."""
-    plain = unicodedata.normalize("NFC", " ".join(re.sub("[\\0\\u200b\\ufeff]", "", cell).split()))
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain)
 
 
 def _nearest(found: list[Path], table: Path, split: str | None, listing: Listing) -> list[Path]:

@@ -20,13 +20,30 @@ ORIGIN_TITLE = re.compile(
 CIRCUMSTANCE_TITLE = re.compile(
     r"(.*[ _.-])?(site|camera|device|photographer|author|owner|source|licen[cs]e|date|time|format)"
 )
+PREDICTION_WORD = re.compile(r"y?pred(s|ict|icted|ictions?)?|y?hat|outputs?|guess|argmax")
+TRUTH_WORD = re.compile(r"y?true|(ground)?truth|gt|actual|gold|expected|reference")
+SCORE_WORD = re.compile(
+    r"p|y?prob(a|abilit(y|ie))?s?|conf(idence)?s?|scores?|chances?|softmax|sigmoid|logits?"
+)
+"""These three are whole words of a title: see `has_word`."""
 
+SEVERAL = "several-classes"
+"""The label of an image to which a table gives more than one."""
 NONE, ONE_HOT = "none", "one-hot"
 """What `label_column` may say in place of a title, besides a level of the folders."""
 
 
 def titled(pattern: re.Pattern[str], titles: Iterable[str]) -> list[str]:
     return [title for title in titles if pattern.fullmatch(title.casefold())]
+
+
+def words(title: str) -> list[str]:
+    """In lower case. `predLabel_1` has three."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).casefold())
+
+
+def has_word(pattern: re.Pattern[str], title: str) -> bool:
+    return any(map(pattern.fullmatch, words(title)))
 
 
 def called(wanted: str | None, titles: Iterable[str]) -> str | None:
