@@ -32,7 +32,7 @@ def test_imports_are_followed_as_python_follows_them():
     for stage, line in zip(stages, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
         script = PACKAGE / "stages" / f"{stage}.py"
-        assert loaded and loaded <= import_closure(script, PACKAGE.parent, lambda _: True), stage
+        assert loaded and loaded <= import_closure([script], lambda _: [PACKAGE.parent]), stage
 
 
 def test_subpackages_have_no_code_that_fingerprints_would_miss():

@@ -5,27 +5,34 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from pacssl.arrays import read_arrays, write_arrays
 from pacssl.errors import InputError
+from pacssl.locks import file_lock
 from pacssl.measure.classifier import refuse_infinite
 from pacssl.progress import progress
 
 _BATCH, _IMAGES_A_FILE = 64, 1024  # a killed job loses at most one file's
+_FILES = "features-*.safetensors"
 
 Encode = Callable[[np.ndarray], np.ndarray]
 """From stored pixels to float32 features."""
 
 
-def kept_features(folder: Path, images: np.ndarray, encode: Encode) -> np.ndarray:
-    """A row for each image. `encode` gets only those whose very pixels `folder` has never met."""
+def kept_features(folder: Path, images: np.ndarray, load: Callable[[], Encode]) -> np.ndarray:
+    """A row for each image. The encoder is loaded only for pixels that `folder` has never met."""
     keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest()[:16] for image in images]
     rows = {key: row for row, key in enumerate(keys)}
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "features.lock"):
-        found: dict[bytes, np.ndarray] = {}
-        for file in sorted(folder.glob("features-*.safetensors")):
+    found: dict[bytes, np.ndarray] = {}
+    known = set(folder.glob(_FILES))  # each is whole, so reading takes no lock
+    for file in sorted(known):
+        found |= _read(file, rows)
+    if len(found) == len(rows):
+        return np.array([found[key] for key in keys], np.float32)
+    # Loading claims a GPU. Every job takes its GPU first and this lock second, or two deadlock.
+    encode = load()
+    with file_lock(folder / "features.lock"):
+        for file in sorted(set(folder.glob(_FILES)) - known):
             found |= _read(file, rows)
         missing = [key for key in rows if key not in found]
         with progress("features", len(rows), len(found), unit="images") as bar:

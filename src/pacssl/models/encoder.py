@@ -11,6 +11,7 @@ from pacssl.models.compact import compact_head
 from pacssl.models.coupling import refuse_coupling
 from pacssl.models.pretrained import Backbone, Prepared
 from pacssl.models.resolver import initialised, resolve
+from pacssl.plugins import seeded
 from pacssl.runtime.float32 import strict_forward
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import Record
@@ -76,8 +77,7 @@ def build_encoder(
 
     `backbone` stands in for the one that `settings` names.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         backbone = backbone or resolve(settings, shape, stored)
         module = backbone.module.float().eval()
         if settings.prepared:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from pacssl.credentials import redacted
@@ -13,7 +12,7 @@ from pacssl.models.hugging_face import from_hugging_face, rebuilt
 from pacssl.models.libraries import from_timm, from_torchvision
 from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
-from pacssl.plugins import imported
+from pacssl.plugins import imported, seeded
 from pacssl.settings.architecture import EncoderSettings, Preprocessing
 from pacssl.storage import Record
 
@@ -29,8 +28,8 @@ def resolve(
     """
     # A user's module may load its own weights. If it does not, they change with each build.
     doubted = settings.frozen and not (settings.published or settings.random_weights or stored)
-    backbone = _built(settings, shape, stored)
-    if doubted and backbone.checksum() != _built(settings, shape, stored).checksum():
+    backbone = built(settings, shape, stored)
+    if doubted and backbone.checksum() != built(settings, shape, stored).checksum():
         raise InputError(
             f"{settings.name} has random weights: they differ each time that it is built. Give "
             "trained ones with `weights`, or ask for this with `random_weights: true`."
@@ -40,7 +39,8 @@ def resolve(
     return replace(backbone, preprocessing=Preprocessing(**steps))
 
 
-def _built(settings: EncoderSettings, shape: Shape | None, stored: Record | None) -> Backbone:
+def built(settings: EncoderSettings, shape: Shape | None, stored: Record | None = None) -> Backbone:
+    """As `resolve` gives it, but unchecked, and with the model's own preprocessing."""
     name, arguments = settings.name, settings.arguments
     library, _, model = name.partition("/")
     download = not (stored or settings.weights or settings.random_weights)
@@ -72,8 +72,7 @@ def _built(settings: EncoderSettings, shape: Shape | None, stored: Record | None
 
 def seeded_backbone(settings: EncoderSettings, seed: int) -> Backbone:
     """Before any image is read, to learn how they should be stored."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return resolve(settings)
 
 

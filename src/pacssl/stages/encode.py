@@ -9,7 +9,8 @@ from pacssl.schema import validated
 from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.frozen import features_of, kept_under, stored_encoder
 from pacssl.stages.running import Output
-from pacssl.storage import file_digest, read_record, write_record
+from pacssl.storage import digest, file_digest, read_record, write_record
+from pacssl.store.behaviour import behaviour_label
 from pacssl.store.contents import Fitted
 from pacssl.store.kept import place
 from pacssl.store.layout import weights_of
@@ -23,11 +24,16 @@ def run(
     dataset, encoder, built = open_dataset(data.path.parent), recipe.encoder, None
     seed = recipe.seed if encoder.random_weights else None
     decoding = dataset.manifest.decoding.model_dump(mode="json")
-    record = kept_under(out, encoder, weights_checksum, seed, decoding).with_suffix(".json")
+    origin = [weights_checksum, out.provenance.code.get(behaviour_label(encoder.name))]
+    population = dataset.manifest.population
+    vouched = population.unseen or population.given_test  # building may refuse it without
+    record = kept_under(out, encoder, origin, seed, decoding, vouched).with_suffix(".json")
     if out.options.afresh or not (fitted := _kept(record)):
         from pacssl.stages.frozen_network import build
 
         fitted, built = build(out.options, out.weights, dataset.manifest, recipe)
+        if fitted.encoder and (encoder.folder or encoder.named_files):
+            fitted.encoder["files"] = digest(origin)  # a new config gives the same tensors
         place(out.weights, weights_of(record))
         write_record(
             record, "encoder", {"fitted": fitted.model_dump(), "file": file_digest(out.weights)}

@@ -4,7 +4,6 @@ Nothing here imports torch before an image is new to the encoder.
 """
 
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from pacssl.settings.architecture import EncoderSettings
 from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.running import Output
 from pacssl.storage import digest
+from pacssl.store.behaviour import behaviour_label
 from pacssl.store.code import stage_code
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of
@@ -40,9 +40,9 @@ def features_of(
     images: np.ndarray,
     load: Callable[[], Encode],
 ) -> np.ndarray:
-    loaded = cache(load)
-    folder = kept_under(out, encoder, fitted.weights, fitted.precision, images.shape[1:])
-    return kept_features(folder, images, lambda batch: loaded()(batch))
+    made_by = fitted.weights, fitted.precision, (fitted.encoder or {}).get("files")
+    own = out.provenance.code.get(behaviour_label(encoder.name)) if encoder.own_module else None
+    return kept_features(kept_under(out, encoder, *made_by, own, images.shape[1:]), images, load)
 
 
 def stored_encoder(out: Output, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:

@@ -2,33 +2,44 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterator
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from pacssl.errors import InputError
-from pacssl.plugins import split_import_path
+from pacssl.plugins import search_working_directory, split_import_path
 from pacssl.storage import Record, digest
 from pacssl.store.layout import STAGES
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
 HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
-_BOOKKEEPING = (
-    "store stages.running storage errors progress curves runtime.cards runtime.slots "
-    "runtime.checkpoint"
+_INPUT_OUTPUT = (
+    "storage errors progress locks written stages.running runtime.cards runtime.slots "
+    "runtime.checkpoint store.behaviour store.code store.kept store.layout store.legacy "
+    "store.records store.resuming store.written"
 )
-
+"""These read and write files, find devices or show progress. No other module is exempt."""
 _PRESENTING = [name for name, stage in STAGES.items() if stage.presents]
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+# A checkout of one of these on the path is too large to parse. Their effect is in the output.
+_LIBRARIES = ("pacssl", "numpy", "scipy", "timm", "torch", "torchvision", "transformers")
 
 
 def stage_code(module: str, settings: Record) -> dict[str, str]:
     """A fingerprint of each file that can change the result of `stages/MODULE.py`, users' too."""
-    blocks = [settings.get("recipe", {}).get(key, {}) for key in ("encoder", "loss", "augment")]
-    names = {split_import_path(b["name"])[0] for b in blocks if "/" not in (b.get("name") or "/")}
-    own = {name: module_fingerprint(name) for name in sorted(names) if name}
+    names = {split_import_path(name)[0] for name in own_parts(settings.get("recipe", {})).values()}
+    own = {name: module_fingerprint(name) for name in sorted(names)}
     return _library_code(module) | own if own else _library_code(module)
+
+
+def own_parts(recipe: Record) -> dict[str, str]:
+    """The `module:Class` of its `encoder`, `loss` and `augment`, where these are a user's."""
+    names = {key: recipe.get(key, {}).get("name") or "" for key in ("encoder", "loss", "augment")}
+    return {k: name for k, name in names.items() if "/" not in name and split_import_path(name)[0]}
 
 
 def script_of(module: str) -> Path:
@@ -38,7 +49,7 @@ def script_of(module: str) -> Path:
 @cache
 def _library_code(module: str) -> dict[str, str]:
     path = PACKAGE / "stages" / f"{module}.py"
-    files = import_closure(path, PACKAGE.parent, lambda name: _counts(name, module))
+    files = import_closure([path], lambda name: [PACKAGE.parent] if _counts(name, module) else [])
     if PACKAGE / "losses" / "registry.py" in files:  # a user's loss may build on any of these
         files |= set(PACKAGE.glob("losses/*.py"))
     found = {file.relative_to(PACKAGE).as_posix(): _module(file)[0] for file in sorted(files)}
@@ -51,7 +62,7 @@ def _counts(imported: str, module: str) -> bool:
     def under(packages: str) -> bool:
         return f"{imported}.".startswith(tuple(f"pacssl.{name}." for name in packages.split()))
 
-    if not imported.startswith("pacssl.") or under(_BOOKKEEPING):
+    if not imported.startswith("pacssl.") or under(_INPUT_OUTPUT):
         return False
     if module != "data" and under("data"):  # readers count by the pixels that they gave
         return under("data.store")
@@ -64,34 +75,68 @@ def _counts(imported: str, module: str) -> bool:
     return True
 
 
-def module_fingerprint(module: str) -> str:
-    """Of a user's module, found without importing it. An installed one counts with its package."""
-    for root in (*map(Path, sys.path), Path.cwd()):
-        if path := _find(root, module):
-            package = module if root.name in ("site-packages", "dist-packages") else ""
+def module_fingerprint(module: str, beyond_its_folder: bool = True) -> str:
+    """Of a user's module and the modules of theirs that it imports. It imports none of them.
 
-            def counts(name: str, package: str = package) -> bool:
-                return name.startswith(package) and name.partition(".")[0] != "pacssl"
+    An installed one counts with its own package. Format version 1 looked only in its folder.
+    """
+    search_working_directory()
+    roots = [root for root in _roots(module) if _find(root, module)]
+    if not roots:
+        raise InputError(
+            f"Cannot find the module {module}. Put its file in the working directory, or its "
+            "folder on PYTHONPATH."
+        )
+    installed = _holds_libraries(roots[0])
+    everywhere = beyond_its_folder and not installed
 
-            return digest(sorted(_module(file)[0] for file in import_closure(path, root, counts)))
-    raise InputError(
-        f"Cannot find the module {module}. Put its file in the working directory, or its folder "
-        "on PYTHONPATH."
-    )
+    def places(name: str) -> list[Path]:
+        if installed:
+            return roots[:1] if name.startswith(module) else []
+        if name.partition(".")[0] in _LIBRARIES:
+            return []
+        return [r for r in _roots(name) if not _holds_libraries(r)] if everywhere else roots[:1]
+
+    files = import_closure(_files(roots[:1], module, everywhere), places, everywhere)
+    return digest(sorted(_module(file)[0] for file in files))
 
 
-def import_closure(script: Path, root: Path, counts: Callable[[str], bool]) -> set[Path]:
-    """The files under `root` that `script` imports, directly or through modules that count."""
-    found, waiting = set(), [script]
+def _roots(module: str) -> list[Path]:
+    """The folders below which Python would find it: those of the path, or an editable install's."""
+    top = module.partition(".")[0]
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(top, None)):
+            places = spec.submodule_search_locations or [spec.origin] * spec.has_location
+            return [Path(str(place)).absolute().parent for place in places]
+    return []
+
+
+@cache
+def _holds_libraries(root: Path) -> bool:
+    standard = root.is_relative_to(sysconfig.get_path("stdlib"))
+    return standard or root.name in _LIBRARY_FOLDERS or any(root.glob("*.dist-info"))
+
+
+def import_closure(
+    scripts: Iterable[Path], roots_of: Callable[[str], list[Path]], packages: bool = False
+) -> set[Path]:
+    """The files that `scripts` import, directly or not, from the folders that `roots_of` gives.
+
+    With `packages`, these include each `__init__.py` that an import passes through.
+    """
+    found, waiting = set(), list(scripts)
     while waiting:
-        if (path := waiting.pop()) in found:
-            continue
-        found.add(path)
-        for level, name in _module(path)[1]:
-            base = path.parents[level - 1] if level else root
-            if (level or counts(name)) and (imported := _find(base, name)):
-                waiting.append(imported)
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            for level, name in _module(path)[1]:
+                roots = [*path.parents[level - 1 : level]] if level else roots_of(name)
+                waiting += _files(roots, name, packages)
     return found
+
+
+def _files(roots: list[Path], module: str, packages: bool) -> list[Path]:
+    names = accumulate(module.split("."), "{}.{}".format) if packages else [module]
+    return [file for name in names for root in roots if (file := _find(root, name))]
 
 
 def _find(root: Path, module: str) -> Path | None:

@@ -11,7 +11,8 @@ from pacssl.measure.pilot_sizes import REPEATS
 from pacssl.papers.assessment import epsilons
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record, digest, file_digest
-from pacssl.store.code import stage_code
+from pacssl.store.behaviour import behaviours
+from pacssl.store.code import own_parts, stage_code
 from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored, source_paths
 from pacssl.store.written import refuse_others
@@ -34,6 +35,7 @@ class Plan:
             self._refuse_other_source(data)
         self.tasks: dict[tuple[str, str], Task] = {}
         """By stage and name."""
+        self._seen: dict[str, str] = {}
         ends = {run.name: self._add_run(run) for run in self.runs}
         self._add_rivals()
         pair_twins(self.tasks.values())
@@ -92,8 +94,8 @@ class Plan:
         }
         if task.stage == "data" and task.run:
             options["source"] = task.run.data.settings.model_dump(include={"path", "labels"})
-        if task.module == "encode" and task.run:
-            options["afresh"] = forced or task.run.loads_own_weights
+        if task.module == "encode":
+            options["afresh"] = forced
         if task.stage == "certificate" and task.run and task.run.data.remembers_tries:
             options["plan"] = self._key
         if task.stage == "results":
@@ -124,12 +126,13 @@ class Plan:
             task = Task(
                 self.folder, stage, name, module or stage, settings, inputs, {}, run, any_code
             )
+            task.behaviours = behaviours(task.record, settings, run.data.survey.shape, self._seen)
             own[stage] = self.tasks.setdefault((stage, name), task)
 
         data, measure, trains = run.data, study.measure, not run.recipe.encoder.frozen
         recipe = run.recipe.model_dump(mode="json")
         early = {key: value for key, value in recipe.items() if key != "posterior"}
-        if not (run.recipe.encoder.built_in and run.recipe.loss.built_in):
+        if own_parts(early):
             stage_code("prior", {"recipe": early})  # refuses a user's module that cannot be found
         passes: Record = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
         add("data", data.folder, "", data=data.identity, source_checksum=data.survey.checksum)

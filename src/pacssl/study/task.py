@@ -30,6 +30,8 @@ class Task:
     run: Run | None = None
     any_code: bool = False
     """Accept the stored result, whichever code made it."""
+    behaviours: dict[str, str] = field(default_factory=dict)
+    """Fingerprints of the tensors and the output of the user's code."""
     original: "Task | None" = None
     """The same training with a multiple of the loss, whose result it takes."""
 
@@ -96,7 +98,7 @@ class Task:
 
     @cached_property
     def code(self) -> dict[str, str] | None:
-        return None if self.any_code else stage_code(self.module, self.settings)
+        return None if self.any_code else stage_code(self.module, self.settings) | self.behaviours
 
     @cached_property
     def stored(self) -> Stored | None:

@@ -32,7 +32,7 @@ def former_keys(stage: str, settings: Record, inputs: Mapping[str, Stored]) -> l
     second |= {"recipe": _with_keys(recipe, _SECOND_KEYS)}
     first: Record = {"recipe": _with_keys(recipe, _FIRST_KEYS)}
     if "/" not in (name := recipe["encoder"]["name"]) and (module := split_import_path(name)[0]):
-        first["encoder_code"] = module_fingerprint(module)
+        first["encoder_code"] = module_fingerprint(module, beyond_its_folder=False)
     stamps = {label: stored.provenance.stamp for label, stored in inputs.items()}
     checksums = {label: stored.checksum for label, stored in inputs.items()}
     return [
