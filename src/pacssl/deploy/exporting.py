@@ -1,5 +1,6 @@
 """Write a run's fixed network as one ONNX file, with the claims that cover that file."""
 
+import glob
 import tempfile
 from contextlib import suppress
 from copy import deepcopy
@@ -14,6 +15,7 @@ from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
 from pacssl.errors import InputError
 from pacssl.storage import Record, file_digest
+from pacssl.written import EARLIER, Origin, WrittenFiles
 
 _STATED = ("claim", "bound", "n", "delta", "delta_scope", "predictor", "assumptions", "warnings")
 _MARKER = ".pacssl"  # so that the folder is never read as data
@@ -25,7 +27,7 @@ def records_folder(out: Path) -> Path:
 
 def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
     """`data` names the run's images if they have moved."""
-    earlier, folder = _earlier_records(out), records_folder(out)
+    (written := _written(out)).refuse_foreign()
     with tempfile.TemporaryDirectory(prefix="pacssl-") as scratch:
         split = None
         try:
@@ -39,32 +41,34 @@ def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
         if split:
             coverage = compare(deployed, onnx_runner(graph), split)
 
-    for file in (*earlier, folder / _MARKER):  # first, so that none stands beside another network
-        file.unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
-    write_onnx(out, graph, _metadata(deployed, coverage))
-    if coverage.own:
-        subject = {"export": {"file": out.name, "sha256": file_digest(out)}}
-        for name, record in coverage.certificates.items():
-            replace(record, provenance=record.provenance | subject).save(folder / f"{name}.json")
-        (folder / _MARKER).touch()
+    with written.replacing() as staging:
+        write_onnx(new := staging / out.name, graph, _metadata(deployed, coverage))
+        if coverage.own:
+            subject = {"export": {"file": out.name, "sha256": file_digest(new)}}
+            for name, record in coverage.certificates.items():
+                own = replace(record, provenance=record.provenance | subject)
+                own.save(records_folder(new) / f"{name}.json")
+            (records_folder(new) / _MARKER).touch()
+    with suppress(OSError):  # if it is empty
+        records_folder(out).rmdir()
     return coverage
 
 
-def _earlier_records(out: Path) -> list[Path]:
-    """Of the export that this one replaces. Nothing else may be in its way."""
-    folder = records_folder(out)
-    records = sorted(folder.glob("holdout.*.json"))
-    foreign = [out] if out.exists() and not is_export(out) else []
-    foreign += [folder] if folder.exists() and not folder.is_dir() else []
-    foreign = foreign or [file for file in records if "export" not in verify(file).provenance]
-    if foreign:
-        raise InputError(
-            f"{foreign[0]} is in the way, and is no earlier export. Move it, or give --out "
-            "another name."
-        )
-    return records
+def _written(out: Path) -> WrittenFiles:
+    folder = records_folder(out).name
+    records = (f"{glob.escape(folder)}/{name}" for name in ("holdout.*.json", _MARKER))
+    remedy, shelf = "give --out another name", f"{folder}/{EARLIER}"
+    return WrittenFiles.at(out, remedy, *records, unlisted=_unlisted, shelf=shelf)
+
+
+def _unlisted(file: Path) -> Origin:
+    """An export says so itself, but not whether it has been edited."""
+    if file.name == _MARKER:
+        return "own"
+    with suppress(InputError):
+        if is_export(file) or "export" in verify(file).provenance:
+            return "earlier"
+    return "foreign"
 
 
 def _metadata(deployed: Deployed, coverage: Coverage) -> Record:
