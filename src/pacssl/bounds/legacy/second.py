@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 
 from pacssl.bounds import wording
 from pacssl.bounds.assumptions import since_version_2
-from pacssl.bounds.evidence import ClassError, Counts, Evidence, Statistics
+from pacssl.bounds.evidence import ClassError, Counts, Evidence, StatedLoss, Statistics
 from pacssl.bounds.inequalities import monte_carlo_upper, population_upper
 from pacssl.bounds.ledger import Budget
 from pacssl.bounds.moments import MonteCarlo
@@ -104,7 +104,19 @@ def words(record: Record, evidence: Evidence[Any]) -> wording.Words:
         )
     if isinstance(statistics, Counts) and statistics.threshold is not None:
         assumptions.append("The list of classes is taken as known without the certificate split.")
+    own = record["statistics"]["own_loss"]
+    if isinstance(statistics, Counts) and own and not entry.terms:
+        assumptions.append(_stated(StatedLoss.model_validate(own)))
     if name == "set_miss":
         assumptions.append("Every image has one of the probe's classes.")
     today = wording.words(family, entry, statistics, record["bound"], evidence.delta)
     return replace(today, assumptions=assumptions)
+
+
+def _stated(loss: StatedLoss) -> str:
+    """A classifier's records quoted a user's loss too, although no bound of theirs uses it."""
+    ranges = "; ".join(
+        f"{name}, of {'one pair' if name in loss.single_terms else 'two pairs'}, in {[*limits]}"
+        for name, limits in sorted(loss.ranges().items())
+    )
+    return f"The loss is {loss.constant()} plus the means of these terms: {ranges}."
