@@ -8,6 +8,7 @@ import torch
 from core_support import checkpoint_at
 from miniature import run_in_process
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
 if "PACSSL_TEST_DEVICE" not in os.environ:  # tests expect the CPU's numbers
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -1,6 +1,5 @@
 """Rebuild one predictor of a finished run, and find the certificates that cover it."""
 
-import copy
 import os
 import warnings
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from pacssl.bounds.wording import PREDICTORS
 from pacssl.errors import InputError
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.terms import Probes
-from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder import build_encoder, copied
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights
 from pacssl.runtime.device import pick_device
@@ -74,7 +73,7 @@ def load(
                 f"This run has {settings.name} with the arguments {settings.arguments}. Loading "
                 "runs no code that a file names, so build that module and pass it as `backbone=`."
             )
-        return copy.deepcopy(backbone)  # a network takes over its module's parameters
+        return None if backbone is None else copied(backbone)  # a network takes its parameters
 
     found = open_run(Path(run).expanduser())
     predictor = predictor or ("posterior" if "posterior" in found.files else "prior-mean")
@@ -104,6 +103,14 @@ def rebuild(
     generator = torch.Generator(device)
     generator.manual_seed(generator.seed() if seed is None else seed)
     certificates = _certificates(run, family) if family else {}
+    if certificates and settings.own_module and not stored.reproduced_by(network):
+        certificates = {}
+        warnings.warn(
+            f"No certificate covers this module: it computes other features than {settings.name} "
+            "did when its weights were stored. Restore its code and the files that it reads, or "
+            "run again without `keep_weights`.",
+            stacklevel=4,
+        )
     frozen = network.encoder.described(network.precision, shape)
     description = frozen or (PREDICTORS[family] if family else _UNCERTIFIED)
     return TrainedEncoder(run.folder, description, certificates, stored, network, generator, probes)

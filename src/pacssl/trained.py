@@ -1,6 +1,5 @@
 """A finished run as a predictor for new images, with the certificates that cover it."""
 
-import copy
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -19,6 +18,7 @@ from pacssl.data.decode import Decoding, Picture
 from pacssl.errors import InputError
 from pacssl.measure.inference import Inference
 from pacssl.measure.terms import Probes, classify
+from pacssl.models.encoder import copied
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.weights import Weights
@@ -99,7 +99,7 @@ class TrainedEncoder:
                 'Load the predictor "prior-mean" or "drawn", which are fixed and certified.'
             )
         self._network.take(self._weights, self._generator)
-        return copy.deepcopy(self._inference).requires_grad_(False)
+        return copied(self._inference).requires_grad_(False)
 
     def __repr__(self) -> str:
         claims = [f"  {name}: {record.claim}" for name, record in self.certificates.items()]

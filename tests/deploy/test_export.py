@@ -41,7 +41,7 @@ def test_the_example_of_the_docs_answers_as_predict_does(project, folder, predic
     assert "in 0 labels, in 0 abstentions, in 0 sets, in 0 positive calls" in about["comparison"]
     record = load(project, "prior-mean").certificates["holdout.answered_error"]
     assert about["claims"][record.quantity]["claim"] == record.claim
-    assert [path.name for path in folder.iterdir()] == ["model.onnx"]
+    assert [path.name for path in folder.glob("[!.]*")] == ["model.onnx"]
     assert [(o.domain, o.version) for o in onnx.load("model.onnx").opset_import] == [("", 20)]
     assert b"inference.py" not in Path("model.onnx").read_bytes()
 

@@ -3,7 +3,6 @@
 import glob
 import tempfile
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
 from pacssl.errors import InputError
+from pacssl.models.encoder import copied
 from pacssl.storage import Record, file_digest
 from pacssl.written import EARLIER, Origin, WrittenFiles
 
@@ -37,7 +37,7 @@ def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
                 raise
             coverage = uncompared(deployed, str(error))
         outputs = ["logits", "embedding"] if deployed.classes else ["embedding"]
-        graph = convert_module(deepcopy(deployed.module).float(), deployed.decoding.shape, outputs)
+        graph = convert_module(copied(deployed.module).float(), deployed.decoding.shape, outputs)
         if split:
             coverage = compare(deployed, onnx_runner(graph), split)
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,13 +10,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
+from onnxscript import ir
 from torch import nn
 
 from pacssl.errors import InputError
 from pacssl.storage import Record, atomic, labelled
+
+# Otherwise onnxruntime stores a device id and reports to its maker. It reads this as it starts,
+# and the exporter imports it too.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 """From stored pixels to the outputs, in the file's order."""
@@ -43,6 +48,7 @@ def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) 
                 verbose=False,
             )
         assert converted
+        _rename_inner_values(converted.model.graph)
         graph = converted.model_proto
         found = onnx_runner(graph)(noise)
     except Exception as error:  # the tracer, the converter and the runtime each have their own
@@ -62,7 +68,19 @@ def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) 
     return graph
 
 
+def _rename_inner_values(graph: ir.Graph) -> None:
+    """An operator may have given its result the name of an output, as CLIP's `embedding` does."""
+    outer = [*graph.inputs, *graph.outputs]
+    names = {value.name for value in outer}
+    nodes = ir.traversal.RecursiveGraphIterator(graph)
+    for value in [*graph.initializers.values(), *(v for node in nodes for v in node.outputs)]:
+        if value.name in names and value not in outer:
+            value.name = f"inner.{value.name}"
+
+
 def onnx_runner(graph: onnx.ModelProto) -> Runner:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(

@@ -1,6 +1,8 @@
 """A backbone with its projection head."""
 
+from copy import deepcopy
 from importlib.metadata import version
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,8 @@ from pacssl.plugins import seeded
 from pacssl.runtime.float32 import strict_forward
 from pacssl.settings.architecture import EncoderSettings
 from pacssl.storage import Record
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Encoder(nn.Module):
@@ -89,6 +93,13 @@ def build_encoder(
         if before and before != backbone.checksum():
             raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
         return Encoder(module, width, settings, backbone)
+
+
+def copied(module: Module) -> Module:
+    """A deep copy. `deepcopy` alone refuses the computed weights of weight norm or pruning."""
+    held = (value for part in module.modules() for value in vars(part).values())
+    computed = (value for value in held if isinstance(value, Tensor) and not value.is_leaf)
+    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
 
 
 @torch.no_grad()

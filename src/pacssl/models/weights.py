@@ -57,8 +57,8 @@ def write_weights(
         "preprocessing": encoder.preprocessing and encoder.preprocessing.model_dump(),
         "provenance": encoder.provenance(),
     }
-    if settings.published and network.precision == "float32":
-        header["check_values"] = _check_values(network, groups["mean"], manifest.shape).tolist()
+    if not settings.built_in and network.precision == "float32":
+        header["check_values"] = _check_values(network, vectors["mean"], manifest.shape).tolist()
     groups["constant"] = network.constants()
     tensors: Tensors = {}
     for group, part in groups.items():
@@ -97,18 +97,20 @@ class Weights:
         constants = _essential(encoder, network.constants())
         for name, tensor in self._group(encoder, "constant", constants).items():
             constants[name].copy_(tensor)
-        if "check_values" in header:
-            mean, known = (
-                network.unflatten(self.vector(network)),
-                torch.tensor(header["check_values"]),
+        if encoder.settings.published and not self.reproduced_by(network):
+            raise InputError(
+                f"The encoder in {self.path} computes other features than when it was "
+                f"stored, so its certificates would not hold.{self._remedy}"
             )
-            found = _check_values(network, mean, header["images"]["shape"])
-            if not (found - known).norm() <= _TOLERANCE * known.norm():
-                raise InputError(
-                    f"The encoder in {self.path} computes other features than when it was "
-                    f"stored, so its certificates would not hold.{self._remedy}"
-                )
         return network
+
+    def reproduced_by(self, network: Network) -> bool:
+        """Whether it gives the stored features of a fixed pattern, if the file has any."""
+        if "check_values" not in self.header:
+            return True
+        known = torch.tensor(self.header["check_values"])
+        found = _check_values(network, self.vector(network), self.header["images"]["shape"])
+        return found.shape == known.shape and (found - known).norm() <= _TOLERANCE * known.norm()
 
     def vector(self, network: Network, group: str = "mean") -> Tensor:
         expected = network.unflatten(network.weights)
@@ -153,10 +155,16 @@ def _renamed(encoder: Encoder, tensors: Tensors, rename: Callable[[Tensors], Ten
 
 @strict
 @torch.no_grad()
-def _check_values(network: Network, mean: Tensors, shape: Sequence[int]) -> Tensor:
-    """Some features of a fixed pattern, which show whether a library still computes the same."""
+def _check_values(network: Network, mean: Tensor, shape: Sequence[int]) -> Tensor:
+    """Some features of a fixed pattern, which show whether the code still computes the same."""
     height, width, channels = shape
     waves = torch.arange(channels * height * width, dtype=torch.float64).mul(0.37).sin()
-    image = (waves / 2 + 0.5).view(1, channels, height, width).to(network.weights)
-    features, _ = torch.func.functional_call(network.encoder, mean, (image,))
-    return features[0, :: max(1, features.shape[1] // _CHECKED_FEATURES)].cpu()
+    images = (waves / 2 + 0.5).view(1, channels, height, width).to(network.weights)
+    if network.encoder.settings.own_module:  # it may take normalised images, or fail on just one
+        images = torch.cat([images, 4 * images.flip(-1) - 2])
+    current = network.weights.clone()
+    network.weights.copy_(mean)
+    features, _ = network.encoder(images)
+    network.weights.copy_(current)
+    chosen = features[:, :: max(1, features.shape[1] // _CHECKED_FEATURES)]
+    return chosen.flatten().nan_to_num(0, 1, -1).cpu()
