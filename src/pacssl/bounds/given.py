@@ -22,7 +22,7 @@ from pacssl.data.readers.predictions import (
     read_prediction_table,
     refuse_gaps,
 )
-from pacssl.data.readers.probabilities import Outputs
+from pacssl.data.readers.probabilities import ModelOutputs
 from pacssl.data.readers.stated_splits import stated_splits
 from pacssl.data.rows import TRAIN, Rows, digests_of, first_equal
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
@@ -99,12 +99,12 @@ def certify_predictions(
     truth, said = truth.take(rows), said[rows]
     if said.ndim == 1:
         refuse_gaps(predicted := _categories("predictions", said), rows)
-        outputs = Outputs.of_classes(truth, predicted)
+        outputs = ModelOutputs.of_classes(truth, predicted)
     else:
         titles = _texts("classes", range(said.shape[1]) if classes is None else classes)
         if len(titles) != said.shape[1] or said.dtype.kind not in "biuf":
             raise InputError(f"The chances must be numbers in {len(titles)} columns, one a class.")
-        outputs = Outputs.of_probabilities(truth.names, titles, said.astype(float), rows)
+        outputs = ModelOutputs.of_probabilities(truth.names, titles, said.astype(float), rows)
     data: Record = {"name": "predictions", "independent": independent, "split_seed": seed}
     columns = {}
     if groups is not None:

@@ -19,7 +19,7 @@ from pacssl.data.readers.label_column import FEW, are_numbers, blanks
 from pacssl.data.readers.listing import IMAGE_SUFFIXES, WORKBOOK_SUFFIXES
 from pacssl.data.readers.probabilities import (
     ROUNDING,
-    Outputs,
+    ModelOutputs,
     columns_by_class,
     matrix,
     positive_class,
@@ -58,7 +58,7 @@ class PredictionTable:
     """Their numbers among all rows, from 0."""
     left_out: dict[str, int]
     labels: Categories
-    outputs: Outputs
+    outputs: ModelOutputs
     labels_from: str
     columns: Columns
     """All that are no label, prediction or score. Any of them may name groups or splits."""
@@ -70,7 +70,7 @@ class PredictionTable:
 
 @dataclass(frozen=True)
 class _Reading:
-    outputs: Outputs
+    outputs: ModelOutputs
     titles: list[str]
     """Of the columns that it comes from. A column of predicted classes is the first."""
     words: str
@@ -294,7 +294,7 @@ def _of_each_class(
     labels: Categories, columns: Columns, titles: dict[str, str], rows: np.ndarray
 ) -> _Reading:
     classes = list(titles.values())
-    outputs = Outputs.of_probabilities(labels.names, classes, matrix(columns, titles), rows)
+    outputs = ModelOutputs.of_probabilities(labels.names, classes, matrix(columns, titles), rows)
     whole = not any(columns[title].fractional for title in titles)
     if whole and are_numbers(classes) and has_word(PREDICTION_WORD, next(iter(titles))):
         raise InputError(f"The columns {some(list(titles))} may be classes in the order of rank.")
@@ -310,7 +310,7 @@ def _pairs(one: Categories, other: Categories) -> np.ndarray:
 
 
 def _of_classes(labels: Categories, title: str, predictions: Categories, named: bool) -> _Reading:
-    outputs = Outputs.of_classes(labels, predictions)
+    outputs = ModelOutputs.of_classes(labels, predictions)
     foreign = (predictions.among(labels.names) < 0).mean()
     if not named and foreign > 0.5 and len(predictions.names) > 2 * len(labels.names):
         raise InputError(
@@ -335,7 +335,7 @@ def _of_one_class(
             f"The column {title} could be the probability of {classes[0]} or of {classes[1]}. "
             f"Name it after its class, as in p_{classes[1]}."
         )
-    outputs = Outputs.of_one_probability(classes, str(name), column.numbers)
+    outputs = ModelOutputs.of_one_probability(classes, str(name), column.numbers)
     return _Reading(outputs, [title], f"{name} where the probability in {title} is over 0.5")
 
 
@@ -366,18 +366,18 @@ def _with_scores(
     """Predicted classes, with the first probabilities or else confidence that agree with them."""
     outputs, predictions = reading.outputs, reading.outputs.predictions
 
-    def candidates() -> Iterator[tuple[Outputs, list[str]]]:
+    def candidates() -> Iterator[tuple[ModelOutputs, list[str]]]:
         yield from ((other.outputs, other.titles) for other in readings)
         for title, column in scores.items() if len(outputs.classes) == 2 else ():
             assert column.numbers is not None
             second = np.where(outputs.predicted, column.numbers, 1 - column.numbers)
             for values in (column.numbers, 1 - column.numbers, second):  # the last: a confidence
                 yield (
-                    Outputs.of_one_probability(outputs.classes, outputs.classes[1], values),
+                    ModelOutputs.of_one_probability(outputs.classes, outputs.classes[1], values),
                     [title],
                 )
 
-    def joined(outputs: Outputs, titles: list[str], what: str) -> _Reading:
+    def joined(outputs: ModelOutputs, titles: list[str], what: str) -> _Reading:
         text = f"{reading.words}, with the {what} in {some(titles, 3)}"
         return _Reading(outputs, [*reading.titles, *titles], text, has_classes=True)
 
@@ -398,7 +398,7 @@ _SCORE, _RESTATED, _TRUTH, _PREDICTION, _CLASSES, _ALIKE, _OTHER = range(7)
 says truth, prediction or nothing; values that sort the rows much as the classes do; or the rest."""
 
 
-def _kind(title: str, column: Column, labels: Categories, outputs: Outputs) -> int:
+def _kind(title: str, column: Column, labels: Categories, outputs: ModelOutputs) -> int:
     predictions = outputs.predictions
     if column.fractional and not any("." in name for name in labels.names):
         return _SCORE if has_word(SCORE_WORD, title) or _is_score_title(title) else _OTHER
@@ -467,7 +467,7 @@ def _refuse_doubt(
         )
 
 
-def _follow_the_outputs(labels: Categories, outputs: Outputs) -> bool:
+def _follow_the_outputs(labels: Categories, outputs: ModelOutputs) -> bool:
     """Whether no row is wrong, at some threshold, although the probabilities expect many errors."""
     if (top := outputs.top_probability) is None:
         return False

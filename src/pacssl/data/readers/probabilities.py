@@ -21,7 +21,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[^\W\d_]+|\d+|.")
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ModelOutputs:
     classes: list[str]
     predicted: np.ndarray
     """Each row's index into the classes."""
