@@ -1,17 +1,31 @@
 """Each stage's fingerprint covers the code that decides its numbers, and no more."""
 
+import importlib
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from miniature import CONFIG, run_in_process, write_images
 
+from pacssl.stages import in_process
 from pacssl.store.code import HOME, PACKAGE, import_closure, module_fingerprint, stage_code
 
 STAGES = sorted(
     {path.stem for path in HOME.glob("workflow/scripts/*.py")}
     & {p.stem for p in PACKAGE.glob("stages/*.py")}
 )
+
+INPUT_OUTPUT = {
+    f"{name}.py"
+    for names in (
+        "storage progress locks written stages/running measure/behaviour",
+        "runtime/cards runtime/checkpoint store/behaviour store/code store/kept store/layout",
+        "store/legacy/records store/records store/resuming store/written",
+    )
+    for name in names.split()
+}
 
 LIST_IMPORTS = """
 import importlib, sys
@@ -33,6 +47,37 @@ def test_imports_are_followed_as_python_follows_them():
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
         script = PACKAGE / "stages" / f"{stage}.py"
         assert loaded and loaded <= import_closure([script], lambda _: [PACKAGE.parent]), stage
+
+
+def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writes(
+    tmp_path, monkeypatch
+):
+    def traced(module, *arguments):
+        def note(frame, *_):
+            if frame.f_code.co_name != "<module>" and frame.f_code.co_flags & inspect.CO_NEWLOCALS:
+                called.add(frame.f_code.co_filename)
+
+        called, counted, before = set(), stage_code(module, {}), sys.gettrace()
+        importlib.import_module(f"pacssl.stages.{module}")
+        sys.settrace(note)
+        try:
+            run_stage(module, *arguments)
+        finally:
+            sys.settrace(before)
+        own = {Path(file) for file in called if file.startswith(str(PACKAGE))}
+        ran[module] = {file.relative_to(PACKAGE).as_posix() for file in own}
+        assert ran[module] - set(counted) <= INPUT_OUTPUT, module
+
+    ran, run_stage = {}, in_process.run_stage
+    monkeypatch.setattr(in_process, "run_stage", traced)
+    write_images(tmp_path / "stripes.npz", 150)
+    small = CONFIG | {"batch_size": 10, "prior": {"epochs": 1}, "measure": {"passes": 1}}
+    run_in_process(tmp_path, small, "results")
+    del small["loss"]
+    frozen = {"study": "frozen", "encoder": {"name": "torch.nn:Flatten", "frozen": True}}
+    run_in_process(tmp_path, small | frozen, "holdout")
+    assert {"prior", "measure", "encode", "score"} < set(ran)
+    assert "store/contents.py" in ran["certificate"]
 
 
 def test_subpackages_have_no_code_that_fingerprints_would_miss():

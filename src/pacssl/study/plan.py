@@ -105,7 +105,7 @@ class Plan:
     @cached_property
     def _key(self) -> str:
         runs = [(run.name, run.data.survey.checksum, _weights_checksum(run)) for run in self.runs]
-        return digest([runs, self.settings.certificate.model_dump()])
+        return digest([runs, self.settings.certificate.model_dump(), *self._seen.values()])
 
     def _add_rivals(self) -> None:
         contests = defaultdict(list)
