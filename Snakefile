@@ -4,14 +4,9 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
-from pacssl.settings.file import read_config
-from pacssl.settings.merge import merged
-
 min_version("9.27")
 
-# A config without data sets of its own adjusts the demo.
-if "datasets" not in config:
-    config.update(merged(read_config(Path(workflow.source_path("config/config.yaml"))), config))
+DEMO = Path(workflow.source_path("config/config.yaml"))
 
 
 report: "workflow/captions/workflow.rst"

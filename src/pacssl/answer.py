@@ -53,7 +53,7 @@ def refuse_foreign(out: Path) -> None:
 def publish(out: Path, files: Mapping[str, Path], record: Record) -> None:
     """Move the earlier result aside, and put copies of `files` there under their names."""
     refuse_foreign(out)
-    (outputs := _outputs(out)).move_aside()
+    (outputs := _outputs(out)).withdraw()
     with outputs.replacing() as scratch:
         write_record(scratch / RECORD, "frozen", record | {"files": sorted(files)})
         for name, source in files.items():
@@ -68,7 +68,7 @@ def shelve(out: Path) -> None:
     """Before a study runs in `out`: the older result must not pass for the study's."""
     if (out / RECORD).exists():
         with claimed(out):
-            _outputs(out).move_aside()
+            _outputs(out).withdraw()
 
 
 def _outputs(out: Path) -> WrittenFiles:

@@ -44,17 +44,20 @@ class WrittenFiles:
         listing = path.with_name(f".{path.name}.pacssl")
         return cls(path.parent, [glob.escape(path.name), *patterns], listing, remedy, **more)
 
-    def own(self) -> list[Path]:
-        """Return the files that are still as pacssl wrote them."""
-        return self._sorted()["own"]
+    def replaceable(self) -> list[Path]:
+        """Return the present files that are not foreign."""
+        found = self._sorted()
+        return found["own"] + found["earlier"]
 
     def refuse_foreign(self) -> None:
         """Stop before any work if a user's file is in the way."""
         self._refuse(self._sorted()["foreign"])
 
-    def move_aside(self) -> None:
-        """Move the earlier files to the shelf, and forget them."""
-        self._shelve(self._sorted()["earlier"])
+    def withdraw(self) -> None:
+        """Delete the own files, move the earlier ones to the shelf, and forget them all."""
+        self._shelve((found := self._sorted())["earlier"])
+        for file in found["own"]:
+            file.unlink()
         self.listing.unlink(missing_ok=True)
 
     @contextmanager

@@ -258,7 +258,7 @@ def test_records_say_what_the_classes_set_and_when_uniformity_is_refuted(study):
 def test_a_file_that_pacssl_did_not_write_is_not_replaced(study, name):
     (file := study.folder / name).parent.mkdir(exist_ok=True)
     file.write_text("mine")
-    with pytest.raises(InputError, match=f"did not write results/mini/{name}"):
+    with pytest.raises(InputError, match=f"results/mini/{name} is in the way"):
         study.run("report")
     assert file.read_text() == "mine"
 

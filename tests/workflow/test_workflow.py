@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 from miniature import CONFIG, ROOT, Project, numbers
@@ -167,6 +169,57 @@ def test_a_failed_run_names_its_step_and_is_marked_missing(project, capsys):
     runs = json.loads((project.study / "study.json").read_text())["runs"]
     assert [run["status"] for run in runs] == ["complete", "missing"]
     assert "missing" in (project.study / "tables" / "certificates.md").read_text()
+
+
+def test_an_edit_during_a_run_and_a_users_files_among_the_certificates_survive(project):
+    (run,) = project.study.glob("runs/*")
+    notes, table = run / "certificates" / "notes.json", project.study / "tables" / "a6.tex"
+    notes.write_text("mine")
+    project.edit(  # a job that runs after planning stands in for the user
+        "stages/certificate.py", f"\nopen({str(table)!r}, 'w').write('mine')\n"
+    )
+    output = project.run(
+        "results/mini/tables/a6.tex",
+        "certificates",
+        "--forcerun",
+        "table",
+        "--prioritize",
+        "certificate",
+        "--cores",
+        "1",
+        succeeds=False,
+    )
+    assert "certificate" in rules_run(output) and "a6.tex is in the way" in output
+    assert table.read_text() == notes.read_text() == "mine"
+    assert (project.study / "tables" / "a6.csv").exists()
+
+
+def test_the_target_figures_includes_the_sweep(project):
+    sweep = {"alphas": [1, 2], "experiments": [{"loss": "bt"}]}
+    assert {"figure", "ratio_sweep"} <= set(project.pending("figures", sweep=sweep))
+
+
+def test_snakemake_lists_a_changed_key_and_cannot_pass_it_off_as_current(project):
+    def listed(kind, **config):
+        lines = project.run("probes", "sigmas", "--list-changes", kind, **config).splitlines()
+        return {line.rpartition("/")[2] for line in lines if line.startswith("results/")}
+
+    project.edit("stages/sigma.py")
+    assert listed("params", probe={"epochs": 3}) == {"probe.json"}
+    assert listed("code", probe={"epochs": 3}) == {"sigma.json"}
+    for options in (["--touch"], ["--rerun-triggers", "mtime", "params"]):
+        output = project.run(*options, succeeds=False)
+        assert re.search(f"{options[0]} .*sigma.json.*stages/sigma.py.*keep_weights=true", output)
+        assert "Traceback" not in output and not rules_run(output), output
+
+
+def test_a_python_under_a_spaced_path_runs_jobs_with_typed_overrides(project, monkeypatch):
+    (link := project.folder / "App's Support" / "venv").parent.mkdir()
+    link.symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(link / "bin" / Path(sys.executable).name))
+    measure = CONFIG["measure"] | {"units_per_draw": 4}
+    options = ["--forcerun", "results", "--config", "measure={units_per_draw: null}"]
+    assert rules_run(project.run("results", *options, measure=measure)) == {"results"}
 
 
 def test_a_bad_setting_stops_before_any_job_without_a_traceback(project):

@@ -80,6 +80,7 @@ rule measure:
         "../scripts/measure.py"
 
 
+# certificates/ and predictions.csv are no outputs, or Snakemake would delete a user's files with them.
 rule certificate:
     """Work out the certificates and the published bounds."""
     input:
@@ -92,8 +93,6 @@ rule certificate:
         changed=changed("certificate"),
     output:
         f"{RUN}/certificate.json",
-        directory(f"{RUN}/certificates"),
-        f"{RUN}/predictions.csv",
     log:
         f"{RUN}/certificate.log",
     localrule: True

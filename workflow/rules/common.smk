@@ -6,25 +6,41 @@ import re
 import secrets
 import tempfile
 from inspect import signature
+from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
 from pacssl.errors import InputError
+from pacssl.jobs.interpreter import make_callable_unquoted
+from pacssl.jobs.modes import list_changes_by_key, refuse_ignored_change, refuse_touch
 from pacssl.jobs.planning import CHANGED, planned
+from pacssl.settings.file import read_config
+from pacssl.settings.merge import merged
+from pacssl.settings.overrides import typed_overrides
 from pacssl.settings.study import StudySettings
-from pacssl.store.written import refuse_others
+from pacssl.store.layout import STAGES
+from pacssl.store.written import written_by
 
 gc.set_threshold(1_000_000)  # planning thousands of jobs makes many objects and little garbage
 
 
-def checked(function, *arguments):
+def checked(function, *arguments, failure=WorkflowError):
     """A fault in the config or the data is told once, and plainly."""
     try:
         return function(*arguments)
     except InputError as error:
         logger.error(str(error), extra={"refusal": True})
-    raise WorkflowError("The study cannot be run as it is.")
+    raise failure("The study cannot be run as it is.")
 
+
+def checked_for_job(function, *arguments):
+    """Snakemake ignores an input function's error if the job's outputs exist, but not an exit."""
+    return checked(function, *arguments, failure=SystemExit)
+
+
+config.update(checked(typed_overrides, config, workflow.config_settings.config_args or ()))
+if "datasets" not in config:  # then it adjusts the demo
+    config.update(merged(read_config(DEMO), config))
 
 SETTINGS = checked(StudySettings.split, config)[0]
 STUDY = SETTINGS.folder.as_posix()
@@ -44,6 +60,8 @@ def plan_study(folder):
     logger.info(f"Study: {plan.folder}", extra={"study": plan})
     if changes:
         logger.info("\n".join(changes), extra={"notice": True})
+    list_changes_by_key(workflow, plan.tasks.values())
+    make_callable_unquoted(Path(CHANGED).parent)
     return plan
 
 
@@ -69,8 +87,8 @@ def records(tasks):
 
 
 def files_of(tasks):
-    """What these jobs write for people, or else their records."""
-    shown = (task.files[1:] or task.files for task in tasks)
+    """These jobs' tables, figures or page, or else their records."""
+    shown = (task.files[1:] if STAGES[task.stage].presents else [task.record] for task in tasks)
     return [f"{STUDY}/{file.relative_to(plan.folder)}" for files in shown for file in files]
 
 
@@ -103,7 +121,18 @@ def planned_input(stage, name):
 def changed(stage):
     """A file that is new if the job's settings or code are not those of its stored result."""
     old, new = local(ancient(CHANGED)), local(CHANGED)
-    return of_job(stage, lambda job: old if job.up_to_date else new)
+
+    def file(job):
+        if job.up_to_date:
+            return old
+        if workflow.touch:
+            checked_for_job(refuse_touch, job)
+        elif workflow.execution_settings and not workflow.dag_settings.forceall:
+            triggers = {trigger.name.lower() for trigger in workflow.rerun_triggers}
+            checked_for_job(refuse_ignored_change, job, triggers)
+        return new
+
+    return of_job(stage, file)
 
 
 def settings_of(stage):

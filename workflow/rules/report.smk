@@ -1,3 +1,6 @@
+# Snakemake leaves an output in place that is marked `update`. The job then replaces it, unless
+# someone has edited it meanwhile.
+
 from pacssl.papers.layouts import FIGURES, TABLES
 
 
@@ -5,7 +8,7 @@ def shown_runs(stage):
     """The last records of the runs that an output shows, so that it needs no other run."""
 
     def files(job):
-        checked(refuse_others, job.record, job.files[1:])  # or Snakemake would delete them
+        checked_for_job(written_by(job.record).refuse_foreign)  # a target may name any table
         return records(job.lists["runs"])
 
     return of_job(stage, files)
@@ -22,10 +25,10 @@ rule results:
         runs=shown_runs("results"),
         changed=changed("results"),
     output:
-        f"{STUDY}/.stamps/results.json",
-        f"{STUDY}/results.csv",
-        f"{STUDY}/curves.csv",
-        f"{STUDY}/study.json",
+        update(f"{STUDY}/.stamps/results.json"),
+        update(f"{STUDY}/results.csv"),
+        update(f"{STUDY}/curves.csv"),
+        update(f"{STUDY}/study.json"),
     log:
         f"{STUDY}/logs/results.log",
     localrule: True
@@ -42,10 +45,14 @@ rule table:
         runs=shown_runs("table"),
         changed=changed("table"),
     output:
-        f"{STUDY}/.stamps/table-{{name}}.json",
-        report(f"{STUDY}/tables/{{name}}.csv", caption="../captions/tables.rst", category="Tables"),
-        f"{STUDY}/tables/{{name}}.md",
-        f"{STUDY}/tables/{{name}}.tex",
+        update(f"{STUDY}/.stamps/table-{{name}}.json"),
+        report(
+            update(f"{STUDY}/tables/{{name}}.csv"),
+            caption="../captions/tables.rst",
+            category="Tables",
+        ),
+        update(f"{STUDY}/tables/{{name}}.md"),
+        update(f"{STUDY}/tables/{{name}}.tex"),
     log:
         f"{STUDY}/logs/table-{{name}}.log",
     wildcard_constraints:
@@ -64,11 +71,13 @@ rule figure:
         runs=shown_runs("figure"),
         changed=changed("figure"),
     output:
-        f"{STUDY}/.stamps/figure-{{name}}.json",
+        update(f"{STUDY}/.stamps/figure-{{name}}.json"),
         report(
-            f"{STUDY}/figures/{{name}}.png", caption="../captions/figures.rst", category="Figures"
+            update(f"{STUDY}/figures/{{name}}.png"),
+            caption="../captions/figures.rst",
+            category="Figures",
         ),
-        f"{STUDY}/figures/{{name}}.pdf",
+        update(f"{STUDY}/figures/{{name}}.pdf"),
     log:
         f"{STUDY}/logs/figure-{{name}}.log",
     wildcard_constraints:
@@ -87,9 +96,11 @@ rule ratio_sweep:
         runs=shown_runs("ratio_sweep"),
         changed=changed("ratio_sweep"),
     output:
-        f"{STUDY}/.stamps/ratio_sweep.json",
-        report(f"{STUDY}/figures/a1.png", caption="../captions/sweep.rst", category="Figures"),
-        f"{STUDY}/figures/a1.pdf",
+        update(f"{STUDY}/.stamps/ratio_sweep.json"),
+        report(
+            update(f"{STUDY}/figures/a1.png"), caption="../captions/sweep.rst", category="Figures"
+        ),
+        update(f"{STUDY}/figures/a1.pdf"),
     log:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True
@@ -109,8 +120,8 @@ rule report:
         pictures=files_of(plan.outputs.report.lists["figures"]),
         changed=changed("report"),
     output:
-        f"{STUDY}/.stamps/report.json",
-        report(f"{STUDY}/report.html", caption="../captions/page.rst", category="Report"),
+        update(f"{STUDY}/.stamps/report.json"),
+        report(update(f"{STUDY}/report.html"), caption="../captions/page.rst", category="Report"),
     log:
         f"{STUDY}/logs/report.log",
     localrule: True

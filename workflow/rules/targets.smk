@@ -1,8 +1,8 @@
 # One stage of the whole grid, to name on the command line.
 
 
-def every(stage):
-    return lambda wildcards: files_of(task for task in plan.wanted() if task.stage == stage)
+def every(*stages):
+    return lambda wildcards: files_of(task for task in plan.wanted() if task.stage in stages)
 
 
 rule priors:
@@ -37,4 +37,4 @@ rule tables:
 
 rule figures:
     input:
-        every("figure"),
+        every("figure", "ratio_sweep"),

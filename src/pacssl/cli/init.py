@@ -1,6 +1,7 @@
 """`pacssl init`."""
 
 import argparse
+import os
 from pathlib import Path
 
 from pacssl.cli.options import data_source
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.config.exists():
+    if os.path.lexists(arguments.config):
         raise InputError(f"{arguments.config} exists already. Name another file.")
     source = data_source(arguments.data, arguments) if arguments.data else {"name": "mnist-5k"}
     write_text(arguments.config, fitted_config(source, arguments, Path()))

@@ -10,7 +10,10 @@ from pacssl.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Current weights, and those of runs that left the config, are never touched."
+    parser.epilog = (
+        "Current weights, those of runs that left the config, and files that you made, renamed or "
+        "edited are never touched."
+    )
     parser.add_argument("folder", nargs="?", type=Path, default="results", help="default: results")
     parser.add_argument("--delete", action="store_true", help="delete what is listed")
 

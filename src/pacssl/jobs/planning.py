@@ -64,8 +64,7 @@ def _date(plan: Plan) -> None:
     for task in tasks:
         if not task.stored:
             continue
-        files = [*task.files, *(f / ".snakemake_timestamp" for f in task.files if f.is_dir())]
-        times = {file: file.stat().st_mtime_ns for file in files if file.exists()}
+        times = {file: file.stat().st_mtime_ns for file in task.files if file.is_file()}
         if task.up_to_date:
             before = (newest.get(t, 0) for t in (*task.sources.values(), *task.originals.values()))
             script = script_of(task.rule if task.original else task.module).stat().st_mtime_ns

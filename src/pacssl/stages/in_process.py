@@ -1,6 +1,5 @@
 """A study's stages, one after another in this process."""
 
-import shutil
 from collections.abc import Iterable
 
 from pacssl.stages.running import Options, run_stage
@@ -23,7 +22,5 @@ def run_tasks(plan: Plan, tasks: Iterable[Task]) -> None:
 
 
 def run_task(plan: Plan, task: Task) -> None:
-    for folder in (file for file in task.files if file.is_dir()):
-        shutil.rmtree(folder)
     module = "twin" if task.original else task.module
     run_stage(module, task.files, task.arguments(), task.settings, Options(**plan.options(task)))

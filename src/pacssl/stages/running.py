@@ -10,7 +10,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -24,8 +24,9 @@ from pacssl.storage import Record, file_digest
 from pacssl.store.behaviour import behaviours
 from pacssl.store.code import stage_code
 from pacssl.store.kept import Archive
-from pacssl.store.layout import STAGES, checkpoint_of, stage_of, study_of
+from pacssl.store.layout import STAGES, checkpoint_of, files_of, stage_of, study_of
 from pacssl.store.records import Provenance, Stored, keyed, read_stored, write_stored
+from pacssl.store.written import written_by
 
 log = logging.getLogger("pacssl")
 
@@ -60,6 +61,7 @@ class Output:
 
     record: Path
     files: list[Path]
+    """Where to write the stage's other files. Those for people are put in place afterwards."""
     inputs: dict[str, Stored]
     provenance: Provenance
     options: Options
@@ -81,7 +83,7 @@ def run_stage(
     options: Options,
 ) -> None:
     """The first of `outputs` is the record. An input is a record's path, or a list of them."""
-    record, *files = map(Path, outputs)
+    record = Path(outputs[0])
     stage = stage_of(record)
     read = {name: _read(paths) for name, paths in inputs.items() if paths}
     labelled = _labelled(read)
@@ -95,9 +97,9 @@ def run_stage(
         versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         threads=os.environ.get("OMP_NUM_THREADS"),
     )
-    out = Output(record, files, labelled, provenance, options)
+    out = Output(record, files_of(record), labelled, provenance, options)
 
-    def compute() -> Record:
+    def compute(out: Output = out) -> Record:
         function = import_module(f"pacssl.stages.{module}").run
         types = get_type_hints(function)
         typed = {key: TypeAdapter(types[key]).validate_python(v) for key, v in settings.items()}
@@ -106,16 +108,17 @@ def run_stage(
 
     if stage == "data":  # its record is the manifest
         compute()
-    elif STAGES[stage].presents:
-        write_stored(record, {}, provenance.model_copy(update={"code": {}}))  # claims the files
-        compute()
-        write_stored(record, {"files": {f.name: file_digest(f) for f in files}}, provenance)
     elif STAGES[stage].costly:
         if isinstance(original := read.get("original"), Stored):
             provenance = _as_copied(provenance, original)
         _reuse_or_compute(out, provenance, compute)
     else:
-        write_stored(record, compute(), provenance)
+        with (written := written_by(record)).replacing() as scratch:
+            files = [scratch / file.relative_to(written.folder) for file in out.files]
+            content = compute(replace(out, files=files))
+            if STAGES[stage].presents:
+                content = {"files": {file.name: file_digest(file) for file in files}}
+        write_stored(record, content, provenance)
 
 
 def _read(paths: Path | str | Sequence[Path | str]) -> Stored | list[Stored]:

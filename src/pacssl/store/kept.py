@@ -5,6 +5,7 @@ one of those, where the file system has links. Only `pacssl prune` deletes from 
 """
 
 import filecmp
+import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +21,7 @@ from pacssl.store.layout import STAGES, stage_of, weights_of
 from pacssl.store.records import Provenance, Stored, read_stored, write_stored
 
 KEPT = "kept"
+_NAME = re.compile(r"[a-z]+(-[0-9a-f]{16}){1,2}")  # the stage and a checksum, or a checkpoint's two
 
 
 @dataclass(frozen=True)
@@ -87,21 +89,35 @@ class Archive:
         place(entry, self.record, link=False)
 
     def superseded(self) -> list[Path]:
-        """Kept files that the current result does not use; none while that is unknown."""
+        """Unedited kept files that the current result does not use; none while that is unknown."""
         current, weights = self.record, weights_of(self.record)
         if not current.exists():
             return []
-        files = sorted(self.folder.glob(f"{self.stage}-*"))
+        files = sorted(self.folder.glob(f"{self.stage}-*"), reverse=True)  # weights, then record
+        files = [file for file in files if _NAME.fullmatch(file.stem) and file.is_file()]
         used = {f.stem for f in files if f.suffix == ".json" and _same(f, current)}
         if not used and weights.exists():
             used = {file.stem for file in files if _same(file, weights)}
-        return [file for file in files if used and file.stem not in used]
+        return [file for file in files if used and file.stem not in used and _unedited(file)]
 
 
 def archives_under(folder: Path) -> list[Archive]:
-    kept = (file for file in folder.rglob(f"{KEPT}/*-*.*") if stage_of(file) in STAGES)
+    kept = (file for file in folder.rglob(f"{KEPT}/*-*.*") if _NAME.fullmatch(file.stem))
     records = {file.parent.with_name(f"{stage_of(file)}.json") for file in kept}
-    return [Archive(record) for record in sorted(records)]
+    return [Archive(record) for record in sorted(records) if record.stem in STAGES]
+
+
+def _unedited(file: Path) -> bool:
+    """Whether a kept file is as pacssl wrote it. A record and its weights count as one."""
+    if file.suffix not in (".json", ".safetensors"):
+        return file.suffix == ".checkpoint"
+    with suppress(InputError):
+        entry = read_stored(file.with_suffix(".json"))
+        if not (weights := weights_of(file)).exists():
+            return True
+        # The weights of a record that gives no checksum are named by theirs.
+        return file_digest(weights).startswith(entry.weights_file or file.stem.partition("-")[2])
+    return False
 
 
 def _whole(entry: Stored) -> bool:

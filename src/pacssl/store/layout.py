@@ -9,7 +9,7 @@ class Stage:
     record: str
     """Its path in the study. A prior's folder is shared by all runs that start from it."""
     files: tuple[str, ...] = ()
-    """Its other outputs. Weights are none, since Snakemake deletes outputs."""
+    """What else it writes, apart from weights."""
     costly: bool = False
     """It runs the encoder, and each of its results is kept."""
     trains: bool = False
@@ -50,6 +50,20 @@ def stage_of(record: Path) -> str:
 
 def study_of(record: Path) -> Path:
     return record.parents[STAGES[stage_of(record)].record.count("/")]
+
+
+def files_of(record: Path) -> list[Path]:
+    """Return the other files of the job that writes `record`."""
+    stage = STAGES[stage_of(record)]
+    name = record.stem.partition("-")[2] if stage.presents else record.parent.name
+    return [study_of(record) / file.format(name=name) for file in stage.files]
+
+
+def record_of(study: Path, file: Path) -> Path:
+    """Return the record of the job that writes a table or a figure."""
+    stages = (stage for stage in reversed(STAGES.values()) if stage.presents)  # a1 has its own
+    records = (study / stage.record.format(name=file.stem) for stage in stages)
+    return next(record for record in records if file in files_of(record))
 
 
 def weights_of(record: Path) -> Path:

@@ -1,28 +1,40 @@
-"""Which of a study's tables, figures and other outputs pacssl wrote. It touches no others."""
+"""The files that a study's jobs write for people: certificates, tables, figures and the page."""
 
-from collections.abc import Iterable
+import glob
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from pacssl.errors import InputError
+from pacssl.quantities import FAMILIES
 from pacssl.storage import file_digest
-from pacssl.store.layout import stage_of, study_of
+from pacssl.store.layout import files_of, stage_of, study_of
 from pacssl.store.legacy.records import wrote_outputs
 from pacssl.store.records import find_stored
+from pacssl.written import Origin, WrittenFiles
+
+_REMEDY = "give `study` another name"
 
 
-def own_files(record: Path, files: Iterable[Path]) -> list[Path]:
-    """Those that are as the job of `record` left them. A job that was killed listed none."""
-    present = [file for file in files if file.is_file()]
-    if not present or not (stored := find_stored(record)):
-        return present if present and wrote_outputs(study_of(record), stage_of(record)) else []
-    listed = stored.content.get("files")
-    return [file for file in present if not listed or listed.get(file.name) == file_digest(file)]
+def written_by(record: Path) -> WrittenFiles:
+    """Return the files of the job that writes `record`."""
+    listing = record.with_name(f".{record.stem}.written")
+    if stage_of(record) == "certificate":
+        folder, predictions = (file.name for file in files_of(record))
+        patterns = [*(f"{folder}/{family}.*.json" for family in FAMILIES), predictions]
+        return WrittenFiles(record.parent, patterns, listing, _REMEDY, lambda _: "earlier")
+    study = study_of(record)
+    patterns = [glob.escape(file.relative_to(study).as_posix()) for file in files_of(record)]
+    return WrittenFiles(study, patterns, listing, _REMEDY, partial(_unlisted, record))
 
 
-def refuse_others(record: Path, files: list[Path]) -> None:
-    own = own_files(record, files)
-    if others := [str(file) for file in files if file.exists() and file not in own]:
-        raise InputError(
-            f"pacssl did not write {', '.join(others)}, or it has been edited since, and a run "
-            "would replace it. Move or delete it, or give `study` another name."
-        )
+def refuse_others(record: Path, files: Sequence[Path] = ()) -> None:
+    written_by(record).refuse_foreign()
+
+
+def _unlisted(record: Path, file: Path) -> Origin:
+    """The record has the checksums since format version 3, unless its job was killed."""
+    if not (stored := find_stored(record)):
+        return "earlier" if wrote_outputs(study_of(record), stage_of(record)) else "foreign"
+    if not (digests := stored.content.get("files")):
+        return "earlier"
+    return "own" if digests.get(file.name) == file_digest(file) else "foreign"

@@ -10,7 +10,7 @@ from pacssl.report.study_file import RunEntry
 from pacssl.settings.study import StudySettings
 from pacssl.storage import Record
 from pacssl.store.layout import STAGES
-from pacssl.store.written import own_files
+from pacssl.store.written import written_by
 from pacssl.study.datasets import Data
 from pacssl.study.runs import Run
 from pacssl.study.task import Task, upstream
@@ -62,12 +62,20 @@ class Presentation:
             self.wanted = []  # the card says it all
         figures = {"figures": [task for task in self.wanted if task.module == "figure"]}
         self.report = Task(folder, "report", "", "report", {}, {"results": self.results}, figures)
+        self._refuse_foreign()
+
+    def _refuse_foreign(self) -> None:
+        """Stop before any training. Current tables count too: `--delete-all-output` takes them."""
+        ends = self.results.lists["runs"]
+        due = [task for task in ends if task.stage == "certificate" and not task.up_to_date]
+        for task in (*due, self.results, *self.wanted, self.report):
+            written_by(task.record).refuse_foreign()
 
     def outdated(self) -> list[Path]:
         """Stored tables and figures that would pass for current, and that no job will remake."""
         others = (task for task in self.named.values() if task not in self.wanted)
         stale = (task for task in others if not task.up_to_date)
-        return [file for task in stale for file in own_files(task.record, task.files[1:])]
+        return [file for task in stale for file in written_by(task.record).replaceable()]
 
     def losses(self) -> list[str]:
         lines = []

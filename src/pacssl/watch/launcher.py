@@ -14,6 +14,7 @@ from pacssl.amounts import counted, rebased
 from pacssl.answer import shelve
 from pacssl.errors import InputError
 from pacssl.heartbeat import SILENCE_SECONDS
+from pacssl.settings.overrides import with_nested_keys
 from pacssl.watch.child import run_snakemake
 from pacssl.watch.display import Display
 from pacssl.watch.handover import HANDOVER, Handover
@@ -39,6 +40,7 @@ class Launcher:
         return any(job.stage == "report" and job.state == "done" for job in jobs)
 
     def run(self, arguments: list[str]) -> int:
+        arguments = list(with_nested_keys(arguments))
         status, printed = self._attempt(arguments)
         for _ in range(2):  # another run may take the lock that this one has cleared
             if not self.handover.locked:
