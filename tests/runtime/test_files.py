@@ -181,6 +181,14 @@ def test_a_checkpoint_of_other_work_is_shelved_and_comes_back(checkpoint):
     assert [resumed("first"), resumed("second")] == [(0, 0), work["second"]]
 
 
+def test_a_users_copy_of_a_checkpoint_stays_where_it_is(checkpoint):
+    checkpoint.save({"vector": torch.ones(4)}, 3)
+    (shelf := checkpoint.path.with_name("kept")).mkdir()
+    copy = checkpoint.path.rename(shelf / f"{checkpoint.path.stem}-backup.checkpoint")
+    assert checkpoint.restore({"vector": torch.zeros(4)}) == 0
+    assert copy.exists()
+
+
 def test_resuming_clears_what_a_killed_writer_left(checkpoint):
     checkpoint.save({"vector": torch.ones(4)}, 3)
     litter = checkpoint.path.with_name(f".partial-1-{checkpoint.path.name}")

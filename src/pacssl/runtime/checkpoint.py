@@ -37,6 +37,9 @@ class Checkpoint:
                 if path.exists():
                     log.warning("A checkpoint cannot be used: %s", error)
                 continue
+            shelved = self._shelf / f"{self.path.stem}-{header['key']}.checkpoint"
+            if path not in (self.path, shelved):
+                continue  # a user's copy, which resuming would move and later delete
             if self._accepts(header["key"]):
                 for name, tensor in state.items():
                     fits = name in stored and stored[name].shape == tensor.shape
@@ -48,7 +51,7 @@ class Checkpoint:
             if path == self.path:
                 log.info("Shelving a checkpoint that comes from other settings, code or data")
                 self._shelf.mkdir(exist_ok=True)
-                path.replace(self._shelf / f"{path.stem}-{header['key']}.checkpoint")
+                path.replace(shelved)
         return 0
 
     @property
