@@ -1,22 +1,26 @@
-"""What `pacssl certify` does. Each function leaves its answer in `out`, and returns it in words."""
+"""What `pacssl certify` does. Each function leaves its answer in `out`, and returns a summary."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from pacssl import answer, tries
+from pacssl.arrays import checksum
 from pacssl.bounds.certificate import Certificate, verify
 from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.given import read_predictions
-from pacssl.bounds.reading import by_quantity
+from pacssl.bounds.given import Given, read_predictions
+from pacssl.bounds.matching import EvaluationSet, output_keys
+from pacssl.bounds.reading import by_quantity, refutations
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.bounds.shortfalls import shortfalls
+from pacssl.data.rows import digests_of
 from pacssl.embeddings import AskedLoss, split_embeddings
+from pacssl.errors import GUARANTEE_FAILED
 from pacssl.measure.probe_file import Pilot
 from pacssl.measure.units import Units
 from pacssl.report.card import REPORT, Card, write_card
@@ -27,22 +31,23 @@ from pacssl.report.study_file import DatasetEntry
 from pacssl.report.summary import card_summary
 from pacssl.settings.data import DataSettings
 from pacssl.settings.evaluation import CertificateSettings
-from pacssl.stages.in_process import run_study, run_task
+from pacssl.stages.in_process import run_study
 from pacssl.storage import Record, file_digest
 from pacssl.store.runs import open_run
 from pacssl.study.plan import Plan
+from pacssl.terminal import printable
 
 
-def certify_images(config: Record, out: Path) -> str:
+@dataclass(frozen=True)
+class Summary:
+    text: str
+    status: int
+    """The command's exit status."""
+
+
+def certify_images(config: Record, out: Path) -> Summary:
     """Run the study of one frozen encoder in this process."""
     plan = Plan(config, out)
-    if (
-        plan.runs[0].loads_own_weights
-        and (prior := plan.tasks["prior", plan.runs[0].prior_name]).up_to_date
-    ):
-        run_task(plan, prior.inputs["data"])
-        run_task(plan, prior)
-        plan = Plan(config, out)
     run_study(plan, until="results")
     run, results = open_run(plan.folder / "runs" / plan.runs[0].name), read_results(plan.folder)
     files = {file.name: file for file in run.certificates.glob("holdout.*.json")}
@@ -69,40 +74,70 @@ def certify_arrays(
     loss: AskedLoss,
     asked: CertificateSettings,
     out: Path,
-) -> str:
+) -> Summary:
     rows = split_embeddings(arrays, data)
     asked.check_classes(rows.classes)
     pilot, measured, predictions = rows.measure(loss)
-    certifying, label_names = slice(len(rows.prior.labels), None), rows.label_names or [""]
-    identities = [str(digest) for digest in rows.digests]
-    labels = [label_names[label] for label in rows.held_out.labels]
-    examined = _Examined(
-        measured,
-        predictions,
-        rows.classes,
-        rows.about,
-        rows.provenance | {"embeddings": {"file": path.name, "sha256": file_digest(path)}},
-        names=rows.names[certifying],
-        identities=identities,
-        labels=list(zip(identities[certifying], labels, strict=True)),
-        pilot=pilot,
-        fitting=rows.prior.units,
+    data_set = EvaluationSet(
+        name=tries.ROWS,
+        checksums=[digest := file_digest(path)],
+        keys={"contents": rows.digests},
+        labels=np.r_[rows.prior.labels, rows.held_out.labels],
+        label_names=rows.label_names or [""],
+        first_certifying=len(rows.prior.labels),
+        units=predictions.held_out.groups if predictions else np.arange(len(rows.held_out.labels)),
+        grouped=rows.about.population.unit == "group",
     )
-    return examined.publish(path.name, asked, out)
+    provenance = rows.provenance | {"embeddings": {"file": path.name, "sha256": digest}}
+    names = rows.names[data_set.certifying]
+    examined = _Examined(
+        measured, predictions, rows.classes, rows.about, provenance, names, data_set
+    )
+    return replace(examined, pilot=pilot, fitting=rows.prior.units).publish(path.name, asked, out)
 
 
-def certify_table(path: Path, data: DataSettings, asked: CertificateSettings, out: Path) -> str:
-    given = read_predictions(path, asked, data)
-    predictions, classes, names = given.predictions, given.classes, given.names
-    labels = [
-        (name, [*classes, ""][k])
-        for name, k in zip(names, predictions.held_out.labels, strict=True)
-    ]
-    every = read_predictions(path, CertificateSettings(), data).names if asked.max_error else names
+def certify_table(
+    path: Path,
+    data: DataSettings,
+    asked: CertificateSettings,
+    out: Path,
+    prediction_column: str | None = None,
+) -> Summary:
+    given = read_predictions(path, asked, data, prediction_column)
+    rows, about = _rows_of_table(given), given.about
     examined = _Examined(
-        [], predictions, classes, given.about, given.provenance, names, every, labels
+        [], given.predictions, given.classes, about, given.provenance, given.names, rows
     )
-    return examined.publish(path.name, asked, out)
+    return replace(examined, splits=given.splits, notes=given.notes).publish(path.name, asked, out)
+
+
+def _rows_of_table(given: Given) -> EvaluationSet:
+    parts = given.predictions.trial, given.predictions.held_out
+    first, second = (output_keys(scores, given.classes) for scores in parts)
+    outputs = {kind: np.r_[first[kind], second[kind]] for kind in first}
+    if given.group_digests is not None:
+        outputs = {kind: keys + given.group_digests for kind, keys in outputs.items()}
+    # The same classifier's probabilities are surer than names, which may have been renumbered.
+    varied = len(np.unique(outputs["probabilities"][:1000])) > 2 * len(given.classes)
+    keys = {"probabilities": outputs["probabilities"] if varied else None, "names": given.digests}
+    keys["predictions"] = outputs["predictions"] if given.digests is None else None
+    label_names = [*given.classes, ""]
+    labels = np.concatenate([scores.labels for scores in parts]) % len(label_names)
+    # Another classifier's table of the same rows has the same labels in the same order.
+    in_file = digests_of(label_names)[labels] + (0 if given.digests is None else given.digests)
+    return EvaluationSet(
+        name=tries.ROWS,
+        checksums=[
+            given.provenance["predictions"]["sha256"],
+            checksum({"labels": in_file[np.argsort(given.positions)]}),
+        ],
+        keys={kind: digests for kind, digests in keys.items() if digests is not None},
+        labels=labels,
+        label_names=label_names,
+        first_certifying=len(parts[0].labels),
+        units=parts[1].groups,
+        grouped=given.about.population.unit == "group",
+    )
 
 
 @dataclass(frozen=True)
@@ -116,26 +151,24 @@ class _Examined:
     provenance: Record
     names: list[str]
     """Of the certifying rows."""
-    identities: list[str]
-    """Of all rows."""
-    labels: list[tuple[str, str]]
-    """Each certifying row's identity, and its label."""
+    rows: EvaluationSet
     pilot: Pilot | None = None
     fitting: Units | None = None
+    splits: np.ndarray | None = None
+    """The data's own split of each certifying row."""
+    notes: Sequence[str] = ()
 
-    def publish(self, title: str, asked: CertificateSettings, out: Path) -> str:
+    def publish(self, title: str, asked: CertificateSettings, out: Path) -> Summary:
         predictions, card, checksums = self.predictions, None, {}
-        judged = tries.Judged(
-            [tries.ALL_ROWS, *self.identities], [(tries.ALL_ROWS, ""), *self.labels]
-        )
-        attempt = tries.register(out / "results", judged, self.measured, predictions, asked)
         with tempfile.TemporaryDirectory(dir=out / answer.WORK) as name:
             folder = Path(name)
             if predictions and self.pilot:
                 checksums["pilot"] = self.pilot.write(folder / answer.FILES["pilot"])
             origin = self.provenance | {"files": dict(checksums)}
-            certificates = by_quantity(
-                certify(
+            with tries.attempt_of(
+                out / "results", out / answer.WORK, self.rows, self.measured, predictions, asked
+            ) as attempt:
+                attempt.issued = certify(
                     self.measured,
                     self.about,
                     asked,
@@ -143,16 +176,19 @@ class _Examined:
                     {"holdout": origin},
                     predictions,
                     self.classes,
-                    attempt,
+                    attempt.scope,
+                    attempt.edits,
+                    self.splits,
                 )
-            )
+            certificates = by_quantity(attempt.issued)
             for quantity, certificate in certificates.items():
                 certificate.save(folder / f"{quantity}.json")
             if predictions:
                 checksums["scores"] = predictions.write(folder / answer.FILES["scores"])
-                decisions, scores = Decisions.of(certificates), predictions.held_out
+                decisions = Decisions.of(certificates)
+                scores = attempt.edits.marked_in(predictions.held_out)
                 write_predictions(folder, scores, self.names, self.classes, decisions)
-                unmet = shortfalls(certificates, predictions)
+                unmet = shortfalls(certificates, attempt.edits.applied_to(predictions))
                 card = Card(self._entry(title, scores), certificates, predictions, unmet)
                 write_card(card, folder / REPORT)
             files = {file.name: file for file in folder.iterdir()}
@@ -167,19 +203,22 @@ class _Examined:
             sizes={name: len(units.rows) for name, units in splits.items() if units},
             units={name: len(units) for name, units in splits.items() if units},
             population=self.about.population,
+            reading=list(self.notes),
         )
 
 
-def _in_words(card: Card | None, certificates: Mapping[str, Certificate], out: Path) -> str:
+def _in_words(card: Card | None, certificates: Mapping[str, Certificate], out: Path) -> Summary:
     if card:
         lines = [card_summary(card, out)]
     else:
         loss, risk = certificates["holdout.loss"], certificates["holdout.zero_one"]
-        lines = [loss.predictor, f"- {loss.claim}", f"- {risk.claim}"]
+        lines = [f"WARNING: {sentence}" for sentence in refutations(certificates)]
+        lines += [loss.predictor, f"- {loss.claim}", f"- {risk.claim}"]
         lines.append("There are no labels, so top-1 error is not certified.")
     lines += [
         "The model must not have seen these images, in training, tuning or selection. pacssl "
         "cannot check that.",
         f"All {len(certificates)} records are in {out}; `pacssl verify` recomputes them.",
     ]
-    return "\n".join(lines)
+    failed = refutations(certificates) or (card and card.shortfalls)
+    return Summary(printable("\n".join(lines)), GUARANTEE_FAILED if failed else 0)

@@ -137,7 +137,7 @@ def test_an_own_module_without_labels_or_images(images, folder, capsys):
 def test_without_the_comparison_a_failed_limit_still_abstains(images, folder):
     np.savez("images.npz", **images)
     encoder = ["--encoder", "torch.nn:Flatten"]
-    assert main(["certify", "images.npz", *encoder, "--max-error", "0.001"]) == 0
+    assert main(["certify", "images.npz", *encoder, "--max-error", "0.001"]) == 3
     coverage = uncompared(Deployed(Path("certificates"), encoder[1]), "")
     assert not coverage.certificates and coverage.decisions.abstains(np.eye(3)).all()
 

@@ -18,7 +18,10 @@ def monitor(capsys, folder):
         capsys.readouterr()
         status = main(["monitor", *map(str, arguments), "--json"])
         out, errors = capsys.readouterr()
-        return errors if status else json.loads(out)
+        if status == 1:
+            return errors
+        assert status == 3 * json.loads(out)["alarm"]
+        return json.loads(out)
 
     return run
 
@@ -45,7 +48,7 @@ def test_scores_labelled_photos_as_predict_answers_them(project, monitor, predic
 def test_wrong_answers_raise_the_alarm_though_the_photos_look_alike(
     project, folder, new_photos, capsys
 ):
-    assert main(["monitor", str(project), str(new_photos("new", 30, 1, renamed=1))]) == 0
+    assert main(["monitor", str(project), str(new_photos("new", 30, 1, renamed=1))]) == 3
     said = capsys.readouterr().out
     assert said.startswith("ALARM: these images refute") and "not clearly farther" in said
 
@@ -92,6 +95,45 @@ def test_groups_and_excluded_labels_are_the_runs(monitor, new_photos, capsys):
         assert main(["predict", "certificates", str(batch), *ENCODER]) == 0
         said = capsys.readouterr().err
         assert ("unlike the certified" in said) is unlike and "of batches" not in said
+
+
+@pytest.mark.parametrize("column", ["truth", "diagnosis"])
+def test_it_never_falls_back_to_another_column(column, monitor, new_photos):
+    """The run is told the column `truth`, and finds `diagnosis` by itself."""
+
+    def with_table(name, titles, cells):
+        files = sorted(new_photos("loose", 60, len(name)).glob("*/*.jpg"))
+        Path(name).mkdir()
+        rows = [f"{file.name},{cells(file.parent.name, int(file.stem))}" for file in files]
+        for file in files:
+            file.rename(Path(name, file.name))
+        Path(name, "table.csv").write_text("\n".join([f"file,{titles}", *rows]))
+        return name
+
+    with_table("photos", column, lambda label, number: label if number else "Skip")
+    options = [
+        "--exclude-label",
+        "Skip",
+        "--size",
+        "8",
+        *["--label-column", column] * (column == "truth"),
+    ]
+    assert main(["certify", "photos", *ENCODER, *options]) == 0
+    other = {"=red": "green", "green": "blue", "blue": "=red"}
+    renamed = with_table("new", "label", lambda label, _: label)
+    assert column in monitor("certificates", renamed, *ENCODER)
+    assert monitor("certificates", renamed, *ENCODER, "--label-column", "label")["error"] < 0.4
+    both = with_table("both", f"label,{column}", lambda label, _: f"{label},{other[label]}")
+    verdict = monitor("certificates", both, *ENCODER)
+    if column == "truth":
+        assert verdict["error"] > 0.7 and verdict["alarm"] and "truth" in verdict["labels_from"]
+    else:
+        assert "--label-column" in verdict
+    alike = with_table("alike", column, lambda *_: "green")
+    verdict = monitor("certificates", alike, *ENCODER, "--label-column", column)
+    assert verdict["error"] > 0.5 and column in verdict["labels_from"]
+    Path(both, "table.csv").unlink()
+    assert monitor("certificates", both, *ENCODER)["error"] is None
 
 
 def test_a_run_of_an_earlier_version_needs_labels(release, monitor):

@@ -112,7 +112,7 @@ def test_an_own_module_must_be_named_and_a_failed_limit_abstains_on_everything(
 ):
     Path("mine.py").write_text(OWN)
     options = ["--encoder", "mine:Colours", "--arguments", '{"side": 2}', "--max-error", "0.001"]
-    assert main(["certify", str(photos), "--limit", "40", *options]) == 0
+    assert main(["certify", str(photos), "--limit", "40", *options]) == 3
     del sys.modules["mine"]
     photo = str(photos / "green/1.jpg")
     for command in (["predict", "certificates", photo], ["export", "certificates"]):
@@ -141,7 +141,7 @@ def test_evidence_against_a_claim_comes_first(folder, new_photos, train, capsys)
     capsys.readouterr()
     assert main(["predict", ".", "photos/test/green", "--encoder", encoder["name"]]) == 0
     assert capsys.readouterr().err.startswith(f"Warning: {first}")
-    assert main(["export", ".", "--encoder", encoder["name"]]) == 0
+    assert main(["export", ".", "--encoder", encoder["name"]]) == 3
     assert capsys.readouterr().out.startswith(f"Warning: {first}")
     about = {entry.key: json.loads(entry.value) for entry in onnx.load("model.onnx").metadata_props}
     assert about["evidence_against"][0] == first and about["fit"] == "whole"

@@ -63,8 +63,8 @@ def data(folder, images):
     np.savez("images.npz", **images)
 
 
-def certify(command, out="certificates"):
-    assert main(["certify", *command.split(), "--out", out]) == 0
+def certify(command, out="certificates", status=0):
+    assert main(["certify", *command.split(), "--out", out]) == status
     return {path.stem[8:]: verify(path) for path in Path(out).glob("holdout.*.json")}
 
 
@@ -245,7 +245,7 @@ def test_no_set_covers_a_long_tail_of_classes():
     common = rng.integers(3, size=400)
     labels = np.where(np.arange(400) % 8, common, 3 + np.arange(400))
     np.savez("tail.npz", clean=np.eye(3)[common] + 0.2 * rng.normal(size=(400, 3)), labels=labels)
-    records = certify("tail.npz --coverage 0.95")
+    records = certify("tail.npz --coverage 0.95", status=3)
     assert "set_miss" not in records and records["top1_error"].bound > 0.125
 
 

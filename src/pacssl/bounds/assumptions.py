@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pacssl.bounds.evidence import Counts, Scope, Statistics
+from pacssl.bounds.evidence import Counts, Scope, Statistics, Try
 from pacssl.quantities import Quantity
 
 
@@ -115,8 +115,8 @@ def _of_decisions(counts: Counts) -> Iterator[str]:
 
 def since_version_3(statistics: Statistics | Counts) -> Iterator[str]:
     yield from statistics.about.population.conditions()
-    if statistics.attempt and statistics.attempt.labels_changed:
-        yield "Certifying labels were changed or removed without regard to what a model said."
+    if statistics.attempt:
+        yield from _of_edits(statistics.attempt)
     if not isinstance(statistics, Counts):
         return
     if statistics.about.external and statistics.classes:
@@ -125,3 +125,19 @@ def since_version_3(statistics: Statistics | Counts) -> Iterator[str]:
         yield "The classes are those of the prior split. Any other label counts as a miss."
     if statistics.about.population.unit == "group":
         yield "Gaffke's bound on a mean is valid. That rests on a preprint, arXiv:2607.08415."
+
+
+def _of_edits(attempt: Try) -> Iterator[str]:
+    """Version 3 knew `labels_changed` alone."""
+    if attempt.edited_mistakes:
+        yield (
+            "Mistakes of earlier tries that were removed or relabelled count against every claim, "
+            f"with their former labels: {attempt.edited_mistakes:,}."
+        )
+    if attempt.labels_changed:
+        labels = "Any other certifying" if attempt.edited_mistakes else "Certifying"
+        yield f"{labels} labels were changed or removed without regard to what a model said."
+    if attempt.blind_edits:
+        yield "The user stated that those changes were blind."
+    if attempt.unreadable:
+        yield "No mistake was removed or relabelled since the try whose record cannot be read."

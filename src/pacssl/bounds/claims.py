@@ -1,15 +1,17 @@
 """From the measurements of a run's predictors to the certificates that they support."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from pacssl.bounds.calibration import Calibration
 from pacssl.bounds.certificate import Certificate, issue
 from pacssl.bounds.certified import as_supje, certified_bound
 from pacssl.bounds.classifier import Sample
+from pacssl.bounds.edits import EDITED, EditedMistakes
 from pacssl.bounds.evidence import (
     Circumstances,
     Counts,
@@ -24,7 +26,7 @@ from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.bounds.moments import Moments
 from pacssl.bounds.premises import method_for, needed_terms
 from pacssl.bounds.reading import Issued, by_quantity, claims_asked, counts, request, tested
-from pacssl.bounds.refuting import on_error, on_scores
+from pacssl.bounds.refuting import by_source, on_error, on_scores, on_sources
 from pacssl.bounds.scores import Predictions
 from pacssl.bounds.tallies import Tally
 from pacssl.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
@@ -33,6 +35,7 @@ from pacssl.settings.evaluation import CertificateSettings
 from pacssl.storage import Record
 
 _LIMITS = ("max_error", "coverage", "negative", "sensitivity")
+_UNEDITED = EditedMistakes()
 
 
 class Measured(Settings):
@@ -109,8 +112,14 @@ def certify(
     predictions: Predictions | None = None,
     classes: Sequence[str] = (),
     attempt: Try | None = None,
+    edits: EditedMistakes = _UNEDITED,
+    splits: np.ndarray | None = None,
 ) -> list[Certificate]:
-    """Every claim about one run. `provenance` is by family, and `predictions` are `holdout`'s."""
+    """Every claim about one run. `provenance` is by family, and `predictions` are `holdout`'s.
+
+    `splits` has the data's own split of each certifying row. With `edits`, only the claims on the
+    `predictions` are made, since the means of other measurements cannot count them.
+    """
     claims = [
         (predictor, entry)
         for predictor in predictors
@@ -126,7 +135,7 @@ def certify(
         shared["claims"] = len(claims) + transfers + (claims_asked(settings) if predictions else 0)
     certificates, void = [], unbalanced(predictors, settings)
     for predictor, entry in claims:
-        if entry.method == "mcdiarmid" and about.population.faults:
+        if edits or (entry.method == "mcdiarmid" and about.population.faults):
             continue
         share = dict(shared)
         if curve_labels(entry.name) and not settings.joint:
@@ -137,15 +146,17 @@ def certify(
             share["uniform_classes"] = settings.class_balance == "uniform"
         evidence = predictor.evidence(entry, about, settings.delta, **share)
         if entry.error and (error := predictor.test_error(entry.name)):
-            evidence = _with_test(evidence, on_error(*error, certified_bound(evidence)[0]))
+            evidence = _with(evidence, test=on_error(*error, certified_bound(evidence)[0]))
         certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
     if predictions:
         asked = _asked(settings, classes, about=about, **shared)
         error = next(
             (p.test_error("top1_error") for p in predictors if p.family == "holdout"), None
         )
-        origin = provenance["holdout"]
-        certificates += _decided(predictions, classes, asked, settings.delta, origin, error)
+        sources = by_source(predictions.held_out, splits, about)
+        for evidence in _decided(predictions, classes, asked, settings.delta, error, edits):
+            pooled = on_sources(evidence.statistics, certified_bound(evidence)[0], sources)
+            certificates.append(_issued(_with(evidence, sources=pooled), provenance["holdout"]))
     return certificates
 
 
@@ -181,7 +192,14 @@ def recertify(
     asked = _asked(CertificateSettings(**limits), classes, **shared)
     # Evidence against the run's error is evidence against this one's.
     error = (test.value, test.units) if (test := tested(top1)) else None
-    return _decided(predictions, classes, asked, top1.delta, provenance, error)
+    edits = EditedMistakes.model_validate(top1.provenance.get(EDITED, {}))
+    pooled = {name: record.evidence.statistics.sources for name, record in given.items()}
+    return [
+        _issued(
+            _with(found, sources=pooled.get(f"holdout.{found.statistics.method}", [])), provenance
+        )
+        for found in _decided(predictions, classes, asked, top1.delta, error, edits)
+    ]
 
 
 def _asked(settings: CertificateSettings, classes: Sequence[str], **scope: Any) -> Counts:
@@ -196,28 +214,32 @@ def _decided(
     classes: Sequence[str],
     asked: Counts,
     delta: float,
-    provenance: Record,
     test_error: tuple[float, int] | None,
-) -> list[Certificate]:
+    edits: EditedMistakes,
+) -> Iterator[Evidence[Counts]]:
     """`test_error` serves where the test split's scores were not kept."""
-    held_out, trial = (Sample.of(s, asked.about) for s in (predictions.held_out, predictions.trial))
+    certifying = edits.applied_to(predictions).held_out
+    held_out, trial = (Sample.of(s, asked.about) for s in (certifying, predictions.trial))
     if predictions.held_out.logits.shape[1] not in (0, len(classes)):  # `TopScores` have none
         raise ValueError(f"The classifier's scores are not those of {len(classes)} classes.")
     test = predictions.test and Sample.of(predictions.test.unmarked, asked.about)
     asked = asked.model_copy(update={"scores": predictions.held_out.digest})
-    n, certificates = held_out.errors().units, []
+    n = held_out.errors().units
     for claim in Calibration(held_out, trial, asked, asked.share_of(delta)).claims(classes):
         evidence = Evidence(n=n, delta=delta, statistics=claim)
         if test:
-            evidence = _with_test(evidence, on_scores(claim, certified_bound(evidence)[0], test))
+            evidence = _with(evidence, test=on_scores(claim, certified_bound(evidence)[0], test))
         elif test_error and claim.method == "top1_error":
-            evidence = _with_test(evidence, on_error(*test_error, certified_bound(evidence)[0]))
-        certificates.append(issue("holdout", quantity(claim.method), evidence, provenance))
-    return certificates
+            evidence = _with(evidence, test=on_error(*test_error, certified_bound(evidence)[0]))
+        yield evidence
 
 
-def _with_test(evidence: Evidence[Found], test: Tested | None) -> Evidence[Found]:
-    statistics = evidence.statistics.model_copy(update={"test": test})
+def _issued(evidence: Evidence[Counts], provenance: Record) -> Certificate:
+    return issue("holdout", quantity(evidence.statistics.method), evidence, provenance)
+
+
+def _with(evidence: Evidence[Found], **tests: Tested | list[Tested] | None) -> Evidence[Found]:
+    statistics = evidence.statistics.model_copy(update=tests)
     return evidence.model_copy(update={"statistics": statistics})
 
 

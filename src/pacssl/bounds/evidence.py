@@ -106,6 +106,12 @@ class Try(Settings):
     number: int = Field(default=1, ge=1, le=10**9)
     labels_changed: bool = False
     """Whether a label that certified an earlier try has changed, or its image is gone."""
+    edited_mistakes: NonNegativeInt = 0
+    """Those of them that counted against an earlier claim, and so count against every one."""
+    blind_edits: bool = False
+    """The user vouched that the changes were blind, so that none counts as an error."""
+    unreadable: bool = False
+    """An earlier attempt's record cannot be read, so changes since then are unknown."""
 
     @property
     def share(self) -> float:
@@ -114,7 +120,7 @@ class Try(Settings):
 
 
 class Tested(Settings):
-    """The claim's quantity on a test split, which certifies nothing."""
+    """The claim's quantity on a test split, or on a part of the certifying images."""
 
     value: Unit
     units: PositiveInt
@@ -122,6 +128,8 @@ class Tested(Settings):
     """It lies three standard errors above the bound."""
     name: str | None = None
     """For `class_error`, the class that speaks most against its bound."""
+    source: Literal["train", "val", "test"] | None = None
+    """For certifying images, the data's own split that they come from."""
 
 
 class Scope(Settings):
@@ -136,6 +144,13 @@ class Scope(Settings):
     """The claims that share δ."""
     shared_over: Literal["run", "curve", "export"] = "run"
     test: Tested | None = None
+    sources: list[Tested] = Field(default_factory=list)
+    """If the data's own splits were pooled, the quantity on each one's certifying images."""
+
+    @property
+    def refuting(self) -> list[Tested]:
+        """The tests that refute the claim."""
+        return [test for test in (self.test, *self.sources) if test and test.refutes]
 
     def own_part(self, whole: Budget) -> Budget:
         """What the other tries, candidates and claims leave to this one."""

@@ -118,8 +118,11 @@ def clopper_pearson_lower(count: int, n: int, delta: float) -> float:
     return 0.0 if count == 0 else max(0.0, float(betaincinv(count, n - count + 1, delta)) - 1e-12)
 
 
-def units_needed(error: float, target: float, delta: float) -> int | None:
-    """The coins of bias `error` whose Clopper–Pearson bound is within `target` 9 times in 10."""
+def units_needed(error: float, target: float, delta: float, power: float = 0.9) -> int | None:
+    """The sample size at which the Clopper–Pearson bound on a rate of `error` is within `target`.
+
+    That then happens with probability at least `power`.
+    """
     sizes = range(10**9)
 
     def at_most(faults: int, n: int, bias: float) -> float:
@@ -128,10 +131,10 @@ def units_needed(error: float, target: float, delta: float) -> int | None:
     def allowing(faults: int) -> int:
         return bisect_left(sizes, True, key=lambda n: at_most(faults, n, target) <= delta)
 
-    faults = bisect_left(sizes, True, key=lambda k: at_most(k, allowing(k), error) >= 0.9)
+    faults = bisect_left(sizes, True, key=lambda k: at_most(k, allowing(k), error) >= power)
     # Rounding to whole units leaves the chance not quite monotone in the faults allowed.
     near = range(max(0, faults - 100), faults + 1)
-    units = allowing(next((k for k in near if at_most(k, allowing(k), error) >= 0.9), faults))
+    units = allowing(next((k for k in near if at_most(k, allowing(k), error) >= power), faults))
     return units if units in sizes else None
 
 

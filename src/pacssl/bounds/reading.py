@@ -8,6 +8,7 @@ from pacssl.bounds.tallies import Tally
 from pacssl.bounds.wording import refutation
 from pacssl.quantities import quantity
 from pacssl.settings.evaluation import CertificateSettings
+from pacssl.storage import Record
 
 Issued = Mapping[str, Certificate] | Iterable[Certificate]
 
@@ -58,13 +59,20 @@ def tested(record: Certificate) -> Tested | None:
     return Tested.model_validate(stored) if stored else None
 
 
+def tests(statistics: Record) -> list[Tested]:
+    """Of a record's claim: on the test split, and on each of the splits that were pooled."""
+    stored = [statistics.get("test"), *statistics.get("sources", [])]
+    return [Tested.model_validate(test) for test in stored if test]
+
+
 def refutations(certificates: Issued) -> list[str]:
     """Evidence against the claims, which comes first wherever they are shown."""
     given = by_quantity(certificates)
     return [
         refutation(quantity(name.partition(".")[2]), test, circumstances(given[name]))
         for name in sorted(given, key=lambda name: name != "holdout.top1_error")
-        if (test := tested(given[name])) and test.refutes
+        for test in tests(given[name].statistics)
+        if test.refutes
     ]
 
 
@@ -92,7 +100,14 @@ def conditions(record: Certificate) -> list[str]:
             f"This is try {found.attempt.number} on the same certifying {population.noun}s. The "
             "bounds are wider for it, so that all tries hold together."
         )
-    if found.attempt and found.attempt.labels_changed:
+    if found.attempt and found.attempt.edited_mistakes:
+        sentences.append(
+            "Mistakes that an earlier try showed, and that were since removed or relabelled, still "
+            f"count as errors: {found.attempt.edited_mistakes:,}. Claims other than this "
+            "classifier's cannot count them, and are not made. If you edited the data without "
+            "regard to any model's output, say so with --blind-edits."
+        )
+    elif found.attempt and found.attempt.labels_changed:
         sentences.append(
             "Certifying labels changed or were removed since an earlier try. The claims hold only "
             "if that was done without regard to what the classifier said of those images."

@@ -1,9 +1,15 @@
-"""Hold a bound against a test split, which may come from another source."""
+"""Hold a bound against the data's test images, which may come from another source."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 from scipy.special import betainc, ndtr
 
 from pacssl.bounds.classifier import Sample
-from pacssl.bounds.evidence import Counts, Tested
+from pacssl.bounds.evidence import Circumstances, Counts, Tested
+from pacssl.bounds.scores import Scores
+from pacssl.data.rows import GIVEN
 
 _THREE_STANDARD_ERRORS = float(ndtr(-3))
 
@@ -18,6 +24,29 @@ def on_scores(claim: Counts, bound: float, test: Sample) -> Tested | None:
             tested = Tested(value=rate, units=tally.units, refutes=refutes, name=name)
             found.append(((p_value, limit - rate), tested))
     return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def by_source(scores: Scores, splits: np.ndarray | None, about: Circumstances) -> dict[str, Sample]:
+    """The certifying images of each of the data's own splits, if several were pooled."""
+    if splits is None or len(present := np.unique(splits)) < 2:
+        return {}
+    samples, names = {}, {number: name for name, number in GIVEN.items()}
+    for split in present.tolist():
+        counted = splits == split
+        if about.population.unit != "group":  # one of a unit's copies stands for it
+            rows, counted = np.flatnonzero(counted), np.zeros(len(splits), bool)
+            counted[rows[np.unique(scores.groups[rows], return_index=True)[1]]] = True
+        samples[names[split]] = Sample.of(replace(scores.unmarked, counted=counted), about)
+    return samples
+
+
+def on_sources(claim: Counts, bound: float, sources: Mapping[str, Sample]) -> list[Tested]:
+    """The training images refute nothing: nobody takes the claim to be about them."""
+    return [
+        test.model_copy(update={"source": name, "refutes": test.refutes and name != "train"})
+        for name, sample in sources.items()
+        if (test := on_scores(claim, bound, sample))
+    ]
 
 
 def on_error(error: float, units: int, bound: float) -> Tested:

@@ -52,11 +52,16 @@ def sentence(delta: float, subject: str, bound: float, tries: str = "") -> str:
 
 def refutation(quantity: Quantity, test: Tested, about: Circumstances) -> str:
     label = f"“{quantity.label}”" if test.name is None else f"the error in “{test.name}”"
+    mixture = " They were pooled with the rest, and the bound is for that mixture alone."
     return (
-        f"The test images refute the bound on {label} for their source: they show "
+        f"The {tested_images(test)} refute the bound on {label} for their source: they show "
         f"{test.value:.2%} on {test.units:,} {about.population.noun}s, three standard errors or "
-        "more above it."
+        f"more above it.{mixture if test.source else ''}"
     )
+
+
+def tested_images(test: Tested) -> str:
+    return f"certifying images from the {test.source} split" if test.source else "test images"
 
 
 def words(
@@ -71,8 +76,7 @@ def words(
         _subject(quantity, statistics),
     ]
     claim = sentence(delta, ", ".join(parts), bound, _tries(statistics))
-    if statistics.test and statistics.test.refutes:
-        claim = f"{refutation(quantity, statistics.test, about)} {claim}"
+    claim = " ".join([*(refutation(quantity, test, about) for test in statistics.refuting), claim])
     things = _SHARING[statistics.shared_over]
     return Words(
         claim,

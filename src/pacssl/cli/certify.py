@@ -91,14 +91,14 @@ def run(arguments: argparse.Namespace) -> int:
         elif is_table:
             _refuse(arguments, _OF_A_LOSS, (), "does not apply to a table of predictions")
             _refuse(arguments, _OF_IMAGES, _OF_A_TABLE)
-            said = certifying.certify_table(path, data, asked, out)
+            said = certifying.certify_table(path, data, asked, out, arguments.prediction_column)
         else:
             _refuse(arguments, _OF_IMAGES, _OF_ROWS)
             if "a" not in (arrays := read_archive(path)):
                 _refuse(arguments, _OF_A_LOSS, (), "needs two views of each image, `a` and `b`")
             said = certifying.certify_arrays(path, arrays, data, loss, asked, out)
-    print(said)
-    return 0
+    print(said.text)
+    return said.status
 
 
 def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:

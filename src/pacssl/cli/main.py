@@ -7,6 +7,7 @@ from importlib import import_module
 
 from pacssl.credentials import redacted
 from pacssl.errors import InputError
+from pacssl.terminal import printable
 
 COMMANDS = {
     "run": "train and certify, on your own images or from a config",
@@ -47,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
 
         from_config = arguments.command in ("run", "init") and not arguments.data
         message = str(error) if from_config else with_flags(str(error))
-        print(f"pacssl {arguments.command}: {redacted(message)}", file=sys.stderr)
+        print(f"pacssl {arguments.command}: {printable(redacted(message))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from pacssl.cli.options import FLAGS, add_reading_options, anchored, data_source
 from pacssl.cli.predict import add_run_arguments
+from pacssl.errors import GUARANTEE_FAILED
+from pacssl.terminal import printable
 
 if TYPE_CHECKING:
     from pacssl.bounds.alarms import Check
@@ -34,10 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
     if unused := [FLAGS[key] for key in _FIXED_BY_THE_RUN if given.pop(key, None)]:
         cautions.append(f"Images are decoded as the run's were, whatever {unused[0]} says.")
     for caution in cautions:
-        print(f"Warning: {caution}", file=sys.stderr)
+        print(f"Warning: {printable(caution)}", file=sys.stderr)
     verdict = monitor(deployed, given)
-    print(_as_json(verdict) if arguments.json else _in_words(verdict))
-    return 0
+    print(_as_json(verdict) if arguments.json else printable(_in_words(verdict)))
+    return GUARANTEE_FAILED if verdict.alarm else 0
 
 
 def _as_json(verdict: Verdict) -> str:
@@ -48,6 +50,7 @@ def _as_json(verdict: Verdict) -> str:
         "alarm": verdict.alarm,
         "false_alarm_rate": verdict.false_alarm_rate,
         "images": verdict.images,
+        "labels_from": verdict.labels_from,
         "fitted": verdict.fitted,
         "claims": [asdict(check) for check in claims.claims] if claims else [],
         "likeness": asdict(likeness) if likeness else None,
@@ -63,6 +66,7 @@ def _in_words(verdict: Verdict) -> str:
     elif verdict.alarm:
         headline = "ALARM: these images are unlike the certified ones. The claims may not hold."
     lines = [headline, f"Images: {verdict.images:,}. Independent units: {verdict.units:,}."]
+    lines += [f"The labels are from {verdict.labels_from}."] if claims else []
     lines += map(_line, claims.claims) if claims else ["They have no labels to count errors by."]
     if likeness:
         finding = "farther" if likeness.alarm else "not clearly farther"
@@ -83,9 +87,12 @@ def _in_words(verdict: Verdict) -> str:
 
 
 def _line(check: Check) -> str:
+    from pacssl.report.rounding import percent, says_nothing
+
     name = check.quantity.removeprefix("holdout.")
     if check.name is not None:
         name += f" of {check.name!r}"
     found = "no such image" if check.measured is None else f"{check.measured:.1%}"
-    line = f"  {name}: {found} here, certified at most {check.bound:.1%}"
+    bound = "nothing" if says_nothing(check.bound) else f"at most {percent(check.bound, up=True)}"
+    line = f"  {name}: {found} here, certified {bound}"
     return f"{line}. REFUTED" if check.alarm else line

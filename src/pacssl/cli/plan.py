@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--error", metavar="E", type=float, required=True, help="the true error that you expect")
     add("--target", metavar="T", type=float, required=True, help="the error to be certified")
     add("--delta", type=float, default=0.04, help="chance that the claim fails (default: 0.04)")
+    add("--classes", metavar="C", type=int, help="plan for the error in each of C classes")
     add("--json", action="store_true", help="print JSON")
 
 
@@ -23,16 +24,30 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--error, --target and --delta are shares between 0 and 1, such as 0.05.")
     if error >= target:
         raise InputError("--target must exceed --error: no true bound lies below the true error.")
-    if (units := units_needed(error, target, delta * Try().share)) is None:
+    classes = 1 if arguments.classes is None else arguments.classes
+    if not 1 <= classes <= 10**6:
+        raise InputError("--classes is the number of classes, from 1 to 1,000,000.")
+    share = delta * Try().share / classes
+    units = units_needed(error, target, share)
+    # Given their sizes the classes are independent, so their probabilities of passing multiply.
+    for_all = units_needed(error, target, share, 0.9 ** (1 / classes))
+    if units is None or for_all is None:
         raise InputError("That would take over a billion units. Raise --target.")
     if arguments.json:
-        print(json.dumps({"units": units}))
+        more = {"units_for_all_classes": for_all} if arguments.classes else {}
+        print(json.dumps({"units": units} | more))
         return 0
+    whose, advice = (
+        "",
+        "For a sensitivity, count only the positives. For each class, use --classes.",
+    )
+    if arguments.classes:
+        whose = " in a class"
+        advice = f"For all {classes:,} classes to pass together as often, each takes {for_all:,}."
     print(
-        f"With {units:,} certifying units, a true error of {100 * error:g}% is certified as at "
-        f"most {100 * target:g}% nine times in ten, on the first try.\n"
+        f"With {units:,} certifying units{whose}, a true error of {100 * error:g}% is certified as "
+        f"at most {100 * target:g}% nine times in ten, on the first try.\n{advice}\n"
         "A unit is an image, or a group such as a patient. Groups of many images may take fewer.\n"
-        "A frozen encoder's probe is fitted on about as many others. For a sensitivity or a "
-        "class's error, count only the units that have it."
+        "A frozen encoder's probe is fitted on about as many others."
     )
     return 0

@@ -14,9 +14,10 @@ from pacssl.amounts import rebased
 from pacssl.cli.options import anchored, data_source, guarantees
 from pacssl.cli.own_images import add_fitting_options, fitted_config
 from pacssl.credentials import without_secrets
-from pacssl.errors import InputError
+from pacssl.errors import GUARANTEE_FAILED, InputError
 from pacssl.storage import Record, digest, labelled, write_text
 from pacssl.store.code import HOME
+from pacssl.watch.journal import Journal
 from pacssl.watch.launcher import Launcher
 
 
@@ -77,11 +78,21 @@ def _run_snakemake(arguments: argparse.Namespace, config: Record) -> int:
             if arguments.estimate:
                 raise
             print(f"{len(told.logs):,} jobs to do. They cannot be timed here: {error}")
-    elif launcher.reported:
-        from pacssl.report.summary import summary
+        return 0
+    return _conclude(arguments.out / told.folder, launcher.reported)
 
-        print(f"\n{summary(arguments.out / told.folder)}")
-    return 0
+
+def _conclude(study: Path, reported: bool) -> int:
+    """Print the summary if the report was made, and else only what failed."""
+    from pacssl.report import findings, summary
+    from pacssl.report.results import read_results
+
+    if not any(job.stage == "results" and job.state == "done" for job in Journal(study).jobs()):
+        return 0
+    failed = findings.guarantee_failed(results := read_results(study))
+    if reported or failed:
+        print(f"\n{summary.summary(study) if reported else summary.failures(results)}")
+    return GUARANTEE_FAILED if failed else 0
 
 
 def _command(arguments: argparse.Namespace, config: Record, out: Path) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pacssl.answer import RECORD
 from pacssl.errors import InputError
 from pacssl.quantities import FAMILIES
+from pacssl.terminal import printable
 from pacssl.written import EARLIER
 
 
@@ -34,15 +35,15 @@ def run(arguments: argparse.Namespace) -> int:
         for folder, records in folders.items():
             if difference := mixture(records):
                 faults.append(f"{folder} mixes the records of different runs: {difference}.")
-    refuted = {file: said for file, record in verified.items() for said in refutations([record])}
+    refuted = {file: " ".join(said) for file in verified if (said := refutations([verified[file]]))}
     for file in sorted(refuted, key=lambda file: file.stem != "holdout.top1_error"):
-        print(f"{refuted[file]} ({file})")
+        print(printable(f"{refuted[file]} ({file})"))
     for file, record in verified.items():
-        print(f"{file}: verified. {record.claim}")
+        print(printable(f"{file}: verified. {record.claim}"))
     for warning in dict.fromkeys(text for record in verified.values() for text in record.warnings):
-        print(f"Warning: {warning}")
+        print(f"Warning: {printable(warning)}")
     for fault in faults:
-        print(fault, file=sys.stderr)
+        print(printable(fault), file=sys.stderr)
     return int(bool(faults))
 
 

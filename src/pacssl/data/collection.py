@@ -122,8 +122,8 @@ def collect(source: Source, settings: DataSettings, keeper: Keeper) -> Iterator[
 
 def new_units(
     settings: DataSettings, decoding: Decoding
-) -> tuple[list[str], np.ndarray, list[str] | None, np.ndarray]:
-    """The names, pixels, labels and units of images that are only to be judged."""
+) -> tuple[list[str], np.ndarray, list[str] | None, np.ndarray, str | None]:
+    """The names, pixels, labels, units and source of labels of images that are only evaluated."""
     source = read_source(list_files(settings), settings)
     names, digests = source.names(), file_digests(source)
     columns = columns_of(source, digests)
@@ -134,8 +134,11 @@ def new_units(
         if objections := list(objections_to(rows, settings)):
             raise InputError("\n".join(objections))
         pixels = np.stack([decoded.pixels(slot) for slot in found.slots])
-    labels = [source.classes[label] for label in rows.labels] if source.classes else None
-    return list(rows.names), pixels, labels, np.unique(rows.keys, return_inverse=True)[1]
+    # A data set needs two classes, but new images may all be of one.
+    stated = [label for part in source.parts for label in part.labels or ()]
+    labels = [stated[row] for row in found.rows.tolist()] if stated else None
+    units = np.unique(rows.keys, return_inverse=True)[1]
+    return list(rows.names), pixels, labels, units, source.labels_from
 
 
 def _rows(

@@ -1,5 +1,6 @@
 """Hold a deployed classifier's claims against new images, with labels or without."""
 
+import re
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import PurePosixPath
@@ -7,8 +8,13 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from pacssl.bounds.alarms import Checked, Likeness, check_claims, check_likeness
+from pacssl.bounds.reading import circumstances
 from pacssl.bounds.scores import Scores, labels_among
 from pacssl.data.collection import new_units
+from pacssl.data.locate import list_files
+from pacssl.data.readers.assembly import UnknownLabelsError
+from pacssl.data.readers.layout import LEVELS
+from pacssl.data.readers.listing import is_image
 from pacssl.data.source import some
 from pacssl.deploy.deployed import Deployed
 from pacssl.errors import InputError
@@ -19,7 +25,7 @@ from pacssl.storage import Record
 from pacssl.store.sources import data_settings
 
 _IMAGES_AT_ONCE = 32
-_ABOUT_LABELS = {"label_column", "exclude_labels", "keep_labels"}
+_COLUMN = re.compile(r"the column (.+?) of (?:(?! of ).)+?\.\w")  # in `labels_from`
 _SAME_IMAGE = 1e-3  # a cosine distance; the fitted features are kept in float16
 
 
@@ -31,6 +37,7 @@ class Verdict:
     """Images that look identical to one on which the classifier was fitted."""
     claims: Checked | None
     likeness: Likeness | None
+    labels_from: str | None
 
     @property
     def alarm(self) -> bool:
@@ -46,7 +53,7 @@ def monitor(deployed: Deployed, given: Record) -> Verdict:
     deployed.require_classifier()
     if "holdout.top1_error" not in deployed.certificates:
         raise InputError(f"{deployed.run.folder} has no certificate of its classifier to check.")
-    pixels, labels, units = _read(deployed, given)
+    pixels, labels, units, source = _read(deployed, given)
     parts = []
     with progress("classify", len(pixels), unit="images") as bar:
         for start in range(0, len(pixels), _IMAGES_AT_ONCE):
@@ -65,25 +72,23 @@ def monitor(deployed: Deployed, given: Record) -> Verdict:
             "to compare them with. Label them, or run it again."
         )
     fitted = int((distances < _SAME_IMAGE).sum())
-    return Verdict(len(units), len(np.unique(units)), fitted, claims, likeness)
+    return Verdict(len(units), len(np.unique(units)), fitted, claims, likeness, source)
 
 
-def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-    """Pixels, labels and units, as the run's own were read unless `given` says otherwise."""
+def _read(
+    deployed: Deployed, given: Record
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, str | None]:
+    """Pixels, labels, units and the labels' source, read as the run's were or as `given` says."""
     certified = data_settings(deployed.run)
-    inherited = {"copies", "independent"}
+    inherited = {"copies", "independent", "exclude_labels", "keep_labels"}
     if not given.keys() & {"group", "group_pattern", "independent"}:
         inherited |= {"group", "group_pattern"}
-
-    def read(keys: set[str]) -> tuple[list[str], np.ndarray, list[str] | None, np.ndarray]:
-        settings = certified.model_dump(include=keys) | given | {"name": "new"}
-        return new_units(validated(DataSettings, settings, "--"), deployed.decoding)
-
+    keys = certified.model_dump(include=inherited) | given | {"name": "new"}
+    settings = validated(DataSettings, keys, "--")
+    if certified.label_column and not settings.label_column and _may_have(certified, settings):
+        settings = settings.model_copy(update={"label_column": certified.label_column})
     try:
-        try:
-            files, pixels, names, units = read(inherited | _ABOUT_LABELS)
-        except InputError:  # new images need not have the run's column of labels, or each label
-            files, pixels, names, units = read(inherited)
+        files, pixels, names, units, source = _new_units(settings, deployed, given)
     except InputError as error:
         if "group" not in inherited or not certified.grouped_by or "group" not in str(error):
             raise
@@ -91,12 +96,21 @@ def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | N
             f"{error}\nThe claims are about groups by {certified.grouped_by}, so new images need "
             "groups too. If each is of another group, say so with `independent`."
         ) from error
+    origin = circumstances(deployed.certificates["holdout.top1_error"]).population.labels_from
+    own, new = (set(_COLUMN.findall((text or "").casefold())) for text in (origin, source))
+    if names and not source:  # the reader does not say where a single class comes from
+        source, new = f"the column {settings.label_column or 'that has one label'}", {""}
+    if not settings.label_column and own and new - own:
+        raise InputError(
+            f"The run's labels are from {origin}, and these would be from {source}. Name the "
+            "column of true labels with `label_column`, or set `label_column: none`."
+        )
     # A data set needs two folders to have classes, but new images may all be of one.
     folders = [PurePosixPath(file).parent.name for file in files]
     if names is None and "label_column" not in given and set(folders) <= set(deployed.classes):
-        names = folders
+        names, source = folders, "the class folders"
     if names is None:
-        return pixels, None, units
+        return pixels, None, units, None
     # Nothing was claimed for the labels that the run left out.
     kept = np.array([name not in certified.exclude_labels for name in names])
     labels = labels_among(compress(names, kept), deployed.classes)
@@ -105,4 +119,24 @@ def _read(deployed: Deployed, given: Record) -> tuple[np.ndarray, np.ndarray | N
             f"The labels {some(sorted(set(names)))} are none of the classes "
             f"{some(deployed.classes)}. If they are no labels, set `label_column: none`."
         )
-    return pixels[kept], labels, units[kept]
+    return pixels[kept], labels, units[kept], source
+
+
+def _may_have(certified: DataSettings, settings: DataSettings) -> bool:
+    """Whether the new images could have the run's column or folder level of labels at all."""
+    listing = list_files(settings)
+    nested = certified.label_column in LEVELS and any("/" in listing.name(f) for f in listing.files)
+    return nested or not all(map(is_image, listing.files))
+
+
+def _new_units(
+    settings: DataSettings, deployed: Deployed, given: Record
+) -> tuple[list[str], np.ndarray, list[str] | None, np.ndarray, str | None]:
+    """New images need not have each label that the run left out."""
+    try:
+        return new_units(settings, deployed.decoding)
+    except UnknownLabelsError as error:
+        if "exclude_labels" in given:
+            raise
+        present = [label for label in settings.exclude_labels if label not in error.labels]
+        return new_units(settings.model_copy(update={"exclude_labels": present}), deployed.decoding)

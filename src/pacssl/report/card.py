@@ -17,9 +17,10 @@ from pacssl.bounds.classifier import Sample
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.quantities import curve_labels, quantity
+from pacssl.report import phrases
 from pacssl.report.markup import write_html
 from pacssl.report.plain_text import counted
-from pacssl.report.rounding import confidence, number, percent
+from pacssl.report.rounding import confidence, number, percent, says_nothing
 from pacssl.report.statements import Statement, statements, worst_first
 from pacssl.report.study_file import DatasetEntry
 
@@ -65,9 +66,9 @@ class Card:
     def against(self) -> list[str]:
         """It comes before any claim."""
         doubts = [*self.warnings, *self.data.warnings, *self.top1.warnings]
-        refuted = reading.refutations({s.record.quantity: s.record for s in self.statements})
+        refuted = reading.refutations(self.certificates)
         if len(refuted) > 2:
-            refuted[1:] = [f"They refute {len(refuted) - 1} more of the bounds below."]
+            refuted[1:] = [f"They refute {len(refuted) - 1} more bounds."]
         return list(dict.fromkeys([*refuted, *doubts]))
 
     @property
@@ -96,12 +97,26 @@ class Card:
         return [*sentences, *reading.conditions(self.top1)]
 
     @property
+    def data_read(self) -> list[str]:
+        """What was taken for the classes, so that a wrong reading shows."""
+        return [*phrases.classes(self.data), *self.data.reading]
+
+    @property
     def evidence(self) -> list[str]:
         first, noun = self.statements[0], self.about.population.noun
         sentences = [
             f"On {counted(self.top1.n, noun)} that took no part in making it, it got "
             f"{percent(first.measured)} wrong."
         ]
+        sources = [
+            f"{percent(test.value)} of {counted(test.units, noun)} from {test.source}"
+            for test in reading.tests(self.top1.statistics)
+            if test.source
+        ]
+        if sources:
+            sentences[0] += f" By the data's own splits, that is {', and '.join(sources)}."
+        if first.tested is None and sources:
+            return sentences
         if first.tested is None:
             return [*sentences, "No test images were tried, so nothing is known of other sources."]
         place = "within the bound" if first.tested <= self.top1.bound else "above the bound"
@@ -121,7 +136,10 @@ class Card:
         for name, text in (("loss", number), ("zero_one", percent)):
             if record := self.certificates.get(key := f"holdout.{name}"):
                 test = f" (test images: {text(self.tested[key])})" if key in self.tested else ""
-                lines.append(f"{quantity(name).label}: at most {text(record.bound, True)}{test}.")
+                bound = f"at most {text(record.bound, True)}"
+                if text is percent and says_nothing(record.bound):
+                    bound = "nothing is guaranteed"
+                lines.append(f"{quantity(name).label}: {bound}{test}.")
         return ["Of the encoder alone, each by itself:", *lines] if lines else []
 
     @cached_property

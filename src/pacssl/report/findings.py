@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
+from pacssl.bounds.evidence import Tested
+from pacssl.bounds.wording import tested_images
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.plain_text import counted
 from pacssl.report.ratio_lines import verdicts
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import number, percent
+from pacssl.report.rounding import number, percent, says_nothing
 from pacssl.report.study_file import RunEntry
 
 _ERROR = Guarantee("holdout", HEADLINE[0])
@@ -30,17 +32,42 @@ def threats(results: Results) -> list[str]:
     return [*refutations(results, results.study.runs), *of_data, *results.study.warnings]
 
 
+def unmet(results: Results) -> list[str]:
+    """What was asked for and could not be certified."""
+    cells, sentences = results.certified_cells(), []
+    for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
+        own = dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
+        sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
+    return sentences
+
+
+def guarantee_failed(results: Results) -> bool:
+    """Whether a claim on the user's own data is refuted, or a target on it is unmet."""
+    datasets = results.study.datasets
+    runs = [run for run in finished(results.certified_cells()) if datasets[run.dataset].own]
+    return bool(refutations(results, runs)) or any(run.shortfalls for run in runs)
+
+
 def refutations(results: Results, runs: list[RunEntry]) -> list[str]:
-    """For each data set, the test error that lies furthest above its bound, if chance cannot."""
+    """For each data set, the number of refuted bounds, and the worst case of a top-1 error."""
+
+    def rank(entry: tuple[RunEntry, Guarantee, Tested]) -> tuple[bool, float]:
+        run, found, test = entry
+        return found.quantity == _ERROR.quantity, test.value - run.values[found.bound]
+
     sentences = []
     for dataset, own in _by_dataset(runs).items():
-        if refuted := [(z, run, g) for z, run, g in _excesses(results, own) if z >= 3]:
-            _, run, found = max(refuted, key=lambda entry: entry[0])
+        if refuted := [(run, *entry) for run in own for entry in results.refuted(run)]:
+            run, found, test = max(refuted, key=rank)
+            count = len({(entry[0].name, entry[1].bound) for entry in refuted})
+            shown, bound = f"an error of {percent(test.value)}", run.values[found.bound]
+            above = percent(bound, up=True) if test.name is None else f"the bound of “{test.name}”"
+            if found.quantity != _ERROR.quantity:
+                shown = f"{percent(test.value)} for “{found.quantity.label}”"
             sentences.append(
-                f"The test images of {results.title(dataset)} refute "
-                f"{counted(len(refuted), 'bound')} for their source: they show an error of "
-                f"{percent(run.values[found.test])}, three standard errors or more above "
-                f"{percent(run.values[found.bound], up=True)}."
+                f"The {tested_images(test)} of {results.title(dataset)} refute "
+                f"{counted(count, 'bound')} for their source: they show {shown}, three standard "
+                f"errors or more above {above}."
             )
     return sentences
 
@@ -68,8 +95,7 @@ def findings(results: Results) -> list[str]:
     sound = [run for run in finished(cells) if not run.collapsed]
     sentences = [text for runs in _by_dataset(sound).values() for text in _lead(results, runs)]
     for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
-        own = dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
-        own |= dict.fromkeys(text for run in cell.complete[:1] for text in choice(results, run))
+        own = [text for run in cell.complete[:1] for text in choice(results, run)]
         sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
     return [*sentences, *_posterior(sound), *_published(sound), *sweep, *_cautions(results, cells)]
 
@@ -87,6 +113,8 @@ def _lead(results: Results, runs: list[RunEntry]) -> list[str]:
     )
     if first == _ERROR:
         claim = f"gets at most {text(worst.values[first.bound], True)} of new images wrong"
+    if first.quantity.percent and says_nothing(worst.values[first.bound]):
+        claim = f"has no guarantee on its {first.quantity.label.lower()}"
     subject = f"the {phrases.predictors(runs)[first.family].lower()}"
     test = f"test split: {text(worst.values[first.test])}" if first.test in worst.values else ""
     if len(runs) > 1:
@@ -135,7 +163,7 @@ def _published(runs: list[RunEntry]) -> list[str]:
 def _cautions(results: Results, cells: list[Cell]) -> list[str]:
     """On test errors a little above their bounds, and on bounds that say nothing."""
     runs, sentences = finished(cells), []
-    if (excesses := [z for z, _, _ in _excesses(results, runs)]) and max(excesses) < 3:
+    if (excesses := [z for z, _, _ in _excesses(results, runs)]) and not refutations(results, runs):
         sentences.append(
             f"The test error lies above {counted(len(excesses), 'top-1 bound')}, by up to "
             f"{math.ceil(10 * max(excesses)) / 10} standard errors, which chance can explain."

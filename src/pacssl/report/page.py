@@ -52,6 +52,7 @@ def write_page(
         card=cards[0][1] if alone else None,
         cards=cards,
         threats=findings.threats(results),
+        unmet=findings.unmet(results),
         findings=findings.findings(results),
         scope=[*findings.scope(results, cells), *phrases.legend(keys, cells)],
         figures=[
@@ -88,7 +89,7 @@ def card_of(results: Results, run: RunEntry) -> Card:
     held = [found for found in guarantees([run]) if found.family == "holdout"]
     records = {found.bound: results.verified(run, found) for found in held}
     warnings = [*results.study.warnings]
-    if not reading.tested(records["holdout.top1_error"]):  # older records hold no test value
+    if not reading.refutations(records):  # the run has other claims too
         warnings = [*findings.refutations(results, [run]), *warnings]
     if run.collapsed:
         warnings.append("The encoder collapsed: it maps all images to nearly one point.")

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterable
 
+from pacssl.data.source import some
 from pacssl.quantities import Family, curve_labels, quantity
 from pacssl.report import axes, precision
 from pacssl.report.plain_text import one_line
 from pacssl.report.results import CEILING, Cell, Results
 from pacssl.report.rounding import COLLAPSED, confidence, is_bound
-from pacssl.report.study_file import RunEntry
+from pacssl.report.study_file import DatasetEntry, RunEntry
 
 HEADLINE = [
     quantity(name)
@@ -126,6 +127,13 @@ def promise(results: Results) -> str:
     if results.study.joint:
         return f"Under their assumptions, one run's bounds hold together {chance}, joint)."
     return f"Under its assumptions, each certified bound holds {chance}, per claim)."
+
+
+def classes(data: DatasetEntry) -> list[str]:
+    """A sentence that names the classes, if there are any."""
+    if not data.classes:
+        return []
+    return [f"The {len(data.classes):,} classes are {some(data.classes, 10)}."]
 
 
 def budget(results: Results) -> list[str]:

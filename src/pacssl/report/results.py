@@ -4,11 +4,14 @@ import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pacssl.bounds.certificate import Certificate, verify
+from pacssl.bounds.evidence import Tested
+from pacssl.bounds.reading import tests
+from pacssl.bounds.refuting import on_error
 from pacssl.errors import InputError
 from pacssl.quantities import (
     CLASSIFIER_QUANTITIES,
@@ -21,7 +24,7 @@ from pacssl.quantities import (
 )
 from pacssl.report.study_file import RunEntry, StudyFile
 from pacssl.schema import validated
-from pacssl.storage import file_digest, read_record, unreadable
+from pacssl.storage import file_digest, read_json, read_record, unreadable
 
 CEILING = "ceiling."
 """Marks a test value that only estimates its quantity from above."""
@@ -84,6 +87,9 @@ def finished(cells: Iterable[Cell]) -> list[RunEntry]:
 class Results:
     folder: Path
     study: StudyFile
+    _refuted: dict[str, list[tuple[Guarantee, Tested]]] = field(
+        default_factory=dict, init=False, compare=False
+    )
 
     def title(self, dataset: str) -> str:
         return self.study.datasets[dataset].title or dataset
@@ -123,9 +129,28 @@ class Results:
                 seeds[run.cell].append(run)
         return [Cell(tuple(group)) for group in seeds.values()]
 
+    def refuted(self, run: RunEntry) -> list[tuple[Guarantee, Tested]]:
+        """The run's claims that a test refutes, as its records say."""
+        if run.name not in self._refuted:
+            made = ((found, t) for found in guarantees([run]) for t in self._tests(run, found))
+            self._refuted[run.name] = [(found, test) for found, test in made if test.refutes]
+        return self._refuted[run.name]
+
+    def _tests(self, run: RunEntry, found: Guarantee) -> list[Tested]:
+        if not (found.quantity.error or found.quantity.name in CLASSIFIER_QUANTITIES):
+            return []
+        path, data = self._record(run, found), self.study.datasets[run.dataset]
+        if path.exists() and "test" in (stored := read_json(path, "certificate")["statistics"]):
+            return tests(stored)
+        # Records before version 3 hold no test, so it is made here as it would be there.
+        units, error = (data.units or data.sizes or {}).get("test"), run.values.get(found.test)
+        return [on_error(error, units, run.values[found.bound])] if units and error else []
+
+    def _record(self, run: RunEntry, guarantee: Guarantee) -> Path:
+        return self.folder / "runs" / run.name / "certificates" / f"{guarantee.bound}.json"
+
     def verified(self, run: RunEntry, guarantee: Guarantee) -> Certificate:
-        path = self.folder / "runs" / run.name / "certificates" / f"{guarantee.bound}.json"
-        record = verify(path)
+        record = verify(path := self._record(run, guarantee))
         if (
             record.quantity != guarantee.bound
             or not math.isclose(record.bound, run.values[guarantee.bound], rel_tol=1e-9)

@@ -34,6 +34,11 @@ def percent(share: float | None, up: bool = False) -> str:
     return ABSENT if share is None else number(share, up, percent=True) + "%"
 
 
+def says_nothing(bound: float) -> bool:
+    """Whether a bound on a share is printed as 100%."""
+    return float(number(bound, up=True, percent=True)) >= 100
+
+
 def confidence(delta: float) -> str:
     return f"{((1 - Decimal(repr(delta))) * 100).normalize():f}%"
 

@@ -8,7 +8,7 @@ from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.evidence import ClassError
 from pacssl.quantities import quantity
 from pacssl.report.plain_text import counted
-from pacssl.report.rounding import percent
+from pacssl.report.rounding import percent, says_nothing
 
 _SENTENCES = {
     "top1_error": "It gets {bound} of new images wrong{averaged}.",
@@ -21,6 +21,7 @@ _SENTENCES = {
     "class_error": "It gets {bound} wrong in each class. The weakest bound is for “{worst}”, "
     "which has {units}.",
 }
+_NO_BOUND = "nothing is guaranteed."
 _NO_CLASS_BOUND = (
     "Nothing is guaranteed for {void} of its classes, such as “{worst}”, which has {units}."
 )
@@ -55,9 +56,11 @@ def statements(certificates: Mapping[str, Certificate]) -> Iterator[Statement]:
         if name == "class_error":
             worst, noun = worst_first(record)[0], found.about.population.noun
             words |= {"worst": worst.name, "units": counted(worst.units, noun)}
-            words["void"] = sum(row.bound >= 1 for row in found.classes)
-            sentence = _NO_CLASS_BOUND if record.bound >= 1 else sentence
+            words["void"] = sum(says_nothing(row.bound) for row in found.classes)
             measured = worst.error
             test = test if test and (test.refutes or test.name == worst.name) else None
+        if says_nothing(record.bound):
+            label = quantity(name).label
+            sentence = _NO_CLASS_BOUND if name == "class_error" else f"{label}: {_NO_BOUND}"
         tested = test.value if test else None
         yield Statement(quantity(name).label, record, sentence.format(**words), measured, tested)

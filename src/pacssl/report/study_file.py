@@ -38,6 +38,8 @@ class DatasetEntry(_Entry):
     units: dict[str, int] | None = None
     population: Population = Population()
     notes: list[str] = Field(default=[])
+    reading: list[str] = Field(default=[], exclude=True)
+    """For a table of predictions, what each column was taken for."""
     warnings: list[str] = Field(default=[])
     """Threats to the premise that units are independent draws."""
     joined: list[Joined] = Field(default=[])

@@ -11,6 +11,7 @@ from pacssl.report.results import Results, finished, read_results
 from pacssl.report.rounding import percent
 from pacssl.report.tables import headline
 from pacssl.report.text_table import as_columns
+from pacssl.terminal import printable
 
 WIDTH = 100
 FEW_PHOTOS = 20_000
@@ -26,12 +27,20 @@ def summary(folder: Path) -> str:
     among = phrases.HEADLINE[:2] if len(cells) > 1 else phrases.HEADLINE
     notes = [*findings.scope(results, cells), *_about_data(results), *phrases.caveats(cells)]
     return _joined(
-        _wrap(*(f"WARNING: {threat}" for threat in findings.threats(results))),
+        failures(results).splitlines(),
         _wrap(*findings.findings(results)),
         as_columns(headline(results, among)) if finished(cells) else [],
         _wrap(" ".join([*notes, *phrases.budget(results)])),
         [f"Tables: {folder / 'tables'}", f"Report: {folder / REPORT}"],
         _better_path(results),
+    )
+
+
+def failures(results: Results) -> str:
+    """The evidence against a study's claims, and its unmet targets."""
+    return _joined(
+        _wrap(*(f"WARNING: {threat}" for threat in findings.threats(results))),
+        _wrap(*(f"NOT AS ASKED: {sentence}" for sentence in findings.unmet(results))),
     )
 
 
@@ -43,9 +52,10 @@ def card_summary(card: Card, folder: Path) -> str:
         guaranteed.append(f"{found.sentence} (Measured {percent(found.measured)}{test}.)")
     return _joined(
         _wrap(*(f"WARNING: {sentence}" for sentence in card.against)),
-        _wrap(*guaranteed, indent="- "),
         _wrap(*(f"NOT AS ASKED: {sentence}" for sentence in card.shortfalls)),
+        _wrap(*guaranteed, indent="- "),
         _wrap(" ".join([card.confidence, *card.whom, card.evidence[0], *card.rivals])),
+        _wrap(" ".join(card.data_read)),
         _wrap(" ".join(card.pretext)),
         [f"Model card: {folder / REPORT}"],
     )
@@ -69,7 +79,7 @@ def _about_data(results: Results) -> list[str]:
     return [
         f"{results.title(name)}: {note}"
         for name, data in results.study.datasets.items()
-        for note in [*data.notes, *([] if data.classes else unlabelled)]
+        for note in [*data.notes, *(phrases.classes(data) or unlabelled)]
     ]
 
 
@@ -82,4 +92,4 @@ def _wrap(*texts: str, indent: str = "") -> list[str]:
     wrapper = textwrap.TextWrapper(
         WIDTH, indent, " " * len(indent), break_on_hyphens=False, break_long_words=False
     )
-    return [line for text in texts for line in wrapper.wrap(one_line(text))]
+    return [line for text in texts for line in wrapper.wrap(printable(one_line(text)))]

@@ -62,6 +62,11 @@ class CertificateSettings(Flagged):
     """The class that means nothing was found. Every other label is a positive."""
     sensitivity: Annotated[float | None, Flag("P")] = Field(default=None, gt=0, lt=1)
     """Find a threshold that catches at least this share of the positives."""
+    blind_edits: Annotated[bool, Flag()] = False
+    """Vouch that images were removed or relabelled without regard to any model's output.
+
+    Otherwise the mistakes of an earlier attempt that were removed or relabelled count as errors.
+    """
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:

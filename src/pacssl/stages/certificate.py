@@ -1,8 +1,9 @@
 """Turn a run's statistics into certificates and published bounds. This is arithmetic alone."""
 
 import math
+import re
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -10,11 +11,24 @@ from pacssl import tries
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import Measured, certify, outlook, unbalanced
 from pacssl.bounds.classifier import Decisions
+from pacssl.bounds.edits import EDITED
 from pacssl.bounds.evidence import Circumstances
+from pacssl.bounds.matching import EvaluationSet
 from pacssl.bounds.reading import measured, tested
 from pacssl.bounds.scores import Predictions
 from pacssl.bounds.shortfalls import shortfalls
-from pacssl.data.store import DIGESTS, LABELS, Manifest, read_names
+from pacssl.data.rows import digests_of
+from pacssl.data.store import (
+    ARRAYS,
+    DIGESTS,
+    GIVEN_SPLITS,
+    GROUPS,
+    LABELS,
+    PIXEL_DIGESTS,
+    Manifest,
+    read_array,
+    read_names,
+)
 from pacssl.papers.assessment import published_bounds
 from pacssl.quantities import Family
 from pacssl.report.predictions_file import write_predictions
@@ -25,6 +39,8 @@ from pacssl.storage import Record, digest
 from pacssl.store.contents import Assessment, Estimates, Fitted, Measurement
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
+
+_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 def run(
@@ -68,15 +84,30 @@ def run(
         frozen=fitted.frozen,
         set_by_classes=set_by_classes,
     )
-    attempt = None
-    if out.options.plan and (predictors or predictions):
-        judged, results = _judged(data.path.parent, manifest), out.study.parent
-        attempt = tries.register(
-            results, judged, certifying, predictions, asked, out.options.plan, candidates
+    stored, names = data.path.parent, read_names(data.path.parent, manifest)
+    rows = slice(first := manifest.sizes["prior"], first + manifest.sizes["certificate"])
+    splits = read_array(stored, manifest, GIVEN_SPLITS)
+    counting: AbstractContextManager[tries.Attempt] = nullcontext(tries.Attempt())
+    if (plan := out.options.plan) and (predictors or predictions):
+        results, images = out.study.parent, _evaluation_set(data, names, rows)
+        counting = tries.attempt_of(
+            results, out.study, images, certifying, predictions, asked, plan, candidates
         )
-    issued = certify(
-        certifying, about, asked, candidates, provenance, predictions, classes, attempt
-    )
+    with counting as attempt:
+        if edits := attempt.edits:
+            provenance["holdout"][EDITED] = edits.model_dump()
+        issued = attempt.issued = certify(
+            certifying,
+            about,
+            asked,
+            candidates,
+            provenance,
+            predictions,
+            classes,
+            attempt.scope,
+            edits,
+            None if splits is None else splits[rows],
+        )
     certificates, predictions_file = out.files
     certificates.mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
     for record in issued:
@@ -88,21 +119,31 @@ def run(
         quantities |= published_bounds(
             predictors[-1], spread.quantities, spread.class_counts, asked.delta
         )
-    names = read_names(data.path.parent, manifest)
-    files = names[manifest.sizes["prior"] :][: manifest.sizes["certificate"]]
-    scores = predictions.held_out if predictions else None
-    write_predictions(predictions_file.parent, scores, files, classes, Decisions.of(issued))
-    unmet = shortfalls(issued, predictions) if predictions else []
+    scores = edits.marked_in(predictions.held_out) if predictions else None
+    write_predictions(predictions_file.parent, scores, names[rows], classes, Decisions.of(issued))
+    unmet = shortfalls(issued, edits.applied_to(predictions)) if predictions else []
     return Assessment(quantities=quantities, shortfalls=unbalanced(predictors, asked) + unmet)
 
 
-def _judged(folder: Path, manifest: Manifest) -> tries.Judged:
-    labels, names = np.load(folder / LABELS), manifest.label_names or [""]
-    # Data that versions 1 and 2 prepared knows its images by their rows alone.
-    digests = np.load(folder / DIGESTS) if (folder / DIGESTS).exists() else range(len(labels))
-    images, first = [str(image) for image in digests], manifest.sizes["prior"]
-    rows = range(first, first + manifest.sizes["certificate"])
-    return tries.Judged(images, [(images[row], names[labels[row]]) for row in rows])
+def _evaluation_set(data: Stored, names: list[str], certifying: slice) -> EvaluationSet:
+    manifest, folder, made = data.typed(Manifest), data.path.parent, data.provenance.settings
+    # Data that earlier versions prepared lacks some of these arrays.
+    read = {name: read_array(folder, manifest, name) for name in ARRAYS}
+    arrays = {GROUPS: np.arange(len(names))} | {k: v for k, v in read.items() if v is not None}
+    kinds = {"pixels": PIXEL_DIGESTS, "contents": DIGESTS}
+    keys = {kind: arrays[file] for kind, file in kinds.items() if file in arrays}
+    # A name outlasts saving its image again, also in another format.
+    keys["names"] = digests_of(_SUFFIX.sub("", name) for name in names)
+    return EvaluationSet(
+        name=made.get("data", {}).get("name", manifest.title),
+        checksums=[made.get("source_checksum", manifest.checksum)],
+        keys=keys,
+        labels=arrays[LABELS].clip(0),
+        label_names=manifest.label_names or [""],
+        first_certifying=certifying.start,
+        units=arrays[GROUPS][certifying],
+        grouped=manifest.population.unit == "group",
+    )
 
 
 def _estimates(predictors: Sequence[Measured]) -> dict[str, float]:

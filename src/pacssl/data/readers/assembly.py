@@ -11,6 +11,14 @@ from pacssl.data.source import NO_LABEL, Part, Source, counted, means_unlabelled
 from pacssl.errors import InputError
 
 
+class UnknownLabelsError(InputError):
+    """Labels were to be left out, and no image has them."""
+
+    def __init__(self, message: str, labels: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.labels = list(labels)
+
+
 def assemble(
     format: str,
     files: Iterable[Path],
@@ -85,9 +93,10 @@ def _count_excluded(parts: list[Part], excluded: Sequence[str]) -> dict[str, int
     if unknown := [
         x for x in excluded if x not in (*counts, *NO_LABEL) and not means_unlabelled(x)
     ]:
-        raise InputError(
+        raise UnknownLabelsError(
             f"`exclude_labels` names {some(unknown)}, which no image has. "
-            f"The labels are: {some(sorted(counts), 30) or 'none'}."
+            f"The labels are: {some(sorted(counts), 30) or 'none'}.",
+            unknown,
         )
     if set(counts) <= set(excluded):
         raise InputError("`exclude_labels` leaves no labelled image. Exclude fewer labels.")

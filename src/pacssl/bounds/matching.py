@@ -1,0 +1,183 @@
+"""Find an earlier attempt's rows in today's data, to see which were removed or relabelled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacssl.bounds.edits import REMOVED, EditedMistakes
+from pacssl.bounds.scores import Scores
+from pacssl.data.rows import digests_of
+
+WEAK_KEYS = ("names", "probabilities", "predictions")
+"""Unrelated data sets may have these in common, as two folders of numbered files do."""
+_LEAST_OVERLAP = 0.05  # unrelated data sets may share a few images, such as a blank one
+_LEAST_AGREEMENT = 0.75  # of labels, for equal names to be taken for the same images
+_LABEL_STEP, _OCCURRENCE_STEP = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xC2B2AE3D27D4EB4F)
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """The rows of all splits of one attempt's data."""
+
+    name: str
+    """Tells the data sets of one study apart."""
+    checksums: list[str]
+    """If one of these is unchanged, then no row was removed or relabelled."""
+    keys: dict[str, np.ndarray]
+    """By kind, a 64-bit digest of each row that ignores its label. The surest kind comes first."""
+    labels: np.ndarray
+    """Indices into `label_names`."""
+    label_names: list[str]
+    first_certifying: int
+    units: np.ndarray
+    """Of the certifying rows, which follow one another from `first_certifying`."""
+    grouped: bool
+
+    @property
+    def certifying(self) -> slice:
+        return slice(self.first_certifying, self.first_certifying + len(self.units))
+
+    def shares_images(self, earlier: "EvaluationSet") -> bool:
+        """Whether it holds an image that certified the `earlier` attempt."""
+        kinds = (self.keys.keys() & earlier.keys.keys()) - {*WEAK_KEYS}
+        return any(np.isin(earlier.keys[k][earlier.certifying], self.keys[k]).any() for k in kinds)
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What an earlier attempt showed."""
+
+    data: EvaluationSet
+    mistakes: np.ndarray
+    """Whether each certifying row counted against a claim."""
+    same_study: bool
+
+
+def output_keys(scores: Scores, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    """Keys of a table's rows by what the classifier said of them, which an edit leaves alone."""
+    keys = {"predictions": digests_of(classes)[scores.predicted]}
+    outputs = scores.logits if scores.logits.shape[1] else scores.chances
+    # In single precision, since a spreadsheet drops the last digits.
+    bits = outputs.astype(np.float32).view(np.uint32)
+    steps = digests_of(map(str, range(bits.shape[1])))
+    return keys | {"probabilities": np.einsum("ij,j->i", bits, steps) + keys["predictions"]}
+
+
+def edits_since(earlier: Sequence[Shown], data: EvaluationSet) -> tuple[bool, EditedMistakes]:
+    """Whether a row that certified before was removed or relabelled, and which mistakes were."""
+    changed, found = False, [np.zeros((0, 4), np.int64)]
+    for shown in earlier:
+        if kind := _kind_of_key(shown, data):
+            unused = max(data.units.max(initial=0), *(f[:, 3].max(initial=0) for f in found)) + 1
+            edited, entries = _edited(shown, data, kind, unused)
+            changed, found = changed or edited, [*found, entries]
+    entries = np.concatenate(found)
+    _, rows, labels, units = entries[np.unique(entries[:, 0], return_index=True)[1]].T.tolist()
+    return changed, EditedMistakes(rows=rows, labels=labels, units=units)
+
+
+def _kind_of_key(shown: Shown, data: EvaluationSet) -> str | None:
+    """The surest kind that finds most rows. None if nothing was edited, or the data is other."""
+    if set(shown.data.checksums) & set(data.checksums):
+        return None
+    shares = {}
+    for kind in (kind for kind in data.keys if kind in shown.data.keys):
+        if (share := _share_found(shown, data, kind)) >= 0.5:
+            return kind
+        if share > _LEAST_OVERLAP:
+            shares[kind] = share
+    return max(shares, key=shares.__getitem__, default=None)
+
+
+def _share_found(shown: Shown, data: EvaluationSet, kind: str) -> float:
+    """Of the rows that certified, or of today's if those are fewer. A chance match gives 0."""
+    old, before, now = shown.data, shown.data.keys[kind], data.keys[kind]
+    if kind in WEAK_KEYS and not (shown.same_study and old.name == data.name):
+        return 0
+    places = _places(before, now)
+    found = (own := places[old.certifying]) >= 0
+    if kind in WEAK_KEYS and 2 * len(np.unique(before)) < len(before):
+        if np.count_nonzero(places >= 0) < len(now):  # any table has these; an edit adds none
+            return 0
+    elif kind == "names" and (right := found & ~shown.mistakes).any():
+        labels = _renamed(old, data, kind)[old.labels[old.certifying]]
+        if np.mean(labels[right] == data.labels[own[right]]) < _LEAST_AGREEMENT:
+            return 0
+    return np.count_nonzero(found) / min(len(own), len(now))
+
+
+def _edited(shown: Shown, data: EvaluationSet, kind: str, unused: int) -> tuple[bool, np.ndarray]:
+    """Whether a certifying row was edited, and each edited mistake's identity, row, label and unit.
+
+    Units that are gone get numbers from `unused` on.
+    """
+    old, now = shown.data, data.keys[kind]
+    # Of rows that cannot be told apart, the mistakes are taken to have gone first.
+    rank = np.zeros(len(old.labels), np.uint8)
+    rank[old.certifying] = 1 + shown.mistakes
+    order = np.argsort(rank, kind="stable")
+    before, rank = old.keys[kind][order], rank[order]
+    labels = _renamed(old, data, kind)[old.labels[order]]
+
+    identities = _numbered(before + labels.astype(np.uint64) * _LABEL_STEP)
+    places = _places(identities, _numbered(now + data.labels.astype(np.uint64) * _LABEL_STEP))
+    edited, free = places < 0, np.delete(np.arange(len(now)), places[places >= 0])
+    places[edited] = np.append(free, -1)[_places(before[edited], now[free])]
+    rows = places - data.first_certifying
+    rows[(places < 0) | (rows < 0) | (rows >= len(data.units))] = REMOVED
+
+    certified = rank > 0
+    rows, edited, rank = rows[certified], edited[certified], rank[certified]
+    own = np.unique(old.units, return_inverse=True)[1][order[certified] - old.first_certifying]
+    if old.grouped != data.grouped:
+        own = np.arange(len(rows))
+    # A removed image returns to the unit that its former neighbours have now.
+    present, successors = rows != REMOVED, unused + np.arange(len(rows))
+    successors[own[present]] = data.units[rows[present]]
+    units = np.where(present, data.units[rows], successors[own])
+    entries = np.c_[identities[certified].view(np.int64), rows, labels[certified], units]
+    entries = entries[edited & (rank == 2)]
+    return bool(edited.any()), entries if data.grouped else _whole_units(entries, data)
+
+
+def _whole_units(entries: np.ndarray, data: EvaluationSet) -> np.ndarray:
+    """Without groups, one image stands for its unit's copies. So each that is left is marked."""
+    units, first = np.unique(entries[:, 3], return_index=True)
+    rows = np.flatnonzero(np.isin(data.units, units))
+    left = entries[first[np.searchsorted(units, data.units[rows])]]
+    left[:, 0] = left[:, 1] = rows
+    return np.r_[left, entries[first[~np.isin(units, data.units)]]]
+
+
+def _renamed(old: EvaluationSet, data: EvaluationSet, kind: str) -> np.ndarray:
+    """Each old label's number today. One that no longer exists has that of most of its images."""
+    numbers = {name: number for number, name in enumerate(data.label_names)}
+    labels = np.array([numbers.get(name, -1) for name in old.label_names])
+    if len(gone := np.flatnonzero(labels < 0)):
+        places = _places(old.keys[kind], data.keys[kind])
+        before, now = old.labels[places >= 0], data.labels[places[places >= 0]]
+        pairs, counts = np.unique(
+            np.c_[before, now][np.isin(before, gone)], axis=0, return_counts=True
+        )
+        for label, successor in pairs[np.argsort(counts, kind="stable")].tolist():
+            labels[label] = successor
+    return labels
+
+
+def _places(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each key, a row of `among` that has it, or −1. No row is given out twice."""
+    if not len(among):
+        return np.full(len(keys), -1)
+    keys, among = _numbered(keys), _numbered(among)
+    order = np.argsort(among)
+    places = order[np.searchsorted(among[order], keys) % len(among)]
+    return np.where(among[places] == keys, places, -1)
+
+
+def _numbered(keys: np.ndarray) -> np.ndarray:
+    """Make equal keys differ, by the number of those before them."""
+    order = np.argsort(keys, kind="stable")
+    ranked, occurrences = keys[order], np.zeros(len(keys), np.uint64)
+    occurrences[order] = np.arange(len(keys)) - np.searchsorted(ranked, ranked)
+    return np.asarray(keys + occurrences * _OCCURRENCE_STEP)
