@@ -15,7 +15,6 @@ from pacssl.store.behaviour import behaviours
 from pacssl.store.code import own_parts, stage_code
 from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored, source_paths
-from pacssl.store.written import refuse_others
 from pacssl.study.datasets import Data
 from pacssl.study.outputs import Presentation
 from pacssl.study.runs import Run, list_runs
@@ -45,8 +44,6 @@ class Plan:
         made = [self.outputs.named[name] for name in self.outputs.possible]
         for task in (self.outputs.results, *made, self.outputs.report):
             self.tasks[task.stage, task.name] = task
-        for task in self.targets:
-            refuse_others(task.record, task.files[1:])
         # As they are now: Snakemake asks for a job's options only when it starts.
         self._decoded = {t for t in self.tasks.values() if t.stage == "data" and t.has_files()}
         self._outdated = {str(file): file.stat().st_mtime_ns for file in self.outputs.outdated()}
