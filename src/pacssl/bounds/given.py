@@ -130,7 +130,7 @@ def read_predictions(
         raise InputError(
             f"{path} has no probabilities whose likeliest class is the prediction in every row. "
             "`coverage` needs a column for each class, named after it, and `max_error` needs those "
-            f"or a confidence. {' '.join(table.notes)}"
+            f"or a confidence. {table.unusable or ' '.join(table.notes)}"
         )
     given = _split(table, asked, data)
     source = {"predictions": {"file": path.name, "sha256": file_digest(path)}}

@@ -104,7 +104,8 @@ def _numbers(cells: pa.ChunkedArray) -> np.ndarray:
     with suppress(pa.ArrowInvalid):
         pc.cast(cells[:SAMPLE], pa.float64())  # a cast is slow to fail
         return pc.cast(cells, pa.float64()).to_numpy()
-    plain = pc.utf8_rtrim(pc.replace_substring(cells, ",", "."), "% \u00a0\u202f")
+    cells = pc.utf8_normalize(cells, "NFKC")
+    plain = pc.utf8_rtrim(pc.replace_substring(cells, ",", "."), "% ")
     plain = pc.if_else(pc.match_substring_regex(plain, _NUMBER), plain, "nan")
     scales = np.where(pc.ends_with(cells, "%").to_numpy(), 100, 1)
     return pc.cast(plain, pa.float64()).to_numpy() / scales

@@ -66,6 +66,8 @@ class PredictionTable:
     """The title of the one that names the rows."""
     notes: tuple[str, ...] = ()
     """Which columns were used, in sentences."""
+    unusable: str = ""
+    """What is wrong with columns that are titled like probabilities."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class _Reading:
     """What the summary calls them."""
     has_classes: bool = False
     """Whether one of them holds the predicted classes."""
+    unusable: str = ""
 
 
 def read_prediction_table(
@@ -91,6 +94,9 @@ def read_prediction_table(
     errors = [] if proposed else [InputError(f"{_listing(path, columns)} {_SHAPE}")]
     for title in proposed:  # a table may have the classes both by name and by number
         labels = columns[title].categories
+        if labels.names == [""]:
+            errors.append(InputError(f"The column {title} of {path} is empty. {_SHAPE}"))
+            continue
         blank = blanks(Counter(labels.counts()), path.name, data.keep_labels, data.exclude_labels)
         rows, left_out = labelled_rows(labels, blank, data.exclude_labels)
         rest = {other: column.take(rows) for other, column in columns.items() if other != title}
@@ -122,7 +128,9 @@ def read_prediction_table(
         others[group] = columns[group].take(rows)
     notes = tuple(f"{role}: {text}." for role, text in used.items() if text)
     source = f"the column {title} of {path.name}"
-    return PredictionTable(rows, left_out, labels, outputs, source, others, files, notes)
+    return PredictionTable(
+        rows, left_out, labels, outputs, source, others, files, notes, reading.unusable
+    )
 
 
 def labelled_rows(
@@ -247,6 +255,7 @@ def _outputs(
             readings.append(_of_each_class(labels, columns, titles, rows))
         except InputError as error:
             errors.append(error)
+    unusable = str(errors[0]) if errors else ""
     if chosen := [reading for reading in readings if named in reading.titles]:
         return chosen[0]
     taken = {title for reading in readings for title in reading.titles}
@@ -268,6 +277,9 @@ def _outputs(
             if plain and readings and not _one_to_one(predictions, readings[0].outputs.predictions):
                 readings = []
             continue
+        if len(reading.outputs.classes) > 2:  # where one class's probability is no confidence
+            scores = [t for t in scores if t not in own_class]
+        reading = replace(reading, unusable=unusable)
         return _with_scores(reading, labels, readings, {t: rest[t] for t in scores if t != title})
     if readings and not named:
         return _only(readings)
