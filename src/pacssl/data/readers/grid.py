@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import unicodedata
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -20,9 +21,10 @@ if TYPE_CHECKING:  # slow to import, and data without a table does not need it
     import pyarrow as pa
 
 DELIMITERS = ",;\t| "
+COMMENT = "# "
 SAMPLE = 200
 """Rows that decide the delimiter, the header and the column of file names."""
-_CHUNK = 8192
+_CHUNK = 100_000
 
 Lines = dict[int, list[str]]
 """The cells of each row that has any, by line number."""
@@ -45,21 +47,24 @@ class Grid:
 
     @classmethod
     def of(cls, rows: Iterable[tuple[int, list[str]]], file: Path) -> Self:
-        """From line numbers and cells. Only a chunk of them is ever held as Python's strings."""
+        """From line numbers and cells. A short row ends in empty cells."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        rows, lines, chunks, width = iter(rows), list[int](), [], 0
-        while chunk := list(islice(rows, _CHUNK)):
-            numbers, cells = zip(*chunk, strict=True)
-            lines += numbers
-            check_cells(len(lines), width := max(width, *map(len, cells)), file)
-            texts = (pa.array(column, pa.string()) for column in zip_longest(*cells, fillvalue=""))
-            chunks.append((len(chunk), [*map(pc.utf8_trim_whitespace, texts)]))
-        columns = [
-            pa.chunked_array(own[at] if at < len(own) else pa.repeat("", n) for n, own in chunks)
-            for at in range(width)
-        ]
+        lines, widths, cells, chunks = array("q"), array("q"), [""], []
+        for line, row in rows:
+            lines.append(line)
+            widths.append(len(row))
+            cells += row
+            if len(cells) > _CHUNK:  # Python's strings take ten times the memory
+                chunks.append(pa.array(cells, pa.large_string()))
+                cells.clear()
+        chunks.append(pa.array(cells, pa.large_string()))
+        flat, sizes = pc.utf8_trim_whitespace(pa.concat_arrays(chunks)), np.array(widths)
+        check_cells(len(lines), width := sizes.max(initial=0), file)
+        starts = 1 + sizes.cumsum() - sizes  # the first cell is the empty one
+        places = (np.where(at < sizes, starts + at, 0) for at in range(width))
+        columns = [pa.chunked_array([flat.take(own)]) for own in places]
         grid = cls(np.array(lines, int), columns)
         return grid.where(grid.filled())
 
@@ -108,17 +113,13 @@ def delimited(file: Path, fit: Fit, delimiters: str = DELIMITERS) -> Grid:
     def split(delimiter: str) -> Iterator[tuple[int, list[str]]]:
         text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-        return ((reader.line_num, row) for row in reader if row and not is_comment(row[0]))
+        return ((reader.line_num, row) for row in reader if row and row[0][:2] != COMMENT)
 
     def head(delimiter: str) -> Lines:
         rows = ((line, [cell.strip() for cell in row]) for line, row in split(delimiter))
         return dict(islice(((line, row) for line, row in rows if any(row)), SAMPLE))
 
     return Grid.of(split(max(delimiters, key=lambda delimiter: fit(head(delimiter)))), file)
-
-
-def is_comment(first_cell: str) -> bool:
-    return first_cell[:2] == "# " and len(first_cell.rstrip()) > 1
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.parsers import expat
 
-from pacssl.data.readers.grid import Grid, is_comment
+from pacssl.data.readers.grid import COMMENT, Grid
 from pacssl.data.source import as_text
 
 Range = tuple[tuple[int, int], tuple[int, int]]
@@ -28,7 +28,7 @@ def sheets(file: Path) -> list[Grid]:
             for (top, left), (bottom, _) in ranges or ():
                 for row in cells[top + 1 : bottom + 1]:
                     row[left : left + 1] = cells[top][left : left + 1]
-            rows = ((n, row) for n, row in enumerate(cells, 1) if row and not is_comment(row[0]))
+            rows = ((n, row) for n, row in enumerate(cells, 1) if row and row[0][:2] != COMMENT)
             grids.append(replace(Grid.of(rows, file), part=name * (len(book.sheet_names) > 1)))
     return grids
 
