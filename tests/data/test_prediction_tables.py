@@ -239,6 +239,14 @@ def test_names_are_found_by_their_cells_and_show_groups(title, name, saved):
     assert read(path, group_pattern=r"case\d+")[1]["top1_error"].n == 40
 
 
+def test_a_column_that_was_in_doubt_is_still_searched_for_groups(saved):
+    target = np.arange(COUNT) // 50
+    said = (TRUTH + (target % 3 == 0)) % 4
+    path = saved({"target_id": [f"T{x}" for x in target], "label": TRUTH, "pred": said})
+    with pytest.raises(InputError, match="--group target_id"):
+        read(path, label_column="label", prediction="pred")
+
+
 def test_the_notes_account_for_every_column(saved):
     files = [f"{row}.png" for row in range(COUNT)]
     columns = {"f": files, "gt": TRUTH, "pred": SAID, "indoor": ILL, "logit": 9 * RISK}

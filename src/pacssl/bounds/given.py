@@ -16,11 +16,11 @@ from pacssl.bounds.scores import Predictions, Scores, TopScores
 from pacssl.data.groups import group_names
 from pacssl.data.readers.column import Categories, Column
 from pacssl.data.readers.grid import tidied
+from pacssl.data.readers.output_columns import refuse_gaps
 from pacssl.data.readers.predictions import (
     PredictionTable,
     labelled_rows,
     read_prediction_table,
-    refuse_gaps,
 )
 from pacssl.data.readers.probabilities import ModelOutputs
 from pacssl.data.readers.stated_splits import stated_splits

@@ -1,6 +1,6 @@
 """A column of a large table, read as classes or as numbers without a loop over its rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +41,10 @@ class Categories:
 
     def equals(self, other: "Categories") -> np.ndarray:
         return np.asarray(self.among(other.names) == other.codes)
+
+    def paired(self, other: "Categories") -> np.ndarray:
+        """A number for each row, equal where both names are."""
+        return self.codes * len(other.names) + other.codes
 
     def counts(self) -> dict[str, int]:
         return dict(zip(self.names, np.bincount(self.codes).tolist(), strict=True))
@@ -97,6 +101,10 @@ class Column:
 
     def texts(self) -> list[str]:
         return self.cells.to_numpy().tolist()
+
+
+Columns = Mapping[str, Column]
+"""By their titles."""
 
 
 def _numbers(cells: pa.ChunkedArray) -> np.ndarray:

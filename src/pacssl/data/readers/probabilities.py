@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
 import numpy as np
 
-from pacssl.data.readers.column import Categories, Column
+from pacssl.data.readers.column import Categories, Columns
 from pacssl.data.readers.titles import bare
 from pacssl.data.source import some
 from pacssl.errors import InputError
@@ -99,9 +99,7 @@ class ModelOutputs:
         return type(self)(classes, (kept.cumsum() - 1)[self.predicted], self.probabilities[:, kept])
 
 
-def columns_by_class(
-    columns: Mapping[str, Column], labels: Collection[str]
-) -> list[dict[str, str]]:
+def columns_by_class(columns: Columns, labels: Collection[str]) -> list[dict[str, str]]:
     """Sets of titles that differ only by a class, as `p_cat` and `p_dog` do, each with its class.
 
     The set with most classes comes first.
@@ -124,9 +122,7 @@ def columns_by_class(
     return found
 
 
-def _completed(
-    known: dict[str, str], start: str, end: str, columns: Mapping[str, Column]
-) -> dict[str, str]:
+def _completed(known: dict[str, str], start: str, end: str, columns: Columns) -> dict[str, str]:
     """With the classes that label no row, if they bring each row's sum to 1."""
     alike = (title for title in columns if title.startswith(start) and title.endswith(end))
     whole = {
@@ -139,7 +135,7 @@ def _completed(
     return whole if np.allclose(matrix(columns, whole).sum(axis=1), 1, atol=ROUNDING) else known
 
 
-def matrix(columns: Mapping[str, Column], titles: Collection[str]) -> np.ndarray:
+def matrix(columns: Columns, titles: Collection[str]) -> np.ndarray:
     """A column that holds anything but numbers is NaN throughout."""
     chosen = (columns[title] for title in titles)
     return np.column_stack(

@@ -1,12 +1,12 @@
 """The rows of a table of predictions that trained or tuned the classifier, by any column."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacssl.data.readers.column import Column
+from pacssl.data.readers.column import Column, Columns
 from pacssl.data.readers.label_column import ONES, ZEROS
 from pacssl.data.readers.titles import SPLIT_TITLE, titled, words
 from pacssl.data.rows import GIVEN, GIVEN_TEST, TRAIN, VAL
@@ -18,7 +18,7 @@ _WORD = "^(?:.*[^a-z])?(?P<word>{})(?:[^a-z]|$)"
 """Of several matches in a cell, the last one counts."""
 
 
-def stated_splits(columns: Mapping[str, Column], classes: Collection[str]) -> np.ndarray | None:
+def stated_splits(columns: Columns, classes: Collection[str]) -> np.ndarray | None:
     """Each row's, if any is for training or validation. A row that names none is for training."""
     for splits in _readings(columns, classes):
         if np.isin(splits, (TRAIN, VAL)).any():
@@ -26,7 +26,7 @@ def stated_splits(columns: Mapping[str, Column], classes: Collection[str]) -> np
     return None
 
 
-def _readings(columns: Mapping[str, Column], classes: Collection[str]) -> Iterator[np.ndarray]:
+def _readings(columns: Columns, classes: Collection[str]) -> Iterator[np.ndarray]:
     """The surest first, with −1 where a row names no split."""
     shown = {word for name in classes for word in words(name)}  # the classes may include trains
     known = [word for word in SPLIT_WORDS if word not in shown]

@@ -67,3 +67,13 @@ def no_such_column(wanted: str, titles: Iterable[str], where: object) -> InputEr
 def bare(name: str) -> str:
     """The same for `Big dog` and `big_dog`."""
     return re.sub(r"(?<=\w)[\W_]+(?=\w)|[_:()]", "", name.casefold())
+
+
+def is_label_title(title: str) -> bool:
+    meant = titled(LABEL_TITLE, [title]) or has_word(TRUTH_WORD, title)
+    return bool(meant) and not has_word(PREDICTION_WORD, title) and not has_word(SCORE_WORD, title)
+
+
+def is_score_title(title: str) -> bool:
+    meant = has_word(SCORE_WORD, title) or has_word(PREDICTION_WORD, title)
+    return meant and not has_word(TRUTH_WORD, title)
