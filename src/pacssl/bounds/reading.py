@@ -103,10 +103,13 @@ def conditions(record: Certificate) -> list[str]:
     if found.attempt and found.attempt.edited_mistakes:
         sentences.append(
             "Mistakes that an earlier try showed, and that were since removed or relabelled, still "
-            f"count as errors: {found.attempt.edited_mistakes:,}. Claims other than this "
-            "classifier's cannot count them, and are not made. If you edited the data without "
+            f"count as errors: {found.attempt.edited_mistakes:,}. If you edited the data without "
             "regard to any model's output, say so with --blind-edits."
         )
+        if not found.about.external:
+            sentences.append(
+                "Claims on a loss or another network cannot count them, and are absent."
+            )
     elif found.attempt and found.attempt.labels_changed:
         sentences.append(
             "Certifying labels changed or were removed since an earlier try. The claims hold only "
