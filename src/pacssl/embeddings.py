@@ -113,6 +113,7 @@ def certify_embeddings(
     seed: int = 0,
     groups: ArrayLike | None = None,
     copies: Literal["group", "keep"] | None = None,
+    independent: bool = False,
 ) -> Certificate:
     """Bound a frozen encoder's expected loss, with probability at least 1 − `delta`.
 
@@ -120,7 +121,8 @@ def certify_embeddings(
     independent, and the encoder must never have seen them. Rows are scaled to unit length.
     Where images belong together, `groups` names each row's group, and the groups must be.
     A few repeated rows count once. Many are refused, unless `copies` says whether they are one
-    image (`group`) or draws of their own (`keep`).
+    image (`group`) or draws of their own (`keep`). Rows that resemble their neighbours, as the
+    frames of a video do, are refused without `groups`, unless you state they are `independent`.
 
     `loss` is `vicreg` (takes `beta` and `lam`), `bt` (`beta`), `scl` (`lam`), `simclr` (by default
     `tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
@@ -140,7 +142,8 @@ def certify_embeddings(
     chosen = {"name": "vicreg" if loss == "zero-one" else loss, **weights}
     asked = validated(AskedLoss, {"loss": chosen, "batch_size": batch_size, "seed": seed})
     settings = validated(CertificateSettings, {"delta": delta})
-    data = validated(DataSettings, {"name": "embeddings", "split_seed": seed, "copies": copies})
+    stated = {"split_seed": seed, "copies": copies, "independent": independent}
+    data = validated(DataSettings, {"name": "embeddings", **stated})
     rows = split_embeddings({"a": a, "b": b} | ({} if groups is None else {"groups": groups}), data)
     issued = certify(rows.measure(asked)[1], rows.about, settings, 1, {"holdout": rows.provenance})
     wanted = "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
@@ -181,13 +184,17 @@ def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embed
     if count < _FEWEST_UNITS:
         raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {count}.")
     shares = {"prior_fraction": 0.5 if clean else 0.0, "test_fraction": 0.0}
-    settings = settings.model_copy(
-        update=shares | {"group": None if groups is None else "`groups`"}
-    )
-    digests = known_by.digests()
-    copies = digests if settings.copies == "keep" else known_by.joined(digests)
+    named: Record = {} if groups is None else {"group": "`groups`"}
+    if named and settings.group_pattern:
+        raise InputError("The array `groups` names the groups already. Leave out `group_pattern`.")
+    settings = settings.model_copy(update=shares | named)
+    digests, sketches = known_by.digests(), known_by.sketches()
+    copies = digests if settings.copies == "keep" else known_by.joined(digests, sketches)
     members = None if groups is None else [str(group) for group in groups]
-    cut, population = split_rows(copies, settings, groups=members)
+    numbered = None if labels is None else np.unique(labels, return_inverse=True)[1]
+    cut, population = split_rows(
+        copies, settings, groups=members, labels=numbered, looks=sketches[:, :-1]
+    )
     aside, order = cut.sizes["prior"] if clean else _aside(Units.of(cut.groups)), cut.order
 
     label_names, classes, numbers = [], [], np.zeros(len(order), int)
@@ -202,7 +209,7 @@ def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embed
         def features(rows: np.ndarray) -> np.ndarray:
             return known_by(order[part][rows]).astype(np.float32)
 
-        units, grouped = Units.of(cut.groups[part]), groups is not None
+        units, grouped = Units.of(cut.groups[part]), population.unit == "group"
         return Labelled(
             features, numbers[part], cut.faults[part], units, grouped, settings.split_seed
         )

@@ -110,7 +110,7 @@ def test_groups_that_share_much_are_refused(arrays, prepared):
     ],
 )
 def test_which_images_certify(arrays, sources, given, encoder, how, expected):
-    arrays(**{split: range(40) for split in given.split()})
+    arrays(**{split: range(40 * k, 40 * k + 40) for k, split in enumerate(given.split())})
     if expected:
         assert sources(encoder, **how) == expected
     else:

@@ -128,11 +128,12 @@ def test_inspect_shows_the_split_of_a_run_and_refuses_nothing(root, save, inspec
     assert "Too little data" in inspect("--group-pattern", "png")["warnings"][0]
 
 
-def test_a_models_folder_may_have_been_tuned_on_a_training_split(root, save, inspect):
+def test_a_models_folder_may_have_been_tuned_on_the_images(root, save, inspect):
     flags = "--encoder", str(root.parent)
     for row in range(30):
         save(f"train/{'ab'[row % 2]}/{row}.png")
-    assert not inspect(*flags)["warnings"]
+    assert "`--unseen`" in inspect(*flags)["warnings"][0]
+    assert not inspect(*flags, "--unseen")["warnings"]
     for row in range(10):
         save(f"val/{'ab'[row % 2]}/{row}.png")
     assert "`--unseen`" in inspect(*flags)["warnings"][0]

@@ -165,6 +165,7 @@ def _rows(
         columns={title: readable(cells) for title, cells in columns.items()},
         looks=records["look"][found.slots],
         are_files=not any(part.shape for part in source.parts),
+        nesting=source.nesting,
     )
     return rows, pairs
 

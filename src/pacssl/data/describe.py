@@ -1,6 +1,7 @@
 """Read a data set as `prepare` would, and say what is there instead of storing it."""
 
 import math
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pacssl.data.splits import SPLITS
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 from pacssl.storage import Record
-from pacssl.written import WrittenFiles
+from pacssl.written import EARLIER, Origin, WrittenFiles
 
 SHEET_IMAGES, _LEAST_TILE, _LARGEST_TILE, _MARGIN = 64, 96, 256, 4
 
@@ -40,7 +41,7 @@ def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
         "format": source.format,
         "images": len(rows),
         "distinct": found.distinct,
-        "groups": len(np.unique(rows.keys)),
+        "groups": int(rows.units.max()) + 1,
         "classes": source.classes,
         "labels_from": source.labels_from,
         "counts": dict(zip(source.classes, counts.tolist(), strict=True)),
@@ -71,5 +72,16 @@ def write_sheet(found: Collection, path: Path) -> None:
     for place, row in enumerate(sorted(shown, key=found.rows.labels.__getitem__)):
         image = Image.fromarray(decoding.pixels(pictures[row]).squeeze()).resize(tile, resample)
         sheet.paste(image, (place % across * right, place // across * down))
-    with WrittenFiles.at(path, "give --sheet another name").replacing() as scratch:
+    remedy, shelf = "give --sheet another name", f"{path.name}.{EARLIER}"
+    with WrittenFiles.at(path, remedy, unlisted=_unlisted, shelf=shelf).replacing() as scratch:
         sheet.save(scratch / path.name)
+
+
+def _unlisted(file: Path) -> Origin:
+    """A sheet without its list shows by its gray margins. It may have been drawn on."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(file) as image:
+        gray = np.asarray(image) == 128
+        margins = image.mode == "RGB" and gray[-_MARGIN:].all() and gray[:, -_MARGIN:].all()
+        if margins and not gray[:_MARGIN].all():
+            return "earlier"
+    return "foreign"

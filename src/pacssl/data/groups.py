@@ -2,18 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from pacssl.data.source import Source, counted, some
 from pacssl.errors import InputError
 from pacssl.settings.data import DataSettings
 
-BURSTS = "exif-burst"
-"""The title of a column that every data set with EXIF times has."""
+BURSTS, CAMERAS = "exif-burst", "exif-camera"
+"""The titles of the columns that a data set has if its EXIF gives times, and cameras."""
 BURST_SECONDS = 30
 
 
-def columns_of(source: Source, digests: Iterable[int]) -> dict[str, list[str]]:
+def columns_of(source: Source, digests: np.ndarray) -> dict[str, list[str]]:
     """Each column over all parts, whose tables may spell its title in different ways."""
     columns: dict[str, list[str]] = {}
     for title in dict.fromkeys(title for part in source.parts for title in part.columns):
@@ -24,33 +26,40 @@ def columns_of(source: Source, digests: Iterable[int]) -> dict[str, list[str]]:
             columns[title] += (cell.strip() for cell in cells)
     if not all(map(math.isnan, source.times)):
         columns.setdefault(BURSTS, _bursts(source, digests))
+    if any(source.cameras):
+        cameras = zip(source.cameras, digests, strict=True)
+        columns.setdefault(CAMERAS, [camera or f"file {digest}" for camera, digest in cameras])
     return columns
 
 
 def group_names(
-    names: Sequence[str], columns: dict[str, list[str]], settings: DataSettings
+    names: Sequence[str], columns: Mapping[str, Sequence[str]], settings: DataSettings
 ) -> list[str] | None:
-    if settings.group:
-        groups = columns[_title(list(columns), settings.group)]
+    """Each row's cell in `group`, or what `group_pattern` finds in that cell or in its name."""
+    if not settings.grouped_by:
+        return None
+    groups = list(columns[_title(list(columns), settings.group)] if settings.group else names)
+    if settings.group_pattern:
+        groups = captures(groups, settings.group_pattern)
+        fault, remedy = f"{settings.grouped_by} finds no group for", "Correct `group_pattern`"
+    else:
         fault, remedy = f"The column {settings.group} is empty for", "Fill it in"
         remedy += f", or set `group` to another of {some(list(columns), 30)}"
-    elif settings.group_pattern:
-        groups = captures(names, settings.group_pattern)
-        fault, remedy = f"{settings.group_pattern} finds no group for", "Correct `group_pattern`"
-    else:
-        return None
-    if lacking := [name for name, group in zip(names, groups, strict=True) if not group]:
-        raise InputError(f"{fault} {counted(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
-    return groups
+    if all(groups):
+        return groups
+    lacking = [name for name, group in zip(names, groups, strict=True) if not group]
+    raise InputError(f"{fault} {counted(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
 
 
 def captures(names: Sequence[str], pattern: str) -> list[str]:
     """In each name, the first capture that is not empty; the match, if there are no captures."""
-    matches = map(re.compile(pattern).search, names)
-    return [next(filter(None, m.groups() or [m[0]]), "") if m else "" for m in matches]
+    matches = map((compiled := re.compile(pattern)).search, names)
+    if compiled.groups < 2:
+        return [(m[compiled.groups] or "") if m else "" for m in matches]
+    return [next(filter(None, m.groups()), "") if m else "" for m in matches]
 
 
-def _bursts(source: Source, digests: Iterable[int]) -> list[str]:
+def _bursts(source: Source, digests: np.ndarray) -> list[str]:
     """A camera's frames in quick succession, named by the first. Others stand alone."""
     bursts = [f"file {digest}" for digest in digests]
     frames = zip(source.cameras, source.times, range(len(bursts)), strict=True)

@@ -1,161 +1,240 @@
-"""Find groups that the user has not named, in a column, the paths or the EXIF times."""
+"""Find groups that the user has not named: in the columns, the names, and the order of the names.
+
+An identifier that repeats is enough, since a sample with few errors would pass any test and still
+mislead. Anything else is groups if the rows that share it are alike far beyond chance.
+"""
 
 import json
-import re
 import shlex
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from pacssl.data.groups import BURSTS, captures
+from pacssl.data.groupings import FEWEST, FEWEST_SERIAL, MANY, Grouping, groupings_of
+from pacssl.data.groups import BURSTS
 from pacssl.data.likeness import Vectors
-from pacssl.data.rows import Rows
+from pacssl.data.name_order import NameOrder
+from pacssl.data.rows import Rows, numbered
+from pacssl.data.source import some
 
-FEWEST, MANY = 6, 12
-"""Fewer values are a category. From the first on, a strong likeness of looks makes them groups."""
-FEWEST_SERIAL = 3
 STRONG, WEAK = 0.2, 0.04
 INFLATION = 0.25
 """Large groups harm with less: a share s, in groups of m, adds s·(m − 1) to a mean's variance."""
-
-_WORD, _GAP = "[^/_. -]+", "[_. -]+"
-_PLACES = [
-    *(f"([^/]+)/{'[^/]+/' * up}[^/]*$" for up in range(3)),  # p7/front.png
-    *(f"(?:^|/){(_WORD + _GAP) * skip}({_WORD}){_GAP}[^/]*$" for skip in range(4)),  # a_p7_b.png
-    r"(?:^|/)([^/]*?\d+)[^/\d]+\d[^/]*$",  # p7s2.png
-    r"(?:^|/)([^/\d]+)\d[^/]*$",  # anna2.png
-]
-_SPANS = [
-    *(f"^(.+)/{'[^/]+/' * up}[^/]*$" for up in range(2)),  # cat/p7/front.png
-    *(f"^((?:.*/)?{(_WORD + _GAP) * skip}{_WORD}){_GAP}[^/]*$" for skip in range(3)),
-]
-"""These may take in the class, so their labels agree whether or not they are groups."""
-_SERIAL = re.compile(r"[^\d/]+\d+")
+REPEATS = 0.1
+"""With fewer others of its value for each row, an identifier that has no title cannot matter."""
+LARGE_CLASSES, NEARLY_THE_SAME = 25, 0.7
+"""Without labels, fewer runs of alike rows may be the classes, unless their pixels correlate so."""
+EMBEDDING = "embedding"
+"""The `look_is` of rows that have no columns, and whose groups are named by an array."""
 
 
 @dataclass(frozen=True)
-class _Candidate:
-    key: str
-    """`group` or `group_pattern`."""
-    value: str
-    codes: np.ndarray
-    """Equal where the rows have one value, and rising with it if it is `numeric`."""
-    filled: np.ndarray
-    """Whether each row has a value. One that has none shares its code with no other."""
-    numeric: bool
-    serial: bool
-    """Whether the values are serial names, such as P7, which no category has."""
-    by_label: bool
-    """Whether shared labels say anything about it."""
+class _Finding:
+    grouping: Grouping | None
+    """None if the order of the names shows groups, and no pattern separates them."""
+    pair: tuple[int, int]
+    """Two rows of different units that belong together."""
+    shared: str = ""
+    """What such rows also share, if that was found."""
+    strength: tuple[float, float] = (0, 0)
+    """The shares of their look and of their label that they have in common."""
+    by_order: bool = False
 
-    def count(self, rows: np.ndarray) -> int:
-        """The values that these rows have."""
-        return len(np.unique(self.codes[rows][self.filled[rows]]))
-
-    def could_group(self, rows: np.ndarray) -> bool:
-        fewest = FEWEST_SERIAL if self.serial else FEWEST
-        return fewest <= self.count(rows) < self.filled[rows].sum()
-
-    def __str__(self) -> str:
-        if self.key == "group_pattern":
-            return "a part of their path"
-        return "a burst of EXIF times" if self.value == BURSTS else f"their {self.value}"
-
-
-class _Finding(NamedTuple):
-    candidate: _Candidate
-    shared: str
-    strength: float
+    def rank(self) -> tuple[object, ...]:
+        """The likeliest groups have the least."""
+        assert self.grouping
+        by_name = bool(self.grouping.pattern)
+        strength = [-round(share, 2) for share in self.strength]
+        # Of subjects with different numbers of images, ever fewer have a second and a third.
+        steps = np.diff(np.bincount(self.grouping.codes[self.grouping.filled]))
+        is_index = bool(steps.min() < 0 >= steps.max())
+        return not self.shared, not self.grouping.identifier, by_name, *strength, is_index
 
 
 def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
     """Why the units are not independent, if they show it, with the setting that mends it."""
-    everyone = np.arange(len(rows))
-    candidates = [candidate for candidate in _candidates(rows) if candidate.could_group(everyone)]
-    findings = _findings(rows, rows.keys, candidates)
-    if not findings:
+    search = _Search(rows)
+    if not (findings := search.findings(rows.units, named=rows.groups is not None)):
         return None
     # A finer group does not answer for a coarser one, nor one for another that cuts across it.
-    enough = (f for f in findings if not _findings(rows, f.candidate.codes, candidates))
+    enough = (f for f in findings if f.grouping and not search.findings(f.grouping.codes))
     settling = next(enough, None)
-    candidate, shared, _ = settling or findings[0]
-    if settling:
-        flag = "--" + candidate.key.replace("_", "-") + ("=" if candidate.value[0] == "-" else " ")
-        entry = f"{candidate.key}: {json.dumps(candidate.value, ensure_ascii=False)}"
-        remedy = f"pass {flag}{shlex.quote(candidate.value)} (in a config, {entry})"
-        if candidate.key == "group" and not candidate.filled.all():
-            remedy = f"give each of its empty cells a value of its own, and {remedy}"
-    else:
-        others = " and ".join(dict.fromkeys(str(finding.candidate) for finding in findings))
-        remedy = f"set `group` to a new column that joins all images which share {others}"
-    units = f"images of different groups by {grouped_by}" if grouped_by else "images"
-    return (
-        f"The data has groups that are not named: {units} that share {candidate} also share their "
-        f"{shared}, far beyond chance ({candidate.count(everyone):,} groups of {len(rows):,} "
-        f"images). A certificate that ignores this does not hold for new groups, so {remedy}. If "
-        "that is only a property of independent images, set `independent: true`."
-    )
+    found = settling.grouping if settling else None
+    remedy = _settings(found) if found else _new_column(findings)
+    if rows.look_is == EMBEDDING:
+        remedy = "name each row's group in `groups`" + (f", or {remedy}" if found else "")
+    remedy = f"drop the present groups and {remedy}" if grouped_by else remedy
+    in_folders = any(f.grouping and f.grouping.in_folders for f in findings)
+    evidence = _evidence(settling or findings[0], rows, grouped_by)
+    sentences = [
+        f"The data has groups that are not named: {evidence}.",
+        rows.nesting if in_folders else "",
+        f"A certificate that ignores the groups does not hold for new ones, so {remedy}.",
+        "If the images are independent all the same, set `independent: true`.",
+    ]
+    if few := found and found.count() < MANY:
+        sentences.append("So few groups give a weak certificate or none, so collect more of them.")
+    others = [f for f in findings if f is not settling and f.grouping and f.grouping.identifier]
+    if settling and others and (few or not settling.shared):
+        sentences.append(f"Images also share values like {some([*map(_described, others)], 3)}.")
+    return " ".join(filter(None, sentences))
 
 
-def _findings(rows: Rows, units: np.ndarray, candidates: list[_Candidate]) -> list[_Finding]:
-    """The strongest first. One row stands for each unit, since those would be independent."""
-    order = np.argsort(rows.digests, kind="stable")
-    chosen = order[np.unique(units[order], return_index=True)[1]]
-    candidates = [candidate for candidate in candidates if candidate.could_group(chosen)]
-    if not candidates:
-        return []
-    given, labels = rows.given[chosen], _numbered(rows.labels[chosen])
-    cells = _numbered(3 * labels + given)
-    by_label = Vectors.of_labels(labels)
-    by_look = None if rows.looks is None else Vectors.of_looks(rows.looks[chosen], cells)
-    findings = []
-    for candidate in candidates:
-        codes, look, label = _numbered(candidate.codes[chosen]), 0.0, 0.0
-        if by_look:
-            look = by_look.correlation(codes, candidate.numeric)
-        many = candidate.count(chosen) >= MANY or candidate.serial
+class _Search:
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.labels = rows, numbered(rows.labels)
+        self.cells = restated = numbered(3 * self.labels + rows.given)
+        if rows.predicted is not None:
+            restated = numbered(self.cells * len(rows) + numbered(rows.predicted))
+        self.groupings = list(groupings_of(rows, restated))
+        # The rows of a table without names may be sorted by their outcome.
+        ordered = rows.looks is not None and (rows.are_files or rows.predicted is None)
+        self.order = NameOrder(rows.names) if ordered else None
+
+    def findings(self, units: np.ndarray, named: bool = True) -> list[_Finding]:
+        """Whatever joins different `units`. Unless they are `named` groups, they are images."""
+        if not (self.groupings or self.order):
+            return []
+        sample = _Sample(self, units)
+        tested = (self._finding(grouping, sample, named) for grouping in self.groupings)
+        findings = sorted(filter(None, tested), key=_Finding.rank)
+        by_order = self._by_order(sample)
+        return [*findings, by_order] if by_order else findings
+
+    def _finding(self, grouping: Grouping, sample: "_Sample", named: bool) -> _Finding | None:
+        look, label = sample.likeness(grouping)
+        if not (look or label or grouping.identifier):
+            return None
+        members = np.flatnonzero(grouping.filled)
+        if len(sample.chosen) < len(self.rows):  # one row for each value in each unit
+            pairs = grouping.codes[members] * len(sample.chosen) + sample.units[members]
+            members = members[np.unique(pairs, return_index=True)[1]]
+        if not (look or label or self._repeats(grouping, members, sample, named)):
+            return None
+        largest = np.bincount(grouping.codes[members]).argmax()
+        first, second = members[grouping.codes[members] == largest][:2].tolist()
+        shared = self.rows.look_is if look else "label" if label else ""
+        return _Finding(grouping, (first, second), shared, (look, label))
+
+    def _repeats(
+        self, found: Grouping, members: np.ndarray, sample: "_Sample", named: bool
+    ) -> bool:
+        """Whether an identifier spans units, and is not their own numbering of their images."""
+        codes = found.codes[members]
+        if _pairs(codes) <= (0 if found.titled else REPEATS * len(members)):
+            return False
+        several = np.count_nonzero(np.bincount(sample.units) > 1)
+        varying = np.count_nonzero(np.bincount(sample.units[members]) > 1)
+        if named and varying > several / 2:  # such as a view, a visit or a tile's place
+            return bool(found.titled and np.bincount(codes).max() < several / 2)
+        if found.titled:
+            return True
+        # A count that starts again in each class, split or folder never repeats there.
+        cells = self._folders if found.pattern and not found.in_folders else self.cells
+        by_chance = _pairs(found.codes) * _pairs(cells) / len(cells) ** 2
+        return _pairs(found.codes * len(cells) + cells) > by_chance / 10
+
+    @cached_property
+    def _folders(self) -> np.ndarray:
+        folders = np.array([hash(name.rpartition("/")[0]) for name in self.rows.names])
+        return numbered(numbered(folders) * len(self.rows) + self.cells)
+
+    def _by_order(self, sample: "_Sample") -> _Finding | None:
+        if not (self.order and sample.by_look and len(sample.chosen) >= MANY):
+            return None
+        near = self.order.alike_rows(sample.by_look, sample.cells, sample.labels, sample.chosen)
+        if not near:
+            return None
+        unlabelled, runs = not self.labels.any(), len(near.rows) / near.reach()
+        same = self.rows.look_is != EMBEDDING and near.products(1).mean() >= NEARLY_THE_SAME
+        if unlabelled and runs < LARGE_CLASSES and not same:
+            return None
+        return _Finding(self.order.blocks(near), near.example(), self.rows.look_is, by_order=True)
+
+
+class _Sample:
+    """One row of each unit, since those would be independent."""
+
+    def __init__(self, search: _Search, units: np.ndarray) -> None:
+        self._rows, self.units = search.rows, numbered(units)
+        order = np.argsort(self._rows.digests)
+        first = np.full(self.units.max() + 1, len(order))
+        np.minimum.at(first, self.units[order], np.arange(len(order)))
+        self.chosen = np.sort(order[first])
+        self.labels, self.cells = (numbered(x[self.chosen]) for x in (search.labels, search.cells))
+
+    @cached_property
+    def by_look(self) -> Vectors | None:
+        looks = self._rows.looks
+        return None if looks is None else Vectors.of_looks(looks[self.chosen], self.cells)
+
+    @cached_property
+    def by_label(self) -> Vectors:
+        return Vectors.of_labels(self.labels)
+
+    def likeness(self, grouping: Grouping) -> tuple[float, float]:
+        """The shares of their look and of their label that rows of one value have in common.
+
+        Both are 0 unless one is enough for groups.
+        """
+        count, filled = grouping.count(self.chosen), grouping.filled[self.chosen]
+        if not (FEWEST_SERIAL if grouping.serial else FEWEST) <= count < filled.sum():
+            return 0, 0
+        codes, many = numbered(grouping.codes[self.chosen]), count >= MANY or grouping.serial
+        ordered, label = grouping.numeric and not grouping.identifier, 0.0
+        look = self.by_look.correlation(codes, ordered) if self.by_look else 0
         # Few values may be the classes by other names. A counter may restart in each given split.
-        within = _numbered(given * len(codes) + codes)
-        parts = len(np.unique(within[candidate.filled[chosen]]))
-        if candidate.by_label and many and parts >= 1.5 * (cells.max() + 1):
-            label = by_label.correlation(within, candidate.numeric)
-        fellows = candidate.filled[chosen].sum() / candidate.count(chosen) - 1
-        if max(look, label) >= (min(WEAK, INFLATION / fellows) if many else STRONG):
-            findings.append(_Finding(candidate, rows.look_is if look else "label", look + label))
-    return sorted(findings, key=lambda found: (found.candidate.key, -round(found.strength, 3)))
+        within = numbered(self._rows.given[self.chosen].astype(int) * len(codes) + codes)
+        parts = np.count_nonzero(np.bincount(within[filled]))
+        if grouping.by_label and many and parts >= 1.5 * (self.cells.max() + 1):
+            label = self.by_label.correlation(within, ordered)
+        least = min(WEAK, INFLATION / (filled.sum() / count - 1)) if many else STRONG
+        return (look, label) if max(look, label) >= least else (0, 0)
 
 
-def _candidates(rows: Rows) -> Iterator[_Candidate]:
-    for title, cells in rows.columns.items():
-        yield _candidate("group", title, cells, by_label=True)
-    stems = [name.rpartition(".")[0] for name in rows.names]
-    for pattern in _PLACES + _SPANS if rows.are_files else ():
-        words = captures(rows.names, pattern)
-        if not FEWEST_SERIAL <= len(set(words)) < len(rows):
-            continue
-        # The last number of a name is a counter, which scripts deal out to the classes in turn.
-        pairs = zip(words, stems, strict=True)
-        counters = sum(word[-1:].isdigit() and stem.endswith(word) for word, stem in pairs)
-        by_label = pattern in _PLACES and counters < len(rows) / 2
-        for_all = pattern if all(words) else f"^(?:.*?(?:{pattern})|(.+))"
-        yield _candidate("group_pattern", for_all, words, by_label)
+def _pairs(codes: np.ndarray) -> int:
+    """The ordered pairs of rows that have one code."""
+    sizes = np.bincount(numbered(codes))
+    return int(sizes @ (sizes - 1))
 
 
-def _candidate(key: str, value: str, cells: Sequence[str], by_label: bool) -> _Candidate:
-    filled = np.array(list(map(bool, cells)))
-    try:
-        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-    except ValueError:
-        first: dict[str | int, int] = {}
-        codes = [first.setdefault(cell or row, len(first)) for row, cell in enumerate(cells)]
-        serial = all(_SERIAL.fullmatch(cell) for cell in first if isinstance(cell, str))
-        return _Candidate(key, value, np.array(codes), filled, False, serial, by_label)
-    ranks = np.unique(numbers, return_inverse=True, equal_nan=False)[1]
-    measured = bool((numbers != np.floor(numbers))[~np.isnan(numbers)].any())
-    return _Candidate(key, value, ranks, filled, True, False, by_label and not measured)
+def _evidence(finding: _Finding, rows: Rows, grouped_by: str | None) -> str:
+    """Two images and what they share."""
+    said = " and ".join(rows.names[row] for row in finding.pair)
+    said += f", of different groups by {grouped_by}," if grouped_by else ""
+    said += " follow each other" if finding.by_order else f" share {_described(finding)}"
+    if finding.shared:
+        said += f", and such images also share their {finding.shared}, far beyond chance"
+    if found := finding.grouping:
+        said += f" ({found.count():,} groups of {len(rows):,} images)"
+    return said
 
 
-def _numbered(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
+def _described(finding: _Finding) -> str:
+    found = finding.grouping
+    assert found
+    value = found.cells[finding.pair[0]]
+    if found.pattern:
+        return f'"{value}" in their {found.column or "names"}'
+    return "a burst of EXIF times" if found.column == BURSTS else f'the {found.column} "{value}"'
+
+
+def _settings(found: Grouping) -> str:
+    settings = {"group": found.column, "group_pattern": found.pattern}
+    given = {key: value for key, value in settings.items() if value}
+    flags = " ".join(
+        f"--{key.replace('_', '-')}{'=' if value[0] == '-' else ' '}{shlex.quote(value)}"
+        for key, value in given.items()
+    )
+    entries = " and ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in given.items())
+    remedy = f"pass {flags} (in a config, {entries})"
+    if not found.pattern and not all(found.cells):
+        return f"give each of its empty cells a value of its own, and {remedy}"
+    return remedy
+
+
+def _new_column(findings: list[_Finding]) -> str:
+    shared = list(dict.fromkeys(_described(f) for f in findings if not f.by_order))
+    joined = f"share a value like {some(shared)}" if shared else "belong together"
+    return f"set `group` to a new column that joins all images which {joined}"

@@ -42,7 +42,9 @@ class Vectors:
         # Half whitened: else the brightness would be all there is to a look.
         axes = (directions.T / np.sqrt(scales + 1e-3 * scales[0] + 1e-6))[:, :_DIRECTIONS]
         blocks = np.array_split(looks, len(looks) // _SAMPLE + 1)
-        values = _centred(np.concatenate([block @ axes for block in blocks]), cells)
+        values = _centred(
+            np.concatenate([block.astype(np.float32) @ axes for block in blocks]), cells
+        )
         values = _centred(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6), cells)
         spread = float(np.square(values.T @ values / len(values)).sum())
         return cls(values, np.zeros(values.shape[1]), np.square(values).sum(1), spread)
@@ -79,4 +81,4 @@ def _members(codes: np.ndarray) -> csr_array:
 
 def _centred(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
     means = _members(cells) @ values / np.maximum(np.bincount(cells), 1)[:, None]
-    return np.asarray(values - means[cells], np.float32)
+    return np.subtract(values, means.astype(np.float32)[cells], dtype=np.float32)

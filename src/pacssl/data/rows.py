@@ -32,6 +32,8 @@ class Rows:
     """What messages call that vector."""
     are_files: bool = False
     """Whether the names are the user's own, such as paths, whose words may show groups."""
+    nesting: str = ""
+    """If the outer of nested folders were taken for the classes unasked, what else could be."""
     predicted: np.ndarray | None = None
     """In a table of predictions, the number of each row's predicted class."""
 
@@ -46,10 +48,16 @@ class Rows:
     def keys(self) -> np.ndarray:
         """uint64: of each row's unit. No other unit's rows, names or labels have a say in it."""
         if self.groups is not None:
-            return digests_of(self.groups)
+            keys = dict(zip(names := set(self.groups), digests_of(names).tolist(), strict=True))
+            return np.fromiter(map(keys.__getitem__, self.groups), np.uint64, len(self))
         least = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
         np.minimum.at(least, self.originals, self.digests + self._occurrences())
         return least[self.originals]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """The number of each row's unit, from 0 in the order of their keys."""
+        return numbered(self.keys)
 
     def _occurrences(self) -> np.ndarray:
         """Which of several equal rows each is, in an order that ignores their class folders."""
@@ -64,14 +72,21 @@ class Rows:
 
 
 def digests_of(values: Iterable[bytes | str | np.ndarray]) -> np.ndarray:
-    def content(value: bytes | str | np.ndarray) -> bytes:
-        if isinstance(value, np.ndarray):
-            return value.tobytes()
-        return value.encode(errors="surrogatepass") if isinstance(value, str) else value
-
-    return np.frombuffer(b"".join(hashlib.sha256(content(v)).digest()[:8] for v in values), "<u8")
+    """The first 64 bits of each one's SHA-256."""
+    plain = (v.tobytes() if isinstance(v, np.ndarray) else v for v in values)
+    contents = (v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in plain)
+    whole = b"".join([hashlib.sha256(content).digest() for content in contents])
+    return np.frombuffer(whole, "<u8")[::4].copy()
 
 
 def first_equal(values: np.ndarray) -> np.ndarray:
     _, first, index = np.unique(values, return_index=True, return_inverse=True)
     return first[index]
+
+
+def numbered(values: np.ndarray) -> np.ndarray:
+    """The rank of each integer among the distinct ones."""
+    if len(values) and int(values.max()) - int(values.min()) < 4 * len(values):  # needs no sorting
+        offsets = (values - values.min()).astype(np.intp)
+        return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
+    return np.unique(values, return_inverse=True)[1]

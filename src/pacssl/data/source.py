@@ -70,6 +70,8 @@ class Source:
     """The data's own split that became the test pool: `val` or `test`."""
     labels_from: str | None = None
     """In words, such as `the class folders`."""
+    nesting: str = ""
+    """If the outer of nested folders were taken for the classes unasked, what else could be."""
     excluded: Mapping[str, int] = field(default_factory=dict)
     """The labels that were left out, and how many images had each."""
     unlabelled: int = 0

@@ -15,9 +15,10 @@ SMALLEST_SPLIT = 2
 REHEARSED = 0.45
 """A rehearsal keeps to draws below this, which the default shares of training give the prior."""
 MAYBE_SEEN = (
-    "A model of your own may have been trained or tuned on these images. If it has seen none "
-    "of them, set `unseen: true`. Otherwise only a test split of your own can certify: a `test` "
-    "beside `train` that shares no groups or copies with it."
+    "A model of your own, or one in a local folder, may have been trained or tuned on these "
+    "images. If it has seen none of them, as with a plain download, set `unseen: true`. Otherwise "
+    "only a test split of your own can certify: a `test` beside `train` that shares no groups or "
+    "copies with it."
 )
 
 

@@ -11,7 +11,8 @@ from typing import Literal
 import numpy as np
 
 from pacssl.data import splits
-from pacssl.data.hidden_groups import hidden_groups
+from pacssl.data.groups import group_names
+from pacssl.data.hidden_groups import EMBEDDING, hidden_groups
 from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
 from pacssl.data.splits import CERTIFICATE, PRIOR, TEST, UNUSED, Cut
 from pacssl.errors import InputError
@@ -49,17 +50,23 @@ def split_rows(
     columns: Mapping[str, Sequence[str]] | None = None,
     looks: np.ndarray | None = None,
 ) -> tuple[Cut, Population]:
-    """For rows that are no images. Those of equal `digests` are copies."""
+    """For rows that are no images. Those of equal `digests` are copies.
+
+    Without `groups`, a `group_pattern` is searched in the rows' names: `row 0`, `row 1` and so on.
+    """
     count = len(digests)
+    names = [f"row {row}" for row in range(count)]
+    by_pattern = groups is None and settings.group_pattern
     rows = Rows(
-        names=[f"row {row}" for row in range(count)],
+        names=names,
         digests=digests,
         originals=np.arange(count) if settings.copies == "keep" else first_equal(digests),
-        groups=groups,
+        groups=group_names(names, {}, settings) if by_pattern else groups,
         labels=np.full(count, -1) if labels is None else labels,
         given=np.full(count, TRAIN),
         columns=columns or {},
         looks=looks,
+        look_is=EMBEDDING,
     )
     division = divide(rows, settings)
     division.check(settings)
@@ -82,7 +89,7 @@ def divide(rows: Rows, settings: DataSettings) -> Division:
     else:
         roles, ranks = _by_draw(rows, given, held_out, test_certifies, settings, share)
     known = roles == PRIOR
-    shared = np.isin(rows.keys, rows.keys[known]) | np.isin(rows.originals, rows.originals[known])
+    shared = _shares(rows.units, known) | _shares(rows.originals, known)
 
     thinned = _thinned(rows, settings)
     roles[thinned | (rows.is_copy & settings.benchmark)] = UNUSED
@@ -109,7 +116,7 @@ def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
         yield objection
     copies = np.flatnonzero(rows.is_copy)
     if rows.groups is not None:
-        group = np.unique(rows.keys, return_inverse=True)[1]
+        group = rows.units
         crossing = rows.originals[group != group[rows.originals]]
         shares = np.bincount(group, np.isin(rows.originals, crossing)) / np.bincount(group)
         if len(crossing) and shares.mean() > SHARED:
@@ -126,6 +133,11 @@ def objections_to(rows: Rows, settings: DataSettings) -> Iterator[str]:
             f"{original}. If they are duplicates, set `copies: group` to count each once. If they "
             "recur by themselves, as a camera's error screen does, set `copies: keep`."
         )
+
+
+def _shares(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Whether each row has the number of some chosen row. The numbers are less than the rows."""
+    return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]
 
 
 def _held_out(given: np.ndarray) -> int:
@@ -145,8 +157,8 @@ def _heeded(rows: Rows, settings: DataSettings) -> tuple[np.ndarray, list[str]]:
     if _held_out(given) < 0 and settings.purpose == "training":
         return np.full(len(rows), TRAIN), notes
     for split, name in {VAL: "validation", GIVEN_TEST: "test"}.items():
-        own = np.unique(rows.keys[given == split])
-        if (spanning := np.isin(own, rows.keys[given < split]).sum()) > STRAYS * len(own):
+        own = np.flatnonzero(np.bincount(rows.units[given == split]))
+        if (spanning := np.isin(own, rows.units[given < split]).sum()) > STRAYS * len(own):
             given[given == split] = TRAIN
             notes.append(
                 f"{spanning:,} of the {len(own):,} units of the given {name} split are among the "
@@ -174,7 +186,7 @@ def _by_draw(
         return roles, draws
     roles = splits.roles_by_draw(draws, share, 0 if held_out.any() else test_share)
     if not settings.unseen:
-        roles[(given == VAL) & ~np.isin(rows.keys, rows.keys[given == TRAIN])] = PRIOR
+        roles[(given == VAL) & ~_shares(rows.units, given == TRAIN)] = PRIOR
     roles[held_out] = TEST
     return roles, draws
 

@@ -63,10 +63,14 @@ class Matrix:
     def digests(self) -> np.ndarray:
         return digests_of(row for part in self.parts() for row in part.astype("<f4") + 0)
 
-    def joined(self, digests: np.ndarray) -> np.ndarray:
+    def sketches(self) -> np.ndarray:
+        """Each row's direction in a few dimensions, and then the logarithm of its length."""
+        return np.concatenate([self._sketch(part) for part in self.parts()])
+
+    def joined(self, digests: np.ndarray, sketches: np.ndarray) -> np.ndarray:
         """One of these digests for all rows that are equal but for rounding, as batching leaves."""
         distinct, first, which = np.unique(digests, return_index=True, return_inverse=True)
-        sketches = np.concatenate([self._sketch(part) for part in self.parts()])[first]
+        sketches = sketches[first]
         tree, least = KDTree(sketches), distinct.copy()
         nearest = tree.query(sketches, [2], distance_upper_bound=self.tolerance)[0][:, 0]
         for row in np.flatnonzero(np.isfinite(nearest)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.labelling import with_tables
-from pacssl.data.readers.layout import Layout, read_layout
+from pacssl.data.readers.layout import TOP, Layout, read_layout
 from pacssl.data.readers.listing import Listing, is_image
 from pacssl.data.readers.masks import find_masks
 from pacssl.data.readers.side_files import SideFiles
@@ -59,10 +59,12 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
 
     format = "class folders" if labels else "unlabelled images"
     format = "images with a table of labels" if layout.origins else format
-    origins = ["the class folders", *layout.origins] if layout.by_folder else layout.origins
+    origins = [layout.source_of_classes(), *layout.origins] if layout.by_folder else layout.origins
     files = [*layout.splits, *dict.fromkeys(table.file for table in tables), *masks]
     source = assemble(format, files, parts, some(origins), classes, notes, listing.excluded)
-    return replace(source, missing=layout.missing, unlabelled=source.unlabelled + unlabelled)
+    nesting = layout.nesting if layout.by_folder and layout.level == TOP else ""
+    unlabelled += source.unlabelled
+    return replace(source, missing=layout.missing, unlabelled=unlabelled, nesting=nesting)
 
 
 def _part(listing: Listing, layout: Layout, split: str, files: list[Path]) -> Part:

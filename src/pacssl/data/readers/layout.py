@@ -1,7 +1,7 @@
 """What the folders above each image say: its split, and perhaps its class."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ from pacssl.errors import InputError
 Steps = tuple[str, ...]
 Folders = dict[Path, Steps]
 """For each image, the names of the folders that lead to it."""
+
+_WORD = re.compile(r"(?<![^\W_])[^\W\d_]{4,}(?![^\W_])")
 
 TOP, LEAF, WHOLE = "top-folder", "leaf-folder", "folder-path"
 LEVELS: dict[str, Callable[[Steps], str]] = {
@@ -51,6 +53,14 @@ class Layout:
     def classes(self) -> set[str]:
         """A single name, such as `images`, is no class."""
         return names if len(names := set(self.labels.values())) > 1 else set()
+
+    def source_of_classes(self) -> str:
+        """In words. Of nested folders, it says which level gave them."""
+        paths = set(self.folders.values())
+        if len(paths) == len({steps[0] for steps in paths}):
+            return "the class folders"
+        top = f"the top folders, which hold {len(paths):,} leaf folders"
+        return {TOP: top, LEAF: "the leaf folders", WHOLE: "the folder paths"}[self.level]
 
 
 def read_layout(images: list[Path], listing: Listing) -> Layout:
@@ -100,18 +110,28 @@ def _level(folders: Folders, pools: list[Folders], listing: Listing) -> tuple[st
         f"({some(sorted(tops), 3)}), `label_column: {LEAF}` {len(leaves):,} "
         f"({some(sorted(leaves), 3)}), and `label_column: {WHOLE}` {len(paths):,}."
     )
-    named_like_classes = (
-        len(leaves) == len(paths)
-        and not any(steps[:depth] in paths for steps in paths for depth in range(len(steps)))
-        and sum(bool(re.search(r"\d", leaf)) for leaf in leaves) <= len(leaves) / 2
+    # Views and batches have the same names in every class, and subjects have numbers.
+    named_like_classes = len(leaves) > 0.8 * len(paths) and not _mostly_numbered(leaves)
+    tidy = len(leaves) == len(paths) and not any(
+        steps[:depth] in paths for steps in paths for depth in range(len(steps))
     )
     # Classes recur in every split, and subjects do not.
-    found = sorted((set(pool.values()) for pool in pools), key=len)
-    if named_like_classes and len(found) > 1 and found[-1] >= paths:
+    *others, largest = sorted((set(pool.values()) for pool in pools), key=len)
+    if named_like_classes and tidy and others and largest >= paths:
         return LEAF, f"{nesting} Took the leaf folders, which recur across the splits.", False
-    if named_like_classes and len(found) == 1 and not (listing.group or listing.group_pattern):
+    recur = all(len(other & largest) > len(other) / 2 for other in others)
+    plausible = named_like_classes and recur and (tidy or len(paths) >= 2 * len(tops))
+    if plausible and not (listing.group or listing.group_pattern):
         return TOP, f"{nesting} Set one of these.", True
     return TOP, f"{nesting} Took the top folders.", False
+
+
+def _mostly_numbered(names: Collection[str]) -> bool:
+    """Like `P017` or `patient_3`, and unlike `Milk-1.5` or `012.Yellow_Warbler`."""
+    forms = Counter(re.sub(r"\d+", "0", name) for name in names)
+    numbered = (name for name in names if re.search(r"\d", name))
+    coded = [x for x in numbered if forms[re.sub(r"\d+", "0", x)] > 2 or not _WORD.search(x)]
+    return len(coded) > len(names) / 2
 
 
 def _by_split(images: Folders) -> dict[str, Folders]:

@@ -1,0 +1,259 @@
+"""An identifier that repeats stops the command, even where nothing else shows its groups."""
+
+import re
+import shlex
+import string
+import time
+import uuid
+
+import numpy as np
+import pytest
+from PIL import Image
+from scenes import looks, shots
+
+from pacssl.data.groups import group_names
+from pacssl.data.hidden_groups import hidden_groups
+from pacssl.data.rows import Rows, digests_of
+from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
+
+COUNT = 300
+ROW = np.arange(COUNT)
+SUBJECT = np.repeat(np.arange(40), np.resize([4, 11, 6, 9], 40))
+SHOT = ROW - np.searchsorted(SUBJECT, SUBJECT)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def objection(labels, names=None, columns=None, settings=None, given=0):
+    """To a table of predictions without a single error."""
+    columns = {title: list(map(str, cells)) for title, cells in (columns or {}).items()}
+    are_files, names = bool(names), names or [f"row {row}" for row in ROW]
+    settings = settings or DataSettings(name="own")
+    rows = Rows(
+        names=names,
+        digests=digests_of(map(str, ROW)),
+        originals=ROW,
+        groups=group_names(names, columns, settings),
+        labels=labels,
+        given=np.broadcast_to(given, COUNT),
+        columns=columns,
+        looks=np.zeros((COUNT, 1)),
+        are_files=are_files,
+        predicted=labels,
+    )
+    return hidden_groups(rows, settings.grouped_by)
+
+
+def pasted(message):
+    words = shlex.split(re.search(r"pass (.*) \(in a config", message)[1])
+    flags = zip(words[::2], words[1::2], strict=True)
+    return DataSettings(name="own", **{flag[2:].replace("-", "_"): value for flag, value in flags})
+
+
+def check_remedy(labels, names=None, columns=None, subjects=SUBJECT):
+    """It gives just the subjects, and then nothing is left to object to."""
+    settings = pasted(objection(labels, names, columns))
+    cells = {title: list(map(str, cells)) for title, cells in (columns or {}).items()}
+    groups = group_names(names or list(map(str, ROW)), cells, settings)
+    assert len(set(groups)) == len(set(zip(groups, subjects, strict=True))) == len(set(subjects))
+    assert not objection(labels, names, columns, settings)
+
+
+def fields(rng, count):
+    """What names are made of, for each of so many things."""
+
+    def text(letters, length):
+        return "".join(rng.choice(list(letters), length))
+
+    return [
+        {
+            "uuid": uuid.UUID(bytes=rng.bytes(16), version=4),
+            "hash": rng.bytes(12).hex(),
+            "token": text(string.ascii_letters + string.digits + "-_", 11),
+            "word": text(string.ascii_lowercase, 6),
+            "title": "-".join(text(string.ascii_lowercase, 5) for _ in range(rng.integers(1, 6))),
+            "time": time.strftime("%Y-%m-%d at %H.%M.%S", time.gmtime(17e8 + rng.integers(2e6))),
+        }
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{subject:05}_{shot:03}.png",
+        "a_b_c_d_e_f_g_{subject}_{shot}.png",
+        "{own[hash]}_P{subject}.png",
+        "{shot}_P{subject}_left.png",
+        "s{shot}p{subject}_left.png",
+        "slide{subject}_x{x}_y{y}.png",
+        "site/{subject}/a/b/c/{shot}.png",
+        "patient{subject}_visit{x}/{y}.png",
+        "C:\\scans\\pat{subject}\\{shot}.png",
+        "P{subject:03}-{shot}",
+        "{its[word]}{shot}.png",
+        "{its[word]}/{own[hash]}.png",
+        "tile_{its[uuid]}_{shot}.png",
+        "Photo {its[time]}_jpg.rf.{own[hash]}.jpg",
+        "{its[title]}_jpg.rf.{own[hash]}.jpg",
+    ],
+)
+@pytest.mark.parametrize("place", ["names", "column"])
+def test_any_part_of_a_name(rng, form, place):
+    its, own = fields(rng, 40), fields(rng, COUNT)
+    names = [
+        form.format(subject=s, shot=k, x=k // 3, y=k % 3, its=its[s], own=own[row])
+        for row, (s, k) in enumerate(zip(SUBJECT, SHOT, strict=True))
+    ]
+    labels = rng.integers(3, size=COUNT)
+    if place == "names":
+        check_remedy(labels, names)
+    else:
+        check_remedy(labels, columns={"source": [name.replace(" ", "_") for name in names]})
+
+
+@pytest.mark.parametrize(
+    ("title", "form"),
+    [
+        ("patient", "{0}"),
+        ("Baum Nr.", "{0}"),
+        ("lesionID", "{0}.0"),
+        ("FrameOfReferenceUID", "1.2.{0}"),
+        ("pond", "P{0}"),
+        ("pond", "{0:04}"),
+        ("pond", "7{0}1234"),
+        ("column 1", "{1[hash]}"),
+        ("farmer", "{1[word]}"),
+    ],
+)
+def test_any_column_in_any_order(rng, title, form):
+    subjects, its = rng.permutation(SUBJECT), fields(rng, 40)
+    columns = {
+        "age": rng.integers(60, size=COUNT),
+        title: [form.format(s, its[s]) for s in subjects],
+    }
+    check_remedy(rng.integers(3, size=COUNT), columns=columns, subjects=subjects)
+
+
+def test_plain_numbers_that_come_one_after_the_other(rng):
+    check_remedy(rng.integers(3, size=COUNT), columns={"pond": rng.permutation(40)[SUBJECT]})
+
+
+@pytest.mark.parametrize("patients", [ROW % 2, np.minimum(ROW, COUNT - 2)])
+def test_two_patients_or_a_single_repeat_are_enough(rng, patients):
+    check_remedy(rng.integers(3, size=COUNT), columns={"patient_id": patients}, subjects=patients)
+
+
+def test_the_message_shows_two_images_and_what_they_share(rng):
+    names = [f"{row:03}_P{subject}.png" for row, subject in enumerate(SUBJECT)]
+    message = objection(rng.integers(3, size=COUNT), names)
+    first, second, value = re.search(r': (\S+) and (\S+) share "(P\d+)"', message).groups()
+    assert first != second and {first, second} <= set(names)
+    assert first.endswith(f"_{value}.png") and second.endswith(f"_{value}.png")
+
+
+def test_named_groups_answer_for_their_own_numbering_alone(rng):
+    labels, by_subject = rng.integers(3, size=COUNT), DataSettings(name="own", group="animal")
+    columns = {"animal": SUBJECT, "visit_no": SHOT // 2, "slide": SHOT}
+    assert not objection(labels, None, columns, by_subject)
+    coarser = objection(labels, None, columns | {"litter_id": SUBJECT // 2}, by_subject)
+    assert pasted(coarser).group == "litter_id" and "drop the present groups" in coarser
+    crossing = objection(labels, None, columns | {"cage_id": rng.permutation(SUBJECT)}, by_subject)
+    assert "new column" in crossing and "cage_id" in crossing
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{label}/{count}.png",
+        "{count}_{label}.png",
+        "{split}/n0{label}4/n0{label}4_{count:04}.JPEG",
+        "batch{batch}/{label}/{in_batch}.png",
+        "images_{batch:03}/ISIC_{row:07}.jpg",
+        "{own[uuid]}.jpg",
+        "{own[hash]}_{size}x{size}.jpg",
+        "{own[token]}.jpg",
+        "Screenshot {own[time]}.png",
+        "{own[title]}-{row}.jpg",
+        "{camera}{row:04}.JPG",
+    ],
+)
+def test_what_repeats_in_the_names_of_independent_images(rng, form):
+    labels, splits, own = *rng.integers(3, size=(2, COUNT)), fields(rng, COUNT)
+    names = [
+        form.format(
+            row=row,
+            label=labels[row],
+            split=("train", "val", "test")[splits[row]],
+            count=np.sum(labels[:row] == labels[row]),
+            batch=row // 30,
+            in_batch=row % 30,
+            size=64 * (1 + row % 7),
+            camera=rng.choice(["IMG_", "DSC", "photo "]),
+            own=own[row],
+        )
+        for row in ROW
+    ]
+    assert not objection(labels, names, given=splits)
+
+
+def test_what_repeats_in_the_columns_of_independent_images(rng):
+    labels = np.sort(rng.integers(20, size=COUNT))
+    columns = {
+        "age": rng.integers(18, 90, size=COUNT),
+        "weight": rng.normal(size=COUNT).round(1),
+        "class_id": labels,
+        "species no": 100 + labels,
+        "image_id": ROW - np.searchsorted(labels, labels),
+        "fold": ROW // 25,
+        "video": rng.choice(["yes", "no"], COUNT),
+        "date": [f"2024-05-{day:02}" for day in rng.integers(1, 29, size=COUNT)],
+        "body part": rng.choice(list(string.ascii_lowercase[:14]), COUNT),
+        "lesion_id": np.where(ROW % 2, ROW.astype(str), "NA"),
+    }
+    assert not objection(labels, columns=columns)
+
+
+def test_a_camera_shows_groups(root, rng, prepared):
+    for row, image in enumerate(shots(rng, looks(rng, np.zeros(20, int))[ROW[:100] // 5])):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0xA431] = f"SN{row // 5}" if row else ""
+        Image.fromarray(image).save(root / f"{rng.bytes(6).hex()}.png", exif=exif.tobytes())
+    with pytest.raises(InputError, match="--group exif-camera"):
+        prepared()
+    assert sum(prepared(group="exif-camera").manifest.units.values()) == 21
+
+
+@pytest.mark.parametrize(
+    ("leaves", "splits"),
+    [
+        (["Apple/Golden", "Apple/Gala", "Pear", "Lime", "Lime/Key"], [""]),
+        (["Milk-1.5", "Cream-40", "Butter", "Yoghurt-0.5"], [""]),
+        (["Apple", "Pear", "Lime", "Melon"], ["train", "test"]),
+    ],
+)
+def test_inner_folders_that_may_be_the_classes_are_asked_about(save, prepared, leaves, splits):
+    for number in range(80):
+        top, leaf = "ab"[number % 2], leaves[number // 2 % len(leaves)]
+        save(f"./{splits[number // 40 % len(splits)]}/{top}/{leaf} {top}/{number}.png")
+    save(f"./{splits[0]}/a/Rarity/1.png")
+    save(f"./{splits[-1]}/b/Oddity/1.png")
+    with pytest.raises(InputError, match=r"nested.*Set one of these"):
+        prepared(independent=True)
+    population = prepared(independent=True, label_column="top-folder").manifest.population
+    assert (
+        population.labels_from == f"the top folders, which hold {2 * len(leaves) + 2} leaf folders"
+    )
+
+
+def test_numbered_inner_folders_may_be_groups_or_classes(save, prepared):
+    for number in range(120):
+        save(f"{'ab'[number % 2]}/n{number % 12:03}/{number}.png")
+    with pytest.raises(InputError, match=r"`label_column: leaf-folder` 12 .*--group-pattern"):
+        prepared()
+    manifest = prepared(label_column="leaf-folder").manifest
+    assert (len(manifest.label_names), manifest.population.labels_from) == (12, "the leaf folders")

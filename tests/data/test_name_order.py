@@ -1,0 +1,166 @@
+"""Frames that are only numbered are refused, with blocks that keep nearly every clip whole."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from pacssl.data.groups import group_names
+from pacssl.data.hidden_groups import hidden_groups
+from pacssl.data.name_order import Neighbours
+from pacssl.data.rows import Rows, digests_of
+from pacssl.data.units import divide
+from pacssl.embeddings import certify_embeddings, split_embeddings
+from pacssl.errors import InputError
+from pacssl.settings.data import DataSettings
+
+COUNT = 3000
+ROW = np.arange(COUNT)
+NUMBERED = [f"{row}.png" for row in ROW]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def clips_of(rng, shortest=4, longest=12):
+    return np.repeat(ROW, rng.integers(shortest, longest + 1, size=COUNT))[:COUNT]
+
+
+def frames(rng, clips, alike=0.7):
+    """Looks that correlate by `alike` within a clip."""
+    scenes, noise = rng.normal(size=(2, COUNT, 20))
+    return np.sqrt(alike) * scenes[clips] + np.sqrt(1 - alike) * noise
+
+
+def rows_of(names, labels, looks, settings=None, **more):
+    groups = settings and group_names(names, {}, settings)
+    given, more = np.zeros(COUNT, int), {"are_files": True} | more
+    return Rows(names, digests_of(map(str, ROW)), ROW, groups, labels, given, looks=looks, **more)
+
+
+def pattern_in(message):
+    return shlex.split(re.search(r"pass --group-pattern (.*) \(in a config", message)[1])[0]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{label}/{row}.png",
+        "{label}/frame_{count:05}.jpg",
+        "cam2 ({row}).jp2",
+        "{label}\\f{row:04}",
+        "v_{row:06}_jpg.rf.{hash}.jpg",
+        "{hash}-frame{row}.png",
+        "2024-05-03_{hour:02}-{minute:02}-{second:02}.png",
+        "frames.npz:images[{row}]",
+    ],
+)
+def test_the_blocks_on_offer_keep_the_clips_in_one_split(rng, form):
+    clips = clips_of(rng)
+    labels, looks = rng.integers(3, size=COUNT)[clips], frames(rng, clips)
+    times = {"hour": ROW // 3600, "minute": ROW // 60 % 60, "second": ROW % 60}
+    names = [
+        form.format(
+            row=row + 1,
+            label=labels[row],
+            count=np.sum(labels[:row] == labels[row]),
+            hash=rng.bytes(8).hex(),
+            **{unit: values[row] for unit, values in times.items()},
+        )
+        for row in ROW
+    ]
+    mixed = rng.permutation(COUNT)
+    names, clips, labels, looks = (
+        np.array(names)[mixed].tolist(),
+        *(x[mixed] for x in (clips, labels, looks)),
+    )
+    message = hidden_groups(rows_of(names, labels, looks), None)
+    settings = DataSettings(name="own", purpose="frozen", group_pattern=pattern_in(message))
+    division = divide(rows_of(names, labels, looks, settings), settings)
+    cut = division.cut
+    assert not division.objections and sum(cut.units.values()) >= 25
+    # A classifier that remembers the prior's clips gets only these right.
+    assert np.isin(clips[cut.order[len(cut.prior) :]], clips[cut.prior]).mean() < 0.08
+
+
+def test_the_message_shows_two_frames_of_one_clip(rng):
+    clips = clips_of(rng)
+    message = hidden_groups(rows_of(NUMBERED, clips % 3, frames(rng, clips)), None)
+    first, second = map(int, re.search(r"(\d+).png and (\d+).png follow", message).groups())
+    assert second == first + 1 and clips[first] == clips[second]
+
+
+def test_blocks_that_are_shorter_than_the_clips_are_refused(rng):
+    clips = clips_of(rng, 40, 60)
+    settings = DataSettings(name="own", group_pattern=r"^(\d*)\d(\.png)")
+    rows = rows_of(NUMBERED, clips % 3, frames(rng, clips), settings)
+    assert "follow each other" in hidden_groups(rows, settings.grouped_by)
+
+
+def test_a_few_long_clips_get_no_pattern(rng):
+    clips = ROW // 430
+    message = hidden_groups(rows_of(NUMBERED, clips % 2, frames(rng, clips, 0.9)), None)
+    assert "a new column" in message and "--group" not in message
+
+
+def test_clips_show_among_independent_photos(rng):
+    clips = np.where(ROW < COUNT / 5, ROW // 25, ROW)
+    assert hidden_groups(rows_of(NUMBERED, ROW * 3 // COUNT, frames(rng, clips, 0.85)), None)
+
+
+def test_a_faint_likeness_counts_only_if_the_labels_come_in_streaks(rng):
+    """As with handwriting, where each writer in turn writes every digit."""
+    writers = clips_of(rng, 30, 60)
+    looks = frames(rng, writers, 0.35)
+    assert not hidden_groups(rows_of(NUMBERED, rng.integers(3, size=COUNT), looks), None)
+    assert hidden_groups(rows_of(NUMBERED, rng.integers(3, size=COUNT)[writers], looks), None)
+
+
+def test_errors_in_streaks_show_only_in_the_order_of_real_names(rng):
+    clips = clips_of(rng)
+    labels, wrong = rng.integers(3, size=COUNT)[clips], (rng.random(COUNT) < 0.1)[clips]
+    table = {"looks": wrong[:, None] * 1.0, "look_is": "errors", "predicted": (labels + wrong) % 3}
+    assert "share their errors" in hidden_groups(rows_of(NUMBERED, labels, **table), None)
+    assert not hidden_groups(rows_of(NUMBERED, labels, are_files=False, **table), None)
+
+
+def test_two_rare_errors_in_a_row_are_chance():
+    wrong, labels = np.isin(ROW, (700, 701, 2000)), np.zeros(COUNT, int)
+    assert not hidden_groups(
+        rows_of(NUMBERED, labels, 1.0 * wrong[:, None], predicted=wrong * 1), None
+    )
+
+
+def test_the_statistic_is_standard_normal_although_the_classes_vary_differently(rng):
+    cells = np.repeat(np.arange(4), 100)
+    scales = np.where(np.arange(8) // 2 == cells[:, None], 1, 0.05)
+    products = (
+        Neighbours(ROW[:400], scales * rng.normal(size=(400, 8)), cells).products(1)
+        for _ in range(1000)
+    )
+    statistics = [p.sum() / np.linalg.norm(p) for p in products]
+    assert abs(np.mean(statistics)) < 0.1 and np.std(statistics) == pytest.approx(1, abs=0.07)
+
+
+def test_embeddings_of_frames_are_refused_until_they_are_grouped(rng):
+    clips = clips_of(rng)
+    arrays = {"clean": frames(rng, clips) @ rng.normal(size=(20, 100)), "labels": clips % 3}
+    with pytest.raises(InputError, match="follow each other") as refusal:
+        split_embeddings(arrays, DataSettings(name="rows"))
+    settings = DataSettings(name="rows", group_pattern=pattern_in(str(refusal.value)))
+    rows = split_embeddings(arrays, settings)
+    assert rows.held_out.whole_groups and len(rows.held_out.units) + len(rows.prior.units) == 30
+
+
+def test_views_may_be_sorted_by_class_but_not_by_clip(rng):
+    def certified(clips, alike, **stated):
+        a, b = frames(rng, clips, alike) + 0.1 * rng.normal(size=(2, COUNT, 20))
+        return certify_embeddings(a, b, **stated).statistics["about"]["population"]["independent"]
+
+    assert not certified(ROW // 300, 0.9)
+    with pytest.raises(InputError, match="follow each other"):
+        certified(ROW // 10, 0.6)
+    assert certified(ROW // 10, 0.6, independent=True)
