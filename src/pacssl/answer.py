@@ -13,7 +13,6 @@ from pacssl.arrays import read_arrays
 from pacssl.errors import InputError
 from pacssl.locks import file_lock
 from pacssl.storage import Record, read_json, read_record, write_record
-from pacssl.written import EARLIER as EARLIER
 from pacssl.written import Origin, WrittenFiles
 
 RECORD, WORK = "certify.json", ".pacssl"

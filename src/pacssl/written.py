@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -135,13 +136,15 @@ class WrittenFiles:
     def _shelve(self, files: list[Path]) -> None:
         if not files:
             return
+        (self.folder / self.shelf).mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             with suppress(FileExistsError):
-                (shelf := self.folder / self.shelf / str(number)).mkdir(parents=True)
+                (shelf := self.folder / self.shelf / str(number)).mkdir()
                 break
         for file in files:
             shutil.move(file, shelf / file.name)
-        print(f"The earlier result is now in {shelf}.")
+        stream = sys.stdout if self.keeps_earlier else sys.stderr  # the output may be JSON
+        print(f"The earlier result is now in {shelf}.", file=stream)
 
 
 def _has_digest(file: Path, digests: Sequence[str | None]) -> bool:

@@ -181,6 +181,16 @@ def test_a_sheet_replaces_an_unedited_sheet_and_no_photo(folder, name, capsys):
         assert f"{path} is in the way" in capsys.readouterr().err
 
 
+def test_a_sheet_without_its_list_is_moved_aside(folder, capsys):
+    write_images("stripes.npz", 60)
+    assert main(["inspect", "stripes.npz", "--sheet", "sheet.png"]) == 0
+    first, _ = Path("sheet.png").read_bytes(), capsys.readouterr()
+    Path(".sheet.png.pacssl").unlink()
+    assert main(["inspect", "stripes.npz", "--sheet", "sheet.png", "--size", "8", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["images"] == 60
+    assert contents("sheet.png.earlier") == {"1/sheet.png": first}
+
+
 def test_certify_moves_an_edited_result_aside_with_its_list_or_without(folder):
     clean = np.random.default_rng(0).normal(size=(60, 3))
     np.savez("rows.npz", clean=clean, labels=clean.argmax(1))

@@ -1,10 +1,10 @@
 """What the workflow's scripts call.
 
 Importing PyTorch takes seconds. So on Linux a job is a fork of one server, which has imported
-the stages that were asked for so far. This module imports nothing but Python's own.
+the stages that were asked for so far. So that later jobs start at once, this module imports
+only Python's own modules until it has to start the server.
 """
 
-import fcntl
 import json
 import os
 import signal
@@ -58,8 +58,11 @@ def _connected(folder: Path, owner: int) -> socket.socket:
     """The first job starts the server, which lives as long as the process `owner`."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     address, connection = str(folder / "socket"), socket.socket(socket.AF_UNIX)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    if not connection.connect_ex(address):
+        return connection
+    from pacssl.locks import file_lock
+
+    with file_lock(folder / "lock"):
         if connection.connect_ex(address):
             Path(address).unlink(missing_ok=True)
             with socket.create_server(address, family=socket.AF_UNIX) as listener:
