@@ -1,7 +1,6 @@
 """The files that a study's jobs write for people: certificates, tables, figures and the page."""
 
 import glob
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,10 +24,6 @@ def written_by(record: Path) -> WrittenFiles:
     study = study_of(record)
     patterns = [glob.escape(file.relative_to(study).as_posix()) for file in files_of(record)]
     return WrittenFiles(study, patterns, listing, _REMEDY, partial(_unlisted, record))
-
-
-def refuse_others(record: Path, files: Sequence[Path] = ()) -> None:
-    written_by(record).refuse_foreign()
 
 
 def _unlisted(record: Path, file: Path) -> Origin:
