@@ -108,7 +108,7 @@ def certify_table(
     examined = _Examined(
         [], given.predictions, given.classes, about, given.provenance, given.names, rows
     )
-    return replace(examined, splits=given.splits, notes=given.notes).publish(path.name, asked, out)
+    return replace(examined, notes=given.notes).publish(path.name, asked, out)
 
 
 def _rows_of_table(given: Given) -> EvaluationSet:
@@ -137,6 +137,7 @@ def _rows_of_table(given: Given) -> EvaluationSet:
         first_certifying=len(parts[0].labels),
         units=parts[1].groups,
         grouped=given.about.population.unit == "group",
+        splits=given.splits,
     )
 
 
@@ -154,8 +155,6 @@ class _Examined:
     rows: EvaluationSet
     pilot: Pilot | None = None
     fitting: Units | None = None
-    splits: np.ndarray | None = None
-    """The data's own split of each certifying row."""
     notes: Sequence[str] = ()
 
     def publish(self, title: str, asked: CertificateSettings, out: Path) -> Summary:
@@ -178,7 +177,7 @@ class _Examined:
                     self.classes,
                     attempt.scope,
                     attempt.edits,
-                    self.splits,
+                    self.rows.splits,
                 )
             certificates = by_quantity(attempt.issued)
             for quantity, certificate in certificates.items():

@@ -141,6 +141,7 @@ def _same_data(data: EvaluationSet, other: EvaluationSet) -> bool:
 
 def _write(path: Path, data: EvaluationSet, shown: np.ndarray, header: Record) -> None:
     numbers = {"labels": data.labels, "units": data.units}
+    numbers |= {} if data.splits is None else {"splits": data.splits}
     arrays = {k: v.astype(np.min_scalar_type(v.max(initial=0))) for k, v in numbers.items()}
     arrays |= {"mistakes": shown} | {f"keys/{kind}": keys for kind, keys in data.keys.items()}
     write_arrays(path, "try", arrays, header | {name: getattr(data, name) for name in _HEADER})
@@ -166,6 +167,7 @@ def _read(path: Path, named: _Stored) -> _Stored:
             keys={k.removeprefix("keys/"): v for k, v in arrays.items() if k.startswith("keys/")},
             labels=arrays["labels"].astype(np.int64),
             units=arrays["units"].astype(np.int64),
+            splits=arrays.get("splits"),
             **{name: header[name] for name in _HEADER},
         )
         shown = Shown(data, arrays["mistakes"], named.same_study)

@@ -140,6 +140,35 @@ def test_a_better_model_more_rows_or_other_rows_are_no_edit(columns):
         assert record.bound == exact(len(wrong(other)), len(other), number)
 
 
+@pytest.mark.parametrize("digits", [1, 2, 3, 4])
+def test_rounded_probabilities_of_other_rows_match_by_chance_and_are_no_edit(digits):
+    for seed in (0, 1):
+        for row in (rows := table(400, seed)):
+            row |= {
+                "cat": round(row["cat"], digits),
+                "dog": round(1 - round(row["cat"], digits), digits),
+            }
+        record = certified(rows)
+    assert attempt(record).edited_mistakes == 0
+    assert attempt(certified([row for row in rows if row != wrong(rows)[0]])).edited_mistakes == 1
+
+
+def test_a_fresh_test_split_is_no_edit():
+    rng = np.random.default_rng(0)
+    images, labels = rng.integers(255, size=(180, 4, 4, 3), dtype="u1"), rng.integers(2, size=180)
+    for test in (slice(60, 120), slice(120, 180)):
+        np.savez(
+            "split.npz",
+            x_train=images[:60],
+            y_train=labels[:60],
+            x_test=images[test],
+            y_test=labels[test],
+        )
+        assert main(["certify", "split.npz", "--encoder", "torch.nn:Flatten"]) == 0
+    found = attempt(verify("certificates/holdout.top1_error.json"))
+    assert (found.number, found.edited_mistakes) == (2, 0)
+
+
 def test_renamed_classes_and_deleted_right_answers_add_no_errors():
     certified(rows := table(), columns="file label prediction")
     errors = len(wrong(rows))

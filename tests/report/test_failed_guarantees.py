@@ -1,5 +1,6 @@
 """A failed guarantee comes first and fails the command, and an empty one is not called one."""
 
+import csv
 import json
 import re
 from dataclasses import replace
@@ -18,6 +19,7 @@ from pacssl.bounds.claims import certify, recertify
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
+from pacssl.deploy.agreement import uncompared
 from pacssl.population import Population
 from pacssl.report import findings
 from pacssl.report.results import read_results
@@ -73,24 +75,31 @@ def write_scans(folder, shade):
 @pytest.mark.parametrize("other_source", [0, 1])
 def test_a_dissolved_test_folder_that_refutes_fails_certify(other_source, folder, capsys):
     write_scans("scans", other_source)
-    status = main(["certify", "scans", "--encoder", "torch.nn:Flatten", "--copies", "group"])
-    assert status == 3 * other_source
+    command = ["certify", "scans", "--encoder", "torch.nn:Flatten", "--copies", "group"]
+    assert main(command) == 3 * other_source
     for text in (words(capsys), prose(Path("certificates/report.html").read_text("utf-8"))):
         first = text.partition("at most")[0]
         assert ("images from the test split refute" in first) == other_source
         train, test = map(float, re.findall(r"([\d.]+)% of \d+ distinct images from t", text))
         assert (test > train + 30) == other_source
         assert "The 2 classes are green, red." in text and "from the class folders" in text
+    if other_source:  # deleting its mistakes does not hide that
+        with Path("certificates/predictions.csv").open(encoding="utf-8-sig") as file:
+            for row in (row for row in csv.DictReader(file) if row["label"] != row["prediction"]):
+                Path("scans", row["file"]).unlink()
+        assert main(command) == 3 and "test split refute" in words(capsys)
 
 
-def test_an_unmet_target_comes_first_and_fails_run_and_export(folder, capsys):
+def test_an_unmet_target_comes_first_and_fails_run_and_export(folder, capsys, monkeypatch):
     write_scans("scans", 0)
     options = ["--data", "scans/train", "--encoder", "torch.nn:Flatten", "--coverage", "0.999"]
     assert main(["run", *options, "--", "--cores", "1"]) == 3
     assert words(capsys).startswith("NOT AS ASKED: No prediction sets")
-    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+    Path("model.onnx").touch()  # converting the network is slow, and is tested elsewhere
+    monkeypatch.setattr("pacssl.deploy.exporting.export", lambda run, *_: uncompared(run, ""))
     assert main(["export", ".", "--encoder", "torch.nn:Flatten"]) == 3
-    assert words(capsys).startswith("Warning: The coverage") and Path("model.onnx").exists()
+    assert words(capsys).startswith("Warning: The coverage")
 
 
 @pytest.mark.parametrize(("options", "status"), [("", 0), ("--max-error 0.01", 3)])

@@ -153,7 +153,7 @@ def certify(
         error = next(
             (p.test_error("top1_error") for p in predictors if p.family == "holdout"), None
         )
-        sources = by_source(predictions.held_out, splits, about)
+        sources = by_source(predictions, splits, edits, about)
         for evidence in _decided(predictions, classes, asked, settings.delta, error, edits):
             pooled = on_sources(evidence.statistics, certified_bound(evidence)[0], sources)
             certificates.append(_issued(_with(evidence, sources=pooled), provenance["holdout"]))

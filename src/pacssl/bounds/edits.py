@@ -24,6 +24,8 @@ class EditedMistakes(Settings):
     """The label that it had."""
     units: list[int] = Field(default_factory=list)
     """Its unit, numbered as in the scores. One that is wholly gone has a new number."""
+    splits: list[int] = Field(default_factory=list)
+    """The data's own split that it came from."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,6 +45,11 @@ class EditedMistakes(Settings):
         whole.labels[rows], whole.groups[rows], whole.faults[rows] = self.labels, self.units, True
         whole.counted[count:] = True
         return replace(predictions, held_out=whole)
+
+    def splits_after(self, splits: np.ndarray) -> np.ndarray:
+        """The data's own split of each row of `applied_to`, from those of today's rows."""
+        removed = [s for s, row in zip(self.splits, self.rows, strict=True) if row == REMOVED]
+        return np.r_[splits, np.array(removed, int)]
 
     def marked_in(self, scores: Scores) -> Scores:
         """Return `scores` with today's rows and labels, and the relabelled rows as errors."""

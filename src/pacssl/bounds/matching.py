@@ -33,6 +33,8 @@ class EvaluationSet:
     units: np.ndarray
     """Of the certifying rows, which follow one another from `first_certifying`."""
     grouped: bool
+    splits: np.ndarray | None = None
+    """The data's own split of each certifying row."""
 
     @property
     def certifying(self) -> slice:
@@ -66,15 +68,16 @@ def output_keys(scores: Scores, classes: Sequence[str]) -> dict[str, np.ndarray]
 
 def edits_since(earlier: Sequence[Shown], data: EvaluationSet) -> tuple[bool, EditedMistakes]:
     """Whether a row that certified before was removed or relabelled, and which mistakes were."""
-    changed, found = False, [np.zeros((0, 4), np.int64)]
+    changed, found = False, [np.zeros((0, 5), np.int64)]
     for shown in earlier:
         if kind := _kind_of_key(shown, data):
             unused = max(data.units.max(initial=0), *(f[:, 3].max(initial=0) for f in found)) + 1
             edited, entries = _edited(shown, data, kind, unused)
             changed, found = changed or edited, [*found, entries]
     entries = np.concatenate(found)
-    _, rows, labels, units = entries[np.unique(entries[:, 0], return_index=True)[1]].T.tolist()
-    return changed, EditedMistakes(rows=rows, labels=labels, units=units)
+    distinct = entries[np.unique(entries[:, 0], return_index=True)[1]]
+    _, rows, labels, units, splits = distinct.T.tolist()
+    return changed, EditedMistakes(rows=rows, labels=labels, units=units, splits=splits)
 
 
 def _kind_of_key(shown: Shown, data: EvaluationSet) -> str | None:
@@ -97,20 +100,27 @@ def _share_found(shown: Shown, data: EvaluationSet, kind: str) -> float:
         return 0
     places = _places(before, now)
     found = (own := places[old.certifying]) >= 0
-    if kind in WEAK_KEYS and 2 * len(np.unique(before)) < len(before):
-        if np.count_nonzero(places >= 0) < len(now):  # any table has these; an edit adds none
-            return 0
-    elif kind == "names" and (right := found & ~shown.mistakes).any():
+    if kind in ("probabilities", "predictions") and _by_chance(before, now, places):
+        return 0
+    if kind == "names" and (right := found & ~shown.mistakes).any():
         labels = _renamed(old, data, kind)[old.labels[old.certifying]]
         if np.mean(labels[right] == data.labels[own[right]]) < _LEAST_AGREEMENT:
             return 0
     return np.count_nonzero(found) / min(len(own), len(now))
 
 
-def _edited(shown: Shown, data: EvaluationSet, kind: str, unused: int) -> tuple[bool, np.ndarray]:
-    """Whether a certifying row was edited, and each edited mistake's identity, row, label and unit.
+def _by_chance(before: np.ndarray, now: np.ndarray, places: np.ndarray) -> bool:
+    """Whether another table could match as well. Outputs that repeat in one recur in any other."""
+    repeats, matched = 1 - len(np.unique(before)) / len(before), np.count_nonzero(places >= 0)
+    if repeats <= 0.01 or matched == len(now):  # deleting and relabelling add no output
+        return False
+    return repeats > 0.5 or bool(matched < 0.8 * max(len(before), len(now)))
 
-    Units that are gone get numbers from `unused` on.
+
+def _edited(shown: Shown, data: EvaluationSet, kind: str, unused: int) -> tuple[bool, np.ndarray]:
+    """Whether a certifying row was edited, and a table of the edited mistakes.
+
+    Its columns are an identity and those of `EditedMistakes`. New units are numbered from `unused`.
     """
     old, now = shown.data, data.keys[kind]
     # Of rows that cannot be told apart, the mistakes are taken to have gone first.
@@ -129,14 +139,16 @@ def _edited(shown: Shown, data: EvaluationSet, kind: str, unused: int) -> tuple[
 
     certified = rank > 0
     rows, edited, rank = rows[certified], edited[certified], rank[certified]
-    own = np.unique(old.units, return_inverse=True)[1][order[certified] - old.first_certifying]
+    former = order[certified] - old.first_certifying
+    own = np.unique(old.units, return_inverse=True)[1][former]
+    splits = np.zeros_like(former) if old.splits is None else old.splits[former]
     if old.grouped != data.grouped:
         own = np.arange(len(rows))
     # A removed image returns to the unit that its former neighbours have now.
     present, successors = rows != REMOVED, unused + np.arange(len(rows))
     successors[own[present]] = data.units[rows[present]]
     units = np.where(present, data.units[rows], successors[own])
-    entries = np.c_[identities[certified].view(np.int64), rows, labels[certified], units]
+    entries = np.c_[identities[certified].view(np.int64), rows, labels[certified], units, splits]
     entries = entries[edited & (rank == 2)]
     return bool(edited.any()), entries if data.grouped else _whole_units(entries, data)
 

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import betainc, ndtr
 
 from pacssl.bounds.classifier import Sample
+from pacssl.bounds.edits import EditedMistakes
 from pacssl.bounds.evidence import Circumstances, Counts, Tested
-from pacssl.bounds.scores import Scores
+from pacssl.bounds.scores import Predictions
 from pacssl.data.rows import GIVEN
 
 _THREE_STANDARD_ERRORS = float(ndtr(-3))
@@ -26,17 +27,24 @@ def on_scores(claim: Counts, bound: float, test: Sample) -> Tested | None:
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def by_source(scores: Scores, splits: np.ndarray | None, about: Circumstances) -> dict[str, Sample]:
-    """The certifying images of each of the data's own splits, if several were pooled."""
+def by_source(
+    predictions: Predictions, splits: np.ndarray | None, edits: EditedMistakes, about: Circumstances
+) -> dict[str, Sample]:
+    """The certifying images of each of the data's own splits, if several were pooled.
+
+    Edited mistakes count here too, or deleting them would hide a harder source.
+    """
     if splits is None or len(present := np.unique(splits)) < 2:
         return {}
+    unmarked = replace(predictions, held_out=predictions.held_out.unmarked)
+    scores, splits = edits.applied_to(unmarked).held_out, edits.splits_after(splits)
     samples, names = {}, {number: name for name, number in GIVEN.items()}
     for split in present.tolist():
         counted = splits == split
         if about.population.unit != "group":  # one of a unit's copies stands for it
             rows, counted = np.flatnonzero(counted), np.zeros(len(splits), bool)
             counted[rows[np.unique(scores.groups[rows], return_index=True)[1]]] = True
-        samples[names[split]] = Sample.of(replace(scores.unmarked, counted=counted), about)
+        samples[names[split]] = Sample.of(replace(scores, counted=counted), about)
     return samples
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -86,10 +87,14 @@ def run(
     )
     stored, names = data.path.parent, read_names(data.path.parent, manifest)
     rows = slice(first := manifest.sizes["prior"], first + manifest.sizes["certificate"])
-    splits = read_array(stored, manifest, GIVEN_SPLITS)
+    given = read_array(stored, manifest, GIVEN_SPLITS)
+    splits = None if given is None else given[rows]
     counting: AbstractContextManager[tries.Attempt] = nullcontext(tries.Attempt())
     if (plan := out.options.plan) and (predictors or predictions):
-        results, images = out.study.parent, _evaluation_set(data, names, rows)
+        results, images = (
+            out.study.parent,
+            replace(_evaluation_set(data, names, rows), splits=splits),
+        )
         counting = tries.attempt_of(
             results, out.study, images, certifying, predictions, asked, plan, candidates
         )
@@ -106,7 +111,7 @@ def run(
             classes,
             attempt.scope,
             edits,
-            None if splits is None else splits[rows],
+            splits,
         )
     certificates, predictions_file = out.files
     certificates.mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
