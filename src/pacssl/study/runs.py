@@ -60,12 +60,6 @@ class Run:
         return self.recipe.encoder.frozen and bool(self.data.survey.classes) and not self.loss_asked
 
     @property
-    def loads_own_weights(self) -> bool:
-        """A user's frozen module may, and then only building it shows which."""
-        encoder = self.recipe.encoder
-        return encoder.own_module and not (encoder.weights or encoder.random_weights)
-
-    @property
     def search(self) -> tuple[str, int] | str:
         """Shared by the runs that divide δ. On a user's own data, any one may be kept."""
         return (
