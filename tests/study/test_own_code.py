@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -215,6 +216,16 @@ def test_code_that_cannot_be_built_here_is_never_taken_as_unchanged(capsys):
     Path("away.json").rename("numbers.json")  # as on a node that has it
     run_study(plan, until="prior")
     assert "reusing a kept result" in capsys.readouterr().err
+
+
+def test_a_study_without_such_code_is_planned_without_torch():
+    program = f"""if True:
+        import sys
+        from pacssl.jobs.planning import Path, planned
+        plan, _ = planned({STUDY}, Path("results/study"))
+        print(all(task.code for task in plan.wanted()), "torch" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"True False\n"
 
 
 def test_kept_features_are_those_of_today_s_code():

@@ -157,7 +157,7 @@ class EncoderSettings(Flagged):
     @property
     def named_files(self) -> list[str]:
         """The files and folders among its arguments, such as a checkpoint."""
-        return list(_paths({k: v for k, v in self.arguments.items() if k != "cache_dir"}))
+        return list(_paths(self.arguments))
 
     @property
     def own_weights(self) -> bool:

@@ -97,7 +97,6 @@ def _model_files(encoder: EncoderSettings) -> str:
     paths = [Path(path) for path in encoder.named_files]
     inner = Path(encoder.folder or "", str(encoder.arguments.get("subfolder") or ""))
     if encoder.folder and inner != Path(encoder.name):  # whose files are in `weights_checksum`
-        paths.append(inner)
-    listed = (sorted(path.iterdir()) if path.is_dir() else [path] for path in paths)
-    digests = [file_digest(file) for files in listed for file in files if file.is_file()]
+        paths += sorted(inner.glob("*"))
+    digests = [file_digest(path) for path in paths if path.is_file()]
     return digest(digests) if digests else ""

@@ -106,8 +106,8 @@ def _roots(module: str) -> list[Path]:
     top = module.partition(".")[0]
     for finder in sys.meta_path:
         if hasattr(finder, "find_spec") and (spec := finder.find_spec(top, None)):
-            places = spec.submodule_search_locations or [spec.origin] * spec.has_location
-            return [Path(str(place)).absolute().parent for place in places]
+            places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+            return [Path(place).absolute().parent for place in places]
     return []
 
 
