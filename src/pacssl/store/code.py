@@ -65,7 +65,7 @@ def _counts(imported: str, module: str) -> bool:
     if not imported.startswith("pacssl.") or under(_INPUT_OUTPUT):
         return False
     if module != "data" and under("data"):  # readers count by the pixels that they gave
-        return under("data.store")
+        return under("data.store data.rows")
     if module in ("prior", "posterior"):
         return not under("measure bounds quantities")
     if module == "frozen_network":  # a new probe or bound must not encode all images again
