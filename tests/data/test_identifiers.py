@@ -121,6 +121,7 @@ def test_any_part_of_a_name(rng, form, place):
     [
         ("patient", "{0}"),
         ("Baum Nr.", "{0}"),
+        ("caseid", "{0}"),
         ("lesionID", "{0}.0"),
         ("FrameOfReferenceUID", "1.2.{0}"),
         ("pond", "P{0}"),
@@ -209,6 +210,10 @@ def test_what_repeats_in_the_columns_of_independent_images(rng):
         "class_id": labels,
         "species no": 100 + labels,
         "image_id": ROW - np.searchsorted(labels, labels),
+        "case": rng.choice(["case", "control"], COUNT),
+        "box": [f"[{x},{y},64,64]" for x, y in rng.integers(50, size=(COUNT, 2))],
+        "length": [f"{length:.3f}mm" for length in 30 * rng.random(COUNT)],
+        "url": [f"https://farm{row % 7}.example.org/{row % 40}/{row}.jpg" for row in ROW],
         "fold": ROW // 25,
         "video": rng.choice(["yes", "no"], COUNT),
         "date": [f"2024-05-{day:02}" for day in rng.integers(1, 29, size=COUNT)],
@@ -216,6 +221,34 @@ def test_what_repeats_in_the_columns_of_independent_images(rng):
         "lesion_id": np.where(ROW % 2, ROW.astype(str), "NA"),
     }
     assert not objection(labels, columns=columns)
+
+
+def test_odd_names_and_cells_get_an_answer(rng):
+    pieces = [
+        "",
+        "/",
+        "\\",
+        ".",
+        "-",
+        " ",
+        "\n",
+        "é",
+        "\udcff",
+        "٣",
+        "0",
+        "17",
+        "1e999",
+        "p",
+        "(",
+        "'",
+    ]
+    for _ in range(40):
+        some = rng.choice(pieces, rng.integers(1, 6))
+        names, cells = (["".join(rng.choice(some, rng.integers(1, 7))) for _ in ROW] for _ in "ab")
+        labels, names = rng.integers(3, size=COUNT), [name or "x" for name in names]
+        message = objection(labels, names, {"note": cells}) or ""
+        if "so pass --" in message and "\n" not in message:
+            assert not objection(labels, names, {"note": cells}, pasted(message))
 
 
 def test_a_camera_shows_groups(root, rng, prepared):

@@ -23,12 +23,16 @@ _SUBJECT_TITLE = re.compile(
     "(patient|subject|participant|person|individual|donor|animal|specimen|lesion|slide|series"
     "|video|clip|speaker|writer|author|sender|uploader|user)s?( ?(name|u?id))?"
 )
+_VAGUE_TITLE = re.compile("(case|group|scan|study|visit|session|sequence|recording)s?(u?id)?")
+"""With few values these are categories, such as cases and controls."""
 _IDENTIFIER_TITLE = re.compile(rf"(?!(?:{STORAGE})\b)(?P<of>.* )?(id|uid|uuid|guid|no|nr|number)")
 _ROW_WORDS = ("", "image", "img", "photo", "picture", "file", "frame", "row")
 """The numbers of these may start again in each class or split."""
 _ANSWERS = {"0", "1", "true", "false", "yes", "no"}
 _SERIAL = re.compile(r"[^\d/]+\d+[a-zA-Z]?|(?=.*\d)[^\s/]{6,}")
 """Letters and then a number, or a long code with digits in it."""
+_NAME = re.compile(r"(?!-?\d*\.\d+\D{0,2}$)([A-Z]:)?[\w./\\-]{1,300}")
+"""A path or a code, and not an address, a time, a list or a measurement with its unit."""
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _T = TypeVar("_T")
 _JUDGED = 200
@@ -89,7 +93,7 @@ def groupings_of(rows: Rows, cells: np.ndarray) -> Iterator[Grouping]:
     for title, column in rows.columns.items():
         found.append(grouping := _of_column(title, column))
         names_rows = grouping.count() > len(rows) / 2 and grouping.filled.all()
-        if names_rows and not grouping.numeric and " " not in "".join(_spread(column)):
+        if names_rows and not grouping.numeric and all(map(_NAME.fullmatch, _spread(column))):
             found += _of_names(title, column, cells)
     # One patient in each class and split is still a patient.
     labels = numbered(rows.labels)
@@ -110,7 +114,9 @@ def _of_column(title: str, cells: Sequence[str]) -> Grouping:
     values, count = found.examples, found.count()
     if match := _IDENTIFIER_TITLE.fullmatch(words):
         return replace(found, identifier=True, titled=(match["of"] or "").strip() not in _ROW_WORDS)
-    if _SUBJECT_TITLE.fullmatch(words) and (count > 2 or {*map(str.casefold, values)} - _ANSWERS):
+    yes_or_no = count <= 2 and {*map(str.casefold, values)} <= _ANSWERS
+    vague = count >= MANY and _VAGUE_TITLE.fullmatch(words)
+    if vague or (_SUBJECT_TITLE.fullmatch(words) and not yes_or_no):
         return replace(found, identifier=True, titled=True)
     if found.numeric and not all(re.fullmatch(r"-?\d+([.,]0*)?", value) for value in values):
         return replace(found, by_label=False)  # a measurement

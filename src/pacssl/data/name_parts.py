@@ -13,7 +13,7 @@ HASH = r"(?=\d*[a-f])[0-9a-f]{8,}"
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
 _DATE = rf"(?<!\d)(?:{_YEAR}[-_./:]?{_MONTH}[-_./:]?{_DAY}|{_DAY}[-_./]{_DAY}[-_./]{_YEAR})"
-_TIME = r"\D{0,4}[0-2]?\d\D?[0-5]\d\D?[0-5]\d"
+_TIME = r"\D{0,4}[0-2]?\d\D?[0-5]\d\D?[0-5]\d(?:\.\d{3,6}Z?)?"
 STORAGE = "batch|part|shard|chunk|fold|split|images|class"
 """What people number to store or sort independent images."""
 _TOKENS = re.compile(
