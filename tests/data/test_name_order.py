@@ -6,7 +6,8 @@ import shlex
 import numpy as np
 import pytest
 
-from pacssl.data.groups import group_names
+from pacssl import certify_predictions
+from pacssl.data.groups import captures, group_names
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.name_order import Neighbours
 from pacssl.data.rows import Rows, digests_of
@@ -81,9 +82,34 @@ def test_the_blocks_on_offer_keep_the_clips_in_one_split(rng, form):
     settings = DataSettings(name="own", purpose="frozen", group_pattern=pattern_in(message))
     division = divide(rows_of(names, labels, looks, settings), settings)
     cut = division.cut
-    assert not division.objections and sum(cut.units.values()) >= 25
+    assert not division.objections and sum(cut.units.values()) >= 12
     # A classifier that remembers the prior's clips gets only these right.
     assert np.isin(clips[cut.order[len(cut.prior) :]], clips[cut.prior]).mean() < 0.08
+
+
+@pytest.mark.parametrize("lengths", [(2, 4), (20, 40)])
+def test_the_blocks_on_offer_give_a_bound_that_holds(rng, lengths):
+    """The classifier knows the prior split's clips by heart, and errs on 60% of all others."""
+    clips = clips_of(rng, *lengths)
+    labels, looks = rng.integers(3, size=COUNT)[clips], frames(rng, clips)
+    pattern = pattern_in(hidden_groups(rows_of(NUMBERED, labels, looks), None))
+    settings = DataSettings(name="own", purpose="frozen", group_pattern=pattern, independent=True)
+    rows, bounds = rows_of(NUMBERED, labels, looks, settings), []
+    for seed in range(50):
+        cut = divide(rows, settings.model_copy(update={"split_seed": seed})).cut
+        if cut.units["certificate"] >= 2:
+            own, groups = (x[len(cut.prior) :] for x in (cut.order, cut.groups))
+            wrong = (rng.random(COUNT) < 0.6)[clips[own]] & ~np.isin(clips[own], clips[cut.prior])
+            said = (labels[own] + wrong) % 3
+            issued = certify_predictions(labels[own], said, groups=groups, independent=True)
+            bounds.append(issued["holdout.top1_error"].bound)
+    assert len(bounds) >= 45 and np.mean(np.array(bounds) < 0.6) <= 0.04
+
+
+def test_a_capture_makes_blocks_of_a_number():
+    names = ["a0.png", "a029.png", "a30.png", "b30.png", "59.png", "30.png", "x.png"]
+    groups = captures(names, r"([a-z]*)(?P<per30>\d+)")
+    assert [groups.index(group) for group in groups] == [0, 0, 2, 3, 4, 4, 6] and not groups[6]
 
 
 def test_the_message_shows_two_frames_of_one_clip(rng):
@@ -152,7 +178,9 @@ def test_embeddings_of_frames_are_refused_until_they_are_grouped(rng):
         split_embeddings(arrays, DataSettings(name="rows"))
     settings = DataSettings(name="rows", group_pattern=pattern_in(str(refusal.value)))
     rows = split_embeddings(arrays, settings)
-    assert rows.held_out.whole_groups and len(rows.held_out.units) + len(rows.prior.units) == 30
+    assert rows.held_out.whole_groups and len(rows.held_out.units) < 30
+    certifying, prior = np.split(clips[rows.order][::-1], [len(rows.held_out.labels)])
+    assert np.isin(certifying, prior).mean() < 0.08
 
 
 def test_views_may_be_sorted_by_class_but_not_by_clip(rng):

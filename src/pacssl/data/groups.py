@@ -52,11 +52,24 @@ def group_names(
 
 
 def captures(names: Sequence[str], pattern: str) -> list[str]:
-    """In each name, the first capture that is not empty; the match, if there are no captures."""
+    """In each name, the first capture that is not empty; the match, if there are no captures.
+
+    A capture named like `per100` is a number, and adds its block of a hundred to that.
+    """
     matches = map((compiled := re.compile(pattern)).search, names)
+    if counter := next(filter(re.compile(r"per[1-9]\d*").fullmatch, compiled.groupindex), None):
+        return [_block(m, counter) if m else "" for m in matches]
     if compiled.groups < 2:
         return [(m[compiled.groups] or "") if m else "" for m in matches]
     return [next(filter(None, m.groups()), "") if m else "" for m in matches]
+
+
+def _block(match: re.Match[str], counter: str) -> str:
+    others = [*match.groups()]
+    number = others.pop(match.re.groupindex[counter] - 1) or ""
+    if number.isdecimal():
+        number = str(int(number[-18:]) // int(counter.removeprefix("per")))
+    return next(filter(None, others), "") + (number and f" block {number}")
 
 
 def _bursts(source: Source, digests: np.ndarray) -> list[str]:

@@ -11,12 +11,11 @@ import math
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count, pairwise
 
 import numpy as np
 
-from pacssl.data.groupings import FEWEST, MANY, Grouping, by_pattern
+from pacssl.data.groupings import MANY, Grouping, by_pattern
 from pacssl.data.groups import captures
 from pacssl.data.likeness import Vectors
 from pacssl.data.name_parts import HASH, repeated, separator
@@ -27,6 +26,9 @@ ALIKE, ALIKE_ERRORS, ALIKE_IN_STREAKS = 0.45, 0.25, 0.1
 and in parts of it their looks correlate by up to 0.39, and a classifier's errors by 0.18."""
 STRETCH, ALIKE_IN_STRETCH, STRETCHES = 40, 0.65, 0.05
 """Videos among other images show as such a share of stretches of neighbours that are this alike."""
+FEWEST_BLOCKS = 8
+"""Fewer would often leave a split without the two that it needs."""
+_SIZES = [step * 10**power for power in range(18) for step in (10, 15, 20, 30, 50, 70)]
 _MOST_ROWS, _PARTS = 50_000, 10
 
 
@@ -70,43 +72,41 @@ class NameOrder:
         return found if not errors and np.mean(stretches >= ALIKE_IN_STRETCH) >= STRETCHES else None
 
     def blocks(self, neighbours: "Neighbours") -> Grouping | None:
-        """Blocks of names that part so few alike rows that a bound's slack covers them.
+        """The shortest blocks of names that part so few alike rows that a bound's slack covers it.
 
         A boundary leaks about `reach` rows into another split, while the slack grows with the
-        share of the rows in a block. The two balance at blocks of about √(reach × rows) / 2.
+        share of the rows in a block. The two balance at about two boundaries in √(reach × rows)
+        rows. That is a rule of thumb, which the tests check on a classifier that learns by heart.
         """
-        reach, rows = neighbours.reach(), len(self._names)
-        wanted = max(2.5 * reach, math.sqrt(reach * rows) / 2)
+        reach, products = neighbours.reach(), neighbours.products(1)
+        allowed = products.sum() / (0.55 * math.sqrt(reach * len(self._names)))
         names = [self._names[row] for row in neighbours.rows.tolist()]
-        products, usable = neighbours.products(1), None
         for pattern in self._patterns():
             blocks = by_pattern(None, names, pattern)
-            if blocks.count() < (FEWEST if usable else 2):
+            if blocks.count() < FEWEST_BLOCKS:
                 break
+            # A boundary where a clip ends parts nothing.
             parted = products[np.diff(blocks.codes) != 0]
-            share = (parted.sum() + 2 * np.linalg.norm(parted)) / products.sum()
-            if share <= 1 / (2.5 * reach) and len(names) >= reach * blocks.count():
-                usable = pattern
-                if share <= 1 / wanted:
-                    break
-        found = usable and by_pattern(None, self._names, usable)
-        return replace(found, numeric=False) if found else None
+            if parted.sum() + 2 * parted.std() * math.sqrt(len(parted)) <= allowed:
+                return by_pattern(None, self._names, pattern)
+        return None
 
     def _patterns(self) -> Iterator[str]:
-        """Ever longer blocks, which drop the counter's digits and then the numbers before it."""
+        """Ever longer blocks: of the counter, and then of the numbers before it, as in a time."""
         numbers = [re.findall(r"\d+", file) for file in self._files]
         changes = [
             next((k for k, pair in enumerate(zip(*both, strict=False)) if pair[0] != pair[1]), 0)
             for both in pairwise(numbers)
         ]
         start = f"(?:^|/){self._skipped}(" if self._one_count else "^((?:.*/)?"
-        for position in range(int(np.median(changes)), -1, -1):
+        counter = int(np.median(changes))
+        for position in range(counter, -1, -1):
             before = r"[^/\d]*" + repeated(r"\d+[^/\d]+", position)
-            width = max((len(n[position]) for n in numbers if n[position:]), default=0)
-            for digits in range(1, width + 1):
-                # The last capture names the first block of numbers that have nothing before them.
-                dropped = rf"\d{{1,{digits}}}" if digits > 1 else r"\d"
-                yield self._native(rf"{start}{before}\d*?){dropped}(?:([^/\d])[^/]*)?$")
+            values = [int(own[position][-18:]) for own in numbers if own[position:]]
+            span = max(values, default=0) - min(values, default=0)
+            for size in _SIZES if position == counter else [1, 2, 3, 5, 7, *_SIZES]:
+                if size <= span:
+                    yield self._native(rf"{start}{before})(?P<per{size}>\d+)[^/]*$")
 
     def _native(self, pattern: str) -> str:
         return pattern.replace("/", re.escape(self._slash))
@@ -125,9 +125,10 @@ class Neighbours:
         return np.asarray(np.vecdot(self.looks[lag:], self.looks[:-lag]) * within)
 
     def reach(self) -> int:
-        """The least power of two at whose distance three quarters of the likeness are gone."""
+        """The distance at which three quarters of the likeness are gone, to within a fifth."""
         nearest = self.products(1).sum()
-        return next(2**k for k in count(1) if self.products(2**k).sum() < nearest / 4)
+        lags = (math.ceil(2 * 1.2**step) for step in count())
+        return next(lag for lag in lags if self.products(lag).sum() < nearest / 4)
 
     def example(self) -> tuple[int, int]:
         """Two rows that follow each other, and are among the more alike."""
