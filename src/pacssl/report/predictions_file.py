@@ -11,14 +11,13 @@ import numpy as np
 
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.scores import Scores
-from pacssl.report.plain_text import BYTE_ORDER_MARK, csv_text, no_formula
+from pacssl.report.plain_text import BYTE_ORDER_MARK, no_formula
 from pacssl.storage import write_text
 
 PREDICTIONS = "predictions.csv"
 COLUMNS = ["file", "label", "prediction", "confidence", "unit", "counted", "abstain", "set"]
 COLUMNS += ["positive", "fault"]
 OUTSIDE = "(another class)"
-_PLAIN = re.compile(r"[\w/][\w /.-]*")
 
 
 def write_predictions(
@@ -53,7 +52,7 @@ def _columns(
         positive = _bits(decisions.positive(chances, predicted))
     confidences, places = np.unique(chances.max(axis=1), return_inverse=True)
     return [
-        [file if _PLAIN.fullmatch(file) else _quoted(as_cell(file)) for file in files],
+        list(files) if _are_plain(files) else [_quoted(as_cell(file)) for file in files],
         quoted[np.where(known, scores.labels, len(names))].tolist(),
         quoted[predicted].tolist(),
         np.array([*map(str, confidences.tolist())], object)[places].tolist(),
@@ -66,12 +65,19 @@ def _columns(
     ]
 
 
+def _are_plain(names: Sequence[str]) -> bool:
+    """Whether none needs quotes or an escape, and none could be a formula."""
+    characters, first = set("".join(names)), {name[:1] for name in names}
+    return all(x.isalnum() or x in " /\\:._-()" for x in characters) and not first & {*" -"}
+
+
 def _bits(flags: np.ndarray) -> list[str]:
     return np.array(["0", "1"], object)[flags.astype(int)].tolist()
 
 
 def _quoted(cell: str) -> str:
-    return csv_text([[cell, ""]]).removesuffix(",\n")
+    """As RFC 4180 asks. The cell has no line break."""
+    return '"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell
 
 
 def as_cell(name: str) -> str:
