@@ -75,6 +75,12 @@ def saved(tmp_path):
         ({"label": FRUIT[TRUTH], "pred": SAID} | each("{}"), ERRORS),
         (NAMED | {"fold": np.arange(COUNT) % 4, "weight": RISK, "indoor": ILL}, ERRORS),
         ({"label": ILL, "prediction": RISK.round(4)}, MISSES),
+        (
+            {folder: [f"{folder}/{row}_pred.png" for row in range(COUNT)] for folder in "ab"}
+            | {"label": FRUIT[TRUTH]}
+            | each("{}"),
+            ERRORS,
+        ),
         ({"label": ILL == 1, "y_score": RISK}, MISSES),
         ({"label": ILL, "p0": 1 - RISK}, MISSES),
         ({"label": STATE[ILL], "P(well)": [f"{100 - 100 * x:.3f} %" for x in RISK]}, MISSES),

@@ -7,7 +7,7 @@ from pacssl.data.readers.column import Column
 from pacssl.data.readers.formats import read_grids
 from pacssl.data.readers.grid import DELIMITERS, SAMPLE, Lines
 from pacssl.data.readers.label_column import FEW
-from pacssl.data.readers.listing import WORKBOOK_SUFFIXES
+from pacssl.data.readers.listing import IMAGE_SUFFIXES, WORKBOOK_SUFFIXES
 from pacssl.data.readers.titles import (
     PREDICTION_WORD,
     SCORE_WORD,
@@ -66,6 +66,8 @@ def _header(rows: Lines, named: list[str | None]) -> tuple[int, int]:
     wanted = [name for name in named if name and not name.isdecimal()]
 
     def known(cell: str) -> bool:
+        if cell.lower().endswith(IMAGE_SUFFIXES):  # such as `output/gt_7.png`
+            return False
         meant = is_label_title(cell) or has_word(PREDICTION_WORD, cell)
         return meant or has_word(SCORE_WORD, cell) or any(called(x, [cell]) for x in wanted)
 
