@@ -147,9 +147,14 @@ def test_large_groups_are_refused_although_they_share_little(patients, rows, spr
     labels = rng.integers(2, size=len(patient))
     wrong = rng.random(len(patient)) < 0.25 + spread * (-1) ** patient
     frame = pd.DataFrame({"label": labels, "prediction": labels ^ wrong})
+    # An identifier that repeats needs no evidence. Other names do, and enough of them.
     with pytest.raises(InputError, match="--group who"):
-        certified(frame.assign(who=[f"P{number}" for number in patient]))
-    assert certified(frame.assign(who=[f"P{number}" for number in rng.permutation(patient)]))
+        certified(frame.assign(who=[f"P{number}" for number in rng.permutation(patient)]))
+    who = np.array(list("abcdefghijklmnopqrst"))[patient]
+    if patients > 4:
+        with pytest.raises(InputError, match="--group who"):
+            certified(frame.assign(who=who))
+    assert certified(frame.assign(who=rng.permutation(who)))
 
 
 def test_other_labels_are_errors_and_what_is_left_out_is_named(certified):

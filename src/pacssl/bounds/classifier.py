@@ -76,7 +76,8 @@ class Decisions:
 class Sample:
     """The images that a bound counts, and the tallies that they give."""
 
-    chances: np.ndarray
+    scores: Scores
+    """Of all images, also of those that are not counted."""
     predicted: np.ndarray
     labels: np.ndarray
     wrong: np.ndarray
@@ -87,11 +88,16 @@ class Sample:
     @classmethod
     def of(cls, scores: Scores, about: Circumstances) -> Self:
         rows = np.flatnonzero(scores.counted)
-        if not np.isfinite(chances := scores.chances[rows]).all():
+        predicted, labels, faults = scores.predicted[rows], scores.labels[rows], scores.faults[rows]
+        # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.
+        if scores.logits.size and not np.isfinite(scores.logits[rows, predicted]).all():
             raise ValueError("The classifier's scores are not finite.")
         units = scores.groups[rows] if about.population.unit == "group" else rows
-        predicted, labels = scores.predicted[rows], scores.labels[rows]
-        return cls(chances, predicted, labels, scores.wrong[rows], units, scores.faults[rows])
+        return cls(scores, predicted, labels, (predicted != labels) | faults, units, faults)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        return self.scores.chances[np.flatnonzero(self.scores.counted)]
 
     @cached_property
     def _by_label(self) -> dict[int, np.ndarray]:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from scipy.special import softmax
 
 from pacssl.storage import atomic, checked, file_digest, labelled, unreadable
 
@@ -47,7 +46,10 @@ class Scores:
 
     @property
     def chances(self) -> np.ndarray:
-        return softmax(self.logits.astype(np.float64), axis=1)
+        """The softmax, worked out in place, since there may be millions of rows."""
+        odds = self.logits.astype(np.float64)
+        odds -= np.take_along_axis(odds, self.predicted[:, None], axis=1)
+        return np.divide(np.exp(odds, out=odds), odds.sum(axis=1, keepdims=True), out=odds)
 
     @property
     def predicted(self) -> np.ndarray:

@@ -49,9 +49,8 @@ class Grid:
     def of(cls, rows: Iterable[tuple[int, list[str]]], file: Path) -> Self:
         """From line numbers and cells. A short row ends in empty cells."""
         import pyarrow as pa
-        import pyarrow.compute as pc
 
-        lines, widths, cells, chunks = array("q"), array("q"), [""], []
+        lines, widths, cells, chunks = array("q"), array("q"), list[str](), []
         for line, row in rows:
             lines.append(line)
             widths.append(len(row))
@@ -60,12 +59,17 @@ class Grid:
                 chunks.append(pa.array(cells, pa.large_string()))
                 cells.clear()
         chunks.append(pa.array(cells, pa.large_string()))
-        flat, sizes = pc.utf8_trim_whitespace(pa.concat_arrays(chunks)), np.array(widths)
+        flat, sizes = pa.concat_arrays(chunks), np.array(widths)
         check_cells(len(lines), width := sizes.max(initial=0), file)
-        starts = 1 + sizes.cumsum() - sizes  # the first cell is the empty one
-        places = (np.where(at < sizes, starts + at, 0) for at in range(width))
-        columns = [pa.chunked_array([flat.take(own)]) for own in places]
-        grid = cls(np.array(lines, int), columns)
+        starts = sizes.cumsum() - sizes
+        taken = (flat.take(pa.array(starts + at, mask=sizes <= at)) for at in range(width))
+        return cls.trimmed(np.array(lines), (pa.chunked_array([x.fill_null("")]) for x in taken))
+
+    @classmethod
+    def trimmed(cls, lines: np.ndarray, columns: Iterable["pa.ChunkedArray"]) -> Self:
+        import pyarrow.compute as pc
+
+        grid = cls(lines, [*map(pc.utf8_trim_whitespace, columns)])
         return grid.where(grid.filled())
 
     def rows(self, most: int | None = None) -> Lines:
@@ -119,7 +123,35 @@ def delimited(file: Path, fit: Fit, delimiters: str = DELIMITERS) -> Grid:
         rows = ((line, [cell.strip() for cell in row]) for line, row in split(delimiter))
         return dict(islice(((line, row) for line, row in rows if any(row)), SAMPLE))
 
-    return Grid.of(split(max(delimiters, key=lambda delimiter: fit(head(delimiter)))), file)
+    delimiter = max(delimiters, key=lambda delimiter: fit(head(delimiter)))
+    return _regular(content, delimiter, file) or Grid.of(split(delimiter), file)
+
+
+def _regular(content: bytes, delimiter: str, file: Path) -> Grid | None:
+    """What `csv.reader` would give, four times as fast, if each line is a row of one width."""
+    import pyarrow as pa
+    from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
+
+    # Arrow knows no comments, and no spaces before a cell.
+    if delimiter == " " or COMMENT.encode() in content or b' "' in content:
+        return None
+    if b"\r" in content and content.count(b"\r") != content.count(b"\r\n"):
+        return None
+    header = content[: content.find(b"\n")].decode(errors="ignore")
+    try:
+        width = len(next(csv.reader([header], delimiter=delimiter)))
+        check_cells(count := content.count(b"\n") + (content[-1:] != b"\n"), width, file)
+        types = {str(at): pa.string() for at in range(width)}
+        table = read_csv(
+            pa.BufferReader(content),
+            ReadOptions(use_threads=False, column_names=list(types)),
+            ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
+            ConvertOptions(column_types=types),
+        )
+    except (csv.Error, pa.ArrowInvalid):
+        return None
+    regular = width and table.num_rows == count
+    return Grid.trimmed(np.arange(1, count + 1), table.columns) if regular else None
 
 
 @lru_cache(maxsize=4096)

@@ -57,9 +57,9 @@ def output_columns(
     scores = [t for t in rest if t == named or t in own_class or is_score_title(t)]
     scores = [t for t in scores if rest[t].fractional and rest[t].within_unit_interval]
 
-    titles = [named] if named else [title for title in rest if has_word(PREDICTION_WORD, title)]
+    proposed = [named] if named else [title for title in rest if has_word(PREDICTION_WORD, title)]
     fractions = any("." in name for name in labels.names)
-    for title in sorted((t for t in titles if fractions or not rest[t].fractional), key=len):
+    for title in sorted((t for t in proposed if fractions or not rest[t].fractional), key=len):
         predictions, plain = rest[title].categories, len(words(title)) == 1
         if named or plain or not set(predictions.names).isdisjoint(labels.names):
             refuse_gaps(predictions, rows)

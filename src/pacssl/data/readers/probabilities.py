@@ -92,7 +92,7 @@ class ModelOutputs:
         """Less these classes, unless the classifier gives them some probability."""
         if self.probabilities is None:
             return self
-        kept = self.probabilities.any(axis=0) | [name not in unwanted for name in self.classes]
+        kept = self.probabilities.any(axis=0) | ~np.isin(self.classes, list(unwanted))
         if kept.all():
             return self
         classes = [name for name, keep in zip(self.classes, kept, strict=True) if keep]
@@ -115,18 +115,18 @@ def columns_by_class(columns: Columns, labels: Collection[str]) -> list[dict[str
                 sets[title[:start], title[end:]][title] = name
     found: list[dict[str, str]] = []
     taken: set[str] = set()
-    for start, end in sorted(sets, key=lambda ends: (-len(sets[ends]), len("".join(ends)))):
-        if taken.isdisjoint(known := sets[start, end]):
-            found.append(_completed(known, start, end, columns))
+    for prefix, suffix in sorted(sets, key=lambda ends: (-len(sets[ends]), len("".join(ends)))):
+        if taken.isdisjoint(known := sets[prefix, suffix]):
+            found.append(_completed(known, prefix, suffix, columns))
             taken |= found[-1].keys() if len(found[-1]) > 1 else set()
     return found
 
 
-def _completed(known: dict[str, str], start: str, end: str, columns: Columns) -> dict[str, str]:
+def _completed(known: dict[str, str], prefix: str, suffix: str, columns: Columns) -> dict[str, str]:
     """With the classes that label no row, if they bring each row's sum to 1."""
-    alike = (title for title in columns if title.startswith(start) and title.endswith(end))
+    alike = (title for title in columns if title.startswith(prefix) and title.endswith(suffix))
     whole = {
-        title: known.get(title) or title.removeprefix(start).removesuffix(end)
+        title: known.get(title) or title.removeprefix(prefix).removesuffix(suffix)
         for title in alike
         if title in known or columns[title].within_unit_interval
     }
