@@ -241,9 +241,9 @@ def _rows(table: PredictionTable, labels: np.ndarray, data: DataSettings) -> Row
 
 def _refuse_repeats(chances: np.ndarray) -> None:
     """Rounded or saturated chances repeat by themselves."""
-    precise = (abs(chances - chances.round(5)) > 1e-7).any(axis=1)
-    telling = chances[precise & (chances.max(axis=1) < 0.999)]
-    repeats = len(telling) - len(np.unique(telling, axis=0))
+    precise = np.any([abs(column - column.round(5)) > 1e-7 for column in chances.T], axis=0)
+    telling = chances[precise][chances[precise].max(axis=1) < 0.999]
+    repeats = len(telling) - len({row.tobytes() for row in telling})
     if repeats > max(FEW_COPIES, FEW_COPIES_SHARE * len(chances)):
         raise InputError(
             f"{repeats:,} of the {len(chances):,} rows repeat another's chances to the last digit. "

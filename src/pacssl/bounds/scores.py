@@ -61,7 +61,10 @@ class Scores:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(a.tobytes() for a in vars(self).values())).hexdigest()[:16]
+        hashed = hashlib.sha256()
+        for array in vars(self).values():
+            hashed.update(array.ravel().data)
+        return hashed.hexdigest()[:16]
 
     def worst_mistakes(self, count: int) -> np.ndarray:
         """The rows of its most confident errors, the worst first."""
