@@ -152,6 +152,7 @@ def test_the_truth_in_other_words_is_noticed(saved):
         {"label": FRUIT[SAID]} | each("p_{}"),
         {"label": FRUIT[SAID], "pred": FRUIT[SAID], "confidence": SCORES.max(axis=1)},
         {"label": TUNED, "score": RISK},
+        {"label": SAID, "pred": SAID, "path": [f"a/{x}/{row}.png" for row, x in enumerate(TRUTH)]},
         {"label": FRUIT[TRUTH]} | each("is_{}", np.eye(4, dtype=int)[TRUTH]),
     ],
 )

@@ -86,14 +86,14 @@ def read_prediction_table(
     group = called(data.group, columns)
     found = {t: examined(t, unused[t], labels, outputs) for t in unused if t != group}
     _refuse_doubt(path, title, reading, found, bool(data.label_column), bool(named))
-    if not data.label_column and follow_the_outputs(labels, outputs):
+    others = {t: column for t, column in unused.items() if t == group or found[t].may_group}
+    files = _file_column(others)
+    if not data.label_column and follow_the_outputs(labels, outputs, others.get(files or "")):
         raise InputError(
             f"In {path.name}, the column {title} follows from {reading.words} in every row, so it "
             "may be the model's own answer. Name the column of true labels with `--label-column`, "
             "even if it is this one."
         )
-    others = {t: column for t, column in unused.items() if t == group or found[t].may_group}
-    files = _file_column(others)
     used = {"Labels": f"the column {title}", "Predictions": reading.words, "Names of rows": files}
     used["Searched for groups and splits"] = some([t for t in others if t != files], 10)
     used["Not used"] = some([*(t for t in unused if t not in others), *lists], 10)

@@ -1,6 +1,7 @@
 """Signs that the true labels or the predictions are in other columns than those chosen."""
 
 import math
+import re
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -81,11 +82,19 @@ def _associated(one: Categories, other: Categories) -> bool:
     return bool(freedom and excess > least)
 
 
-def follow_the_outputs(labels: Categories, outputs: ModelOutputs) -> bool:
-    """Whether no row is wrong, at some threshold, although the probabilities expect many errors."""
+def follow_the_outputs(labels: Categories, outputs: ModelOutputs, files: Column | None) -> bool:
+    """Whether no row is wrong, at some threshold, although something suggests errors.
+
+    That may be the probabilities, or class folders in the names of the `files`.
+    """
+    flawless = bool(labels.equals(outputs.predictions).all())
+    if flawless and files:
+        folders = [["", *re.split(r"[/\\]", name)][-2] for name in files.texts()]
+        own = Column.of(folders).categories
+        if (own.among(labels.names) >= 0).mean() > 0.5 and not own.equals(labels).all():
+            return True
     if (top := outputs.top_probability) is None:
         return False
-    flawless = bool(labels.equals(outputs.predictions).all())
     if (top == 1).all():  # they may be the labels, in one-hot form
         return flawless
     if outputs.probabilities is not None and len(labels.names) == len(outputs.classes) == 2:
