@@ -154,9 +154,9 @@ def certify(
             (p.test_error("top1_error") for p in predictors if p.family == "holdout"), None
         )
         sources = by_source(predictions, splits, edits, about)
-        for evidence in _decided(predictions, classes, asked, settings.delta, error, edits):
-            pooled = on_sources(evidence.statistics, certified_bound(evidence)[0], sources)
-            certificates.append(_issued(_with(evidence, sources=pooled), provenance["holdout"]))
+        for found in _decided(predictions, classes, asked, settings.delta, error, edits):
+            pooled = on_sources(found.statistics, certified_bound(found)[0], sources)
+            certificates.append(_issued(_with(found, sources=pooled), provenance["holdout"]))
     return certificates
 
 
