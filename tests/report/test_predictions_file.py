@@ -67,6 +67,16 @@ def test_groups_are_recounted_by_their_means(tmp_path):
     assert records["top1_error"].bound == pytest.approx(bound, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("-x.png", "'-x.png"), (" -x", "' -x"), ("a\nb", "a\\nb"), ("a,b", "a,b"), ("é (1)", "é (1)")],
+)
+def test_one_odd_name_among_plain_ones_stays_text(name, cell, tmp_path):
+    scores = Scores(np.eye(2), np.arange(2), np.arange(2), np.ones(2, bool))
+    write_predictions(tmp_path, scores, ["a.png", name], ["a", "b"], Decisions())
+    assert list(pd.read_csv(tmp_path / "predictions.csv").file) == ["a.png", cell]
+
+
 def test_users_text_stays_text_and_keeps_its_spaces(tmp_path):
     classes, files = ["=1+1", "a  b", "-1"], ["@x.png", " +y\r\n.png", 'a,"b".png']
     scores = Scores(3 * np.eye(3), np.array([1, 2, 0]), np.arange(3), np.ones(3, bool))

@@ -67,8 +67,9 @@ def _columns(
 
 def _are_plain(names: Sequence[str]) -> bool:
     """Whether none needs quotes or an escape, and none could be a formula."""
-    characters, first = set("".join(names)), {name[:1] for name in names}
-    return all(x.isalnum() or x in " /\\:._-()" for x in characters) and not first & {*" -"}
+    joined = "\n" + "\n".join(names)
+    odd = re.search(r"[^\w /\\:.()\n-]", joined) or "\n " in joined or "\n-" in joined
+    return not odd and joined.count("\n") == len(names)
 
 
 def _bits(flags: np.ndarray) -> list[str]:
