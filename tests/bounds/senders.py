@@ -47,14 +47,18 @@ class Senders:
 
 
 @cache
-def senders(size=13, skill=2.5, variety=0.5, count=3000):
-    """Of unequal sizes. Each has a skill of its own, and mostly sends a few of the classes."""
+def senders(size=13, skill=2.5, variety=0.5, count=3000, lean=0.0):
+    """Of unequal sizes. Each has a skill of its own, and mostly sends a few of the classes.
+
+    With a `lean` towards the negative class, a sensitivity needs a threshold below one half.
+    """
     random = np.random.default_rng(0)
     sizes = random.geometric(1 / size, count)
     groups = np.arange(count).repeat(sizes)
     labels = (random.integers(10, size=count)[groups] + random.geometric(0.3, len(groups))) % 10
     logits = random.normal(size=(len(groups), 10))
     logits[np.arange(len(groups)), labels] += random.normal(skill, variety, count)[groups]
+    logits[:, 0] += lean
     return Senders(2 * logits, labels, sizes)
 
 

@@ -37,21 +37,24 @@ def outcomes(population, risks, trials, units, tried, about=None, delta=DELTA):
     return [false[name] for name in NAMES], [given[name] for name in NAMES]
 
 
+@pytest.mark.parametrize("leaning", [False, True])
 @pytest.mark.parametrize(("size", "units", "tried"), [(1, 400, 100), (13, 120, 30)])
-def test_every_claim_is_covered(size, units, tried):
-    false, given = outcomes(senders(size), Risks(senders(size)), 25, units, tried, delta=0.1)
+def test_every_claim_is_covered(size, units, tried, leaning):
+    source = senders(size, 3.5, lean=2.2) if leaning else senders(size)
+    false, given = outcomes(source, Risks(source), 25, units, tried, delta=0.1)
     assert max(false) <= allowed(0.1, 25) and min(given) > 0.85
 
 
 def test_repeated_shots_are_covered_as_groups_and_not_as_images():
-    single = senders(1)
-    sizes = np.where(np.arange(len(single.sizes)) % 6, 1, 60)
-    shots = Senders(single.logits.repeat(sizes, axis=0), single.labels.repeat(sizes), sizes)
-    false, given = outcomes(shots, Risks(shots), 20, 120, 60, delta=0.1)
-    assert max(false) <= 0.15 < min(given)
-    by_image = Risks(replace(shots, sizes=np.ones(sizes.sum(), int)))  # what such bounds aim at
-    false, _ = outcomes(shots, by_image, 30, 120, 120, Circumstances(), 0.04)
-    assert min(false) > 2 * 0.04
+    as_images = []
+    for single in (senders(1), senders(1, 3.5, lean=2.2)):  # the second spends its sensitivity
+        sizes = np.where(np.arange(len(single.sizes)) % 6, 1, 60)
+        shots = Senders(single.logits.repeat(sizes, axis=0), single.labels.repeat(sizes), sizes)
+        false, given = outcomes(shots, Risks(shots), 20, 120, 60, delta=0.1)
+        assert max(false) <= 0.15 < min(given)
+        by_image = Risks(replace(shots, sizes=np.ones(sizes.sum(), int)))  # what such bounds aim at
+        as_images.append(outcomes(shots, by_image, 30, 120, 120, Circumstances(), 0.04)[0])
+    assert np.max(as_images, axis=0).min() > 2 * 0.04
 
 
 def test_classes_fail_without_the_union():
