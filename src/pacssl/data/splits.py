@@ -41,12 +41,12 @@ class Cut:
 
 def draws_of(keys: np.ndarray, seed: int) -> np.ndarray:
     """For each 64-bit key a uniform draw from [0, 1), which depends on it and the seed alone."""
-    secret = hashlib.sha256(str(seed).encode()).digest()
-    hashes = (
-        hashlib.blake2b(key.to_bytes(8, "little"), key=secret, digest_size=8).digest()
-        for key in keys.tolist()
-    )
-    return (np.frombuffer(b"".join(hashes), "<u8") >> np.uint64(11)) / 2**53
+    keyed = hashlib.blake2b(key=hashlib.sha256(str(seed).encode()).digest(), digest_size=8)
+    hashes = bytearray()
+    for key in keys.astype("<u8").view("V8").tolist():
+        (own := keyed.copy()).update(key)
+        hashes += own.digest()
+    return (np.frombuffer(hashes, "<u8") >> np.uint64(11)) / 2**53
 
 
 def roles_by_draw(draws: np.ndarray, prior: float, test: float) -> np.ndarray:
