@@ -1,10 +1,12 @@
-"""The whole path on one device: in small on the CPU, or in full on PACSSL_TEST_DEVICE."""
+"""Every stage and command on a GPU: in full on a real card, or in small on a simulated one."""
 
 import json
 import os
 import subprocess
 import sys
 from contextlib import chdir, suppress
+from pathlib import Path
+from textwrap import dedent
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,17 +14,19 @@ import pytest
 import torch
 from core_support import Killed
 from miniature import ROOT, numbers, run_in_process
+from PIL import Image
 
 import pacssl
 from benchmarks.cases import CASES
+from pacssl.cli.main import main
 from pacssl.jobs.client import run_job
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.float32 import set_strict
 from pacssl.study.plan import Plan
 
 FULL = "PACSSL_TEST_DEVICE" in os.environ
-DEVICE = os.environ.get("PACSSL_TEST_DEVICE", "cpu")
-IMAGES, SIDE, BATCH, WIDTH = (2000, 32, 50, 32) if DEVICE == "cuda" else (240, 12, 20, 4)
+IMAGES, SIDE, BATCH, WIDTH = (2000, 32, 50, 32) if FULL else (240, 12, 20, 4)
+pytestmark = pytest.mark.usefixtures("card")
 
 PLAIN = {
     "encoder": {"name": "small", "arguments": {"width": WIDTH}, "precision": "float32"},
@@ -35,6 +39,25 @@ COMPACT = {
     "augment": {"rotation": 10, "blur_probability": 0.5},
     "prior": {"kind": "deterministic", "optimizer": "muon", "views": {"size": 8}},
 }
+FROZEN = {"encoder": {"name": "torch.nn:Flatten", "frozen": True}}
+OWN_PARTS = """
+    import pacssl
+    from torch import nn
+
+    def Net():
+        return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten())
+
+    class Aligned(pacssl.Loss):
+        def terms(self, pairs):
+            return {"distance": 1 - pairs.positive}
+
+        def ranges(self):
+            return {"distance": (0, 2)}
+
+    class Dimmed(pacssl.Augmentation):
+        def apply(self, views, random):
+            return views * random(1, 1, 1)
+"""
 LARGE = [
     {"encoder": {"name": "mnist"}, "loss": {"name": "bt"}},
     {"encoder": {"name": "cifar10"}, "loss": {"name": "scl"}},
@@ -43,7 +66,7 @@ LARGE = [
                  "preprocessing": {"size": 32}}},
 ]  # fmt: skip
 CONFIG = {
-    "device": DEVICE,
+    "device": "cuda",
     "datasets": [
         {"name": "colours", "path": "images.npz", "prior_fraction": 0.5, "group": "groups"}
     ],
@@ -58,9 +81,9 @@ CONFIG = {
 }
 
 
-def pictures():
+def pictures(seed=0):
     """Noise whose strongest colour is its class, in groups of one to three images."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     groups = np.repeat(np.arange(IMAGES // 2), rng.integers(1, 4, IMAGES // 2))
     labels = groups % 3
     pixels = rng.integers(100, size=(len(groups), SIDE, SIDE, 3))
@@ -79,8 +102,17 @@ def run(folder, experiments, until="results", skip=(), **changes):
     return run_in_process(folder, prepared(folder, experiments, **changes), until, skip)
 
 
+def same_results(folder, study, stage):
+    """The number of this stage's results in `folder`. Each must equal that of `study`."""
+    records = list(folder.glob(f"results/*/*/*/{stage}.json"))
+    for record in records:
+        other = study.parents[1] / record.relative_to(folder)
+        assert len({json.loads(path.read_text())["checksum"] for path in (record, other)}) == 1
+    return len(records)
+
+
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
+def study(card, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     return run(folder, [PLAIN, COMPACT, *LARGE * FULL], "report" if FULL else "results")
 
@@ -102,7 +134,7 @@ def test_the_large_runs_can_be_planned(tmp_path):
 
 
 def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study):
-    last = f"cuda:{torch.cuda.device_count() - 1}" if DEVICE == "cuda" else DEVICE
+    last = f"cuda:{torch.cuda.device_count() - 1}"
     images = pictures()["images"][:16]
     for folder in study.glob("runs/*"):
         exact = pacssl.load(folder, "prior-mean").module()
@@ -116,7 +148,7 @@ def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study)
         finally:
             set_strict()
         assert np.linalg.norm(found - expected, axis=1).max() < rounding, folder.name
-    assert DEVICE != "cuda" or torch.cuda.current_device() == 0
+    assert torch.cuda.current_device() == 0
 
 
 def test_given_the_cpus_random_numbers_a_study_gives_the_cpus_results(tmp_path, monkeypatch):
@@ -157,25 +189,100 @@ def test_killed_stages_resume_and_end_as_unbroken_ones(study, tmp_path, monkeypa
         with suppress(Killed):
             run(tmp_path, [COMPACT], "measure", skip=("holdout", "drawn"))
     assert [stage for stage, done in saves if done == 1] == stages  # none began again
-    for stage in stages:
-        (resumed,) = tmp_path.glob(f"results/*/*/*/{stage}.json")
-        unbroken = study.parents[1] / resumed.relative_to(tmp_path)
-        assert len({json.loads(path.read_text())["checksum"] for path in (resumed, unbroken)}) == 1
+    assert all(same_results(tmp_path, study, stage) == 1 for stage in stages)
 
 
-@pytest.mark.skipif(not FULL, reason="the workflow's tests fork their jobs on the CPU")
+@pytest.mark.parametrize(
+    ("data", "recipe"),
+    [
+        ({"test_fraction": 0}, PLAIN),
+        ({"prior_fraction": 0}, PLAIN | {"prior": {"kind": "random"}}),
+        ({"test_fraction": 0}, FROZEN),
+    ],
+    ids=["no test split", "no prior split", "frozen, without a test split"],
+)
+def test_an_empty_split_is_certified_without(tmp_path, data, recipe):
+    study = run(tmp_path, [recipe], datasets=[CONFIG["datasets"][0] | data])
+    (manifest,) = study.glob("data/*/dataset.json")
+    assert 0 in json.loads(manifest.read_text())["sizes"].values()
+    records = [pacssl.verify(path) for path in study.glob("runs/*/certificates/*.json")]
+    assert {record.quantity for record in records} & {"holdout.loss", "holdout.top1_error"}
+
+
+def test_images_that_do_not_fit_on_the_card_give_the_same_weights(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda card: (0, 0))
+    run(tmp_path, [PLAIN], "prior")
+    assert same_results(tmp_path, study, "prior") == 1
+
+
+def test_a_users_own_encoder_loss_and_augmentation_train_and_certify(folder):
+    (folder / "own_parts.py").write_text(dedent(OWN_PARTS))
+    own = {"encoder": "Net", "loss": "Aligned", "augment": "Dimmed"}
+    parts = {key: {"name": f"own_parts:{name}"} for key, name in own.items()}
+    assert 0 < numbers(run(folder, [parts]))["certified.loss"] <= 2
+
+
+@pytest.mark.parametrize("loss", [[], ["--loss", "simclr"]], ids=["classifier", "with a loss"])
+def test_the_commands_certify_and_deploy_a_frozen_encoder(card, folder, capsys, loss):
+    def command(*arguments):
+        assert main(list(arguments)) == 0, capsys.readouterr().err
+        return capsys.readouterr().out
+
+    encoder = "--encoder", "torch.nn:Flatten"
+    for name, seed in ("photos", 0), ("new", 1):
+        arrays = pictures(seed)
+        for row, (image, label) in enumerate(zip(arrays["images"], arrays["labels"], strict=True)):
+            Path(name, f"class{label}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(f"{name}/class{label}/{row}.png")
+    before = FULL or card["calls"]
+    command("certify", "photos", *encoder, *loss)
+    assert FULL or card["calls"] > before
+    assert pacssl.verify("certificates/holdout.top1_error.json").bound < 0.1
+    command("verify", "certificates")
+    answers = json.loads(command("predict", "certificates", "new/class2", "--json", *encoder))
+    assert {answer["label"] for answer in answers} == {"class2"}
+    assert json.loads(command("monitor", "certificates", "new", "--json", *encoder))["error"] < 0.05
+    command("export", "certificates", "--out", "model.onnx", *encoder)
+    assert Path("model.onnx").exists()
+
+
+def test_embeddings_on_the_card_get_the_certificate_of_those_on_the_cpu():
+    a, noise = torch.randn(2, 200, 8)
+    on_card = pacssl.certify_embeddings(a.cuda(), (a + noise).cuda())
+    assert on_card.bound == pacssl.certify_embeddings(a, a + noise).bound
+
+
+def test_the_estimate_times_the_card(folder, capsys):
+    Path("study.json").write_text(json.dumps(prepared(folder, [PLAIN])))
+    assert main(["run", "study.json", "--estimate", "--json"]) == 0
+    estimate = json.loads(capsys.readouterr().out)
+    assert estimate["device"] == torch.cuda.get_device_name(0) and estimate["trainings"] == 2
+
+
+@pytest.mark.skipif(FULL, reason="a machine with a GPU need not have Snakemake")
+def test_pacssl_run_gives_its_jobs_the_card(tmp_path):
+    (tmp_path / "study.json").write_text(json.dumps(prepared(tmp_path, [PLAIN])))
+    paths = [ROOT / "tests" / "gpu" / "simulation", ROOT / "tests"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    command = [sys.executable, "-m", "pacssl", "run", "study.json", "--", "--until", "pilot"]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    logs = [log.read_text() for log in tmp_path.glob("results/*/priors/*/p*.log")]
+    assert len(logs) == 2 and all("Running on cuda:0" in log for log in logs)
+
+
+@pytest.mark.skipif(not FULL, reason="`pacssl run` forks its jobs on the simulated card")
 def test_a_job_forked_from_the_server_reaches_the_device(tmp_path, tmp_path_factory):
     run(tmp_path, [PLAIN], "data")
     with chdir(tmp_path):
         plan = Plan(prepared(tmp_path, [PLAIN]))
         (task,) = (task for task in plan.tasks.values() if task.stage == "prior")
         server = {"server": [str(tmp_path_factory.mktemp("server")), os.getpid()]}
-        params = SimpleNamespace(options=plan.options(task, gpu=DEVICE == "cuda") | server)
+        params = SimpleNamespace(options=plan.options(task, gpu=True) | server)
         job = SimpleNamespace(
             params=params, output=[str(task.record)], log=["prior.log"], threads=1
         )
         run_job(job, "prior", {"data": str(task.inputs["data"].record)}, task.settings)
-    assert f"Running on {DEVICE}" in (tmp_path / "prior.log").read_text()
+    assert "Running on cuda" in (tmp_path / "prior.log").read_text()
 
 
 def test_the_benchmarks_run_on_the_device():
@@ -185,4 +292,4 @@ def test_the_benchmarks_run_on_the_device():
     print(output)
     timed = [result for result in json.loads(output).values() if "product" in result]
     assert timed and all(result["product"]["pairs_per_second"] > 0 for result in timed)
-    assert {result["device"] == "cpu" for result in timed} == {DEVICE == "cpu"}
+    assert {result["device"] == "cpu" for result in timed} == {not FULL}
