@@ -16,7 +16,7 @@ from pacssl.measure.probe_file import Pilot
 from pacssl.measure.terms import Probes
 from pacssl.models.encoder import build_encoder, copied
 from pacssl.models.pretrained import Backbone
-from pacssl.models.weights import Weights
+from pacssl.models.weights import Weights, alike
 from pacssl.runtime.device import pick_device
 from pacssl.runtime.float32 import strict
 from pacssl.schema import validated
@@ -103,14 +103,8 @@ def rebuild(
     generator = torch.Generator(device)
     generator.manual_seed(generator.seed() if seed is None else seed)
     certificates = _certificates(run, family) if family else {}
-    if certificates and settings.own_module and not stored.reproduced_by(network):
-        certificates = {}
-        warnings.warn(
-            f"No certificate covers this module: it computes other features than {settings.name} "
-            "did when its weights were stored. Restore its code and the files that it reads, or "
-            "run again without `keep_weights`.",
-            stacklevel=4,
-        )
+    if certificates and settings.own_module:
+        certificates = _covering(certificates, stored.check_values(network), settings.name)
     frozen = network.encoder.described(network.precision, shape)
     description = frozen or (PREDICTORS[family] if family else _UNCERTIFIED)
     return TrainedEncoder(run.folder, description, certificates, stored, network, generator, probes)
@@ -134,4 +128,22 @@ def _certificates(run: StoredRun, family: str) -> dict[str, Certificate]:
             faults.append(f"{path} is not about the weights and probe that were found.")
     if faults:
         warnings.warn("\n  ".join(["Certificates were left out:", *faults]), stacklevel=5)
+    return found
+
+
+def _covering(
+    certificates: dict[str, Certificate], check_values: list[float], name: str
+) -> dict[str, Certificate]:
+    """Those measured with this very module. Those of format version 3 or earlier do not say."""
+    found = {
+        quantity: certificate
+        for quantity, certificate in certificates.items()
+        if alike(check_values, certificate.provenance.get("check_values", check_values))
+    }
+    if len(found) < len(certificates):
+        warnings.warn(
+            f"No certificate covers this module: it computes other features than {name} did when "
+            "it was measured. Restore its code and the files that it reads, or run again.",
+            stacklevel=5,
+        )
     return found

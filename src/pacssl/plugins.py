@@ -6,10 +6,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pacssl.errors import InputError
+from pacssl.reads import weights_read
 from pacssl.schema import Model
+
+_READ_ON_IMPORT: WeakKeyDictionary[ModuleType, list[str]] = WeakKeyDictionary()
+_READ_IN_USE: WeakKeyDictionary[ModuleType, dict[str, list[str]]] = WeakKeyDictionary()
 
 
 def split_import_path(path: str) -> tuple[str, str]:
@@ -29,14 +35,37 @@ def imported(path: str) -> Any:
     module, attribute = split_import_path(path)
     try:
         if module not in sys.modules:
-            with seeded(0):
-                importlib.import_module(module)
+            _import(module)
         return getattr(sys.modules[module], attribute)
     except Exception as error:  # the user's module may raise anything
         raise InputError(
             f"Cannot import {path}: {error!r}. Its file must be in the working directory, or its "
             "folder on PYTHONPATH."
         ) from error
+
+
+def _import(module: str) -> None:
+    files: list[str] = []
+    with seeded(0), weights_read(files):
+        before = set(sys.modules)
+        importlib.import_module(module)
+    for name in sys.modules.keys() - before if files else ():
+        if isinstance(new := sys.modules[name], ModuleType):
+            _READ_ON_IMPORT[new] = files
+
+
+@contextmanager
+def weights_read_by(path: str, arguments: object) -> Iterator[list[str]]:
+    """The files of weights that this code has read, for a block that builds or calls it.
+
+    Its import and earlier such blocks count too, since it may read a file once and keep it.
+    """
+    imported(path)
+    module = sys.modules[split_import_path(path)[0]]
+    uses = _READ_IN_USE.setdefault(module, {})
+    files = uses.setdefault(f"{path} {arguments}", [*_READ_ON_IMPORT.get(module, ())])
+    with weights_read(files):
+        yield files
 
 
 @contextmanager

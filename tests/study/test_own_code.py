@@ -4,6 +4,7 @@ import importlib
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from safetensors.torch import save_file
 
 from pacssl import load, verify
 from pacssl.cli.main import main
+from pacssl.deploy.deployed import Deployed
+from pacssl.plugins import imported
 from pacssl.stages.in_process import run_study
 from pacssl.store import code
 from pacssl.study.plan import Plan
@@ -183,7 +186,8 @@ def test_a_checkpoint_counts_where_the_output_hides_it():
     """Its bias keeps every unit after the ReLU at zero."""
     start = {"weight": torch.randn(4, 432) / 100, "bias": torch.full((4,), -100.0)}
     save_file(start, "start.safetensors")
-    trained(config := encoder("loaded"))
+    vouched = {"datasets": [STUDY["datasets"][0] | {"unseen": True}]}
+    trained(config := encoder("loaded") | vouched)
     save_file(start | {"weight": start["weight"] + 1e-5 * torch.randn(4, 432)}, "start.safetensors")
     assert not prior(config).up_to_date
     save_file(start, "start.safetensors", {"saved": "again"})
@@ -239,12 +243,44 @@ def test_kept_features_are_those_of_today_s_code():
     assert bound("--seed", "1") > 0.6 and bound() > 0.6
 
 
-def test_a_module_that_computes_something_else_is_loaded_without_the_certificates(
-    folder, train, images
+def covered(study, predictor):
+    """With the module as its files are now."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = load(study, predictor, backbone=imported("pack.parts:Net")()).certificates
+    assert bool(found) != any("No certificate covers" in str(w.message) for w in caught)
+    return bool(found)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_under_kept_weights_certificates_cover_the_module_that_was_measured(
+    precision, folder, train, images
 ):
-    study = train(folder, images, **RECIPES["encoder"])
-    backbone = sys.modules["pack.parts"].Net()
-    assert "holdout.top1_error" in load(study, "prior-mean", backbone=backbone).certificates
+    config = {
+        "encoder": {"name": "pack.parts:Net", "dim": 4, "precision": precision},
+        "posterior": {"epochs": 1},
+    }
+    study = train(folder, images, **config)
+    predictors = "prior-mean", "drawn", "posterior"
+    before = {path: path.read_bytes() for path in study.glob("*/*/p[ro][is]*.safetensors")}
     Path("numbers.json").write_text('{"p": -5}')
+    assert not any(covered(study, predictor) for predictor in predictors)
+    train(folder, images, keep_weights=True, **config)
+    assert len(before) == 2 and all(path.read_bytes() == old for path, old in before.items())
+    assert all(covered(study, predictor) for predictor in predictors)
+    Path("numbers.json").write_text('{"p": 0.5}')
+    assert not any(covered(study, predictor) for predictor in predictors)
+
+
+def test_a_frozen_classifier_s_certificates_follow_its_module_too():
+    def deployed():
+        return Deployed(Path("results/study"), "pack.parts:frozen").certificates
+
+    config = STUDY | {"encoder": {"name": "pack.parts:frozen", "frozen": True}}
+    run_study(Plan(config), until="certificate")
+    Path("numbers.json").write_text('{"p": 1}')
+    run_study(Plan(config | {"keep_weights": True}), until="certificate")
+    assert deployed()["holdout.top1_error"].bound > 0.6
+    Path("numbers.json").write_text('{"p": 0.5}')
     with pytest.warns(UserWarning, match="No certificate covers this module"):
-        assert not load(study, "prior-mean", backbone=backbone).certificates
+        assert not deployed()

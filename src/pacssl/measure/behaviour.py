@@ -19,7 +19,7 @@ from pacssl.losses.registry import loss_of
 from pacssl.models.pretrained import Prepared
 from pacssl.models.resolver import built
 from pacssl.models.sphere import unit
-from pacssl.plugins import seeded
+from pacssl.plugins import seeded, weights_read_by
 from pacssl.runtime.float32 import strict, strict_forward
 from pacssl.runtime.tensors import Tensors
 from pacssl.settings.architecture import Preprocessing
@@ -44,6 +44,11 @@ def sketch(part: str, recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
 
 
 def _encoder(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
+    with weights_read_by(recipe.encoder.name, recipe.encoder.arguments):  # this is its first use
+        return _network(recipe, shape)
+
+
+def _network(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     """A tensor that differs between two builds is a random start. Only its shape counts."""
     settings, images = recipe.encoder, _images(_IMAGES, shape)
     images[-1] = 4 * images[-1] - 2  # as after a normalisation

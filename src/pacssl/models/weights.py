@@ -1,5 +1,6 @@
 """The weights file: a Gaussian with everything else that decides what the encoder computes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from pacssl.credentials import without_secrets
 from pacssl.data.decode import Decoding
 from pacssl.data.store import Manifest
 from pacssl.errors import InputError
-from pacssl.models.encoder import Encoder
+from pacssl.models.encoder import Encoder, copied
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.device import pick_precision
@@ -57,8 +58,8 @@ def write_weights(
         "preprocessing": encoder.preprocessing and encoder.preprocessing.model_dump(),
         "provenance": encoder.provenance(),
     }
-    if not settings.built_in and network.precision == "float32":
-        header["check_values"] = _check_values(network, vectors["mean"], manifest.shape).tolist()
+    if settings.published and network.precision == "float32":
+        header["check_values"] = check_values(network, vectors["mean"], manifest.shape)
     groups["constant"] = network.constants()
     tensors: Tensors = {}
     for group, part in groups.items():
@@ -97,20 +98,17 @@ class Weights:
         constants = _essential(encoder, network.constants())
         for name, tensor in self._group(encoder, "constant", constants).items():
             constants[name].copy_(tensor)
-        if encoder.settings.published and not self.reproduced_by(network):
+        known = header.get("check_values") if encoder.settings.published else None
+        if known and not alike(self.check_values(network), known):
             raise InputError(
                 f"The encoder in {self.path} computes other features than when it was "
                 f"stored, so its certificates would not hold.{self._remedy}"
             )
         return network
 
-    def reproduced_by(self, network: Network) -> bool:
-        """Whether it gives the stored features of a fixed pattern, if the file has any."""
-        if "check_values" not in self.header:
-            return True
-        known = torch.tensor(self.header["check_values"])
-        found = _check_values(network, self.vector(network), self.header["images"]["shape"])
-        return found.shape == known.shape and (found - known).norm() <= _TOLERANCE * known.norm()
+    def check_values(self, network: Network) -> list[float]:
+        """What `network`, with these mean weights, makes of a fixed pattern."""
+        return check_values(network, self.vector(network), self.header["images"]["shape"])
 
     def vector(self, network: Network, group: str = "mean") -> Tensor:
         expected = network.unflatten(network.weights)
@@ -153,10 +151,17 @@ def _renamed(encoder: Encoder, tensors: Tensors, rename: Callable[[Tensors], Ten
     return outer | {prefix + name: t for name, t in (inner and rename(inner)).items()}
 
 
+def alike(found: Sequence[float], known: Sequence[float]) -> bool:
+    """Whether two lists of check values differ by rounding alone."""
+    return len(found) == len(known) and math.dist(found, known) <= _TOLERANCE * math.hypot(*known)
+
+
 @strict
 @torch.no_grad()
-def _check_values(network: Network, mean: Tensor, shape: Sequence[int]) -> Tensor:
+def check_values(network: Network, mean: Tensor, shape: Sequence[int]) -> list[float]:
     """Some features of a fixed pattern, which show whether the code still computes the same."""
+    if network.precision != "float32":  # no other is alike on all hardware
+        network = Network(copied(network.encoder), "float32", network.device)
     height, width, channels = shape
     waves = torch.arange(channels * height * width, dtype=torch.float64).mul(0.37).sin()
     images = (waves / 2 + 0.5).view(1, channels, height, width).to(network.weights)
@@ -167,4 +172,4 @@ def _check_values(network: Network, mean: Tensor, shape: Sequence[int]) -> Tenso
     features, _ = network.encoder(images)
     network.weights.copy_(current)
     chosen = features[:, :: max(1, features.shape[1] // _CHECKED_FEATURES)]
-    return chosen.flatten().nan_to_num(0, 1, -1).cpu()
+    return chosen.flatten().nan_to_num(0, 1, -1).tolist()

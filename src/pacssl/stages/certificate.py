@@ -79,6 +79,9 @@ def run(
         for family, s in records.items()
         if s
     }
+    for family, measurement in found.items():
+        if measurement.check_values:
+            provenance[family]["check_values"] = measurement.check_values
     about = Circumstances(
         population=manifest.population,
         views=recipe.augment.description,

@@ -44,7 +44,11 @@ def save_predictions(
 
 
 def recorded(
-    out: Output, measured: Measured | None, quantities: dict[str, float], **weights: str
+    out: Output,
+    measured: Measured | None,
+    quantities: dict[str, float],
+    check_values: list[float] | None = None,
+    **weights: str,
 ) -> Measurement:
     stages = [stage for stage in ("prior", "pilot", "posterior") if stage in out.inputs]
     read = {stage: out.inputs[stage].typed(Fitted).weights for stage in stages}
@@ -52,4 +56,6 @@ def recorded(
         terms = measured.tested or measured.observed.terms
         collapsed = terms["squared_cosine"].estimate > COLLAPSE
         quantities = quantities | {"n": measured.n, "collapsed": collapsed}
-    return Measurement(measured=measured, weights=read | weights, quantities=quantities)
+    return Measurement(
+        measured=measured, weights=read | weights, check_values=check_values, quantities=quantities
+    )

@@ -32,4 +32,5 @@ def run(
     observed = measured.observed.model_copy(update={"log_ratio": log_ratio})
     quantities = {"kl": learnt.kl(start), "log_ratio": log_ratio}
     measured = measured.model_copy(update={"observed": observed})
-    return recorded(out, measured, quantities, drawn=job.save(network, weights))
+    check_values = job.check_values(network, weights)
+    return recorded(out, measured, quantities, check_values, drawn=job.save(network, weights))

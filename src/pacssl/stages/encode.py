@@ -7,7 +7,7 @@ from pacssl.data.store import open_dataset
 from pacssl.errors import InputError
 from pacssl.schema import validated
 from pacssl.settings.recipe import PriorRecipe
-from pacssl.stages.frozen import features_of, kept_under, stored_encoder
+from pacssl.stages.frozen import check_origin, features_of, kept_under, stored_encoder
 from pacssl.stages.running import Output
 from pacssl.storage import digest, file_digest, read_record, write_record
 from pacssl.store.behaviour import behaviour_label
@@ -22,12 +22,11 @@ def run(
 ) -> Fitted:
     """The checksums stand for the images with `unseen`, and for `encoder.weights`."""
     dataset, encoder, built = open_dataset(data.path.parent), recipe.encoder, None
+    check_origin(encoder, dataset)
     seed = recipe.seed if encoder.random_weights else None
     decoding = dataset.manifest.decoding.model_dump(mode="json")
     origin = [weights_checksum, out.provenance.code.get(behaviour_label(encoder.name))]
-    population = dataset.manifest.population
-    vouched = population.unseen or population.given_test  # building may refuse it without
-    record = kept_under(out, encoder, origin, seed, decoding, vouched).with_suffix(".json")
+    record = kept_under(out, encoder, origin, seed, decoding).with_suffix(".json")
     if out.options.afresh or not (fitted := _kept(record)):
         from pacssl.stages.frozen_network import build
 

@@ -12,7 +12,8 @@ from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.weights import Weights, new_network, normalisation, write_weights
+from pacssl.models.own_weights import refuse_unvouched
+from pacssl.models.weights import Weights, check_values, new_network, normalisation, write_weights
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.device import claim_device, pick_precision, tune_process
 from pacssl.runtime.float32 import set_strict
@@ -34,9 +35,10 @@ class EncoderRun:
     def __init__(self, out: Output, data: Stored, recipe: PriorRecipe) -> None:
         tune_process()
         self.out, self.recipe, self.loss = out, recipe, loss_of(recipe)
-        self.device, self._claim = claim_device(out.options.device, out.options.counted)
         self.dataset = open_dataset(data.path.parent)
         manifest = self.dataset.manifest
+        refuse_unvouched(recipe.encoder, manifest)  # in each stage, since a prior may be a kept one
+        self.device, self._claim = claim_device(out.options.device, out.options.counted)
         self.augmenter = Augmenter(
             recipe.augment, *normalisation(recipe.encoder, manifest), self.device
         )
@@ -66,6 +68,11 @@ class EncoderRun:
 
     def save(self, network: Network, weights: Gaussian | Tensor) -> str:
         return write_weights(self.out.weights, network, weights, self.dataset.manifest)
+
+    def check_values(self, network: Network, mean: Tensor) -> list[float] | None:
+        """By which loading knows a user's module as the one that was measured."""
+        own = self.recipe.encoder.own_module
+        return check_values(network, mean, self.dataset.manifest.shape) if own else None
 
     def _encoder(self, stored: Record | None = None) -> Encoder:
         seed = derive(self.recipe.seed, "initialisation")

@@ -51,6 +51,23 @@ def stored_encoder(out: Output, weights: Path, fitted: Fitted, recipe: PriorReci
     return load(out.options, weights, fitted, recipe)
 
 
+def check_origin(encoder: EncoderSettings, dataset: Dataset) -> None:
+    """Refuse a user's module that brings weights which nobody has vouched for."""
+    if encoder.own_module:
+        from pacssl.models.own_weights import refuse_unvouched
+
+        refuse_unvouched(encoder, dataset.manifest)
+
+
+def check_values_of(prior: Stored, recipe: PriorRecipe) -> list[float] | None:
+    """By which loading knows a user's module as the one that was measured."""
+    if not recipe.encoder.own_module:
+        return None
+    from pacssl.stages.frozen_network import check_values
+
+    return check_values(weights_of(prior.path), prior.typed(Fitted), recipe)
+
+
 def labelled(
     out: Output, dataset: Dataset, split: Split, prior: Stored, recipe: PriorRecipe
 ) -> Labelled:

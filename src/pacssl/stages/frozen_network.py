@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from pacssl.data.store import Manifest
-from pacssl.errors import InputError
 from pacssl.measure.features import Encode
 from pacssl.measure.inference import Inference
 from pacssl.models.encoder import build_encoder
@@ -28,15 +27,6 @@ def build(
     """Fetch it, and store its weights at `path`."""
     device, claim = claim_device(options.device, options.counted)
     encoder = build_encoder(recipe.encoder, manifest.shape, derive(recipe.seed, "initialisation"))
-    settings = recipe.encoder
-    bare = settings.own_module and not (settings.weights or settings.random_weights)
-    vouched = manifest.population.unseen or manifest.population.given_test
-    if bare and list(encoder.parameters()) and not vouched:
-        raise InputError(
-            f"{settings.name} brings weights of its own, which may have been trained or tuned "
-            "on these images. If it has seen none of them, set `unseen: true`. Otherwise give the "
-            "weights with `weights`, and only a `test` split beside `train` will certify."
-        )
     network = new_network(encoder, device)
     fitted = Fitted(
         weights=write_weights(path, network, network.initial, manifest),
@@ -51,9 +41,18 @@ def build(
 def load(options: Options, path: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
     device, claim = claim_device(options.device, options.counted)
     weights = Weights.read(path, fitted.weights)
-    shape = weights.decoding.shape
-    encoder = build_encoder(recipe.encoder, shape, 0, stored=weights.header)
-    return _Encoding(weights.network(encoder, device, fixed=True), shape[2], claim)
+    return _Encoding(_network(weights, recipe, device), weights.decoding.shape[2], claim)
+
+
+@strict
+def check_values(path: Path, fitted: Fitted, recipe: PriorRecipe) -> list[float]:
+    weights = Weights.read(path, fitted.weights)
+    return weights.check_values(_network(weights, recipe, torch.device("cpu")))
+
+
+def _network(weights: Weights, recipe: PriorRecipe, device: torch.device) -> Network:
+    encoder = build_encoder(recipe.encoder, weights.decoding.shape, 0, stored=weights.header)
+    return weights.network(encoder, device, fixed=True)
 
 
 class _Encoding:

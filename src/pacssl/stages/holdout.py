@@ -21,12 +21,14 @@ def run(
     passes: int,
     test_passes: int,
     rivals: Sequence[Stored] = (),
+    unseen: bool = False,
 ) -> Measurement:
+    """`unseen` is in the record so that a user's module is checked again if it is taken back."""
     if has_lost(pilot, rivals):
         return recorded(out, None, {})
     job, fitted = EncoderRun(out, data, recipe), pilot_in(pilot)
     (network, weights), splits, quantities = job.load(prior, fixed=True), job.dataset, {}
-    meter = meter_of(job)
+    meter, check_values = meter_of(job), job.check_values(network, weights.mean)
     if not recipe.encoder.pretrained and splits.manifest.units["test"] >= 2:
         fresh = job.new_network()
         untrained = meter.measure(job.outputs(fresh, fresh.initial, splits.test), "untrained")
@@ -39,6 +41,6 @@ def run(
         recipe.loss, meter, fitted, held_out, passes, test, test_passes
     )
     if not predictions:
-        return recorded(out, measured, quantities)
+        return recorded(out, measured, quantities, check_values)
     scores = save_predictions(out, data, splits, fitted, predictions)
-    return recorded(out, measured, quantities, scores=scores)
+    return recorded(out, measured, quantities, check_values, scores=scores)

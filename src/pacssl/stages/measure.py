@@ -42,7 +42,8 @@ def run(
     meter = replace(meter_of(job), more_terms=modified_losses)
     measured = measure(job, "certified", meter, pilot, network, learnt, passes, test_passes)
     kl = learnt.kl(weights_in(prior).gaussian(network))
-    record = recorded(out, measured.model_copy(update={"kl": kl}), {})
+    check_values = job.check_values(network, learnt.mean)
+    record = recorded(out, measured.model_copy(update={"kl": kl}), {}, check_values)
     if not units_per_draw:
         return record
     # The papers' bounds need the loss's own batches. Ours take any, and gain from the many draws.

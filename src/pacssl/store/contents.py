@@ -36,6 +36,8 @@ class Measurement(Settings):
     """The posterior again, with fewer units to a draw of its weights."""
     weights: dict[str, str]
     """By stage, the checksums of the tensors that were measured."""
+    check_values: list[float] | None = None
+    """Of a user's module as it was measured, which may not be as it was trained."""
     quantities: dict[str, float]
 
     @property

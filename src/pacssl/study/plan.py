@@ -149,7 +149,9 @@ class Plan:
             # A frozen encoder's views are dear, and it has no posterior whose terms are single.
             repeats = [*REPEATS] if trains else [measure.fixed_passes]
             add("pilot", run.prior_name, "data prior", recipe=early, repeats=repeats)
-            add("holdout", run.prior_name, "data prior pilot", recipe=early, **passes)
+            stated = data.settings.unseen and "encoder" in own_parts(early)
+            measuring = passes | {"unseen": True} if stated else passes
+            add("holdout", run.prior_name, "data prior pilot", recipe=early, **measuring)
         if run.in_tables and trains:
             add("drawn", run.name, "data prior pilot posterior", recipe=recipe, **passes)
         if run.in_tables and trains and measure.passes:
