@@ -33,7 +33,7 @@ def test_looking_after_every_unit_keeps_the_rate_and_repeating_a_test_does_not(b
 
 @pytest.mark.parametrize("size", [1, 13])
 def test_every_claim_is_quiet_on_its_source_and_alarms_on_a_harder_one(size):
-    source, harder = senders(size, 3.5, lean=2.2), senders(size, 1.0, lean=2.2)
+    source, harder = senders(size, 3.5, lean=2.2), senders(size, 1.5, lean=2.2)
     random = np.random.default_rng(0)
     found = issued(source.predictions(0, 3000 if size == 1 else 300, 200), source.about, **ASKED)
     assert not any(check_claims(found, source.draw(random, 300)).alarm for _ in range(10))
