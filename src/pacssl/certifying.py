@@ -14,7 +14,7 @@ from pacssl.bounds.claims import Measured, certify
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.evidence import Circumstances
 from pacssl.bounds.given import Given, read_predictions
-from pacssl.bounds.matching import EvaluationSet, output_keys
+from pacssl.bounds.matching import EvaluationSet, output_keys, pictured_mistakes
 from pacssl.bounds.reading import by_quantity, refutations
 from pacssl.bounds.scores import Predictions, Scores
 from pacssl.bounds.shortfalls import shortfalls
@@ -87,6 +87,7 @@ def certify_arrays(
         first_certifying=len(rows.prior.labels),
         units=predictions.held_out.groups if predictions else np.arange(len(rows.held_out.labels)),
         grouped=rows.about.population.unit == "group",
+        validation_mistakes=pictured_mistakes(predictions, rows.names),
     )
     provenance = rows.provenance | {"embeddings": {"file": path.name, "sha256": digest}}
     names = rows.names[data_set.certifying]
@@ -119,12 +120,17 @@ def _rows_of_table(given: Given) -> EvaluationSet:
         outputs = {kind: keys + given.group_digests for kind, keys in outputs.items()}
     # The same classifier's probabilities are surer than names, which may have been renumbered.
     varied = len(np.unique(outputs["probabilities"][:1000])) > 2 * len(given.classes)
-    keys = {"probabilities": outputs["probabilities"] if varied else None, "names": given.digests}
-    keys["predictions"] = outputs["predictions"] if given.digests is None else None
+    names = None if given.ids_rise else given.digests
+    keys = {
+        "probabilities": outputs["probabilities"] if varied else None,
+        "file names": given.file_digests,
+        "predictions": outputs["predictions"] if names is None else None,
+        "names": given.digests,
+    }
     label_names = [*given.classes, ""]
     labels = np.concatenate([scores.labels for scores in parts]) % len(label_names)
     # Another classifier's table of the same rows has the same labels in the same order.
-    in_file = digests_of(label_names)[labels] + (0 if given.digests is None else given.digests)
+    in_file = digests_of(label_names)[labels] + (0 if names is None else names)
     return EvaluationSet(
         name=tries.ROWS,
         checksums=[
@@ -138,6 +144,7 @@ def _rows_of_table(given: Given) -> EvaluationSet:
         units=parts[1].groups,
         grouped=given.about.population.unit == "group",
         splits=given.splits,
+        validation_mistakes=np.flatnonzero(parts[0].unmarked.wrong),  # the table itself shows them
     )
 
 

@@ -83,7 +83,8 @@ def attempt_of(
         asked.model_dump(mode="json", exclude_defaults=True, exclude={"blind_edits"}),
         candidates,
     ]
-    key = digest([outcome, data.label_names, checksum({"labels": data.labels[data.certifying]})])
+    labels = checksum({"labels": data.labels[data.certifying]})
+    key = digest([outcome, predictions and predictions.trial.digest, data.label_names, labels])
     folders = [study / ATTEMPTS, results / TRIES]
     with file_lock(results / TRIES / "lock"):
         stored = _read_all(folders, digest(study.name), data.name == ROWS)
@@ -96,14 +97,21 @@ def attempt_of(
         number = known[key].number if key in known else _next(earlier, data, plan, candidates)
         before = [one for one in earlier if one.number < number]
         changed, edits = edits_since([one.shown for one in before if one.shown], data)
-        if asked.blind_edits or not predictions:
+        if asked.blind_edits:
             edits = EditedMistakes()
+        if edits and not predictions:
+            raise InputError(
+                f"Mistakes of an earlier try have been removed ({len(edits):,} in all), and "
+                "without labels they cannot be counted as errors. Put them back; or, if they were "
+                "removed without regard to any model's output, pass --blind-edits."
+            )
+        missing = len({one.number for one in stored if one.number < number}) < number - 1
         scope = Try(
             number=number,
             labels_changed=changed,
             edited_mistakes=len(edits),
             blind_edits=changed and asked.blind_edits,
-            unreadable=any(not one.shown for one in before),
+            unreadable=missing or any(not one.shown for one in before),
         )
         yield (attempt := Attempt(scope, edits))
 
@@ -141,6 +149,7 @@ def _same_data(data: EvaluationSet, other: EvaluationSet) -> bool:
 
 def _write(path: Path, data: EvaluationSet, shown: np.ndarray, header: Record) -> None:
     numbers = {"labels": data.labels, "units": data.units}
+    numbers["validation_mistakes"] = data.validation_mistakes
     numbers |= {} if data.splits is None else {"splits": data.splits}
     arrays = {k: v.astype(np.min_scalar_type(v.max(initial=0))) for k, v in numbers.items()}
     arrays |= {"mistakes": shown} | {f"keys/{kind}": keys for kind, keys in data.keys.items()}
@@ -168,6 +177,7 @@ def _read(path: Path, named: _Stored) -> _Stored:
             labels=arrays["labels"].astype(np.int64),
             units=arrays["units"].astype(np.int64),
             splits=arrays.get("splits"),
+            validation_mistakes=arrays["validation_mistakes"],
             **{name: header[name] for name in _HEADER},
         )
         shown = Shown(data, arrays["mistakes"], named.same_study)
@@ -181,12 +191,12 @@ def _of_version_3(folder: Path, of_rows: bool) -> list[_Stored]:
     for path in sorted(folder.glob("[!.]*.json")):
         try:
             record = read_record(path, "try")
-        except InputError:
+            labels, number, candidates = record["labels"], record["number"], record["candidates"]
+        except (InputError, KeyError):
             unreadable.append(path.stem)
             continue
-        if (ROWS in (labels := record["labels"])) == of_rows:
+        if (ROWS in labels) == of_rows:
             shown = Shown(data := _rows_of_version_3(labels), np.ones(len(data.units), bool), True)
-            number, candidates = record["number"], record["candidates"]
             found.append(_Stored(path.stem, number, True, shown, None, candidates, labels))
     last = max((one.number for one in found), default=0)
     return found + [_Stored(key, last + place, True) for place, key in enumerate(unreadable, 1)]
@@ -195,10 +205,8 @@ def _of_version_3(folder: Path, of_rows: bool) -> list[_Stored]:
 def _rows_of_version_3(labels: dict[str, list[str]]) -> EvaluationSet:
     """A row is a file's digest, or else a name in a table. "row 17" identifies nothing."""
     rows = [(row, label) for row, own in labels.items() if row != ROWS for label in own]
-    identities, (names, numbers) = (
-        [row for row, _ in rows],
-        np.unique([label for _, label in rows], return_inverse=True),
-    )
+    identities = [row for row, _ in rows]
+    names, numbers = np.unique([label for _, label in rows], return_inverse=True)
     keys = {"names": digests_of(identities)}
     if all(row.isdecimal() and int(row) < 2**64 for row in identities):
         keys["contents"] = np.array([int(row) for row in identities], np.uint64)

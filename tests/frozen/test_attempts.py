@@ -12,9 +12,11 @@ from scipy.stats import beta
 
 from pacssl import verify
 from pacssl.bounds import reading
+from pacssl.bounds.certificate import issue
 from pacssl.bounds.claims import recertify
 from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
+from pacssl.quantities import quantity
 from pacssl.stages.in_process import run_study
 from pacssl.store.runs import open_run
 from pacssl.study.plan import Plan
@@ -122,7 +124,9 @@ def test_right_answers_that_counted_against_another_claim_count_too(options, nam
     second = certified(sure)
     shown = {row["file"] for row in listed("certificates/earlier/1")}
     gone = shown - {row["file"] for row in sure}
-    assert attempt(second).edited_mistakes == len(gone)
+    # The rows that listed the thresholds certify now, so their deleted errors count as well.
+    listing = [row for row in wrong(rows) if row["file"] not in shown and row not in sure]
+    assert attempt(second).edited_mistakes == len(gone) + len(listing)
     assert gone - {row["file"] for row in wrong(rows)}
 
 
@@ -151,6 +155,33 @@ def test_rounded_probabilities_of_other_rows_match_by_chance_and_are_no_edit(dig
         record = certified(rows)
     assert attempt(record).edited_mistakes == 0
     assert attempt(certified([row for row in rows if row != wrong(rows)[0]])).edited_mistakes == 1
+
+
+@pytest.mark.parametrize("edit", ["delete among ids", "move to another folder"])
+def test_edits_are_found_although_the_model_changed_too(edit):
+    rows, columns = table(), "file label prediction"
+    for number, row in enumerate(rows):
+        row["file"] = number if edit == "delete among ids" else f"{row['label']}/{row['file']}"
+    certified(rows, columns=columns)
+    edited = wrong(rows)[::2]
+    others = [row for row in rows if row not in edited]
+    for row in others[::4]:
+        row["prediction"] = "dog"
+    moved = [
+        row | {"label": row["prediction"], "file": row["prediction"] + row["file"][3:]}
+        for row in edited * (edit != "delete among ids")
+    ]
+    record = certified(others + moved, columns=columns)
+    assert (record.n, record.bound) == (300, exact(len(wrong(others)) + len(edited), 300, 2))
+
+
+def test_other_labels_of_the_rows_that_list_the_thresholds_are_another_attempt():
+    certified(rows := table(600), "--max-error", "0.3")
+    certifying = {row["file"] for row in listed("certificates")}
+    for row in wrong(rows):
+        row["label"] = row["label" if row["file"] in certifying else "prediction"]
+    found = attempt(certified(rows, "--max-error", "0.3"))
+    assert (found.number, found.edited_mistakes) == (2, 0)
 
 
 def test_a_fresh_test_split_is_no_edit():
@@ -200,6 +231,16 @@ def test_a_deleted_or_damaged_record_still_counts(lost, damaged):
     assert attempt(certified(rows)).number == 1
 
 
+def test_a_gap_in_the_numbers_shows_that_an_attempt_is_missing(capsys):
+    certified(rows := table())
+    assert not attempt(certified(rows, "--coverage", "0.5")).unreadable
+    for file in list(Path("certificates").rglob("1-*.safetensors")):
+        file.unlink()
+    found = attempt(certified(rows, "--coverage", "0.6"))
+    assert (found.number, found.unreadable) == (3, True)
+    assert "damaged or missing" in " ".join(capsys.readouterr().out.split())
+
+
 def test_the_attempts_of_version_3_count():
     """It knew no mistakes, so each edited row is taken for one."""
     tries = shutil.copytree(THIRD / "tries", "certificates/results/.tries")
@@ -231,6 +272,11 @@ def test_deleted_mistakes_among_embeddings_withhold_the_claims_that_cannot_count
     assert "holdout.loss" in first and set(second) == {"holdout.top1_error", "holdout.class_error"}
     top1 = first["holdout.top1_error"]
     assert second["holdout.top1_error"].bound == exact(len(gone), top1.n, 2)
+
+    loss = first["holdout.loss"].evidence
+    edited = loss.statistics.model_copy(update={"attempt": attempt(second["holdout.top1_error"])})
+    with pytest.raises(ValueError, match="cannot count the mistakes"):
+        issue("holdout", quantity("loss"), loss.model_copy(update={"statistics": edited}), {})
 
 
 def listed(folder):
@@ -287,6 +333,25 @@ class TestPhotos:
         records = [verify(path) for path in run.certificates.iterdir()]
         scores, classes = Predictions.read(*run.files["scores"]), ["green", "red"]
         assert recertify(records, scores, classes, "An export.", {})[0].bound == second.bound
+
+    def test_the_mistakes_on_the_card_may_be_deleted_until_the_split_changes(self):
+        self.run()
+        shown = Predictions.read(*open_run(self.runs[0]).files["scores"]).mistaken_files
+        for name in shown[:3]:
+            Path("photos", name).unlink()
+        assert not attempt(self.run()).labels_changed
+        record = self.run(datasets=[{"split_seed": 1}])
+        rows = listed(self.runs[0])
+        assert record.bound == exact(len(wrong(rows)) + 3, len(rows) + 3, 3)
+
+    def test_dropping_the_labels_does_not_hide_a_deleted_mistake(self, capsys):
+        command = ["certify", "photos", "--encoder", "torch.nn:Flatten"]
+        assert main(command) == 0
+        Path("photos", wrong(listed("certificates"))[0]["file"]).unlink()
+        for file in list(Path("photos").rglob("*.png")):
+            file.rename(Path("photos", file.name))
+        assert main(command) == 1 and "--blind-edits" in capsys.readouterr().err
+        assert main([*command, "--blind-edits"]) == 0
 
     def test_a_limit_is_no_edit(self):
         self.run()

@@ -111,7 +111,7 @@ class Try(Settings):
     blind_edits: bool = False
     """The user vouched that the changes were blind, so that none counts as an error."""
     unreadable: bool = False
-    """An earlier attempt's record cannot be read, so changes since then are unknown."""
+    """An earlier attempt's record is damaged or missing, so changes since then are unknown."""
 
     @property
     def share(self) -> float:

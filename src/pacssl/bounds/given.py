@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pacssl.bounds.certificate import Certificate
 from pacssl.bounds.claims import certify_classifier
 from pacssl.bounds.evidence import Circumstances
+from pacssl.bounds.matching import file_digests
 from pacssl.bounds.reading import by_quantity
 from pacssl.bounds.scores import Predictions, Scores, TopScores
 from pacssl.data.groups import group_names
@@ -51,6 +52,10 @@ class Given:
     """Where each row of the trial, and then each certifying row, stands in the table, from 0."""
     digests: np.ndarray | None
     """uint64: of those rows' own names, if they have any."""
+    ids_rise: bool
+    """The names are numbers that only rise. They may count the rows, and change with a deletion."""
+    file_digests: np.ndarray | None
+    """Likewise of paths without their folders, if these still tell the rows apart."""
     group_digests: np.ndarray | None
     """Likewise of their groups' names."""
     splits: np.ndarray | None
@@ -195,6 +200,7 @@ def _split(table: PredictionTable, asked: CertificateSettings, data: DataSetting
     trial, held_out = slice(len(cut.prior)), slice(len(cut.prior), None)
     origin = {"labels_from": table.labels_from, "left_out": table.left_out}
     population = division.population.model_copy(update=origin)
+    ids = table.columns[table.files].numbers if table.files else None
     return Given(
         Predictions(scores(held_out), scores(trial)),
         outputs.classes,
@@ -202,19 +208,13 @@ def _split(table: PredictionTable, asked: CertificateSettings, data: DataSetting
         {"seed": data.split_seed, "versions": {"pacssl": version("pacssl")}},
         names=np.array(rows.names, object)[cut.order[held_out]].tolist(),
         positions=table.rows[cut.order],
-        digests=rows.digests[cut.order] if _names_rows(table) else None,
+        digests=rows.digests[cut.order] if table.files else None,
+        ids_rise=ids is not None and bool((np.diff(ids) > 0).all()),
+        file_digests=None if (files := file_digests(rows.names)) is None else files[cut.order],
         group_digests=rows.keys[cut.order] if grouped else None,
         splits=splits[cut.order[held_out]] if splits is not None and data.unseen else None,
         notes=table.notes,
     )
-
-
-def _names_rows(table: PredictionTable) -> bool:
-    """Numbers that only rise may count the rows, and then change when one is deleted."""
-    if not table.files:
-        return False
-    numbers = table.columns[table.files].numbers
-    return numbers is None or not (np.diff(numbers) > 0).all()
 
 
 def _rows(table: PredictionTable, labels: np.ndarray, data: DataSettings) -> Rows:

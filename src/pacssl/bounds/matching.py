@@ -1,15 +1,16 @@
 """Find an earlier attempt's rows in today's data, to see which were removed or relabelled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pacssl.bounds.edits import REMOVED, EditedMistakes
-from pacssl.bounds.scores import Scores
+from pacssl.bounds.scores import Predictions, Scores
 from pacssl.data.rows import digests_of
 
-WEAK_KEYS = ("names", "probabilities", "predictions")
+_NAMES = ("file names", "names")
+WEAK_KEYS = (*_NAMES, "probabilities", "predictions")
 """Unrelated data sets may have these in common, as two folders of numbered files do."""
 _LEAST_OVERLAP = 0.05  # unrelated data sets may share a few images, such as a blank one
 _LEAST_AGREEMENT = 0.75  # of labels, for equal names to be taken for the same images
@@ -35,6 +36,8 @@ class EvaluationSet:
     grouped: bool
     splits: np.ndarray | None = None
     """The data's own split of each certifying row."""
+    validation_mistakes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """The rows that do not certify, and that the user can see to be misclassified."""
 
     @property
     def certifying(self) -> slice:
@@ -54,6 +57,23 @@ class Shown:
     mistakes: np.ndarray
     """Whether each certifying row counted against a claim."""
     same_study: bool
+
+
+def pictured_mistakes(predictions: Predictions | None, names: Sequence[str]) -> np.ndarray:
+    """The rows of the validation mistakes that the model card shows."""
+    shown = set(predictions.mistaken_files if predictions else ())
+    return np.flatnonzero([name in shown for name in names])
+
+
+def file_digests(paths: Sequence[str]) -> np.ndarray | None:
+    """Of the last part of each path, which outlasts a move to another class's folder.
+
+    None if there are no folders, or if only they tell two rows apart.
+    """
+    if not any("/" in path or "\\" in path for path in paths[:100]):
+        return None
+    files = [path.rpartition("/")[2].rpartition("\\")[2] for path in paths]
+    return digests_of(files) if len(set(files)) == len(files) else None
 
 
 def output_keys(scores: Scores, classes: Sequence[str]) -> dict[str, np.ndarray]:
@@ -102,7 +122,7 @@ def _share_found(shown: Shown, data: EvaluationSet, kind: str) -> float:
     found = (own := places[old.certifying]) >= 0
     if kind in ("probabilities", "predictions") and _by_chance(before, now, places):
         return 0
-    if kind == "names" and (right := found & ~shown.mistakes).any():
+    if kind in _NAMES and (right := found & ~shown.mistakes).any():
         labels = _renamed(old, data, kind)[old.labels[old.certifying]]
         if np.mean(labels[right] == data.labels[own[right]]) < _LEAST_AGREEMENT:
             return 0
@@ -118,39 +138,52 @@ def _by_chance(before: np.ndarray, now: np.ndarray, places: np.ndarray) -> bool:
 
 
 def _edited(shown: Shown, data: EvaluationSet, kind: str, unused: int) -> tuple[bool, np.ndarray]:
-    """Whether a certifying row was edited, and a table of the edited mistakes.
+    """Whether a row that matters was edited, and a table of the edited mistakes.
 
     Its columns are an identity and those of `EditedMistakes`. New units are numbered from `unused`.
     """
-    old, now = shown.data, data.keys[kind]
-    # Of rows that cannot be told apart, the mistakes are taken to have gone first.
-    rank = np.zeros(len(old.labels), np.uint8)
-    rank[old.certifying] = 1 + shown.mistakes
-    order = np.argsort(rank, kind="stable")
-    before, rank = old.keys[kind][order], rank[order]
-    labels = _renamed(old, data, kind)[old.labels[order]]
-
-    identities = _numbered(before + labels.astype(np.uint64) * _LABEL_STEP)
-    places = _places(identities, _numbered(now + data.labels.astype(np.uint64) * _LABEL_STEP))
-    edited, free = places < 0, np.delete(np.arange(len(now)), places[places >= 0])
-    places[edited] = np.append(free, -1)[_places(before[edited], now[free])]
+    old, count = shown.data, len(shown.data.labels)
+    matters, wrong = np.zeros((2, count), bool)
+    matters[old.certifying], wrong[old.certifying] = True, shown.mistakes
+    wrong[old.validation_mistakes] = True
+    labels = _renamed(old, data, kind)[old.labels]
+    identities, places, edited = _matched(old.keys[kind], labels, matters + 2 * wrong, data, kind)
     rows = places - data.first_certifying
-    rows[(places < 0) | (rows < 0) | (rows >= len(data.units))] = REMOVED
+    certifies = (places >= 0) & (rows >= 0) & (rows < len(data.units))
+    rows[~certifies] = REMOVED
+    if (certifies & ~matters).any():  # the split has changed, so any row might certify now
+        matters |= wrong
 
-    certified = rank > 0
-    rows, edited, rank = rows[certified], edited[certified], rank[certified]
-    former = order[certified] - old.first_certifying
-    own = np.unique(old.units, return_inverse=True)[1][former]
-    splits = np.zeros_like(former) if old.splits is None else old.splits[former]
-    if old.grouped != data.grouped:
-        own = np.arange(len(rows))
-    # A removed image returns to the unit that its former neighbours have now.
-    present, successors = rows != REMOVED, unused + np.arange(len(rows))
-    successors[own[present]] = data.units[rows[present]]
-    units = np.where(present, data.units[rows], successors[own])
-    entries = np.c_[identities[certified].view(np.int64), rows, labels[certified], units, splits]
-    entries = entries[edited & (rank == 2)]
-    return bool(edited.any()), entries if data.grouped else _whole_units(entries, data)
+    # A removed image returns to the unit that its former neighbours have now, or is one by itself.
+    former, splits = np.arange(count), np.zeros(count, int)
+    if old.grouped == data.grouped:
+        _, first, unit = np.unique(old.units, return_index=True, return_inverse=True)
+        former[old.certifying] = old.first_certifying + first[unit]
+    if old.splits is not None:
+        splits[old.certifying] = old.splits
+    units = unused + np.arange(count)
+    units[former[certifies]] = data.units[rows[certifies]]
+    units = np.where(certifies, data.units[rows], units[former])
+    counted = edited & matters & wrong
+    columns = identities.view(np.int64), rows, labels, units, splits
+    entries = np.column_stack([column[counted] for column in columns])
+    return bool((edited & matters).any()), entries if data.grouped else _whole_units(entries, data)
+
+
+def _matched(
+    keys: np.ndarray, labels: np.ndarray, suspicion: np.ndarray, data: EvaluationSet, kind: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each earlier row's identity, its row today or −1, and whether it was removed or relabelled.
+
+    Of rows that cannot be told apart, those of the highest `suspicion` are taken to be edited.
+    """
+    order, now = np.argsort(suspicion, kind="stable"), data.keys[kind]
+    identities = _numbered((keys + labels.astype(np.uint64) * _LABEL_STEP)[order])
+    places = _places(identities, now + data.labels.astype(np.uint64) * _LABEL_STEP)
+    edited, free = places < 0, np.delete(np.arange(len(now)), places[places >= 0])
+    places[edited] = np.append(free, -1)[_places(keys[order][edited], now[free])]
+    back = np.argsort(order)
+    return identities[back], places[back], edited[back]
 
 
 def _whole_units(entries: np.ndarray, data: EvaluationSet) -> np.ndarray:

@@ -65,6 +65,8 @@ def _broken_terms(family: str, quantity: Quantity, statistics: Statistics, n: in
         yield f"its statistics are not those of {family}.{quantity.name}"
     if (statistics.log_ratio is not None) != (family == "drawn"):
         yield "a drawn network, and no other predictor, pays its log ratio"
+    if statistics.attempt and statistics.attempt.edited_mistakes:
+        yield "a mean of measured terms cannot count the mistakes that were removed or relabelled"
     if statistics.about.frozen and family != "holdout":
         yield "a frozen encoder has no posterior"
     yield from _stray_parts(quantity, statistics)

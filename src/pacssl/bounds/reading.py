@@ -1,9 +1,9 @@
 """What records say to a reader, whatever their format version."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.evidence import Circumstances, ClassError, Counts, Scope, Tested
+from pacssl.bounds.evidence import Circumstances, ClassError, Counts, Scope, Tested, Try
 from pacssl.bounds.tallies import Tally
 from pacssl.bounds.wording import refutation
 from pacssl.quantities import quantity
@@ -94,25 +94,33 @@ def together(certificates: Issued) -> float:
 def conditions(record: Certificate) -> list[str]:
     """In plain sentences: the claim's labels, what it leaves out, and what it has paid for."""
     found: Scope = record.evidence.statistics
-    sentences = (population := found.about.population).conditions()
-    if found.attempt and found.attempt.number > 1:
-        sentences.append(
-            f"This is try {found.attempt.number} on the same certifying {population.noun}s. The "
-            "bounds are wider for it, so that all tries hold together."
+    tries = _about_tries(found.attempt, found.about.external) if found.attempt else ()
+    return [*found.about.population.conditions(), *tries]
+
+
+def _about_tries(attempt: Try, of_a_table: bool) -> Iterator[str]:
+    if attempt.number > 1:
+        yield (
+            f"This is try {attempt.number} in its output folder. The bounds are wider for it, so "
+            "that all tries hold together."
         )
-    if found.attempt and found.attempt.edited_mistakes:
-        sentences.append(
+        if of_a_table:
+            yield "If the earlier tries were on unrelated data, give --out a new folder."
+    if attempt.edited_mistakes:
+        yield (
             "Mistakes that an earlier try showed, and that were since removed or relabelled, still "
-            f"count as errors: {found.attempt.edited_mistakes:,}. If you edited the data without "
-            "regard to any model's output, say so with --blind-edits."
+            f"count as errors: {attempt.edited_mistakes:,}. If you edited the data without regard "
+            "to any model's output, say so with --blind-edits."
         )
-        if not found.about.external:
-            sentences.append(
-                "Claims on a loss or another network cannot count them, and are absent."
-            )
-    elif found.attempt and found.attempt.labels_changed:
-        sentences.append(
+        if not of_a_table:
+            yield "Claims on a loss or on another network cannot count them, so none is made."
+    elif attempt.labels_changed:
+        yield (
             "Certifying labels changed or were removed since an earlier try. The claims hold only "
             "if that was done without regard to what the classifier said of those images."
         )
-    return sentences
+    if attempt.unreadable:
+        yield (
+            "The record of an earlier try is damaged or missing. The claims hold only if none of "
+            "its mistakes was removed or relabelled since."
+        )

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from pacssl.bounds.claims import Measured, certify, outlook, unbalanced
 from pacssl.bounds.classifier import Decisions
 from pacssl.bounds.edits import EDITED
 from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.matching import EvaluationSet
+from pacssl.bounds.matching import EvaluationSet, file_digests, pictured_mistakes
 from pacssl.bounds.reading import measured, tested
 from pacssl.bounds.scores import Predictions
 from pacssl.bounds.shortfalls import shortfalls
@@ -94,12 +93,9 @@ def run(
     splits = None if given is None else given[rows]
     counting: AbstractContextManager[tries.Attempt] = nullcontext(tries.Attempt())
     if (plan := out.options.plan) and (predictors or predictions):
-        results, images = (
-            out.study.parent,
-            replace(_evaluation_set(data, names, rows), splits=splits),
-        )
+        images = _evaluation_set(data, names, rows, splits, predictions)
         counting = tries.attempt_of(
-            results, out.study, images, certifying, predictions, asked, plan, candidates
+            out.study.parent, out.study, images, certifying, predictions, asked, plan, candidates
         )
     with counting as attempt:
         if edits := attempt.edits:
@@ -122,7 +118,7 @@ def run(
         record.save(certificates / f"{record.quantity}.json")
 
     quantities = _estimates(predictors) | _bounds(issued)
-    if measure:
+    if measure and not edits:  # like the claims on a loss, these cannot count edited mistakes
         spread = sigma.typed(Estimates) if sigma else Estimates()
         quantities |= published_bounds(
             predictors[-1], spread.quantities, spread.class_counts, asked.delta
@@ -133,7 +129,13 @@ def run(
     return Assessment(quantities=quantities, shortfalls=unbalanced(predictors, asked) + unmet)
 
 
-def _evaluation_set(data: Stored, names: list[str], certifying: slice) -> EvaluationSet:
+def _evaluation_set(
+    data: Stored,
+    names: list[str],
+    certifying: slice,
+    splits: np.ndarray | None,
+    predictions: Predictions | None,
+) -> EvaluationSet:
     manifest, folder, made = data.typed(Manifest), data.path.parent, data.provenance.settings
     # Data that earlier versions prepared lacks some of these arrays.
     read = {name: read_array(folder, manifest, name) for name in ARRAYS}
@@ -141,7 +143,9 @@ def _evaluation_set(data: Stored, names: list[str], certifying: slice) -> Evalua
     kinds = {"pixels": PIXEL_DIGESTS, "contents": DIGESTS}
     keys = {kind: arrays[file] for kind, file in kinds.items() if file in arrays}
     # A name outlasts saving its image again, also in another format.
-    keys["names"] = digests_of(_SUFFIX.sub("", name) for name in names)
+    stems = [_SUFFIX.sub("", name) for name in names]
+    keys |= {} if (files := file_digests(stems)) is None else {"file names": files}
+    keys["names"] = digests_of(stems)
     return EvaluationSet(
         name=made.get("data", {}).get("name", manifest.title),
         checksums=[made.get("source_checksum", manifest.checksum)],
@@ -151,6 +155,8 @@ def _evaluation_set(data: Stored, names: list[str], certifying: slice) -> Evalua
         first_certifying=certifying.start,
         units=arrays[GROUPS][certifying],
         grouped=manifest.population.unit == "group",
+        splits=splits,
+        validation_mistakes=pictured_mistakes(predictions, names),
     )
 
 
