@@ -122,6 +122,20 @@ def test_a_pickle_may_hold_nothing_but_arrays(root, prepared):
         prepared()
 
 
+@pytest.mark.parametrize("column", ["image.path", "about.source"])
+def test_groups_show_in_the_nested_columns_of_parquet(root, noise, prepared, column):
+    rows = []
+    for row, image in enumerate(noise(90, 8, 8, 3)):
+        Image.fromarray(image).save(encoded := io.BytesIO(), "PNG")
+        rows.append({"image": {"bytes": encoded.getvalue()}, "about": {"tags": ["a", "b"]}})
+        outer, inner = column.split(".")
+        rows[-1][outer][inner] = f"tree {row // 3} view {row}.png"
+    pq.write_table(pa.Table.from_pylist(rows), root / "all.parquet")
+    with pytest.raises(InputError, match=f"--group {column} --group-pattern"):
+        prepared()
+    assert sum(prepared(group=column, group_pattern=r"\d+").manifest.units.values()) == 30
+
+
 def test_parquet(root, noise, prepared, save):
     images = noise(24, 8, 10, 3)
     cells = []

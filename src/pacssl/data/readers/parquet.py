@@ -51,10 +51,9 @@ def read(listing: Listing, classes: Sequence[str]) -> Source:
     )
     parts, keys, names = zip(*(_part(file, listing, classes) for file in files), strict=True)
     notes = []
-    if parts[0].columns and not listing.label_column and not any(part.labels for part in parts):
-        notes.append(
-            f"No labels were read. `label_column` takes one of: {some([*parts[0].columns])}."
-        )
+    titles = [title for title in parts[0].columns if not title.endswith(".path")]
+    if titles and not listing.label_column and not any(part.labels for part in parts):
+        notes.append(f"No labels were read. `label_column` takes one of: {some(titles)}.")
     origin = f"the column {next(filter(None, keys), '')} of {some([f.name for f in files], 2)}"
     return assemble("parquet", files, parts, origin, names[0], notes, listing.excluded)
 
@@ -168,10 +167,11 @@ def _part(
                 f"The column {key} of {file} holds lists, and an image takes one label. Choose "
                 f"another with `label_column`, or set `label_column: {NONE}`."
             )
-        cells = table.read(scalars).to_pydict()
+        cells, nested = table.read(scalars).to_pydict(), _nested_columns(table)
     classes = named.get(key or "", classes)
     labels = label_names(cells[key], classes, file) if key else None
     columns = {t: list(map(as_text, cells[t])) for t in scalars if t != key or t == group}
+    columns |= nested
 
     def pictures() -> Iterator[bytes]:
         with _opened(file) as table:
@@ -182,6 +182,21 @@ def _part(
     split = split_named_in(name) or "train"
     part = Part(split, count, pictures, lambda i: f"{name}[{i}]", labels, columns=columns)
     return part, key, classes
+
+
+def _nested_columns(file: "ParquetFile") -> dict[str, list[str]]:
+    """The fields of nested columns but for bytes and lists. `image.path` has the files' names."""
+    leaves = map(file.schema.column, range(len(file.schema)))
+    paths = [
+        leaf.path
+        for leaf in leaves
+        if leaf.path != leaf.name and leaf.name != "bytes" and not leaf.max_repetition_level
+    ]
+    table = file.read(paths)
+    while any(field.type.num_fields for field in table.schema):
+        table = table.flatten()
+    columns = {title: list(map(as_text, cells)) for title, cells in table.to_pydict().items()}
+    return {title: cells for title, cells in columns.items() if any(cells)}
 
 
 @contextmanager
