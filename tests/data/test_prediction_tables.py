@@ -73,7 +73,7 @@ def saved(tmp_path):
         ({"class": FRUIT[TRUTH]} | each("{} (prob)") | each("logit {}", np.log(SCORES)), ERRORS),
         ({"label": FRUIT[TRUTH]} | each("p{}", names=["Fig", "GreenPear", "Plum", "Sloe"]), ERRORS),
         ({"label": FRUIT[TRUTH], "pred": SAID} | each("{}"), ERRORS),
-        (NAMED | {"fold": np.arange(COUNT) % 4, "weight": RISK, "indoor": ILL}, ERRORS),
+        (NAMED | {"worker": np.arange(COUNT) % 4, "weight": RISK, "indoor": ILL}, ERRORS),
         ({"label": ILL, "prediction": RISK.round(4)}, MISSES),
         (
             {folder: [f"{folder}/{row}_pred.png" for row in range(COUNT)] for folder in "ab"}
@@ -227,6 +227,27 @@ SPLITS = np.repeat(["train", "test"], [200, 400])
 )
 def test_only_the_test_rows_certify_wherever_the_split_is_stated(column, saved):
     assert counts(saved(column | NAMED)) == ((SAID != TRUTH)[200:].sum(), 400)
+
+
+@pytest.mark.parametrize("title", ["split", "Set", "kfold", "data_split", "fold_id", "is_train"])
+@pytest.mark.parametrize("values", [[0, 1, 2], ["fit", "test"], ["A", "B"]])
+def test_a_split_that_does_not_say_what_trained_is_asked_about(title, values, saved):
+    path = saved(NAMED | {title: np.resize(values, COUNT)})
+    with pytest.raises(InputError, match=f"column {title} divides.*`unseen: true`"):
+        read(path)
+    assert counts(path, unseen=True) == (ERRORS, COUNT)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"fold": np.zeros(COUNT, int)},
+        {"fold": np.arange(COUNT) % 5, "split": ["test"] * COUNT},
+        {"set": [f"{a};{b}" for a, b in FRUIT[RANKED[:, :2]]], "abstain": ["false"] * COUNT},
+    ],
+)
+def test_columns_that_only_resemble_a_split(columns, saved):
+    assert counts(saved(NAMED | columns)) == (ERRORS, COUNT)
 
 
 def test_a_few_training_rows_among_others_are_noticed(saved):

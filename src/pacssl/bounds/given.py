@@ -24,8 +24,8 @@ from pacssl.data.readers.predictions import (
     read_prediction_table,
 )
 from pacssl.data.readers.probabilities import ModelOutputs
-from pacssl.data.readers.stated_splits import stated_splits
-from pacssl.data.rows import TRAIN, Rows, digests_of, first_equal
+from pacssl.data.readers.stated_splits import refuse_unclear_splits, stated_splits
+from pacssl.data.rows import GIVEN_TEST, TRAIN, Rows, digests_of, first_equal
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.errors import InputError
 from pacssl.schema import validated
@@ -166,7 +166,15 @@ def _split(table: PredictionTable, asked: CertificateSettings, data: DataSetting
     share = _TRIAL_SHARE if asked.max_error else 0.0
     cutting: Record = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
     rows, splits = _rows(table, labels, data), stated_splits(table.columns, outputs.classes)
-    if splits is not None and not data.unseen:
+    if splits is None and not data.unseen:
+        refuse_unclear_splits(table.columns, outputs.classes)
+    elif splits is not None and not data.unseen:
+        if GIVEN_TEST not in splits:
+            raise InputError(
+                "The table's columns or file names say `train` or `val`, and none says `test`, so "
+                "every image may have trained or tuned the classifier. Give it test images; or, if "
+                "it has seen none of these, not even to choose an epoch, set `unseen: true`."
+            )
         rows, cutting["own_weights"] = replace(rows, given=splits), True
     data = data.model_copy(update=cutting)
     vouched = data.independent or data.grouped_by or data.copies == "keep"

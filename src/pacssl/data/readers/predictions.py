@@ -87,6 +87,8 @@ def read_prediction_table(
     found = {t: examined(t, unused[t], labels, outputs) for t in unused if t != group}
     _refuse_doubt(path, title, reading, found, bool(data.label_column), bool(named))
     others = {t: column for t, column in unused.items() if t == group or found[t].may_group}
+    if "abstain" in columns:  # pacssl's own tables, whose `set` lists classes and is no split
+        others.pop("set", None)
     files = _file_column(others)
     if not data.label_column and follow_the_outputs(labels, outputs, others.get(files or "")):
         raise InputError(

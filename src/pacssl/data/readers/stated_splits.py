@@ -1,5 +1,6 @@
 """The rows of a table of predictions that trained or tuned the classifier, by any column."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -10,12 +11,17 @@ from pacssl.data.readers.column import Column, Columns
 from pacssl.data.readers.label_column import ONES, ZEROS
 from pacssl.data.readers.titles import SPLIT_TITLE, titled, words
 from pacssl.data.rows import GIVEN, GIVEN_TEST, TRAIN, VAL
-from pacssl.data.source import SPLIT_WORDS
+from pacssl.data.source import SPLIT_WORDS, some
+from pacssl.errors import InputError
 
 _CELL = "^(?P<word>{})$"
 _FOLDER = r"^(?:.*[/\\])?(?P<word>{})[/\\]"
 _WORD = "^(?:.*[^a-z])?(?P<word>{})(?:[^a-z]|$)"
 """Of several matches in a cell, the last one counts."""
+_DIVIDING_TITLE = re.compile(
+    r"(.* )?(split|subset|partition|k?fold)( (id|idx|index|no|number))?|set"
+    rf"|i[sn] ({'|'.join(SPLIT_WORDS)})"
+)
 
 
 def stated_splits(columns: Columns, classes: Collection[str]) -> np.ndarray | None:
@@ -24,6 +30,21 @@ def stated_splits(columns: Columns, classes: Collection[str]) -> np.ndarray | No
         if np.isin(splits, (TRAIN, VAL)).any():
             return np.maximum(splits, TRAIN)
     return None
+
+
+def refuse_unclear_splits(columns: Columns, classes: Collection[str]) -> None:
+    """For a table without `stated_splits`: 0, 1 and 2 do not say which rows were for training."""
+    if any((splits == GIVEN_TEST).all() for splits in _readings(columns, classes)):
+        return
+    for title, column in columns.items():
+        divides = _DIVIDING_TITLE.fullmatch(" ".join(words(title)))
+        if divides and not column.fractional and column.distinct > 1:
+            raise InputError(
+                f"The column {title} divides the rows into {some(column.categories.names)}, and "
+                "does not say which of them trained or tuned the classifier. Write train, val or "
+                "test in its cells. If one classifier made all the predictions and has seen none "
+                "of the images, set `unseen: true`."
+            )
 
 
 def _readings(columns: Columns, classes: Collection[str]) -> Iterator[np.ndarray]:
