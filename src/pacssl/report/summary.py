@@ -49,7 +49,8 @@ def card_summary(card: Card, folder: Path) -> str:
     guaranteed = []
     for found in card.statements:
         test = "" if found.tested is None else f"; test images {percent(found.tested)}"
-        guaranteed.append(f"{found.sentence} (Measured {percent(found.measured)}{test}.)")
+        measured = "" if found.measured is None else f" (Measured {percent(found.measured)}{test}.)"
+        guaranteed.append(found.sentence + measured)
     return _joined(
         _wrap(*(f"WARNING: {sentence}" for sentence in card.against)),
         _wrap(*(f"NOT AS ASKED: {sentence}" for sentence in card.shortfalls)),
