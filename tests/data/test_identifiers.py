@@ -215,12 +215,51 @@ def test_what_repeats_in_the_columns_of_independent_images(rng):
         "length": [f"{length:.3f}mm" for length in 30 * rng.random(COUNT)],
         "url": [f"https://farm{row % 7}.example.org/{row % 40}/{row}.jpg" for row in ROW],
         "fold": ROW // 25,
+        "step": ROW // 16,
+        "tumour stage": rng.choice(["T1", "T2", "T3", "T4"], COUNT),
+        "skin": rng.choice([f"type{k}" for k in range(6)], COUNT),
+        "AgeBand": rng.choice(["18-39yrs", "40-64yrs", "65plus"], COUNT),
         "video": rng.choice(["yes", "no"], COUNT),
         "date": [f"2024-05-{day:02}" for day in rng.integers(1, 29, size=COUNT)],
         "body part": rng.choice(list(string.ascii_lowercase[:14]), COUNT),
         "lesion_id": np.where(ROW % 2, ROW.astype(str), "NA"),
     }
     assert not objection(labels, columns=columns)
+
+
+@pytest.mark.parametrize("form", ["{0}_{1:03}.jpg", "{0}/{0}.{1}.jpg", "{0} ({1}).png"])
+def test_classes_whose_names_differ_in_their_number_of_words(rng, form):
+    classes, labels = (
+        ["cat", "sea lion", "red-eyed frog", "Boeing 737"],
+        rng.integers(4, size=COUNT),
+    )
+    for counts in (ROW, [np.sum(labels[:row] == labels[row]) for row in ROW]):
+        names = [form.format(classes[k], count) for k, count in zip(labels, counts, strict=True)]
+        assert not objection(labels, names)
+
+
+def test_a_counter_in_brackets_may_start_again_for_each_word(rng):
+    names = [f"{('download', 'images', 'photo')[row % 3]} ({row // 3}).jpg" for row in ROW]
+    assert not objection(rng.integers(3, size=COUNT), names)
+
+
+def test_a_word_that_only_some_names_have_is_no_subject(rng):
+    names = [f"P{s}{'_scan' * int(s % 7 == 0)}_{k}.png" for s, k in zip(SUBJECT, SHOT, strict=True)]
+    check_remedy(rng.integers(3, size=COUNT), names)
+
+
+def test_subjects_are_offered_before_a_number_that_follows_from_them(rng):
+    names = [f"subject{s}/{k}.png" for s, k in zip(SUBJECT, SHOT, strict=True)]
+    settings = pasted(objection(rng.integers(3, size=COUNT), names, {"weight": 40 + SUBJECT}))
+    assert settings.group_pattern and not settings.group
+
+
+@pytest.mark.parametrize("form", ["2024-05-01 10:{0:02}:00", "9:{0:02}:07.5", "17145576{0:02}"])
+def test_times_are_groups_only_if_their_rows_are_alike(rng, form):
+    columns = {"logged": [form.format(s) for s in SUBJECT]}
+    assert not objection(rng.integers(3, size=COUNT), columns=columns)
+    assert not objection(ROW * 3 // COUNT, columns=columns)
+    check_remedy(rng.integers(5, size=40)[SUBJECT], columns=columns)
 
 
 def test_odd_names_and_cells_get_an_answer(rng):

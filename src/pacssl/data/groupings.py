@@ -10,7 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from pacssl.data.groups import BURSTS, CAMERAS, captures
-from pacssl.data.name_parts import STORAGE, NamePart, have_one_form, is_incidental, name_parts
+from pacssl.data.name_parts import (
+    NUMBERED_CATEGORIES,
+    NamePart,
+    have_one_form,
+    is_incidental,
+    is_time,
+    name_parts,
+)
 from pacssl.data.rows import Rows, first_equal, numbered
 from pacssl.data.source import NO_LABEL
 
@@ -25,13 +32,14 @@ _SUBJECT_TITLE = re.compile(
 )
 _VAGUE_TITLE = re.compile("(case|group|scan|study|visit|session|sequence|recording)s?(u?id)?")
 """With few values these are categories, such as cases and controls."""
-_IDENTIFIER_TITLE = re.compile(rf"(?!(?:{STORAGE})\b)(?P<of>.* )?(id|uid|uuid|guid|no|nr|number)")
+_IDENTIFIER_TITLE = re.compile("(?P<of>.* )?(id|uid|uuid|guid|no|nr|number)")
+_CATEGORY_TITLE = re.compile(rf"({NUMBERED_CATEGORIES}|age)\b.*|.* (stage|grade|type|level|age)")
 _ROW_WORDS = ("", "image", "img", "photo", "picture", "file", "frame", "row")
 """The numbers of these may start again in each class or split."""
 _ANSWERS = {"0", "1", "true", "false", "yes", "no"}
 _SERIAL = re.compile(r"[^\d/]+\d+[a-zA-Z]?|(?=.*\d)[^\s/]{6,}")
 """Letters and then a number, or a long code with digits in it."""
-_NAME = re.compile(r"(?!-?\d*\.\d+\D{0,2}$)([A-Z]:)?[\w./\\-]{1,300}")
+_NAME = re.compile(r"(?!-?\d*\.\d+\D{0,2}$)([A-Z]:)?([\w./\\-]{1,300}|[^:]{1,300}\.[a-zA-Z]{3,4})")
 """A path or a code, and not an address, a time, a list or a measurement with its unit."""
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _T = TypeVar("_T")
@@ -51,12 +59,15 @@ class Grouping:
     filled: np.ndarray
     """Whether each row has a value. One that has none shares its code with no other."""
     numeric: bool
+    """Whether the values are numbers or times."""
     identifier: bool = False
     """Whether its title or the form of its values says that it names subjects."""
     titled: bool = False
     """Whether its title does."""
     by_label: bool = True
     """Whether shared labels say anything about it."""
+    category: bool = False
+    """Whether its title says that values like T2 are no subjects."""
     in_folders: bool = False
     """Whether its pattern reads the folders of the names."""
 
@@ -77,7 +88,9 @@ class Grouping:
     @cached_property
     def serial(self) -> bool:
         """Whether those values are like P7."""
-        return not self.numeric and _most([*map(_SERIAL.fullmatch, self.examples)])
+        return not (self.numeric or self.category) and _most(
+            [*map(_SERIAL.fullmatch, self.examples)]
+        )
 
     def says_more_than(self, cells: np.ndarray) -> bool:
         """Whether its values repeat, and some rows of one cell have different ones."""
@@ -89,14 +102,14 @@ class Grouping:
 
 def groupings_of(rows: Rows, cells: np.ndarray) -> Iterator[Grouping]:
     """Those that say more than `cells`, which are equal for rows of one class and split."""
-    found = _of_names(None, rows.names, cells) if rows.are_files else []
+    labels = numbered(rows.labels)
+    found = _of_names(None, rows.names, cells, labels) if rows.are_files else []
     for title, column in rows.columns.items():
         found.append(grouping := _of_column(title, column))
         names_rows = grouping.count() > len(rows) / 2 and grouping.filled.all()
         if names_rows and not grouping.numeric and all(map(_NAME.fullmatch, _spread(column))):
-            found += _of_names(title, column, cells)
+            found += _of_names(title, column, cells, labels)
     # One patient in each class and split is still a patient.
-    labels = numbered(rows.labels)
     return (one for one in found if one.says_more_than(labels if one.titled else cells))
 
 
@@ -112,16 +125,20 @@ def _of_column(title: str, cells: Sequence[str]) -> Grouping:
         return found
     words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", title)).casefold()
     values, count = found.examples, found.count()
+    if _CATEGORY_TITLE.fullmatch(words):
+        return replace(found, category=True)
     if match := _IDENTIFIER_TITLE.fullmatch(words):
         return replace(found, identifier=True, titled=(match["of"] or "").strip() not in _ROW_WORDS)
     yes_or_no = count <= 2 and {*map(str.casefold, values)} <= _ANSWERS
     vague = count >= MANY and _VAGUE_TITLE.fullmatch(words)
     if vague or (_SUBJECT_TITLE.fullmatch(words) and not yes_or_no):
         return replace(found, identifier=True, titled=True)
+    if _most([*map(is_time, values)]):
+        return found
     if found.numeric and not all(re.fullmatch(r"-?\d+([.,]0*)?", value) for value in values):
         return replace(found, by_label=False)  # a measurement
     plain = [value.count(" ") < 3 and not is_incidental(value, 0, len(value)) for value in values]
-    if re.match(rf"({STORAGE})\b", words) or not _most(plain):
+    if not _most(plain):
         return found
     if found.serial:
         return replace(found, identifier=found.count(found.repeating) >= FEWEST_SERIAL)
@@ -134,14 +151,16 @@ def _of_column(title: str, cells: Sequence[str]) -> Grouping:
     return replace(found, identifier=in_runs or (coded and count >= FEWEST))
 
 
-def _of_names(column: str | None, names: Sequence[str], cells: np.ndarray) -> list[Grouping]:
+def _of_names(
+    column: str | None, names: Sequence[str], cells: np.ndarray, labels: np.ndarray
+) -> list[Grouping]:
     """A sample of 10 √n names rules out most parts: it holds 50 pairs if each has one fellow."""
     size = min(len(names), max(2000, 10 * math.isqrt(len(names))))
     rows = np.sort(np.random.default_rng(0).choice(len(names), size, replace=False))
     sample = [names[row] for row in rows.tolist()]
     distinct: dict[bytes, tuple[NamePart, bool, bool]] = {}
     for part in name_parts(_spread(sample)):
-        found = by_pattern(column, sample, part.pattern)
+        found = _without_fixed_words(by_pattern(column, sample, part.pattern), labels[rows])
         if found.count() >= FEWEST_SERIAL and found.says_more_than(cells[rows]):
             search = re.compile(part.pattern).search
             matches = [m for row in _spread(found.repeating.tolist()) if (m := search(sample[row]))]
@@ -150,7 +169,7 @@ def _of_names(column: str | None, names: Sequence[str], cells: np.ndarray) -> li
             division = first_equal(found.codes).tobytes()
             if division not in distinct or identifier > distinct[division][1]:
                 distinct[division] = part, identifier, counter
-    return [
+    groupings = (
         replace(
             by_pattern(column, names, part.pattern),
             identifier=identifier,
@@ -159,12 +178,36 @@ def _of_names(column: str | None, names: Sequence[str], cells: np.ndarray) -> li
             in_folders=part.kind in ("folder", "path"),
         )
         for part, identifier, counter in distinct.values()
-    ]
+    )
+    return [_without_fixed_words(found, labels) for found in groupings]
+
+
+def _without_fixed_words(found: Grouping, labels: np.ndarray) -> Grouping:
+    """Empty the values that come from the form of the names, and not from a subject.
+
+    Where names differ in their number of words, one pattern finds the counter of `Hat_12` but the
+    class's own name in `T-Shirt_12`, or the patient of `P7_12` but a fixed word in `P8_left_12`.
+    """
+    pairs = numbered(found.codes * (labels.max() + 1) + labels)
+    fills_class = np.bincount(pairs)[pairs] >= 0.9 * np.bincount(labels)[labels]
+    first = np.unique(found.codes[found.repeating], return_index=True)[1]
+    values = {found.cells[row]: fills_class[row] for row in found.repeating[first].tolist()}
+    words = {value for value in values if not re.search(r"\d", value)}
+    fixed = {value for value in values if values[value] and (value in words or value.isdecimal())}
+    if found.identifier and len(words) <= len(values) / 5:
+        fixed |= words
+    if not fixed:
+        return found
+    rest = _encoded(found.column, found.pattern, ["" if v in fixed else v for v in found.cells])
+    return replace(
+        found, cells=rest.cells, codes=rest.codes, filled=rest.filled, numeric=rest.numeric
+    )
 
 
 def _is_counter(found: Grouping, matches: list[re.Match[str]], names: list[str]) -> bool:
     """Whether it is the number at the end of the names, as in `p7_12` and unlike `12_p7`."""
-    if not _most([re.fullmatch(r"\d\)?(\.\w+)?", m.string[m.end(1) - 1 :]) for m in matches]):
+    ends = [m[1].removesuffix(")")[-1:] + m.string[m.end(1) :] for m in matches]
+    if not _most([re.fullmatch(r"\d\)?(\.\w+)?", end) for end in ends]):
         return False
     starts = {
         name.rpartition(cell or name)[0] for name, cell in zip(names, found.cells, strict=True)
@@ -203,6 +246,8 @@ def _encoded(column: str | None, pattern: str | None, cells: Sequence[str]) -> G
     numeric = bool(values) and all(map(_NUMBER.fullmatch, values))
     if numeric and len(values) < len(cells):
         values.sort(key=lambda value: float(value.replace(",", ".")))
+    elif not pattern and 0 < len(values) < len(cells) and all(map(is_time, values)):
+        values, numeric = sorted(values), True
     number = dict.fromkeys(empty, -1) | dict(zip(values, range(len(values)), strict=True))
     codes = np.fromiter(map(number.__getitem__, cells), int, len(cells))
     filled = codes >= 0

@@ -45,11 +45,12 @@ class _Finding:
         """The likeliest groups have the least."""
         assert self.grouping
         by_name = bool(self.grouping.pattern)
+        sure = self.grouping.titled or self.grouping.serial  # plain numbers may be a subject's age
         strength = [-round(share, 2) for share in self.strength]
         # Of subjects with different numbers of images, ever fewer have a second and a third.
         steps = np.diff(np.bincount(self.grouping.codes[self.grouping.filled]))
         is_index = bool(steps.min() < 0 >= steps.max())
-        return not self.shared, not self.grouping.identifier, by_name, *strength, is_index
+        return not self.shared, not self.grouping.identifier, not sure, by_name, *strength, is_index
 
 
 def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:

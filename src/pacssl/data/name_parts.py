@@ -14,11 +14,11 @@ _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
 _DATE = rf"(?<!\d)(?:{_YEAR}[-_./:]?{_MONTH}[-_./:]?{_DAY}|{_DAY}[-_./]{_DAY}[-_./]{_YEAR})"
 _TIME = r"\D{0,4}[0-2]?\d\D?[0-5]\d\D?[0-5]\d(?:\.\d{3,6}Z?)?"
-STORAGE = "batch|part|shard|chunk|fold|split|images|class"
+NUMBERED_CATEGORIES = "batch|part|shard|chunk|fold|split|images|class|step|stage|grade|type|level"
 """What people number to store or sort independent images."""
 _TOKENS = re.compile(
     rf"(?P<unique>{_UUID}|{_DATE}{_TIME}|{HASH})"
-    rf"|{_DATE}(?!\d)|\d+x\d+|(?<![a-z])(?:{STORAGE})[_ -]?\d+",
+    rf"|{_DATE}(?!\d)|\d+x\d+|(?<![a-z])(?:{NUMBERED_CATEGORIES})[_ -]?\d+",
     re.IGNORECASE,
 )
 
@@ -56,6 +56,11 @@ def is_incidental(name: str, start: int, end: int) -> bool:
         or (end == token.end() and not token["unique"])
         for token in _TOKENS.finditer(name)
     )
+
+
+def is_time(value: str) -> bool:
+    """Whether it is a time of day, perhaps after a date, or a Unix time in s or ms."""
+    return bool(re.match(rf"({_DATE}\D+)?\d\d?:\d\d|1[3-9]\d{{8}}(\d{{3}})?$", value))
 
 
 def have_one_form(names: Sequence[str]) -> bool:
