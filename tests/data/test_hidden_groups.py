@@ -57,7 +57,7 @@ def test_a_shared_look_shows_groups_in_any_column(rng, cells, labels):
     message = objection(
         related(rng), labels, {"weight": rng.integers(40, size=COUNT), "Baum Nr": cells}
     )
-    assert advice(message) == {"group": "Baum Nr"} and "40 groups of 240" in message
+    assert advice(message) == {"group": "Baum Nr"} and "240 images in 40 groups" in message
 
 
 def test_a_shared_label_shows_them_too(rng):

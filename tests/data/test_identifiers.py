@@ -162,7 +162,7 @@ def test_named_groups_answer_for_their_own_numbering_alone(rng):
     columns = {"animal": SUBJECT, "visit_no": SHOT // 2, "slide": SHOT}
     assert not objection(labels, None, columns, by_subject)
     coarser = objection(labels, None, columns | {"litter_id": SUBJECT // 2}, by_subject)
-    assert pasted(coarser).group == "litter_id" and "drop the present groups" in coarser
+    assert pasted(coarser).group == "litter_id" and "remove your present setting" in coarser
     crossing = objection(labels, None, columns | {"cage_id": rng.permutation(SUBJECT)}, by_subject)
     assert "new column" in crossing and "cage_id" in crossing
 
@@ -246,6 +246,12 @@ def test_a_counter_in_brackets_may_start_again_for_each_word(rng):
 def test_a_word_that_only_some_names_have_is_no_subject(rng):
     names = [f"P{s}{'_scan' * int(s % 7 == 0)}_{k}.png" for s, k in zip(SUBJECT, SHOT, strict=True)]
     check_remedy(rng.integers(3, size=COUNT), names)
+
+
+def test_the_class_and_a_number_are_no_group_beside_the_named_ones(rng):
+    labels = rng.integers(3, size=40)[SUBJECT]
+    names = [f"{'abc'[labels[row]]}_{SHOT[row]}_P{SUBJECT[row]}.png" for row in ROW]
+    assert not objection(labels, names, settings=DataSettings(name="own", group_pattern=r"P\d+"))
 
 
 def test_subjects_are_offered_before_a_number_that_follows_from_them(rng):

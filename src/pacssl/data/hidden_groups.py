@@ -11,20 +11,22 @@ from functools import cached_property
 
 import numpy as np
 
-from pacssl.data.groupings import FEWEST, FEWEST_SERIAL, MANY, Grouping, groupings_of
+from pacssl.data.groupings import FEWEST_IDS, FEWEST_NUMBERS, Grouping, Kind, groupings_of
 from pacssl.data.groups import BURSTS
 from pacssl.data.likeness import Vectors
 from pacssl.data.name_order import NameOrder
 from pacssl.data.rows import Rows, numbered
 from pacssl.data.source import some
 
+MANY = 12
 STRONG, WEAK = 0.2, 0.04
+"""The share of the variance that makes groups of fewer than `MANY` values, and of more."""
 INFLATION = 0.25
 """Large groups harm with less: a share s, in groups of m, adds s·(m − 1) to a mean's variance."""
 REPEATS = 0.1
-"""With fewer others of its value for each row, an identifier that has no title cannot matter."""
+"""An identifier without a subject's title is ignored up to so many pairs of rows per row."""
 LARGE_CLASSES, NEARLY_THE_SAME = 25, 0.7
-"""Without labels, fewer runs of alike rows may be the classes, unless their pixels correlate so."""
+"""Without labels, under 25 runs of alike rows may be the classes, unless they correlate by 0.7."""
 EMBEDDING = "embedding"
 """The `look_is` of rows that have no columns, and whose groups are named by an array."""
 
@@ -42,15 +44,23 @@ class _Finding:
     by_order: bool = False
 
     def rank(self) -> tuple[object, ...]:
-        """The likeliest groups have the least."""
-        assert self.grouping
-        by_name = bool(self.grouping.pattern)
-        sure = self.grouping.titled or self.grouping.serial  # plain numbers may be a subject's age
+        """A key that sorts the likeliest groups first."""
+        found = self.grouping
+        assert found
+        # Plain numbers that repeat may be only the subjects' ages.
+        vague = found.kind != Kind.SUBJECT and not found.looks_like_ids
         strength = [-round(share, 2) for share in self.strength]
-        # Of subjects with different numbers of images, ever fewer have a second and a third.
-        steps = np.diff(np.bincount(self.grouping.codes[self.grouping.filled]))
+        # An image's number within its subject gets rarer as it rises.
+        steps = np.diff(np.bincount(found.codes[found.filled]))
         is_index = bool(steps.min() < 0 >= steps.max())
-        return not self.shared, not self.grouping.identifier, not sure, by_name, *strength, is_index
+        return (
+            not self.shared,
+            not found.is_identifier,
+            vague,
+            bool(found.pattern),
+            *strength,
+            is_index,
+        )
 
 
 def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
@@ -58,14 +68,14 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
     search = _Search(rows)
     if not (findings := search.findings(rows.units, named=rows.groups is not None)):
         return None
-    # A finer group does not answer for a coarser one, nor one for another that cuts across it.
+    # Grouping by visit is not enough if a patient has several visits, so search again with each.
     enough = (f for f in findings if f.grouping and not search.findings(f.grouping.codes))
     settling = next(enough, None)
     found = settling.grouping if settling else None
     remedy = _settings(found) if found else _new_column(findings)
     if rows.look_is == EMBEDDING:
         remedy = "name each row's group in `groups`" + (f", or {remedy}" if found else "")
-    remedy = f"drop the present groups and {remedy}" if grouped_by else remedy
+    remedy = f"remove your present setting for groups and {remedy}" if grouped_by else remedy
     in_folders = any(f.grouping and f.grouping.in_folders for f in findings)
     evidence = _evidence(settling or findings[0], rows, grouped_by)
     sentences = [
@@ -74,9 +84,11 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
         f"A certificate that ignores the groups does not hold for new ones, so {remedy}.",
         "If the images are independent all the same, set `independent: true`.",
     ]
+    if settling and settling.by_order:
+        sentences.append("The pattern groups consecutive numbers. The true clips would do better.")
     if few := found and found.count() < MANY:
         sentences.append("So few groups give a weak certificate or none, so collect more of them.")
-    others = [f for f in findings if f is not settling and f.grouping and f.grouping.identifier]
+    others = [f for f in findings if f is not settling and f.grouping and f.grouping.is_identifier]
     if settling and others and (few or not settling.shared):
         sentences.append(f"Images also share values like {some([*map(_described, others)], 3)}.")
     return " ".join(filter(None, sentences))
@@ -85,10 +97,10 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
 class _Search:
     def __init__(self, rows: Rows) -> None:
         self.rows, self.labels = rows, numbered(rows.labels)
-        self.cells = restated = numbered(3 * self.labels + rows.given)
-        if rows.predicted is not None:
-            restated = numbered(self.cells * len(rows) + numbered(rows.predicted))
-        self.groupings = list(groupings_of(rows, restated))
+        self.strata = outcomes = numbered(3 * self.labels + rows.given)
+        if rows.predicted is not None:  # a column that follows from the prediction is no group
+            outcomes = numbered(self.strata * len(rows) + numbered(rows.predicted))
+        self.groupings = list(groupings_of(rows, outcomes))
         # The rows of a table without names may be sorted by their outcome.
         ordered = rows.looks is not None and (rows.are_files or rows.predicted is None)
         self.order = NameOrder(rows.names) if ordered else None
@@ -105,7 +117,7 @@ class _Search:
 
     def _finding(self, grouping: Grouping, sample: "_Sample", named: bool) -> _Finding | None:
         look, label = sample.likeness(grouping)
-        if not (look or label or grouping.identifier):
+        if not (look or label or grouping.is_identifier):
             return None
         members = np.flatnonzero(grouping.filled)
         if len(sample.chosen) < len(self.rows):  # one row for each value in each unit
@@ -113,8 +125,9 @@ class _Search:
             members = members[np.unique(pairs, return_index=True)[1]]
         if not (look or label or self._repeats(grouping, members, sample, named)):
             return None
-        largest = np.bincount(grouping.codes[members]).argmax()
-        first, second = members[grouping.codes[members] == largest][:2].tolist()
+        sizes = np.bincount(grouping.codes[members])
+        typical = np.argmax(sizes == np.quantile(sizes[sizes > 1], 0.5, method="lower"))
+        first, second = members[grouping.codes[members] == typical][:2].tolist()
         shared = self.rows.look_is if look else "label" if label else ""
         return _Finding(grouping, (first, second), shared, (look, label))
 
@@ -122,29 +135,29 @@ class _Search:
         self, found: Grouping, members: np.ndarray, sample: "_Sample", named: bool
     ) -> bool:
         """Whether an identifier spans units, and is not their own numbering of their images."""
-        codes = found.codes[members]
-        if _pairs(codes) <= (0 if found.titled else REPEATS * len(members)):
+        codes, titled = found.codes[members], found.kind == Kind.SUBJECT
+        if _pairs(codes) <= (0 if titled else REPEATS * len(members)):
             return False
         several = np.count_nonzero(np.bincount(sample.units) > 1)
         varying = np.count_nonzero(np.bincount(sample.units[members]) > 1)
         if named and varying > several / 2:  # such as a view, a visit or a tile's place
-            return bool(found.titled and np.bincount(codes).max() < several / 2)
-        if found.titled:
+            return bool(titled and np.bincount(codes).max() < several / 2)
+        if titled:
             return True
         # A count that starts again in each class, split or folder never repeats there.
-        cells = self._folders if found.pattern and not found.in_folders else self.cells
-        by_chance = _pairs(found.codes) * _pairs(cells) / len(cells) ** 2
-        return _pairs(found.codes * len(cells) + cells) > by_chance / 10
+        strata = self._folders if found.pattern and not found.in_folders else self.strata
+        by_chance = _pairs(found.codes) * _pairs(strata) / len(strata) ** 2
+        return _pairs(found.codes * len(strata) + strata) > by_chance / 10
 
     @cached_property
     def _folders(self) -> np.ndarray:
         folders = np.array([hash(name.rpartition("/")[0]) for name in self.rows.names])
-        return numbered(numbered(folders) * len(self.rows) + self.cells)
+        return numbered(numbered(folders) * len(self.rows) + self.strata)
 
     def _by_order(self, sample: "_Sample") -> _Finding | None:
         if not (self.order and sample.by_look and len(sample.chosen) >= MANY):
             return None
-        near = self.order.alike_rows(sample.by_look, sample.cells, sample.labels, sample.chosen)
+        near = self.order.alike_rows(sample.by_look, sample.strata, sample.labels, sample.chosen)
         if not near:
             return None
         unlabelled, runs = not self.labels.any(), len(near.rows) / near.reach()
@@ -155,7 +168,7 @@ class _Search:
 
 
 class _Sample:
-    """One row of each unit, since those would be independent."""
+    """One row of each unit. If the units are right, these rows are independent."""
 
     def __init__(self, search: _Search, units: np.ndarray) -> None:
         self._rows, self.units = search.rows, numbered(units)
@@ -163,12 +176,14 @@ class _Sample:
         first = np.full(self.units.max() + 1, len(order))
         np.minimum.at(first, self.units[order], np.arange(len(order)))
         self.chosen = np.sort(order[first])
-        self.labels, self.cells = (numbered(x[self.chosen]) for x in (search.labels, search.cells))
+        self.labels, self.strata = (
+            numbered(x[self.chosen]) for x in (search.labels, search.strata)
+        )
 
     @cached_property
     def by_look(self) -> Vectors | None:
         looks = self._rows.looks
-        return None if looks is None else Vectors.of_looks(looks[self.chosen], self.cells)
+        return None if looks is None else Vectors.of_looks(looks[self.chosen], self.strata)
 
     @cached_property
     def by_label(self) -> Vectors:
@@ -180,15 +195,22 @@ class _Sample:
         Both are 0 unless one is enough for groups.
         """
         count, filled = grouping.count(self.chosen), grouping.filled[self.chosen]
-        if not (FEWEST_SERIAL if grouping.serial else FEWEST) <= count < filled.sum():
+        if not (FEWEST_IDS if grouping.looks_like_ids else FEWEST_NUMBERS) <= count < filled.sum():
             return 0, 0
-        codes, many = numbered(grouping.codes[self.chosen]), count >= MANY or grouping.serial
-        ordered, label = grouping.numeric and not grouping.identifier, 0.0
+        codes, many = (
+            numbered(grouping.codes[self.chosen]),
+            count >= MANY or grouping.looks_like_ids,
+        )
+        ordered, label = grouping.numeric and not grouping.is_identifier, 0.0
         look = self.by_look.correlation(codes, ordered) if self.by_look else 0
         # Few values may be the classes by other names. A counter may restart in each given split.
         within = numbered(self._rows.given[self.chosen].astype(int) * len(codes) + codes)
         parts = np.count_nonzero(np.bincount(within[filled]))
-        if grouping.by_label and many and parts >= 1.5 * (self.cells.max() + 1):
+        if (
+            grouping.kind not in (Kind.PHRASE, Kind.PROPERTY)
+            and many
+            and parts >= 1.5 * (self.strata.max() + 1)
+        ):
             label = self.by_label.correlation(within, ordered)
         least = min(WEAK, INFLATION / (filled.sum() / count - 1)) if many else STRONG
         return (look, label) if max(look, label) >= least else (0, 0)
@@ -206,19 +228,24 @@ def _evidence(finding: _Finding, rows: Rows, grouped_by: str | None) -> str:
     said += f", of different groups by {grouped_by}," if grouped_by else ""
     said += " follow each other" if finding.by_order else f" share {_described(finding)}"
     if finding.shared:
-        said += f", and such images also share their {finding.shared}, far beyond chance"
+        alike = "look alike" if finding.shared == "look" else f"share their {finding.shared}"
+        said += f", and such images also {alike}, far beyond chance"
     if found := finding.grouping:
-        said += f" ({found.count():,} groups of {len(rows):,} images)"
+        said += f" ({len(rows):,} images in {found.count():,} groups)"
     return said
 
 
 def _described(finding: _Finding) -> str:
     found = finding.grouping
     assert found
-    value = found.cells[finding.pair[0]]
+    value = found.values[finding.pair[0]]
     if found.pattern:
         return f'"{value}" in their {found.column or "names"}'
-    return "a burst of EXIF times" if found.column == BURSTS else f'the {found.column} "{value}"'
+    return (
+        "a burst of shots, by their EXIF times"
+        if found.column == BURSTS
+        else f'the {found.column} "{value}"'
+    )
 
 
 def _settings(found: Grouping) -> str:
@@ -230,7 +257,7 @@ def _settings(found: Grouping) -> str:
     )
     entries = " and ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in given.items())
     remedy = f"pass {flags} (in a config, {entries})"
-    if not found.pattern and not all(found.cells):
+    if not found.pattern and not all(found.values):
         return f"give each of its empty cells a value of its own, and {remedy}"
     return remedy
 

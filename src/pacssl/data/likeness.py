@@ -1,4 +1,7 @@
-"""Do rows that share a value also share their label or their look, far beyond chance?
+"""Test whether rows that share a value are alike in their label or in their look.
+
+A row's look is a vector: its image at 8 × 8 pixels, its embedding, or in a table of predictions
+whether it is wrong. A stratum is the rows of one class in one of the data's own splits.
 
 With a centred vector x for each row, the statistic is the sum over rows of the mean of x·x' over
 the other rows of their value. If the rows are independent of their values, it has mean 0 and
@@ -11,13 +14,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 DEVIATIONS = 6
-"""How many standard deviations are far beyond chance."""
+"""The statistic must lie so many standard deviations above 0."""
 _DIRECTIONS, _SAMPLE = 24, 4096
 
 
 @dataclass(frozen=True)
 class Vectors:
-    """The rows of `values`, less `mean`."""
+    """A centred vector for each row: that row of `values`, less `mean`."""
 
     values: np.ndarray | csr_array
     mean: np.ndarray
@@ -34,18 +37,18 @@ class Vectors:
         return cls(one_hot, shares, 1 - 2 * shares[labels] + agreement, spread)
 
     @classmethod
-    def of_looks(cls, looks: np.ndarray, cells: np.ndarray) -> "Vectors":
-        """What sets each look apart within its cell, at unit length so that no few rows decide."""
+    def of_looks(cls, looks: np.ndarray, strata: np.ndarray) -> "Vectors":
+        """Each look less the mean of its stratum, at unit length so that outliers do not decide."""
         sampled = slice(None, None, len(looks) // _SAMPLE + 1)
-        sample = _centred(looks[sampled].astype(np.float32), cells[sampled])
+        sample = _centred(looks[sampled].astype(np.float32), strata[sampled])
         _, scales, directions = np.linalg.svd(sample, full_matrices=False)
         # Half whitened: else the brightness would be all there is to a look.
         axes = (directions.T / np.sqrt(scales + 1e-3 * scales[0] + 1e-6))[:, :_DIRECTIONS]
         blocks = np.array_split(looks, len(looks) // _SAMPLE + 1)
         values = _centred(
-            np.concatenate([block.astype(np.float32) @ axes for block in blocks]), cells
+            np.concatenate([block.astype(np.float32) @ axes for block in blocks]), strata
         )
-        values = _centred(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6), cells)
+        values = _centred(values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6), strata)
         spread = float(np.square(values.T @ values / len(values)).sum())
         return cls(values, np.zeros(values.shape[1]), np.square(values).sum(1), spread)
 
@@ -53,7 +56,7 @@ class Vectors:
         """The share of the variance that rows of one code have in common; 0 within chance.
 
         If the codes are `ordered` numbers, only what they do not share with the adjacent ones
-        counts: a weight tells about as much of its neighbours, and a tree's number does not.
+        counts: trees of similar weight are alike, but trees with adjacent numbers are not.
         """
         members, counts = _members(codes), np.bincount(codes)
         means = csr_array(members / counts[:, None]) @ self.values
@@ -79,6 +82,6 @@ def _members(codes: np.ndarray) -> csr_array:
     return csr_array((np.ones(len(codes), np.float32), (codes, np.arange(len(codes)))))
 
 
-def _centred(values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    means = _members(cells) @ values / np.maximum(np.bincount(cells), 1)[:, None]
-    return np.subtract(values, means.astype(np.float32)[cells], dtype=np.float32)
+def _centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    means = _members(strata) @ values / np.maximum(np.bincount(strata), 1)[:, None]
+    return np.subtract(values, means.astype(np.float32)[strata], dtype=np.float32)

@@ -15,7 +15,7 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from pacssl.data.groupings import MANY, Grouping, by_pattern
+from pacssl.data.groupings import Grouping, by_pattern
 from pacssl.data.groups import captures
 from pacssl.data.likeness import Vectors
 from pacssl.data.name_parts import HASH, repeated, separator
@@ -25,7 +25,8 @@ ALIKE, ALIKE_ERRORS, ALIKE_IN_STREAKS = 0.45, 0.25, 0.1
 """The correlation of neighbours from which they are groups. MNIST's digits come writer by writer,
 and in parts of it their looks correlate by up to 0.39, and a classifier's errors by 0.18."""
 STRETCH, ALIKE_IN_STRETCH, STRETCHES = 40, 0.65, 0.05
-"""Videos among other images show as such a share of stretches of neighbours that are this alike."""
+"""Videos among other images: if 5% of all stretches of 40 neighbours correlate by 0.65."""
+FEWEST_STREAKS = 12
 FEWEST_BLOCKS = 8
 """Fewer would often leave a split without the two that it needs."""
 _SIZES = [step * 10**power for power in range(18) for step in (10, 15, 20, 30, 50, 70)]
@@ -53,14 +54,16 @@ class NameOrder:
         self.rows, self._files = rows[order], [files[place] for place in order]
 
     def alike_rows(
-        self, looks: Vectors, cells: np.ndarray, labels: np.ndarray, chosen: np.ndarray
+        self, looks: Vectors, strata: np.ndarray, labels: np.ndarray, chosen: np.ndarray
     ) -> "Neighbours | None":
         """The neighbours among the `chosen` rows, if they are too alike for independent images."""
         place = np.full(len(self._names), -1)
         place[chosen] = np.arange(len(chosen))
         ordered = place[self.rows][place[self.rows] >= 0]
-        by_cell = ordered[np.argsort(cells[ordered], kind="stable")]
-        found = Neighbours(chosen[by_cell], np.asarray(looks.values)[by_cell], cells[by_cell])
+        by_stratum = ordered[np.argsort(strata[ordered], kind="stable")]
+        found = Neighbours(
+            chosen[by_stratum], np.asarray(looks.values)[by_stratum], strata[by_stratum]
+        )
         products = found.products(1)
         if products.sum() <= DEVIATIONS * np.linalg.norm(products) + 1e-6:
             return None
@@ -72,7 +75,7 @@ class NameOrder:
         return found if not errors and np.mean(stretches >= ALIKE_IN_STRETCH) >= STRETCHES else None
 
     def blocks(self, neighbours: "Neighbours") -> Grouping | None:
-        """The shortest blocks of names that part so few alike rows that a bound's slack covers it.
+        """The shortest blocks of names that leak so few alike rows that a bound's slack covers it.
 
         A boundary leaks about `reach` rows into another split, while the slack grows with the
         share of the rows in a block. The two balance at about two boundaries in √(reach × rows)
@@ -85,9 +88,9 @@ class NameOrder:
             blocks = by_pattern(None, names, pattern)
             if blocks.count() < FEWEST_BLOCKS:
                 break
-            # A boundary where a clip ends parts nothing.
-            parted = products[np.diff(blocks.codes) != 0]
-            if parted.sum() + 2 * parted.std() * math.sqrt(len(parted)) <= allowed:
+            # A boundary where a clip ends separates no alike rows.
+            cut = products[np.diff(blocks.codes) != 0]
+            if cut.sum() + 2 * cut.std() * math.sqrt(len(cut)) <= allowed:
                 return by_pattern(None, self._names, pattern)
         return None
 
@@ -113,15 +116,18 @@ class NameOrder:
 
 
 class Neighbours:
-    """Rows cell by cell, each cell's in the order of their names."""
+    """Rows sorted by their stratum, and within it by their names."""
 
-    def __init__(self, rows: np.ndarray, looks: np.ndarray, cells: np.ndarray) -> None:
-        self.rows, self.cells = rows, cells
+    def __init__(self, rows: np.ndarray, looks: np.ndarray, strata: np.ndarray) -> None:
+        self.rows, self.strata = rows, strata
         self.looks = looks / np.sqrt(np.vdot(looks, looks) / max(len(looks), 1) + 1e-12)
 
     def products(self, lag: int) -> np.ndarray:
-        """Of each look with the one so many rows on, or 0 in another cell: its mean correlates."""
-        within = self.cells[lag:] == self.cells[:-lag]
+        """The product of each look with the one `lag` rows later, or 0 across two strata.
+
+        The looks are scaled so that the mean of these products is their correlation.
+        """
+        within = self.strata[lag:] == self.strata[:-lag]
         return np.asarray(np.vecdot(self.looks[lag:], self.looks[:-lag]) * within)
 
     def reach(self) -> int:
@@ -148,10 +154,10 @@ def _stretches(names: Sequence[str]) -> np.ndarray:
 
 
 def _in_streaks(labels: np.ndarray) -> bool:
-    """Whether the classes take many turns, each far longer than by chance, as clips make them."""
+    """Whether the labels come in many runs that are far longer than by chance, as in clips."""
     shares = np.bincount(labels) / len(labels)
-    turns, by_chance = np.count_nonzero(np.diff(labels)), (1 - shares @ shares) * len(labels)
-    return bool(max(MANY, 3 * len(shares)) <= turns <= by_chance / 2)
+    changes, by_chance = np.count_nonzero(np.diff(labels)), (1 - shares @ shares) * len(labels)
+    return bool(max(FEWEST_STREAKS, 3 * len(shares)) <= changes <= by_chance / 2)
 
 
 def _natural(name: str) -> str:

@@ -22,7 +22,7 @@ _TOKENS = re.compile(
     re.IGNORECASE,
 )
 
-Kind = Literal["folder", "word", "number", "prefix", "stem", "path"]
+Place = Literal["folder", "word", "number", "prefix", "stem", "path"]
 """A `folder` may be a word of one, and a `number` is part of a word. A `prefix` is a file's first
 words, a `stem` is all but its last ones, and a `path` is a beginning that includes the folders."""
 
@@ -30,14 +30,14 @@ words, a `stem` is all but its last ones, and a `path` is a beginning that inclu
 class NamePart(NamedTuple):
     pattern: str
     """A `group_pattern` whose capture is that part."""
-    kind: Kind
+    place: Place
 
 
-def name_parts(names: Sequence[str]) -> Iterator[NamePart]:
-    """Simpler parts come first. Several may divide the names in the same way."""
+def parts_of(names: Sequence[str]) -> Iterator[NamePart]:
+    """The parts of these names, simpler ones first. Several may divide them in the same way."""
     slash = separator(names)
-    for pattern, kind in _patterns([name.split(slash) for name in names]):
-        yield NamePart(pattern.replace("/", re.escape(slash)), kind)
+    for pattern, place in _patterns([name.split(slash) for name in names]):
+        yield NamePart(pattern.replace("/", re.escape(slash)), place)
 
 
 def separator(names: Sequence[str]) -> str:
@@ -69,9 +69,9 @@ def have_one_form(names: Sequence[str]) -> bool:
     return max(counts.values()) >= 0.8 * len(names)
 
 
-def _patterns(paths: list[list[str]]) -> Iterator[tuple[str, Kind]]:
+def _patterns(paths: list[list[str]]) -> Iterator[tuple[str, Place]]:
     def most(pattern: str, up: int = 0) -> int:
-        """How often it occurs in nine of ten names, at most."""
+        """The number of its matches that nine of ten names do not exceed."""
         counts = sorted(len(re.findall(pattern, path[-1 - up])) for path in paths if path[up:])
         return min(counts[len(counts) * 9 // 10], _MOST_WORDS)
 
