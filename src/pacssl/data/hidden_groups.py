@@ -76,6 +76,8 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
     if rows.look_is == EMBEDDING:
         remedy = "name each row's group in `groups`" + (f", or {remedy}" if found else "")
     remedy = f"remove your present setting for groups and {remedy}" if grouped_by else remedy
+    if settling and settling.by_order:
+        remedy += ", which groups the files in blocks of consecutive numbers"
     in_folders = any(f.grouping and f.grouping.in_folders for f in findings)
     evidence = _evidence(settling or findings[0], rows, grouped_by)
     sentences = [
@@ -84,8 +86,6 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
         f"A certificate that ignores the groups does not hold for new ones, so {remedy}.",
         "If the images are independent all the same, set `independent: true`.",
     ]
-    if settling and settling.by_order:
-        sentences.append("The pattern groups consecutive numbers. The true clips would do better.")
     if few := found and found.count() < MANY:
         sentences.append("So few groups give a weak certificate or none, so collect more of them.")
     others = [f for f in findings if f is not settling and f.grouping and f.grouping.is_identifier]
