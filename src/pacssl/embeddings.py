@@ -152,8 +152,8 @@ def certify_embeddings(
 
 def read_archive(path: Path) -> dict[str, np.ndarray]:
     remedy = (
-        "Stored embeddings are an .npz of `clean` and `labels`, or `a` and `b`, or all four; and "
-        "optionally `groups`. For images, name an --encoder."
+        "Stored embeddings are an .npz of the arrays clean and labels, or a and b, or all four; "
+        "and optionally groups. For images, name an --encoder."
     )
     if not path.exists():
         raise InputError(f"{path} does not exist.")
