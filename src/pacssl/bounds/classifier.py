@@ -107,7 +107,7 @@ class Sample:
 
     @cached_property
     def confidences(self) -> np.ndarray:
-        return np.asarray(self.chances.max(axis=1))
+        return np.asarray(self.scores.chances.max(axis=1)[np.flatnonzero(self.scores.counted)])
 
     @cached_property
     def truths(self) -> np.ndarray:

@@ -202,8 +202,9 @@ def _split(table: PredictionTable, asked: CertificateSettings, data: DataSetting
             stated = np.ones(len(own)) if outputs.confidence is None else outputs.confidence[own]
             top = outputs.predicted[own]
             return TopScores(np.zeros((len(own), 0)), *shared, top_class=top, confidence=stated)
+        chosen = probabilities.take(own, axis=0)
         with np.errstate(divide="ignore"):
-            return Scores(np.log(probabilities[own]), *shared)
+            return Scores(np.log(chosen, out=chosen), *shared)
 
     trial, held_out = slice(len(cut.prior)), slice(len(cut.prior), None)
     origin = {"labels_from": table.labels_from, "left_out": table.left_out}
