@@ -144,3 +144,41 @@ def test_a_kept_prior_lets_no_weights_in_afterwards(frozen):
     del sys.modules["mine"]
     with pytest.raises(InputError, match="brings weights of its own"):
         run(frozen, until="holdout", keep_weights=True)
+
+
+PARTS = """
+import functools, numpy as np, torch, pacssl
+
+{top}
+
+class Guided(pacssl.Loss):
+    def terms(self, pairs):
+        return {{"distance": (1 - pairs.positive) * bool({table}.any())}}
+
+    def ranges(self):
+        return {{"distance": (0, 2)}}
+
+class Learnt(pacssl.Augmentation):
+    def apply(self, views, random):
+        return views * bool({table}.any())
+"""
+
+
+@pytest.mark.parametrize(("part", "name"), [("loss", "Guided"), ("augment", "Learnt")])
+@pytest.mark.parametrize(
+    "reading",
+    [{"top": "W = torch.load('w.pt')", "table": "W"}, BRINGING["once, in use"]],
+    ids=["on import", "once, in use"],
+)
+def test_a_loss_or_an_augmentation_that_reads_weights_must_be_vouched_for(part, name, reading):
+    def run_with(**data):
+        config = {"datasets": [{"name": "colours", "path": "images.npz"} | data], "batch_size": 10}
+        config |= {part: {"name": f"parts:{name}"}, "prior": {"epochs": 1}}
+        run_study(Plan(config), "prior")
+
+    Path("parts.py").write_text(PARTS.format(**reading))
+    with pytest.raises(InputError, match=rf"parts:{name} reads .*w\.(pt|npy), .*`unseen: true`"):
+        run_with()
+    assert not has_prior()
+    run_with(unseen=True)
+    assert has_prior()

@@ -6,7 +6,7 @@ how much it may differ by rounding, so that another machine recognises it.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import numpy as np
@@ -39,16 +39,18 @@ _IMAGES, _PAIRS, _MOST_VIEWS, _VALUES_IN_VIEWS = 4, 64, 256, 2**23
 @strict
 def sketch(part: str, recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     """Of the recipe's `encoder`, `loss` or `augment`. `shape` is height, width and channels."""
-    with seeded(0):
+    with seeded(0), files_read(part, recipe):  # this is the code's first use
         return {"encoder": _encoder, "loss": _loss, "augment": _augmentation}[part](recipe, shape)
 
 
+def files_read(part: str, recipe: PriorRecipe) -> AbstractContextManager[list[str]]:
+    """The files of weights that this part of the recipe has read so far, or reads in the block."""
+    settings = getattr(recipe, part)
+    given = settings.arguments if part == "encoder" else settings.parameters
+    return weights_read_by(settings.name, given)
+
+
 def _encoder(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
-    with weights_read_by(recipe.encoder.name, recipe.encoder.arguments):  # this is its first use
-        return _network(recipe, shape)
-
-
-def _network(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     """A tensor that differs between two builds is a random start. Only its shape counts."""
     settings, images = recipe.encoder, _images(_IMAGES, shape)
     images[-1] = 4 * images[-1] - 2  # as after a normalisation

@@ -12,7 +12,6 @@ from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.own_weights import refuse_unvouched
 from pacssl.models.weights import Weights, check_values, new_network, normalisation, write_weights
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.device import claim_device, pick_precision, tune_process
@@ -20,6 +19,7 @@ from pacssl.runtime.float32 import set_strict
 from pacssl.runtime.seeds import derive
 from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.running import Output
+from pacssl.stages.vouching import refuse_unvouched_parts
 from pacssl.storage import Record
 from pacssl.store.contents import Fitted
 from pacssl.store.kept import Archive
@@ -37,7 +37,7 @@ class EncoderRun:
         self.out, self.recipe, self.loss = out, recipe, loss_of(recipe)
         self.dataset = open_dataset(data.path.parent)
         manifest = self.dataset.manifest
-        refuse_unvouched(recipe.encoder, manifest)  # in each stage, since a prior may be a kept one
+        refuse_unvouched_parts(recipe, manifest)  # in each stage, since a prior may be a kept one
         self.device, self._claim = claim_device(out.options.device, out.options.counted)
         self.augmenter = Augmenter(
             recipe.augment, *normalisation(recipe.encoder, manifest), self.device

@@ -23,7 +23,7 @@ def run(
     rivals: Sequence[Stored] = (),
     unseen: bool = False,
 ) -> Measurement:
-    """`unseen` is in the record so that a user's module is checked again if it is taken back."""
+    """`unseen` is in the record so that a user's code is checked again if it is taken back."""
     if has_lost(pilot, rivals):
         return recorded(out, None, {})
     job, fitted = EncoderRun(out, data, recipe), pilot_in(pilot)

@@ -149,7 +149,7 @@ class Plan:
             # A frozen encoder's views are dear, and it has no posterior whose terms are single.
             repeats = [*REPEATS] if trains else [measure.fixed_passes]
             add("pilot", run.prior_name, "data prior", recipe=early, repeats=repeats)
-            stated = data.settings.unseen and "encoder" in own_parts(early)
+            stated = data.settings.unseen and own_parts(early)
             measuring = passes | {"unseen": True} if stated else passes
             add("holdout", run.prior_name, "data prior pilot", recipe=early, **measuring)
         if run.in_tables and trains:

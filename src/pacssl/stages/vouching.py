@@ -1,0 +1,28 @@
+"""Refuse a user's encoder, loss or augmentation that may have been tuned on the images."""
+
+import sys
+from contextlib import redirect_stdout, suppress
+
+from pacssl.data.store import Manifest
+from pacssl.errors import InputError
+from pacssl.measure.behaviour import files_read, sketch
+from pacssl.models.own_weights import refuse_unvouched
+from pacssl.settings.recipe import PriorRecipe
+
+
+def refuse_unvouched_parts(recipe: PriorRecipe, manifest: Manifest) -> None:
+    """A loss or an augmentation that holds a tuned teacher passes the images on to the prior."""
+    refuse_unvouched(recipe.encoder, manifest)
+    if manifest.population.unseen or manifest.population.given_test:
+        return
+    own = {"loss": not recipe.loss.built_in, "augment": bool(recipe.augment.name)}
+    for part in filter(own.get, own):
+        # Other checks name the cause if it fails. The standard output may be JSON.
+        with suppress(Exception), redirect_stdout(sys.stderr):
+            sketch(part, recipe, manifest.shape)
+        with files_read(part, recipe) as files:
+            if files:
+                raise InputError(
+                    f"{getattr(recipe, part).name} reads {files[0]}, which may have been made from "
+                    "these images. If it was not, set `unseen: true`."
+                )
