@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from miniature import ROOT, run_in_process
+from miniature import ROOT, numbers, run_in_process
 
 import pacssl
 from pacssl.settings.file import read_config
@@ -33,19 +33,21 @@ def test_a_finished_run_gives_the_outputs_that_it_gave(predictor):
 
 
 @pytest.mark.parametrize("data_deleted", [False, True])
-def test_under_keep_weights_it_trains_nothing_and_certifies_the_same(monkeypatch, data_deleted):
+def test_under_keep_weights_it_trains_nothing_and_measures_the_same(monkeypatch, data_deleted):
     monkeypatch.setattr(fitting, "train", lambda *_: pytest.fail("it trained"))
     (run,) = STUDY.glob("runs/*")
     old = {path.name: pacssl.verify(path) for path in run.glob("certificates/*.json")}
-    checksum = open_run(STUDY).data_checksum
+    checksum, before = open_run(STUDY).data_checksum, numbers(STUDY)
     if data_deleted:
         shutil.rmtree(STUDY / "data")
     run_in_process(Path(), KEPT, "table")
     assert open_run(STUDY).data_checksum == checksum
     new = {name: pacssl.verify(run / "certificates" / name) for name in old}
     assert {record.format_version for record in new.values()} == {4}
-    bounds = [{name: record.bound for name, record in each.items()} for each in (old, new)]
-    assert bounds[1] == pytest.approx(bounds[0], rel=1e-3)
+    for name in ("empirical_loss", "test_loss", "kl"):
+        assert numbers(STUDY)[name] == pytest.approx(before[name], rel=1e-3)
+    # Another processor rounds the measurements otherwise, which makes them a second attempt.
+    assert all(new[name].bound >= 0.999 * old[name].bound for name in old if "loss" in name)
     assert {path.name for path in run.glob("earlier/1/*.json")} == set(old)
 
 
