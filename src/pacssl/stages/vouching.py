@@ -8,6 +8,7 @@ from pacssl.errors import InputError
 from pacssl.measure.behaviour import files_read, sketch
 from pacssl.models.own_weights import refuse_unvouched
 from pacssl.settings.recipe import PriorRecipe
+from pacssl.store.code import own_parts
 
 
 def refuse_unvouched_parts(recipe: PriorRecipe, manifest: Manifest) -> None:
@@ -15,14 +16,13 @@ def refuse_unvouched_parts(recipe: PriorRecipe, manifest: Manifest) -> None:
     refuse_unvouched(recipe.encoder, manifest)
     if manifest.population.unseen or manifest.population.given_test:
         return
-    own = {"loss": not recipe.loss.built_in, "augment": bool(recipe.augment.name)}
-    for part in filter(own.get, own):
+    for part, name in own_parts(recipe.model_dump(exclude={"encoder"})).items():
         # Other checks name the cause if it fails. The standard output may be JSON.
         with suppress(Exception), redirect_stdout(sys.stderr):
             sketch(part, recipe, manifest.shape)
         with files_read(part, recipe) as files:
             if files:
                 raise InputError(
-                    f"{getattr(recipe, part).name} reads {files[0]}, which may have been made from "
-                    "these images. If it was not, set `unseen: true`."
+                    f"{name} reads {files[0]}, which may have been made from these images. If it "
+                    "was not, set `unseen: true`."
                 )
