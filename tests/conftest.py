@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,29 @@ def one_seeded_thread():
     torch.set_num_threads(threads)
 
 
+@contextmanager
+def forgetting_modules_below(folder):
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if file and Path(file).is_relative_to(folder):
+            del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def forget_the_modules_of_a_test(tmp_path_factory):
+    """Tests write users' modules under the same names, and Python would keep the first."""
+    with forgetting_modules_below(tmp_path_factory.getbasetemp()):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_the_modules_of_shared_fixtures(tmp_path_factory):
+    with forgetting_modules_below(tmp_path_factory.getbasetemp()):
+        yield
+
+
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
     """One that never falls due."""
@@ -52,12 +76,10 @@ def images():
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """An empty working directory whose modules can be imported, and are forgotten afterwards."""
+    """An empty working directory whose modules can be imported."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    yield tmp_path
-    for module in tmp_path.glob("*.py"):
-        sys.modules.pop(module.stem, None)
+    return tmp_path
 
 
 @pytest.fixture(scope="session")
