@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks import worker
-from pacssl.settings.file import read_config
+from pacssl.config.file import read_config
 
 TARGET, EPOCHS = 0.5, (1, 2, 4, 8, 16)
 _CONFIGS = Path(__file__).parents[1] / "config"
@@ -49,17 +49,17 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     """Train on the prior split of 5,000 digits, and score the prior's mean on the others."""
     # Only the worker may load torch.
     from pacssl.augment.augmenter import Augmenter
+    from pacssl.config.data_settings import DataSettings
+    from pacssl.config.recipe import PriorRecipe
     from pacssl.data.prepare import prepare
     from pacssl.data.store import open_dataset
-    from pacssl.measure.logistic import fit_logistic
-    from pacssl.measure.outputs import ImageOutputs
+    from pacssl.evaluation.logistic import fit_logistic
+    from pacssl.evaluation.outputs import ImageOutputs
     from pacssl.models.encoder import build_encoder
     from pacssl.models.weights import new_network, normalisation
     from pacssl.runtime.checkpoint import Checkpoint
     from pacssl.runtime.device import pick_device, tune_process
     from pacssl.runtime.seeds import stream
-    from pacssl.settings.data import DataSettings
-    from pacssl.settings.recipe import PriorRecipe
     from pacssl.training.fitting import fit_prior
 
     tune_process()

@@ -20,12 +20,12 @@ from statistics import fmean
 
 import psutil
 
-from pacssl.bounds.certificate import verify
+from pacssl.certificates.certificate import verify
 from pacssl.cli.main import main as pacssl
-from pacssl.settings.file import read_config
+from pacssl.config.file import read_config
 from pacssl.stages.in_process import run_study
+from pacssl.store.attempts import TRIES
 from pacssl.study.plan import Plan
-from pacssl.tries import TRIES
 
 OPTIONS = [
     *("--group", "sender_id", "--encoder", "facebook/dinov2-small", "--size", "112"),

@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import collect
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan_cache import without_pixels
 from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Part, Source
-from pacssl.settings.data import DataSettings
 
 ALTERED = 500
 """Images that get a copy of each kind."""

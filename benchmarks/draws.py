@@ -30,11 +30,11 @@ def _passes(case: Case, batches: int) -> list[float]:
 
     from benchmarks.product import LOSS, posterior_outputs
     from pacssl.data.store import Split
-    from pacssl.measure.measurement import measure_predictor
-    from pacssl.measure.meter import Meter
-    from pacssl.measure.pilot import fit_pilot
+    from pacssl.evaluation.meter import Meter
+    from pacssl.evaluation.pilot import fit_pilot
+    from pacssl.evaluation.predictors import measure_predictor
+    from pacssl.losses.loss_settings import LossSettings
     from pacssl.runtime.device import tune_process
-    from pacssl.settings.loss import LossSettings
 
     tune_process()
     rows = np.arange(batches * case.batch_size)

@@ -8,20 +8,20 @@ import torch
 from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
+from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import PriorSettings
 from pacssl.data.store import Split
+from pacssl.evaluation.accumulator import Accumulator
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.measure.accumulator import Accumulator
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.device import pick_device, pick_precision, tune_process
 from pacssl.runtime.seeds import stream
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.recipe import PriorSettings
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import GaussianWeights

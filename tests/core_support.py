@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import Recipe
 from pacssl.data.store import Dataset, Manifest, Split
-from pacssl.measure.outputs import ImageOutputs
+from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.settings.recipe import Recipe
 
 CPU = torch.device("cpu")
 SHAPE = (8, 8, 3)

@@ -10,7 +10,7 @@ from benchmarks import accuracy, arithmetic, baseline, baseline_network, draws, 
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
-from pacssl.measure import measurement
+from pacssl.evaluation import predictors as measurement
 
 
 @pytest.mark.parametrize("name", ["train.mnist", "measure.mnist", "augment.cifar10"])

@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from pacssl.storage import read_record
+from pacssl.utils.storage import read_record
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"

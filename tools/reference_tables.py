@@ -10,7 +10,7 @@ import pandas as pd
 
 from pacssl import verify
 from pacssl.bounds.inequalities import clopper_pearson_upper
-from pacssl.quantities import FAMILIES, QUANTITIES, quantity
+from pacssl.evaluation.quantities import FAMILIES, QUANTITIES, quantity
 from pacssl.report.phrases import PREDICTORS
 from pacssl.report.ratio_lines import FEATURES, lines, peaks_near
 from pacssl.report.results import Guarantee, read_results

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pacssl.adapters.embeddings import certify_embeddings
+    from pacssl.adapters.given import certify_predictions
     from pacssl.augment.augmentation import Augmentation
-    from pacssl.bounds.certificate import Certificate, verify
-    from pacssl.bounds.given import certify_predictions
-    from pacssl.embeddings import certify_embeddings
-    from pacssl.errors import InputError
-    from pacssl.loading import load
+    from pacssl.certificates.certificate import Certificate, verify
+    from pacssl.deploy.loading import load
+    from pacssl.deploy.trained import TrainedEncoder
     from pacssl.losses.base import Loss
     from pacssl.losses.log_mean import LogMeanLoss
     from pacssl.losses.pairs import Pairs
-    from pacssl.trained import TrainedEncoder
+    from pacssl.utils.errors import InputError
 
 __all__ = [
     "Augmentation",
@@ -32,16 +32,16 @@ __all__ = [
 # Imported on first use, so that `pacssl --help` is instant and `verify` needs no torch.
 _MODULES = {
     "Augmentation": "pacssl.augment.augmentation",
-    "Certificate": "pacssl.bounds.certificate",
-    "InputError": "pacssl.errors",
+    "Certificate": "pacssl.certificates.certificate",
+    "InputError": "pacssl.utils.errors",
     "LogMeanLoss": "pacssl.losses.log_mean",
     "Loss": "pacssl.losses.base",
     "Pairs": "pacssl.losses.pairs",
-    "TrainedEncoder": "pacssl.trained",
-    "certify_embeddings": "pacssl.embeddings",
-    "certify_predictions": "pacssl.bounds.given",
-    "load": "pacssl.loading",
-    "verify": "pacssl.bounds.certificate",
+    "TrainedEncoder": "pacssl.deploy.trained",
+    "certify_embeddings": "pacssl.adapters.embeddings",
+    "certify_predictions": "pacssl.adapters.given",
+    "load": "pacssl.deploy.loading",
+    "verify": "pacssl.certificates.certificate",
 }
 
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 SWITCH = "PACSSL_RUNS_PER_JOB"
 _FOR_EACH_STAGE = {"_cores", "cpus_per_task", "cpus_per_gpu", "mem_mb", "mem_mib"}

@@ -10,7 +10,7 @@ class LogHandler(LogHandlerBase):
     has_filter = has_formatter = True  # so that --quiet hides no event from it
 
     def __post_init__(self) -> None:
-        from pacssl.watch.recorder import Recorder  # every workflow imports this package
+        from pacssl.runner.recorder import Recorder  # every workflow imports this package
 
         self._recorder = Recorder(self.common_settings.dryrun)
 

@@ -7,10 +7,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision.transforms import functional as reference
 
 from pacssl.augment import colour, geometry
+from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmenter import Augmenter
 from pacssl.augment.parameters import draw_parameters
-from pacssl.errors import InputError
-from pacssl.settings.augment import AugmentSettings
+from pacssl.utils.errors import InputError
 
 CPU = torch.device("cpu")
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.3, 0.25)

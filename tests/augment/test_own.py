@@ -11,19 +11,19 @@ import pytest
 import torch
 from core_support import CPU, augmenter_for, blocks, network_for, pictures, seeded, tiny_recipe
 
+from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmentation import Augmentation, own_augmentation
 from pacssl.augment.augmenter import Augmenter
 from pacssl.augment.independence import refuse_dependence
 from pacssl.augment.steps import Blur, Rotation
-from pacssl.errors import InputError
+from pacssl.config.file import parse_config
+from pacssl.config.grid import grid, recipe_at
 from pacssl.losses.registry import loss_of
 from pacssl.models.gaussian import Gaussian
-from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.file import parse_config
-from pacssl.settings.grid import grid, recipe_at
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import PointWeights
+from pacssl.utils.errors import InputError
 
 IMAGES = torch.from_numpy(pictures(200)[0])
 CALLS = itertools.count()

@@ -5,8 +5,8 @@ from pydantic import ValidationError
 from scipy import stats
 from torchvision.transforms import ColorJitter, RandomResizedCrop
 
+from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.parameters import draw_parameters
-from pacssl.settings.augment import AugmentSettings
 
 LEVEL = 1e-4
 

@@ -4,8 +4,8 @@ from dataclasses import fields
 
 import pytest
 
-from pacssl.bounds.certificate import Certificate, verify
-from pacssl.errors import InputError
+from pacssl.certificates.certificate import Certificate, verify
+from pacssl.utils.errors import InputError
 
 
 @pytest.fixture

@@ -11,19 +11,20 @@ import torch
 from bounds.risks import BATCH, DIM, IMAGES, LABELS, NOISE, VIEWS, exact_risks
 from scipy.stats import norm
 
-from pacssl.bounds.certified import certified_bound
-from pacssl.bounds.claims import certify
-from pacssl.bounds.evidence import Circumstances
+from pacssl.certificates.certified import certified_bound
+from pacssl.certificates.claims import certify
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import Outputs
+from pacssl.evaluation.pilot import fit_pilot
+from pacssl.evaluation.predictors import measure_holdout, measure_predictor
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.units import Units
 from pacssl.losses.base import Loss
+from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
-from pacssl.measure.measurement import measure_holdout, measure_predictor
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs, Units
-from pacssl.measure.pilot import fit_pilot
-from pacssl.measure.probe_file import Pilot
 from pacssl.models.gaussian import Gaussian
-from pacssl.settings.evaluation import CertificateSettings
-from pacssl.settings.loss import LossSettings
 
 DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), Circumstances()
 LOSSES = {

@@ -7,12 +7,12 @@ from typing import get_args
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.population import Population
-from pacssl.quantities import Decided
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.quantities import Decided
+from pacssl.evaluation.scores import Predictions, Scores
 
 CLASSES = [f"class {label}" for label in range(10)]
 ASKED = {"max_error": 0.15, "coverage": 0.9, "negative": CLASSES[0], "sensitivity": 0.9}

@@ -8,10 +8,10 @@ import pytest
 from bounds.senders import ASKED, NAMES, issued, senders
 from scipy.stats import beta, binom, mannwhitneyu
 
-from pacssl.bounds.alarms import check_claims, check_likeness, log_evidence
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.bounds.tallies import Tally
+from pacssl.classifier.alarms import check_claims, check_likeness, log_evidence
+from pacssl.classifier.tallies import Tally
 from pacssl.cli.main import main
+from pacssl.evaluation.scores import Predictions, Scores
 
 
 def ever_raised(alarm, error, looks=300):

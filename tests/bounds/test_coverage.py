@@ -20,12 +20,12 @@ from bounds.population import (
 from bounds.risks import BATCH, simclr_tangent
 from scipy.stats import binom
 
-from pacssl.bounds.certified import certified_bound
-from pacssl.bounds.claims import Measured
-from pacssl.bounds.evidence import Observed
-from pacssl.bounds.moments import Centre, Moments
+from pacssl.certificates.certified import certified_bound
+from pacssl.certificates.claims import Measured
+from pacssl.certificates.evidence import Observed
+from pacssl.evaluation.moments import Centre, Moments
+from pacssl.evaluation.quantities import curve_labels
 from pacssl.models.gaussian import Gaussian
-from pacssl.quantities import curve_labels
 
 PROBES = [
     f"probe_{loss}{suffix}"

@@ -8,14 +8,14 @@ import pytest
 from bounds.senders import ASKED, CLASSES, NAMES, Risks, Senders, issued, senders
 from scipy.stats import binom
 
-from pacssl.bounds.classifier import Sample
-from pacssl.bounds.decided import decided_bound
-from pacssl.bounds.evidence import Circumstances, Counts, Try
 from pacssl.bounds.ledger import Budget
-from pacssl.bounds.reading import counts
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.bounds.tallies import Tally
-from pacssl.population import Population
+from pacssl.certificates.evidence import Circumstances, Counts, Try
+from pacssl.certificates.population import Population
+from pacssl.certificates.reading import counts
+from pacssl.classifier.decided import decided_bound
+from pacssl.classifier.decisions import Sample
+from pacssl.classifier.tallies import Tally
+from pacssl.evaluation.scores import Predictions, Scores
 
 DELTA = 0.2
 GROUPED = Circumstances(population=Population(unit="group", grouped_by="patient"))

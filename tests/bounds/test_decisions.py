@@ -11,18 +11,18 @@ from bounds.senders import ASKED, CLASSES, NAMES, issued, senders
 from bounds.test_verify import FIRST, SECOND, changed, edited, places, read, recomputed
 from scipy.stats import beta, binom
 
-from pacssl.bounds import reading
-from pacssl.bounds.certificate import verify
-from pacssl.bounds.claims import outlook, recertify
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.evidence import Circumstances, Try
-from pacssl.bounds.scores import Predictions
-from pacssl.bounds.shortfalls import shortfalls
+from pacssl.certificates import reading
+from pacssl.certificates.certificate import verify
+from pacssl.certificates.claims import outlook, recertify
+from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
+from pacssl.classifier.decisions import Decisions
+from pacssl.classifier.shortfalls import shortfalls
 from pacssl.cli.main import main
-from pacssl.errors import InputError
-from pacssl.population import Population
-from pacssl.schema import validated
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.evaluation.scores import Predictions
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
 
 IMAGES, GROUPS = senders(1), senders(13)
 DRAWN = {

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from pacssl.bounds.classifier import Sample
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.matching import EvaluationSet, Shown, edits_since
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.population import Population
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.matching import EvaluationSet, Shown, edits_since
+from pacssl.certificates.population import Population
+from pacssl.classifier.decisions import Sample
+from pacssl.evaluation.scores import Predictions, Scores
 
 ERROR, DELTA, TRIALS = 0.2, 0.1, 60
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.stats import beta, multinomial
 
 from pacssl.bounds import gaffke
-from pacssl.bounds.tallies import Tally
+from pacssl.classifier.tallies import Tally
 
 
 def groups(seed, count, size=13, error=0.3):

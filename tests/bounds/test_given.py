@@ -6,13 +6,13 @@ import pytest
 from bounds.senders import ASKED, CLASSES, NAMES, issued, senders
 from bounds.test_decisions import exact, saved
 
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.given import certify_predictions, read_predictions
-from pacssl.bounds.reading import by_quantity, class_errors
+from pacssl.adapters.given import certify_predictions, read_predictions
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.reading import by_quantity, class_errors
+from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.config.data_settings import DataSettings
+from pacssl.utils.errors import InputError
 
 NAMED = np.array(CLASSES)
 SINGLE = senders(1, count=10**5).draw(np.random.default_rng(0), 600)

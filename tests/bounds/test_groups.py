@@ -10,10 +10,10 @@ from bounds.risks import BATCH, IMAGES, LABELS, VIEWS
 from scipy.stats import binom
 
 import pacssl
-from pacssl.bounds.evidence import Circumstances
-from pacssl.measure.terms import Probes
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.population import Population
+from pacssl.evaluation.terms import Probes
 from pacssl.models.gaussian import Gaussian
-from pacssl.population import Population
 from pacssl.runtime.seeds import stream
 
 WEIGHTS = network(0.3)

@@ -20,7 +20,7 @@ from pacssl.bounds.inequalities import (
     rate_grid,
     unexpected_bernstein,
 )
-from pacssl.bounds.moments import Centre, MonteCarlo
+from pacssl.evaluation.moments import Centre, MonteCarlo
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 units, deltas, sizes = st.floats(0, 1), st.floats(1e-12, 0.999), st.integers(1, 10**9)

@@ -20,9 +20,9 @@ from bounds.risks import IMAGES
 from scipy.special import rel_entr, softmax
 from scipy.stats import norm
 
-from pacssl.bounds.claims import Measured
-from pacssl.bounds.evidence import Observed
-from pacssl.bounds.moments import Centre, Moments, MonteCarlo
+from pacssl.certificates.claims import Measured
+from pacssl.certificates.evidence import Observed
+from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import _PURPOSES, stream
 

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import pytest
 
+from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
 from pacssl.cli.main import main
+from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
-from pacssl.papers.transfer import joint_embedding_transfer, simclr_transfer
-from pacssl.settings.loss import LossSettings
 
 SAMPLE = "--n 10000 --batch-size 250"
 

@@ -5,14 +5,14 @@ import math
 import pytest
 from bounds.population import experiment, issued, network, paying, sample
 
-from pacssl.bounds.claims import unbalanced
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.wording import rounded_up
+from pacssl.certificates.claims import unbalanced
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
+from pacssl.certificates.wording import rounded_up
 from pacssl.cli.main import main
+from pacssl.evaluation.quantities import curve_labels
 from pacssl.models.gaussian import Gaussian
-from pacssl.population import Population
-from pacssl.quantities import curve_labels
-from pacssl.settings.evaluation import CertificateSettings
 
 
 @pytest.fixture(scope="module", params=["vicreg", "simclr", "own"])

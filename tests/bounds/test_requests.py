@@ -8,14 +8,14 @@ from bounds.test_verify import THIRD
 from scipy.special import softmax
 from scipy.stats import beta
 
-from pacssl.bounds.certificate import verify
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.reading import by_quantity
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.bounds.shortfalls import shortfalls
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.certificates.certificate import verify
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.reading import by_quantity
+from pacssl.certificates.request import CertificateSettings
+from pacssl.classifier.decisions import Decisions
+from pacssl.classifier.shortfalls import shortfalls
+from pacssl.evaluation.scores import Predictions, Scores
 
 
 def certified(logits, labels, **asked):

@@ -6,10 +6,10 @@ import pytest
 import torch
 from bounds.population import LOSSES
 
+from pacssl.evaluation.accumulator import Accumulator
+from pacssl.evaluation.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss
-from pacssl.measure.accumulator import Accumulator
-from pacssl.measure.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.models.sphere import unit
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.certified import certified_bound
-from pacssl.bounds.wording import PREDICTORS, sentence
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.certified import certified_bound
+from pacssl.certificates.wording import PREDICTORS, sentence
 from pacssl.cli.main import main
-from pacssl.quantities import quantity
+from pacssl.evaluation.quantities import quantity
 
 ROOT = Path(__file__).parents[2]
 FIRST, SECOND = (ROOT / "tests" / "fixtures" / name for name in ("release-1", "version-2"))

@@ -8,8 +8,8 @@ import pytest
 from miniature import CONFIG, run_in_process, write_images
 
 from pacssl.cli.main import main
-from pacssl.estimate.forecast import outdated, wall_seconds
-from pacssl.estimate.work import work_left
+from pacssl.runner.forecast import outdated, wall_seconds
+from pacssl.runner.work import work_left
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.study.plan import Plan
 

@@ -13,7 +13,7 @@ from miniature import ROOT, numbers, stripes
 from PIL import Image
 
 from pacssl.cli.main import main
-from pacssl.settings.file import read_config
+from pacssl.config.file import read_config
 from pacssl.study.plan import Plan
 
 

@@ -9,15 +9,15 @@ from unittest.mock import Mock
 import pytest
 from miniature import CONFIG, ROOT, write_images
 
-from pacssl import progress
 from pacssl.cli.main import main
-from pacssl.curves import live_path
-from pacssl.heartbeat import Heartbeat, beating, note_exit
-from pacssl.storage import write_record
+from pacssl.runner.display import Display
+from pacssl.runner.heartbeat import Heartbeat, beating, note_exit
+from pacssl.runner.journal import Entry, Journal
+from pacssl.runner.outlook import progress_in_words, seconds_left, share_done
 from pacssl.study.plan import Plan
-from pacssl.watch.display import Display
-from pacssl.watch.journal import Entry, Journal
-from pacssl.watch.outlook import progress_in_words, seconds_left, share_done
+from pacssl.training.curves import live_path
+from pacssl.utils import progress
+from pacssl.utils.storage import write_record
 from snakemake_logger_plugin_pacssl import LogHandler
 
 

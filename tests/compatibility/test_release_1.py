@@ -9,8 +9,8 @@ import pytest
 from miniature import ROOT, run_in_process
 
 import pacssl
+from pacssl.config.file import read_config
 from pacssl.runtime.tensors import read_tensors
-from pacssl.settings.file import read_config
 from pacssl.training import fitting
 
 RELEASE = ROOT / "tests" / "fixtures" / "release-1"

@@ -10,8 +10,8 @@ from miniature import ROOT, numbers, run_in_process
 import pacssl
 from pacssl.cli import run as run_command
 from pacssl.cli.main import main
+from pacssl.config.file import read_config
 from pacssl.data.prepare import prepare
-from pacssl.settings.file import read_config
 from pacssl.store.records import read_stored
 from pacssl.store.runs import open_run
 from pacssl.store.sources import data_settings

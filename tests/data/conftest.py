@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.prepare import prepare
 from pacssl.data.store import open_dataset
-from pacssl.settings.data import DataSettings
 
 
 @pytest.fixture

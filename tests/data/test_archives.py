@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 def read(path, **settings):

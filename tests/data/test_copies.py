@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.describe import describe
 from pacssl.data.named import fetch
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 def photo(rng):

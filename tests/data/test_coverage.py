@@ -8,11 +8,11 @@ import pytest
 from scenes import looks, pixels, shots
 from scipy.spatial.distance import cdist
 
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.errors import InputError
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.scores import Predictions, Scores
+from pacssl.utils.errors import InputError
 
 DELTA, TRIALS, FRESH = 0.1, 10, 2000
 

@@ -6,12 +6,12 @@ import zipfile
 import numpy as np
 import pytest
 
+from pacssl.adapters.embeddings import read_archive
 from pacssl.cli.main import main
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.ceilings import MAX_DEPTH
 from pacssl.data.survey import survey
-from pacssl.embeddings import read_archive
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 @pytest.mark.parametrize("file", [".scans/*/*/pixels", ".scans/*/*/*.npy", ".surveys/*.npz"])

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from pacssl.data.decode import Decoding
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 pillow_heif.register_heif_opener()  # which writes the test's files
 pi_heif.register_heif_opener()  # which reads them, as it does in pacssl

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.shape import choose_decoding, decoding_notes
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from pydicom import Dataset, uid
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import image_files
 from pacssl.data.shape import choose_decoding
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from pacssl.cli import inspect
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import ceilings
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.shape import choose_decoding
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 def read(root, **settings):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.rows import digests_of
 from pacssl.data.store import read_names
 from pacssl.data.units import split_rows
-from pacssl.errors import InputError
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.settings.data import DataSettings
+from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.utils.errors import InputError
 
 PUBLISHED = EncoderSettings(name="timm/resnet18")
 OWN = EncoderSettings(name="timm/resnet18", weights="mine.pt")

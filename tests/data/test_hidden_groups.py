@@ -13,7 +13,7 @@ from pacssl.data.groups import captures
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.likeness import Vectors
 from pacssl.data.rows import Rows, digests_of
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 COUNT = 240
 ROW = np.arange(COUNT)

@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 from scenes import looks, shots
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import group_names
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.rows import Rows, digests_of
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 COUNT = 300
 ROW = np.arange(COUNT)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.locate import list_files, read_source
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 KINDS = ["ash", "elm", "oak"] * 4
 

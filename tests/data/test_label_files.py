@@ -8,9 +8,9 @@ import numpy as np
 import openpyxl
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.locate import list_files, read_source
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 TREES = ["ash", "elm", "oak"]
 TRUTH = {f"leaf ({i:02}).png": TREES[i % 3] for i in range(24)}

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from data.test_label_files import read
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 KINDS = ["ash"] * 4 + ["elm"] * 4 + ["oak"] * 4
 NAMES = [f"{number:03}.png" for number in range(12)]

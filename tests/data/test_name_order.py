@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from pacssl import certify_predictions
+from pacssl.adapters.embeddings import certify_embeddings, split_embeddings
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import captures, group_names
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.name_order import Neighbours
 from pacssl.data.rows import Rows, digests_of
 from pacssl.data.units import divide
-from pacssl.embeddings import certify_embeddings, split_embeddings
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 COUNT = 3000
 ROW = np.arange(COUNT)

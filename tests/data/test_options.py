@@ -6,12 +6,12 @@ import os
 import pytest
 
 from pacssl.cli.options import add_reading_options, data_source, with_flags
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import ceilings
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
-from pacssl.errors import InputError
-from pacssl.schema import validated
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
 
 
 def parsed(line):

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 LABELS = np.arange(24) % 3
 NAMES = ["zebra", "ant", "moth"]

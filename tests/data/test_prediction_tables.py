@@ -13,14 +13,14 @@ from scipy.special import expit, softmax
 from scipy.stats import beta
 
 from pacssl import verify
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.given import read_predictions
-from pacssl.bounds.reading import by_quantity, class_errors
-from pacssl.bounds.scores import Predictions
+from pacssl.adapters.given import read_predictions
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.reading import by_quantity, class_errors
+from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.config.data_settings import DataSettings
+from pacssl.evaluation.scores import Predictions
+from pacssl.utils.errors import InputError
 
 COUNT, RNG = 600, np.random.default_rng(0)
 FRUIT = np.array(["fig", "green pear", "plum", "sloe"])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def contents(split):

@@ -8,11 +8,11 @@ from PIL import Image
 from scipy import stats
 
 from pacssl.cli.main import main
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.rows import digests_of
 from pacssl.data.splits import draws_of
 from pacssl.data.store import read_names
 from pacssl.data.units import split_rows
-from pacssl.settings.data import DataSettings
 
 KEYS = digests_of(map(str, range(2000)))
 

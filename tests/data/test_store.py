@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pacssl.data.store import open_dataset, read_manifest, read_names
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-1"
 FIRST_VERSION = RELEASE / "results" / "finished" / "data" / "stripes-34f315"

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import survey as surveying
 from pacssl.data.decode import Decoding
 from pacssl.data.named import IDX_FILES
 from pacssl.data.survey import survey
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_faults_name_the_key(tmp_path, settings, message):
 
 def test_planning_needs_no_torch_and_training_no_readers():
     script = """
-import sys, pacssl.data.store, pacssl.settings.data
+import sys, pacssl.data.store, pacssl.config.data_settings
 assert "pacssl.data.readers" not in sys.modules
 import pacssl.data.survey, pacssl.data.prepare, pacssl.data.describe
 assert not {"torch", "pyarrow"} & set(sys.modules)

@@ -1,10 +1,10 @@
 import pytest
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.formats import read_grids
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 PLAIN = "file,label\n1.png,été\n2.png,big dog\n"
 EXPECTED = {"images/1.png": "été", "images/2.png": "big dog"}

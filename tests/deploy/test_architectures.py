@@ -14,10 +14,10 @@ from core_support import CPU
 from pacssl import load
 from pacssl.cli.main import main
 from pacssl.deploy.onnx_file import convert_module, onnx_runner
-from pacssl.measure.inference import Inference
+from pacssl.evaluation.inference import Inference
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.weights import new_network
-from pacssl.settings.architecture import EncoderSettings
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 VISION = LAYER | {"image_size": 16, "patch_size": 8}

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from pacssl import InputError, load
-from pacssl.bounds.scores import Predictions
 from pacssl.cli.main import main
 from pacssl.deploy.certifying import certifying_split
+from pacssl.evaluation.scores import Predictions
 from pacssl.store.runs import open_run
 
 

@@ -19,8 +19,8 @@ from pacssl.deploy.agreement import compare, uncompared
 from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, torch_runner
-from pacssl.storage import file_digest
 from pacssl.store.runs import open_run
+from pacssl.utils.storage import file_digest
 
 RECORDS = Path("model.onnx.certificates")
 

@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 
 from pacssl import load
-from pacssl.bounds.reading import refutations
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates.reading import refutations
 from pacssl.cli.main import main
 from pacssl.data.store import open_dataset, read_names
+from pacssl.evaluation.scores import Predictions
 from pacssl.store.runs import open_run
 
 OWN = """

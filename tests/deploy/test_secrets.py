@@ -12,9 +12,9 @@ from miniature import ROOT
 
 import pacssl
 from pacssl.cli.main import main
-from pacssl.credentials import without_secrets
-from pacssl.schema import validated
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.utils.credentials import without_secrets
+from pacssl.utils.schema import validated
 
 TOKEN = "an-invented-token"
 GIVEN = ["--encoder", "org/model", "--arguments", json.dumps({"token": TOKEN}), "--unseen"]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pacssl.estimate import prices
+from pacssl.runner import prices
 
 
 @pytest.mark.parametrize(("first", "later"), [(3, 0.004), (40, 0.004), (0.1, 0.02), (9, 5)])

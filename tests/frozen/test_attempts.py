@@ -11,12 +11,12 @@ from PIL import Image
 from scipy.stats import beta
 
 from pacssl import verify
-from pacssl.bounds import reading
-from pacssl.bounds.certificate import issue
-from pacssl.bounds.claims import recertify
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates import reading
+from pacssl.certificates.certificate import issue
+from pacssl.certificates.claims import recertify
 from pacssl.cli.main import main
-from pacssl.quantities import quantity
+from pacssl.evaluation.quantities import quantity
+from pacssl.evaluation.scores import Predictions
 from pacssl.stages.in_process import run_study
 from pacssl.store.runs import open_run
 from pacssl.study.plan import Plan

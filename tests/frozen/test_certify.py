@@ -11,10 +11,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from scipy.stats import beta
 
-from pacssl import answer, load, verify
+from pacssl import load, verify
 from pacssl.cli.main import main
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.resolver import seeded_backbone
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.store import answer
 
 MODULES = """
 import torch

@@ -12,8 +12,8 @@ import torch
 
 import pacssl
 from pacssl import InputError
+from pacssl.adapters.matrix import Matrix
 from pacssl.losses.pairs import Pairs
-from pacssl.measure.matrix import Matrix
 
 # A population of twelve views repeats them.
 certify_embeddings = partial(pacssl.certify_embeddings, copies="keep")
@@ -230,7 +230,7 @@ def test_the_public_names_are_lazy():
     assert not hasattr(pacssl, "certify")
     code = """import sys, pacssl, pacssl.cli.main, pacssl.cli.certify
 assert not {"torch", "numpy"} & set(sys.modules)
-import pacssl.certifying, pacssl.stages.encode, pacssl.stages.classifier, pacssl.stages.score
+import pacssl.adapters.certifying, pacssl.stages.frozen_stages
 pacssl.verify
 assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)

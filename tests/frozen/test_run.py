@@ -12,11 +12,11 @@ from PIL import Image
 from scipy.stats import beta
 
 from pacssl import load, verify
-from pacssl.bounds.reading import counts
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates.reading import counts
 from pacssl.cli.main import main
-from pacssl.measure.probe_file import Pilot
-from pacssl.settings.file import read_config
+from pacssl.config.file import read_config
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.scores import Predictions
 from pacssl.stages.in_process import run_study
 from pacssl.store.runs import open_run
 from pacssl.study.plan import Plan

@@ -22,8 +22,8 @@ def missing_packages():
 def describe_card():
     import torch
 
-    from pacssl.errors import InputError
     from pacssl.runtime.device import pick_device
+    from pacssl.utils.errors import InputError
 
     try:
         card = pick_device("cuda")

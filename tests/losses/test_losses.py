@@ -7,11 +7,11 @@ import torch
 from core_support import off_diagonal, on_sphere, seeded
 
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
+from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss
 from pacssl.losses.simclr import SimCLR
 from pacssl.models.sphere import unit
-from pacssl.settings.loss import LossSettings
 
 D, M = 4, 3
 

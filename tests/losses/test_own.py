@@ -16,11 +16,11 @@ from core_support import blocks, on_sphere
 import pacssl
 from pacssl import InputError
 from pacssl.cli.main import main
+from pacssl.evaluation.own_loss import refuse_unsound
 from pacssl.jobs.planning import planned
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
-from pacssl.measure.own_loss import refuse_unsound
-from pacssl.settings.loss import LossSettings
 
 EXAMPLE = blocks("extending.md", "python")[0]
 INVARIANCE = "2 * self.beta * (1 - pairs.positive)"

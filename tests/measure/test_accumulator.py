@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from pacssl.bounds.moments import Centre
-from pacssl.errors import InputError
-from pacssl.measure.accumulator import Accumulator, Term, centres_from
+from pacssl.evaluation.accumulator import Accumulator, Term, centres_from
+from pacssl.evaluation.moments import Centre
+from pacssl.utils.errors import InputError
 
 
 def tally_of(batches, centre, size=5):

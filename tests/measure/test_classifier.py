@@ -5,10 +5,10 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from pacssl.measure import classifier
-from pacssl.measure.classifier import fit_classifier, fitted_rows, logits_of
-from pacssl.measure.distances import nearest_distances, reference
-from pacssl.measure.units import Units
+from pacssl.evaluation import probe_selection as classifier
+from pacssl.evaluation.distances import nearest_distances, reference
+from pacssl.evaluation.probe_selection import fit_classifier, fitted_rows, logits_of
+from pacssl.evaluation.units import Units
 
 
 def gaussians(count, width, seed=0, distance=1.5):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from pacssl.measure.features import kept_features
+from pacssl.store.features import kept_features
 
 IMAGES = np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1)
 

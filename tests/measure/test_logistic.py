@@ -5,7 +5,7 @@ import torch
 from core_support import seeded
 from torch.nn.functional import cross_entropy
 
-from pacssl.measure import logistic
+from pacssl.evaluation import logistic
 
 
 def fit_logistic(features, labels, classes, start=None, **options):

@@ -18,14 +18,15 @@ from core_support import (
 )
 
 from pacssl import verify
-from pacssl.bounds.scores import Scores
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import Outputs
+from pacssl.evaluation.predictors import measure_holdout, measure_predictor
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.scores import Scores
+from pacssl.evaluation.terms import Probes
+from pacssl.evaluation.units import Units
 from pacssl.losses.registry import loss_of
-from pacssl.measure.measurement import measure_holdout, measure_predictor
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs, Units
-from pacssl.measure.probe_file import Pilot
-from pacssl.measure.terms import Probes
-from pacssl.tries import ATTEMPTS, TRIES
+from pacssl.store.attempts import ATTEMPTS, TRIES
 
 DATA, RECIPE = tiny_dataset(), tiny_recipe()
 SIGN = Probes(["+", "-"], {"top1_error": torch.tensor([[1.0, -1], [0, 0]])})

@@ -9,15 +9,16 @@ from core_support import CPU, off_diagonal, on_sphere, pictures, tiny_recipe
 from torch.nn.functional import cross_entropy, normalize
 
 from pacssl.data.store import open_dataset
+from pacssl.evaluation import pilot as piloting
+from pacssl.evaluation.logistic import fit_logistic
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import Outputs
+from pacssl.evaluation.pilot import fit_pilot
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.quantities import curve_labels
+from pacssl.evaluation.terms import PROBE_TERMS, Probes, classify
+from pacssl.evaluation.units import Units
 from pacssl.losses.registry import loss_of
-from pacssl.measure import pilot as piloting
-from pacssl.measure.logistic import fit_logistic
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs, Units
-from pacssl.measure.pilot import fit_pilot
-from pacssl.measure.probe_file import Pilot
-from pacssl.measure.terms import PROBE_TERMS, Probes, classify
-from pacssl.quantities import curve_labels
 from pacssl.runtime.tensors import read_tensors
 
 CLASSES = ["a", "b", "c"]

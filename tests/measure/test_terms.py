@@ -8,7 +8,7 @@ import torch
 from core_support import on_sphere
 from torch.nn.functional import normalize
 
-from pacssl.measure.terms import PROBE_TERMS, Probes
+from pacssl.evaluation.terms import PROBE_TERMS, Probes
 
 CLASSES = ["a", "b", "c"]
 MAPS = [name for name in PROBE_TERMS if name.startswith("probe_")]

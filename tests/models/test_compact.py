@@ -7,8 +7,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from pacssl.models.compact import Cells, MeanOfCells
 from pacssl.models.coupling import refuse_coupling
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.network import Network
-from pacssl.settings.architecture import EncoderSettings
 
 
 def compact_for(shape, **arguments):

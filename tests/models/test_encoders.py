@@ -6,13 +6,13 @@ from core_support import CPU, ENCODER, SHAPE, seeded
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
-from pacssl.errors import InputError
 from pacssl.models import backbones
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.utils.errors import InputError
 
 
 def encoder_for(shape=SHAPE, seed=0, **settings):

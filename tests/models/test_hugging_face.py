@@ -18,13 +18,13 @@ from safetensors.torch import load_file, save_file
 
 import pacssl
 from pacssl.data.decode import Decoding
-from pacssl.errors import InputError
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.inputs import preprocessing_of
 from pacssl.models.pretrained import Prepared
 from pacssl.models.weights import Weights, new_network, write_weights
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.utils.errors import InputError
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 TINY = LAYER | {"image_size": 16, "patch_size": 8, "initializer_range": 0.5}
@@ -195,7 +195,8 @@ def test_a_revision_gives_its_own_weights_and_processor_and_is_recorded_as_a_com
 
     program = f"""if True:
         import sys
-        from pacssl.models.inputs import EncoderSettings, preprocessing_of
+        from pacssl.models.encoder_settings import EncoderSettings
+        from pacssl.models.inputs import preprocessing_of
         settings = EncoderSettings(name="org/model", arguments={where})
         print(preprocessing_of(settings).model_dump_json())
         assert not {{"torch", "transformers"}} & set(sys.modules)

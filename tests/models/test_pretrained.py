@@ -12,11 +12,11 @@ from safetensors.torch import save_file
 
 import pacssl
 from pacssl.data.decode import Decoding
-from pacssl.errors import InputError
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.libraries import from_torchvision
 from pacssl.models.pretrained import Prepared
 from pacssl.models.resolver import seeded_backbone
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.utils.errors import InputError
 
 TINY = {"name": "timm/test_resnet.r160_in1k", "random_weights": True, "preprocessing": {"size": 16}}
 

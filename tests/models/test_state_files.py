@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from pacssl.errors import InputError
 from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
+from pacssl.utils.errors import InputError
 
 
 class Net(nn.Module):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pacssl.papers.differences import printed_values
+from pacssl.report.differences import printed_values
 from pacssl.report.results import Cell, read_results
 from tools.claims import CLAIMS, verdict
 from tools.publish import REFERENCE

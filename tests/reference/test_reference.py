@@ -7,9 +7,9 @@ from report import synthetic
 from scipy.stats import binom
 
 from pacssl import verify
-from pacssl.papers.paper_tables import all_tables
-from pacssl.quantities import CLASSIFIER_QUANTITIES
+from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.dots import FORMULAS
+from pacssl.report.paper_tables import all_tables
 from pacssl.report.results import guarantees, read_results
 from tools import reference_tables
 from tools.publish import PAGES, REFERENCE, linked

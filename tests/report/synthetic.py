@@ -5,8 +5,8 @@ import math
 from pathlib import Path
 from types import SimpleNamespace
 
-from pacssl.quantities import QUANTITIES, curve_point
-from pacssl.storage import file_digest, write_record
+from pacssl.evaluation.quantities import QUANTITIES, curve_point
+from pacssl.utils.storage import file_digest, write_record
 
 AWKWARD = '=1+1 <b>Café</b> & 50% $x_^{$ | #[猫]\\ ~ "a"\n*ž*'
 SL_RATIO = [(0.1, 1.0), (0.5, 5.0), (1.0, 10.0)]

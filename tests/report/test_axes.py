@@ -5,11 +5,11 @@ import yaml
 from miniature import CONFIG, ROOT, run_in_process, write_images
 from report.synthetic import run, write_study
 
-from pacssl.papers.paper_tables import all_tables
+from pacssl.config.study_settings import StudySettings
 from pacssl.report.gather import axis_columns
+from pacssl.report.paper_tables import all_tables
 from pacssl.report.results import read_results
 from pacssl.report.study_file import RunEntry
-from pacssl.settings.study import StudySettings
 from pacssl.study.runs import list_runs
 
 MNIST = {"sizes": {"prior": 48000, "certificate": 12000, "test": 10000}}

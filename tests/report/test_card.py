@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from report.synthetic import AWKWARD, run, write_study
 
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.evidence import Circumstances, Try
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.population import Population
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.card import Card, write_card
 from pacssl.report.gather import gather, write_results
 from pacssl.report.page import write_page
 from pacssl.report.rounding import percent
 from pacssl.report.study_file import DatasetEntry, RunEntry
 from pacssl.report.summary import card_summary, summary
-from pacssl.settings.evaluation import CertificateSettings
 
 CLASSES = ["healthy", AWKWARD, "tumour"]
 ASKED = {"max_error": 0.1, "coverage": 0.9, "negative": "healthy", "sensitivity": 0.9}

@@ -14,17 +14,17 @@ from report.test_card import card, first_page_and_summary, prose, scores
 from scipy.stats import beta, binom
 
 from pacssl import verify
-from pacssl.bounds import reading
-from pacssl.bounds.claims import certify, recertify
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates import reading
+from pacssl.certificates.claims import certify, recertify
+from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
 from pacssl.deploy.agreement import uncompared
-from pacssl.population import Population
+from pacssl.evaluation.scores import Predictions
 from pacssl.report import findings
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary
-from pacssl.settings.evaluation import CertificateSettings
 
 
 def words(capsys):

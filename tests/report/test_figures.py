@@ -6,12 +6,11 @@ from matplotlib.text import Text
 from PIL import Image
 from report.synthetic import AWKWARD, run, sweep_grid, without_average, write_study
 
-from pacssl.errors import InputError
-from pacssl.papers import kl_figure, sweep
-from pacssl.papers.drawings import DRAWINGS, write_figure
-from pacssl.report import dots, labels_figure
+from pacssl.report import dots, kl_figure, labels_figure, sweep
+from pacssl.report.drawings import DRAWINGS, write_figure
 from pacssl.report.results import read_results
 from pacssl.report.training_figure import training
+from pacssl.utils.errors import InputError
 
 
 def drawn(axes):

@@ -3,9 +3,9 @@ import csv
 import pytest
 from report.synthetic import run
 
-from pacssl.papers.drawings import write_figure
-from pacssl.papers.paper_tables import table, write_table
+from pacssl.report.drawings import write_figure
 from pacssl.report.gather import gather, write_results
+from pacssl.report.paper_tables import table, write_table
 from pacssl.report.results import read_results
 from pacssl.report.study_file import DatasetEntry, RunEntry
 

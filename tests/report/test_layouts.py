@@ -1,8 +1,8 @@
 import pytest
 from report.synthetic import paper_grid, run, sweep_grid
 
-from pacssl.papers import layouts
-from pacssl.papers.layouts import OUTPUTS
+from pacssl.report import layouts
+from pacssl.report.layouts import OUTPUTS
 from pacssl.report.study_file import RunEntry
 
 RANDOM = run("simclr", tau=0.5, tag="-random", prior_kind="random")

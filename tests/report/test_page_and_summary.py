@@ -16,12 +16,12 @@ from report.synthetic import (
     write_study,
 )
 
-from pacssl.errors import InputError
-from pacssl.papers.paper_tables import all_tables
 from pacssl.report.findings import findings
 from pacssl.report.page import write_page
+from pacssl.report.paper_tables import all_tables
 from pacssl.report.results import read_results
 from pacssl.report.summary import summary
+from pacssl.utils.errors import InputError
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "release-1" / "results" / "finished"
 

@@ -8,13 +8,13 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import beta, binom
 
-from pacssl.bounds.claims import certify_classifier
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.evidence import Circumstances, Try
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.population import Population
+from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.population import Population
+from pacssl.certificates.request import CertificateSettings
+from pacssl.classifier.decisions import Decisions
+from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.predictions_file import write_predictions
-from pacssl.settings.evaluation import CertificateSettings
 
 DELTA, NAMES = 0.8 * 0.04, ["NA", "b, c", "猫"]  # a first try's share
 

@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_average, write_study
 
-from pacssl.errors import InputError
-from pacssl.papers.differences import printed, printed_rows
-from pacssl.papers.layouts import LAYOUTS
-from pacssl.papers.paper_tables import all_tables, write_table
 from pacssl.report import latex
+from pacssl.report.differences import printed, printed_rows
 from pacssl.report.glossary import meaning
+from pacssl.report.layouts import LAYOUTS
+from pacssl.report.paper_tables import all_tables, write_table
 from pacssl.report.results import read_results
 from pacssl.report.rounding import confidence, number
 from pacssl.report.text_table import Row, Section, TextTable
+from pacssl.utils.errors import InputError
 
 
 def tabulate(folder, runs, **changes):
@@ -304,7 +304,7 @@ def test_an_incomplete_study_file_gets_a_plain_error(tmp_path, change):
 
 def test_text_outputs_load_no_heavy_library():
     code = (
-        "import sys, pacssl.report.summary, pacssl.papers.paper_tables, pacssl.report.page;"
+        "import sys, pacssl.report.summary, pacssl.report.paper_tables, pacssl.report.page;"
         "assert not {'torch', 'matplotlib', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

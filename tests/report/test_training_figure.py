@@ -5,7 +5,7 @@ from report.synthetic import run, write_study
 from pacssl.report.canvas import WIDTH
 from pacssl.report.results import read_results
 from pacssl.report.training_figure import training
-from pacssl.storage import file_digest, read_record, write_record
+from pacssl.utils.storage import file_digest, read_record, write_record
 
 TERMS = {"simclr": {"alignment": -1, "denominator": 2}}
 

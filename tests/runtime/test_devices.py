@@ -12,10 +12,10 @@ import pytest
 import torch
 from core_support import CPU
 
-from pacssl.errors import InputError
 from pacssl.runtime import slots
 from pacssl.runtime.device import claim_device, pick_device, pick_precision
 from pacssl.runtime.slots import claim_slot
+from pacssl.utils.errors import InputError
 
 CAPABILITIES = {"K80": (3, 7), "V100": (7, 0), "T4": (7, 5), "L4": (8, 9), "B200": (10, 0)}
 TOO_OLD = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020)."

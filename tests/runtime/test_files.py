@@ -8,12 +8,12 @@ import torch
 from core_support import CPU, ENCODER, SHAPE, checkpoint_at, network_for, tiny_dataset, tiny_recipe
 from safetensors.torch import save_file
 
-from pacssl import storage
-from pacssl.errors import InputError
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.weights import Weights, write_weights
 from pacssl.runtime.tensors import read_tensors, write_tensors
+from pacssl.utils import storage
+from pacssl.utils.errors import InputError
 
 MANIFEST = tiny_dataset().manifest
 

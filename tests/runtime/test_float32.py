@@ -11,9 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pacssl
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.network import Network
 from pacssl.runtime.float32 import set_strict, strict
-from pacssl.settings.architecture import EncoderSettings
 
 BACKENDS = torch.backends
 KERNELS = BACKENDS.cuda.matmul, BACKENDS.cudnn.conv, BACKENDS.mkldnn.matmul

@@ -6,10 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pacssl.data.store import Split
+from pacssl.evaluation.accumulator import Accumulator
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.terms import PROBE_TERMS, Probes
 from pacssl.losses.registry import loss_of
-from pacssl.measure.accumulator import Accumulator
-from pacssl.measure.meter import Meter
-from pacssl.measure.terms import PROBE_TERMS, Probes
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime import seeds
 from pacssl.runtime.feeder import Feeder

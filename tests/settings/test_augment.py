@@ -2,10 +2,10 @@
 
 import pytest
 
-from pacssl.errors import InputError
-from pacssl.settings.augment import AugmentSettings
-from pacssl.settings.grid import recipe_at
-from pacssl.settings.recipe import Recipe
+from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.config.grid import recipe_at
+from pacssl.config.recipe import Recipe
+from pacssl.utils.errors import InputError
 
 OFF = {"crop": False, "flip_probability": 0, "jitter_probability": 0, "grayscale_probability": 0}
 

@@ -5,10 +5,10 @@ import os
 import pytest
 import yaml
 
-from pacssl.errors import InputError
-from pacssl.settings.file import parse_config, read_config
-from pacssl.settings.grid import MAX_RUNS, count_points, grid, points, recipe_at
-from pacssl.settings.study import StudySettings
+from pacssl.config.file import parse_config, read_config
+from pacssl.config.grid import MAX_RUNS, count_points, grid, points, recipe_at
+from pacssl.config.study_settings import StudySettings
+from pacssl.utils.errors import InputError
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(

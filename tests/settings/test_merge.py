@@ -5,8 +5,8 @@ from operator import attrgetter
 
 import pytest
 
-from pacssl.settings.grid import grid, recipe_at, set_by_classes
-from pacssl.settings.merge import merged, over_fitted
+from pacssl.config.grid import grid, recipe_at, set_by_classes
+from pacssl.config.merge import merged, over_fitted
 
 BASE = {
     "loss": {"name": "vicreg", "ratio": "sl"},

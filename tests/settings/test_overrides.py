@@ -5,8 +5,8 @@ from snakemake.cli import parse_config
 from snakemake.utils import update_config
 
 from pacssl.cli.main import main
-from pacssl.errors import InputError
-from pacssl.settings.overrides import typed_overrides, with_nested_keys
+from pacssl.config.overrides import typed_overrides, with_nested_keys
+from pacssl.utils.errors import InputError
 
 FILE = {"budget": "null", "prior": {"epochs": 1, "sigma": 0.5}, "measure": {"units_per_draw": 8}}
 

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from miniature import CONFIG, write_images
 
-from pacssl.estimate.work import work_left
 from pacssl.models.network import Network
+from pacssl.runner.work import work_left
 from pacssl.stages.in_process import run_tasks
 from pacssl.store.contents import Measurement
 from pacssl.store.records import read_stored

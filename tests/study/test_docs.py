@@ -8,11 +8,12 @@ from core_support import blocks
 from miniature import CONFIG, ROOT, numbers, run_in_process, write_images
 from pydantic import BaseModel
 
-from pacssl import quantities, verify
-from pacssl.measure.terms import PAIR_TERMS
-from pacssl.settings.file import parse_config
-from pacssl.settings.recipe import FitSettings, Recipe
-from pacssl.settings.study import StudySettings
+from pacssl import verify
+from pacssl.config.file import parse_config
+from pacssl.config.recipe import FitSettings, Recipe
+from pacssl.config.study_settings import StudySettings
+from pacssl.evaluation import quantities
+from pacssl.evaluation.terms import PAIR_TERMS
 from pacssl.study.plan import Plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,17 +10,15 @@ import pytest
 from miniature import CONFIG, run_in_process, write_images
 
 from pacssl.stages import in_process
-from pacssl.store.code import HOME, PACKAGE, import_closure, module_fingerprint, stage_code
+from pacssl.store.code import PACKAGE, import_closure, module_fingerprint, stage_code
+from pacssl.store.layout import FUNCTIONS
 
-STAGES = sorted(
-    {path.stem for path in HOME.glob("workflow/scripts/*.py")}
-    & {p.stem for p in PACKAGE.glob("stages/*.py")}
-)
+STAGES = sorted(FUNCTIONS.keys() - {"twin"})
 
 INPUT_OUTPUT = {
     f"{name}.py"
     for names in (
-        "storage progress locks written stages/running measure/behaviour",
+        "utils/storage utils/progress utils/locks utils/written stages/running store/sketches",
         "runtime/cards runtime/checkpoint store/behaviour store/code store/kept store/layout",
         "store/legacy/records store/records store/resuming store/written",
     )
@@ -41,7 +39,7 @@ def packages(stage):
 
 
 def test_imports_are_followed_as_python_follows_them():
-    stages = ["data", "table"]
+    stages = ["preparation", "reporting"]
     lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *stages], text=True)
     for stage, line in zip(stages, lines.splitlines(), strict=True):
         loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
@@ -58,7 +56,7 @@ def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writ
                 called.add(frame.f_code.co_filename)
 
         called, counted, before = set(), stage_code(module, {}), sys.gettrace()
-        importlib.import_module(f"pacssl.stages.{module}")
+        importlib.import_module(f"pacssl.stages.{FUNCTIONS[module][0]}")
         sys.settrace(note)
         try:
             run_stage(module, *arguments)
@@ -86,17 +84,21 @@ def test_subpackages_have_no_code_that_fingerprints_would_miss():
 
 @pytest.mark.parametrize("stage", ["prior", "posterior"])
 def test_training_depends_on_its_settings_code_and_on_no_bound_or_figure(stage):
-    assert packages(stage).isdisjoint({"bounds", "measure", "report", "papers", "study", "cli"})
-    every = {p.relative_to(PACKAGE).as_posix() for p in PACKAGE.glob("[lat]*/[a-z]*.py")}
-    every |= {"settings/architecture.py", "data/store.py", f"scripts/{stage}.py"}
+    assert packages(stage).isdisjoint({"bounds", "evaluation", "report", "study", "cli"})
+    every = {
+        p.relative_to(PACKAGE).as_posix()
+        for n in ("losses", "augment", "training")
+        for p in PACKAGE.glob(f"{n}/[a-z]*.py")
+    }
+    every |= {"models/encoder_settings.py", "data/store.py", f"scripts/{stage}.py"}
     assert every <= set(stage_code(stage, {}))
 
 
 def test_only_the_data_stage_depends_on_the_readers():
     assert [stage for stage in STAGES if "data/decode.py" in stage_code(stage, {})] == ["data"]
-    assert "measure/meter.py" in stage_code(
+    assert "evaluation/meter.py" in stage_code(
         "drawn", {}
-    ) and "bounds/certified.py" not in stage_code("measure", {})
+    ) and "certificates/certified.py" not in stage_code("measure", {})
     assert {"bounds/inequalities.py", "losses/simclr.py"} <= set(stage_code("certificate", {}))
 
 

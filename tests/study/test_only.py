@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
 
-from pacssl.errors import InputError
-from pacssl.settings.file import read_config
+from pacssl.config.file import read_config
 from pacssl.study.plan import Plan
+from pacssl.utils.errors import InputError
 
 FAST = read_config(ROOT / "config" / "paper-fast.yaml")
 pytestmark = pytest.mark.usefixtures("folder")

@@ -15,10 +15,10 @@ from safetensors.torch import save_file
 from pacssl import load, verify
 from pacssl.cli.main import main
 from pacssl.deploy.deployed import Deployed
-from pacssl.plugins import imported
 from pacssl.stages.in_process import run_study
 from pacssl.store import code
 from pacssl.study.plan import Plan
+from pacssl.utils.plugins import imported
 
 PARTS = """
 import os, random

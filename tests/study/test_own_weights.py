@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import save_file
 
 from pacssl import verify
-from pacssl.errors import InputError
 from pacssl.stages.in_process import run_study
 from pacssl.study.plan import Plan
+from pacssl.utils.errors import InputError
 
 MODULE = """
 import functools, json, pickle

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 
-from pacssl.errors import InputError
-from pacssl.estimate.work import work_left
+from pacssl.config.file import read_config
 from pacssl.jobs import planning
 from pacssl.report.results import read_results
-from pacssl.settings.file import read_config
+from pacssl.runner.work import work_left
 from pacssl.study.plan import Plan
+from pacssl.utils.errors import InputError
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,13 @@ import pytest
 from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 from PIL import Image
 
-from pacssl import InputError, load, verify, written
+from pacssl import InputError, load, verify
 from pacssl.cli.main import main
+from pacssl.config.file import read_config
 from pacssl.jobs.modes import changes_by_trigger, refuse_ignored_change
-from pacssl.settings.file import read_config
 from pacssl.study.plan import Plan
-from pacssl.written import WrittenFiles
+from pacssl.utils import written
+from pacssl.utils.written import WrittenFiles
 
 SMALL = CONFIG | {"prior": {"epochs": 1}, "measure": {"passes": 0, "test_passes": 1}}
 STRICTER = SMALL | {"certificate": {"delta": 0.01}}

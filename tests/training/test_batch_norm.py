@@ -14,14 +14,14 @@ from core_support import (
 )
 from torch import nn
 
-from pacssl.errors import InputError
 from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.network import Network
 from pacssl.models.pretrained import Backbone
 from pacssl.models.weights import Weights, write_weights
-from pacssl.settings.architecture import EncoderSettings
 from pacssl.training.batch_norm import freeze_statistics
 from pacssl.training.fitting import fit_posterior, fit_prior
+from pacssl.utils.errors import InputError
 
 DATA = tiny_dataset()
 COMPACT = {"name": "compact", "arguments": {"width": 2}, "dim": 6}

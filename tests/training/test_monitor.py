@@ -15,13 +15,13 @@ from core_support import (
     tiny_recipe,
 )
 
-from pacssl.curves import epoch_in_words, live_curve, live_path, scaled
 from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.models.gaussian import Gaussian
 from pacssl.training import loop, monitor
+from pacssl.training.curves import epoch_in_words, live_curve, live_path, scaled
 from pacssl.training.fitting import fit_posterior
 from pacssl.training.monitor import Monitor, rank_and_accuracy
 

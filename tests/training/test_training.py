@@ -19,7 +19,7 @@ from miniature import ROOT
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import normalize, softplus
 
-from pacssl.errors import InputError
+from pacssl.config.recipe import PriorSettings
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.registry import loss_of
 from pacssl.losses.simclr import SimCLR
@@ -27,12 +27,12 @@ from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import stream
 from pacssl.runtime.tensors import read_tensors
-from pacssl.settings.recipe import PriorSettings
 from pacssl.training import muon, variational
 from pacssl.training.fitting import fit_posterior, fit_prior
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.optimizer import Optimizer, learning_rate
 from pacssl.training.trainer import Trainer
+from pacssl.utils.errors import InputError
 
 DATA = tiny_dataset()
 RELEASE = ROOT / "tests" / "fixtures" / "release-1"

@@ -14,7 +14,7 @@ import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
 
 from pacssl.cli.main import main
-from pacssl.watch.journal import Journal
+from pacssl.runner.journal import Journal
 
 RUN = ["run", "mini.json"]
 SNAKEMAKE = ["snakemake", "-s", ROOT / "Snakefile", "--configfile", "mini.json", "--cores", "1"]

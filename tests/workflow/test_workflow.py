@@ -11,7 +11,7 @@ import pytest
 from miniature import CONFIG, ROOT, Project, numbers
 
 from pacssl.cli.main import main
-from pacssl.quantities import QUANTITIES
+from pacssl.evaluation.quantities import QUANTITIES
 
 OUTPUTS = {"results", "table", "figure", "report"}
 OF_A_RUN = {"posterior", "drawn", "measure", "probe", "sigma", "certificate"}
@@ -82,8 +82,8 @@ def test_a_checkout_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(pro
     ("module", "expected"),
     [
         ("report/dots.py", {"figure", "report"}),
-        ("bounds/certified.py", {"certificate"} | OUTPUTS),
-        ("settings/architecture.py", {"data", "prior", "pilot", "holdout"} | OF_A_RUN | OUTPUTS),
+        ("certificates/certified.py", {"certificate"} | OUTPUTS),
+        ("models/encoder_settings.py", {"data", "prior", "pilot", "holdout"} | OF_A_RUN | OUTPUTS),
     ],
 )
 def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module, expected):
@@ -176,7 +176,7 @@ def test_an_edit_during_a_run_and_a_users_files_among_the_certificates_survive(p
     notes, table = run / "certificates" / "notes.json", project.study / "tables" / "a6.tex"
     notes.write_text("mine")
     project.edit(  # a job that runs after planning stands in for the user
-        "stages/certificate.py", f"\nopen({str(table)!r}, 'w').write('mine')\n"
+        "stages/certification.py", f"\nopen({str(table)!r}, 'w').write('mine')\n"
     )
     output = project.run(
         "results/mini/tables/a6.tex",
@@ -204,12 +204,14 @@ def test_snakemake_lists_a_changed_key_and_cannot_pass_it_off_as_current(project
         lines = project.run("probes", "sigmas", "--list-changes", kind, **config).splitlines()
         return {line.rpartition("/")[2] for line in lines if line.startswith("results/")}
 
-    project.edit("stages/sigma.py")
+    project.edit("stages/downstream.py")
     assert listed("params", probe={"epochs": 3}) == {"probe.json"}
     assert listed("code", probe={"epochs": 3}) == {"sigma.json"}
     for options in (["--touch"], ["--rerun-triggers", "mtime", "params"]):
         output = project.run(*options, succeeds=False)
-        assert re.search(f"{options[0]} .*sigma.json.*stages/sigma.py.*keep_weights=true", output)
+        assert re.search(
+            f"{options[0]} .*sigma.json.*stages/downstream.py.*keep_weights=true", output
+        )
         assert "Traceback" not in output and not rules_run(output), output
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 from pacssl.jobs.interpreter import make_callable_unquoted
 from pacssl.jobs.modes import list_changes_by_key, refuse_ignored_change, refuse_touch
 from pacssl.jobs.planning import CHANGED, planned
-from pacssl.settings.file import read_config
-from pacssl.settings.merge import merged
-from pacssl.settings.overrides import typed_overrides
-from pacssl.settings.study import StudySettings
+from pacssl.config.file import read_config
+from pacssl.config.merge import merged
+from pacssl.config.overrides import typed_overrides
+from pacssl.config.study_settings import StudySettings
 from pacssl.store.layout import STAGES
 from pacssl.store.written import written_by
 

@@ -1,7 +1,8 @@
 # Snakemake leaves an output in place that is marked `update`. The job then replaces it, unless
 # someone has edited it meanwhile.
 
-from pacssl.papers.layouts import FIGURES, TABLES
+from pacssl.report.layouts import FIGURES
+from pacssl.report.layouts import TABLES
 
 
 def shown_runs(stage):

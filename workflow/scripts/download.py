@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.named import fetch
-from pacssl.errors import InputError
-from pacssl.heartbeat import beating
-from pacssl.settings.data import DataSettings
+from pacssl.runner.heartbeat import beating
+from pacssl.utils.errors import InputError
 
 try:
     with beating(log := Path(snakemake.log[0])):

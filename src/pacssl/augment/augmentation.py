@@ -6,10 +6,10 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from pacssl.errors import InputError
-from pacssl.plugins import subclass
-from pacssl.schema import Settings, validated
-from pacssl.settings.augment import AugmentSettings
+from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import subclass
+from pacssl.utils.schema import Settings, validated
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmentation import Augmentation, own_augmentation
 from pacssl.augment.colour import grayscale, jitter
 from pacssl.augment.geometry import resized_crop
 from pacssl.augment.independence import applied, refuse_dependence
 from pacssl.augment.parameters import draw_parameters
 from pacssl.augment.steps import Blur, Rotation
-from pacssl.errors import InputError
-from pacssl.settings.augment import AugmentSettings
+from pacssl.utils.errors import InputError
 
 
 class Augmenter:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pacssl.augment.augmentation import Augmentation, Random
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 _IMAGES = 32
 _RARE = 1e-4

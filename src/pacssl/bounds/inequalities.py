@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from scipy.special import betaincc, betainccinv, betaincinv
 
-from pacssl.bounds.moments import Centre, MonteCarlo
+from pacssl.evaluation.moments import Centre, MonteCarlo
 
 # Shares of δ for the rates whose odds are 2^j times the guessed best one.
 _GRID = {0: 0.6} | {

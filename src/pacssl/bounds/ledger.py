@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pacssl.storage import Record
+from pacssl.utils.storage import Record
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import argparse
 import json
 import math
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _bounds(given: argparse.Namespace) -> dict[str, float]:
+    from pacssl.bounds import published
+    from pacssl.losses.loss_settings import LossSettings
     from pacssl.losses.registry import build_loss
-    from pacssl.papers import published
-    from pacssl.schema import validated
-    from pacssl.settings.loss import LossSettings
+    from pacssl.utils.schema import validated
 
     _require(0 < given.delta < 1, "--delta must lie between 0 and 1")
     _require(0 < given.alpha < 1, "--alpha must lie between 0 and 1")

@@ -18,8 +18,8 @@ from pacssl.cli.options import (
     given_keys,
     guarantees,
 )
-from pacssl.errors import InputError
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
 _OF_IMAGES = (*OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
@@ -57,12 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl import answer, certifying
+    from pacssl.adapters import certifying
+    from pacssl.adapters.embeddings import AskedLoss, read_archive
+    from pacssl.certificates.request import CertificateSettings
+    from pacssl.config.data_settings import DataSettings
     from pacssl.data.readers.listing import TABLE_SUFFIXES
-    from pacssl.embeddings import AskedLoss, read_archive
-    from pacssl.schema import validated
-    from pacssl.settings.data import DataSettings
-    from pacssl.settings.evaluation import CertificateSettings
+    from pacssl.store import answer
+    from pacssl.utils.schema import validated
 
     path, out = Path(arguments.path).expanduser(), arguments.out
     asked = validated(CertificateSettings, guarantees(arguments), "--")
@@ -102,9 +103,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:
-    from pacssl.answer import WORK
     from pacssl.cli.own_images import inputs_of
-    from pacssl.study.starter import named_source, stored_for
+    from pacssl.config.starter import named_source, stored_for
+    from pacssl.store.answer import WORK
 
     encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
     downloads, source = (

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pacssl.cli.predict import add_run_arguments
-from pacssl.errors import GUARANTEE_FAILED, InputError
-from pacssl.terminal import printable
+from pacssl.utils.errors import GUARANTEE_FAILED, InputError
+from pacssl.utils.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
-    from pacssl.bounds.reading import refutations, request
+    from pacssl.certificates.reading import refutations, request
     from pacssl.deploy.deployed import Deployed
     from pacssl.deploy.exporting import export, records_folder
     from pacssl.deploy.onnx_file import OPSET

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pacssl.cli.options import data_source
 from pacssl.cli.own_images import add_fitting_options, fitted_config
-from pacssl.errors import InputError
-from pacssl.storage import write_text
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

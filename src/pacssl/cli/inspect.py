@@ -13,9 +13,9 @@ from pacssl.cli.options import (
     encoder_keys,
     with_flags,
 )
-from pacssl.errors import InputError
-from pacssl.storage import Record
-from pacssl.terminal import printable
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
+from pacssl.utils.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from pacssl.config.data_settings import DataSettings
+    from pacssl.config.starter import named_source
     from pacssl.data.describe import describe
-    from pacssl.schema import validated
-    from pacssl.settings.architecture import EncoderSettings
-    from pacssl.settings.data import DataSettings
-    from pacssl.study.starter import named_source
+    from pacssl.models.encoder_settings import EncoderSettings
+    from pacssl.utils.schema import validated
 
     if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet is {arguments.sheet}. Name a .png or .jpg file.")

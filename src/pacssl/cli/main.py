@@ -5,9 +5,9 @@ import io
 import sys
 from importlib import import_module
 
-from pacssl.credentials import redacted
-from pacssl.errors import InputError
-from pacssl.terminal import printable
+from pacssl.utils.credentials import redacted
+from pacssl.utils.errors import InputError
+from pacssl.utils.terminal import printable
 
 COMMANDS = {
     "run": "train and certify, on your own images or from a config",

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from pacssl.cli.options import FLAGS, add_reading_options, anchored, data_source
 from pacssl.cli.predict import add_run_arguments
-from pacssl.errors import GUARANTEE_FAILED
-from pacssl.terminal import printable
+from pacssl.utils.errors import GUARANTEE_FAILED
+from pacssl.utils.terminal import printable
 
 if TYPE_CHECKING:
-    from pacssl.bounds.alarms import Check
+    from pacssl.classifier.alarms import Check
     from pacssl.deploy.monitoring import Verdict
 
 _FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")

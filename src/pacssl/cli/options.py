@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from pacssl.credentials import token_to_environment
-from pacssl.errors import InputError
-from pacssl.schema import Flag
-from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.settings.data import DataSettings
-from pacssl.settings.evaluation import CertificateSettings
+from pacssl.certificates.request import CertificateSettings
+from pacssl.config.data_settings import DataSettings
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.utils.credentials import token_to_environment
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import Flag
 
 Options = dict[str, tuple[str, dict[str, Any]]]
 """By a setting's key, its flag and the rest of the arguments for `add_argument`."""

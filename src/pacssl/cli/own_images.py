@@ -15,10 +15,10 @@ from pacssl.cli.options import (
     given_keys,
     guarantees,
 )
-from pacssl.errors import InputError
-from pacssl.schema import validated
-from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.storage import Record, digest, read_record, write_record
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
+from pacssl.utils.storage import Record, digest, read_record, write_record
 
 
 def add_fitting_options(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_fitting_options(parser: argparse.ArgumentParser) -> None:
 
 
 def fitted_config(source: Record, arguments: argparse.Namespace, out: Path) -> str:
-    from pacssl.study.starter import named_source, starter_config, stored_for
+    from pacssl.config.starter import named_source, starter_config, stored_for
 
     if not arguments.encoder and (given_keys(ENCODER_OPTIONS, arguments) or arguments.adapt):
         raise InputError("The options of a pretrained encoder need --encoder.")

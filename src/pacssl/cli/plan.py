@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.bounds.evidence import Try
     from pacssl.bounds.inequalities import units_needed
+    from pacssl.certificates.evidence import Try
 
     error, target, delta = arguments.error, arguments.target, arguments.delta
     if not (0 <= error < 1 and 0 < target < 1 and 0 < delta < 1):

@@ -6,8 +6,8 @@ import json
 import sys
 from pathlib import Path
 
-from pacssl.errors import InputError
-from pacssl.terminal import printable
+from pacssl.utils.errors import InputError
+from pacssl.utils.terminal import printable
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from pacssl.amounts import rebased
 from pacssl.cli.options import anchored, data_source, guarantees
 from pacssl.cli.own_images import add_fitting_options, fitted_config
-from pacssl.credentials import without_secrets
-from pacssl.errors import GUARANTEE_FAILED, InputError
-from pacssl.storage import Record, digest, labelled, write_text
+from pacssl.runner.journal import Journal
+from pacssl.runner.launcher import Launcher
 from pacssl.store.code import HOME
-from pacssl.watch.journal import Journal
-from pacssl.watch.launcher import Launcher
+from pacssl.utils.amounts import rebased
+from pacssl.utils.credentials import without_secrets
+from pacssl.utils.errors import GUARANTEE_FAILED, InputError
+from pacssl.utils.storage import Record, digest, labelled, write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -126,7 +126,7 @@ def _as_snakemake_takes(arguments: list[str]) -> Iterator[str]:
 
 def _estimate(arguments: argparse.Namespace, config: Record, logs: set[str] | None = None) -> str:
     """Of the jobs with these `logs`, or of all that are outdated."""
-    from pacssl.estimate.forecast import forecast, outdated
+    from pacssl.runner.forecast import forecast, outdated
     from pacssl.study.plan import Plan
 
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -151,8 +151,8 @@ def _cores(arguments: list[str]) -> int:
 
 
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
-    from pacssl.settings.file import parse_config, read_config
-    from pacssl.settings.merge import merged, over_fitted
+    from pacssl.config.file import parse_config, read_config
+    from pacssl.config.merge import merged, over_fitted
     from pacssl.store.legacy.records import as_fitted_before
 
     given = read_config(_located(arguments.config)) if arguments.config else {}

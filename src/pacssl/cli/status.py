@@ -11,12 +11,12 @@ from typing import get_args
 
 from tabulate import tabulate
 
-from pacssl.amounts import duration, rebased
-from pacssl.curves import epoch_in_words, live_curve
-from pacssl.errors import InputError
-from pacssl.storage import Record, labelled
-from pacssl.watch.journal import Entry, Journal, State
-from pacssl.watch.outlook import progress_in_words
+from pacssl.runner.journal import Entry, Journal, State
+from pacssl.runner.outlook import progress_in_words
+from pacssl.training.curves import epoch_in_words, live_curve
+from pacssl.utils.amounts import duration, rebased
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, labelled
 
 _STATES = get_args(State)
 

@@ -5,11 +5,11 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from pacssl.answer import RECORD
-from pacssl.errors import InputError
-from pacssl.quantities import FAMILIES
-from pacssl.terminal import printable
-from pacssl.written import EARLIER
+from pacssl.evaluation.quantities import FAMILIES
+from pacssl.store.answer import RECORD
+from pacssl.utils.errors import InputError
+from pacssl.utils.terminal import printable
+from pacssl.utils.written import EARLIER
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.bounds.certificate import verify
-    from pacssl.bounds.origin import mixture
-    from pacssl.bounds.reading import refutations
+    from pacssl.certificates.certificate import verify
+    from pacssl.certificates.origin import mixture
+    from pacssl.certificates.reading import refutations
 
     verified, faults = {}, []
     for path in arguments.paths:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 MAX_IMAGES = 20_000_000
 MAX_PIXELS = 175_000_000

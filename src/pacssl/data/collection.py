@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
+from pacssl.certificates.population import Population
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import near_copies
 from pacssl.data.decode import Decoding
 from pacssl.data.groups import columns_of, group_names
@@ -20,9 +22,7 @@ from pacssl.data.scan_cache import for_now
 from pacssl.data.shape import choose_decoding, decoding_notes
 from pacssl.data.source import Source, counted, some
 from pacssl.data.units import Division, divide, objections_to
-from pacssl.errors import InputError
-from pacssl.population import Population
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 Keeper = Callable[[Decoding, np.ndarray], AbstractContextManager[Decoded]]
 """Where decoded images go: one of the functions of `scan_cache`."""

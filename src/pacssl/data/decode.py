@@ -8,8 +8,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from pacssl.data.colour import in_srgb
 from pacssl.data.opening import Encoded, opened
-from pacssl.errors import InputError
-from pacssl.schema import Settings
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import Settings
 
 Shape = tuple[int, int, int]
 """Height, width, channels."""

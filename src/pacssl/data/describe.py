@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import Collection, collect
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan_cache import without_pixels
 from pacssl.data.splits import SPLITS
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
-from pacssl.storage import Record
-from pacssl.written import EARLIER, Origin, WrittenFiles
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
+from pacssl.utils.written import EARLIER, Origin, WrittenFiles
 
 SHEET_IMAGES, _LEAST_TILE, _LARGEST_TILE, _MARGIN = 64, 96, 256, 4
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from pacssl.data.ceilings import check_pixels
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import named, store
 from pacssl.data.readers.listing import Listing
 from pacssl.data.store import Joined, Manifest
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
-from pacssl.storage import Record, atomic, digest
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, atomic, digest
 
 if TYPE_CHECKING:
     from pacssl.data.collection import Collection

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.source import Source, counted, some
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 BURSTS, CAMERAS = "exif-burst", "exif-camera"
 """The titles of the columns that a data set has if its EXIF gives times, and cameras."""

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import IFD, Base
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.ceilings import TooLarge
 from pacssl.data.decode import (
     GRAY_MODES,
@@ -22,8 +23,7 @@ from pacssl.data.depth import FLAT, span_of
 from pacssl.data.opening import opened
 from pacssl.data.shape import SIDES, stated_shapes
 from pacssl.data.source import Source, counted, some
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 def with_headers(source: Source, settings: DataSettings) -> Source:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.headers import with_headers
 from pacssl.data.named import KNOWN
 from pacssl.data.readers import archives, cifar, folders, idx, npz, parquet
@@ -18,8 +19,7 @@ from pacssl.data.readers.listing import (
 from pacssl.data.readers.side_files import refuse_labels_beside
 from pacssl.data.readers.titles import NONE, no_such_column
 from pacssl.data.source import Source, counted, some
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 PACKED = (idx, cifar, parquet, npz)
 ILLUSTRATIONS = 9

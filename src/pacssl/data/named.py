@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.decode import Shape
 from pacssl.data.readers import cifar, idx
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing
 from pacssl.data.source import Part, Source
-from pacssl.errors import InputError
-from pacssl.locks import file_lock
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
+from pacssl.utils.locks import file_lock
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from pacssl.data import dicom
 from pacssl.data.ceilings import MAX_PIXELS, TooLarge, check_pixels
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Encoded = str | os.PathLike[str] | bytes | Image.Image
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import named, store
 from pacssl.data.collection import collect
 from pacssl.data.draft import Draft, KeptDraft, draft_of
@@ -15,8 +16,7 @@ from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan import Decoded, check_space
 from pacssl.data.scan_cache import cached, for_now
 from pacssl.data.store import Manifest
-from pacssl.settings.data import DataSettings
-from pacssl.storage import Record, atomic, write_record
+from pacssl.utils.storage import Record, atomic, write_record
 
 
 def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: Record) -> Manifest:

@@ -16,12 +16,12 @@ from typing import IO, TypeVar
 import numpy as np
 from PIL import Image
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import SKETCH, sketch
 from pacssl.data.decode import Decoding, Picture
 from pacssl.data.source import Source, counted
-from pacssl.errors import InputError
-from pacssl.progress import progress
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
+from pacssl.utils.progress import progress
 
 MAX_THREADS = 8
 _LOOK_SIDE = 8

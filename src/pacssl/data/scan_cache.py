@@ -15,8 +15,8 @@ import PIL
 
 from pacssl.data.decode import Decoding
 from pacssl.data.scan import RECORD, Decoded
-from pacssl.locks import file_lock
-from pacssl.storage import atomic, digest
+from pacssl.utils.locks import file_lock
+from pacssl.utils.storage import atomic, digest
 
 SCANS = ".scans"
 """Below the folder of downloads. It may be deleted whenever no run is going."""

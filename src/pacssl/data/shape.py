@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.decode import SIXTEEN_BITS, Decoding, Levels
 from pacssl.data.depth import FLOAT_WINDOWS, INTEGER_WINDOWS, fit_levels
 from pacssl.data.source import Source
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 SIDES = (8, 16, 32, 64)
 """Fitted sides. They are few, so that a single image hardly ever sways the choice."""

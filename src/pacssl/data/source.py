@@ -11,7 +11,7 @@ import numpy as np
 
 from pacssl.data.decode import Picture, Shape
 from pacssl.data.depth import Span
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),

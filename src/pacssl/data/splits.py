@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.config.data_settings import DataSettings
+from pacssl.utils.errors import InputError
 
 SPLITS = ("prior", "certificate", "test")
 PRIOR, CERTIFICATE, TEST, UNUSED = range(4)

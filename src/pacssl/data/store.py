@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from pacssl.certificates.population import Population
 from pacssl.data.decode import Decoding
-from pacssl.population import Population
-from pacssl.schema import Settings, validated
-from pacssl.storage import Record, digest, read_record, unreadable
+from pacssl.utils.schema import Settings, validated
+from pacssl.utils.storage import Record, digest, read_record, unreadable
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
 NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"

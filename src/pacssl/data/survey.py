@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import named
 from pacssl.data.decode import Shape
 from pacssl.data.draft import KeptDraft, draft_of
@@ -17,8 +18,7 @@ from pacssl.data.readers.listing import Listing
 from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Source
 from pacssl.data.splits import MAYBE_SEEN, check_sizes, long_tail, shuffled_sizes
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from typing import Literal
 
 import numpy as np
 
+from pacssl.certificates.population import Population
+from pacssl.config.data_settings import DataSettings
 from pacssl.data import splits
 from pacssl.data.groups import group_names
 from pacssl.data.hidden_groups import EMBEDDING, hidden_groups
 from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
 from pacssl.data.splits import CERTIFICATE, PRIOR, TEST, UNUSED, Cut
-from pacssl.errors import InputError
-from pacssl.population import Population
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 STRAYS = 0.05
 """A given split is one by units if at most this share of its units span it."""

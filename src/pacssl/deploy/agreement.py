@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.claims import recertify
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.reading import by_quantity
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.claims import recertify
+from pacssl.certificates.reading import by_quantity
+from pacssl.classifier.decisions import Decisions
 from pacssl.data.source import counted
 from pacssl.data.store import Split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import Runner, torch_runner
-from pacssl.errors import InputError
-from pacssl.progress import progress
-from pacssl.quantities import CLASSIFIER_QUANTITIES
+from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
+from pacssl.utils.errors import InputError
+from pacssl.utils.progress import progress
 
 _IMAGES_AT_ONCE = 16
 # The others are about probes that the file does not hold.

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.bounds.alarms import check_likeness
-from pacssl.bounds.reading import circumstances
+from pacssl.certificates.reading import circumstances
+from pacssl.classifier.alarms import check_likeness
 from pacssl.data.readers.listing import image_files
 from pacssl.deploy.deployed import Deployed
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Answer = dict[str, str | float | bool | list[str] | None]
 """By field."""

@@ -4,13 +4,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.named import KNOWN
 from pacssl.data.prepare import prepare
 from pacssl.data.store import Split, open_dataset
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
 from pacssl.store.runs import StoredRun
 from pacssl.store.sources import data_settings, home_of
+from pacssl.utils.errors import InputError
 
 
 def certifying_split(run: StoredRun, scratch: Path, path: str | None = None) -> Split:

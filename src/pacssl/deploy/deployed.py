@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import nn
 
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.reading import refutations
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates.reading import refutations
+from pacssl.classifier.decisions import Decisions
 from pacssl.data.decode import Decoding
-from pacssl.errors import InputError
-from pacssl.loading import rebuild
-from pacssl.measure.distances import nearest_distances
-from pacssl.measure.inference import Inference
-from pacssl.measure.probe_file import Pilot
-from pacssl.plugins import imported
-from pacssl.settings.architecture import EncoderSettings
+from pacssl.deploy.loading import rebuild
+from pacssl.evaluation.distances import nearest_distances
+from pacssl.evaluation.inference import Inference
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.scores import Predictions
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.runs import open_run
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import imported
 
 
 class Deployed:

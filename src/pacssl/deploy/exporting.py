@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pacssl.bounds.certificate import verify
-from pacssl.bounds.reading import refutations
+from pacssl.certificates.certificate import verify
+from pacssl.certificates.reading import refutations
 from pacssl.deploy.agreement import Coverage, compare, uncompared
 from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
-from pacssl.errors import InputError
 from pacssl.models.encoder import copied
-from pacssl.storage import Record, file_digest
-from pacssl.written import EARLIER, Origin, WrittenFiles
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, file_digest
+from pacssl.utils.written import EARLIER, Origin, WrittenFiles
 
 _STATED = ("claim", "bound", "n", "delta", "delta_scope", "predictor", "assumptions", "warnings")
 _MARKER = ".pacssl"  # so that the folder is never read as data

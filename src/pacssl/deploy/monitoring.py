@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from pacssl.bounds.alarms import Checked, Likeness, check_claims, check_likeness
-from pacssl.bounds.reading import circumstances
-from pacssl.bounds.scores import Scores, labels_among
+from pacssl.certificates.reading import circumstances
+from pacssl.classifier.alarms import Checked, Likeness, check_claims, check_likeness
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import new_units
 from pacssl.data.locate import list_files
 from pacssl.data.readers.assembly import UnknownLabelsError
@@ -17,12 +17,12 @@ from pacssl.data.readers.layout import LEVELS
 from pacssl.data.readers.listing import is_image
 from pacssl.data.source import some
 from pacssl.deploy.deployed import Deployed
-from pacssl.errors import InputError
-from pacssl.progress import progress
-from pacssl.schema import validated
-from pacssl.settings.data import DataSettings
-from pacssl.storage import Record
+from pacssl.evaluation.scores import Scores, labels_among
 from pacssl.store.sources import data_settings
+from pacssl.utils.errors import InputError
+from pacssl.utils.progress import progress
+from pacssl.utils.schema import validated
+from pacssl.utils.storage import Record
 
 _IMAGES_AT_ONCE = 32
 _COLUMN = re.compile(r"the column (.+?) of (?:(?! of ).)+?\.\w")  # in `labels_from`

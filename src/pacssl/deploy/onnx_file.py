@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from onnxscript import ir
 from torch import nn
 
-from pacssl.errors import InputError
-from pacssl.storage import Record, atomic, labelled
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, atomic, labelled
 
 # Otherwise onnxruntime stores a device id and reports to its maker. It reads this as it starts,
 # and the exporter imports it too.

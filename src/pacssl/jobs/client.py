@@ -39,7 +39,7 @@ def run_job(snakemake: Any, module: str, inputs: dict[str, Any], settings: dict[
         command = [*_PYTHON, "pacssl.jobs.worker"]
         status = subprocess.run(command, input=json.dumps(request).encode()).returncode
     if status < 0:
-        from pacssl.heartbeat import note_exit
+        from pacssl.runner.heartbeat import note_exit
 
         sys.exit(note_exit(Path(log), status))
     if status:
@@ -60,7 +60,7 @@ def _connected(folder: Path, owner: int) -> socket.socket:
     address, connection = str(folder / "socket"), socket.socket(socket.AF_UNIX)
     if not connection.connect_ex(address):
         return connection
-    from pacssl.locks import file_lock
+    from pacssl.utils.locks import file_lock
 
     with file_lock(folder / "lock"):
         if connection.connect_ex(address):

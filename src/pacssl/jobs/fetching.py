@@ -2,9 +2,9 @@
 
 import sys
 
-from pacssl.errors import InputError
 from pacssl.models.inputs import preprocessing_of
 from pacssl.study.plan import Plan
+from pacssl.utils.errors import InputError
 
 
 def fetch_models(plan: Plan) -> None:

@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from pacssl.storage import atomic, digest
+from pacssl.utils.storage import atomic, digest
 
 
 def make_callable_unquoted(folder: Path) -> None:

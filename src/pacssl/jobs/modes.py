@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable
 from contextlib import redirect_stdout
 from typing import Any
 
-from pacssl.errors import InputError
 from pacssl.store.layout import STAGES
 from pacssl.study.task import Task
+from pacssl.utils.errors import InputError
 
 _REMEDY = (
     "Run without the option. If the change cannot affect training, add "

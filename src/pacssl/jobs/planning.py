@@ -15,10 +15,10 @@ from pathlib import Path
 
 from pacssl.jobs.fetching import fetch_models
 from pacssl.losses.registry import loss_of
-from pacssl.storage import Record, atomic, digest, write_text
 from pacssl.store.code import script_of
 from pacssl.study.plan import Plan
 from pacssl.study.task import Task
+from pacssl.utils.storage import Record, atomic, digest, write_text
 
 CHANGED = ".snakemake/pacssl/settings-or-code-changed"
 _TICK = 10_000_000  # nanoseconds
@@ -52,7 +52,7 @@ def _try_own_losses(plan: Plan) -> None:
     """So that a faulty one is refused before any job waits in a queue. This takes PyTorch."""
     own = (run.recipe for run in plan.runs if not run.recipe.loss.built_in)
     for recipe in {recipe.loss.model_dump_json(): recipe for recipe in own}.values():
-        from pacssl.measure.own_loss import refuse_unsound
+        from pacssl.evaluation.own_loss import refuse_unsound
 
         refuse_unsound(loss_of(recipe))
 

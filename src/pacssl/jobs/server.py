@@ -18,8 +18,9 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from pacssl.jobs.worker import work
-from pacssl.storage import Record
 from pacssl.store.code import stage_code
+from pacssl.store.layout import FUNCTIONS
+from pacssl.utils.storage import Record
 
 
 def serve(listener: socket.socket, owner: int) -> None:
@@ -47,7 +48,7 @@ def serve(listener: socket.socket, owner: int) -> None:
 @cache
 def _import(module: str) -> None:
     with suppress(Exception):  # the job meets it again, and can tell
-        import_module(f"pacssl.stages.{module}")
+        import_module(f"pacssl.stages.{FUNCTIONS[module][0]}")
         stage_code(module, {})  # cached, so a record names the code that ran, not a later edit
         if module in ("prior", "posterior", "probe"):
             import_module("torch._dynamo")  # as each optimiser would

@@ -6,10 +6,10 @@ import sys
 import traceback
 from pathlib import Path
 
-from pacssl.errors import InputError
-from pacssl.heartbeat import beating
+from pacssl.runner.heartbeat import beating
 from pacssl.stages.running import Options, log, run_stage
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 
 def work(request: Record) -> int:

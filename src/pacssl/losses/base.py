@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pacssl.losses.pairs import Pairs, average
-from pacssl.schema import Settings
-from pacssl.storage import Record
+from pacssl.utils.schema import Settings
+from pacssl.utils.storage import Record
 
 if TYPE_CHECKING:
     from torch import Tensor

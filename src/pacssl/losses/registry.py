@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pacssl.errors import InputError
 from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
 from pacssl.losses.simclr import SimCLR
-from pacssl.plugins import subclass
-from pacssl.schema import validated
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import subclass
+from pacssl.utils.schema import validated
 
 if TYPE_CHECKING:
-    from pacssl.settings.loss import LossSettings
-    from pacssl.settings.recipe import PriorRecipe
+    from pacssl.config.recipe import PriorRecipe
+    from pacssl.losses.loss_settings import LossSettings
 
 LOSSES: dict[str, type[Loss]] = {
     "vicreg": VICReg,

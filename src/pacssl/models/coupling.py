@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 _WHY = "A certificate needs each image's features to depend on that image alone."
 _OWN = "Use torch.nn.GroupNorm, LayerNorm, or a BatchNorm that keeps running statistics."

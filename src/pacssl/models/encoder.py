@@ -7,16 +7,16 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from pacssl.errors import InputError
 from pacssl.models.backbones import Shape
 from pacssl.models.compact import compact_head
 from pacssl.models.coupling import refuse_coupling
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.pretrained import Backbone, Prepared
 from pacssl.models.resolver import initialised, resolve
-from pacssl.plugins import seeded
 from pacssl.runtime.float32 import strict_forward
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import seeded
+from pacssl.utils.storage import Record
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -15,12 +15,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pacssl.data.decode import Decoding
-from pacssl.errors import InputError
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.models.inputs import cached_commit, extra, from_processor, whereabouts
 from pacssl.models.pretrained import Backbone, Naming, Prepared, refuse_missing
 from pacssl.runtime.tensors import Tensors
-from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _SAFE = {"trust_remote_code": False}
 _FLOAT32 = {"dtype": torch.float32}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pacssl.errors import InputError
-from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.storage import Record
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _WHERE = ("revision", "cache_dir", "subfolder", "local_files_only", "force_download", "token")
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers

@@ -6,12 +6,12 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from pacssl.errors import InputError
+from pacssl.models.encoder_settings import Preprocessing
 from pacssl.models.inputs import cached_commit, extra
 from pacssl.models.pretrained import Backbone, Naming, refuse_missing
 from pacssl.runtime.tensors import Tensors
-from pacssl.settings.architecture import Preprocessing
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _AUXILIARY = ("AuxLogits", "aux1", "aux2")
 

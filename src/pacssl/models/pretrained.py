@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from pacssl.errors import InputError
+from pacssl.models.encoder_settings import Preprocessing
 from pacssl.runtime.tensors import Tensors, checksum
-from pacssl.settings.architecture import Preprocessing
-from pacssl.storage import Record
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _PIXELS_AT_ONCE = 2**20
 

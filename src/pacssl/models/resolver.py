@@ -5,16 +5,16 @@ from pathlib import Path
 
 from torch import nn
 
-from pacssl.credentials import redacted
-from pacssl.errors import InputError
 from pacssl.models.backbones import BACKBONES, Shape
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.models.hugging_face import from_hugging_face, rebuilt
 from pacssl.models.libraries import from_timm, from_torchvision
 from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
-from pacssl.plugins import imported, seeded
-from pacssl.settings.architecture import EncoderSettings, Preprocessing
-from pacssl.storage import Record
+from pacssl.utils.credentials import redacted
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import imported, seeded
+from pacssl.utils.storage import Record
 
 _LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}
 

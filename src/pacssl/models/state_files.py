@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from pacssl.data.source import some
-from pacssl.errors import InputError
 from pacssl.models.pretrained import Backbone
+from pacssl.utils.errors import InputError
 
 _UNUSED = ("num_batches_tracked", "mask_token")  # in evaluation mode
 _NO_BACKBONE = re.compile(r"head|proj|pred|classif|queue|prototype|^fc\.")

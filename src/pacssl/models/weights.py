@@ -8,18 +8,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pacssl.credentials import without_secrets
 from pacssl.data.decode import Decoding
 from pacssl.data.store import Manifest
-from pacssl.errors import InputError
 from pacssl.models.encoder import Encoder, copied
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.device import pick_precision
 from pacssl.runtime.float32 import strict
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.storage import Record
+from pacssl.utils.credentials import without_secrets
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _CHECKED_FEATURES = 32
 _TOLERANCE = 1e-3  # relative; float32 differs by about 1e-6 between machines

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from pacssl.report import phrases
 from pacssl.report.plain_text import one_line
 from pacssl.report.results import Results
-from pacssl.storage import atomic
+from pacssl.utils.storage import atomic
 
 WIDTH, HEIGHT = 6.5, 9  # inches: the text of a page with margins of one inch
 

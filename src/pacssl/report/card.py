@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pacssl.bounds import reading
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.claims import outlook
-from pacssl.bounds.classifier import Sample
-from pacssl.bounds.evidence import Circumstances
-from pacssl.bounds.scores import Predictions, Scores
-from pacssl.quantities import curve_labels, quantity
+from pacssl.certificates import reading
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.claims import outlook
+from pacssl.certificates.evidence import Circumstances
+from pacssl.classifier.decisions import Sample
+from pacssl.evaluation.quantities import curve_labels, quantity
+from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report import phrases
 from pacssl.report.markup import write_html
 from pacssl.report.plain_text import counted

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from pacssl.quantities import QUANTITIES, Family, Quantity
+from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity
 from pacssl.report import canvas, phrases
 from pacssl.report.canvas import BLUE, GRAY, GREEN, ORANGE, PINK, RED, SKY
 from pacssl.report.phrases import HEADLINE

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from pacssl.bounds.evidence import Tested
-from pacssl.bounds.wording import tested_images
+from pacssl.certificates.evidence import Tested
+from pacssl.certificates.wording import tested_images
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.plain_text import counted

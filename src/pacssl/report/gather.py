@@ -9,7 +9,7 @@ from pacssl.report.axes import flattened, varying
 from pacssl.report.plain_text import csv_text, no_formula
 from pacssl.report.results import Results, derived, is_derived
 from pacssl.report.study_file import DatasetEntry, RunEntry, StudyFile
-from pacssl.storage import FORMAT_VERSION, Record, file_digest, write_record, write_text
+from pacssl.utils.storage import FORMAT_VERSION, Record, file_digest, write_record, write_text
 
 _KEYS = ["dataset", "loss", "beta", "lambda", "tau", "crop", "seed"]
 _ADDED = ["study", "encoder", "alpha", "prior_fraction"]

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from pacssl.quantities import quantity
+from pacssl.evaluation.quantities import quantity
 from pacssl.report.phrases import PREDICTORS
 from pacssl.report.results import Results, is_derived
 from pacssl.report.text_table import Row, Section, TextTable

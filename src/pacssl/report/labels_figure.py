@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from pacssl.quantities import curve_labels
+from pacssl.evaluation.quantities import curve_labels
 from pacssl.report import canvas, phrases
 from pacssl.report.results import Cell, Guarantee, Results, guarantees
 from pacssl.report.study_file import RunEntry

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import DictLoader, Environment, StrictUndefined
 
 from pacssl.report.rounding import number, percent
-from pacssl.storage import write_text
+from pacssl.utils.storage import write_text
 
 # Each is named here, so that an edit of it changes this module's fingerprint.
 _TEMPLATES = ("frame.html", "parts.html", "card.html", "page.html")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from pacssl.bounds import reading
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates import reading
+from pacssl.evaluation.scores import Predictions
 from pacssl.report import findings, phrases
 from pacssl.report.card import Card, write_card
 from pacssl.report.markup import write_html

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from pacssl.data.source import some
-from pacssl.quantities import Family, curve_labels, quantity
+from pacssl.evaluation.quantities import Family, curve_labels, quantity
 from pacssl.report import axes, precision
 from pacssl.report.plain_text import one_line
 from pacssl.report.results import CEILING, Cell, Results

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.bounds.classifier import Decisions
-from pacssl.bounds.scores import Scores
+from pacssl.classifier.decisions import Decisions
+from pacssl.evaluation.scores import Scores
 from pacssl.report.plain_text import BYTE_ORDER_MARK, no_formula
-from pacssl.storage import write_text
+from pacssl.utils.storage import write_text
 
 PREDICTIONS = "predictions.csv"
 COLUMNS = ["file", "label", "prediction", "confidence", "unit", "counted", "abstain", "set"]

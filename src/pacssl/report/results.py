@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.bounds.certificate import Certificate, verify
-from pacssl.bounds.evidence import Tested
-from pacssl.bounds.reading import tests
-from pacssl.bounds.refuting import on_error
-from pacssl.errors import InputError
-from pacssl.quantities import (
+from pacssl.certificates.certificate import Certificate, verify
+from pacssl.certificates.evidence import Tested
+from pacssl.certificates.reading import tests
+from pacssl.classifier.refuting import on_error
+from pacssl.evaluation.quantities import (
     CLASSIFIER_QUANTITIES,
     FAMILIES,
     QUANTITIES,
@@ -23,8 +22,9 @@ from pacssl.quantities import (
     curve_point,
 )
 from pacssl.report.study_file import RunEntry, StudyFile
-from pacssl.schema import validated
-from pacssl.storage import file_digest, read_json, read_record, unreadable
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
+from pacssl.utils.storage import file_digest, read_json, read_record, unreadable
 
 CEILING = "ceiling."
 """Marks a test value that only estimates its quantity from above."""

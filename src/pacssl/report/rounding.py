@@ -4,7 +4,7 @@ import math
 from decimal import ROUND_CEILING, ROUND_HALF_EVEN, Context, Decimal
 from statistics import fmean, stdev
 
-from pacssl.quantities import FAMILIES
+from pacssl.evaluation.quantities import FAMILIES
 from pacssl.report.results import CEILING, Cell
 
 ABSENT = "–"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pacssl.bounds import reading
-from pacssl.bounds.certificate import Certificate
-from pacssl.bounds.evidence import ClassError
-from pacssl.quantities import quantity
+from pacssl.certificates import reading
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.evidence import ClassError
+from pacssl.evaluation.quantities import quantity
 from pacssl.report.plain_text import counted
 from pacssl.report.rounding import percent, says_nothing
 

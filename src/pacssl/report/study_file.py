@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from pacssl.certificates.population import Population
 from pacssl.data.store import Joined
-from pacssl.population import Population
-from pacssl.quantities import FAMILIES
+from pacssl.evaluation.quantities import FAMILIES
 from pacssl.report.axes import flattened
-from pacssl.schema import Settings
+from pacssl.utils.schema import Settings
 
 _VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
 # All that an entry without `recipe` says about it.

@@ -11,7 +11,7 @@ from pacssl.report.results import Results, finished, read_results
 from pacssl.report.rounding import percent
 from pacssl.report.tables import headline
 from pacssl.report.text_table import as_columns
-from pacssl.terminal import printable
+from pacssl.utils.terminal import printable
 
 WIDTH = 100
 FEW_PHOTOS = 20_000

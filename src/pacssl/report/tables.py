@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pacssl.quantities import Family, Quantity
+from pacssl.evaluation.quantities import Family, Quantity
 from pacssl.report import findings, phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
 from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
-from pacssl.curves import TERM
 from pacssl.report import canvas, phrases
 from pacssl.report.plain_text import one_line
 from pacssl.report.results import Cell, Results, finished
 from pacssl.report.study_file import RunEntry
+from pacssl.training.curves import TERM
 
 _COLOURS = canvas.BLUE, canvas.RED, canvas.GREEN, canvas.ORANGE, canvas.PINK, canvas.SKY, "black"
 _LOOKS: list[canvas.Look] = [

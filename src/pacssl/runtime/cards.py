@@ -7,7 +7,7 @@ import warnings
 
 import torch
 
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 _HIDING = ("", "-1", "NoDevFiles")  # values of CUDA_VISIBLE_DEVICES; the last is Slurm's
 _OR_CPU = "To compute on the CPU instead, set `device` to cpu."

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Container
 from pathlib import Path
 
-from pacssl.errors import InputError
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
-from pacssl.storage import discard_partial
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import discard_partial
 
 log = logging.getLogger(__name__)
 

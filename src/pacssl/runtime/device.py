@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 import torch
 from filelock import BaseFileLock
 
-from pacssl.errors import InputError
 from pacssl.runtime.cards import UnreachableCard, usable_cards
 from pacssl.runtime.slots import claim_slot
+from pacssl.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 

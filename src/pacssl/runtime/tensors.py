@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from pacssl.arrays import TensorFiles
+from pacssl.utils.arrays import TensorFiles
 
 Tensors = dict[str, Tensor]
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pacssl.bounds.claims import Measured
-from pacssl.bounds.scores import Predictions
+from pacssl.certificates.claims import Measured
 from pacssl.data.store import Dataset, read_names
-from pacssl.measure.predictions import with_mistakes
-from pacssl.measure.probe_file import Pilot
+from pacssl.evaluation.predictions import with_mistakes
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.scores import Predictions
 from pacssl.stages.running import Output
 from pacssl.store.contents import Fitted, Measurement
 from pacssl.store.layout import weights_of

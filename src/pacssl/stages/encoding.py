@@ -6,9 +6,10 @@ from functools import partial
 from torch import Tensor
 
 from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Split, open_dataset
+from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.losses.registry import loss_of
-from pacssl.measure.outputs import ImageOutputs
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
@@ -17,16 +18,15 @@ from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.device import claim_device, pick_precision, tune_process
 from pacssl.runtime.float32 import set_strict
 from pacssl.runtime.seeds import derive
-from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.running import Output
 from pacssl.stages.vouching import refuse_unvouched_parts
-from pacssl.storage import Record
 from pacssl.store.contents import Fitted
 from pacssl.store.kept import Archive
 from pacssl.store.layout import checkpoint_of, stage_of, weights_of
 from pacssl.store.precision import agreed_precision, left_to_hardware
 from pacssl.store.records import Stored
 from pacssl.store.resuming import checkpoint_key, may_resume
+from pacssl.utils.storage import Record
 
 log = logging.getLogger(__name__)
 

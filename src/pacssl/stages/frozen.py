@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Dataset, Split
-from pacssl.measure.features import Encode, kept_features
-from pacssl.measure.predictions import Labelled
-from pacssl.measure.units import Units
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.settings.recipe import PriorRecipe
+from pacssl.evaluation.predictions import Labelled
+from pacssl.evaluation.units import Units
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.stages.running import Output
-from pacssl.storage import digest
 from pacssl.store.behaviour import behaviour_label
 from pacssl.store.code import stage_code
 from pacssl.store.contents import Fitted
+from pacssl.store.features import Encode, kept_features
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
+from pacssl.utils.storage import digest
 
 FEATURES = ".features"
 """A folder in `results/`."""
@@ -54,7 +54,7 @@ def stored_encoder(out: Output, weights: Path, fitted: Fitted, recipe: PriorReci
 def check_origin(encoder: EncoderSettings, dataset: Dataset) -> None:
     """Refuse a user's module that brings weights which nobody has vouched for."""
     if encoder.own_module:
-        from pacssl.models.own_weights import refuse_unvouched
+        from pacssl.stages.own_weights import refuse_unvouched
 
         refuse_unvouched(encoder, dataset.manifest)
 

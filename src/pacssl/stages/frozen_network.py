@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Manifest
-from pacssl.measure.features import Encode
-from pacssl.measure.inference import Inference
+from pacssl.evaluation.inference import Inference
 from pacssl.models.encoder import build_encoder
 from pacssl.models.network import Network
 from pacssl.models.weights import Weights, new_network, write_weights
@@ -15,9 +15,9 @@ from pacssl.runtime.device import claim_device, tune_process
 from pacssl.runtime.feeder import sent
 from pacssl.runtime.float32 import strict
 from pacssl.runtime.seeds import derive
-from pacssl.settings.recipe import PriorRecipe
 from pacssl.stages.running import Options
 from pacssl.store.contents import Fitted
+from pacssl.store.features import Encode
 
 
 @strict

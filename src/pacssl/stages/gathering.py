@@ -5,10 +5,10 @@ from pathlib import Path
 from pacssl.report.gather import gather
 from pacssl.report.results import Results
 from pacssl.report.study_file import DatasetEntry, RunEntry
-from pacssl.schema import Settings
-from pacssl.storage import Record
 from pacssl.store.layout import weights_of
 from pacssl.store.records import find_stored, read_stored
+from pacssl.utils.schema import Settings
+from pacssl.utils.storage import Record
 
 _OF_DATA = {
     "title",

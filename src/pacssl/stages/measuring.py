@@ -3,16 +3,16 @@
 import numpy as np
 from torch import Generator, Tensor
 
-from pacssl.bounds.claims import Measured
+from pacssl.certificates.claims import Measured
 from pacssl.data.store import Split
-from pacssl.measure.measurement import frozen_meter, measure_predictor
-from pacssl.measure.meter import Meter
-from pacssl.measure.outputs import Outputs
-from pacssl.measure.supervised import Supervised
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import Outputs
+from pacssl.evaluation.predictors import frozen_meter, measure_predictor
+from pacssl.evaluation.quantities import Family
+from pacssl.evaluation.supervised import Supervised
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.models.sphere import unit
-from pacssl.quantities import Family
 from pacssl.runtime.feeder import sent
 from pacssl.runtime.seeds import stream
 from pacssl.stages.classifying import COLLAPSE, pilot_in

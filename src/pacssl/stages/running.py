@@ -18,15 +18,15 @@ from typing import get_type_hints
 
 from pydantic import Field, TypeAdapter
 
-from pacssl.errors import InputError
-from pacssl.schema import Settings
-from pacssl.storage import Record, file_digest
 from pacssl.store.behaviour import behaviours
 from pacssl.store.code import stage_code
 from pacssl.store.kept import Archive
-from pacssl.store.layout import STAGES, checkpoint_of, files_of, stage_of, study_of
+from pacssl.store.layout import FUNCTIONS, STAGES, checkpoint_of, files_of, stage_of, study_of
 from pacssl.store.records import Provenance, Stored, keyed, read_stored, write_stored
 from pacssl.store.written import written_by
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import Settings
+from pacssl.utils.storage import Record, file_digest
 
 log = logging.getLogger("pacssl")
 
@@ -100,7 +100,8 @@ def run_stage(
     out = Output(record, files_of(record), labelled, provenance, options)
 
     def compute(out: Output = out) -> Record:
-        function = import_module(f"pacssl.stages.{module}").run
+        file, name = FUNCTIONS[module]
+        function = getattr(import_module(f"pacssl.stages.{file}"), name)
         types = get_type_hints(function)
         typed = {key: TypeAdapter(types[key]).validate_python(v) for key, v in settings.items()}
         result = function(out, **read, **typed)

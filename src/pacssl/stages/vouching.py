@@ -3,12 +3,12 @@
 import sys
 from contextlib import redirect_stdout, suppress
 
+from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Manifest
-from pacssl.errors import InputError
-from pacssl.measure.behaviour import files_read, sketch
-from pacssl.models.own_weights import refuse_unvouched
-from pacssl.settings.recipe import PriorRecipe
+from pacssl.stages.own_weights import refuse_unvouched
 from pacssl.store.code import own_parts
+from pacssl.store.sketches import files_read, sketch
+from pacssl.utils.errors import InputError
 
 
 def refuse_unvouched_parts(recipe: PriorRecipe, manifest: Manifest) -> None:

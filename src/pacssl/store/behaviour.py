@@ -12,16 +12,16 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pacssl.errors import InputError
-from pacssl.locks import file_lock
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.settings.recipe import PriorRecipe
-from pacssl.storage import Record, digest, file_digest, read_record, write_record
+from pacssl.config.recipe import PriorRecipe
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.code import own_parts
 from pacssl.store.layout import STAGES, stage_of, study_of
+from pacssl.utils.errors import InputError
+from pacssl.utils.locks import file_lock
+from pacssl.utils.storage import Record, digest, file_digest, read_record, write_record
 
 if TYPE_CHECKING:
-    from pacssl.measure.behaviour import Sketches
+    from pacssl.store.sketches import Sketches
 
 SKETCHES = Path(".stamps/behaviour")
 """A folder in the study's."""
@@ -56,7 +56,7 @@ def behaviour_label(name: str) -> str:
 
 
 def _observed(part: str, recipe: Record, shape: Sequence[int], study: Path, keep: bool) -> str:
-    from pacssl.measure.behaviour import sketch  # it takes PyTorch
+    from pacssl.store.sketches import sketch  # it takes PyTorch
 
     early = PriorRecipe(**{key: value for key, value in recipe.items() if key != "posterior"})
     try:

@@ -9,20 +9,23 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from pacssl.errors import InputError
-from pacssl.plugins import search_working_directory, split_import_path
-from pacssl.storage import Record, digest
-from pacssl.store.layout import STAGES
+from pacssl.store.layout import FUNCTIONS, STAGES
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import search_working_directory, split_import_path
+from pacssl.utils.storage import Record, digest
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
 HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
 _INPUT_OUTPUT = (
-    "storage errors progress locks written stages.running runtime.cards runtime.slots "
+    "utils.storage utils.errors utils.progress utils.locks utils.written stages.running "
+    "runtime.cards runtime.slots "
     "runtime.checkpoint store.behaviour store.code store.kept store.layout store.legacy "
     "store.records store.resuming store.written"
 )
 """These read and write files, find devices or show progress. No other module is exempt."""
+_CERTIFYING = "bounds certificates classifier"
+_EVALUATING = f"evaluation store.sketches store.features {_CERTIFYING}"
 _PRESENTING = [name for name, stage in STAGES.items() if stage.presents]
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 # A checkout of one of these on the path is too large to parse. Their effect is in the output.
@@ -48,7 +51,7 @@ def script_of(module: str) -> Path:
 
 @cache
 def _library_code(module: str) -> dict[str, str]:
-    path = PACKAGE / "stages" / f"{module}.py"
+    path = PACKAGE / "stages" / f"{FUNCTIONS.get(module, [module])[0]}.py"
     files = import_closure([path], lambda name: [PACKAGE.parent] if _counts(name, module) else [])
     if PACKAGE / "losses" / "registry.py" in files:  # a user's loss may build on any of these
         files |= set(PACKAGE.glob("losses/*.py"))
@@ -64,15 +67,16 @@ def _counts(imported: str, module: str) -> bool:
 
     if not imported.startswith("pacssl.") or under(_INPUT_OUTPUT):
         return False
+    if under("certificates.population"):
+        return True
     if module != "data" and under("data"):  # readers count by the pixels that they gave
         return under("data.store data.rows")
     if module in ("prior", "posterior"):
-        return not under("measure bounds quantities")
+        return not under(_EVALUATING)
     if module == "frozen_network":  # a new probe or bound must not encode all images again
-        return under("measure.inference") or not under("measure bounds quantities")
-    if module != "certificate" and under("bounds") and module not in _PRESENTING:
-        return under("bounds.moments bounds.scores")  # the rest lend a measurement its records
-    return True
+        return under("evaluation.inference") or not under(_EVALUATING)
+    # Other stages only borrow the types of their records from these.
+    return module == "certificate" or module in _PRESENTING or not under(_CERTIFYING)
 
 
 def module_fingerprint(module: str, beyond_its_folder: bool = True) -> str:

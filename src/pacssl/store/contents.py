@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from pacssl.bounds.claims import Measured
-from pacssl.schema import Settings
-from pacssl.storage import Record
+from pacssl.certificates.claims import Measured
+from pacssl.utils.schema import Settings
+from pacssl.utils.storage import Record
 
 
 class Fitted(Settings):
@@ -20,7 +20,7 @@ class Fitted(Settings):
     quantities: dict[str, float] = Field(default_factory=dict)
     """Rows of results.csv."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
-    """A row for each epoch; see `pacssl.curves`."""
+    """A row for each epoch; see `pacssl.training.curves`."""
 
 
 class Estimates(Settings):

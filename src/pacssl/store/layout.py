@@ -42,6 +42,28 @@ STAGES = {
     "report": Stage(".stamps/report.json", ("report.html",)),
 }
 
+FUNCTIONS = {
+    "data": ("preparation", "prepare_data"),
+    "prior": ("training", "train_prior"),
+    "posterior": ("training", "train_posterior"),
+    "twin": ("copying", "copy_training"),
+    "pilot": ("evaluation", "run_pilot"),
+    "holdout": ("evaluation", "measure_prior_mean"),
+    "drawn": ("evaluation", "measure_drawn_network"),
+    "measure": ("evaluation", "measure_posterior"),
+    "probe": ("downstream", "evaluate_probes"),
+    "sigma": ("downstream", "estimate_sigma"),
+    "encode": ("frozen_stages", "encode_images"),
+    "classifier": ("frozen_stages", "fit_probe"),
+    "score": ("frozen_stages", "score_images"),
+    "certificate": ("certification", "certify_run"),
+    "results": ("reporting", "gather_results"),
+    "table": ("reporting", "make_table"),
+    "figure": ("reporting", "make_figure"),
+    "report": ("reporting", "make_report"),
+}
+"""The module in `pacssl.stages`, and the function in it, that each script calls."""
+
 
 def stage_of(record: Path) -> str:
     """Of a current record, or a kept one."""

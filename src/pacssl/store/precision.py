@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pacssl.errors import InputError
-from pacssl.locks import file_lock
-from pacssl.schema import validated
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.storage import read_record, write_record
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored
+from pacssl.utils.errors import InputError
+from pacssl.utils.locks import file_lock
+from pacssl.utils.schema import validated
+from pacssl.utils.storage import read_record, write_record
 
 NOTE = Path(".stamps/precision.json")
 

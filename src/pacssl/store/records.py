@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.data.store import read_manifest
-from pacssl.schema import Model, Settings, validated
-from pacssl.settings.recipe import PriorRecipe, Recipe
-from pacssl.storage import Record, digest, read_json, read_record, unreadable, write_record
 from pacssl.store.layout import STAGES, noted_manifest, stage_of
 from pacssl.store.legacy.records import keeps_its_data, upgraded
+from pacssl.utils.schema import Model, Settings, validated
+from pacssl.utils.storage import Record, digest, read_json, read_record, unreadable, write_record
 
 _ENVELOPE = ("format_version", "checksum", "seconds", "provenance", "weights_file")
 _PIXELS = {"prior": "prior", "posterior": "train"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from pacssl.storage import Record, digest
 from pacssl.store.legacy.checkpoints import former_keys
 from pacssl.store.records import Stored
+from pacssl.utils.storage import Record, digest
 
 
 def checkpoint_key(

@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl import answer
-from pacssl.errors import InputError
-from pacssl.schema import Settings, validated
-from pacssl.settings.data import DataSettings
-from pacssl.storage import Record, read_record
+from pacssl.config.data_settings import DataSettings
+from pacssl.store import answer
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of
 from pacssl.store.legacy.records import as_cut_before
 from pacssl.store.records import Stored, normalised, read_stored
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import Settings, validated
+from pacssl.utils.storage import Record, read_record
 
 _ANCHORS = ("posterior.json", "certificate.json", answer.RECORD)
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pacssl.errors import InputError
-from pacssl.schema import validated
-from pacssl.settings.data import DataSettings
+from pacssl.config.data_settings import DataSettings
 from pacssl.store.legacy.records import as_cut_before, listed_settings
 from pacssl.store.records import Stored, read_stored
 from pacssl.store.runs import StoredRun
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
 
 
 def home_of(run: StoredRun) -> Path:

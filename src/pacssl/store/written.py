@@ -4,12 +4,12 @@ import glob
 from functools import partial
 from pathlib import Path
 
-from pacssl.quantities import FAMILIES
-from pacssl.storage import file_digest
+from pacssl.evaluation.quantities import FAMILIES
 from pacssl.store.layout import files_of, stage_of, study_of
 from pacssl.store.legacy.records import wrote_outputs
 from pacssl.store.records import find_stored
-from pacssl.written import Origin, WrittenFiles
+from pacssl.utils.storage import file_digest
+from pacssl.utils.written import Origin, WrittenFiles
 
 _REMEDY = "give `study` another name"
 

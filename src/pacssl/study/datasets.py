@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pacssl.config.data_settings import DataSettings
+from pacssl.config.grid import points
+from pacssl.config.study_settings import DATA_AXES, StudySettings
 from pacssl.data.survey import Survey, survey
-from pacssl.errors import InputError
-from pacssl.schema import validated
-from pacssl.settings.architecture import EncoderSettings
-from pacssl.settings.data import DataSettings
-from pacssl.settings.grid import points
-from pacssl.settings.study import DATA_AXES, StudySettings
-from pacssl.storage import Record, digest
+from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.legacy.records import as_named_before, was_shuffled
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validated
+from pacssl.utils.storage import Record, digest
 
 # These say what may certify. A run keeps its name when they change, and so can keep its weights.
 _NAMELESS = {

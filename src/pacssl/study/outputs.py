@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from pacssl.errors import InputError
-from pacssl.papers.layouts import FIGURES, LAYOUTS, OUTPUTS, TABLES, needs
+from pacssl.config.study_settings import StudySettings
+from pacssl.report.layouts import FIGURES, LAYOUTS, OUTPUTS, TABLES, needs
 from pacssl.report.study_file import RunEntry
-from pacssl.settings.study import StudySettings
-from pacssl.storage import Record
 from pacssl.store.layout import STAGES
 from pacssl.store.written import written_by
 from pacssl.study.datasets import Data
 from pacssl.study.runs import Run
 from pacssl.study.task import Task, upstream
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 _PRIVATE = {"datasets", "device", "downloads", "keep_weights", "only", "threads"}
 _OF_EVERY_STUDY = [name for name in (*TABLES, *FIGURES) if name not in LAYOUTS]

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from pacssl.errors import InputError
+from pacssl.certificates.assessment import epsilons
+from pacssl.config.study_settings import StudySettings
+from pacssl.evaluation.pilot_sizes import REPEATS
 from pacssl.losses.registry import loss_of
-from pacssl.measure.pilot_sizes import REPEATS
-from pacssl.papers.assessment import epsilons
-from pacssl.settings.study import StudySettings
-from pacssl.storage import Record, digest, file_digest
 from pacssl.store.behaviour import behaviours
 from pacssl.store.code import own_parts, stage_code
 from pacssl.store.layout import STAGES
@@ -20,6 +18,8 @@ from pacssl.study.outputs import Presentation
 from pacssl.study.runs import Run, list_runs
 from pacssl.study.task import Task, upstream
 from pacssl.study.twins import pair_twins
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, digest, file_digest
 
 
 class Plan:

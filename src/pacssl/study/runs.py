@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from pacssl.augment.augmentation import own_augmentation
+from pacssl.config.grid import encoder_at, grid, points, recipe_at, set_by_classes
+from pacssl.config.recipe import Recipe
+from pacssl.config.study_settings import StudySettings
 from pacssl.data.shape import SIDES
-from pacssl.errors import InputError
 from pacssl.losses.base import CONTEXT
+from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import loss_of
-from pacssl.settings.grid import encoder_at, grid, points, recipe_at, set_by_classes
-from pacssl.settings.loss import LossSettings
-from pacssl.settings.recipe import Recipe
-from pacssl.settings.study import StudySettings
-from pacssl.storage import Record, digest
 from pacssl.study.datasets import Data, axes_of, listed_datasets, surveyed
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, digest
 
 # Runs that differ in these alone are candidates for one cell, and share its δ.
 _SEARCHED = {"sigma", "learning_rate", "momentum"}

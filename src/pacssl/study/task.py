@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from pacssl.storage import Record
 from pacssl.store.code import stage_code
 from pacssl.store.layout import STAGES, checkpoint_of, weights_of
 from pacssl.store.records import Stored, find_stored
 from pacssl.store.resuming import may_resume
 from pacssl.study.runs import Run
+from pacssl.utils.storage import Record
 
 
 @dataclass(eq=False, repr=False)

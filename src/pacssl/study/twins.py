@@ -8,8 +8,8 @@ folders and records of their own.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from pacssl.storage import Record, digest
 from pacssl.study.task import Task
+from pacssl.utils.storage import Record, digest
 
 
 def factored(settings: Record) -> tuple[float, Record]:

@@ -7,21 +7,21 @@ import torch
 from torch import Tensor
 
 from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.data.store import Dataset, Split
-from pacssl.errors import InputError
 from pacssl.losses.registry import loss_of
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.seeds import derive, stream
-from pacssl.settings.recipe import PriorRecipe, Recipe
-from pacssl.storage import Record
 from pacssl.training.batch_norm import batch_statistics, freeze_statistics, learning_norms
 from pacssl.training.loop import train
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.trainer import Trainer
 from pacssl.training.variational import GaussianWeights, PointWeights
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record
 
 Fit = tuple[Gaussian, list[Record]]
 """The learnt distribution and its training curve."""

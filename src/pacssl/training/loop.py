@@ -7,15 +7,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pacssl.curves import epoch_in_words, live_path
-from pacssl.errors import InputError
-from pacssl.progress import progress
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.seeds import derive
-from pacssl.storage import Record, write_record
+from pacssl.training.curves import epoch_in_words, live_path
 from pacssl.training.monitor import Monitor
 from pacssl.training.trainer import Trainer
+from pacssl.utils.errors import InputError
+from pacssl.utils.progress import progress
+from pacssl.utils.storage import Record, write_record
 
 log = logging.getLogger(__name__)
 

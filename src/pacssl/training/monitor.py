@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacssl.curves import TERM
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
-from pacssl.storage import Record
+from pacssl.training.curves import TERM
+from pacssl.utils.storage import Record
 
 _SAMPLE = 1_000  # images, which gives the accuracy a standard error of at most 0.016
 _RIDGE = 0.01  # times the mean eigenvalue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pacssl.settings.recipe import FitSettings
+from pacssl.config.recipe import FitSettings
 from pacssl.training.muon import Muon
 
 

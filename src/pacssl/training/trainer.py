@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import FitSettings
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.models.network import Network
 from pacssl.runtime.seeds import stream
-from pacssl.settings.recipe import FitSettings
 from pacssl.training.objectives import Objective
 from pacssl.training.optimizer import learning_rate
 from pacssl.training.variational import GaussianWeights, PointWeights

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pacssl.config.recipe import FitSettings
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import derive, stream
 from pacssl.runtime.tensors import Tensors
-from pacssl.settings.recipe import FitSettings
 from pacssl.training.optimizer import Optimizer
 
 _BLOCK = 2**18

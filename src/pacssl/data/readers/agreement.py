@@ -10,7 +10,7 @@ from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.table import Table
 from pacssl.data.readers.titles import CIRCUMSTANCE_TITLE, LABEL_WORD, ORIGIN_TITLE, bare, titled
 from pacssl.data.source import counted, some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Labels = Mapping[Path, str]
 

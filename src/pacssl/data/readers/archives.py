@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from pacssl.data.ceilings import check_count, check_depth, check_unpacked
 from pacssl.data.readers.listing import Listing, reading, walk
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def claim(listing: Listing) -> list[Path]:

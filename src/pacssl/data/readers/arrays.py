@@ -14,7 +14,7 @@ from pacssl.data.ceilings import check_count, check_pixels
 from pacssl.data.decode import channels_last, is_sixteen_bit
 from pacssl.data.readers.listing import reading
 from pacssl.data.source import Part
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pacssl.data.ceilings import check_count
 from pacssl.data.source import NO_LABEL, Part, Source, counted, means_unlabelled, some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 class UnknownLabelsError(InputError):

@@ -11,7 +11,7 @@ import numpy as np
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
 from pacssl.data.source import Part, Source, label_names, split_named_in
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 TEN, HUNDRED = r"(data_batch_\d+|test_batch)(\.bin)?", r"(train|test)(\.bin)?"
 TEN_NAMES, HUNDRED_NAMES = ("batches.meta", "batches.meta.txt"), ("meta", "fine_label_names.txt")

@@ -13,7 +13,7 @@ from pacssl.data.readers.masks import find_masks
 from pacssl.data.readers.side_files import SideFiles
 from pacssl.data.readers.titles import NONE
 from pacssl.data.source import Part, Source, counted, some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 def claim(listing: Listing) -> list[Path]:

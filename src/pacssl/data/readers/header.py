@@ -16,7 +16,7 @@ from pacssl.data.readers.titles import (
     is_label_title,
 )
 from pacssl.data.source import some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 NEEDED = (
     "It needs the columns `label` and `prediction`, or `label` and each class's probability. Name "

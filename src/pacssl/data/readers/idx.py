@@ -15,7 +15,7 @@ from pacssl.data.readers.arrays import StoredArray, array_part
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
 from pacssl.data.source import Source, label_names, some, split_named_in
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 NAME = re.compile(r"(.*?)(images|labels)?[-._]?idx([134])(?:[-._]ubyte)?(?:\.gz)?", re.IGNORECASE)
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -20,7 +20,7 @@ from pacssl.data.readers.titles import (
     titled,
 )
 from pacssl.data.source import NO_LABEL, as_text, means_unlabelled, some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Columns = dict[str, list[str]]
 ONES, ZEROS = {"1", "true", "True", "TRUE"}, {"", "0", "false", "False", "FALSE"}

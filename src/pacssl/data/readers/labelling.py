@@ -10,7 +10,7 @@ from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.table import Table
 from pacssl.data.readers.titles import NONE, ONE_HOT, called, no_such_column
 from pacssl.data.source import NO_LABEL, some, split_named_in
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Chosen = dict[Table, str]
 """The title of the column of labels, for each table that has one."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.titles import NONE
 from pacssl.data.source import SPLIT_WORDS, means_unlabelled, some, split_named_in
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 Steps = tuple[str, ...]
 Folders = dict[Path, Steps]

@@ -10,7 +10,7 @@ from pathlib import Path
 from pacssl.data import dicom
 from pacssl.data.ceilings import check_count, check_depth
 from pacssl.data.source import some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacssl.data.opening import opened
 from pacssl.data.readers.listing import Listing
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 _MASK_WORD = re.compile(
     r"(?<![a-z])(?:mask|seg|segmentation|label|labelid|annotation|anno|outline|trimap|gt|roi"

@@ -25,7 +25,7 @@ from pacssl.data.source import (
     some,
     split_named_in,
 )
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 ROLES = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "arr0"), "images"),

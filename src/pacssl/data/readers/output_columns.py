@@ -22,7 +22,7 @@ from pacssl.data.readers.titles import (
     words,
 )
 from pacssl.data.source import some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from pacssl.data.source import (
     some,
     split_named_in,
 )
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa

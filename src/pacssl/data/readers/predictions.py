@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.column import Categories, Columns
 from pacssl.data.readers.header import NEEDED, titled_columns
 from pacssl.data.readers.label_column import blanks
@@ -28,8 +29,7 @@ from pacssl.data.readers.titles import (
 )
 from pacssl.data.readers.unused_columns import Unused, examined, follow_the_outputs
 from pacssl.data.source import some
-from pacssl.errors import InputError
-from pacssl.settings.data import DataSettings
+from pacssl.utils.errors import InputError
 
 _FILE_TITLE = re.compile(r"(image|img|file|photo)s?([ _-]?(name|path|id)s?)?|paths?")
 _IMAGE_FILE = f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|\\?)"

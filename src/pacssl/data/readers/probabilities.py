@@ -12,7 +12,7 @@ import numpy as np
 from pacssl.data.readers.column import Categories, Columns
 from pacssl.data.readers.titles import bare
 from pacssl.data.source import some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 ROUNDING = 0.05
 _PAIRS = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive")]

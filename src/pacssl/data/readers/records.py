@@ -11,7 +11,7 @@ from pacssl.data.ceilings import check_cells
 from pacssl.data.readers.grid import SAMPLE, Fit, Grid
 from pacssl.data.readers.titles import LABEL_TITLE, LABEL_WORD, SEVERAL, titled
 from pacssl.data.source import as_text, label_name, split_named_in
-from pacssl.storage import read_text
+from pacssl.utils.storage import read_text
 
 CLASS_LISTS = ("classes", "class_names", "categories", "names")
 """Keys under which a list gives the names of numbered classes."""

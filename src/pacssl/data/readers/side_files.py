@@ -19,8 +19,8 @@ from pacssl.data.readers.table import Table, read_tables
 from pacssl.data.readers.titles import LABEL_WORD, NONE
 from pacssl.data.readers.workbooks import sheets
 from pacssl.data.source import Source, some, split_named_in
-from pacssl.errors import InputError
-from pacssl.storage import read_text
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import read_text
 
 TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".ndjson", ".dat", ".lst", ".tab", "")
 BINARY_SUFFIXES = (

@@ -12,7 +12,7 @@ from pacssl.data.readers.label_column import ONES, ZEROS
 from pacssl.data.readers.titles import SPLIT_TITLE, titled, words
 from pacssl.data.rows import GIVEN, GIVEN_TEST, TRAIN, VAL
 from pacssl.data.source import SPLIT_WORDS, some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 _CELL = "^(?P<word>{})$"
 _FOLDER = r"^(?:.*[/\\])?(?P<word>{})[/\\]"

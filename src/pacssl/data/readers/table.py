@@ -12,7 +12,7 @@ from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.matching import Finder
 from pacssl.data.readers.titles import LABEL_TITLE, SEVERAL, SPLIT_TITLE, titled
 from pacssl.data.source import SPLIT_WORDS, counted, some, split_named_in
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from pacssl.data.source import some
-from pacssl.errors import InputError
+from pacssl.utils.errors import InputError
 
 LABEL_TITLE = re.compile(r"(.+\.)?(labels?|class|category|target|choices?)([ _-]?(name|id))?|y")
 """Also at the end of a nested key, such as `result.value.choices`."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from pacssl.plugins import split_import_path
-from pacssl.storage import Record, digest
 from pacssl.store.code import module_fingerprint
 from pacssl.store.records import Stored
+from pacssl.utils.plugins import split_import_path
+from pacssl.utils.storage import Record, digest
 
 _FIRST_CODE = {"prior": "27d466e06c7cf432", "posterior": "0b871d5ad161c638"}
 _FIT = "epochs learning_rate eta optimizer schedule momentum weight_decay"
