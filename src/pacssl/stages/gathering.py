@@ -1,12 +1,15 @@
 """Read the records of a study's runs into its results."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from pacssl.report.gather import gather
+from pacssl.report.gather import gather, write_results
 from pacssl.report.results import Results
 from pacssl.report.study_file import DatasetEntry, RunEntry
-from pacssl.store.layout import weights_of
-from pacssl.store.records import find_stored, read_stored
+from pacssl.stages.running import Output
+from pacssl.store.layout import record_of, weights_of
+from pacssl.store.records import Stored, find_stored, read_stored
+from pacssl.store.written import written_by
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record
 
@@ -31,6 +34,14 @@ class Outline(Settings):
     runs: list[RunEntry]
     records: dict[str, list[str]]
     """For each run that is shown, its records from the study's folder. The data's comes first."""
+
+
+def gather_results(out: Output, outline: Outline, runs: Sequence[Stored] = ()) -> None:
+    """Write results.csv, curves.csv and study.json."""
+    write_results(gathered(out.study, outline), *out.files)
+    for file, modified in out.options.outdated.items():  # which would pass for current
+        if file.exists() and file.stat().st_mtime_ns == modified:
+            written_by(record_of(out.study, file)).withdraw()
 
 
 def gathered(folder: Path, outline: Outline) -> Results:
