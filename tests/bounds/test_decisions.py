@@ -22,7 +22,7 @@ from pacssl.classifier.shortfalls import shortfalls
 from pacssl.cli.main import main
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 
 IMAGES, GROUPS = senders(1), senders(13)
 DRAWN = {
@@ -197,7 +197,7 @@ def test_the_units_that_a_shortfall_names_are_enough():
 
 def test_what_cannot_be_asked_names_its_key():
     with pytest.raises(InputError, match="go together"):
-        validated(CertificateSettings, {"sensitivity": 0.9})
+        validate_as(CertificateSettings, {"sensitivity": 0.9})
     with pytest.raises(InputError, match="`negative` is '0', and the classes are class 0, class 1"):
         issued(*DRAWN["images"], negative=0, sensitivity=0.9)
     with pytest.raises(InputError, match="`coverage` needs labels"):

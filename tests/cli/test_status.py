@@ -11,12 +11,12 @@ from miniature import CONFIG, ROOT, write_images
 
 from pacssl.cli.main import main
 from pacssl.runner.display import Display
-from pacssl.runner.heartbeat import Heartbeat, beating, note_exit
 from pacssl.runner.journal import Entry, Journal
 from pacssl.runner.outlook import progress_in_words, seconds_left, share_done
 from pacssl.study.plan import Plan
 from pacssl.training.curves import live_path
 from pacssl.utils import progress
+from pacssl.utils.progress import Heartbeat, keep_heartbeat, record_exit
 from pacssl.utils.storage import write_record
 from snakemake_logger_plugin_pacssl import LogHandler
 
@@ -53,12 +53,12 @@ def test_a_study_of_the_first_release_has_a_status(tmp_path, capsys):
 
 def test_a_failure_keeps_its_own_cause_and_a_kill_is_given_one(tmp_path):
     log = tmp_path / "job.log"
-    with pytest.raises(KeyError), beating(log):
+    with pytest.raises(KeyError), keep_heartbeat(log):
         assert Heartbeat.read(log).alive
         raise KeyError("width")
-    assert note_exit(log, 1) == "KeyError: 'width'"
+    assert record_exit(log, 1) == "KeyError: 'width'"
     Heartbeat().write(log)
-    assert "memory" in note_exit(log, -9) and not Heartbeat.read(log).alive
+    assert "memory" in record_exit(log, -9) and not Heartbeat.read(log).alive
     assert not Heartbeat(time=0).alive  # this process is younger, and only has the same number
 
 

@@ -11,14 +11,14 @@ from pacssl.data import ceilings
 from pacssl.data.decode import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 
 
 def parsed(line):
     parser = argparse.ArgumentParser()
     add_reading_options(parser)
     source = data_source("here", parser.parse_args(line.split()))
-    return validated(DataSettings, {"name": "own", **source}, "--")
+    return validate_as(DataSettings, {"name": "own", **source}, "--")
 
 
 def test_flags_set_their_keys():

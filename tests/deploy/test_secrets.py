@@ -13,8 +13,8 @@ from miniature import ROOT
 import pacssl
 from pacssl.cli.main import main
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.utils.credentials import without_secrets
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
+from pacssl.utils.text import without_secrets
 
 TOKEN = "an-invented-token"
 GIVEN = ["--encoder", "org/model", "--arguments", json.dumps({"token": TOKEN}), "--unseen"]
@@ -75,7 +75,7 @@ def test_the_token_of_an_old_run_goes_no_further(folder, capfd):
 )
 def test_settings_refuse_a_secret_without_repeating_it(arguments):
     with pytest.raises(pacssl.InputError, match="HF_TOKEN") as error:
-        validated(EncoderSettings, {"name": "mine:Model", "arguments": arguments})
+        validate_as(EncoderSettings, {"name": "mine:Model", "arguments": arguments})
     assert "invented" not in str(error.value) + str(without_secrets(arguments))
 
 

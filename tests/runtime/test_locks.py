@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from filelock import Timeout
 
-from pacssl.utils import locks
-from pacssl.utils.locks import file_lock
+from pacssl.utils import storage as locks
+from pacssl.utils.storage import file_lock
 
 LEASE = 1.0
 
 OWNER = """
 import fcntl, pathlib, socket, sys
-from pacssl.utils import locks
+from pacssl.utils import storage as locks
 
 def unsupported(*_):
     raise OSError(int(sys.argv[2]), "no flock")

@@ -18,7 +18,7 @@ from pacssl.deploy.deployed import Deployed
 from pacssl.stages.in_process import run_study
 from pacssl.store import code
 from pacssl.study.plan import Plan
-from pacssl.utils.plugins import imported
+from pacssl.utils.plugins import import_object
 
 PARTS = """
 import os, random
@@ -247,7 +247,7 @@ def covered(study, predictor):
     """With the module as its files are now."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        found = load(study, predictor, backbone=imported("pack.parts:Net")()).certificates
+        found = load(study, predictor, backbone=import_object("pack.parts:Net")()).certificates
     assert bool(found) != any("No certificate covers" in str(w.message) for w in caught)
     return bool(found)
 

@@ -14,8 +14,8 @@ from pacssl.cli.main import main
 from pacssl.config.file import read_config
 from pacssl.jobs.modes import changes_by_trigger, refuse_ignored_change
 from pacssl.study.plan import Plan
-from pacssl.utils import written
-from pacssl.utils.written import WrittenFiles
+from pacssl.utils import output_files as written
+from pacssl.utils.output_files import OutputFiles
 
 SMALL = CONFIG | {"prior": {"epochs": 1}, "measure": {"passes": 0, "test_passes": 1}}
 STRICTER = SMALL | {"certificate": {"delta": 0.01}}
@@ -34,7 +34,7 @@ def write(outputs, **texts):
 
 @pytest.fixture
 def outputs(tmp_path):
-    outputs = WrittenFiles.at(tmp_path / "a.txt", "go elsewhere", "b*.txt")
+    outputs = OutputFiles.at(tmp_path / "a.txt", "go elsewhere", "b*.txt")
     write(outputs, a="1", b="1")
     return outputs
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.named import fetch
-from pacssl.runner.heartbeat import beating
 from pacssl.utils.errors import InputError
+from pacssl.utils.progress import keep_heartbeat
 
 try:
-    with beating(log := Path(snakemake.log[0])):
+    with keep_heartbeat(log := Path(snakemake.log[0])):
         fetch(DataSettings(name=snakemake.wildcards.name), Path(snakemake.params.downloads))
 except InputError as error:
     log.write_text(f"{error}\n", encoding="utf-8")

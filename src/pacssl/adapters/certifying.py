@@ -36,7 +36,7 @@ from pacssl.study.plan import Plan
 from pacssl.utils.arrays import checksum
 from pacssl.utils.errors import GUARANTEE_FAILED
 from pacssl.utils.storage import Record, file_digest
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 
 @dataclass(frozen=True)
@@ -228,4 +228,4 @@ def _in_words(card: Card | None, certificates: Mapping[str, Certificate], out: P
         f"All {len(certificates)} records are in {out}; `pacssl verify` recomputes them.",
     ]
     failed = refutations(certificates) or (card and card.shortfalls)
-    return Summary(printable("\n".join(lines)), GUARANTEE_FAILED if failed else 0)
+    return Summary(escape_controls("\n".join(lines)), GUARANTEE_FAILED if failed else 0)

@@ -26,8 +26,7 @@ from pacssl.evaluation.units import Units
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import LOSSES, build_loss
 from pacssl.utils.errors import InputError
-from pacssl.utils.limits import within
-from pacssl.utils.schema import Settings, validated
+from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record
 
 _VIEWS, _LABELLED = {"a", "b"}, {"clean", "labels"}
@@ -36,7 +35,7 @@ _FEWEST_UNITS, _MOST_ASIDE, _MOST_EQUAL = 4, 512, 0.1
 
 class AskedLoss(Settings):
     loss: LossSettings
-    batch_size: Annotated[int, within(2, 10**9)] = 250
+    batch_size: Annotated[int, int_range(2, 10**9)] = 250
     """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
     seed: Annotated[int, Field(ge=0)] = 0
 
@@ -140,10 +139,10 @@ def certify_embeddings(
     if loss == "zero-one" and (given := [k for k, v in weights.items() if v is not None]):
         raise InputError(f"zero-one has no {given[0]}; leave it out.")
     chosen = {"name": "vicreg" if loss == "zero-one" else loss, **weights}
-    asked = validated(AskedLoss, {"loss": chosen, "batch_size": batch_size, "seed": seed})
-    settings = validated(CertificateSettings, {"delta": delta})
+    asked = validate_as(AskedLoss, {"loss": chosen, "batch_size": batch_size, "seed": seed})
+    settings = validate_as(CertificateSettings, {"delta": delta})
     stated = {"split_seed": seed, "copies": copies, "independent": independent}
-    data = validated(DataSettings, {"name": "embeddings", **stated})
+    data = validate_as(DataSettings, {"name": "embeddings", **stated})
     rows = split_embeddings({"a": a, "b": b} | ({} if groups is None else {"groups": groups}), data)
     issued = certify(rows.measure(asked)[1], rows.about, settings, 1, {"holdout": rows.provenance})
     wanted = "holdout.zero_one" if loss == "zero-one" else "holdout.loss"

@@ -30,7 +30,7 @@ from pacssl.data.rows import GIVEN_TEST, TRAIN, Rows, digests_of, first_equal
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.evaluation.scores import Predictions, Scores, TopScores
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, file_digest
 
 _TRIAL_SHARE = 0.2
@@ -92,7 +92,7 @@ def certify_predictions(
     limits = {"max_error": max_error, "coverage": coverage, "sensitivity": sensitivity}
     name = None if negative is None else tidied(str(negative))
     shares = {"delta": delta, "candidates": candidates}
-    asked = validated(CertificateSettings, limits | shares | {"negative": name})
+    asked = validate_as(CertificateSettings, limits | shares | {"negative": name})
     truth, said = _categories("labels", labels), _array("predictions", predictions)
     if said.ndim not in (1, 2) or len(said) != (count := len(truth.codes)) or not count:
         raise InputError(
@@ -117,7 +117,7 @@ def certify_predictions(
             raise InputError(f"There are {count:,} labels, and {len(members):,} groups.")
         columns["groups"], data["group"] = Column.of(members).take(rows), "groups"
     table = PredictionTable(rows, left_out, truth, outputs, "the array `labels`", columns)
-    given = _split(table, asked, validated(DataSettings, data))
+    given = _split(table, asked, validate_as(DataSettings, data))
     return by_quantity(
         certify_classifier(given.predictions, given.classes, given.about, asked, given.provenance)
     )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import subclass
-from pacssl.utils.schema import Settings, validated
+from pacssl.utils.plugins import import_subclass
+from pacssl.utils.schema import Settings, validate_as
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,11 +34,11 @@ def own_augmentation(settings: AugmentSettings, where: str = "") -> Augmentation
     """Import the class that `settings` names, if any, and validate its parameters."""
     if settings.name is None:
         return None
-    found = subclass(settings.name, Augmentation)  # type: ignore[type-abstract]
+    found = import_subclass(settings.name, Augmentation)  # type: ignore[type-abstract]
     built_in = tuple(AugmentSettings.model_fields)
     if taken := [key for key in built_in if key in found.model_fields]:
         raise InputError(
             f"{where}augment.{taken[0]} is a built-in key, so {settings.name} would never get it. "
             "Rename that parameter."
         )
-    return validated(found, settings.parameters, f"{where}augment.", also=built_in)
+    return validate_as(found, settings.parameters, f"{where}augment.", also=built_in)

@@ -17,9 +17,9 @@ from pacssl.certificates.legacy import first, second
 from pacssl.certificates.premises import broken_premises
 from pacssl.certificates.wording import Words, words
 from pacssl.evaluation.quantities import Decided, Quantity, quantity
-from pacssl.utils.credentials import without_secrets
 from pacssl.utils.errors import InputError
-from pacssl.utils.storage import FORMAT_VERSION, Record, digest, labelled, read_json, write_json
+from pacssl.utils.storage import FORMAT_VERSION, Record, digest, read_json, with_format, write_json
+from pacssl.utils.text import without_secrets
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Certificate:
 
     def save(self, path: str | PathLike[str]) -> None:
         seal = {"seal": _seal(self)} if self.format_version > 1 else {}
-        write_json(Path(path), labelled("certificate", asdict(self)) | seal)
+        write_json(Path(path), with_format("certificate", asdict(self)) | seal)
 
 
 _TYPED, _WARNINGS = TypeAdapter(Certificate), TypeAdapter(list[str])

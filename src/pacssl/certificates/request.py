@@ -6,14 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.limits import within
-from pacssl.utils.schema import Flag, Flagged
+from pacssl.utils.schema import Flag, SettingsWithFlags, int_range
 
 
-class CertificateSettings(Flagged):
+class CertificateSettings(SettingsWithFlags):
     delta: Annotated[float, Flag("D")] = Field(default=0.04, gt=0, lt=1)
     """The probability that a certificate fails."""
-    candidates: Annotated[int, within(1, 10**9), Flag("K")] = 1
+    candidates: Annotated[int, int_range(1, 10**9), Flag("K")] = 1
     """Classifiers that you compare on these images in other folders. They share δ."""
     joint: bool = False
     """Share δ among all claims about a run, so that they hold together."""

@@ -39,7 +39,7 @@ def _bounds(given: argparse.Namespace) -> dict[str, float]:
     from pacssl.bounds import published
     from pacssl.losses.loss_settings import LossSettings
     from pacssl.losses.registry import build_loss
-    from pacssl.utils.schema import validated
+    from pacssl.utils.schema import validate_as
 
     _require(0 < given.delta < 1, "--delta must lie between 0 and 1")
     _require(0 < given.alpha < 1, "--alpha must lie between 0 and 1")
@@ -53,7 +53,7 @@ def _bounds(given: argparse.Namespace) -> dict[str, float]:
     _require(given.loss != "simclr" or given.tau is not None, "--loss simclr needs --tau")
     keys = {"beta": given.beta, "lambda": given.lam, "tau": given.tau, "variant": given.variant}
     loss = build_loss(
-        validated(LossSettings, {"name": given.loss, **keys}), given.dim, given.batch_size
+        validate_as(LossSettings, {"name": given.loss, **keys}), given.dim, given.batch_size
     )
     low, high = loss.range
     _require(low <= given.empirical <= high, f"--empirical must lie between {low:g} and {high:g}")

@@ -63,13 +63,13 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.config.data_settings import DataSettings
     from pacssl.data.readers.listing import TABLE_SUFFIXES
     from pacssl.store import answer
-    from pacssl.utils.schema import validated
+    from pacssl.utils.schema import validate_as
 
     path, out = Path(arguments.path).expanduser(), arguments.out
-    asked = validated(CertificateSettings, guarantees(arguments), "--")
+    asked = validate_as(CertificateSettings, guarantees(arguments), "--")
     weights = given_keys(_OF_A_LOSS[1:-1], arguments)
     given = {"loss": {"name": arguments.loss or "vicreg"} | weights, "seed": arguments.seed}
-    loss = validated(AskedLoss, given | given_keys(["batch_size"], arguments))
+    loss = validate_as(AskedLoss, given | given_keys(["batch_size"], arguments))
     if arguments.limit is not None and arguments.limit < 4:
         raise InputError("--limit must be at least 4.")
     if not path.exists():
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("The results would be read as images. Give --out another folder.")
     source = anchored(data_source(arguments.path, arguments)) | {"split_seed": arguments.seed}
     source |= given_keys(["limit"], arguments)
-    data = validated(DataSettings, source | {"name": "rows"}, "--")
+    data = validate_as(DataSettings, source | {"name": "rows"}, "--")
     sys.path.append(str(Path.cwd()))  # the study runs in `out`, and must find a user's module here
 
     is_table = not arguments.encoder and path.suffix.lower() in (*TABLE_SUFFIXES, ".parquet")

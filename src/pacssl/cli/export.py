@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pacssl.cli.predict import add_run_arguments
 from pacssl.utils.errors import GUARANTEE_FAILED, InputError
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,5 +39,5 @@ def run(arguments: argparse.Namespace) -> int:
     lines += dict.fromkeys(f"Warning: {text}" for record in records for text in record.warnings)
     if coverage.own:
         lines.append(f"Its records are in {records_folder(out)}; `pacssl verify` recomputes them.")
-    print(printable("\n".join(lines)))
+    print(escape_controls("\n".join(lines)))
     return GUARANTEE_FAILED if failures else 0

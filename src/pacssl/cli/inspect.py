@@ -15,7 +15,7 @@ from pacssl.cli.options import (
 )
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.config.starter import named_source
     from pacssl.data.describe import describe
     from pacssl.models.encoder_settings import EncoderSettings
-    from pacssl.utils.schema import validated
+    from pacssl.utils.schema import validate_as
 
     if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet is {arguments.sheet}. Name a .png or .jpg file.")
@@ -47,14 +47,16 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("The options of a pretrained encoder need --encoder.")
     frozen = {"frozen": not arguments.adapt}
     encoders = [
-        validated(EncoderSettings, encoder_keys(name, arguments) | frozen, "--encoder: ")
+        validate_as(EncoderSettings, encoder_keys(name, arguments) | frozen, "--encoder: ")
         for name in arguments.encoder
     ]
     source = named_source(data_source(arguments.path, arguments))
-    found = describe(validated(DataSettings, source, "--").for_encoders(encoders), arguments.sheet)
+    found = describe(
+        validate_as(DataSettings, source, "--").for_encoders(encoders), arguments.sheet
+    )
     for key in ("notes", "warnings"):
         found[key] = [with_flags(text) for text in found[key]]
-    print(json.dumps(found) if arguments.json else printable(_in_words(found)))
+    print(json.dumps(found) if arguments.json else escape_controls(_in_words(found)))
     return 0
 
 

@@ -3,11 +3,11 @@
 import argparse
 import io
 import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 
-from pacssl.utils.credentials import redacted
 from pacssl.utils.errors import InputError
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import EscapingStream, escape_controls, mask_secrets
 
 COMMANDS = {
     "run": "train and certify, on your own images or from a config",
@@ -42,13 +42,16 @@ def main(argv: list[str] | None = None) -> int:
     cut = argv.index("--") if argv[:1] == ["run"] and "--" in argv else len(argv)
     arguments = parser.parse_args(argv[:cut], argparse.Namespace(snakemake=argv[cut + 1 :]))
     try:
-        return module.run(arguments)
+        with redirect_stdout(EscapingStream(sys.stdout)):
+            return module.run(arguments)
     except (InputError, OSError) as error:
         from pacssl.cli.options import with_flags
 
         from_config = arguments.command in ("run", "init") and not arguments.data
         message = str(error) if from_config else with_flags(str(error))
-        print(f"pacssl {arguments.command}: {printable(redacted(message))}", file=sys.stderr)
+        print(
+            f"pacssl {arguments.command}: {escape_controls(mask_secrets(message))}", file=sys.stderr
+        )
         return 1
     except KeyboardInterrupt:
         return 130

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pacssl.cli.options import FLAGS, add_reading_options, anchored, data_source
 from pacssl.cli.predict import add_run_arguments
 from pacssl.utils.errors import GUARANTEE_FAILED
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 if TYPE_CHECKING:
     from pacssl.classifier.alarms import Check
@@ -36,9 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     if unused := [FLAGS[key] for key in _FIXED_BY_THE_RUN if given.pop(key, None)]:
         cautions.append(f"Images are decoded as the run's were, whatever {unused[0]} says.")
     for caution in cautions:
-        print(f"Warning: {printable(caution)}", file=sys.stderr)
+        print(f"Warning: {escape_controls(caution)}", file=sys.stderr)
     verdict = monitor(deployed, given)
-    print(_as_json(verdict) if arguments.json else printable(_in_words(verdict)))
+    print(_as_json(verdict) if arguments.json else escape_controls(_in_words(verdict)))
     return GUARANTEE_FAILED if verdict.alarm else 0
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,7 +15,6 @@ from pydantic import BaseModel
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
-from pacssl.utils.credentials import token_to_environment
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Flag
 
@@ -136,3 +136,12 @@ def anchored(node: Any, key: str = "") -> Any:
     is_model = key == "encoder" and "/" in node and Path(node).expanduser().is_dir()
     is_path = is_model or key in ("path", "labels", "weights")
     return str(Path(node).expanduser().absolute()) if is_path else node
+
+
+def token_to_environment(encoder: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A published encoder's arguments less the Hub token, which jobs inherit as HF_TOKEN."""
+    kept = dict(arguments)
+    for key in ("token", "use_auth_token"):
+        if "/" in encoder and isinstance(kept.get(key), str):
+            os.environ["HF_TOKEN"] = kept.pop(key)
+    return kept

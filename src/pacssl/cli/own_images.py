@@ -17,7 +17,7 @@ from pacssl.cli.options import (
 )
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, digest, read_record, write_record
 
 
@@ -51,12 +51,12 @@ def inputs_of(keys: Record, downloads: Path) -> Preprocessing:
     """How an encoder takes its images. The answer is kept, since it may take building the model."""
     from pacssl.models.inputs import preprocessing_of
 
-    encoder = validated(EncoderSettings, keys, "--encoder: ")
+    encoder = validate_as(EncoderSettings, keys, "--encoder: ")
     if not encoder.published or Path(encoder.name).is_dir():
         return preprocessing_of(encoder)
     path = downloads / ".inputs" / f"{digest(encoder.model_dump(mode='json'))}.json"
     with suppress(InputError):
-        return validated(Preprocessing, read_record(path, "inputs")["steps"])
+        return validate_as(Preprocessing, read_record(path, "inputs")["steps"])
     steps = preprocessing_of(encoder)
     write_record(path, "inputs", {"steps": steps.model_dump(mode="json")})
     return steps

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +29,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     answerer = Answerer(deployed := Deployed(arguments.folder, arguments.encoder))
     for caution in deployed.cautions:
-        print(f"Warning: {printable(caution)}", file=sys.stderr)
+        print(f"Warning: {escape_controls(caution)}", file=sys.stderr)
     table, listed, failed = csv.writer(sys.stdout, lineterminator="\n"), [], False
     if not arguments.json:
         table.writerow(answerer.fields)
     for answer in answerer.answers(arguments.images):
         if isinstance(answer, InputError):
-            print(f"pacssl predict: {printable(str(answer))}", file=sys.stderr)
+            print(f"pacssl predict: {escape_controls(str(answer))}", file=sys.stderr)
             failed = True
         elif arguments.json:
             listed.append(answer)

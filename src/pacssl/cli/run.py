@@ -12,13 +12,12 @@ from pathlib import Path
 
 from pacssl.cli.options import anchored, data_source, guarantees
 from pacssl.cli.own_images import add_fitting_options, fitted_config
-from pacssl.runner.journal import Journal
+from pacssl.runner.journal import Journal, rebased
 from pacssl.runner.launcher import Launcher
 from pacssl.store.code import HOME
-from pacssl.utils.amounts import rebased
-from pacssl.utils.credentials import without_secrets
 from pacssl.utils.errors import GUARANTEE_FAILED, InputError
-from pacssl.utils.storage import Record, digest, labelled, write_text
+from pacssl.utils.storage import Record, digest, with_format, write_text
+from pacssl.utils.text import without_secrets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -137,7 +136,7 @@ def _estimate(arguments: argparse.Namespace, config: Record, logs: set[str] | No
         tasks = outdated(plan) if logs is None else listed
         found = forecast(plan, tasks, _cores(arguments.snakemake))
     if arguments.json:
-        return json.dumps(labelled("estimate", asdict(found)), indent=1)
+        return json.dumps(with_format("estimate", asdict(found)), indent=1)
     return str(found)
 
 
@@ -199,5 +198,6 @@ def _refuse_results_among_images(data: str, out: Path) -> None:
 
 
 def _located(config: str) -> Path:
-    shipped = HOME / "config" / f"{'config' if config == 'demo' else config}.yaml"
-    return shipped if shipped.is_file() and not Path(config).is_file() else Path(config)
+    name = f"{'config' if config == 'demo' else config}.yaml"
+    candidates = [Path(config), HOME / "config" / name, HOME / "config" / "published" / name]
+    return next((path for path in candidates if path.is_file()), Path(config))

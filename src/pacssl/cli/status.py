@@ -11,12 +11,12 @@ from typing import get_args
 
 from tabulate import tabulate
 
-from pacssl.runner.journal import Entry, Journal, State
+from pacssl.runner.journal import Entry, Journal, State, rebased
 from pacssl.runner.outlook import progress_in_words
 from pacssl.training.curves import epoch_in_words, live_curve
-from pacssl.utils.amounts import duration, rebased
 from pacssl.utils.errors import InputError
-from pacssl.utils.storage import Record, labelled
+from pacssl.utils.storage import Record, with_format
+from pacssl.utils.text import format_duration
 
 _STATES = get_args(State)
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     if arguments.json:
         described = [_described(journal, jobs) for journal, jobs in studies.items()]
-        print(json.dumps(labelled("status", {"studies": described}), indent=1))
+        print(json.dumps(with_format("status", {"studies": described}), indent=1))
     else:
         print("\n\n".join("\n".join(_lines(journal, jobs)) for journal, jobs in studies.items()))
     return 0
@@ -99,6 +99,8 @@ def _table(jobs: list[Entry]) -> str:
         stages[job.stage].append(job)
     for stage, own in stages.items():
         counts, seconds = Counter(job.state for job in own), sum(map(_seconds, own))
-        rows.append([stage, *(counts[s] for s in _STATES), duration(seconds) if seconds else ""])
+        rows.append(
+            [stage, *(counts[s] for s in _STATES), format_duration(seconds) if seconds else ""]
+        )
     titles = [title.title() for title in ("stage", *_STATES, "time")]
     return tabulate(rows, titles, "plain", intfmt=",", colalign=["left", *["right"] * 5])

@@ -8,8 +8,8 @@ from pathlib import Path
 from pacssl.evaluation.quantities import FAMILIES
 from pacssl.store.answer import RECORD
 from pacssl.utils.errors import InputError
-from pacssl.utils.terminal import printable
-from pacssl.utils.written import EARLIER
+from pacssl.utils.output_files import EARLIER
+from pacssl.utils.text import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,13 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
                 faults.append(f"{folder} mixes the records of different runs: {difference}.")
     refuted = {file: " ".join(said) for file in verified if (said := refutations([verified[file]]))}
     for file in sorted(refuted, key=lambda file: file.stem != "holdout.top1_error"):
-        print(printable(f"{refuted[file]} ({file})"))
+        print(escape_controls(f"{refuted[file]} ({file})"))
     for file, record in verified.items():
-        print(printable(f"{file}: verified. {record.claim}"))
+        print(escape_controls(f"{file}: verified. {record.claim}"))
     for warning in dict.fromkeys(text for record in verified.values() for text in record.warnings):
-        print(f"Warning: {printable(warning)}")
+        print(f"Warning: {escape_controls(warning)}")
     for fault in faults:
-        print(printable(fault), file=sys.stderr)
+        print(escape_controls(fault), file=sys.stderr)
     return int(bool(faults))
 
 

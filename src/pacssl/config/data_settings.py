@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator
 
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.utils.schema import Flag, Flagged
+from pacssl.utils.schema import Flag, SettingsWithFlags
 
 MAX_SIZE = 4096
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 NAMED = ("mnist", "fashion-mnist", "cifar10", "mnist-5k")
 
 
-class DataSettings(Flagged):
+class DataSettings(SettingsWithFlags):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
     """`mnist`, `fashion-mnist`, `cifar10`, `mnist-5k`, or a name of your own with a `path`."""
     path: str | None = None

@@ -6,8 +6,18 @@ from typing import Any
 import yaml
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.limits import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_LONG, check_config
 from pacssl.utils.storage import Record, read_text
+
+MAX_CHARACTERS = 250_000
+MAX_DEPTH = 32
+TOO_DEEP = (
+    f"is nested more than {MAX_DEPTH} levels deep, or has an alias that contains itself. "
+    "Write its keys out plainly."
+)
+TOO_LONG = (
+    f"has more than {MAX_CHARACTERS:,} characters, with its aliases written out. "
+    "Use lists as grid axes, or split the study."
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,3 +72,21 @@ def parse_config(text: str, source: str) -> Record:
     if not isinstance(config, dict):
         raise InputError(f"{source} holds no `key: value` lines. `pacssl init` writes an example.")
     return config
+
+
+def check_config(config: Any, source: str = "The config") -> None:
+    """Refuse a parsed config, or its YAML nodes, if it is circular, too deep or too large."""
+    size, waiting = 0, [(config, 0)]
+    while waiting:
+        item, depth = waiting.pop()
+        if isinstance(item, yaml.MappingNode):
+            item = [node for pair in item.value for node in pair]
+        elif isinstance(item, yaml.Node):
+            item = item.value
+        elif isinstance(item, dict):
+            item = [*item, *item.values()]
+        if isinstance(item, list | tuple):
+            waiting += [(child, depth + 1) for child in item]
+        size += len(item) if isinstance(item, str | list | tuple) else 0
+        if depth > MAX_DEPTH or size > MAX_CHARACTERS:
+            raise InputError(f"{source} {TOO_DEEP if depth > MAX_DEPTH else TOO_LONG}")

@@ -11,7 +11,7 @@ from pacssl.config.recipe import Recipe
 from pacssl.losses.loss_settings import free_weight
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 
 MAX_RUNS = 20_000
@@ -86,13 +86,13 @@ def recipe_at(point: Record, classes: int, where: str, alpha: float | None = Non
         loss = dict(loss) if alpha is None else loss | {"ratio": alpha}
         ratio = loss.pop("ratio", None)
         point["loss"] = loss if ratio is None else _at_ratio(loss, ratio, classes, where)
-    return validated(Recipe, point, where, also=("training", "dataset", "loss.ratio"))
+    return validate_as(Recipe, point, where, also=("training", "dataset", "loss.ratio"))
 
 
 def encoder_at(point: Record, where: str) -> EncoderSettings:
     """Before the data's classes are known, so with any width."""
     given = point["encoder"] | {"dim": 2} if _has_auto_dim(point) else point.get("encoder", {})
-    return validated(Recipe, {"encoder": given}, where).encoder
+    return validate_as(Recipe, {"encoder": given}, where).encoder
 
 
 def set_by_classes(point: Record, alpha: float | None = None) -> list[str]:

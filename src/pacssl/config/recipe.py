@@ -7,8 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.utils.limits import Epochs, Seed, within
-from pacssl.utils.schema import Settings
+from pacssl.utils.schema import Epochs, Seed, Settings, int_range
 
 
 class FitSettings(Settings):
@@ -33,7 +32,7 @@ class TrainingViews(Settings):
 
     min_crop_area: float | None = Field(default=None, gt=0, le=1)
     """Replaces that of `augment`, for all of the prior's steps."""
-    size: Annotated[int, within(4, 65_536)] | None = None
+    size: Annotated[int, int_range(4, 65_536)] | None = None
     """Views with a longer side than this are shrunk to it, which makes a step cheaper."""
     share: float = Field(default=0.85, gt=0, le=1)
     """Of the steps that take shrunk views. The last ones get used to the full size."""
@@ -61,7 +60,7 @@ class PosteriorSettings(FitSettings):
 class PriorRecipe(Settings):
     seed: Seed = 0
     """Seed of initialisation, training and measurement."""
-    batch_size: Annotated[int, within(2, 65_536)] = 250
+    batch_size: Annotated[int, int_range(2, 65_536)] = 250
     """Pairs in a batch, in training and in measurement."""
     loss: LossSettings = LossSettings(name="vicreg")
     augment: AugmentSettings = AugmentSettings()

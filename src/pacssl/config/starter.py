@@ -13,7 +13,7 @@ from pacssl.data.named import KNOWN
 from pacssl.data.survey import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 
 LEAST_IMAGES = 50
@@ -24,7 +24,7 @@ def named_source(source: Record) -> Record:
     name = stem[:40] or "images"
     # A benchmark is spared the checks of groups and copies, so its name alone must not make one.
     if (known := KNOWN.get(name)) and "path" in source:
-        settings = validated(DataSettings, source | {"name": "own"}, "--")
+        settings = validate_as(DataSettings, source | {"name": "own"}, "--")
         found = read_source(list_files(settings), settings)
         counts = len(found.classes), found.count("train"), found.count("test")
         if counts != (len(known.classes), known.train, known.test):
@@ -52,8 +52,8 @@ def starter_config(
     Without pretrained `encoders`, it trains a built-in one.
     """
     first = [e for e, source in zip(encoders, sources, strict=False) if source == sources[0]]
-    settings = validated(DataSettings, sources[0])
-    settings = settings.for_encoders(validated(EncoderSettings, encoder) for encoder in first)
+    settings = validate_as(DataSettings, sources[0])
+    settings = settings.for_encoders(validate_as(EncoderSettings, encoder) for encoder in first)
     found = survey(settings, downloads)
     if found.distinct < LEAST_IMAGES:
         raise InputError(

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from pacssl.certificates.request import CertificateSettings
+from pacssl.config.file import check_config
 from pacssl.config.grid import check_run_count, count_points, points
 from pacssl.config.recipe import Recipe
-from pacssl.evaluation.evaluation_settings import MeasureSettings, ProbeSettings, SigmaSettings
-from pacssl.utils.limits import check_config, within
-from pacssl.utils.schema import Settings, validated
+from pacssl.config.stage_settings import MeasureSettings, ProbeSettings, SigmaSettings
+from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record
 
 RECIPE_KEYS = (*Recipe.model_fields, "training")
@@ -49,7 +49,7 @@ class StudySettings(Settings):
     certificate: CertificateSettings = CertificateSettings()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU when there is one."""
-    threads: Annotated[int, within(1, 4096)] = 4
+    threads: Annotated[int, int_range(1, 4096)] = 4
     """Most CPU threads for one job. With many runs, 1 gets the most from a machine."""
     downloads: str = "downloads"
     """Where named data sets are kept."""
@@ -78,7 +78,7 @@ class StudySettings(Settings):
         if isinstance(given.get("datasets"), list):
             entries = given["datasets"]
             given["datasets"] = [{"name": d} if isinstance(d, str) else d for d in entries]
-        settings = validated(cls, given, also=RECIPE_KEYS)
+        settings = validate_as(cls, given, also=RECIPE_KEYS)
         check_run_count(count_points(defaults) * settings._count_points())
         return settings, defaults
 

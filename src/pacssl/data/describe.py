@@ -14,8 +14,8 @@ from pacssl.data.locate import list_files, read_source
 from pacssl.data.scan_cache import without_pixels
 from pacssl.data.splits import SPLITS
 from pacssl.utils.errors import InputError
+from pacssl.utils.output_files import EARLIER, Origin, OutputFiles
 from pacssl.utils.storage import Record
-from pacssl.utils.written import EARLIER, Origin, WrittenFiles
 
 SHEET_IMAGES, _LEAST_TILE, _LARGEST_TILE, _MARGIN = 64, 96, 256, 4
 
@@ -73,7 +73,7 @@ def write_sheet(found: Collection, path: Path) -> None:
         image = Image.fromarray(decoding.pixels(pictures[row]).squeeze()).resize(tile, resample)
         sheet.paste(image, (place % across * right, place // across * down))
     remedy, shelf = "give --sheet another name", f"{path.name}.{EARLIER}"
-    with WrittenFiles.at(path, remedy, unlisted=_unlisted, shelf=shelf).replacing() as scratch:
+    with OutputFiles.at(path, remedy, unlisted=_unlisted, shelf=shelf).replacing() as scratch:
         sheet.save(scratch / path.name)
 
 

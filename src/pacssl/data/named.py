@@ -13,7 +13,7 @@ from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing
 from pacssl.data.source import Part, Source
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
+from pacssl.utils.storage import file_lock
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ import PIL
 
 from pacssl.data.decode import Decoding
 from pacssl.data.scan import RECORD, Decoded
-from pacssl.utils.locks import file_lock
-from pacssl.utils.storage import atomic, digest
+from pacssl.utils.storage import atomic, digest, file_lock
 
 SCANS = ".scans"
 """Below the folder of downloads. It may be deleted whenever no run is going."""

@@ -11,8 +11,9 @@ from pydantic import Field
 
 from pacssl.certificates.population import Population
 from pacssl.data.decode import Decoding
-from pacssl.utils.schema import Settings, validated
-from pacssl.utils.storage import Record, digest, read_record, unreadable
+from pacssl.utils.errors import unreadable_file_error
+from pacssl.utils.schema import Settings, validate_as
+from pacssl.utils.storage import Record, digest, read_record
 
 MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
 NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"
@@ -139,7 +140,7 @@ def read_manifest(folder: Path) -> Manifest:
     earlier = {key: record.pop(key) for key in ("levels", "interpolation") if key in record}
     record.setdefault("decoding", earlier | {"shape": record.get("shape")})
     record.pop("test_warnings", None)
-    return validated(Manifest, record, f"{folder / MANIFEST}: ")
+    return validate_as(Manifest, record, f"{folder / MANIFEST}: ")
 
 
 def read_names(folder: Path, manifest: Manifest) -> list[str]:
@@ -148,7 +149,7 @@ def read_names(folder: Path, manifest: Manifest) -> list[str]:
         return [f"stored image {row}" for row in range(sum(manifest.sizes.values()))]
     names = read_record(folder / NAMES, "names")["names"]
     if digest(names) != manifest.names:
-        raise unreadable(folder / NAMES, f"it is not the one that {MANIFEST} describes")
+        raise unreadable_file_error(folder / NAMES, f"it is not the one that {MANIFEST} describes")
     return names
 
 
@@ -158,7 +159,7 @@ def read_array(folder: Path, manifest: Manifest, name: str) -> np.ndarray | None
         return None
     array = _mapped(folder / name, ARRAYS[name], (sum(manifest.sizes.values()),))
     if manifest.files.get(name) not in (None, hashlib.sha256(array.data).hexdigest()):
-        raise unreadable(folder / name, "its checksum does not match")
+        raise unreadable_file_error(folder / name, "its checksum does not match")
     return array
 
 
@@ -173,9 +174,11 @@ def open_dataset(folder: Path) -> Dataset:
     everything = Split(images, *(arrays[name] for name in ARRAYS if name in arrays))
     found = checksums(folder, arrays, manifest.label_names, manifest.sizes)
     if manifest.files.get(IMAGES) not in (None, found["files"][IMAGES]):
-        raise unreadable(folder / IMAGES, "its checksum does not match")
+        raise unreadable_file_error(folder / IMAGES, "its checksum does not match")
     if found["checksum"] != manifest.checksum:
-        raise unreadable(folder, f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}")
+        raise unreadable_file_error(
+            folder, f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}"
+        )
     return Dataset(manifest, everything)
 
 
@@ -213,7 +216,7 @@ def _mapped(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:
-        raise unreadable(path, error) from error
+        raise unreadable_file_error(path, error) from error
     if (array.dtype, array.shape, array.flags.c_contiguous) != (np.dtype(dtype), shape, True):
-        raise unreadable(path, f"it is not the array that {MANIFEST} describes")
+        raise unreadable_file_error(path, f"it is not the array that {MANIFEST} describes")
     return array

@@ -20,7 +20,7 @@ from pacssl.evaluation.scores import Predictions
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.runs import open_run
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import imported
+from pacssl.utils.plugins import import_object
 
 
 class Deployed:
@@ -85,7 +85,7 @@ def _own_module(encoder: str | None, settings: EncoderSettings) -> nn.Module | N
             f"This run has the module {name!r}, with the arguments {arguments}. No code that "
             "a file names is run, so if you trust these, name the module with --encoder."
         )
-    build = imported(encoder)
+    build = import_object(encoder)
     try:
         module = build(**arguments)
     except Exception as error:  # the user's module may raise anything

@@ -14,8 +14,8 @@ from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
 from pacssl.models.encoder import copied
 from pacssl.utils.errors import InputError
+from pacssl.utils.output_files import EARLIER, Origin, OutputFiles
 from pacssl.utils.storage import Record, file_digest
-from pacssl.utils.written import EARLIER, Origin, WrittenFiles
 
 _STATED = ("claim", "bound", "n", "delta", "delta_scope", "predictor", "assumptions", "warnings")
 _MARKER = ".pacssl"  # so that the folder is never read as data
@@ -54,11 +54,11 @@ def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
     return coverage
 
 
-def _written(out: Path) -> WrittenFiles:
+def _written(out: Path) -> OutputFiles:
     folder = records_folder(out).name
     records = (f"{glob.escape(folder)}/{name}" for name in ("holdout.*.json", _MARKER))
     remedy, shelf = "give --out another name", f"{folder}/{EARLIER}"
-    return WrittenFiles.at(out, remedy, *records, unlisted=_unlisted, shelf=shelf)
+    return OutputFiles.at(out, remedy, *records, unlisted=_unlisted, shelf=shelf)
 
 
 def _unlisted(file: Path) -> Origin:

@@ -22,7 +22,7 @@ from pacssl.runtime.device import pick_device
 from pacssl.runtime.float32 import strict
 from pacssl.store.runs import StoredRun, open_run
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 
 _PREDICTORS = {  # the stage that stores each, and the family of certificates that covers it
     "posterior": ("posterior", "certified"),
@@ -93,7 +93,7 @@ def rebuild(
         raise InputError(f"{run.folder.name} has no {stage} weights. {_REMEDIES[stage]}")
     stored = Weights.read(*files[stage])
     header, shape = stored.header, stored.header["images"]["shape"]
-    settings = validated(EncoderSettings, header["encoder"], f"{stored.path}: ")
+    settings = validate_as(EncoderSettings, header["encoder"], f"{stored.path}: ")
     module, steps = own_module(settings), Preprocessing(**header.get("preprocessing") or {})
     backbone = None if module is None else Backbone(module.cpu(), steps)
     network = stored.network(

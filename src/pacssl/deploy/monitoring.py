@@ -21,7 +21,7 @@ from pacssl.evaluation.scores import Scores, labels_among
 from pacssl.store.sources import data_settings
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 
 _IMAGES_AT_ONCE = 32
@@ -84,7 +84,7 @@ def _read(
     if not given.keys() & {"group", "group_pattern", "independent"}:
         inherited |= {"group", "group_pattern"}
     keys = certified.model_dump(include=inherited) | given | {"name": "new"}
-    settings = validated(DataSettings, keys, "--")
+    settings = validate_as(DataSettings, keys, "--")
     if certified.label_column and not settings.label_column and _may_have(certified, settings):
         settings = settings.model_copy(update={"label_column": certified.label_column})
     try:

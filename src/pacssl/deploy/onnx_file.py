@@ -16,7 +16,7 @@ from onnxscript import ir
 from torch import nn
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.storage import Record, atomic, labelled
+from pacssl.utils.storage import Record, atomic, with_format
 
 # Otherwise onnxruntime stores a device id and reports to its maker. It reads this as it starts,
 # and the exporter imports it too.
@@ -99,7 +99,7 @@ def torch_runner(module: nn.Module) -> Runner:
 
 def write_onnx(path: Path, graph: onnx.ModelProto, metadata: Record) -> None:
     """Each value of the metadata is stored as JSON."""
-    texts = {key: json.dumps(value) for key, value in labelled("export", metadata).items()}
+    texts = {key: json.dumps(value) for key, value in with_format("export", metadata).items()}
     onnx.helper.set_model_props(graph, texts)
     with atomic(path) as scratch:
         scratch.write_bytes(graph.SerializeToString())

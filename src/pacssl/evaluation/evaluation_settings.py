@@ -4,17 +4,16 @@ from typing import Annotated
 
 from pydantic import PositiveFloat
 
-from pacssl.utils.limits import Images, Repeats, within
-from pacssl.utils.schema import Settings
+from pacssl.utils.schema import Images, Repeats, Settings, int_range
 
 
 class MeasureSettings(Settings):
-    passes: Annotated[int, within(0, 100_000)] = 100
+    passes: Annotated[int, int_range(0, 100_000)] = 100
     """Passes over the certificate split, with fresh weights and views for every batch.
 
     0 leaves out the bounds on the posterior's average, `certified.*` and `published.*`.
     """
-    units_per_draw: Annotated[int, within(2, 65_536)] | None = None
+    units_per_draw: Annotated[int, int_range(2, 65_536)] | None = None
     """Units that share a draw of the posterior's weights. Unset: a batch.
 
     The Monte Carlo error falls with the draws, so few units a draw make few passes enough.

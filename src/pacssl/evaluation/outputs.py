@@ -15,7 +15,7 @@ from pacssl.evaluation.units import Units
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
 from pacssl.runtime.feeder import Feeder, sent
-from pacssl.utils.progress import Steps
+from pacssl.utils.progress import ProgressBar
 
 _IMAGES_AT_ONCE = 500
 
@@ -65,7 +65,7 @@ class Outputs(ABC):
 
     @torch.no_grad()
     def all_clean(
-        self, rows: np.ndarray, generator: Generator | None = None, bar: Steps | None = None
+        self, rows: np.ndarray, generator: Generator | None = None, bar: ProgressBar | None = None
     ) -> dict[str, Tensor]:
         """Of any number of rows. With a generator, each part gets weights of its own."""
         outputs: dict[str, Tensor] = {}
@@ -79,7 +79,9 @@ class Outputs(ABC):
         return outputs
 
     @torch.no_grad()
-    def all_views(self, rows: np.ndarray, generator: Generator, bar: Steps | None = None) -> Tensor:
+    def all_views(
+        self, rows: np.ndarray, generator: Generator, bar: ProgressBar | None = None
+    ) -> Tensor:
         """The embedding of one view of each of any number of rows."""
         embeddings = []
         for start in _starts(len(rows), bar):
@@ -88,7 +90,7 @@ class Outputs(ABC):
         return torch.cat(embeddings).float()
 
 
-def _starts(rows: int, bar: Steps | None) -> Iterator[int]:
+def _starts(rows: int, bar: ProgressBar | None) -> Iterator[int]:
     for start in range(0, rows, _IMAGES_AT_ONCE):
         yield start
         if bar:

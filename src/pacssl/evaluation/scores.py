@@ -10,7 +10,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from pacssl.utils.storage import atomic, checked, file_digest, labelled, unreadable
+from pacssl.utils.errors import unreadable_file_error
+from pacssl.utils.storage import atomic, check_format, file_digest, with_format
 
 _SPLITS = ("held_out", "trial", "test")
 
@@ -133,7 +134,7 @@ class Predictions:
         plain = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         lists = {"mistaken_files": self.mistaken_files, "compared": [*map(asdict, self.compared)]}
         with atomic(path) as scratch:
-            scratch.write_bytes(save(plain, {"pacssl": json.dumps(labelled("scores", lists))}))
+            scratch.write_bytes(save(plain, {"pacssl": json.dumps(with_format("scores", lists))}))
         return file_digest(path)
 
     @classmethod
@@ -142,10 +143,10 @@ class Predictions:
             if file_digest(path) != sha256:
                 raise ValueError("its checksum does not match")
             with safe_open(path, "np") as file:
-                header = checked(json.loads(file.metadata()["pacssl"]), "scores", path)
+                header = check_format(json.loads(file.metadata()["pacssl"]), "scores", path)
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (OSError, ValueError, SafetensorError) as error:
-            raise unreadable(path, error) from error
+            raise unreadable_file_error(path, error) from error
 
         def scores(split: str) -> Scores:
             own = {k: array for k, array in arrays.items() if k.startswith(f"{split}/")}

@@ -39,9 +39,9 @@ def run_job(snakemake: Any, module: str, inputs: dict[str, Any], settings: dict[
         command = [*_PYTHON, "pacssl.jobs.worker"]
         status = subprocess.run(command, input=json.dumps(request).encode()).returncode
     if status < 0:
-        from pacssl.runner.heartbeat import note_exit
+        from pacssl.utils.progress import record_exit
 
-        sys.exit(note_exit(Path(log), status))
+        sys.exit(record_exit(Path(log), status))
     if status:
         sys.exit(status)
 
@@ -60,7 +60,7 @@ def _connected(folder: Path, owner: int) -> socket.socket:
     address, connection = str(folder / "socket"), socket.socket(socket.AF_UNIX)
     if not connection.connect_ex(address):
         return connection
-    from pacssl.utils.locks import file_lock
+    from pacssl.utils.storage import file_lock
 
     with file_lock(folder / "lock"):
         if connection.connect_ex(address):

@@ -6,9 +6,9 @@ import sys
 import traceback
 from pathlib import Path
 
-from pacssl.runner.heartbeat import beating
 from pacssl.stages.running import Options, log, run_stage
 from pacssl.utils.errors import InputError
+from pacssl.utils.progress import keep_heartbeat
 from pacssl.utils.storage import Record
 
 
@@ -22,7 +22,7 @@ def work(request: Record) -> int:
         logging.captureWarnings(True)
         log.setLevel(logging.INFO)
         log.info("Making %s", job["outputs"][0])
-        with beating(Path(request["log"])):
+        with keep_heartbeat(Path(request["log"])):
             run_stage(**job | {"options": Options(**job["options"])})
         log.info("Done")
         return 0

@@ -9,8 +9,8 @@ from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
 from pacssl.losses.simclr import SimCLR
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import subclass
-from pacssl.utils.schema import validated
+from pacssl.utils.plugins import import_subclass
+from pacssl.utils.schema import validate_as
 
 if TYPE_CHECKING:
     from pacssl.config.recipe import PriorRecipe
@@ -28,9 +28,9 @@ def build_loss(
     settings: LossSettings, dim: int, batch_size: int, pivot: float | None = None
 ) -> Loss:
     """This imports a user's loss, so `settings` must come from a config and never from a record."""
-    kind = LOSSES.get(settings.name) or subclass(settings.name, Loss)  # type: ignore[type-abstract]
+    kind = LOSSES.get(settings.name) or import_subclass(settings.name, Loss)  # type: ignore[type-abstract]
     context = {"dim": dim, "batch_size": batch_size, "pivot": pivot}
-    loss = validated(kind, settings.parameters | context, "loss.")
+    loss = validate_as(kind, settings.parameters | context, "loss.")
     try:
         ranges = [(float(low), float(high)) for low, high in loss.ranges().values()]
         sound = all(-math.inf < low < high < math.inf for low, high in ranges)

@@ -15,7 +15,7 @@ from pacssl.models.pretrained import Backbone, Prepared
 from pacssl.models.resolver import initialised, resolve
 from pacssl.runtime.float32 import strict_forward
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import seeded
+from pacssl.utils.plugins import seed_globally
 from pacssl.utils.storage import Record
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -81,7 +81,7 @@ def build_encoder(
 
     `backbone` stands in for the one that `settings` names.
     """
-    with seeded(seed):
+    with seed_globally(seed):
         backbone = backbone or resolve(settings, shape, stored)
         module = backbone.module.float().eval()
         if settings.prepared:

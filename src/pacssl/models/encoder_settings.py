@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
 
-from pacssl.utils.credentials import without_secrets
-from pacssl.utils.limits import within
 from pacssl.utils.plugins import split_import_path
-from pacssl.utils.schema import Flag, Flagged
+from pacssl.utils.schema import Flag, SettingsWithFlags, int_range
+from pacssl.utils.text import without_secrets
 
 BUILT_IN: dict[str, dict[str, int]] = {
     "compact": {"width": 256},
@@ -22,10 +21,10 @@ BUILT_IN: dict[str, dict[str, int]] = {
 """The built-in backbones, and the arguments that each takes, with their ceilings."""
 
 
-Side = Annotated[int, within(8, 4096)]
+Side = Annotated[int, int_range(8, 4096)]
 
 
-class Preprocessing(Flagged):
+class Preprocessing(SettingsWithFlags):
     """How a pretrained model takes its images."""
 
     size: Side | None = None
@@ -56,12 +55,12 @@ class Preprocessing(Flagged):
         }
 
 
-class EncoderSettings(Flagged):
+class EncoderSettings(SettingsWithFlags):
     name: str = "small"
     """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
     arguments: Annotated[dict[str, JsonValue], Flag("JSON")] = Field(default_factory=dict)
     """Keyword arguments for the backbone."""
-    dim: Annotated[int, within(2, 65_536)] = 256
+    dim: Annotated[int, int_range(2, 65_536)] = 256
     """Width d of the embedding. In a config, `auto` fits it to the number of classes."""
     head: Literal["mlp", "truncate"] = "mlp"
     """Two linear layers, or the first `dim` features (paper B, Remark 4)."""

@@ -11,10 +11,10 @@ from pacssl.models.hugging_face import from_hugging_face, rebuilt
 from pacssl.models.libraries import from_timm, from_torchvision
 from pacssl.models.pretrained import Backbone
 from pacssl.models.state_files import load_state
-from pacssl.utils.credentials import redacted
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import imported, seeded
+from pacssl.utils.plugins import import_object, seed_globally
 from pacssl.utils.storage import Record
+from pacssl.utils.text import mask_secrets
 
 _LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}
 
@@ -52,13 +52,13 @@ def built(settings: EncoderSettings, shape: Shape | None, stored: Record | None 
         if settings.built_in:
             backbone = Backbone(initialised(BACKBONES[name](shape, **arguments)))
         elif settings.own_module:
-            backbone = Backbone(imported(name)(**arguments))
+            backbone = Backbone(import_object(name)(**arguments))
         elif library in _LIBRARIES:
             backbone = _LIBRARIES[library](model, arguments, download)
         else:
             backbone = rebuilt(stored) if stored else from_hugging_face(settings, download)
     except Exception as error:  # each hub, HTTP client and user's module has its own
-        cause = f"Cannot build the encoder {name}: {redacted(str(error)).rstrip('.')}."
+        cause = f"Cannot build the encoder {name}: {mask_secrets(str(error)).rstrip('.')}."
         if settings.published and download and not isinstance(error, InputError):
             cause += " If its weights cannot be downloaded, give a file of them with `weights`."
         # An HTTP client's traceback may quote the token.
@@ -72,7 +72,7 @@ def built(settings: EncoderSettings, shape: Shape | None, stored: Record | None 
 
 def seeded_backbone(settings: EncoderSettings, seed: int) -> Backbone:
     """Before any image is read, to learn how they should be stored."""
-    with seeded(seed):
+    with seed_globally(seed):
         return resolve(settings)
 
 

@@ -17,9 +17,9 @@ from pacssl.models.network import Network
 from pacssl.runtime.device import pick_precision
 from pacssl.runtime.float32 import strict
 from pacssl.runtime.tensors import Tensors, read_tensors, write_tensors
-from pacssl.utils.credentials import without_secrets
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
+from pacssl.utils.text import without_secrets
 
 _CHECKED_FEATURES = 32
 _TOLERANCE = 1e-3  # relative; float32 differs by about 1e-6 between machines

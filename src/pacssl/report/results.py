@@ -22,9 +22,9 @@ from pacssl.evaluation.quantities import (
     curve_point,
 )
 from pacssl.report.study_file import RunEntry, StudyFile
-from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
-from pacssl.utils.storage import file_digest, read_json, read_record, unreadable
+from pacssl.utils.errors import InputError, unreadable_file_error
+from pacssl.utils.schema import validate_as
+from pacssl.utils.storage import file_digest, read_json, read_record
 
 CEILING = "ceiling."
 """Marks a test value that only estimates its quantity from above."""
@@ -167,9 +167,9 @@ def read_results(folder: Path) -> Results:
     path = folder / "study.json"
     record = read_record(path, "study")
     try:
-        study = validated(StudyFile, record)
+        study = validate_as(StudyFile, record)
     except InputError as error:
-        raise unreadable(path, error) from error
+        raise unreadable_file_error(path, error) from error
     complete = {run.name: run for run in study.runs if run.complete}
     for name, add in (("results.csv", _add_number), ("curves.csv", _add_epoch)):
         path = folder / name
@@ -183,7 +183,7 @@ def read_results(folder: Path) -> Results:
                     if run := complete.get(row.pop("run")):
                         add(run, row)
         except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
-            raise unreadable(path, error) from error
+            raise unreadable_file_error(path, error) from error
     for run in complete.values():
         run.values.update(derived(run))
     return Results(folder, study)

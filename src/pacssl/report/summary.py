@@ -11,7 +11,7 @@ from pacssl.report.results import Results, finished, read_results
 from pacssl.report.rounding import percent
 from pacssl.report.tables import headline
 from pacssl.report.text_table import as_columns
-from pacssl.utils.terminal import printable
+from pacssl.utils.text import escape_controls
 
 WIDTH = 100
 FEW_PHOTOS = 20_000
@@ -93,4 +93,4 @@ def _wrap(*texts: str, indent: str = "") -> list[str]:
     wrapper = textwrap.TextWrapper(
         WIDTH, indent, " " * len(indent), break_on_hyphens=False, break_long_words=False
     )
-    return [line for text in texts for line in wrapper.wrap(printable(one_line(text)))]
+    return [line for text in texts for line in wrapper.wrap(escape_controls(one_line(text)))]

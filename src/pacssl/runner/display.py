@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pacssl.runner.journal import Entry, Journal
+from pacssl.runner.journal import Entry, Journal, rebased
 from pacssl.runner.outlook import progress_in_words, share_done
-from pacssl.utils.amounts import duration, rebased
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_duration
 
 _QUIET_SECONDS, _TOLD_FAILURES = 600, 10
 
@@ -39,7 +39,7 @@ class Display:
         share, words = share_done(self.jobs), progress_in_words(self.jobs, going=not last)
         elapsed = time.monotonic() - self._began
         if last:
-            words += f", after {duration(elapsed)}"
+            words += f", after {format_duration(elapsed)}"
         mark = min(int(10 * share), 9), elapsed // _QUIET_SECONDS, last
         if not self._bar.disable:
             self._bar.n = share

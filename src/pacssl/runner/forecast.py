@@ -12,8 +12,8 @@ from pacssl.runtime.device import pick_device, tune_process
 from pacssl.store.layout import STAGES
 from pacssl.study.plan import Plan
 from pacssl.study.task import Task
-from pacssl.utils.amounts import counted, disk_size, duration
 from pacssl.utils.storage import digest
+from pacssl.utils.text import format_bytes, format_count, format_duration
 
 _LAUNCH_SECONDS = 8  # of Snakemake, and of importing the library
 _BYTES = {"certificate": 400_000, "results": 100_000, "figure": 200_000, "report": 1_000_000}
@@ -39,15 +39,20 @@ class Forecast:
     def __str__(self) -> str:
         if not self.jobs:
             return "Nothing to be done."
-        rows = [[name, own["jobs"], duration(own["seconds"])] for name, own in self.stages.items()]
+        rows = [
+            [name, own["jobs"], format_duration(own["seconds"])]
+            for name, own in self.stages.items()
+        ]
         align = ["left", "right", "right"]
         table = tabulate(rows, ["Stage", "Jobs", "Time"], "plain", intfmt=",", colalign=align)
-        where = counted(self.cores, "core") if self.device == "cpu" else self.device
+        where = format_count(self.cores, "core") if self.device == "cpu" else self.device
         return (
-            f"{table}\n\n{counted(self.jobs, 'job')} to do, with "
-            f"{counted(self.trainings, 'training')}.\nEstimated cost on this machine ({where}, "
-            f"{counted(self.at_once, 'job')} at a time): about {duration(3600 * self.hours)}, "
-            f"and {disk_size(self.disk_bytes)} of disk."
+            f"{table}\n\n{format_count(self.jobs, 'job')} to do, with "
+            f"{format_count(self.trainings, 'training')}.\n"
+            f"Estimated cost on this machine ({where}, "
+            f"{format_count(self.at_once, 'job')} at a time): "
+            f"about {format_duration(3600 * self.hours)}, "
+            f"and {format_bytes(self.disk_bytes)} of disk."
         )
 
 

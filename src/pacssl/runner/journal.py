@@ -4,6 +4,7 @@ The first line of the file lists the jobs, and each later one is a change to one
 """
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,10 +12,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pacssl.runner.heartbeat import SUFFIX, Heartbeat
 from pacssl.store.layout import STAGES
-from pacssl.utils.errors import InputError
-from pacssl.utils.storage import checked, labelled, unreadable, write_text
+from pacssl.utils.errors import InputError, unreadable_file_error
+from pacssl.utils.progress import HEARTBEAT_SUFFIX, Heartbeat
+from pacssl.utils.storage import check_format, with_format, write_text
 
 State = Literal["done", "running", "failed", "waiting"]
 
@@ -56,7 +57,7 @@ class Journal:
 
     def begin(self, entries: list[Entry]) -> None:
         self.entries = entries
-        head = labelled("journal", {"jobs": [asdict(entry) for entry in entries]})
+        head = with_format("journal", {"jobs": [asdict(entry) for entry in entries]})
         write_text(self.path, json.dumps(head) + "\n")
 
     def note(self, number: int, **change: object) -> None:
@@ -67,7 +68,7 @@ class Journal:
 
     def snakemakes(self) -> list[Heartbeat]:
         """The live ones that work on this study."""
-        beats = map(Heartbeat.read, self.path.parent.glob(f"snakemake-*{SUFFIX}"))
+        beats = map(Heartbeat.read, self.path.parent.glob(f"snakemake-*{HEARTBEAT_SUFFIX}"))
         return [beat for beat in beats if beat and beat.alive]
 
     def jobs(self) -> list[Entry]:
@@ -98,13 +99,13 @@ class Journal:
                         number, change = json.loads(line)
                         vars(self.entries[number]).update(change)
                     else:
-                        head = checked(json.loads(line), "journal", self.path)
+                        head = check_format(json.loads(line), "journal", self.path)
                         self.entries = [Entry(**entry) for entry in head["jobs"]]
                     self._offset += len(line)
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise unreadable(self.path, error) from error
+            raise unreadable_file_error(self.path, error) from error
 
     def _from_records(self) -> Iterator[Entry]:
         for stage, layout in STAGES.items():
@@ -112,3 +113,9 @@ class Journal:
             for record in sorted(path.relative_to(self.folder) for path in found):
                 log = record.with_name(f"{stage}.log")
                 yield Entry(stage, record.parent.name, str(record), "done", str(log))
+
+
+def rebased(text: str, out: Path) -> str:
+    """Jobs run in `out`, and name their files from there."""
+    own = r"(?<![^\s'\"(=])(?:results|downloads|\.snakemake)/"
+    return re.sub(own, lambda found: f"{out / found[0]}/", text)

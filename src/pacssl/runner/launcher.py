@@ -14,11 +14,11 @@ from pacssl.config.overrides import with_nested_keys
 from pacssl.runner.child import run_snakemake
 from pacssl.runner.display import Display
 from pacssl.runner.handover import HANDOVER, Handover
-from pacssl.runner.heartbeat import SILENCE_SECONDS
-from pacssl.runner.journal import Journal
+from pacssl.runner.journal import Journal, rebased
 from pacssl.store.answer import shelve
-from pacssl.utils.amounts import counted, rebased
 from pacssl.utils.errors import InputError
+from pacssl.utils.progress import SILENCE_SECONDS
+from pacssl.utils.text import format_count
 
 _LAST_LINES = 15
 
@@ -107,7 +107,7 @@ class Launcher:
         jobs = self._display.jobs if self._display else []
         if failed := sum(job.state == "failed" and job.failures > 0 for job in jobs):
             folder = shlex.quote(str(self._out / self.handover.folder))
-            _say(f"{counted(failed, 'job')} failed. For the causes: pacssl status {folder}")
+            _say(f"{format_count(failed, 'job')} failed. For the causes: pacssl status {folder}")
         else:
             _say(f"Snakemake failed. Its log, {self._log}, ends:", *self._logged()[-_LAST_LINES:])
             _say("Snakemake's own options go after `--`, as in: pacssl run -- --keep-going")

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from pacssl.runner.journal import Entry
-from pacssl.utils.amounts import duration
+from pacssl.utils.text import format_duration
 
 
 def progress_in_words(jobs: list[Entry], going: bool = True) -> str:
@@ -13,7 +13,9 @@ def progress_in_words(jobs: list[Entry], going: bool = True) -> str:
     parts += [f"{states[state]:,} {state}" for state in ("running", "failed") if states[state]]
     if going and (states["running"] or states["waiting"]):
         seconds = seconds_left(jobs, time.time())
-        parts.append("time left unknown" if seconds is None else f"about {duration(seconds)} left")
+        parts.append(
+            "time left unknown" if seconds is None else f"about {format_duration(seconds)} left"
+        )
         loops = [(job.weight, job.beat.loop) for job in jobs if job.beat and job.beat.loop]
         if loops:
             parts[-1] += f" ({max(loops)[1]})"

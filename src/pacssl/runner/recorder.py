@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from pacssl.runner.handover import HANDOVER, Handover
-from pacssl.runner.heartbeat import SUFFIX, Heartbeat, beating
 from pacssl.runner.journal import Entry, Journal
 from pacssl.runner.work import work_left
 from pacssl.study.plan import Plan
+from pacssl.utils.progress import HEARTBEAT_SUFFIX, Heartbeat, keep_heartbeat
 from pacssl.utils.storage import digest
 
 
@@ -72,10 +72,10 @@ class Recorder:
 
     def _beat(self) -> None:
         """From before Snakemake takes its lock, so that a live lock always has a heartbeat."""
-        own = self._journal.path.with_name(f"snakemake-{uuid.uuid4().hex[:8]}{SUFFIX}")
+        own = self._journal.path.with_name(f"snakemake-{uuid.uuid4().hex[:8]}{HEARTBEAT_SUFFIX}")
         own.parent.mkdir(parents=True, exist_ok=True)
         self._cleanup.callback(own.unlink, missing_ok=True)
-        self._cleanup.enter_context(beating(own))
+        self._cleanup.enter_context(keep_heartbeat(own))
 
     def _begin(self, counts: Counter[str]) -> None:
         if not self._plan or self._handover.begun:
@@ -144,7 +144,7 @@ class Recorder:
 
     def _forget_heartbeat(self, number: int) -> None:
         with suppress(OSError):
-            self._log(number).with_suffix(SUFFIX).unlink()
+            self._log(number).with_suffix(HEARTBEAT_SUFFIX).unlink()
 
     def _log(self, number: int) -> Path:
         return self._journal.folder / self._journal.entries[number].log

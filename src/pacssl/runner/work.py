@@ -68,7 +68,7 @@ def _work(plan: Plan, task: Task) -> Work:
     if not (task.run and STAGES[task.stage].costly) or task.original:
         return Work(_START * _STARTS.get(task.stage, 1))
     sizes = task.run.data.survey.sizes
-    if task.module == "encode":
+    if task.rule == "encode":
         return Work(_START, forward=sum(sizes.values()) if task.run.data.survey.classes else 0)
     if task.run.classifier_alone:
         return Work(_START + _FIT * sizes["prior"])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, Timeout
 
-from pacssl.utils.locks import file_lock
+from pacssl.utils.storage import file_lock
 
 log = logging.getLogger(__name__)
 

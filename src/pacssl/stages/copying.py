@@ -7,8 +7,8 @@ from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored, normalised
 from pacssl.study.twins import factored
 from pacssl.training.curves import scaled
-from pacssl.utils.errors import InputError
-from pacssl.utils.storage import Record, file_digest, unreadable
+from pacssl.utils.errors import InputError, unreadable_file_error
+from pacssl.utils.storage import Record, file_digest
 
 
 def copy_training(
@@ -34,7 +34,7 @@ def copy_training(
         )
     weights = weights_of(original.path)
     if original.weights_file and file_digest(weights) != original.weights_file:
-        raise unreadable(weights, "its checksum does not match")
+        raise unreadable_file_error(weights, "its checksum does not match")
     place(weights, out.weights)
     fitted = original.typed(Fitted)
     return fitted.model_copy(update={"curve": scaled(fitted.curve, factor / other_factor)})

@@ -23,7 +23,7 @@ from pacssl.store.kept import place
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import digest, file_digest, read_record, write_record
 
 
@@ -67,7 +67,7 @@ def _kept(record: Path) -> Fitted | None:
     with suppress(InputError, OSError):
         stored = read_record(record, "encoder")
         if stored["file"] == file_digest(weights_of(record)):
-            return validated(Fitted, stored["fitted"])
+            return validate_as(Fitted, stored["fitted"])
     return None
 
 

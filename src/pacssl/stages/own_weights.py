@@ -12,7 +12,7 @@ from pacssl.data.store import Manifest
 from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import weights_read_by
+from pacssl.utils.plugins import watch_weight_files
 
 _MOST_CONSTANTS = 16  # distinct fractions; a normalisation has six, and a 5 × 5 blur as many
 
@@ -21,7 +21,10 @@ def refuse_unvouched(settings: EncoderSettings, manifest: Manifest) -> None:
     """A bound needs an encoder that is independent of the images that certify it."""
     if not settings.own_module or manifest.population.unseen or manifest.population.given_test:
         return
-    with redirect_stdout(sys.stderr), weights_read_by(settings.name, settings.arguments) as files:
+    with (
+        redirect_stdout(sys.stderr),
+        watch_weight_files(settings.name, settings.arguments) as files,
+    ):
         module = build_encoder(settings, manifest.shape, 0).origin.module
     if files:
         sign = f"it reads {files[0]}"

@@ -11,9 +11,8 @@ from filelock import Timeout
 
 from pacssl.utils.arrays import read_arrays
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
-from pacssl.utils.storage import Record, read_json, read_record, write_record
-from pacssl.utils.written import Origin, WrittenFiles
+from pacssl.utils.output_files import Origin, OutputFiles
+from pacssl.utils.storage import Record, file_lock, read_json, read_record, write_record
 
 RECORD, WORK = "certify.json", ".pacssl"
 FILES = {
@@ -70,11 +69,11 @@ def shelve(out: Path) -> None:
             _outputs(out).withdraw()
 
 
-def _outputs(out: Path) -> WrittenFiles:
+def _outputs(out: Path) -> OutputFiles:
     # The weights leave first, so that half a result classifies nothing, and the record last.
     patterns = [*FILES.values(), *PAGES, "holdout.*.json", RECORD]
     listing, remedy = out / WORK / "written.json", "give --out another folder"
-    return WrittenFiles(out, patterns, listing, remedy, _unlisted, keeps_earlier=True)
+    return OutputFiles(out, patterns, listing, remedy, _unlisted, keeps_earlier=True)
 
 
 def _unlisted(file: Path) -> Origin:

@@ -25,8 +25,7 @@ from pacssl.data.rows import digests_of
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.arrays import checksum, read_arrays, write_arrays
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
-from pacssl.utils.storage import Record, digest, read_record
+from pacssl.utils.storage import Record, digest, file_lock, read_record
 
 TRIES = ".tries"
 """A folder in `results/`, for the attempts of all its studies."""

@@ -17,8 +17,7 @@ from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.code import own_parts
 from pacssl.store.layout import STAGES, stage_of, study_of
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
-from pacssl.utils.storage import Record, digest, file_digest, read_record, write_record
+from pacssl.utils.storage import Record, digest, file_digest, file_lock, read_record, write_record
 
 if TYPE_CHECKING:
     from pacssl.store.sketches import Sketches

@@ -9,8 +9,8 @@ import numpy as np
 from pacssl.evaluation.probe_selection import refuse_infinite
 from pacssl.utils.arrays import read_arrays, write_arrays
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
 from pacssl.utils.progress import progress
+from pacssl.utils.storage import file_lock
 
 _BATCH, _IMAGES_A_FILE = 64, 1024  # a killed job loses at most one file's
 _FILES = "features-*.safetensors"

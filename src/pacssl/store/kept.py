@@ -17,8 +17,7 @@ from filelock import BaseFileLock
 from pacssl.store.layout import STAGES, stage_of, weights_of
 from pacssl.store.records import Provenance, Stored, read_stored, write_stored
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
-from pacssl.utils.storage import Record, atomic, digest, file_digest
+from pacssl.utils.storage import Record, atomic, digest, file_digest, file_lock
 
 KEPT = "kept"
 _NAME = re.compile(r"[a-z]+(-[0-9a-f]{16}){1,2}")  # the stage and a checksum, or a checkpoint's two

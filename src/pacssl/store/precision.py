@@ -8,9 +8,8 @@ from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.layout import STAGES
 from pacssl.store.records import read_stored
 from pacssl.utils.errors import InputError
-from pacssl.utils.locks import file_lock
-from pacssl.utils.schema import validated
-from pacssl.utils.storage import read_record, write_record
+from pacssl.utils.schema import validate_as
+from pacssl.utils.storage import file_lock, read_record, write_record
 
 NOTE = Path(".stamps/precision.json")
 
@@ -33,6 +32,6 @@ def _trained_in(study: Path) -> Iterator[str]:
     for path in sorted(study.glob(STAGES["prior"].record.format(name="*"))):
         with suppress(InputError):
             prior = read_stored(path)
-            encoder = validated(EncoderSettings, prior.provenance.settings["recipe"]["encoder"])
+            encoder = validate_as(EncoderSettings, prior.provenance.settings["recipe"]["encoder"])
             if left_to_hardware(encoder) and (precision := prior.content.get("precision")):
                 yield precision

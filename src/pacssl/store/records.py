@@ -13,8 +13,9 @@ from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.data.store import read_manifest
 from pacssl.store.layout import STAGES, noted_manifest, stage_of
 from pacssl.store.legacy.records import keeps_its_data, upgraded
-from pacssl.utils.schema import Model, Settings, validated
-from pacssl.utils.storage import Record, digest, read_json, read_record, unreadable, write_record
+from pacssl.utils.errors import unreadable_file_error
+from pacssl.utils.schema import Model, Settings, validate_as
+from pacssl.utils.storage import Record, digest, read_json, read_record, write_record
 
 _ENVELOPE = ("format_version", "checksum", "seconds", "provenance", "weights_file")
 _PIXELS = {"prior": "prior", "posterior": "train"}
@@ -58,7 +59,7 @@ class Stored(Settings):
         return stage_of(self.path)
 
     def typed(self, model: type[Model]) -> Model:
-        return validated(model, self.content, f"{self.path}: ")
+        return validate_as(model, self.content, f"{self.path}: ")
 
     def checksums(self, reader: str) -> list[str]:
         """Those by which the stage `reader` may know this as its input, the preferred first."""
@@ -142,8 +143,8 @@ def read_stored(path: Path) -> Stored:
         del content["format"]
         envelope = {key: content.pop(key) for key in _ENVELOPE if key in content}
         if digest(content) != envelope.get("checksum"):
-            raise unreadable(path, "its checksum does not match")
-    return validated(Stored, upgraded(envelope) | {"path": path, "content": content}, f"{path}: ")
+            raise unreadable_file_error(path, "its checksum does not match")
+    return validate_as(Stored, upgraded(envelope) | {"path": path, "content": content}, f"{path}: ")
 
 
 def find_stored(path: Path) -> Stored | None:

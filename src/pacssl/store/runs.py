@@ -11,7 +11,7 @@ from pacssl.store.layout import weights_of
 from pacssl.store.legacy.records import as_cut_before
 from pacssl.store.records import Stored, normalised, read_stored
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import Settings, validated
+from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, read_record
 
 _ANCHORS = ("posterior.json", "certificate.json", answer.RECORD)
@@ -45,7 +45,7 @@ def open_run(folder: Path) -> StoredRun:
     if (path := run / answer.RECORD).exists():
         saved = read_record(path, "frozen")
         content = {key: value for key, value in saved.items() if not key.startswith("format")}
-        record = validated(FrozenRecord, content, f"{path}: ")
+        record = validate_as(FrozenRecord, content, f"{path}: ")
         files = {k: (run / answer.FILES[k], checksum) for k, checksum in record.checksums.items()}
         if (data := record.data) and saved["format_version"] < 3:
             data = DataSettings(**as_cut_before(data.model_dump()))

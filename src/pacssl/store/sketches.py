@@ -23,7 +23,7 @@ from pacssl.models.resolver import built
 from pacssl.models.sphere import unit
 from pacssl.runtime.float32 import strict, strict_forward
 from pacssl.runtime.tensors import Tensors
-from pacssl.utils.plugins import seeded, weights_read_by
+from pacssl.utils.plugins import seed_globally, watch_weight_files
 
 Sketches = dict[str, tuple[list[float], float]]
 """By a tensor's name and shape: projections of it, and the distance that rounding may explain."""
@@ -39,7 +39,7 @@ _IMAGES, _PAIRS, _MOST_VIEWS, _VALUES_IN_VIEWS = 4, 64, 256, 2**23
 @strict
 def sketch(part: str, recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     """Of the recipe's `encoder`, `loss` or `augment`. `shape` is height, width and channels."""
-    with seeded(0), files_read(part, recipe):  # this is the code's first use
+    with seed_globally(0), files_read(part, recipe):  # this is the code's first use
         return {"encoder": _encoder, "loss": _loss, "augment": _augmentation}[part](recipe, shape)
 
 
@@ -47,7 +47,7 @@ def files_read(part: str, recipe: PriorRecipe) -> AbstractContextManager[list[st
     """The files of weights that this part of the recipe has read so far, or reads in the block."""
     settings = getattr(recipe, part)
     given = settings.arguments if part == "encoder" else settings.parameters
-    return weights_read_by(settings.name, given)
+    return watch_weight_files(settings.name, given)
 
 
 def _encoder(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:

@@ -9,7 +9,7 @@ from pacssl.store.legacy.records import as_cut_before, listed_settings
 from pacssl.store.records import Stored, read_stored
 from pacssl.store.runs import StoredRun
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 
 
 def home_of(run: StoredRun) -> Path:
@@ -30,7 +30,7 @@ def data_settings(run: StoredRun) -> DataSettings:
     if run.frozen_data:
         return run.frozen_data
     if not (record := next(data_records(run), None)):
-        return validated(DataSettings, as_cut_before(listed_settings(run.folder)))
+        return validate_as(DataSettings, as_cut_before(listed_settings(run.folder)))
     given, spellings = dict(record.provenance.settings["data"]), record.provenance.source
     places = zip(("path", "labels"), spellings[::2], spellings[1::2], strict=False)
     for key, absolute, relative in places:
@@ -38,4 +38,4 @@ def data_settings(run: StoredRun) -> DataSettings:
             str(home_of(run) / relative) if (home_of(run) / relative).exists() else absolute
         )
     given = as_cut_before(given) if record.format_version < 3 else given
-    return validated(DataSettings, given, f"{record.path}: ")
+    return validate_as(DataSettings, given, f"{record.path}: ")

@@ -12,7 +12,7 @@ from pacssl.data.survey import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.legacy.records import as_named_before, was_shuffled
 from pacssl.utils.errors import InputError
-from pacssl.utils.schema import validated
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, digest
 
 # These say what may certify. A run keeps its name when they change, and so can keep its weights.
@@ -104,7 +104,7 @@ def listed_datasets(study: StudySettings) -> dict[str, tuple[list[DataSettings],
         if not isinstance(defaults, dict):
             raise InputError("datasets.defaults: expected a block of `key: value` lines.")
         cuts = [
-            validated(DataSettings, entry | point, "datasets.", ("defaults",))
+            validate_as(DataSettings, entry | point, "datasets.", ("defaults",))
             for point in points({key: entry[key] for key in DATA_AXES if key in entry})
         ]
         if (name := cuts[0].name) in listed:

@@ -1,6 +1,7 @@
-"""Tensor files: safetensors, which hold no code, with a versioned header and a checksum.
+"""Tensor files in the safetensors format, which holds no code, with a header and checksums.
 
-This module reads them as NumPy's arrays, and `runtime.tensors` as PyTorch's.
+This module reads and writes NumPy arrays. `TensorFiles` does the same for PyTorch's tensors,
+without this module having to import PyTorch.
 """
 
 import hashlib
@@ -14,21 +15,24 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from pacssl.utils.storage import Record, atomic, checked, labelled, unreadable
-
-Arrays = Mapping[str, np.ndarray]
+from pacssl.utils.errors import unreadable_file_error
+from pacssl.utils.storage import Record, atomic, check_format, with_format
 
 
 @dataclass(frozen=True)
 class TensorFiles:
+    """Reads and writes the tensors of one framework, such as NumPy or PyTorch."""
+
     framework: str
-    save: Callable[[dict[str, Any], dict[str, str]], bytes]
-    """Not `save_file`, whose files only their owner can read."""
+    """The name that safetensors has for it."""
+    serialise: Callable[[dict[str, Any], dict[str, str]], bytes]
+    """Safetensors' `save`. Its `save_file` would make files that only their owner can read."""
     plain: Callable[[Any], Any]
-    """A contiguous form of a tensor, in memory of its own on the CPU."""
+    """Returns a tensor in contiguous CPU memory that it shares with no other."""
     content: Callable[[Any], bytes | memoryview]
 
     def checksum(self, tensors: Mapping[str, Any]) -> str:
+        """Return the SHA-256 hash of the tensors' names and values."""
         digest = hashlib.sha256()
         for name in sorted(tensors):
             digest.update(name.encode())
@@ -36,36 +40,39 @@ class TensorFiles:
         return digest.hexdigest()
 
     def write(self, path: Path, kind: str, tensors: Mapping[str, Any], header: Record) -> str:
-        """Returns the checksum."""
-        plain = {name: self.plain(tensor) for name, tensor in tensors.items()}
-        header = labelled(kind, {**header, "checksum": self.checksum(plain)})
-        header["seal"] = _seal(header, plain)
+        """Write tensors and a JSON header atomically, and return the tensors' checksum."""
+        contiguous = {name: self.plain(tensor) for name, tensor in tensors.items()}
+        header = with_format(kind, {**header, "checksum": self.checksum(contiguous)})
+        header["seal"] = _header_checksum(header, contiguous)
         with atomic(path) as scratch:
-            scratch.write_bytes(self.save(plain, {"pacssl": json.dumps(header)}))
+            scratch.write_bytes(self.serialise(contiguous, {"pacssl": json.dumps(header)}))
         return header["checksum"]
 
     def read(
         self, path: Path, kind: str, expected: str | None = None
     ) -> tuple[dict[str, Any], Record]:
-        """`expected` is the checksum that a record gives for this file."""
+        """Return a file's tensors and header, or raise an error if either is damaged.
+
+        `expected` is the checksum that the file must have, if a record gives one.
+        """
         try:
             with safe_open(path, self.framework) as file:
                 header = json.loads((file.metadata() or {}).get("pacssl", "null"))
                 names = file.keys()
                 tensors = {name: self.plain(file.get_tensor(name)) for name in names}
         except (OSError, TypeError, ValueError, RecursionError, SafetensorError) as error:
-            raise unreadable(path, error) from error
-        if checked(header, kind, path).get("checksum") != self.checksum(tensors):
-            raise unreadable(path, "its checksum does not match")
-        if header.pop("seal", None) != _seal(header, tensors):
-            raise unreadable(path, "its header has changed")
+            raise unreadable_file_error(path, error) from error
+        if check_format(header, kind, path).get("checksum") != self.checksum(tensors):
+            raise unreadable_file_error(path, "its checksum does not match")
+        if header.pop("seal", None) != _header_checksum(header, tensors):
+            raise unreadable_file_error(path, "its header has changed")
         if expected not in (None, header["checksum"]):
-            raise unreadable(path, "it is not the file that its run recorded")
+            raise unreadable_file_error(path, "it is not the file that its run recorded")
         return tensors, header
 
 
-def _seal(header: Record, tensors: Mapping[str, Any]) -> str:
-    """Covers what the checksum leaves out: a wrong step or centre would void a certificate."""
+def _header_checksum(header: Record, tensors: Mapping[str, Any]) -> str:
+    """Hash the header, types and shapes, since a wrong step or centre would void a certificate."""
     layout = [
         (name, "torch." + str(tensor.dtype).removeprefix("torch."), *tensor.shape)
         for name, tensor in sorted(tensors.items())
@@ -73,5 +80,7 @@ def _seal(header: Record, tensors: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps([header, layout]).encode()).hexdigest()
 
 
-_FILES = TensorFiles("np", save, np.ascontiguousarray, np.ndarray.tobytes)
-checksum, write_arrays, read_arrays = _FILES.checksum, _FILES.write, _FILES.read
+_NUMPY_FILES = TensorFiles("np", save, np.ascontiguousarray, np.ndarray.tobytes)
+checksum = _NUMPY_FILES.checksum
+write_arrays = _NUMPY_FILES.write
+read_arrays = _NUMPY_FILES.read

@@ -1,41 +1,58 @@
-"""Users' own code, named in a config as `module:Class`. Nothing that reads a record comes here."""
+"""Import a user's code that a config names as `module:Class`, and notice if it loads weights.
+
+Weights that the code loads by itself may have been trained on the certificate split, so the
+caller must know of them. Reading a stored record never imports a user's code.
+"""
 
 import importlib
+import os
 import random
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.reads import weights_read
 from pacssl.utils.schema import Model
 
-_READ_ON_IMPORT: WeakKeyDictionary[ModuleType, list[str]] = WeakKeyDictionary()
-_READ_IN_USE: WeakKeyDictionary[ModuleType, dict[str, list[str]]] = WeakKeyDictionary()
+_SAFETENSORS_READERS = ("safe_open.get_tensor", "safe_open.get_tensors", "safe_open.get_slice")
+_CODE_AND_METADATA = re.compile(r"\.(py[cw]?|mo)$|\.(dist|egg)-info|__pycache__")
+_PROGRAMS_AND_TIME_ZONES = b"\x7fELF", b"TZif"
+_LONG_DECIMAL = re.compile(rb"(?<![\w.])\d{1,3}\.\d{4,}")
+_MAX_DECIMALS_IN_SETTINGS = 8  # a mean and a standard deviation for three channels make six
+_BYTES_INSPECTED = 2**16
+
+# The weight files that each module has read: while it was imported, and in each use of its classes.
+_read_on_import: WeakKeyDictionary[ModuleType, list[str]] = WeakKeyDictionary()
+_read_in_use: WeakKeyDictionary[ModuleType, dict[str, list[str]]] = WeakKeyDictionary()
+# For each block that is being watched, from the outermost, the files that it has opened.
+_opened_files: list[list[str]] = []
 
 
 def split_import_path(path: str) -> tuple[str, str]:
-    """`package.module:Class` or `package.module.Class`, as module and attribute."""
+    """Split `package.module:Class` or `package.module.Class` into the module and the attribute."""
     module, _, attribute = path.rpartition(":" if ":" in path else ".")
     return module, attribute
 
 
 def search_working_directory() -> None:
+    """Let Python find modules in the working directory, after all installed ones."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
-def imported(path: str) -> Any:
-    """What a module draws at random while it is imported is the same in every job."""
+def import_object(path: str) -> Any:
+    """Import and return the object that `module:name` refers to."""
     search_working_directory()
     module, attribute = split_import_path(path)
     try:
         if module not in sys.modules:
-            _import(module)
+            _import_module(module)
         return getattr(sys.modules[module], attribute)
     except Exception as error:  # the user's module may raise anything
         raise InputError(
@@ -44,37 +61,35 @@ def imported(path: str) -> Any:
         ) from error
 
 
-def _import(module: str) -> None:
+def import_subclass(path: str, base: type[Model]) -> type[Model]:
+    """Import the class at `module:Class`, and check that it is a complete subclass of `base`."""
+    cls = import_object(path)
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise InputError(f"{path} must be a subclass of pacssl.{base.__name__}.")
+    if missing := sorted(cls.__abstractmethods__):
+        raise InputError(f"{path} must define {' and '.join(missing)}.")
+    return cls
+
+
+def _import_module(module: str) -> None:
     files: list[str] = []
-    with seeded(0), weights_read(files):
+    # With a fixed seed, what the module draws at random on import is the same in every job.
+    with seed_globally(0), _watch_reads(files):
         before = set(sys.modules)
         importlib.import_module(module)
-    for name in sys.modules.keys() - before if files else ():
-        if isinstance(new := sys.modules[name], ModuleType):
-            _READ_ON_IMPORT[new] = files
+    if files:
+        for name in sys.modules.keys() - before:
+            if isinstance(new := sys.modules[name], ModuleType):
+                _read_on_import[new] = files
 
 
 @contextmanager
-def weights_read_by(path: str, arguments: object) -> Iterator[list[str]]:
-    """The files of weights that this code has read, for a block that builds or calls it.
-
-    Its import and earlier such blocks count too, since it may read a file once and keep it.
-    """
-    imported(path)
-    module = sys.modules[split_import_path(path)[0]]
-    uses = _READ_IN_USE.setdefault(module, {})
-    files = uses.setdefault(f"{path} {arguments}", [*_READ_ON_IMPORT.get(module, ())])
-    with weights_read(files):
-        yield files
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seed_globally(seed: int) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and PyTorch, and restore them afterwards."""
     import numpy as np
     import torch
 
-    states = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
             random.seed(seed)
@@ -82,14 +97,68 @@ def seeded(seed: int) -> Iterator[None]:
             torch.default_generator.manual_seed(seed)
             yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
-def subclass(path: str, base: type[Model]) -> type[Model]:
-    found = imported(path)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{path} must be a subclass of pacssl.{base.__name__}.")
-    if lacking := sorted(found.__abstractmethods__):
-        raise InputError(f"{path} must define {' and '.join(lacking)}.")
-    return found
+@contextmanager
+def watch_weight_files(path: str, arguments: object) -> Iterator[list[str]]:
+    """Yield a list of the weight files that the class at `path` reads, complete after the block.
+
+    The block should build or call the class with these `arguments`. The module's import and
+    earlier such blocks count too, since the code may read a file once and keep its contents.
+    """
+    import_object(path)
+    module = sys.modules[split_import_path(path)[0]]
+    uses = _read_in_use.setdefault(module, {})
+    files = uses.setdefault(f"{path} {arguments}", [*_read_on_import.get(module, ())])
+    with _watch_reads(files):
+        yield files
+
+
+@contextmanager
+def _watch_reads(files: list[str]) -> Iterator[None]:
+    """Add to `files` each file that the block reads and that could hold weights, even on error."""
+
+    def on_call(frame: FrameType, event: str, function: Any) -> None:
+        # These open their files in compiled code, which raises no audit event.
+        if event == "c_call" and function.__qualname__ in _SAFETENSORS_READERS:
+            files.append("a safetensors file")
+        elif event == "c_call" and function.__name__ == "import_ir_module":
+            files.append("a TorchScript file")
+
+    _install_audit_hook()
+    opened: list[str] = []
+    _opened_files.append(opened)
+    profiler = sys.getprofile()
+    sys.setprofile(on_call)
+    try:
+        yield
+    finally:
+        sys.setprofile(profiler if callable(profiler) else None)
+        _opened_files.pop()
+        files += filter(_could_hold_weights, dict.fromkeys(opened))
+
+
+@cache  # only once, since an audit hook cannot be removed
+def _install_audit_hook() -> None:
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if _opened_files and event == "open":
+            path, _, flags = arguments
+            if not isinstance(path, int) and not flags & os.O_WRONLY:
+                _opened_files[-1].append(str(Path(os.fsdecode(path)).absolute()))
+
+    sys.addaudithook(on_event)
+
+
+def _could_hold_weights(name: str) -> bool:
+    """Whether a file holds binary data, or text with more numbers than settings would have."""
+    with suppress(OSError, ValueError):
+        path = Path(name)
+        if path.is_file() and path.stat().st_size and not _CODE_AND_METADATA.search(name):
+            with path.open("rb") as file:
+                start = file.read(_BYTES_INSPECTED)
+            if re.search(rb"[\x00-\x08]", start):
+                return not start.startswith(_PROGRAMS_AND_TIME_ZONES)
+            return len(set(_LONG_DECIMAL.findall(start))) > _MAX_DECIMALS_IN_SETTINGS
+    return False

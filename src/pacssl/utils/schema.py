@@ -1,10 +1,16 @@
-"""The base class of all settings and records, and messages that name a wrong key and its remedy."""
+"""The base class of all settings, and validation errors that name the wrong key and a remedy."""
 
 import difflib
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from pacssl.utils.errors import InputError
 
@@ -12,6 +18,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Settings(BaseModel):
+    """An immutable pydantic model that rejects unknown keys, infinities and NaN."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -23,56 +31,89 @@ class Settings(BaseModel):
     )
 
 
-class Flagged(Settings):
-    """Settings with flags, whose help is read from the source. That is too slow for all."""
+class SettingsWithFlags(Settings):
+    """Settings of which some are command-line flags too.
+
+    The flags' help is read from the docstrings in the source, which is too slow for all settings.
+    """
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
 @dataclass(frozen=True)
 class Flag:
-    """In a field's `Annotated`: the command line has it too, with its docstring as the help."""
+    """Marks a field, in its `Annotated`, as a flag. Its docstring's first line is the help."""
 
     metavar: str | tuple[str, ...] | None = None
     name: str | None = None
-    """Unset: the field's, with hyphens."""
+    """The flag, if it is not the field's name with hyphens."""
 
 
-def validated(model: type[Model], given: Any, where: str = "", also: tuple[str, ...] = ()) -> Model:
-    """`where` prefixes the keys; `also` lists keys that the caller has handled, as suggestions."""
+def int_range(low: int, high: int) -> WrapValidator:
+    """Return a validator for a whole number from `low` to `high`, whose errors state the range."""
+
+    def check(given: Any, as_int: ValidatorFunctionWrapHandler) -> int:
+        try:
+            # YAML reads 1e5 as text.
+            number = as_int(float(given) if isinstance(given, str) and "e" in given else given)
+            if low <= number <= high:
+                return number
+        except ValueError:
+            pass
+        raise ValueError(f"use a whole number from {low:,} to {high:,}, not {given!r:.40}")
+
+    return WrapValidator(check)
+
+
+# These limits lie far above real use. They turn a typing mistake into an error instead of a hang.
+Epochs = Annotated[int, int_range(0, 100_000)]
+Repeats = Annotated[int, int_range(1, 100_000)]
+Images = Annotated[int, int_range(1, 10**9)]
+Seed = Annotated[int, int_range(0, 2**64 - 1)]
+
+
+def validate_as(
+    model: type[Model], given: Any, where: str = "", also: tuple[str, ...] = ()
+) -> Model:
+    """Return `given` as an instance of `model`, or raise an `InputError` that lists its problems.
+
+    `where` is put before each key in the message. `also` lists further valid keys, which the
+    caller has taken out already, so that they can be suggested for a misspelt one.
+    """
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        faults = (where + _describe(model, fault, also) for fault in error.errors())
-        raise InputError("\n".join(dict.fromkeys(faults))) from None
+        problems = (where + _describe_problem(model, problem, also) for problem in error.errors())
+        raise InputError("\n".join(dict.fromkeys(problems))) from None
 
 
-def _describe(model: type[BaseModel], fault: Any, also: tuple[str, ...]) -> str:
-    path = fault["loc"]
+def _describe_problem(model: type[BaseModel], problem: Any, also: tuple[str, ...]) -> str:
+    path, given = problem["loc"], problem["input"]
     key = ".".join(map(str, path))
-    if fault["type"] == "extra_forbidden":
-        known = _keys(model, path[:-1]) + [
-            k.rpartition(".")[2] for k in also if k.rpartition(".")[0] == key.rpartition(".")[0]
-        ]
-        close = difflib.get_close_matches(str(path[-1]), known, n=1)
-        remedy = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
-        return f"{key}: unknown key. {remedy}"
-    if fault["type"] == "missing":
-        return f"{key}: this key is required."
-    if fault["type"] == "string_pattern_mismatch":
-        return f"{key}: {fault['input']!r} names a folder, so keep to A-Z, a-z, 0-9, _, . and -."
-    if fault["type"] == "value_error":
-        return f"{key}: {fault['ctx']['error']}.".removeprefix(": ").replace("?.", "?")
-    if fault["type"] in ("model_type", "dict_type"):
-        return (
-            f"{key}: expected a block of `key: value` lines, not {fault['input']!r}.".removeprefix(
-                ": "
-            )
-        )
-    return f"{key}: {fault['msg'].replace('Input should', 'must')}, not {fault['input']!r}."
+    prefix = f"{key}: " if key else ""
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"{prefix}unknown key. {_suggest_keys(model, path, also)}"
+        case "missing":
+            return f"{prefix}this key is required."
+        case "string_pattern_mismatch":
+            return f"{prefix}{given!r} names a folder, so keep to A-Z, a-z, 0-9, _, . and -."
+        case "value_error":
+            return f"{prefix}{problem['ctx']['error']}.".replace("?.", "?")
+        case "model_type" | "dict_type":
+            return f"{prefix}expected a block of `key: value` lines, not {given!r}."
+    return f"{prefix}{problem['msg'].replace('Input should', 'must')}, not {given!r}."
 
 
-def _keys(model: Any, path: tuple[str | int, ...]) -> list[str]:
-    for name in path:
+def _suggest_keys(model: Any, path: tuple[str | int, ...], also: tuple[str, ...]) -> str:
+    """Name the valid key that is closest to the unknown one at `path`, or else all of them."""
+    *parents, unknown = path
+    for name in parents:
         model = model.model_fields[name].annotation
-    return [field.alias or name for name, field in model.model_fields.items()]
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    for key in also:
+        *key_parents, name = key.split(".")
+        if key_parents == parents:
+            known.append(name)
+    close = difflib.get_close_matches(str(unknown), known, n=1)
+    return f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."

@@ -1,42 +1,53 @@
-"""Atomic writes, users' text files, and JSON records that say what they are and show damage."""
+"""Reliable file access: atomic writes, locks, checksums, and versioned JSON records."""
 
+import errno
+import fcntl
 import glob
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from charset_normalizer import from_bytes
+from pacssl.utils.errors import InputError, unreadable_file_error
 
-from pacssl.utils.errors import InputError
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 FORMAT_VERSION = 4
+LEASE_SECONDS = 120  # enough for a slow shared file system
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_FORMER_KINDS = {"probe": ["pilot"]}  # version 1 had two kinds of probe file
+_FORMER_KINDS = {"probe": ["pilot"]}  # format version 1 had two kinds of probe file
+_FLOCK_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 Record = dict[str, Any]
+"""A JSON object."""
 
 
 def digest(value: Any) -> str:
+    """Return a short hash of JSON data that does not depend on the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 hash of a file's contents."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_text(path: Path) -> str:
-    """A user's file, as Windows and spreadsheets save them too; empty if it is not text."""
+    """Read a user's file as UTF-8, UTF-16 or Windows-1252. Return "" if it is not text."""
+    from charset_normalizer import from_bytes
+
     return str(from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best() or "")
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once it is written in full."""
+    """Yield a scratch path to write to, which replaces `path` if the block succeeds."""
     scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,22 +66,24 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def discard_partial(path: Path) -> None:
-    """Delete what killed writers of `path` left. The caller must be its only writer."""
+    """Delete the scratch files that killed writers of `path` left. No other writer may be live."""
     for scratch in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):
         scratch.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write text atomically, as UTF-8."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
-def labelled(kind: str, content: Record) -> Record:
+def with_format(kind: str, content: Record) -> Record:
+    """Return `content` with the keys `format` and `format_version`, which say what it is."""
     return {"format": f"pacssl.{kind}", "format_version": FORMAT_VERSION, **content}
 
 
-def checked(record: Any, kind: str, path: Path) -> Record:
-    """Return `record` if this release can read it as a `kind`."""
+def check_format(record: Any, kind: str, path: Path) -> Record:
+    """Return a record that was read from `path`, if it is a `kind` that this release can read."""
     names = [f"pacssl.{name}" for name in (kind, *_FORMER_KINDS.get(kind, ()))]
     if not isinstance(record, dict) or record.get("format") not in names:
         raise InputError(f"{path} is not a pacssl {kind} file.")
@@ -82,35 +95,60 @@ def checked(record: Any, kind: str, path: Path) -> Record:
     return record
 
 
-def unreadable(path: Path, error: Exception | str) -> InputError:
-    if isinstance(error, FileNotFoundError):
-        return InputError(f"{path} does not exist.")
-    return InputError(f"{path} is damaged ({error}). Restore it, or delete it and run again.")
-
-
 def write_json(path: Path, record: Record) -> None:
+    """Write a JSON object atomically, as it is."""
     write_text(path, json.dumps(record, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path, kind: str) -> Record:
+    """Read a JSON file and check its format, but not its checksum."""
     if path.exists() and not path.is_file():  # reading a pipe would wait for ever
         raise InputError(f"{path} is not a file.")
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise unreadable(path, error) from error
-    return checked(record, kind, path)
+        raise unreadable_file_error(path, error) from error
+    return check_format(record, kind, path)
 
 
 def write_record(path: Path, kind: str, content: Record) -> None:
-    """With a seal, by which `read_record` notices any edit."""
-    record = labelled(kind, content)
+    """Write `content` as JSON, with its format and a checksum under the key `seal`."""
+    record = with_format(kind, content)
     write_json(path, record | {"seal": digest(record)})
 
 
 def read_record(path: Path, kind: str) -> Record:
+    """Read what `write_record` wrote, and raise an error if it has been edited or damaged."""
     record = read_json(path, kind)
-    sealed = record["format_version"] > 1 or "seal" in record
-    if sealed and record.pop("seal", None) != digest(record):
-        raise unreadable(path, "its checksum does not match")
+    has_checksum = record["format_version"] > 1 or "seal" in record
+    if has_checksum and record.pop("seal", None) != digest(record):
+        raise unreadable_file_error(path, "its checksum does not match")
     return record
+
+
+def file_lock(path: Path, reentrant: bool = False) -> "BaseFileLock":
+    """Return an exclusive lock on `path`, not yet acquired, that ends with its owner's process.
+
+    On a file system without `flock` it is a lease, which its owner renews while it lives. Another
+    process takes it at once if the owner died on the same host, and otherwise after
+    `LEASE_SECONDS` without renewal. A thread that holds a `reentrant` lock may acquire it again.
+    """
+    from filelock import FileLock, SoftFileLease  # slow to import
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if _has_flock(path.parent):
+        return FileLock(path, is_singleton=reentrant)
+    # It needs another name: a file that `flock` left at `path` would count as held for ever.
+    lease = path.with_name(f"{path.name}.lease")
+    return SoftFileLease(lease, lease_duration=LEASE_SECONDS, is_singleton=reentrant)
+
+
+def _has_flock(folder: Path) -> bool:
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in _FLOCK_UNSUPPORTED:
+                return False
+            raise
+    return True

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.utils.credentials import without_secrets
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, read_json, read_record
+from pacssl.utils.text import without_secrets
 
 _FORMER_DEFAULTS = {"prior_fraction": 0.8, "test_fraction": 0.1, "copies": "group"}
 _FITTED = ("batch_size", "encoder", "prior", "posterior")
