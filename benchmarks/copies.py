@@ -70,7 +70,7 @@ def false_joins(source: Source, settings: DataSettings) -> None:
 def found_copies(source: Source, settings: DataSettings) -> None:
     """Each kind alone, among all the originals, so that no copy is found by way of another."""
     decoding = choose_decoding(source, settings)
-    images = [decoding.whole(picture).convert("RGB") for picture in source.pictures()]
+    images = [decoding.full_image(picture).convert("RGB") for picture in source.pictures()]
     for name, alter in ALTERATIONS.items():
         both = [*images, *map(alter, islice(images, ALTERED))]
         part = Part("train", len(both), both.copy, str, None)

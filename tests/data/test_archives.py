@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.utils.errors import InputError
 

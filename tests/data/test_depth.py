@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.shape import choose_decoding, decoding_notes
 from pacssl.utils.errors import InputError

@@ -5,7 +5,7 @@ import pytest
 from pydicom import Dataset, uid
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import image_files
 from pacssl.data.shape import choose_decoding

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.rows import digests_of
 from pacssl.data.store import read_names
 from pacssl.data.units import split_rows
 from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
 PUBLISHED = EncoderSettings(name="timm/resnet18")

@@ -12,7 +12,8 @@ from scenes import looks, shots
 from pacssl.data.groups import captures
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.likeness import Vectors
-from pacssl.data.rows import Rows, digests_of
+from pacssl.data.rows import Rows
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 240

@@ -14,7 +14,8 @@ from scenes import looks, shots
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import group_names
 from pacssl.data.hidden_groups import hidden_groups
-from pacssl.data.rows import Rows, digests_of
+from pacssl.data.rows import Rows
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 300

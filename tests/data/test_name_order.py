@@ -12,8 +12,9 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import captures, group_names
 from pacssl.data.hidden_groups import hidden_groups
 from pacssl.data.name_order import Neighbours
-from pacssl.data.rows import Rows, digests_of
+from pacssl.data.rows import Rows
 from pacssl.data.units import divide
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 3000

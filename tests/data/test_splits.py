@@ -9,10 +9,10 @@ from scipy import stats
 
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.rows import digests_of
 from pacssl.data.splits import draws_of
 from pacssl.data.store import read_names
 from pacssl.data.units import split_rows
+from pacssl.utils.digests import digests_of
 
 KEYS = digests_of(map(str, range(2000)))
 

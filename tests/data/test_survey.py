@@ -12,7 +12,7 @@ import pytest
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import survey as surveying
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.named import IDX_FILES
 from pacssl.data.survey import survey
 from pacssl.utils.errors import InputError
@@ -64,8 +64,8 @@ def test_a_second_look_reads_no_image_and_survives_a_damaged_cache(tmp_path, loo
 
 
 def test_each_file_is_decoded_once(root, tmp_path, look, save, prepared, monkeypatch):
-    decoded, whole = [], Decoding.whole
-    monkeypatch.setattr(Decoding, "whole", lambda *given: decoded.append(1) or whole(*given))
+    decoded, whole = [], Decoding.full_image
+    monkeypatch.setattr(Decoding, "full_image", lambda *given: decoded.append(1) or whole(*given))
     look()
     prepared()
     (root / "a/0.png").rename(root / "b/0.png")

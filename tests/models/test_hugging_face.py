@@ -17,7 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import pacssl
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian

@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import pacssl
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.libraries import from_torchvision
 from pacssl.models.pretrained import Prepared

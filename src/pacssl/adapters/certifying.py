@@ -18,7 +18,6 @@ from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
 from pacssl.classifier.shortfalls import shortfalls
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.rows import digests_of
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.evaluation.units import Units
@@ -34,6 +33,7 @@ from pacssl.store import attempts as tries
 from pacssl.store.runs import open_run
 from pacssl.study.plan import Plan
 from pacssl.utils.arrays import checksum
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import GUARANTEE_FAILED
 from pacssl.utils.storage import Record, file_digest
 from pacssl.utils.text import escape_controls

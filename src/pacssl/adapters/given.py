@@ -16,6 +16,7 @@ from pacssl.certificates.reading import by_quantity
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import group_names
+from pacssl.data.image_table import GIVEN_TEST, TRAIN, first_equal
 from pacssl.data.readers.column import Categories, Column
 from pacssl.data.readers.grid import tidied
 from pacssl.data.readers.output_columns import refuse_gaps
@@ -26,9 +27,10 @@ from pacssl.data.readers.predictions import (
 )
 from pacssl.data.readers.probabilities import ModelOutputs
 from pacssl.data.readers.stated_splits import refuse_unclear_splits, stated_splits
-from pacssl.data.rows import GIVEN_TEST, TRAIN, Rows, digests_of, first_equal
+from pacssl.data.rows import Rows
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.evaluation.scores import Predictions, Scores, TopScores
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, file_digest

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from pacssl.data.rows import digests_of
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
 _AT_ONCE, _SKETCH = 1024, 8

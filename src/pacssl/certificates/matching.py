@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pacssl.classifier.edits import REMOVED, EditedMistakes
-from pacssl.data.rows import digests_of
 from pacssl.evaluation.scores import Predictions, Scores
+from pacssl.utils.digests import digests_of
 
 _NAMES = ("file names", "names")
 WEAK_KEYS = (*_NAMES, "probabilities", "predictions")

@@ -9,7 +9,7 @@ from scipy.special import betainc, ndtr
 from pacssl.certificates.evidence import Circumstances, Counts, Tested
 from pacssl.classifier.decisions import Sample
 from pacssl.classifier.edits import EditedMistakes
-from pacssl.data.rows import GIVEN
+from pacssl.data.image_table import GIVEN
 from pacssl.evaluation.scores import Predictions
 
 _THREE_STANDARD_ERRORS = float(ndtr(-3))

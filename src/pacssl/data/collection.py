@@ -13,10 +13,11 @@ from scipy.sparse import coo_array, csgraph
 from pacssl.certificates.population import Population
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import near_copies
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.groups import columns_of, group_names
+from pacssl.data.image_table import GIVEN, first_equal
 from pacssl.data.locate import list_files, read_source
-from pacssl.data.rows import GIVEN, Rows, first_equal
+from pacssl.data.rows import Rows
 from pacssl.data.scan import Decoded, Scan, file_digests, scan
 from pacssl.data.scan_cache import for_now
 from pacssl.data.shape import choose_decoding, decoding_notes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacssl.data.decode import SIXTEEN_BITS, Levels
+from pacssl.data.decoding import SIXTEEN_BITS, Levels
 
 FLAT = 24 / 255
 """An image that spans less of the way from black to white looks flat."""

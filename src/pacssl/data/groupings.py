@@ -12,8 +12,9 @@ import numpy as np
 
 from pacssl.data import name_parts
 from pacssl.data.groups import BURSTS, CAMERAS, captures
+from pacssl.data.image_table import dense_ranks, first_equal
 from pacssl.data.name_parts import NUMBERED_CATEGORIES, NamePart, is_incidental, is_time
-from pacssl.data.rows import Rows, first_equal, numbered
+from pacssl.data.rows import Rows
 from pacssl.data.source import NO_LABEL
 
 FEWEST_IDS, FEWEST_NUMBERS, FEWEST_WORDS = 3, 6, 12
@@ -104,7 +105,7 @@ class Grouping:
 
 def groupings_of(rows: Rows, strata: np.ndarray) -> Iterator[Grouping]:
     """The candidates that divide the `strata`, which are equal for rows of one class and split."""
-    labels = numbered(rows.labels)
+    labels = dense_ranks(rows.labels)
     found = [*_of_names(None, rows.names, strata, labels)] if rows.are_files else []
     for title, values in rows.columns.items():
         column = _encoded(title, None, values)
@@ -219,7 +220,7 @@ def _without_fixed_words(found: Grouping, labels: np.ndarray) -> Grouping:
     Where names differ in their number of words, one pattern finds the counter of `Hat_12` but the
     class's own name in `T-Shirt_12`, or the patient of `P7_12` but a fixed word in `P8_left_12`.
     """
-    pairs = numbered(found.codes * (labels.max() + 1) + labels)
+    pairs = dense_ranks(found.codes * (labels.max() + 1) + labels)
     fills_class = np.bincount(pairs)[pairs] >= 0.9 * np.bincount(labels)[labels]
     first = np.unique(found.codes[found.repeating], return_index=True)[1]
     values = {found.values[row]: fills_class[row] for row in found.repeating[first].tolist()}

@@ -12,15 +12,9 @@ from PIL.ExifTags import IFD, Base
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.ceilings import TooLarge
-from pacssl.data.decode import (
-    GRAY_MODES,
-    Shape,
-    deep_values,
-    is_deep,
-    upright,
-)
+from pacssl.data.decoding import GRAY_MODES, Shape, deep_values, is_deep, turn_upright
 from pacssl.data.depth import FLAT, span_of
-from pacssl.data.opening import opened
+from pacssl.data.image_formats import open_image
 from pacssl.data.shape import SIDES, stated_shapes
 from pacssl.data.source import Source, counted, some
 from pacssl.utils.errors import InputError
@@ -37,7 +31,7 @@ def with_headers(source: Source, settings: DataSettings) -> Source:
                 spans[row] = span_of(picture)
                 continue
             try:
-                with opened(picture) as image:
+                with open_image(picture) as image:
                     for loss in _losses(image):
                         losses[loss].append(part.name(index))
                     for title, cell in image.info.get("columns", {}).items():
@@ -82,7 +76,7 @@ def _shape(image: Image.Image) -> Shape:
         colours = np.asarray(image.convert("RGBA"))
         gray = not np.ptp(colours[colours[..., 3] > 0][:, :3], axis=1).any()
     if image.width != image.height and max(image.size) <= SIDES[-1]:
-        image = upright(image)  # it may be kept at this size, so rotation matters
+        image = turn_upright(image)  # it may be kept at this size, so rotation matters
     return image.height, image.width, 1 if gray else 3
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from pacssl.data.groupings import FEWEST_IDS, FEWEST_NUMBERS, Grouping, Kind, groupings_of
 from pacssl.data.groups import BURSTS
+from pacssl.data.image_table import dense_ranks
 from pacssl.data.likeness import Vectors
 from pacssl.data.name_order import NameOrder
-from pacssl.data.rows import Rows, numbered
+from pacssl.data.rows import Rows
 from pacssl.data.source import some
 
 MANY = 12
@@ -96,10 +97,10 @@ def hidden_groups(rows: Rows, grouped_by: str | None) -> str | None:
 
 class _Search:
     def __init__(self, rows: Rows) -> None:
-        self.rows, self.labels = rows, numbered(rows.labels)
-        self.strata = outcomes = numbered(3 * self.labels + rows.given)
+        self.rows, self.labels = rows, dense_ranks(rows.labels)
+        self.strata = outcomes = dense_ranks(3 * self.labels + rows.given)
         if rows.predicted is not None:  # a column that follows from the prediction is no group
-            outcomes = numbered(self.strata * len(rows) + numbered(rows.predicted))
+            outcomes = dense_ranks(self.strata * len(rows) + dense_ranks(rows.predicted))
         self.groupings = list(groupings_of(rows, outcomes))
         # The rows of a table without names may be sorted by their outcome.
         ordered = rows.looks is not None and (rows.are_files or rows.predicted is None)
@@ -152,7 +153,7 @@ class _Search:
     @cached_property
     def _folders(self) -> np.ndarray:
         folders = np.array([hash(name.rpartition("/")[0]) for name in self.rows.names])
-        return numbered(numbered(folders) * len(self.rows) + self.strata)
+        return dense_ranks(dense_ranks(folders) * len(self.rows) + self.strata)
 
     def _by_order(self, sample: "_Sample") -> _Finding | None:
         if not (self.order and sample.by_look and len(sample.chosen) >= MANY):
@@ -171,13 +172,13 @@ class _Sample:
     """One row of each unit. If the units are right, these rows are independent."""
 
     def __init__(self, search: _Search, units: np.ndarray) -> None:
-        self._rows, self.units = search.rows, numbered(units)
+        self._rows, self.units = search.rows, dense_ranks(units)
         order = np.argsort(self._rows.digests)
         first = np.full(self.units.max() + 1, len(order))
         np.minimum.at(first, self.units[order], np.arange(len(order)))
         self.chosen = np.sort(order[first])
         self.labels, self.strata = (
-            numbered(x[self.chosen]) for x in (search.labels, search.strata)
+            dense_ranks(x[self.chosen]) for x in (search.labels, search.strata)
         )
 
     @cached_property
@@ -198,13 +199,13 @@ class _Sample:
         if not (FEWEST_IDS if grouping.looks_like_ids else FEWEST_NUMBERS) <= count < filled.sum():
             return 0, 0
         codes, many = (
-            numbered(grouping.codes[self.chosen]),
+            dense_ranks(grouping.codes[self.chosen]),
             count >= MANY or grouping.looks_like_ids,
         )
         ordered, label = grouping.numeric and not grouping.is_identifier, 0.0
         look = self.by_look.correlation(codes, ordered) if self.by_look else 0
         # Few values may be the classes by other names. A counter may restart in each given split.
-        within = numbered(self._rows.given[self.chosen].astype(int) * len(codes) + codes)
+        within = dense_ranks(self._rows.given[self.chosen].astype(int) * len(codes) + codes)
         parts = np.count_nonzero(np.bincount(within[filled]))
         if (
             grouping.kind not in (Kind.PHRASE, Kind.PROPERTY)
@@ -218,7 +219,7 @@ class _Sample:
 
 def _pairs(codes: np.ndarray) -> int:
     """The ordered pairs of rows that have one code."""
-    sizes = np.bincount(numbered(codes))
+    sizes = np.bincount(dense_ranks(codes))
     return int(sizes @ (sizes - 1))
 
 

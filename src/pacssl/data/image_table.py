@@ -1,109 +1,263 @@
-"""The table that describes a data set, with a row for each image. Every reader returns one."""
+"""The table of images: one row for each image, from the reader to the stored data set.
 
+A reader fills in the first columns, and each step of `pipeline` returns the table with a few more.
+Embeddings and tables of predictions use the same table, with a row for each image and no pixels.
+The columns are lists and NumPy arrays, not pandas, so that commands start quickly.
+
+A *unit* is what a certificate counts as one independent draw: a group that the user named, or else
+an image together with its copies.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from pacssl.data.decode import Picture, Shape
+from pacssl.utils.digests import digests_of
+
+if TYPE_CHECKING:
+    from pacssl.data.decoding import Picture
+
+TRAIN, VAL, GIVEN_TEST = range(3)
+"""The splits that the data itself may give, as folders, files or a column named after them."""
+GIVEN = {"train": TRAIN, "val": VAL, "test": GIVEN_TEST}
+
+PRIOR, CERTIFICATE, TEST, UNUSED = range(4)
+"""The splits that pacssl assigns."""
+SPLITS = ("prior", "certificate", "test")
+
+_EARLY_COLUMNS = (
+    *("names", "labels", "given_splits", "shapes", "predicted", "value_ranges"),
+    *("exif_times", "exif_cameras", "digests", "pixel_digests", "looks", "groups"),
+)
+"""The columns that are filled while rows may still be removed."""
 
 
-@dataclass(frozen=True)
+def _unfilled() -> np.ndarray:
+    """Return the value of a column that no step has filled yet."""
+    return np.zeros(0, int)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ImageTable:
-    """A data set with a row for each image: first the training pool, then the test pool.
+    """The images of a data set, one in each row, and what is known of the data set as a whole."""
 
-    The table holds no pixels. `pictures` streams the images when they are needed.
-    """
+    # Columns that the reader fills.
+    names: Sequence[str]
+    """What messages call each image, such as its path."""
+    labels: np.ndarray = field(default_factory=_unfilled)
+    """Indices into `classes`; −1 throughout if there are no classes."""
+    given_splits: np.ndarray = field(default_factory=_unfilled)
+    """The split that the data itself gives: TRAIN, VAL or GIVEN_TEST."""
+    shapes: np.ndarray = field(default_factory=_unfilled)
+    """Height, width and channels; zeros while they are unknown."""
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Whatever else the data says of each image, by the column's title; "" for an empty cell."""
+    pictures: Callable[[], Iterable["Picture"]] = tuple
+    """Yields each row's file, bytes or array. Nothing is read before it is needed."""
+    predicted: np.ndarray | None = None
+    """In a table of predictions, the number of the predicted class."""
 
-    # One entry for each row.
-    names: list[str]
-    """What messages call each image: its path below the data's folder, or its place in an array."""
-    pictures: Callable[[], Iterable[Picture]]
-    """Yields the images in the order of the rows, as paths, encoded bytes or arrays."""
-    labels: list[str] | None
-    """The name of each image's class, or None if the images have no labels."""
-    splits: list[str]
-    """The split in which the data itself puts each image: `train`, `val` or `test`."""
-    shapes: np.ndarray
-    """Height, width and channels of each image. Zeros where they are not known."""
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    """Other facts about each image, such as its patient, by the title of their column."""
+    # Columns that `headers` fills.
+    value_ranges: np.ndarray | None = None
+    """The range of the pixel values of images with more than 8 bits: see `pixel_format`."""
+    exif_times: Sequence[float] | None = None
+    """When the photo was taken, in seconds, or NaN."""
+    exif_cameras: Sequence[str] | None = None
+    """The make, model and serial number of the camera, or ""."""
 
-    # About the whole data set.
+    # Columns that `scan`, `groups` and `copies` fill.
+    digests: np.ndarray = field(default_factory=_unfilled)
+    """uint64: a digest of the file or array, which its name and label do not change."""
+    pixel_digests: np.ndarray = field(default_factory=_unfilled)
+    """uint64: a digest of the decoded image, which is the same in every lossless format."""
+    looks: np.ndarray | None = None
+    """A short vector that is similar for similar images: see `look_kind`."""
+    groups: Sequence[str] | None = None
+    """The name of the image's group, if the user named groups."""
+    originals: np.ndarray = field(default_factory=_unfilled)
+    """The first row among the image's copies, which is its own row if it has none."""
+
+    # Columns that `splits` fills.
+    splits: np.ndarray = field(default_factory=_unfilled)
+    """PRIOR, CERTIFICATE, TEST or UNUSED."""
+    ranks: np.ndarray = field(default_factory=_unfilled)
+    """Orders the units of a split. The rows of one split and one rank form a unit."""
+    leaked: np.ndarray = field(default_factory=_unfilled)
+    """Whether the image certifies although the prior split has its group or a copy of it."""
+
+    # What the reader knows of the whole data set.
     format: str = ""
-    """The format in words, such as `class folders` or `npz`."""
-    files: list[Path] = field(default_factory=list)
-    """Every file on which the content depends."""
+    """The name of the format, such as `class folders`."""
+    files: Sequence[Path] = ()
+    """Every file that the content depends on."""
     classes: list[str] = field(default_factory=list)
-    """The classes in the order of their numbers. Empty if there are fewer than two."""
+    single_class: str | None = None
+    """The label, if all images have the same one. They then count as unlabelled."""
     labels_from: str | None = None
-    """Where the labels came from, in words, such as `the class folders`."""
-    held_out: str | None = None
-    """The data's own split that forms the test pool: `val` or `test`."""
-    notes: list[str] = field(default_factory=list)
-    """What the user should know about how the data was read, in sentences."""
-    missing: list[str] = field(default_factory=list)
-    """The images that a label table names but that do not exist. They count as unreadable."""
-    excluded: Mapping[str, int] = field(default_factory=dict)
-    """The labels that the user excluded, and how many images had each."""
-    unlabelled: int = 0
-    """The number of images that were left out because they have no label."""
+    """Where the labels come from, in words, such as `the class folders`."""
+    missing: Sequence[str] = ()
+    """Images that a table names and that do not exist. They are reported as unreadable."""
     nesting: str = ""
-    """If the outermost of nested folders became the classes by default, the other choices."""
-    are_arrays: bool = False
-    """Whether the images are stored as arrays, so that they have no file names or headers."""
-    deep: bool = False
-    """Whether some of those arrays hold 16-bit integers or floats."""
+    """If the outer of nested folders were taken for the classes, a hint at the other choices."""
+    names_are_paths: bool = False
+    """Whether the user chose the names, so that their words may reveal groups."""
+    name_column: str | None = None
+    """The title of the one of `columns` that holds the names, if any does."""
+    has_deep_arrays: bool = False
+    """Whether some pictures are arrays of 16 bits or of floats."""
+    look_kind: Literal["look", "embedding", "errors"] = "look"
+    """What `looks` holds: the image at 8 × 8 pixels, its embedding, or 1 for a wrong prediction."""
     scratch: TemporaryDirectory[str] | None = None
-    """The folder into which zip files were unpacked. It is deleted with the table."""
+    """Holds what was unpacked from an archive, and is deleted with the table."""
 
-    @classmethod
-    def of_split(
-        cls,
-        split: str,
-        names: list[str],
-        pictures: Callable[[], Iterable[Picture]],
-        labels: list[str] | None = None,
-        columns: dict[str, list[str]] | None = None,
-        shape: Shape | None = None,
-    ) -> Self:
-        """Make a table of images that are all in one split. Give `shape` if they are arrays."""
-        count = len(names)
-        shapes = np.full((count, 3), shape or 0)
-        splits = [split] * count
-        return cls(names, pictures, labels, splits, shapes, columns or {}, are_arrays=bool(shape))
+    # What the later steps find out about the whole data set.
+    copy_samples: Sequence[list[int]] = ()
+    """The rows of a few sets of copies, to show to the user; the least similar come first."""
+    order: np.ndarray = field(default_factory=_unfilled)
+    """The rows of the prior, certificate and test split, in the order in which they are stored."""
+    prior_fraction: float = 0.0
+    test_certifies: bool = False
+    """Whether the data's own test split became the certificate split."""
+    other_classes: list[str] = field(default_factory=list)
+    """The classes that the prior split lacks."""
+
+    # What every step may add to.
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """The number of images left out for each reason, such as `labelled Skip` or `unreadable`."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences that tell the user how the data was read and split."""
+    problems: list[str] = field(default_factory=list)
+    """Reasons why no certificate on this data would hold, each with the setting that solves it."""
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
-        """Return the table with only these rows, which keep their order."""
-        kept = np.zeros(len(self), bool)
-        kept[rows] = True
+    def select(self, kept: np.ndarray) -> Self:
+        """Return the rows where the boolean array `kept` is true.
+
+        This is for tables whose copies are not found yet, since later fields hold row numbers.
+        """
         if kept.all():
             return self
-        return replace(
-            self,
-            names=list(compress(self.names, kept)),
-            pictures=lambda: compress(self.pictures(), kept),
-            labels=self.labels and list(compress(self.labels, kept)),
-            splits=list(compress(self.splits, kept)),
-            shapes=self.shapes[kept],
-            columns={title: list(compress(cells, kept)) for title, cells in self.columns.items()},
-        )
 
-    def label_numbers(self) -> np.ndarray:
-        """Return each image's index into `classes`, or −1 throughout if there are no classes."""
-        if not self.classes:
-            return np.full(len(self), -1, np.int64)
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        return np.fromiter((numbers[label] for label in self.labels or ()), np.int64, len(self))
+        def select_from(column: Any) -> Any:
+            if column is None or not len(column):
+                return column
+            return column[kept] if isinstance(column, np.ndarray) else list(compress(column, kept))
+
+        early = {name: select_from(getattr(self, name)) for name in _EARLY_COLUMNS}
+        columns = {title: select_from(cells) for title, cells in self.columns.items()}
+        pictures = self.pictures
+        return replace(self, **early, columns=columns, pictures=lambda: compress(pictures(), kept))
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Whether each row is in the last of the data's own splits, if the data has several."""
+        last = self.given_splits.max()
+        return (self.given_splits == last) & (self.given_splits.min() < last)
 
     def pool_sizes(self) -> tuple[int, int]:
-        """Return the numbers of images in the training pool and in the test pool."""
-        test = self.splits.count(self.held_out) if self.held_out else 0
+        """Return the number of images that the data gives for training, and for testing."""
+        test = int(self.held_out.sum())
         return len(self) - test, test
+
+    def label_names(self) -> list[str] | None:
+        """Return each image's label as a name, also if all have the same; None without labels."""
+        if self.classes:
+            return [self.classes[label] for label in self.labels.tolist()]
+        return None if self.single_class is None else [self.single_class] * len(self)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether the user named groups."""
+        return self.groups is not None
+
+    @property
+    def is_copy(self) -> np.ndarray:
+        """Whether each image is a copy of an earlier one."""
+        return self.originals != np.arange(len(self))
+
+    def count_distinct(self) -> int:
+        """Return the number of images that are neither equal to nor a copy of an earlier one."""
+        return len(np.unique(self.pixel_digests[~self.is_copy]))
+
+    @cached_property
+    def unit_keys(self) -> np.ndarray:
+        """uint64: a key of each row's unit, from which its split is drawn.
+
+        It depends on that unit alone, so adding, renaming or relabelling images moves no other.
+        """
+        if self.groups is not None:
+            names = set(self.groups)
+            keys = dict(zip(names, digests_of(names).tolist(), strict=True))
+            return np.fromiter(map(keys.__getitem__, self.groups), np.uint64, len(self))
+        least = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(least, self.originals, self.digests + self._number_equal_files())
+        return least[self.originals]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """The number of each row's unit, counted from 0 in the order of the keys."""
+        return dense_ranks(self.unit_keys)
+
+    @cached_property
+    def ordered_units(self) -> np.ndarray:
+        """The unit of each row of `order`, counted from 0 in that order."""
+        new_split = np.diff(self.splits[self.order], prepend=-1) != 0
+        new_rank = np.diff(self.ranks[self.order], prepend=-1) != 0
+        return np.cumsum(new_split | new_rank) - 1
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of images in each split."""
+        return _count_by_split(self.splits)
+
+    @property
+    def unit_counts(self) -> dict[str, int]:
+        """The number of units in each split."""
+        starts_unit = np.diff(self.ordered_units, prepend=-1) > 0
+        return _count_by_split(self.splits[self.order[starts_unit]])
+
+    def rows_of(self, split: str) -> np.ndarray:
+        """Return the rows of `prior`, `certificate` or `test`, in the order of storage."""
+        return self.order[self.splits[self.order] == SPLITS.index(split)]
+
+    def _number_equal_files(self) -> np.ndarray:
+        """Number the rows of each digest 0, 1, 2, …, so that each kept copy gets its own key.
+
+        They are numbered by file name without the folders, so that relabelling changes no key.
+        """
+        first = first_equal(self.digests)
+        repeated = np.flatnonzero(np.bincount(first)[first] > 1).tolist()
+        files = {row: self.names[row].rpartition("/")[2] for row in repeated}
+        numbers, seen = np.zeros(len(self), np.uint64), Counter[int]()
+        for row in sorted(repeated, key=lambda row: (len(files[row]), files[row])):
+            numbers[row] = seen[first[row]]
+            seen[first[row]] += 1
+        return numbers
+
+
+def first_equal(values: np.ndarray) -> np.ndarray:
+    """Return for each value the index at which it first occurs."""
+    _, first, index = np.unique(values, return_index=True, return_inverse=True)
+    return first[index]
+
+
+def dense_ranks(values: np.ndarray) -> np.ndarray:
+    """Replace the smallest of some integers by 0, the next larger by 1, and so on."""
+    if len(values) and int(values.max()) - int(values.min()) < 4 * len(values):
+        offsets = (values - values.min()).astype(np.intp)  # counting is faster than sorting here
+        return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _count_by_split(splits: np.ndarray) -> dict[str, int]:
+    counts = np.bincount(splits, minlength=len(SPLITS))[: len(SPLITS)]
+    return dict(zip(SPLITS, counts.tolist(), strict=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.decode import Shape
+from pacssl.data.decoding import Shape
 from pacssl.data.readers import cifar, idx
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing

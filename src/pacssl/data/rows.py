@@ -1,15 +1,14 @@
 """The rows of a data set, be they images or embeddings, and the units that they make."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-TRAIN, VAL, GIVEN_TEST = range(3)
-GIVEN = {"train": TRAIN, "val": VAL, "test": GIVEN_TEST}
+from pacssl.data.image_table import dense_ranks, first_equal
+from pacssl.utils.digests import digests_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Rows:
     @cached_property
     def units(self) -> np.ndarray:
         """The number of each row's unit, from 0 in the order of their keys."""
-        return numbered(self.keys)
+        return dense_ranks(self.keys)
 
     def _occurrences(self) -> np.ndarray:
         """Which of several equal rows each is, in an order that ignores their class folders."""
@@ -69,24 +68,3 @@ class Rows:
             occurrences[row] = seen[first[row]]
             seen[first[row]] += 1
         return occurrences
-
-
-def digests_of(values: Iterable[bytes | str | np.ndarray]) -> np.ndarray:
-    """The first 64 bits of each one's SHA-256."""
-    plain = (v.tobytes() if isinstance(v, np.ndarray) else v for v in values)
-    contents = (v.encode(errors="surrogatepass") if isinstance(v, str) else v for v in plain)
-    whole = b"".join([hashlib.sha256(content).digest() for content in contents])
-    return np.frombuffer(whole, "<u8")[::4].copy()
-
-
-def first_equal(values: np.ndarray) -> np.ndarray:
-    _, first, index = np.unique(values, return_index=True, return_inverse=True)
-    return first[index]
-
-
-def numbered(values: np.ndarray) -> np.ndarray:
-    """The rank of each integer among the distinct ones."""
-    if len(values) and int(values.max()) - int(values.min()) < 4 * len(values):  # needs no sorting
-        offsets = (values - values.min()).astype(np.intp)
-        return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
-    return np.unique(values, return_inverse=True)[1]

@@ -18,7 +18,7 @@ from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import SKETCH, sketch
-from pacssl.data.decode import Decoding, Picture
+from pacssl.data.decoding import Decoding, Picture
 from pacssl.data.source import Source, counted
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
@@ -149,10 +149,10 @@ def _decoded(
         if benchmark:
             pixels = decoding.pixels(picture)
             return pixels, (_number(_array_digest(pixels)), 0, 0, _powers(pixels))
-        whole = decoding.whole(picture)
+        whole = decoding.full_image(picture)
     except InputError as error:
         return str(error)
-    pixels = decoding.framed(whole)
+    pixels = decoding.fit_to_shape(whole)
     whole = whole if whole.mode == "RGB" else whole.convert("RGB")
     small = whole.resize((_LOOK_SIDE, _LOOK_SIDE), Image.Resampling.BOX)
     look = np.frombuffer(small.tobytes(), np.uint8)

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 import PIL
 
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.scan import RECORD, Decoded
 from pacssl.utils.storage import atomic, digest, file_lock
 

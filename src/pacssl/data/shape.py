@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.decode import SIXTEEN_BITS, Decoding, Levels
+from pacssl.data.decoding import SIXTEEN_BITS, Decoding, Levels
 from pacssl.data.depth import FLOAT_WINDOWS, INTEGER_WINDOWS, fit_levels
 from pacssl.data.source import Source
 from pacssl.utils.errors import InputError

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pacssl.data.decode import Picture, Shape
+from pacssl.data.decoding import Picture, Shape
 from pacssl.data.depth import Span
 from pacssl.utils.errors import InputError
 

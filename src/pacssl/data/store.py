@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from pacssl.certificates.population import Population
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.utils.errors import unreadable_file_error
 from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, digest, read_record

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import named
-from pacssl.data.decode import Shape
+from pacssl.data.decoding import Shape
 from pacssl.data.draft import KeptDraft, draft_of
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.readers.listing import Listing

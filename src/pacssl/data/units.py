@@ -15,7 +15,8 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data import splits
 from pacssl.data.groups import group_names
 from pacssl.data.hidden_groups import EMBEDDING, hidden_groups
-from pacssl.data.rows import GIVEN_TEST, TRAIN, VAL, Rows, first_equal
+from pacssl.data.image_table import GIVEN_TEST, TRAIN, VAL, first_equal
+from pacssl.data.rows import Rows
 from pacssl.data.splits import CERTIFICATE, PRIOR, TEST, UNUSED, Cut
 from pacssl.utils.errors import InputError
 

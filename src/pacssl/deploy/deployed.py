@@ -11,7 +11,7 @@ from torch import nn
 
 from pacssl.certificates.reading import refutations
 from pacssl.classifier.decisions import Decisions
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.deploy.loading import rebuild
 from pacssl.evaluation.distances import nearest_distances
 from pacssl.evaluation.inference import Inference

@@ -14,7 +14,7 @@ from torch import Tensor
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.reading import refutations
 from pacssl.certificates.wording import PREDICTORS
-from pacssl.data.decode import Decoding, Picture
+from pacssl.data.decoding import Decoding, Picture
 from pacssl.evaluation.inference import Inference
 from pacssl.evaluation.terms import Probes, classify
 from pacssl.models.encoder import copied

@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.models.inputs import cached_commit, extra, from_processor, whereabouts
 from pacssl.models.pretrained import Backbone, Naming, Prepared, refuse_missing

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.data.store import Manifest
 from pacssl.models.encoder import Encoder, copied
 from pacssl.models.encoder_settings import EncoderSettings

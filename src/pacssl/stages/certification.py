@@ -18,7 +18,6 @@ from pacssl.classifier.decisions import Decisions
 from pacssl.classifier.edits import EDITED
 from pacssl.classifier.shortfalls import shortfalls
 from pacssl.config.recipe import Recipe
-from pacssl.data.rows import digests_of
 from pacssl.data.store import (
     ARRAYS,
     DIGESTS,
@@ -38,6 +37,7 @@ from pacssl.store import attempts as tries
 from pacssl.store.contents import Assessment, Estimates, Fitted, Measurement
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
+from pacssl.utils.digests import digests_of
 from pacssl.utils.storage import Record, digest
 
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")

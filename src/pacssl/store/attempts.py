@@ -21,9 +21,9 @@ from pacssl.certificates.matching import EvaluationSet, Shown, edits_since
 from pacssl.certificates.reading import Issued
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.edits import EditedMistakes, mistakes
-from pacssl.data.rows import digests_of
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.arrays import checksum, read_arrays, write_arrays
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest, file_lock, read_record
 

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from pacssl.data.ceilings import check_count, check_pixels
-from pacssl.data.decode import channels_last, is_sixteen_bit
+from pacssl.data.decoding import channels_last, is_sixteen_bit
 from pacssl.data.readers.listing import reading
 from pacssl.data.source import Part
 from pacssl.utils.errors import InputError

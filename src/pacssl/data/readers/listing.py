@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.data import dicom
 from pacssl.data.ceilings import check_count, check_depth
+from pacssl.data.image_formats import is_dicom
 from pacssl.data.source import some
 from pacssl.utils.errors import InputError
 
@@ -89,7 +89,7 @@ def is_image(file: Path) -> bool:
         return True
     if (suffix in ("", ".ima") or suffix[1:].isdecimal()) and file.name.upper() != "DICOMDIR":
         with suppress(OSError), file.open("rb") as stream:
-            return dicom.starts(stream)
+            return is_dicom(stream)
     return False
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.data.opening import opened
+from pacssl.data.image_formats import open_image
 from pacssl.data.readers.listing import Listing
 from pacssl.utils.errors import InputError
 
@@ -49,7 +49,7 @@ def _subject(file: Path) -> tuple[str, ...]:
 
 def _flatness(file: Path) -> float:
     """The share of the pixels that have one of the few most common values."""
-    with suppress(InputError), opened(file) as image:
+    with suppress(InputError), open_image(file) as image:
         values = np.asarray(image if len(image.getbands()) == 1 else image.convert("L"))
         counts = np.unique(values, return_counts=True)[1]
         return np.sort(counts)[-16:].sum() / values.size

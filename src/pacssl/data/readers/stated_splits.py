@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pacssl.data.image_table import GIVEN, GIVEN_TEST, TRAIN, VAL
 from pacssl.data.readers.column import Column, Columns
 from pacssl.data.readers.label_column import ONES, ZEROS
 from pacssl.data.readers.titles import SPLIT_TITLE, titled, words
-from pacssl.data.rows import GIVEN, GIVEN_TEST, TRAIN, VAL
 from pacssl.data.source import SPLIT_WORDS, some
 from pacssl.utils.errors import InputError
 

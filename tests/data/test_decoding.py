@@ -6,7 +6,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from pacssl.data.decode import Decoding
+from pacssl.data.decoding import Decoding
 from pacssl.utils.errors import InputError
 
 pillow_heif.register_heif_opener()  # which writes the test's files
