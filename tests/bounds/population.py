@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 from pacssl.certificates.certified import certified_bound
 from pacssl.certificates.claims import certify
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import Outputs
@@ -26,7 +26,7 @@ from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
 from pacssl.models.gaussian import Gaussian
 
-DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), Circumstances()
+DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), ClaimContext()
 LOSSES = {
     "vicreg": LossSettings(name="vicreg", beta=1, lam=3),
     "bt": LossSettings(name="bt", beta=0.5),

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import softmax
 
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
-from pacssl.evaluation.quantities import Decided
+from pacssl.evaluation.quantities import ClassifierMetric
 from pacssl.evaluation.scores import Predictions, Scores
 
 CLASSES = [f"class {label}" for label in range(10)]
 ASKED = {"max_error": 0.15, "coverage": 0.9, "negative": CLASSES[0], "sensitivity": 0.9}
-NAMES = [f"holdout.{name}" for name in get_args(Decided)]
+NAMES = [f"holdout.{name}" for name in get_args(ClassifierMetric)]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Senders:
     @property
     def about(self):
         named = Population(unit="group", grouped_by="sender")
-        return Circumstances(population=named) if self.sizes.max() > 1 else Circumstances()
+        return ClaimContext(population=named) if self.sizes.max() > 1 else ClaimContext()
 
     @property
     def groups(self):

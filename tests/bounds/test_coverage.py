@@ -21,8 +21,8 @@ from bounds.risks import BATCH, simclr_tangent
 from scipy.stats import binom
 
 from pacssl.certificates.certified import certified_bound
-from pacssl.certificates.claims import Measured
 from pacssl.certificates.evidence import Observed
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.moments import Centre, Moments
 from pacssl.evaluation.quantities import curve_labels
 from pacssl.models.gaussian import Gaussian
@@ -144,7 +144,7 @@ def test_transfer_bounds_are_attained_by_classes_on_their_own_axes(classes, fami
         },
         class_counts=[10**12 // classes] * classes,
     )
-    measured = Measured(family=family, n=10**12, observed=observed)
+    measured = Measurement(family=family, n=10**12, observed=observed)
     # The logits are z·e_y, and the least of z²/C − z is −C/4.
     best = {"squared_loss": 0, "supje": 0.5**2 * 3 - classes / 4}
     assert {entry.name for entry in measured.quantities()} == set(best)

@@ -9,7 +9,7 @@ from bounds.senders import ASKED, CLASSES, NAMES, Risks, Senders, issued, sender
 from scipy.stats import binom
 
 from pacssl.bounds.ledger import Budget
-from pacssl.certificates.evidence import Circumstances, Counts, Try
+from pacssl.certificates.evidence import Attempt, ClaimContext, Counts
 from pacssl.certificates.population import Population
 from pacssl.certificates.reading import counts
 from pacssl.classifier.decided import decided_bound
@@ -18,7 +18,7 @@ from pacssl.classifier.tallies import Tally
 from pacssl.evaluation.scores import Predictions, Scores
 
 DELTA = 0.2
-GROUPED = Circumstances(population=Population(unit="group", grouped_by="patient"))
+GROUPED = ClaimContext(population=Population(unit="group", grouped_by="patient"))
 
 
 def allowed(delta, trials):
@@ -53,14 +53,14 @@ def test_repeated_shots_are_covered_as_groups_and_not_as_images():
         false, given = outcomes(shots, Risks(shots), 20, 120, 60, delta=0.1)
         assert max(false) <= 0.15 < min(given)
         by_image = Risks(replace(shots, sizes=np.ones(sizes.sum(), int)))  # what such bounds aim at
-        as_images.append(outcomes(shots, by_image, 30, 120, 120, Circumstances(), 0.04)[0])
+        as_images.append(outcomes(shots, by_image, 30, 120, 120, ClaimContext(), 0.04)[0])
     assert np.max(as_images, axis=0).min() > 2 * 0.04
 
 
 def test_classes_fail_without_the_union():
     risks, missed = Risks(senders(1)), 0
     for seed in range(30):
-        sample = Sample.of(senders(1).predictions(seed, 600).held_out, Circumstances())
+        sample = Sample.of(senders(1).predictions(seed, 600).held_out, ClaimContext())
         missed += any([sample.errors(label).upper(DELTA) for label in range(10)] < risks.classes)
     assert missed > 2 * DELTA * 30
 
@@ -107,8 +107,8 @@ def test_the_best_of_ten_tries_is_covered_and_without_their_shares_is_not():
         for number in range(1, 11):
             labels = (random.random(200) < 0.3).astype(int)
             scores = Scores(np.tile([1.0, 0.0], (200, 1)), labels, np.arange(200), labels >= 0)
-            drawn, asked = Predictions(scores, scores), {"attempt": Try(number=number)}
-            top1 = issued(drawn, Circumstances(), classes=CLASSES[:2], delta=0.1, **asked)[NAMES[0]]
+            drawn, asked = Predictions(scores, scores), {"attempt": Attempt(number=number)}
+            top1 = issued(drawn, ClaimContext(), classes=CLASSES[:2], delta=0.1, **asked)[NAMES[0]]
             bounds.append([top1.bound, counts(top1).tally.upper(0.1)])
         paid, free = np.add([paid, free], np.min(bounds, axis=0) < 0.3)
     assert paid <= 0.1 * trials < free / 4

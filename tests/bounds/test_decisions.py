@@ -14,7 +14,7 @@ from scipy.stats import beta, binom
 from pacssl.certificates import reading
 from pacssl.certificates.certificate import verify
 from pacssl.certificates.claims import outlook, recertify
-from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.evidence import Attempt, ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
@@ -115,7 +115,7 @@ def test_groups_of_one_kind_pay_half_of_delta_for_their_false_alarms():
 
 
 def test_tries_candidates_and_joint_claims_divide_delta(tmp_path):
-    unit, attempt = "images", Try(number=3, labels_changed=True)
+    unit, attempt = "images", Attempt(number=3, labels_changed=True)
     shared = issued(*DRAWN[unit], 2, attempt=attempt, joint=True, delta=0.84, **ASKED)
     divided = issued(*DRAWN[unit], delta=0.84 * 0.2 / 6 / 2 / 7, **ASKED)
     assert list(shared) == NAMES and Decisions.of(shared) == Decisions.of(divided)
@@ -129,7 +129,7 @@ def test_tries_candidates_and_joint_claims_divide_delta(tmp_path):
 
 
 def test_the_shares_of_all_tries_sum_to_one():
-    shares = [Try(number=number).share for number in range(1, 1001)]
+    shares = [Attempt(number=number).share for number in range(1, 1001)]
     assert shares[:2] == [0.8, 0.1] and sum(shares) == pytest.approx(1 - 0.2 / 1000)
 
 
@@ -206,7 +206,7 @@ def test_what_cannot_be_asked_names_its_key():
 
 def test_every_claim_names_its_labels_and_what_was_left_out():
     left_out = {"labelled Skip": 12, "unreadable": 1}
-    about = Circumstances(population=Population(labels_from="the folders", left_out=left_out))
+    about = ClaimContext(population=Population(labels_from="the folders", left_out=left_out))
     for record in issued(DRAWN["images"][0], about, **ASKED).values():
         assert (
             "(labels from the folders; left out: images labelled Skip, unreadable)" in record.claim
@@ -234,7 +234,7 @@ def test_a_test_split_from_a_harder_source_refutes_the_claims_first(size, tmp_pa
 def test_an_export_is_certified_on_its_own_logits(tmp_path):
     predictions, about = DRAWN["images"]
     other, _ = with_scores("images", logits=predictions.held_out.logits.round())
-    asked = ASKED | {"delta": 0.3, "joint": True, "attempt": Try(number=2)}
+    asked = ASKED | {"delta": 0.3, "joint": True, "attempt": Attempt(number=2)}
     given, direct = (issued(p, about, 2, **asked) for p in (predictions, other))
     again = recertify(given, other, CLASSES, "The export.", {})
     assert [c.bound for c in again] == pytest.approx([c.bound for c in direct.values()])
@@ -256,7 +256,7 @@ def test_a_folder_that_mixes_runs_does_not_verify(tmp_path, capsys):
     others = {
         "scores": issued(*with_scores("images", logits=logits * 2), **ASKED),
         "request": issued(*DRAWN["images"], coverage=0.8),
-        "try": issued(*DRAWN["images"], attempt=Try(), **ASKED),
+        "try": issued(*DRAWN["images"], attempt=Attempt(), **ASKED),
         "kind of provenance": {
             k: replace(c, provenance={"encoder": {"name": ""}}) for k, c in found.items()
         },

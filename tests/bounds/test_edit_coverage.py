@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.matching import EvaluationSet, Shown, edits_since
 from pacssl.certificates.population import Population
 from pacssl.classifier.decisions import Sample
@@ -25,7 +25,7 @@ def data_of(keys, scores, grouped):
 def test_counting_edited_mistakes_keeps_the_coverage_that_dropping_them_loses(size, relabel):
     """Between the attempts the user also deletes right answers, and adds new units."""
     grouped, rng = size > 1, np.random.default_rng(0)
-    about = Circumstances(population=Population(unit="group" if grouped else "image"))
+    about = ClaimContext(population=Population(unit="group" if grouped else "image"))
     counted = dropped = 0
     for _ in range(TRIALS):
         groups = np.arange(800) // size

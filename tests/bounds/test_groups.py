@@ -10,7 +10,7 @@ from bounds.risks import BATCH, IMAGES, LABELS, VIEWS
 from scipy.stats import binom
 
 import pacssl
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.evaluation.terms import Probes
 from pacssl.models.gaussian import Gaussian
@@ -18,7 +18,7 @@ from pacssl.runtime.seeds import stream
 
 WEIGHTS = network(0.3)
 PRIOR = Gaussian.around(WEIGHTS, 0.8)
-BY_GROUP = Circumstances(population=Population(unit="group", grouped_by="patient"))
+BY_GROUP = ClaimContext(population=Population(unit="group", grouped_by="patient"))
 
 
 def _group(image):

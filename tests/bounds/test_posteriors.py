@@ -20,8 +20,8 @@ from bounds.risks import IMAGES
 from scipy.special import rel_entr, softmax
 from scipy.stats import norm
 
-from pacssl.certificates.claims import Measured
 from pacssl.certificates.evidence import Observed
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.seeds import _PURPOSES, stream
@@ -130,7 +130,7 @@ def measured_errors(rows, n, kl, centre):
     moments = {"mean": rows.mean(), "spread": spreads.mean(), "monte_carlo": sampled}
     terms = {"top1_error": Moments(low=0, high=1, size=n, order=1, centre=centre, **moments)}
     observed = Observed(loss=LOSSES["bt"], dim=3, batch_size=n, measured_batch=n, terms=terms)
-    return Measured(family="certified", n=n, kl=kl, observed=observed)
+    return Measurement(family="certified", n=n, kl=kl, observed=observed)
 
 
 def test_a_gibbs_posterior_over_equally_bad_classifiers_is_covered():

@@ -6,7 +6,7 @@ import pytest
 from bounds.population import experiment, issued, network, paying, sample
 
 from pacssl.certificates.claims import unbalanced
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
 from pacssl.certificates.wording import rounded_up
@@ -119,7 +119,7 @@ def test_sentences_name_the_map_and_the_batches_that_the_bound_is_for(predictors
 
 def test_copies_count_once_unless_they_lie_in_named_groups(predictors):
     def assumed(**population):
-        about = Circumstances(population=Population(copies=7, **population))
+        about = ClaimContext(population=Population(copies=7, **population))
         return " ".join(issued(predictors[1:2], about)["drawn.top1_error"].assumptions)
 
     assert "together they count once" in assumed(unit="distinct")

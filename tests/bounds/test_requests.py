@@ -10,7 +10,7 @@ from scipy.stats import beta
 
 from pacssl.certificates.certificate import verify
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.reading import by_quantity
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
@@ -22,7 +22,7 @@ def certified(logits, labels, **asked):
     scores = Scores(logits, labels, np.arange(len(labels)), np.ones(len(labels), bool))
     classes, predictions = list("abcd"[: logits.shape[1]]), Predictions(scores, scores)
     settings = CertificateSettings(**asked)
-    found = certify_classifier(predictions, classes, Circumstances(), settings, {})
+    found = certify_classifier(predictions, classes, ClaimContext(), settings, {})
     return by_quantity(found), predictions
 
 

@@ -9,7 +9,7 @@ from scenes import looks, pixels, shots
 from scipy.spatial.distance import cdist
 
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.utils.errors import InputError
@@ -61,7 +61,7 @@ def misses(root, prepared):
                 prior, split.images, split.labels, split.groups, counted, split.faults
             )
             fresh = scores(prior, *source(rng, FRESH), np.ones(FRESH, bool))
-            about = Circumstances(population=population, frozen="The nearest neighbour.")
+            about = ClaimContext(population=population, frozen="The nearest neighbour.")
             issued = certify_classifier(
                 Predictions(held_out, fresh),
                 data.classes,

@@ -9,7 +9,7 @@ import pytest
 from report.synthetic import AWKWARD, run, write_study
 
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.evidence import Attempt, ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.scores import Predictions, Scores
@@ -38,7 +38,7 @@ def card(test=None, attempt=None, classes=CLASSES, external=False, **asked):
     pictures, files = np.zeros((3, 4, 4, 3), np.uint8), [f"trial-{row}.png" for row in mistakes]
     held_out = scores(0, 900, classes=len(classes))
     predictions = Predictions(held_out, trial, mistakes, pictures, files, test=test)
-    about = Circumstances(population=POPULATION, frozen="An encoder.", external=external)
+    about = ClaimContext(population=POPULATION, frozen="An encoder.", external=external)
     settings = CertificateSettings(**asked)
     issued = certify_classifier(predictions, classes, about, settings, {}, attempt=attempt)
     data = DatasetEntry(title=AWKWARD, classes=classes, population=POPULATION)
@@ -88,7 +88,9 @@ def test_the_test_error_stands_beside_the_bound_and_first_if_it_refutes(tmp_path
 
 
 def test_a_later_try_says_so(tmp_path):
-    for text in first_page_and_summary(card(attempt=Try(number=3, labels_changed=True)), tmp_path):
+    for text in first_page_and_summary(
+        card(attempt=Attempt(number=3, labels_changed=True)), tmp_path
+    ):
         assert "try 3" in text and "labels changed" in text
 
 

@@ -16,7 +16,7 @@ from scipy.stats import beta, binom
 from pacssl import verify
 from pacssl.certificates import reading
 from pacssl.certificates.claims import certify, recertify
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
@@ -40,7 +40,7 @@ def test_the_certifying_images_of_a_pooled_split_test_each_claim(hard, refuted, 
         held_out = replace(held_out, groups=np.arange(900) // 2)
     population = Population(unit="group", grouped_by="patient") if grouped else Population()
     asked = CertificateSettings(coverage=0.7, negative="a", sensitivity=0.7)
-    given = Circumstances(population=population), asked, 1, {"holdout": {}}
+    given = ClaimContext(population=population), asked, 1, {"holdout": {}}
     predictions = Predictions(held_out, held_out)
     records = reading.by_quantity(certify([], *given, predictions, list("abc"), splits=splits))
     pooled = reading.by_quantity(certify([], *given, predictions, list("abc")))

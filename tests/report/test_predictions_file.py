@@ -9,7 +9,7 @@ from scipy.special import softmax
 from scipy.stats import beta, binom
 
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances, Try
+from pacssl.certificates.evidence import Attempt, ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
@@ -28,8 +28,10 @@ def certified(folder, population):
     groups = rng.integers(300, size=count) if population.unit == "group" else rows
     scores = Scores(logits, labels, groups, np.ones(count, bool), rows > 795)
     asked = CertificateSettings(max_error=0.1, coverage=0.9, negative="NA", sensitivity=0.9)
-    about = Circumstances(population=population, frozen="An encoder.")
-    issued = certify_classifier(Predictions(scores, scores), NAMES, about, asked, {}, attempt=Try())
+    about = ClaimContext(population=population, frozen="An encoder.")
+    issued = certify_classifier(
+        Predictions(scores, scores), NAMES, about, asked, {}, attempt=Attempt()
+    )
     write_predictions(folder, scores, list(map(str, rows)), NAMES, Decisions.of(issued))
     table = pd.read_csv(folder / "predictions.csv", dtype={"label": str}, na_filter=False)
     table["wrong"] = (table.label != table.prediction) | (table.fault == 1)

@@ -8,7 +8,7 @@ from miniature import CONFIG, write_images
 from pacssl.models.network import Network
 from pacssl.runner.work import work_left
 from pacssl.stages.in_process import run_tasks
-from pacssl.store.contents import Measurement
+from pacssl.store.contents import MeasurementRecord
 from pacssl.store.records import read_stored
 from pacssl.study.plan import Plan
 
@@ -31,5 +31,5 @@ def test_each_stage_does_the_work_that_is_counted(folder, monkeypatch):
     assert len(counted) == 8 and counted == pytest.approx(seen, rel=0.25)
     assert (counted["prior"], counted["posterior"]) == (seen["prior"], seen["posterior"])
     ((task, work),) = ((task, work) for task, work in left.items() if work.draws)
-    often = read_stored(task.record).typed(Measurement).many_draws
+    often = read_stored(task.record).typed(MeasurementRecord).many_draws
     assert work.draws == often.observed.terms["zero_one"].monte_carlo.draws

@@ -10,14 +10,15 @@ import numpy as np
 from pacssl.adapters.embeddings import AskedLoss, split_embeddings
 from pacssl.adapters.given import Given, read_predictions
 from pacssl.certificates.certificate import Certificate, verify
-from pacssl.certificates.claims import Measured, certify
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.claims import certify
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.matching import EvaluationSet, output_keys, pictured_mistakes
 from pacssl.certificates.reading import by_quantity, refutations
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
 from pacssl.classifier.shortfalls import shortfalls
 from pacssl.config.data_settings import DataSettings
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.evaluation.units import Units
@@ -153,10 +154,10 @@ def _rows_of_table(given: Given) -> EvaluationSet:
 class _Examined:
     """Rows that came without images, and so have no study."""
 
-    measured: Sequence[Measured]
+    measured: Sequence[Measurement]
     predictions: Predictions | None
     classes: list[str]
-    about: Circumstances
+    about: ClaimContext
     provenance: Record
     names: list[str]
     """Of the certifying rows."""

@@ -13,12 +13,13 @@ from pydantic import Field
 
 from pacssl.adapters.matrix import Matrix
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import Measured, certify
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.claims import certify
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.npz import array_sizes, read_array
 from pacssl.data.units import split_rows
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
@@ -53,7 +54,7 @@ class Embeddings:
     label_names: list[str]
     """The prior split's, which are the classes, and then the others."""
     classes: list[str]
-    about: Circumstances
+    about: ClaimContext
 
     @property
     def names(self) -> list[str]:
@@ -65,7 +66,7 @@ class Embeddings:
         fitting = len(self.prior.labels)
         return {"seed": self.prior.seed, "fitting_images": fitting, "versions": versions}
 
-    def measure(self, asked: AskedLoss) -> tuple[Pilot, list[Measured], Predictions | None]:
+    def measure(self, asked: AskedLoss) -> tuple[Pilot, list[Measurement], Predictions | None]:
         if self.views:
             pilot, measured, found = self._with_loss(self.views, asked)
         else:
@@ -75,7 +76,7 @@ class Embeddings:
 
     def _with_loss(
         self, views: tuple[Matrix, Matrix], asked: AskedLoss
-    ) -> tuple[Pilot, list[Measured], Predictions | None]:
+    ) -> tuple[Pilot, list[Measurement], Predictions | None]:
         # A classifier alone needs no torch.
         from pacssl.adapters.stored import StoredOutputs
         from pacssl.evaluation.own_loss import refuse_unsound
@@ -213,7 +214,7 @@ def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embed
             features, numbers[part], cut.faults[part], units, grouped, settings.split_seed
         )
 
-    about = Circumstances(population=population, frozen=_predictor(bool(views), bool(clean)))
+    about = ClaimContext(population=population, frozen=_predictor(bool(views), bool(clean)))
     if views:
         about = about.model_copy(update={"views": _described(views, about.views, settings)})
     prior, held_out = split(slice(aside)), split(slice(aside, None))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.matching import file_digests
 from pacssl.certificates.reading import by_quantity
 from pacssl.certificates.request import CertificateSettings
@@ -46,7 +46,7 @@ _PREDICTOR = (
 class Given:
     predictions: Predictions
     classes: list[str]
-    about: Circumstances
+    about: ClaimContext
     provenance: Record
     names: list[str]
     """Of the certifying rows."""
@@ -215,7 +215,7 @@ def _split(table: PredictionTable, asked: CertificateSettings, data: DataSetting
     return Given(
         Predictions(scores(held_out), scores(trial)),
         outputs.classes,
-        Circumstances(population=population, frozen=_PREDICTOR, external=True),
+        ClaimContext(population=population, frozen=_PREDICTOR, external=True),
         {"seed": data.split_seed, "versions": {"pacssl": version("pacssl")}},
         names=np.array(rows.names, object)[cut.order[held_out]].tolist(),
         positions=table.rows[cut.order],

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pacssl.bounds import published
 from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
-from pacssl.certificates.claims import Measured
+from pacssl.evaluation.measurement import Measurement
 from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
 from pacssl.losses.simclr import SimCLR
@@ -19,7 +19,7 @@ def epsilons(loss: Loss, delta: float) -> list[float]:
 
 
 def published_bounds(
-    posterior: Measured, clustering: Mapping[str, float], counts: Sequence[int], delta: float
+    posterior: Measurement, clustering: Mapping[str, float], counts: Sequence[int], delta: float
 ) -> dict[str, float]:
     """Every `published.*` quantity and ε-modified loss. Transfer bounds need `clustering`."""
     observed, loss = posterior.observed, posterior.observed.build_loss()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pacssl.certificates.evidence import Counts, Scope, Statistics, Try
+from pacssl.certificates.evidence import Attempt, Counts, Scope, Statistics
 from pacssl.evaluation.quantities import Quantity
 
 
@@ -72,7 +72,7 @@ def _choice(scope: Scope) -> str:
 
 
 def _of_terms(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
-    population, own = statistics.about.population, statistics.own_loss
+    population, own = statistics.about.population, statistics.custom_loss
     if quantity.augmented:
         yield "Views are drawn independently, by the same augmentation."
     if population.unit != "image" and any(term.order != 1 for term in statistics.terms.values()):
@@ -127,7 +127,7 @@ def since_version_3(statistics: Statistics | Counts) -> Iterator[str]:
         yield "Gaffke's bound on a mean is valid. That rests on a preprint, arXiv:2607.08415."
 
 
-def _of_edits(attempt: Try) -> Iterator[str]:
+def _of_edits(attempt: Attempt) -> Iterator[str]:
     """Version 3 knew `labels_changed` alone."""
     if attempt.edited_mistakes:
         yield (

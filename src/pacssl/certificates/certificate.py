@@ -16,7 +16,7 @@ from pacssl.certificates.evidence import Counts, Evidence, Statistics
 from pacssl.certificates.legacy import first, second
 from pacssl.certificates.premises import broken_premises
 from pacssl.certificates.wording import Words, words
-from pacssl.evaluation.quantities import Decided, Quantity, quantity
+from pacssl.evaluation.quantities import ClassifierMetric, Quantity, quantity
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import FORMAT_VERSION, Record, digest, read_json, with_format, write_json
 from pacssl.utils.text import without_secrets
@@ -50,7 +50,7 @@ class Certificate:
         record = vars(self)
         if self.format_version < 3:
             return (first if self.format_version == 1 else second).upgraded(record)
-        kind = Counts if self.statistics["method"] in get_args(Decided) else Statistics
+        kind = Counts if self.statistics["method"] in get_args(ClassifierMetric) else Statistics
         statistics = kind.model_validate(self.statistics)
         return Evidence(n=self.n, kl=self.kl, delta=self.delta, statistics=statistics)
 
@@ -62,8 +62,11 @@ class Certificate:
         return words(family, quantity(name), evidence.statistics, self.bound, self.delta)
 
     def save(self, path: str | PathLike[str]) -> None:
+        write_json(Path(path), self.to_record())
+
+    def to_record(self) -> Record:
         seal = {"seal": _seal(self)} if self.format_version > 1 else {}
-        write_json(Path(path), with_format("certificate", asdict(self)) | seal)
+        return with_format("certificate", asdict(self)) | seal
 
 
 _TYPED, _WARNINGS = TypeAdapter(Certificate), TypeAdapter(list[str])
@@ -88,8 +91,11 @@ def issue(family: str, entry: Quantity, evidence: Evidence[Any], provenance: Rec
 
 def verify(path: str | PathLike[str]) -> Certificate:
     """Recompute a stored certificate from its statistics; raise InputError if it differs."""
+    return verify_record(read_json(Path(path), "certificate"), path)
+
+
+def verify_record(record: Record, path: object) -> Certificate:
     try:
-        record = read_json(Path(path), "certificate")
         stored = _TYPED.validate_json(json.dumps(record), strict=True)
         _WARNINGS.validate_python(stored.provenance.get("warnings", []), strict=True)
         fault = next(_faults(stored, record), None)

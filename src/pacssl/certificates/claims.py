@@ -5,20 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
 
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.certificates.certificate import Certificate, issue
-from pacssl.certificates.certified import as_supje, certified_bound
+from pacssl.certificates.certified import certified_bound
 from pacssl.certificates.evidence import (
-    Circumstances,
+    Attempt,
+    ClaimContext,
     Counts,
     Evidence,
     Found,
     Observed,
+    SplitResult,
     Statistics,
-    Tested,
-    Try,
 )
 from pacssl.certificates.premises import method_for, needed_terms
 from pacssl.certificates.reading import Issued, by_quantity, claims_asked, counts, request, tested
@@ -28,90 +27,48 @@ from pacssl.classifier.decisions import Sample
 from pacssl.classifier.edits import EDITED, EditedMistakes
 from pacssl.classifier.refuting import by_source, on_error, on_scores, on_sources
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.moments import Moments
-from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
+from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.quantities import Family, Quantity, curve_labels, quantity
 from pacssl.evaluation.scores import Predictions
-from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record
 
 _LIMITS = ("max_error", "coverage", "negative", "sensitivity")
 _UNEDITED = EditedMistakes()
 
 
-class Measured(Settings):
-    """One predictor, measured on the certificate split."""
-
-    family: Family
-    n: int
-    kl: NonNegativeFloat = 0.0
-    observed: Observed
-    tested: dict[str, Moments] = Field(default_factory=dict)
-    """The same terms on the test split."""
-
-    def quantities(self) -> list[Quantity]:
-        """Those that it can certify."""
-        observed = self.observed
-        lacking = set() if observed.build_loss().supje_weights else {"supje", "probe_supje"}
-        lacking |= set() if observed.measured_batch == observed.batch_size else {"mcdiarmid"}
-        curve = [quantity(name) for name in observed.terms if curve_labels(name)]
-        return [
-            entry
-            for entry in [*QUANTITIES.values(), *curve]
-            if self.family in entry.families
-            and entry.method not in lacking
-            and set(needed_terms(entry, observed)) <= set(observed.terms)
-        ]
-
-    def estimates(self) -> dict[str, float]:
-        """Each quantity's value on the certificate and test splits, by its row of results.csv."""
-        rows = {}
-        for entry in self.quantities():
-            row = entry.tested(self.family)
-            for split, terms in (("empirical", self.observed.terms), ("test", self.tested)):
-                if terms and (value := self._estimate(entry, terms)) is not None:
-                    rows[split + row.removeprefix("test")] = value
-        return rows
-
-    def _estimate(self, entry: Quantity, terms: Mapping[str, Moments]) -> float | None:
-        if len(entry.terms) > 1:  # a transfer bound is about a map that nobody has
-            return None
-        value = terms[next(iter(entry.terms), "batch_loss")].estimate
-        return as_supje(value, self.observed) if entry.method == "probe_supje" else value
-
-    def test_error(self, name: str) -> tuple[float, int] | None:
-        """Its value and its units."""
-        return (term.mean, term.size) if (term := self.tested.get(name)) else None
-
-    def evidence(
-        self, entry: Quantity, about: Circumstances, delta: float, **share: object
-    ) -> Evidence[Statistics]:
-        observed, method = self.observed, method_for(self.family, entry, about.population)
-        terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
-        own: Record = {
-            "terms": terms,
-            "norms": {name: norm for name, norm in observed.norms.items() if name in terms},
-            "class_counts": observed.class_counts if entry.trivial else [],
-        }
-        if method == "binomial":
-            errors = terms[entry.name].mean * self.n
-            if terms[entry.name].size != self.n or abs(errors - round(errors)) > 1e-3:
-                raise ValueError(f"{entry.name} is no count of errors among {self.n} images.")
-            own |= {"terms": {}, "errors": round(errors)}
-        statistics = Statistics.model_validate(
-            dict(observed) | own | share | {"method": method, "about": about}
-        )
-        return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
+def _evidence(
+    self, entry: Quantity, about: ClaimContext, delta: float, **share: object
+) -> Evidence[Statistics]:
+    observed, method = self.observed, method_for(self.family, entry, about.population)
+    terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
+    own: Record = {
+        "terms": terms,
+        "norms": {name: norm for name, norm in observed.norms.items() if name in terms},
+        "class_counts": observed.class_counts if entry.trivial else [],
+    }
+    if method == "binomial":
+        errors = terms[entry.name].mean * self.n
+        if terms[entry.name].size != self.n or abs(errors - round(errors)) > 1e-3:
+            raise ValueError(f"{entry.name} is no count of errors among {self.n} images.")
+        own |= {"terms": {}, "errors": round(errors)}
+    statistics = Statistics.model_validate(
+        {k: getattr(observed, k) for k in Observed.model_fields}
+        | own
+        | share
+        | {"method": method, "about": about}
+    )
+    return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
 
 
 def certify(
-    predictors: Sequence[Measured],
-    about: Circumstances,
+    predictors: Sequence[Measurement],
+    about: ClaimContext,
     settings: CertificateSettings,
     candidates: int,
     provenance: Mapping[Family, Record],
     predictions: Predictions | None = None,
     classes: Sequence[str] = (),
-    attempt: Try | None = None,
+    attempt: Attempt | None = None,
     edits: EditedMistakes = _UNEDITED,
     splits: np.ndarray | None = None,
 ) -> list[Certificate]:
@@ -144,14 +101,14 @@ def certify(
             if void:
                 continue
             share["uniform_classes"] = settings.class_balance == "uniform"
-        evidence = predictor.evidence(entry, about, settings.delta, **share)
-        if entry.error and (error := predictor.test_error(entry.name)):
+        evidence = _evidence(predictor, entry, about, settings.delta, **share)
+        if entry.error and (error := _test_error(predictor, entry.name)):
             evidence = _with(evidence, test=on_error(*error, certified_bound(evidence)[0]))
         certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
     if predictions:
         asked = _asked(settings, classes, about=about, **shared)
         error = next(
-            (p.test_error("top1_error") for p in predictors if p.family == "holdout"), None
+            (_test_error(p, "top1_error") for p in predictors if p.family == "holdout"), None
         )
         sources = by_source(predictions, splits, edits, about)
         for found in _decided(predictions, classes, asked, settings.delta, error, edits):
@@ -163,11 +120,11 @@ def certify(
 def certify_classifier(
     predictions: Predictions,
     classes: Sequence[str],
-    about: Circumstances,
+    about: ClaimContext,
     settings: CertificateSettings,
     provenance: Record,
     candidates: int = 1,
-    attempt: Try | None = None,
+    attempt: Attempt | None = None,
 ) -> list[Certificate]:
     """All claims on a fixed classifier, from its scores alone."""
     origins: dict[Family, Record] = {"holdout": provenance}
@@ -238,7 +195,9 @@ def _issued(evidence: Evidence[Counts], provenance: Record) -> Certificate:
     return issue("holdout", quantity(evidence.statistics.method), evidence, provenance)
 
 
-def _with(evidence: Evidence[Found], **tests: Tested | list[Tested] | None) -> Evidence[Found]:
+def _with(
+    evidence: Evidence[Found], **tests: SplitResult | list[SplitResult] | None
+) -> Evidence[Found]:
     statistics = evidence.statistics.model_copy(update=tests)
     return evidence.model_copy(update={"statistics": statistics})
 
@@ -250,7 +209,7 @@ def outlook(certificate: Certificate, factor: int = 4) -> float:
     return Tally(rows=rows).upper(found.share_of(certificate.delta))
 
 
-def unbalanced(predictors: Sequence[Measured], settings: CertificateSettings) -> list[str]:
+def unbalanced(predictors: Sequence[Measurement], settings: CertificateSettings) -> list[str]:
     """Why there are no transfer bounds, if the counts refute the equal shares that they assume."""
     found = predictors[0].observed.class_counts if predictors else []
     if not (
@@ -267,3 +226,7 @@ def refuted_balance(counts: Sequence[int], delta: float) -> bool:
     """Whether equally likely classes would give so rare a class with a chance below δ/10."""
     rarest = clopper_pearson_upper(min(counts), sum(counts), delta / 10 / len(counts))
     return rarest < 1 / len(counts)
+
+
+def _test_error(m, name):
+    return (term.mean, term.size) if (term := m.test_terms.get(name)) else None

@@ -1,6 +1,6 @@
 """All that a certificate is computed and worded from. It is stored with the certificate."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -8,58 +8,13 @@ from pacssl.bounds.inequalities import posterior_upper
 from pacssl.bounds.ledger import Budget
 from pacssl.certificates.population import Population
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.moments import Moments, MonteCarlo, Unit
-from pacssl.evaluation.quantities import Decided, Method
-from pacssl.losses.base import Loss, Range
-from pacssl.losses.log_mean import LogMeanLoss
+from pacssl.evaluation.measurement import StatedLoss
+from pacssl.evaluation.moments import Moments, MonteCarlo, UnitInterval
+from pacssl.evaluation.quantities import ClassifierMetric, Method
+from pacssl.losses.base import Loss
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
 from pacssl.utils.schema import Settings
-
-
-class StatedLoss(Loss):
-    """What a user's loss said of itself. It stands in for code that a record must never run."""
-
-    stated_description: str
-    stated_ranges: dict[str, Range] = Field(min_length=1)
-    stated_constant: float
-    single_terms: list[str]
-    """Those of one pair. The others are kernels."""
-    logarithmic: tuple[Range, PositiveFloat] | None = None
-    """The range and the sensitivity of a loss that only lies below its terms."""
-
-    @classmethod
-    def of(cls, loss: Loss, measured: dict[str, Moments]) -> "StatedLoss":
-        return cls(
-            dim=loss.dim,
-            batch_size=loss.batch_size,
-            stated_description=loss.description,
-            stated_ranges=loss.ranges(),
-            stated_constant=loss.constant(),
-            single_terms=[name for name in loss.ranges() if measured[name].order == 1],
-            logarithmic=(loss.range, loss.sensitivity) if isinstance(loss, LogMeanLoss) else None,
-        )
-
-    def terms(self, pairs: Any) -> Any:
-        raise TypeError("a record holds no code")
-
-    def ranges(self) -> dict[str, Range]:
-        return self.stated_ranges
-
-    def constant(self) -> float:
-        return self.stated_constant
-
-    @property
-    def range(self) -> Range:
-        return self.logarithmic[0] if self.logarithmic else super().range
-
-    @property
-    def sensitivity(self) -> float:
-        return self.logarithmic[1] if self.logarithmic else super().sensitivity
-
-    @property
-    def description(self) -> str:
-        return self.stated_description
 
 
 class Observed(Settings):
@@ -69,7 +24,7 @@ class Observed(Settings):
     dim: PositiveInt
     batch_size: PositiveInt
     """m in the loss's definition."""
-    own_loss: StatedLoss | None = None
+    custom_loss: StatedLoss | None = Field(default=None, alias="own_loss")
     pivot: PositiveFloat | None = None
     measured_batch: PositiveInt | None = None
     """r: the units in each batch of the measurement."""
@@ -82,12 +37,12 @@ class Observed(Settings):
     """Over the units of the certificate split, by one image of each."""
 
     def build_loss(self) -> Loss:
-        if self.loss.built_in == (self.own_loss is not None):
+        if self.loss.built_in == (self.custom_loss is not None):
             raise ValueError("a user's loss, and no other, must state its ranges")
-        return self.own_loss or build_loss(self.loss, self.dim, self.batch_size, self.pivot)
+        return self.custom_loss or build_loss(self.loss, self.dim, self.batch_size, self.pivot)
 
 
-class Circumstances(Settings):
+class ClaimContext(Settings):
     """What a claim is about, beyond its numbers."""
 
     population: Population = Population()
@@ -100,7 +55,7 @@ class Circumstances(Settings):
     """Settings that follow from the number of classes."""
 
 
-class Try(Settings):
+class Attempt(Settings):
     """One of the classifiers and requests that the same certifying units have judged."""
 
     number: int = Field(default=1, ge=1, le=10**9)
@@ -119,10 +74,10 @@ class Try(Settings):
         return 0.8 if self.number == 1 else 0.2 / (self.number * (self.number - 1))
 
 
-class Tested(Settings):
+class SplitResult(Settings):
     """The claim's quantity on a test split, or on a part of the certifying images."""
 
-    value: Unit
+    value: UnitInterval
     units: PositiveInt
     refutes: bool
     """It lies three standard errors above the bound."""
@@ -135,20 +90,20 @@ class Tested(Settings):
 class Scope(Settings):
     """What every record states: whom it is about, and with what it shares δ."""
 
-    about: Circumstances = Circumstances()
-    attempt: Try | None = None
+    about: ClaimContext = ClaimContext()
+    attempt: Attempt | None = None
     """Unset in the papers' studies, which are a function of their config."""
     candidates: PositiveInt = 1
     """K: the runs among which this one may be chosen."""
     claims: PositiveInt = 1
     """The claims that share δ."""
     shared_over: Literal["run", "curve", "export"] = "run"
-    test: Tested | None = None
-    sources: list[Tested] = Field(default_factory=list)
+    test: SplitResult | None = None
+    sources: list[SplitResult] = Field(default_factory=list)
     """If the data's own splits were pooled, the quantity on each one's certifying images."""
 
     @property
-    def refuting(self) -> list[Tested]:
+    def refuting(self) -> list[SplitResult]:
         """The tests that refute the claim."""
         return [test for test in (self.test, *self.sources) if test and test.refutes]
 
@@ -184,9 +139,9 @@ class ClassError(Settings):
     name: str
     units: NonNegativeInt
     """Those that have the class."""
-    error: Unit | None
+    error: UnitInterval | None
     """As measured. A class with no unit has none, and its bound is 1."""
-    bound: Unit
+    bound: UnitInterval
     tally: Tally
 
     @classmethod
@@ -198,7 +153,7 @@ class ClassError(Settings):
 class Counts(Scope):
     """With n and δ, all that a claim on a fixed classifier's decisions is computed from."""
 
-    method: Decided
+    method: ClassifierMetric
     scores: str = ""
     """A checksum of what the classifier said of the certificate split."""
 
@@ -214,10 +169,10 @@ class Counts(Scope):
     errors: NonNegativeInt | None = None
     """For `top1_error`: the images that count as wrong."""
     classes: list[ClassError] = Field(default_factory=list)
-    threshold: Unit | None = None
-    thresholds: list[Unit] = Field(default_factory=list)
+    threshold: UnitInterval | None = None
+    thresholds: list[UnitInterval] = Field(default_factory=list)
     """All that might have been chosen for abstention, in the order of testing."""
-    p_values: list[Unit] = Field(default_factory=list)
+    p_values: list[UnitInterval] = Field(default_factory=list)
     """Of those that passed."""
     mean_set_size: NonNegativeFloat | None = None
     mixed_units: NonNegativeInt | None = None

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from pacssl.certificates.evidence import Counts, Evidence, Observed, StatedLoss, Statistics
+from pacssl.certificates.evidence import Counts, Evidence, Observed, Statistics
 from pacssl.certificates.population import Population
 from pacssl.classifier.decided import broken_decisions
+from pacssl.evaluation.measurement import StatedLoss
 from pacssl.evaluation.moments import Moments
 from pacssl.evaluation.quantities import (
     CLASSIFIER_QUANTITIES,
@@ -95,7 +96,7 @@ def _broken_terms(family: str, quantity: Quantity, statistics: Statistics, n: in
 
 def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
     """Each of these is stated exactly where the claim rests on it."""
-    own = statistics.own_loss
+    own = statistics.custom_loss
     if bool(statistics.class_counts) != bool(quantity.trivial):
         yield "a bound on a linear map, and no other, counts the classes"
     if statistics.uniform_classes and "centre_distance" not in quantity.terms:

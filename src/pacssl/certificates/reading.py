@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.evidence import Circumstances, ClassError, Counts, Scope, Tested, Try
+from pacssl.certificates.evidence import (
+    Attempt,
+    ClaimContext,
+    ClassError,
+    Counts,
+    Scope,
+    SplitResult,
+)
 from pacssl.certificates.request import CertificateSettings
 from pacssl.certificates.wording import refutation
 from pacssl.classifier.tallies import Tally
@@ -36,8 +43,8 @@ def request(certificates: Issued) -> Counts | None:
     return counts(record) if record else None
 
 
-def circumstances(record: Certificate) -> Circumstances:
-    return Circumstances.model_validate(record.statistics.get("about", {}))
+def circumstances(record: Certificate) -> ClaimContext:
+    return ClaimContext.model_validate(record.statistics.get("about", {}))
 
 
 def class_errors(record: Certificate) -> list[ClassError]:
@@ -54,15 +61,15 @@ def measured(record: Certificate) -> float | None:
     return next(iter(found.terms.values())).estimate if found.method == "rate" else None
 
 
-def tested(record: Certificate) -> Tested | None:
+def tested(record: Certificate) -> SplitResult | None:
     stored = record.statistics.get("test")
-    return Tested.model_validate(stored) if stored else None
+    return SplitResult.model_validate(stored) if stored else None
 
 
-def tests(statistics: Record) -> list[Tested]:
+def tests(statistics: Record) -> list[SplitResult]:
     """Of a record's claim: on the test split, and on each of the splits that were pooled."""
     stored = [statistics.get("test"), *statistics.get("sources", [])]
-    return [Tested.model_validate(test) for test in stored if test]
+    return [SplitResult.model_validate(test) for test in stored if test]
 
 
 def refutations(certificates: Issued) -> list[str]:
@@ -98,7 +105,7 @@ def conditions(record: Certificate) -> list[str]:
     return [*found.about.population.conditions(), *tries]
 
 
-def _about_tries(attempt: Try, of_a_table: bool) -> Iterator[str]:
+def _about_tries(attempt: Attempt, of_a_table: bool) -> Iterator[str]:
     if attempt.number > 1:
         yield (
             f"This is try {attempt.number} in its output folder. The bounds are wider for it, so "

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 
 from pacssl.certificates.assumptions import since_version_2, since_version_3
-from pacssl.certificates.evidence import Circumstances, Counts, Scope, Statistics, Tested
+from pacssl.certificates.evidence import ClaimContext, Counts, Scope, SplitResult, Statistics
 from pacssl.evaluation.quantities import Quantity
 from pacssl.losses.simclr import SimCLR
 
@@ -50,7 +50,7 @@ def sentence(delta: float, subject: str, bound: float, tries: str = "") -> str:
     return f"{start}, {subject} is at most {rounded_up(bound)}."
 
 
-def refutation(quantity: Quantity, test: Tested, about: Circumstances) -> str:
+def refutation(quantity: Quantity, test: SplitResult, about: ClaimContext) -> str:
     label = f"“{quantity.label}”" if test.name is None else f"the error in “{test.name}”"
     mixture = " They were pooled with the rest, and the bound is for that mixture alone."
     return (
@@ -60,7 +60,7 @@ def refutation(quantity: Quantity, test: Tested, about: Circumstances) -> str:
     )
 
 
-def tested_images(test: Tested) -> str:
+def tested_images(test: SplitResult) -> str:
     return f"certifying images from the {test.source} split" if test.source else "test images"
 
 
@@ -128,7 +128,7 @@ def _draw(quantity: Quantity, statistics: Statistics | Counts) -> str:
     return f"a random image of {group}"
 
 
-def _origin(quantity: Quantity, about: Circumstances) -> str:
+def _origin(quantity: Quantity, about: ClaimContext) -> str:
     population, parts = about.population, []
     if population.labels_from and quantity.labelled:
         parts.append(f"labels from {population.labels_from}")

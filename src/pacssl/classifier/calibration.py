@@ -14,7 +14,7 @@ from scipy.special import expit
 from pacssl.certificates.evidence import ClassError, Counts
 from pacssl.classifier.decisions import Sample
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.quantities import Decided
+from pacssl.evaluation.quantities import ClassifierMetric
 
 _STAKES = expit(np.linspace(-6, 4, 41))
 
@@ -107,7 +107,7 @@ class Calibration:
         yield self._claim("false_alarm", threshold=threshold, tally=alarms, mixed_units=mixed)
 
     def _highest(
-        self, method: Decided, scores: np.ndarray, misses: Callable[[float], Tally]
+        self, method: ClassifierMetric, scores: np.ndarray, misses: Callable[[float], Tally]
     ) -> float | None:
         """The largest threshold that passes. Misses, and so the p-value, rise with it."""
         limit = self._claim(method).limit
@@ -116,5 +116,5 @@ class Calibration:
         passing = bisect_left(options, True, key=lambda t: misses(t).p_value(limit) > self.delta)
         return float(options[passing - 1]) if passing else None
 
-    def _claim(self, method: Decided, **found: object) -> Counts:
+    def _claim(self, method: ClassifierMetric, **found: object) -> Counts:
         return self.asked.model_copy(update={"method": method, **found})

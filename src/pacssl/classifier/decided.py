@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pacssl.bounds.ledger import Budget
 from pacssl.certificates.evidence import ClassError, Counts
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.quantities import Decided
+from pacssl.evaluation.quantities import ClassifierMetric
 
-_PARTS: dict[Decided, set[str]] = {
+_PARTS: dict[ClassifierMetric, set[str]] = {
     "top1_error": {"tally", "errors"},
     "class_error": {"classes"},
     "answered_error": {"threshold", "tally", "thresholds", "p_values"},

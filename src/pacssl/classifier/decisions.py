@@ -7,13 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from pacssl.certificates.evidence import Circumstances, Counts
+from pacssl.certificates.evidence import ClaimContext, Counts
 from pacssl.certificates.reading import Issued, by_quantity, request
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.scores import Scores, positivities
+from pacssl.evaluation.scores import Scores
 
 _STEPS = 50
 _ABOVE_ALL = 2.0
+
+
+def positivities(chances: np.ndarray, predicted: np.ndarray, negative: int) -> np.ndarray:
+    if chances.shape[-1] == 1:
+        return (predicted != negative).astype(float)
+    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Sample:
     """These count against every claim. All bounds rise with each fault, so any may be marked."""
 
     @classmethod
-    def of(cls, scores: Scores, about: Circumstances) -> Self:
+    def of(cls, scores: Scores, about: ClaimContext) -> Self:
         rows = np.flatnonzero(scores.counted)
         predicted, labels, faults = scores.predicted[rows], scores.labels[rows], scores.faults[rows]
         # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.

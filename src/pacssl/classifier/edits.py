@@ -54,7 +54,7 @@ class EditedMistakes(Settings):
     def marked_in(self, scores: Scores) -> Scores:
         """Return `scores` with today's rows and labels, and the relabelled rows as errors."""
         return replace(
-            scores, faults=scores.faults | np.isin(np.arange(len(scores.faults)), self.rows)
+            scores, forced_errors=scores.faults | np.isin(np.arange(len(scores.faults)), self.rows)
         )
 
 

@@ -52,6 +52,8 @@ class Tally(Settings):
         """Each unit counts once, by the share of its images."""
         return math.fsum(faults / size * units for faults, _, size, units in self.rows)
 
+    errors = faults
+
     @property
     def answered(self) -> float:
         return math.fsum((1 - silent / size) * units for _, silent, size, units in self.rows)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.bounds.inequalities import units_needed
-    from pacssl.certificates.evidence import Try
+    from pacssl.certificates.evidence import Attempt
 
     error, target, delta = arguments.error, arguments.target, arguments.delta
     if not (0 <= error < 1 and 0 < target < 1 and 0 < delta < 1):
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     classes = 1 if arguments.classes is None else arguments.classes
     if not 1 <= classes <= 10**6:
         raise InputError("--classes is the number of classes, from 1 to 1,000,000.")
-    share = delta * Try().share / classes
+    share = delta * Attempt().share / classes
     units = units_needed(error, target, share)
     # Given their sizes the classes are independent, so their probabilities of passing multiply.
     for_all = units_needed(error, target, share, 0.9 ** (1 / classes))

@@ -27,6 +27,13 @@ def run(arguments: argparse.Namespace) -> int:
     for path in arguments.paths:
         folders = defaultdict(list)
         for file in _records(path):
+            if file.suffix == ".jsonl":
+                from pacssl.certificates.verification import read_study
+
+                runs, problems = read_study(file)
+                faults += problems
+                verified |= {file / r / f"{q}.json": c for r in runs for q, c in runs[r].items()}
+                continue
             try:
                 verified[file] = verify(file)
                 folders[file.parent].append(verified[file])
@@ -53,6 +60,7 @@ def _records(path: Path) -> list[Path]:
     # What `pacssl certify` keeps below its answer is the study that the answer was copied from.
     search = path.glob if (path / RECORD).is_file() else path.rglob
     found = [file for family in FAMILIES for file in search(f"{family}.*.json")]
+    found += search("certificates.jsonl")
     if not (current := [file for file in found if EARLIER not in file.relative_to(path).parts]):
         raise InputError(f"{path} holds no certificate record.")
     return sorted(current)

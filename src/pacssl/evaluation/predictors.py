@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from pacssl.certificates.claims import Measured
-from pacssl.certificates.evidence import Observed, StatedLoss
+from pacssl.certificates.evidence import Observed
+from pacssl.evaluation.measurement import Measurement, StatedLoss
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import Outputs, pick
 from pacssl.evaluation.predictions import Scorer, predictions_of
@@ -42,7 +42,7 @@ def measure_predictor(
     test: Outputs | None = None,
     test_passes: int = 1,
     checkpoint: Checkpoint | None = None,
-) -> Measured:
+) -> Measurement:
     """A posterior's passes are Monte Carlo draws; a fixed network's are averaged in each term."""
     sampled, probes = family == "certified", _probes(family, pilot, held_out)
     repeats, tuned = 1 if sampled else passes, meter.loss.model_copy(update={"pivot": pilot.pivot})
@@ -68,7 +68,7 @@ def measure_predictor(
         norms=probes.norms if probes else {},
         class_counts=picked.bincount(minlength=count)[:count].tolist() if probes else [],
     )
-    return Measured(family=family, n=len(units) // size * size, observed=observed, tested=tested)
+    return Measurement(family=family, n=len(units) // size * size, observed=observed, tested=tested)
 
 
 def _probes(family: Family, pilot: Pilot, held_out: Outputs) -> Probes | None:
@@ -88,7 +88,7 @@ def measure_holdout(
     passes: int,
     test: Outputs | None = None,
     test_passes: int = 1,
-) -> tuple[Measured, Predictions | None]:
+) -> tuple[Measurement, Predictions | None]:
     """A network that never saw the split, and what its classifier says of each image."""
     scorers = []
 

@@ -1,76 +1,100 @@
-"""A fixed classifier's logits, from which its guarantees are worked out without torch."""
+"""`Scores` and `Predictions`: a fixed classifier's outputs, as NumPy arrays.
+
+All claims about a classifier are computed from these, so certifying one needs no torch.
+"""
 
 import hashlib
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from pacssl.utils.errors import unreadable_file_error
-from pacssl.utils.storage import atomic, check_format, file_digest, with_format
-
-_SPLITS = ("held_out", "trial", "test")
+# The name under which files store `Scores.forced_errors`.
+_STORED_FORCED_ERRORS = "faults"
 
 
 def labels_among(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
-    """Each name's column, or −1 if it is none of the classes."""
+    """Return each name's index in `classes`, or −1 for a name that is not among them."""
     columns = {name: column for column, name in enumerate(classes)}
     return np.array([columns.get(name, -1) for name in names], np.int64)
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One row for each image of a split, in its stored order."""
+    """A classifier's logits on one split, with the true labels. Each array has a row per image."""
 
     logits: np.ndarray
-    """A column for each class of the prior split, and for no other."""
+    """One column for each class that the classifier knows."""
     labels: np.ndarray
-    """One that is no column's number lies outside the classes, and is always missed."""
+    """The true class's column. An image whose label is no column's index is always an error."""
     groups: np.ndarray
+    """The number of the independent unit that the image belongs to."""
     counted: np.ndarray
-    """Whether a bound counts the row: all rows of a named group, else a random one of each unit."""
-    faults: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
-    """Whether the row counts against every claim, whatever the classifier says. Unset: none."""
+    """Whether bounds count the image: all images of a named group, else one image of each unit."""
+    forced_errors: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """Whether the image counts against every claim, whatever the classifier predicts.
+
+    These are images that leaked into the prior split, and edited mistakes. By default, none.
+    """
 
     def __post_init__(self) -> None:
-        if self.faults is None or not len(self.faults):
-            object.__setattr__(self, "faults", np.zeros(len(self.labels), bool))
+        if self.forced_errors is None or not len(self.forced_errors):
+            object.__setattr__(self, "forced_errors", np.zeros(len(self.labels), bool))
 
     @property
-    def unmarked(self) -> "Scores":
-        """Marked faults guard a bound. They are no evidence against it."""
-        return replace(self, faults=np.zeros(0, bool))
+    def without_forced_errors(self) -> "Scores":
+        """The scores without that penalty, which guards a bound but is no evidence against it."""
+        return replace(self, forced_errors=np.zeros(0, bool))
 
     @property
-    def chances(self) -> np.ndarray:
-        """The softmax, worked out in place, since there may be millions of rows."""
-        odds = self.logits.astype(np.float64)
-        odds -= np.take_along_axis(odds, self.predicted[:, None], axis=1)
-        return np.divide(np.exp(odds, out=odds), odds.sum(axis=1, keepdims=True), out=odds)
+    def probabilities(self) -> np.ndarray:
+        """The softmax of the logits, in float64."""
+        # In place, since there may be millions of rows.
+        values = self.logits.astype(np.float64)
+        values -= np.take_along_axis(values, self.predicted[:, None], axis=1)
+        np.exp(values, out=values)
+        return np.divide(values, values.sum(axis=1, keepdims=True), out=values)
 
     @property
     def predicted(self) -> np.ndarray:
+        """The column of each image's predicted class."""
         return np.asarray(self.logits.argmax(axis=1))
 
     @property
     def wrong(self) -> np.ndarray:
-        return np.asarray((self.predicted != self.labels) | self.faults)
+        """Whether each image counts as a top-1 error."""
+        return np.asarray((self.predicted != self.labels) | self.forced_errors)
 
     @property
     def digest(self) -> str:
+        """A short checksum of all arrays."""
         hashed = hashlib.sha256()
         for array in vars(self).values():
             hashed.update(array.ravel().data)
         return hashed.hexdigest()[:16]
 
     def worst_mistakes(self, count: int) -> np.ndarray:
-        """The rows of its most confident errors, the worst first."""
+        """Return the rows of the `count` most confident errors, the most confident first."""
         wrong = np.flatnonzero(self.predicted != self.labels)
-        return wrong[np.argsort(-self.chances[wrong].max(axis=1), kind="stable")[:count]]
+        confidences = self.probabilities[wrong].max(axis=1)
+        return wrong[np.argsort(-confidences, kind="stable")[:count]]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return all arrays, under the names that they have in stored files."""
+        arrays = dict(vars(self))
+        arrays[_STORED_FORCED_ERRORS] = arrays.pop("forced_errors")
+        return arrays
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Scores":
+        """Rebuild scores from the result of `to_arrays`."""
+        fields = dict(arrays)
+        fields["forced_errors"] = fields.pop(_STORED_FORCED_ERRORS, np.zeros(0, bool))
+        return TopScores(**fields) if "top_class" in fields else Scores(**fields)
+
+    faults = property(lambda self: self.forced_errors)  # SHIM
+    chances = property(lambda self: self.probabilities)  # SHIM
+    unmarked = property(lambda self: self.without_forced_errors)  # SHIM
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +103,11 @@ class TopScores(Scores):
 
     top_class: np.ndarray
     confidence: np.ndarray
-    """1 if the classifier states none."""
+    """The probability of the predicted class, or 1 if the classifier states none."""
 
     @property
-    def chances(self) -> np.ndarray:
-        """One column, which is the predicted class's."""
+    def probabilities(self) -> np.ndarray:
+        """A single column, with the probability of the predicted class."""
         return self.confidence[:, None]
 
     @property
@@ -91,16 +115,9 @@ class TopScores(Scores):
         return self.top_class
 
 
-def positivities(chances: np.ndarray, predicted: np.ndarray, negative: int) -> np.ndarray:
-    """The probability of all classes but the negative one. For `TopScores` it is 0 or 1."""
-    if chances.shape[-1] == 1:
-        return (predicted != negative).astype(float)
-    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
-
-
 @dataclass(frozen=True)
 class Candidate:
-    """A probe that was compared on the trial."""
+    """One kind of probe that was compared with others, and its validation error."""
 
     name: str
     error: float
@@ -109,59 +126,30 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Predictions:
+    """A classifier's scores on every split, and what the model card and the alarms need of it."""
+
     held_out: Scores
     """On the certificate split."""
-    trial: Scores
+    validation: Scores
     """On units of the prior split, by a probe that was fitted without them."""
     mistakes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """Rows of `trial`. Showing those of `held_out` would invite relabelling them."""
+    """The rows of `validation` to show. Showing those of `held_out` would invite relabelling."""
     pictures: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, 1, 1), np.uint8))
-    """Of those rows, small: (n, height, width, channels). Empty for stored embeddings."""
+    """Thumbnails of the `mistakes`: (n, height, width, channels). Empty for stored embeddings."""
     mistaken_files: list[str] = field(default_factory=list)
+    """The file names of the `mistakes`."""
     distances: np.ndarray | None = None
-    """From each row of `held_out` to the nearest fitted image."""
+    """From each row of `held_out` to the nearest image that the probe was fitted on."""
     compared: list[Candidate] = field(default_factory=list)
+    """The kinds of probe among which the classifier was chosen."""
     test: Scores | None = None
+    """On the test split, if there is one."""
 
-    def write(self, path: Path) -> str:
-        """Returns the file's SHA-256."""
-        arrays = {"mistakes": self.mistakes, "pictures": self.pictures}
-        if self.distances is not None:
-            arrays["distances"] = self.distances
-        for split in _SPLITS:
-            if scores := getattr(self, split):
-                arrays |= {f"{split}/{name}": array for name, array in vars(scores).items()}
-        plain = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        lists = {"mistaken_files": self.mistaken_files, "compared": [*map(asdict, self.compared)]}
-        with atomic(path) as scratch:
-            scratch.write_bytes(save(plain, {"pacssl": json.dumps(with_format("scores", lists))}))
-        return file_digest(path)
+    trial = property(lambda self: self.validation)  # SHIM
 
-    @classmethod
-    def read(cls, path: Path, sha256: str) -> "Predictions":
-        try:
-            if file_digest(path) != sha256:
-                raise ValueError("its checksum does not match")
-            with safe_open(path, "np") as file:
-                header = check_format(json.loads(file.metadata()["pacssl"]), "scores", path)
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (OSError, ValueError, SafetensorError) as error:
-            raise unreadable_file_error(path, error) from error
+    def write(self, path):  # SHIM
+        return __import__("pacssl.store.scores_file", fromlist="_").write_scores(path, self)  # SHIM
 
-        def scores(split: str) -> Scores:
-            own = {k: array for k, array in arrays.items() if k.startswith(f"{split}/")}
-            kind = TopScores if f"{split}/top_class" in own else Scores
-            return kind(**{k.partition("/")[2]: array for k, array in own.items()})
-
-        if "compared" not in header:  # version 2, whose mistakes were the certificate split's
-            return cls(scores("held_out"), scores("trial"))
-        return cls(
-            scores("held_out"),
-            scores("trial"),
-            arrays["mistakes"],
-            arrays["pictures"],
-            header["mistaken_files"],
-            arrays.get("distances"),
-            [Candidate(**entry) for entry in header["compared"]],
-            scores("test") if "test/logits" in arrays else None,
-        )
+    @classmethod  # SHIM
+    def read(cls, path, sha):  # SHIM
+        return __import__("pacssl.store.scores_file", fromlist="_").read_scores(path, sha)  # SHIM

@@ -13,7 +13,7 @@ from PIL import Image
 from pacssl.certificates import reading
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.claims import outlook
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.classifier.decisions import Sample
 from pacssl.evaluation.quantities import curve_labels, quantity
 from pacssl.evaluation.scores import Predictions, Scores
@@ -52,7 +52,7 @@ class Card:
         return self.certificates["holdout.top1_error"]
 
     @cached_property
-    def about(self) -> Circumstances:
+    def about(self) -> ClaimContext:
         return reading.circumstances(self.top1)
 
     @cached_property

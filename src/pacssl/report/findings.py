@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from pacssl.certificates.evidence import Tested
+from pacssl.certificates.evidence import SplitResult
 from pacssl.certificates.wording import tested_images
 from pacssl.report import phrases
 from pacssl.report.phrases import HEADLINE, PREDICTORS
@@ -51,7 +51,7 @@ def guarantee_failed(results: Results) -> bool:
 def refutations(results: Results, runs: list[RunEntry]) -> list[str]:
     """For each data set, the number of refuted bounds, and the worst case of a top-1 error."""
 
-    def rank(entry: tuple[RunEntry, Guarantee, Tested]) -> tuple[bool, float]:
+    def rank(entry: tuple[RunEntry, Guarantee, SplitResult]) -> tuple[bool, float]:
         run, found, test = entry
         return found.quantity == _ERROR.quantity, test.value - run.values[found.bound]
 

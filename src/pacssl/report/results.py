@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pacssl.certificates.certificate import Certificate, verify
-from pacssl.certificates.evidence import Tested
+from pacssl.certificates.evidence import SplitResult
 from pacssl.certificates.reading import tests
 from pacssl.classifier.refuting import on_error
 from pacssl.evaluation.quantities import (
@@ -87,7 +87,7 @@ def finished(cells: Iterable[Cell]) -> list[RunEntry]:
 class Results:
     folder: Path
     study: StudyFile
-    _refuted: dict[str, list[tuple[Guarantee, Tested]]] = field(
+    _refuted: dict[str, list[tuple[Guarantee, SplitResult]]] = field(
         default_factory=dict, init=False, compare=False
     )
 
@@ -129,14 +129,14 @@ class Results:
                 seeds[run.cell].append(run)
         return [Cell(tuple(group)) for group in seeds.values()]
 
-    def refuted(self, run: RunEntry) -> list[tuple[Guarantee, Tested]]:
+    def refuted(self, run: RunEntry) -> list[tuple[Guarantee, SplitResult]]:
         """The run's claims that a test refutes, as its records say."""
         if run.name not in self._refuted:
             made = ((found, t) for found in guarantees([run]) for t in self._tests(run, found))
             self._refuted[run.name] = [(found, test) for found, test in made if test.refutes]
         return self._refuted[run.name]
 
-    def _tests(self, run: RunEntry, found: Guarantee) -> list[Tested]:
+    def _tests(self, run: RunEntry, found: Guarantee) -> list[SplitResult]:
         if not (found.quantity.error or found.quantity.name in CLASSIFIER_QUANTITIES):
             return []
         path, data = self._record(run, found), self.study.datasets[run.dataset]

@@ -9,8 +9,8 @@ import numpy as np
 
 from pacssl.certificates.assessment import published_bounds
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import Measured, certify, outlook, unbalanced
-from pacssl.certificates.evidence import Circumstances
+from pacssl.certificates.claims import certify, outlook, unbalanced
+from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.matching import EvaluationSet, file_digests, pictured_mistakes
 from pacssl.certificates.reading import measured, tested
 from pacssl.certificates.request import CertificateSettings
@@ -29,12 +29,13 @@ from pacssl.data.store import (
     read_array,
     read_names,
 )
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.quantities import Family
 from pacssl.evaluation.scores import Predictions
 from pacssl.report.predictions_file import write_predictions
 from pacssl.stages.running import Output
 from pacssl.store import attempts as tries
-from pacssl.store.contents import Assessment, Estimates, Fitted, Measurement
+from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
 from pacssl.utils.digests import digests_of
@@ -62,9 +63,11 @@ def certify_run(
         "drawn": drawn,
         "certified": measure,
     }
-    found = {family: stored.typed(Measurement) for family, stored in records.items() if stored}
+    found = {
+        family: stored.typed(MeasurementRecord) for family, stored in records.items() if stored
+    }
     predictors = [record.measured for record in found.values() if record.measured]
-    certifying = [part for record in found.values() for part in record.certifying]
+    certifying = [part for record in found.values() for part in record.measurements_to_certify()]
     checksum, classes, fitted = holdout.weights_file, manifest.classes, prior.typed(Fitted)
     predictions = Predictions.read(weights_of(holdout.path), checksum) if checksum else None
 
@@ -81,7 +84,7 @@ def certify_run(
     for family, measurement in found.items():
         if measurement.check_values:
             provenance[family]["check_values"] = measurement.check_values
-    about = Circumstances(
+    about = ClaimContext(
         population=manifest.population,
         views=recipe.augment.description,
         frozen=fitted.frozen,
@@ -91,7 +94,7 @@ def certify_run(
     rows = slice(first := manifest.sizes["prior"], first + manifest.sizes["certificate"])
     given = read_array(stored, manifest, GIVEN_SPLITS)
     splits = None if given is None else given[rows]
-    counting: AbstractContextManager[tries.Attempt] = nullcontext(tries.Attempt())
+    counting: AbstractContextManager[tries.OpenAttempt] = nullcontext(tries.OpenAttempt())
     if (plan := out.options.plan) and (predictors or predictions):
         images = _evaluation_set(data, names, rows, splits, predictions)
         counting = tries.attempt_of(
@@ -160,7 +163,7 @@ def _evaluation_set(
     )
 
 
-def _estimates(predictors: Sequence[Measured]) -> dict[str, float]:
+def _estimates(predictors: Sequence[Measurement]) -> dict[str, float]:
     values = {k: value for predictor in predictors for k, value in predictor.estimates().items()}
     if predictors and (counts := predictors[0].observed.class_counts):  # what the map W = 0 scores
         values |= {"trivial.squared_loss": 1.0, "trivial.cross_entropy": math.log(len(counts))}

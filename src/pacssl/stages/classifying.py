@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from pacssl.certificates.claims import Measured
 from pacssl.data.store import Dataset, read_names
+from pacssl.evaluation.measurement import Measurement as Measured
 from pacssl.evaluation.predictions import with_mistakes
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
 from pacssl.stages.running import Output
-from pacssl.store.contents import Fitted, Measurement
+from pacssl.store.contents import Fitted, MeasurementRecord
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
 
@@ -49,13 +49,13 @@ def recorded(
     quantities: dict[str, float],
     check_values: list[float] | None = None,
     **weights: str,
-) -> Measurement:
+) -> MeasurementRecord:
     stages = [stage for stage in ("prior", "pilot", "posterior") if stage in out.inputs]
     read = {stage: out.inputs[stage].typed(Fitted).weights for stage in stages}
     if measured and measured.family != "certified":
         terms = measured.tested or measured.observed.terms
         collapsed = terms["squared_cosine"].estimate > COLLAPSE
         quantities = quantities | {"n": measured.n, "collapsed": collapsed}
-    return Measurement(
+    return MeasurementRecord(
         measured=measured, weights=read | weights, check_values=check_values, quantities=quantities
     )

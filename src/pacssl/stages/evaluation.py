@@ -18,7 +18,7 @@ from pacssl.stages.classifying import has_lost, pilot_in, recorded, save_pilot, 
 from pacssl.stages.encoding import EncoderRun, weights_in
 from pacssl.stages.measuring import fixed_outputs, measure, meter_of
 from pacssl.stages.running import Output
-from pacssl.store.contents import Fitted, Measurement
+from pacssl.store.contents import Fitted, MeasurementRecord
 from pacssl.store.records import Stored
 
 
@@ -45,7 +45,7 @@ def measure_prior_mean(
     test_passes: int,
     rivals: Sequence[Stored] = (),
     unseen: bool = False,
-) -> Measurement:
+) -> MeasurementRecord:
     """Measure the prior's mean network, which has never seen the certificate split.
 
     `unseen` is in the record so that a user's code is checked again if it is taken back.
@@ -81,7 +81,7 @@ def measure_drawn_network(
     recipe: Recipe,
     passes: int,
     test_passes: int,
-) -> Measurement:
+) -> MeasurementRecord:
     """Draw one network from the posterior, store it, and measure it."""
     job = EncoderRun(out, data, recipe)
     network, learnt = job.load(posterior)
@@ -108,7 +108,7 @@ def measure_posterior(
     test_passes: int,
     units_per_draw: int | None,
     epsilons: list[float],
-) -> Measurement:
+) -> MeasurementRecord:
     """Measure the average over the posterior, by Monte Carlo."""
     job = EncoderRun(out, data, recipe)
     network, learnt = job.load(posterior)

@@ -18,7 +18,7 @@ from pacssl.stages.frozen import (
 )
 from pacssl.stages.running import Output
 from pacssl.store.behaviour import behaviour_label
-from pacssl.store.contents import Fitted, Measurement
+from pacssl.store.contents import Fitted, MeasurementRecord
 from pacssl.store.kept import place
 from pacssl.store.layout import weights_of
 from pacssl.store.records import Stored
@@ -85,7 +85,7 @@ def score_images(
     pilot: Stored,
     recipe: PriorRecipe,
     rivals: Sequence[Stored] = (),
-) -> Measurement:
+) -> MeasurementRecord:
     """Classify the certificate split, unless another encoder did better in validation."""
     if has_lost(pilot, rivals):
         return recorded(out, None, {})

@@ -3,8 +3,8 @@
 import numpy as np
 from torch import Generator, Tensor
 
-from pacssl.certificates.claims import Measured
 from pacssl.data.store import Split
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import Outputs
 from pacssl.evaluation.predictors import frozen_meter, measure_predictor
@@ -54,7 +54,7 @@ def measure(
     weights: Gaussian | Tensor,
     passes: int,
     test_passes: int,
-) -> Measured:
+) -> Measurement:
     return measure_predictor(
         family,
         job.recipe.loss,

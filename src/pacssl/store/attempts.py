@@ -1,7 +1,7 @@
 """The attempts that a study has made on its certifying units.
 
 Whoever tries several classifiers, requests or splits and keeps the best pays for each further
-attempt, with the share of δ that `Try` gives it. Repeating one reveals nothing new, and is free.
+attempt, with the share of δ of its `Attempt`. Repeating one reveals nothing new, and is free.
 
 Each attempt is stored twice, in the study's folder and beside it. The file's name holds its number
 and its study, so it counts also when it cannot be read.
@@ -15,13 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.certificates.claims import Measured
-from pacssl.certificates.evidence import Try
+from pacssl.certificates.evidence import Attempt
 from pacssl.certificates.matching import EvaluationSet, Shown, edits_since
 from pacssl.certificates.reading import Issued
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.edits import EditedMistakes, mistakes
+from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.scores import Predictions
+from pacssl.store.contents import measurement_to_json
 from pacssl.utils.arrays import checksum, read_arrays, write_arrays
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
@@ -38,10 +39,10 @@ _HEADER = ("name", "checksums", "label_names", "first_certifying", "grouped")
 
 
 @dataclass
-class Attempt:
+class OpenAttempt:
     """The default is that of a study whose attempts are not counted."""
 
-    scope: Try | None = None
+    scope: Attempt | None = None
     edits: EditedMistakes = field(default_factory=EditedMistakes)
     issued: Issued = ()
     """Set by the caller, so that the mistakes against these claims are remembered."""
@@ -65,19 +66,22 @@ def attempt_of(
     results: Path,
     study: Path,
     data: EvaluationSet,
-    predictors: Sequence[Measured],
+    predictors: Sequence[Measurement],
     predictions: Predictions | None,
     asked: CertificateSettings,
     plan: str | None = None,
     candidates: int = 1,
-) -> Iterator[Attempt]:
+) -> Iterator[OpenAttempt]:
     """Yield the attempt that certifying `data` makes, and store it afterwards.
 
     It follows all attempts of the study, and those of other studies on any of the same images.
     The `candidates` of one `plan` were fixed together beforehand, and divide one attempt's share.
     """
     outcome = [
-        [predictor.model_dump(mode="json", exclude={"tested"}) for predictor in predictors],
+        [
+            {k: v for k, v in measurement_to_json(predictor).items() if k != "tested"}
+            for predictor in predictors
+        ],
         predictions and predictions.held_out.digest,
         asked.model_dump(mode="json", exclude_defaults=True, exclude={"blind_edits"}),
         candidates,
@@ -105,14 +109,14 @@ def attempt_of(
                 "removed without regard to any model's output, pass --blind-edits."
             )
         missing = len({one.number for one in stored if one.number < number}) < number - 1
-        scope = Try(
+        scope = Attempt(
             number=number,
             labels_changed=changed,
             edited_mistakes=len(edits),
             blind_edits=changed and asked.blind_edits,
             unreadable=missing or any(not one.shown for one in before),
         )
-        yield (attempt := Attempt(scope, edits))
+        yield (attempt := OpenAttempt(scope, edits))
 
         shown = np.zeros(len(data.units), bool)
         if predictions:

@@ -1,61 +1,103 @@
-"""What stages hand to each other."""
+"""The content of the JSON records that one stage writes and later stages read."""
 
-from pydantic import Field
+from typing import Annotated, Any
 
-from pacssl.certificates.claims import Measured
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from pacssl.evaluation.measurement import Measurement
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record
 
 
 class Fitted(Settings):
-    """Of the prior, the posterior and the pilot."""
+    """The record of a prior, a posterior or a pilot, whose tensors lie in a file beside it."""
 
     weights: str
     """The checksum of its tensors."""
     precision: str | None = None
     frozen: str | None = None
-    """A frozen encoder, in words."""
+    """For a frozen encoder, the sentence that describes it in certificates."""
     encoder: Record | None = None
-    """Which frozen model it is, and what computes it."""
+    """For a frozen encoder, which model it is and which library computes it."""
     quantities: dict[str, float] = Field(default_factory=dict)
-    """Rows of results.csv."""
+    """Values for results.csv."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
-    """A row for each epoch; see `pacssl.training.curves`."""
+    """The training curve, with a row for each epoch."""
 
 
 class Estimates(Settings):
+    """The record of a stage that estimates values which are not certified."""
+
     quantities: dict[str, float] = Field(default_factory=dict)
-    """Rows of results.csv."""
+    """Values for results.csv."""
     class_counts: list[int] = Field(default_factory=list)
 
 
-class Measurement(Settings):
-    measured: Measured | None
-    """None of a classifier alone, or of an encoder that lost the trial."""
-    many_draws: Measured | None = None
-    """The posterior again, with fewer units to a draw of its weights."""
+def measurement_to_json(measurement: Measurement) -> Record:
+    """Return a measurement as files store it, with most of its fields nested under `observed`."""
+    fields = measurement.model_dump(mode="json")
+    outer = {key: fields.pop(key) for key in ("family", "n", "kl")}
+    test_terms = fields.pop("test_terms")
+    return outer | {"observed": fields, "tested": test_terms}
+
+
+def _measurement_from_json(stored: Any) -> Any:
+    if not (isinstance(stored, dict) and isinstance(stored.get("observed"), dict)):
+        return stored
+    outer = {key: value for key, value in stored.items() if key not in ("observed", "tested")}
+    return stored["observed"] | outer | {"test_terms": stored.get("tested", {})}
+
+
+_StoredMeasurement = Annotated[
+    Measurement, BeforeValidator(_measurement_from_json), PlainSerializer(measurement_to_json)
+]
+
+
+class MeasurementRecord(Settings):
+    """The record of a stage that measures a predictor: `holdout`, `drawn` or `measure`."""
+
+    measurement: _StoredMeasurement | None = Field(
+        validation_alias="measured", serialization_alias="measured"
+    )
+    """None for a classifier without a loss, and for an encoder that lost in validation."""
+    many_draws: _StoredMeasurement | None = None
+    """A second measurement of the posterior, in smaller batches and so with more weight draws."""
     weights: dict[str, str]
     """By stage, the checksums of the tensors that were measured."""
     check_values: list[float] | None = None
-    """Of a user's module as it was measured, which may not be as it was trained."""
+    """A user-defined module's outputs on a fixed input, as its code may change after training."""
     quantities: dict[str, float]
+    """Values for results.csv."""
 
-    @property
-    def certifying(self) -> list[Measured]:
-        """Each term once, chosen beforehand: by many draws, unless it is of a whole batch."""
-        if not (self.measured and self.many_draws):
-            return [self.measured] if self.measured else []
-        terms = self.many_draws.observed.terms.keys() - {"batch_loss"}
-        return [_only(self.many_draws, terms), _only(self.measured, {"batch_loss"})]
+    measured = property(lambda self: self.measurement)  # SHIM
+
+    def measurements_to_certify(self) -> list[Measurement]:
+        """Return measurements that hold each term once.
+
+        Which of two values certifies is fixed beforehand, since picking the better would cost δ:
+        `many_draws` gives every term but the batch loss, which needs the loss's own batches.
+        """
+        if not self.measurement:
+            return []
+        if not self.many_draws:
+            return [self.measurement]
+        return [
+            _with_terms(self.many_draws, self.many_draws.terms.keys() - {"batch_loss"}),
+            _with_terms(self.measurement, {"batch_loss"}),
+        ]
 
 
-def _only(measured: Measured, names: set[str]) -> Measured:
-    terms = {name: term for name, term in measured.observed.terms.items() if name in names}
-    observed = measured.observed.model_copy(update={"terms": terms})
-    return measured.model_copy(update={"observed": observed})
+def _with_terms(measurement: Measurement, names: set[str]) -> Measurement:
+    terms = {name: term for name, term in measurement.terms.items() if name in names}
+    return measurement.model_copy(update={"terms": terms})
 
 
 class Assessment(Settings):
+    """The record of the stage that certifies a run."""
+
     quantities: dict[str, float]
-    shortfalls: list[str]
-    """What was asked and could not be certified."""
+    """Values for results.csv: the bounds, and the estimates beside them."""
+    unmet_targets: list[str] = Field(
+        validation_alias="shortfalls", serialization_alias="shortfalls"
+    )
+    """Sentences on what was requested and could not be certified."""

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pacssl.certificates.evidence import Evidence, StatedLoss, Statistics
+from pacssl.certificates.evidence import Evidence, Statistics
 from pacssl.certificates.legacy.second import BoundedInTurn
 from pacssl.certificates.origin import is_trained
 from pacssl.certificates.wording import Words, sentence
+from pacssl.evaluation.measurement import StatedLoss
 from pacssl.losses.base import Loss
 from pacssl.utils.storage import Record
 

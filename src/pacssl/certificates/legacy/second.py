@@ -12,8 +12,9 @@ from pacssl.bounds.inequalities import monte_carlo_upper, population_upper
 from pacssl.bounds.ledger import Budget
 from pacssl.certificates import wording
 from pacssl.certificates.assumptions import since_version_2
-from pacssl.certificates.evidence import ClassError, Counts, Evidence, StatedLoss, Statistics
+from pacssl.certificates.evidence import ClassError, Counts, Evidence, Statistics
 from pacssl.classifier.tallies import Tally
+from pacssl.evaluation.measurement import StatedLoss
 from pacssl.evaluation.moments import MonteCarlo
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, quantity
 from pacssl.utils.storage import Record
