@@ -9,7 +9,7 @@ import pytest
 from pacssl.adapters.embeddings import read_archive
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.ceilings import MAX_DEPTH
+from pacssl.data.safeguards import MAX_DEPTH
 from pacssl.data.survey import survey
 from pacssl.utils.errors import InputError
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from pacssl.cli import inspect
 from pacssl.config.data_settings import DataSettings
-from pacssl.data import ceilings
+from pacssl.data import safeguards as ceilings
 from pacssl.data.describe import describe
 from pacssl.data.locate import list_files, read_source
 from pacssl.data.shape import choose_decoding

@@ -7,7 +7,7 @@ import pytest
 
 from pacssl.cli.options import add_reading_options, data_source, with_flags
 from pacssl.config.data_settings import DataSettings
-from pacssl.data import ceilings
+from pacssl.data import safeguards as ceilings
 from pacssl.data.decoding import Decoding
 from pacssl.data.locate import list_files, read_source
 from pacssl.utils.errors import InputError

@@ -11,10 +11,10 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.ceilings import TooLarge
 from pacssl.data.decoding import GRAY_MODES, Shape, deep_values, is_deep, turn_upright
 from pacssl.data.depth import FLAT, span_of
 from pacssl.data.image_formats import open_image
+from pacssl.data.safeguards import TooLarge
 from pacssl.data.shape import SIDES, stated_shapes
 from pacssl.data.source import Source, counted, some
 from pacssl.utils.errors import InputError

@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
-from pacssl.data.ceilings import MAX_PIXELS, TooLarge, check_pixels
+from pacssl.data.safeguards import MAX_PIXELS, TooLarge, check_pixels
 from pacssl.utils.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from pacssl.data.ceilings import check_count, check_depth, check_unpacked
 from pacssl.data.readers.listing import Listing, reading, walk
+from pacssl.data.safeguards import check_count, check_depth, check_unpacked_size
 from pacssl.utils.errors import InputError
 
 
@@ -35,7 +35,7 @@ def _unpack(file: Path, folder: Path) -> None:
         members = [member for member in archive.infolist() if member.filename[-1:] not in "/\\"]
         size = sum(member.file_size for member in members)  # zipfile never gives more than that
         check_count(len(members), file)
-        check_unpacked(size, file)
+        check_unpacked_size(size, file)
         folder.mkdir(parents=True, exist_ok=True)
         if size > (free := shutil.disk_usage(folder).free):
             raise InputError(

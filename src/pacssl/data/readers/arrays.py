@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from pacssl.data.ceilings import check_count, check_pixels
 from pacssl.data.decoding import channels_last, is_sixteen_bit
 from pacssl.data.readers.listing import reading
+from pacssl.data.safeguards import check_count, check_pixels
 from pacssl.data.source import Part
 from pacssl.utils.errors import InputError
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pacssl.data.ceilings import check_count
+from pacssl.data.safeguards import check_count
 from pacssl.data.source import NO_LABEL, Part, Source, counted, means_unlabelled, some
 from pacssl.utils.errors import InputError
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from pacssl.data.ceilings import check_cells
+from pacssl.data.safeguards import check_cells
 from pacssl.utils.storage import read_text
 
 if TYPE_CHECKING:  # slow to import, and data without a table does not need it

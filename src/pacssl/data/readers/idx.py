@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.data.ceilings import check_count
 from pacssl.data.readers.arrays import StoredArray, array_part
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.listing import Listing, reading, require_one_folder
+from pacssl.data.safeguards import check_count
 from pacssl.data.source import Source, label_names, some, split_named_in
 from pacssl.utils.errors import InputError
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.data.ceilings import check_count, check_depth
 from pacssl.data.image_formats import is_dicom
+from pacssl.data.safeguards import check_count, check_depth
 from pacssl.data.source import some
 from pacssl.utils.errors import InputError
 

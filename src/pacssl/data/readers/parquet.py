@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pacssl.data.ceilings import check_cells, check_count
 from pacssl.data.readers.assembly import assemble
 from pacssl.data.readers.grid import Grid
 from pacssl.data.readers.listing import IMAGE_SUFFIXES, Listing, reading, require_one_folder
@@ -22,6 +21,7 @@ from pacssl.data.readers.titles import (
     has_word,
     no_such_column,
 )
+from pacssl.data.safeguards import check_cells, check_count
 from pacssl.data.source import (
     Part,
     Source,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pacssl.data.ceilings import check_cells
 from pacssl.data.readers.grid import SAMPLE, Fit, Grid
 from pacssl.data.readers.titles import LABEL_TITLE, LABEL_WORD, SEVERAL, titled
+from pacssl.data.safeguards import check_cells
 from pacssl.data.source import as_text, label_name, split_named_in
 from pacssl.utils.storage import read_text
 
