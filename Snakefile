@@ -1,4 +1,8 @@
 # Train self-supervised image encoders and certify them. See docs/workflow.md.
+#
+# A study's config lists runs. A run is one recipe on one data set, and has a prior, which it may
+# share with other runs. Every input of a rule names the rule that makes it. Every rule names the
+# function in `pacssl.stages` that does its work, and writes the result in a JSON file, its record.
 
 from pathlib import Path
 
@@ -13,22 +17,27 @@ report: "workflow/captions/workflow.rst"
 
 
 include: "workflow/rules/common.smk"
-include: "workflow/rules/data.smk"
+include: "workflow/rules/preparation.smk"
 
 
-# A rule's output has the `prefix` that a `module` may have.
-plan = plan_study(Path(rules.data.output.record).parents[2])
+# The `pacssl.study.study.Study`. A rule's output gives its folder with a module's `prefix`, if any.
+plan = load_study(Path(rules.data.output.record).parents[2])
 
 
 include: "workflow/rules/training.smk"
-include: "workflow/rules/certification.smk"
+include: "workflow/rules/copying.smk"
+include: "workflow/rules/evaluation.smk"
 include: "workflow/rules/frozen.smk"
 include: "workflow/rules/downstream.smk"
-include: "workflow/rules/report.smk"
+include: "workflow/rules/certification.smk"
+include: "workflow/rules/reporting.smk"
 include: "workflow/rules/targets.smk"
 
 
 rule all:
     default_target: True
     input:
-        files_of(plan.targets),
+        every(*rules.results.output),
+        every(*rules.table.output),
+        every(*rules.figure.output, *rules.ratio_sweep.output),
+        every(*rules.report.output),

@@ -23,9 +23,9 @@ import psutil
 from pacssl.certificates.certificate import verify
 from pacssl.cli.main import main as pacssl
 from pacssl.config.file import read_config
-from pacssl.stages.in_process import run_study
+from pacssl.stages.running import run_study
 from pacssl.store.attempts import TRIES
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 OPTIONS = [
     *("--group", "sender_id", "--encoder", "facebook/dinov2-small", "--size", "112"),
@@ -94,7 +94,7 @@ def seeds(clothing: Path, out: Path) -> None:
         for seed in range(20):
             # Each seed stands for a user of its own, whose first try it is.
             shutil.rmtree(Path("results", TRIES), ignore_errors=True)
-            plan = Plan(config | {"datasets": [config["datasets"][0] | {"split_seed": seed}]})
+            plan = Study(config | {"datasets": [config["datasets"][0] | {"split_seed": seed}]})
             run_study(plan, until="certificate")
             found = {
                 path.stem: verify(path) for path in plan.folder.glob("runs/*/*/holdout.*.json")

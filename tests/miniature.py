@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.stages.in_process import run_tasks
+from pacssl.stages.running import run_tasks
 from pacssl.store.layout import STAGES
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,7 +50,7 @@ CONFIG = {
 def run_in_process(folder, config, until="results", skip=()):
     """The jobs that Snakemake would start, without its processes. Returns the study's folder."""
     with chdir(folder):
-        plan = Plan(config)
+        plan = Study(config)
         for task in plan.tasks.values():
             task.inputs = {name: t for name, t in task.inputs.items() if name not in skip}
         stages = set(list(STAGES)[: list(STAGES).index(until) + 1]) - set(skip)

@@ -11,13 +11,13 @@ from pacssl.cli.main import main
 from pacssl.runner.forecast import outdated, wall_seconds
 from pacssl.runner.work import work_left
 from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 SHORT = CONFIG | {"prior": {"epochs": 1}}
 
 
 def left(config):
-    plan = Plan(config)
+    plan = Study(config)
     return {task.stage: work for task, work in work_left(plan, outdated(plan)).items()}
 
 
@@ -70,7 +70,7 @@ def test_checkpoints_and_kept_results_are_not_counted_again(folder, monkeypatch)
 
 
 def test_more_cores_help_until_one_run_is_the_limit(folder):
-    plan = Plan(SHORT | {"datasets": ["mnist"], "seed": list(range(8))})
+    plan = Study(SHORT | {"datasets": ["mnist"], "seed": list(range(8))})
 
     seconds = {task: 3600 * task.trains for task in plan.wanted()}
 

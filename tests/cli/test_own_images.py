@@ -14,7 +14,7 @@ from PIL import Image
 
 from pacssl.cli.main import main
 from pacssl.config.file import read_config
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 
 def write_folder(folder, names, counts):
@@ -111,7 +111,7 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, capsys, argu
 def test_init_without_data_writes_a_config_that_plans(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["init"]) == 0
-    (run,) = Plan(read_config(tmp_path / "pacssl.yaml")).runs
+    (run,) = Study(read_config(tmp_path / "pacssl.yaml")).runs
     assert run.recipe.loss.parameters["lambda"] == 10
 
 
@@ -126,7 +126,7 @@ def test_the_starter_fits_batches_to_the_prior_split_and_the_width_to_many_class
     images = np.random.default_rng(0).integers(255, size=(400, 8, 8), dtype="u1")
     np.savez("many.npz", images=images, labels=np.arange(400) % 40)
     assert main(["init", "--data", "many.npz", "--independent", "--delta", "0.1"]) == 0
-    plan = Plan(read_config(folder / "pacssl.yaml"))
+    plan = Study(read_config(folder / "pacssl.yaml"))
     (run,), batch = plan.runs, plan.runs[0].recipe.batch_size
     sizes = run.data.survey.sizes
     assert (
@@ -144,9 +144,9 @@ def test_options_of_a_pretrained_encoder_reach_the_config(tmp_path, monkeypatch)
     options = "--encoder timm/test_resnet.r160_in1k --encoder torchvision/squeezenet1_1 --size 32"
     asked = "--random-weights --coverage 0.9 --negative a --sensitivity 0.8"
     assert main(["init", "--data", "photos", *options.split(), *asked.split()]) == 0
-    plan = Plan(read_config(tmp_path / "pacssl.yaml"))
+    plan = Study(read_config(tmp_path / "pacssl.yaml"))
     assert [(run.classifier_alone, run.candidates) for run in plan.runs] == [(True, 1)] * 2
-    assert plan.runs[0].contest == plan.runs[1].contest
+    assert plan.runs[0].validation_group == plan.runs[1].validation_group
     asked = plan.settings.certificate
     assert (asked.coverage, asked.negative, asked.sensitivity) == (0.9, "a", 0.8)
     assert plan.runs[0].data.survey.shape == (12, 12, 3)

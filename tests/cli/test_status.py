@@ -13,7 +13,7 @@ from pacssl.cli.main import main
 from pacssl.runner.display import Display
 from pacssl.runner.journal import Entry, Journal
 from pacssl.runner.outlook import progress_in_words, seconds_left, share_done
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.training.curves import live_path
 from pacssl.utils import progress
 from pacssl.utils.progress import Heartbeat, keep_heartbeat, record_exit
@@ -64,7 +64,7 @@ def test_a_failure_keeps_its_own_cause_and_a_kill_is_given_one(tmp_path):
 
 def test_a_failure_is_shown_once_although_its_job_is_tried_again(folder, capsys):
     write_images(folder / "stripes.npz")
-    plan, handler = Plan(CONFIG | {"seed": [0, 1]}), LogHandler(Mock(dryrun=False), None)
+    plan, handler = Study(CONFIG | {"seed": [0, 1]}), LogHandler(Mock(dryrun=False), None)
     _, task = (task for task in plan.tasks.values() if task.stage == "prior")
     job = {"jobid": 7, "log": [str(task.log)], "rule_msg": "Slurm job 5 was cancelled."}
     events = [{"study": plan}, {"event": "workflow_started"}]
@@ -84,7 +84,7 @@ def test_a_failure_is_shown_once_although_its_job_is_tried_again(folder, capsys)
 
 def test_what_nobody_asked_for_does_not_wait(folder):
     write_images(folder / "stripes.npz")
-    plan, handler = Plan(CONFIG | {"only": "sigma"}), LogHandler(Mock(dryrun=False), None)
+    plan, handler = Study(CONFIG | {"only": "sigma"}), LogHandler(Mock(dryrun=False), None)
     for fields in ({"study": plan}, {"event": "run_info", "stats": {"data": 1, "total": 1}}):
         handler.handle(logging.makeLogRecord(fields))
     shown = {(job.stage, job.name) for job in Journal(plan.folder).jobs()}

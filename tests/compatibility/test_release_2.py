@@ -12,10 +12,10 @@ from pacssl.cli import run as run_command
 from pacssl.cli.main import main
 from pacssl.config.file import read_config
 from pacssl.data.prepare import prepare
-from pacssl.store.records import read_stored
+from pacssl.store.records import read_stage_record
 from pacssl.store.runs import open_run
 from pacssl.store.sources import data_settings
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.training import fitting
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -32,7 +32,7 @@ def home(tmp_path, monkeypatch):
 
 
 def pixels(study):
-    return read_stored(next(study.glob("data/*/dataset.json"))).content["pixels"]
+    return read_stage_record(next(study.glob("data/*/dataset.json"))).content["pixels"]
 
 
 @pytest.mark.parametrize("predictor", OUTPUTS)
@@ -92,7 +92,7 @@ def test_run_with_data_and_keep_weights_fits_the_recipe_that_the_study_has(relea
         run_command, "_run_snakemake", lambda _, config: configs.append(config) or 0
     )
     main(["run", "--data", "stripes.npz", "--out", "out", "--", "--config", "keep_weights=True"])
-    plan = Plan(configs[0] | {"keep_weights": True}, Path("out"))
+    plan = Study(configs[0] | {"keep_weights": True}, Path("out"))
     trainings = [task for task in plan.wanted() if task.trains]
     assert [task.record.parent for task in trainings] == before
     assert all(task.up_to_date for task in trainings)

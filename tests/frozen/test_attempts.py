@@ -17,9 +17,9 @@ from pacssl.certificates.claims import recertify
 from pacssl.cli.main import main
 from pacssl.evaluation.quantities import quantity
 from pacssl.evaluation.scores import Predictions
-from pacssl.stages.in_process import run_study
+from pacssl.stages.running import run_study
 from pacssl.store.runs import open_run
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 pytestmark = pytest.mark.usefixtures("folder")
 THIRD = ROOT / "tests" / "fixtures" / "version-3-tries"
@@ -298,7 +298,7 @@ class TestPhotos:
     def run(self, study="photos", datasets=({},), **config):
         sources = [{"name": "photos", "path": "photos"} | data for data in datasets]
         encoder = {"name": "torch.nn:Flatten", "frozen": True}
-        plan = Plan({"study": study, "datasets": sources, "encoder": encoder} | config)
+        plan = Study({"study": study, "datasets": sources, "encoder": encoder} | config)
         run_study(plan, until="certificate")
         self.runs = [plan.folder / "runs" / run.name for run in plan.runs]
         return verify(self.runs[0] / "certificates/holdout.top1_error.json")

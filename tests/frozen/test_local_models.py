@@ -10,8 +10,8 @@ import transformers as hub
 
 from pacssl import InputError, verify
 from pacssl.cli.main import main
-from pacssl.jobs.planning import planned
-from pacssl.study.plan import Plan
+from pacssl.jobs.planning import plan_study
+from pacssl.study.study import Study
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 DATA = {"name": "colours", "path": "images.npz", "size": 12}
@@ -42,7 +42,7 @@ def save(folder, blind=False, **config):
 )
 def test_local_weights_certify_only_a_test_split_unless_vouched_for(encoder, images):
     def plan(**data):
-        return Plan({"datasets": [DATA | data], "encoder": encoder, "batch_size": 10})
+        return Study({"datasets": [DATA | data], "encoder": encoder, "batch_size": 10})
 
     Path("models/tuned").mkdir(parents=True)
     Path("models/w.pt").touch()
@@ -84,6 +84,6 @@ def test_planning_fetches_each_published_model_of_a_config_once(monkeypatch, cap
     encoders = [{"name": f"torchvision/squeezenet1_{n}"} for n in (0, 1)]
     encoders.append({"name": "torchvision/mobilenet_v3_small", "random_weights": True})
     config = {"study": "two", "datasets": [DATA], "encoder": encoders, "seed": [0, 1]}
-    planned(config, Path("results/two"))
+    plan_study(config, Path("results/two"))
     assert sorted(fetched) == ["squeezenet1_0", "squeezenet1_1"]
     assert "no network" in capsys.readouterr().err

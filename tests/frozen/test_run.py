@@ -17,9 +17,9 @@ from pacssl.cli.main import main
 from pacssl.config.file import read_config
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
-from pacssl.stages.in_process import run_study
+from pacssl.stages.running import run_study
 from pacssl.store.runs import open_run
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 MODULES = """
 from torch import nn
@@ -54,7 +54,7 @@ def run(options, data=None, **config):
     assert main(["init", "--data", "photos", *options.split()]) == 0
     fitted = read_config(Path("pacssl.yaml"))
     fitted["datasets"][0] |= data or {}
-    run_study(Plan(fitted | config))
+    run_study(Study(fitted | config))
     seen = sys.modules["counting"].SEEN
     count, seen[:] = sum(seen), []
     return verify(open_run(STUDY).certificates / "holdout.top1_error.json"), count
@@ -101,7 +101,7 @@ def test_a_deleted_certifying_image_is_owned_up_to():
 
 def test_a_grid_divides_one_try_and_other_images_are_counted_apart():
     def tried(study, **more):
-        run_study(plan := Plan(config | {"study": study} | more), until="certificate")
+        run_study(plan := Study(config | {"study": study} | more), until="certificate")
         found = (counts(verify(path)) for path in plan.folder.rglob("holdout.top1_error.json"))
         return [(one.attempt.number, one.candidates) for one in found]
 
@@ -117,7 +117,7 @@ def test_a_grid_divides_one_try_and_other_images_are_counted_apart():
 def test_a_folder_is_no_benchmark_by_its_name_alone():
     Path("photos").rename("mnist")
     assert main(["init", "--data", "mnist"]) == 0
-    assert Plan(read_config(Path("pacssl.yaml"))).runs[0].data.remembers_tries
+    assert Study(read_config(Path("pacssl.yaml"))).runs[0].data.counts_attempts
 
 
 def test_only_the_trial_s_winner_meets_the_certificate_split():

@@ -22,7 +22,7 @@ from pacssl.cli.main import main
 from pacssl.jobs.client import run_job
 from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.float32 import set_strict
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 FULL = "PACSSL_TEST_DEVICE" in os.environ
 IMAGES, SIDE, BATCH, WIDTH = (2000, 32, 50, 32) if FULL else (240, 12, 20, 4)
@@ -130,7 +130,7 @@ def test_every_stage_runs_and_its_certificates_verify(study):
 
 def test_the_large_runs_can_be_planned(tmp_path):
     with chdir(tmp_path):
-        assert len(Plan(prepared(tmp_path, LARGE)).runs) == len(LARGE)
+        assert len(Study(prepared(tmp_path, LARGE)).runs) == len(LARGE)
 
 
 def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study):
@@ -274,7 +274,7 @@ def test_pacssl_run_gives_its_jobs_the_card(tmp_path):
 def test_a_job_forked_from_the_server_reaches_the_device(tmp_path, tmp_path_factory):
     run(tmp_path, [PLAIN], "data")
     with chdir(tmp_path):
-        plan = Plan(prepared(tmp_path, [PLAIN]))
+        plan = Study(prepared(tmp_path, [PLAIN]))
         (task,) = (task for task in plan.tasks.values() if task.stage == "prior")
         server = {"server": [str(tmp_path_factory.mktemp("server")), os.getpid()]}
         params = SimpleNamespace(options=plan.options(task, gpu=True) | server)

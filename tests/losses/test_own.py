@@ -17,7 +17,7 @@ import pacssl
 from pacssl import InputError
 from pacssl.cli.main import main
 from pacssl.evaluation.own_loss import refuse_unsound
-from pacssl.jobs.planning import planned
+from pacssl.jobs.planning import plan_study
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import build_loss
@@ -109,7 +109,7 @@ def test_an_unsound_term_stops_the_study(term, message, trains, write, folder, t
 def test_a_faulty_loss_is_refused_while_the_workflow_plans(write, folder):
     write(INVARIANCE, "pairs.positive")
     with pytest.raises(InputError, match="out of its range"):
-        planned({"datasets": ["mnist-5k"], "loss": NAMED}, folder / "results" / "study")
+        plan_study({"datasets": ["mnist-5k"], "loss": NAMED}, folder / "results" / "study")
 
 
 @pytest.mark.parametrize(

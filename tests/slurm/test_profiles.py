@@ -15,14 +15,14 @@ JOB = re.compile(r"^(?:local)?rule (\w+):\n((?: {4}.*\n)+)", re.MULTILINE)
 # A dry run does not show what a stage is told.
 SNAKEMAKE = """
 from snakemake.cli import main
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
-def shown(plan, task, real=Plan.options, **more):
+def shown(plan, task, real=Study.options, **more):
     options = real(plan, task, **more)
     print("told", task.stage, options["device"], options.get("counted"))
     return options
 
-Plan.options = shown
+Study.options = shown
 main()
 """
 

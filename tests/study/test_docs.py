@@ -14,7 +14,7 @@ from pacssl.config.recipe import FitSettings, Recipe
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation import quantities
 from pacssl.evaluation.terms import PAIR_TERMS
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text()
@@ -36,7 +36,7 @@ def test_every_key_is_documented():
 def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```yaml\n(.*?)```", CONFIGURATION, re.S)
-    plan = Plan(parse_config(example, "the docs"))
+    plan = Study(parse_config(example, "the docs"))
     assert sum(run.in_tables for run in plan.runs) == 2 * 2 * 2 + 2 * 2
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from miniature import CONFIG, run_in_process, write_images
 
-from pacssl.stages import in_process
-from pacssl.store.code import PACKAGE, import_closure, module_fingerprint, stage_code
+from pacssl.stages import running as in_process
+from pacssl.store.fingerprints import PACKAGE, fingerprint_custom_module, import_closure, stage_code
 from pacssl.store.layout import FUNCTIONS
 
 STAGES = sorted(FUNCTIONS.keys() - {"twin"})
@@ -108,7 +108,7 @@ def test_only_code_and_named_data_files_count(tmp_path, monkeypatch):
         (folder / "page.html").write_text(page)
         (folder / "script.py").write_text(code)
         monkeypatch.syspath_prepend(folder)
-        return module_fingerprint("script")
+        return fingerprint_custom_module("script")
 
     plain = fingerprint("plain", 'x = ["page.html", 0]\nraise E("no")')
     styled = '"""Doc."""\nx = [\n    \'page.html\', 0,  # why\n]\nraise E("reworded")'

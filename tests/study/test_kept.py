@@ -13,8 +13,8 @@ from PIL import Image
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.report.results import read_results
-from pacssl.store import code
-from pacssl.study.plan import Plan
+from pacssl.store import fingerprints as code
+from pacssl.study.study import Study as Plan
 from pacssl.training import fitting
 
 PHOTOS = CONFIG | {

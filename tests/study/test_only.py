@@ -7,7 +7,7 @@ import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
 
 from pacssl.config.file import read_config
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 
 FAST = read_config(ROOT / "config" / "paper-fast.yaml")
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def test_a_table_gets_its_own_runs_which_the_whole_study_would_make_too():
-    part, whole = Plan(FAST | {"only": "a4"}), Plan(FAST)
+    part, whole = Study(FAST | {"only": "a4"}), Study(FAST)
     runs = {
         task.run.name: task.run for task in part.wanted() if task.stage == "certificate"
     }.values()
@@ -27,18 +27,18 @@ def test_a_table_gets_its_own_runs_which_the_whole_study_would_make_too():
 
 
 def test_the_sweep_alone_is_not_certified():
-    stages = Counter(task.stage for task in Plan(FAST | {"only": ["a1"]}).wanted() if task.run)
+    stages = Counter(task.stage for task in Study(FAST | {"only": ["a1"]}).wanted() if task.run)
     assert set(stages) == {"data", "prior", "posterior", "probe"} and stages["probe"] == 2 * 5 * 7
 
 
 def test_a_twin_takes_the_unfinished_training_of_a_run_that_is_not_asked_for():
     sweep = {"alphas": [1], "experiments": [{"loss": {"beta": 0.5}}]}
     config = {"datasets": ["mnist"], "loss": {"ratio": "sl"}, "sweep": sweep}
-    tabled, swept = (run.name for run in Plan(config).runs)
-    prior = Plan(config).tasks["prior", swept].record
+    tabled, swept = (run.name for run in Study(config).runs)
+    prior = Study(config).tasks["prior", swept].record
     prior.parent.mkdir(parents=True)
     prior.with_suffix(".checkpoint").touch()
-    training = [(t.stage, t.name) for t in Plan(config | {"only": "a4"}).wanted() if t.trains]
+    training = [(t.stage, t.name) for t in Study(config | {"only": "a4"}).wanted() if t.trains]
     assert training == [("prior", swept), ("posterior", tabled)]
 
 
@@ -60,13 +60,13 @@ def test_narrow_runs_add_up_and_say_what_they_remove(folder):
         return {path.stem for path in study.glob("tables/*.csv")} & {"a6", "heads"}
 
     def waiting(**more):
-        return {t.stage for t in Plan(config | more).wanted() if t.run and not t.up_to_date}
+        return {t.stage for t in Study(config | more).wanted() if t.run and not t.up_to_date}
 
     assert tables("a6") == {"a6"} and not list(folder.glob("results/*/runs/*/drawn.json"))
     assert tables("heads") == {"a6", "heads"} and not waiting(only="a6")
     assert waiting() == {"pilot", "holdout", "drawn", "sigma", "certificate"}  # of the first run
-    assert not [line for line in Plan(config | {"only": "a6"}).changes() if "`only`" in line]
-    stale = Plan(config | {"only": "a6", "certificate": {"delta": 0.01}})
+    assert not [line for line in Study(config | {"only": "a6"}).changes() if "`only`" in line]
+    stale = Study(config | {"only": "a6", "certificate": {"delta": 0.01}})
     left_out, removed = stale.changes()[-2:]
     assert "of 2 runs" in left_out and "heads" in removed and "a6" not in removed
 
@@ -77,4 +77,4 @@ def test_narrow_runs_add_up_and_say_what_they_remove(folder):
 )
 def test_a_wrong_name_gets_the_right_ones(only, message):
     with pytest.raises(InputError, match=message):
-        Plan({"datasets": ["mnist"], "only": only})
+        Study({"datasets": ["mnist"], "only": only})

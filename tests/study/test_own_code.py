@@ -15,9 +15,10 @@ from safetensors.torch import save_file
 from pacssl import load, verify
 from pacssl.cli.main import main
 from pacssl.deploy.deployed import Deployed
-from pacssl.stages.in_process import run_study
-from pacssl.store import code
-from pacssl.study.plan import Plan
+from pacssl.stages.running import run_study
+from pacssl.store import fingerprints as code
+from pacssl.store.fingerprints import fingerprint_custom_module
+from pacssl.study.study import Study
 from pacssl.utils.plugins import import_object
 
 PARTS = """
@@ -135,11 +136,11 @@ def project(folder, images, monkeypatch):
 
 def prior(config):
     forget()
-    return next(task for task in Plan(STUDY | config).tasks.values() if task.stage == "prior")
+    return next(task for task in Study(STUDY | config).tasks.values() if task.stage == "prior")
 
 
 def trained(config):
-    run_study(Plan(STUDY | config), until="prior")
+    run_study(Study(STUDY | config), until="prior")
     assert prior(config).up_to_date
 
 
@@ -176,10 +177,10 @@ def test_an_edit_that_no_fixed_input_shows_is_seen_in_the_source(file):
 
 def test_a_package_s_own_file_counts_although_nothing_names_it():
     Path("pack/alone.py").write_text("x = 1")
-    before = code.module_fingerprint("pack.alone")
+    before = fingerprint_custom_module("pack.alone")
     Path("pack/__init__.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)")
     forget()
-    assert code.module_fingerprint("pack.alone") != before
+    assert fingerprint_custom_module("pack.alone") != before
 
 
 def test_a_checkpoint_counts_where_the_output_hides_it():
@@ -215,7 +216,7 @@ def test_another_machine_s_rounding_keeps_the_key(monkeypatch):
 def test_code_that_cannot_be_built_here_is_never_taken_as_unchanged(capsys):
     trained(config := RECIPES["encoder"])
     Path("numbers.json").rename("away.json")
-    plan = Plan(STUDY | config)
+    plan = Study(STUDY | config)
     assert not any(task.up_to_date for task in plan.wanted() if task.stage == "prior")
     Path("away.json").rename("numbers.json")  # as on a node that has it
     run_study(plan, until="prior")
@@ -225,8 +226,9 @@ def test_code_that_cannot_be_built_here_is_never_taken_as_unchanged(capsys):
 def test_a_study_without_such_code_is_planned_without_torch():
     program = f"""if True:
         import sys
-        from pacssl.jobs.planning import Path, planned
-        plan, _ = planned({STUDY}, Path("results/study"))
+        from pacssl.jobs.planning import Path
+        from pacssl.jobs.planning import plan_study
+        plan, _ = plan_study({STUDY}, Path("results/study"))
         print(all(task.code for task in plan.wanted()), "torch" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"True False\n"
@@ -277,9 +279,9 @@ def test_a_frozen_classifier_s_certificates_follow_its_module_too():
         return Deployed(Path("results/study"), "pack.parts:frozen").certificates
 
     config = STUDY | {"encoder": {"name": "pack.parts:frozen", "frozen": True}}
-    run_study(Plan(config), until="certificate")
+    run_study(Study(config), until="certificate")
     Path("numbers.json").write_text('{"p": 1}')
-    run_study(Plan(config | {"keep_weights": True}), until="certificate")
+    run_study(Study(config | {"keep_weights": True}), until="certificate")
     assert deployed()["holdout.top1_error"].bound > 0.6
     Path("numbers.json").write_text('{"p": 0.5}')
     with pytest.warns(UserWarning, match="No certificate covers this module"):

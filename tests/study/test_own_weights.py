@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import save_file
 
 from pacssl import verify
-from pacssl.stages.in_process import run_study
-from pacssl.study.plan import Plan
+from pacssl.stages.running import run_study
+from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 
 MODULE = """
@@ -85,7 +85,7 @@ def run(frozen, until="prior", keep_weights=False, **data):
         "probe": {"epochs": 1},
         "measure": {"passes": 0, "fixed_passes": 1, "test_passes": 1},
     }
-    run_study(Plan(config), until)
+    run_study(Study(config), until)
 
 
 def has_prior():
@@ -174,7 +174,7 @@ def test_a_loss_or_an_augmentation_that_reads_weights_must_be_vouched_for(part, 
     def run_with(**data):
         config = {"datasets": [{"name": "colours", "path": "images.npz"} | data], "batch_size": 10}
         config |= {part: {"name": f"parts:{name}"}, "prior": {"epochs": 1}}
-        run_study(Plan(config), "prior")
+        run_study(Study(config), "prior")
 
     Path("parts.py").write_text(PARTS.format(**reading))
     with pytest.raises(InputError, match=rf"parts:{name} reads .*w\.(pt|npy), .*`unseen: true`"):

@@ -13,9 +13,10 @@ from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 
 from pacssl.config.file import read_config
 from pacssl.jobs import planning
+from pacssl.jobs.planning import plan_study
 from pacssl.report.results import read_results
 from pacssl.runner.work import work_left
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 
 
@@ -26,12 +27,12 @@ def folder(tmp_path, monkeypatch):
 
 
 def plan(**config):
-    return Plan(CONFIG | config)
+    return Study(CONFIG | config)
 
 
 @cache
 def shipped(name):
-    return Plan(read_config(ROOT / "config" / f"{name}.yaml"))
+    return Study(read_config(ROOT / "config" / f"{name}.yaml"))
 
 
 def changed_stages(before, after):
@@ -219,7 +220,7 @@ def test_abstention_without_labels_is_refused(tmp_path):
 
 
 def test_prior_fraction_is_an_axis_and_at_zero_the_prior_is_random():
-    runs = Plan({"datasets": [{"name": "mnist", "prior_fraction": [0, 0.5]}]}).runs
+    runs = Study({"datasets": [{"name": "mnist", "prior_fraction": [0, 0.5]}]}).runs
     found = [(r.data.survey.sizes["certificate"], r.recipe.prior.kind, r.candidates) for r in runs]
     assert found == [(60_000, "random", 1), (30_000, "probabilistic", 1)]
     assert len({run.cell for run in runs}) == 2
@@ -238,22 +239,22 @@ def test_each_cut_of_a_data_set_says_so_beside_the_title_of_its_images(tmp_path)
 
 
 def test_a_long_tail_is_in_the_title_even_as_the_only_cut():
-    (run,) = Plan({"datasets": [{"name": "mnist", "imbalance": 10}]}).runs
+    (run,) = Study({"datasets": [{"name": "mnist", "imbalance": 10}]}).runs
     assert (run.data.name, run.data.described()["cut"]) == ("mnist", ", imbalance 10")
 
 
 def test_a_search_over_a_losss_weights_shares_delta():
     losses = [{"beta": [0.5, 1], "lambda": [1, 10]}, {"name": "simclr", "tau": [0.2, 0.5, 1]}]
     config = {"datasets": ["mnist"], "loss": losses}
-    assert [run.candidates for run in Plan(config | {"search_loss": True}).runs] == [4] * 4 + [
+    assert [run.candidates for run in Study(config | {"search_loss": True}).runs] == [4] * 4 + [
         3
     ] * 3
-    assert {run.candidates for run in Plan(config).runs} == {1}
+    assert {run.candidates for run in Study(config).runs} == {1}
 
 
 def test_a_clusters_job_inherits_the_plan_and_looks_at_no_images(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    made, _ = planning.planned(CONFIG, Path("results/mini"))
+    made, _ = plan_study(CONFIG, Path("results/mini"))
     (tmp_path / "stripes.npz").unlink()
     monkeypatch.setattr(planning, "_HANDED_DOWN", set())  # as in another process
-    assert list(planning.planned(CONFIG, Path("results/mini"))[0].tasks) == list(made.tasks)
+    assert list(plan_study(CONFIG, Path("results/mini"))[0].tasks) == list(made.tasks)

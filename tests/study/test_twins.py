@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.stages.in_process import run_tasks
-from pacssl.store import code
+from pacssl.stages.running import run_tasks
+from pacssl.store import fingerprints as code
 from pacssl.store.layout import weights_of
-from pacssl.study import plan as planning
-from pacssl.study.plan import Plan
+from pacssl.study import study as planning
+from pacssl.study.study import Study
 from pacssl.training import fitting
 
 
@@ -25,12 +25,12 @@ def config(*betas, **more):
 
 
 def waiting(config):
-    tasks = Plan(config).tasks.values()
+    tasks = Study(config).tasks.values()
     return Counter(t.rule for t in tasks if t.stage in ("prior", "posterior") and not t.up_to_date)
 
 
 def stage(config, name):
-    return [task for task in Plan(config).tasks.values() if task.stage == name]
+    return [task for task in Study(config).tasks.values() if task.stage == name]
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def test_only_multiples_of_one_loss_are_twins_and_each_cell_keeps_its_candidates
     assert waiting(config(1, experiments=[{}, *others])) == {"prior": 4, "posterior": 4}
     search = config(0.1, 0.5, 1, prior={"sigma": [0.01, 0.1]})
     assert waiting(search) == {"prior": 2, "posterior": 2, "twin_prior": 4, "twin_posterior": 4}
-    assert {run.candidates for run in Plan(search | {"datasets": ["mnist"]}).runs} == {2}
+    assert {run.candidates for run in Study(search | {"datasets": ["mnist"]}).runs} == {2}
     sweep = {"alphas": [1, 1 / 7], "experiments": [{"loss": {"beta": [0.1, 1 / 3, 1]}}]}
     assert waiting(config(1, sweep=sweep))["prior"] == 2
 
@@ -78,7 +78,7 @@ def test_twins_come_and_go_without_training(folder, trained):
     study = run_in_process(folder, config(0.1), "posterior")
     trained.clear()
     run_in_process(folder, config(1, 0.1), "certificate")
-    new, old = (study / "runs" / run.name for run in Plan(config(1, 0.1)).runs)
+    new, old = (study / "runs" / run.name for run in Study(config(1, 0.1)).runs)
     assert not trained and verify(new / "certificates" / "drawn.loss.json").bound > 5 * (
         verify(old / "certificates" / "drawn.loss.json").bound
     )
@@ -107,7 +107,7 @@ def test_a_prior_of_other_images_is_not_taken(folder):
     run_in_process(folder, config(0.1), "prior")
     write_images(folder / "stripes.npz", 210)
     run_in_process(folder, config(0.1), "data")
-    plan = Plan(config(0.1, 1))
+    plan = Study(config(0.1, 1))
     (twin,) = (task for task in plan.tasks.values() if task.rule == "twin_prior")
     with pytest.raises(InputError, match="no longer the result of this training"):
         run_tasks(plan, [twin])

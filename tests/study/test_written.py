@@ -12,8 +12,8 @@ from PIL import Image
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.config.file import read_config
-from pacssl.jobs.modes import changes_by_trigger, refuse_ignored_change
-from pacssl.study.plan import Plan
+from pacssl.jobs.triggers import changes_by_trigger, check_rerun_triggers
+from pacssl.study.study import Study
 from pacssl.utils import output_files as written
 from pacssl.utils.output_files import OutputFiles
 
@@ -106,9 +106,9 @@ def test_an_edited_file_of_a_run_stops_only_the_plan_that_would_replace_it(run, 
     with (run / name).open("a") as file:
         file.write("\n")
     before = contents(run)
-    assert Plan(SMALL).tasks["certificate", run.name].up_to_date
+    assert Study(SMALL).tasks["certificate", run.name].up_to_date
     with pytest.raises(InputError, match=f"{name} is in the way"):
-        Plan(STRICTER | {"measure": {"passes": 1}})
+        Study(STRICTER | {"measure": {"passes": 1}})
     assert contents(run) == before
 
 
@@ -139,12 +139,12 @@ def test_a_rerun_loses_no_output_of_an_earlier_release(release, tmp_path, monkey
 
 def test_changes_are_sorted_by_snakemakes_triggers(run):
     write_images("stripes.npz", 201)
-    tasks = {task.stage: task for task in Plan(STRICTER).wanted()}
+    tasks = {task.stage: task for task in Study(STRICTER).wanted()}
     assert changes_by_trigger(tasks["data"])["input"] == ["the data's files changed"]
     for stage in ("data", "results"):
-        refuse_ignored_change(tasks[stage], {"mtime"})
+        check_rerun_triggers(tasks[stage], {"mtime"})
     with pytest.raises(InputError, match=r"leaves out `params`.*delta changed from 0.04 to 0.01"):
-        refuse_ignored_change(tasks["certificate"], {"mtime", "code"})
+        check_rerun_triggers(tasks["certificate"], {"mtime", "code"})
 
 
 def test_prune_deletes_only_superseded_files_that_pacssl_named_and_nobody_edited(run):

@@ -1,4 +1,7 @@
-# Where a study's files are, and how a rule asks the plan for its run's folders and settings.
+# The config, the folders of a study, and the functions that rules use for their inputs and params.
+#
+# An input such as `of_run(rules.prior.output.record)` names another rule's output. The function
+# around it only says whose output is meant, since that rule's wildcards are not this rule's.
 
 import gc
 import os
@@ -10,142 +13,204 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
-from pacssl.utils.errors import InputError
-from pacssl.jobs.interpreter import make_callable_unquoted
-from pacssl.jobs.modes import list_changes_by_key, refuse_ignored_change, refuse_touch
-from pacssl.jobs.planning import CHANGED, planned
 from pacssl.config.file import read_config
 from pacssl.config.merge import merged
 from pacssl.config.overrides import typed_overrides
 from pacssl.config.study_settings import StudySettings
-from pacssl.store.layout import STAGES
-from pacssl.store.written import written_by
+from pacssl.jobs.planning import make_python_shell_safe, plan_study
+from pacssl.jobs.triggers import CHANGED, check_rerun_triggers, check_touch, list_changes_by_key
+from pacssl.store.kept import output_files_of
+from pacssl.store.layout import STAGES, stage_writing
+from pacssl.utils.errors import InputError
 
 gc.set_threshold(1_000_000)  # planning thousands of jobs makes many objects and little garbage
 
 
-def checked(function, *arguments, failure=WorkflowError):
-    """A fault in the config or the data is told once, and plainly."""
+def call_or_stop(function, *arguments, error_type=WorkflowError):
+    """Call a function, and report an error in the config or the data once, without a traceback."""
     try:
         return function(*arguments)
     except InputError as error:
         logger.error(str(error), extra={"refusal": True})
-    raise failure("The study cannot be run as it is.")
+    raise error_type("The study cannot be run as it is.")
 
 
-def checked_for_job(function, *arguments):
-    """Snakemake ignores an input function's error if the job's outputs exist, but not an exit."""
-    return checked(function, *arguments, failure=SystemExit)
+def call_or_exit(function, *arguments):
+    """Like `call_or_stop`, for input functions: Snakemake ignores their errors if outputs exist."""
+    return call_or_stop(function, *arguments, error_type=SystemExit)
 
 
-config.update(checked(typed_overrides, config, workflow.config_settings.config_args or ()))
-if "datasets" not in config:  # then it adjusts the demo
+config.update(call_or_stop(typed_overrides, config, workflow.config_settings.config_args or ()))
+if "datasets" not in config:  # then the config adjusts the demo
     config.update(merged(read_config(DEMO), config))
 
-SETTINGS = checked(StudySettings.split, config)[0]
-STUDY = SETTINGS.folder.as_posix()
-DATA = f"{STUDY}/data/{{name}}"
-PRIOR = f"{STUDY}/priors/{{name}}"
-RUN = f"{STUDY}/runs/{{name}}"
+SETTINGS = call_or_stop(StudySettings.split, config)[0]
 THREADS = SETTINGS.threads
-SERVER = [f"{tempfile.gettempdir()}/pacssl-{secrets.token_hex(8)}", os.getpid()]
+FORK_SERVER = [f"{tempfile.gettempdir()}/pacssl-{secrets.token_hex(8)}", os.getpid()]
+
+STUDY = SETTINGS.folder.as_posix()
+DATA = f"{STUDY}/data/{{dataset}}"
+PRIOR = f"{STUDY}/priors/{{prior}}"
+RUN = f"{STUDY}/runs/{{run}}"
 
 
 wildcard_constraints:
-    name="[^/]+",
+    source="[^/]+",
+    dataset="[^/]+",
+    prior="[^/]+",
+    run="[^/]+",
 
 
-def plan_study(folder):
-    plan, changes = checked(planned, config, folder)
-    logger.info(f"Study: {plan.folder}", extra={"study": plan})
+def load_study(folder):
+    """Plan the study whose results are in `folder`, and say what has changed since they were made."""
+    study, changes = call_or_stop(plan_study, config, folder)
+    logger.info(f"Study: {study.folder}", extra={"study": study, "workflow": workflow})
     if changes:
         logger.info("\n".join(changes), extra={"notice": True})
-    list_changes_by_key(workflow, plan.tasks.values())
-    make_callable_unquoted(Path(CHANGED).parent)
-    return plan
+    list_changes_by_key(workflow, study.tasks.values())
+    make_python_shell_safe()
+    return study
 
 
-def of_job(stage, answer):
-    """A function for a rule's input or params, which gives `answer` for the job's task."""
-
-    def function(wildcards):
-        return answer(task(stage, wildcards))
-
-    function.__signature__ = signature(function)  # or Snakemake works it out for every job
-    return function
+# Inputs
 
 
-def task(stage, wildcards):
-    name = wildcards.get("name", "")
-    if (stage, name) not in plan.tasks:
-        raise WorkflowError(f"This config has no run for {stage} {name}.")
-    return plan.tasks[stage, name]
+def of_run(output):
+    """The output of the job's own data set, prior or run."""
+    stage, pattern = parse_output(output)
+    return for_jobs(lambda wildcards: pattern.format(name=find_run(wildcards).folder_name(stage)))
 
 
-def records(tasks):
-    return [f"{STUDY}/{task.path}" for task in tasks]
+def of_run_if_any(output):
+    """The output of the job's own run, or nothing if the config leaves out that stage."""
+    stage, pattern = parse_output(output)
+    return for_jobs(
+        lambda wildcards: (
+            pattern.format(name=wildcards.run) if (stage, wildcards.run) in plan.tasks else []
+        )
+    )
 
 
-def files_of(tasks):
-    """These jobs' tables, figures or page, or else their records."""
-    shown = (task.files[1:] if STAGES[task.stage].presents else [task.record] for task in tasks)
-    return [f"{STUDY}/{file.relative_to(plan.folder)}" for files in shown for file in files]
+def of_equivalent_run(output):
+    """The output of the run that trains the weights which the job copies."""
+    stage, pattern = parse_output(output)
+
+    def path(wildcards):
+        copy = find_task("posterior" if wildcards.get("run") else "prior", wildcards)
+        return pattern.format(name=copy.original.run.folder_name(stage))
+
+    return for_jobs(path)
 
 
-def names_for(rule):
-    """A pattern for the runs that take this rule in place of another."""
-    names = [task.name for task in plan.tasks.values() if task.rule == rule]
-    return "|".join(map(re.escape, names)) or "(?!)"
+def of_other_candidates(output):
+    """The outputs of the frozen encoders that the job's encoder competes with in validation."""
+    paths = paths_among(output)
+    return for_jobs(
+        lambda wildcards: paths(find_task("holdout", wildcards).input_lists.get("other_pilots", []))
+    )
 
 
-def of_data(stage, file):
-    """A file of the run's data set."""
-    return of_job(stage, lambda job: f"{STUDY}/data/{job.run.data.folder}/{file}")
+def shown_in(stage, *outputs):
+    """The outputs of just those runs or figures that the job's table, figure or page shows."""
+    paths = paths_among(*outputs)
+
+    def shown(wildcards):
+        task = find_task(stage, wildcards)
+        call_or_exit(output_files_of(task.record).refuse_foreign)  # a target may name any table
+        return [path for tasks in task.input_lists.values() for path in paths(tasks)]
+
+    return for_jobs(shown)
 
 
-def of_prior(stage, file):
-    """A file of the prior that the run starts from."""
-    return of_job(stage, lambda job: f"{STUDY}/priors/{job.run.prior_name}/{file}")
-
-
-def planned_input(stage, name):
-    """The record of an input that a job may lack, or those of one that it may have many of."""
-
-    def files(job):
-        one = (job.inputs | job.originals).get(name)
-        return f"{STUDY}/{one.path}" if one else records(job.lists.get(name, []))
-
-    return of_job(stage, files)
+def every(*outputs):
+    """The outputs of every job that the config asks for."""
+    paths = paths_among(*outputs)
+    return lambda wildcards: paths(plan.wanted())
 
 
 def changed(stage):
     """A file that is new if the job's settings or code are not those of its stored result."""
     old, new = local(ancient(CHANGED)), local(CHANGED)
 
-    def file(job):
-        if job.up_to_date:
+    def file(wildcards):
+        task = find_task(stage, wildcards)
+        if task.up_to_date:
             return old
         if workflow.touch:
-            checked_for_job(refuse_touch, job)
+            call_or_exit(check_touch, task)
         elif workflow.execution_settings and not workflow.dag_settings.forceall:
             triggers = {trigger.name.lower() for trigger in workflow.rerun_triggers}
-            checked_for_job(refuse_ignored_change, job, triggers)
+            call_or_exit(check_rerun_triggers, task, triggers)
         return new
 
-    return of_job(stage, file)
+    return for_jobs(file)
+
+
+# Params and wildcard constraints
 
 
 def settings_of(stage):
-    """Just those that the stage's function takes."""
-    return of_job(stage, lambda job: job.settings)
+    """The settings that the job's function takes."""
+    if STAGES[stage].presents_results:
+        # These list every run. Snakemake stores no copy of a param whose function takes `input`.
+        return lambda wildcards, input: find_task(stage, wildcards).settings
+    return for_jobs(lambda wildcards: find_task(stage, wildcards).settings)
 
 
-def options(stage, **more):
-    """The device, and whether a kept result will do. Snakemake does not track these."""
+def how_to_run(stage, **more_options):
+    """The job's options, such as its device, and its fork server. Neither makes a result stale."""
 
-    def function(wildcards, resources):
-        job = task(stage, wildcards)
-        return plan.options(job, gpu=bool(resources.get("gpu"))) | more | {"server": SERVER}
+    def how(wildcards, resources):  # Snakemake does not track a param that depends on `resources`
+        options = plan.options(find_task(stage, wildcards), gpu=bool(resources.get("gpu")))
+        return {"options": options | more_options, "server": FORK_SERVER}
 
+    return for_jobs(how)
+
+
+def names_for(rule):
+    """A regular expression for the priors or runs that take this rule in place of the usual one."""
+    names = [task.name for task in plan.tasks.values() if task.rule == rule]
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+# What those functions share
+
+
+def find_task(stage, wildcards):
+    """The planned task of a job. A rule has one wildcard at most, which is the task's name."""
+    name = wildcards[0] if wildcards else ""
+    if (stage, name) not in plan.tasks:
+        raise WorkflowError(f"This config has no run for {stage} {name}.")
+    return plan.tasks[stage, name]
+
+
+def find_run(wildcards):
+    """The run of a job. For a prior's job it is one of the runs that share the prior."""
+    if not wildcards.get("run"):
+        return find_task("prior", wildcards).run
+    trains = ("posterior", wildcards.run) in plan.tasks
+    return find_task("posterior" if trains else "certificate", wildcards).run
+
+
+def parse_output(output):
+    """The stage that writes a rule's output, and the path with `{name}` for the wildcard."""
+    in_study = str(output).rpartition(f"{STUDY}/")[2]  # Snakemake adds a module's prefix again
+    pattern = re.sub(r"{\w+}", "{name}", in_study)
+    return stage_writing(pattern), f"{STUDY}/{pattern}"
+
+
+def paths_among(*outputs):
+    """A function that takes tasks, and returns those of their files that are among `outputs`."""
+    patterns = [parse_output(output) for output in outputs]
+    return lambda tasks: [
+        pattern.format(name=task.name)
+        for task in tasks
+        for stage, pattern in patterns
+        if task.stage == stage
+    ]
+
+
+def for_jobs(function):
+    """Cache a function's signature, which Snakemake would otherwise work out for every job."""
     function.__signature__ = signature(function)
     return function

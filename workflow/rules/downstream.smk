@@ -1,36 +1,41 @@
+# Estimate what the papers report about downstream tasks. These numbers are not certified.
+
+
 rule probe:
     """Fit the papers' linear probes."""
     input:
-        data=of_data("probe", "dataset.json"),
-        images=of_data("probe", "images.npy"),
-        posterior=f"{RUN}/posterior.json",
+        data=of_run(rules.data.output.record),
+        images=of_run(rules.data.output.images),
+        posterior=of_run(rules.posterior.output.record),
         changed=changed("probe"),
     output:
-        f"{RUN}/probe.json",
+        record=f"{RUN}/probe.json",
     log:
         f"{RUN}/probe.log",
     threads: THREADS
     params:
+        function="evaluate_probes",
         settings=settings_of("probe"),
-        options=options("probe"),
+        how=how_to_run("probe"),
     script:
-        "../scripts/probe.py"
+        "../scripts/stage.py"
 
 
 rule sigma:
     """Estimate how tightly the classes cluster."""
     input:
-        data=of_data("sigma", "dataset.json"),
-        images=of_data("sigma", "images.npy"),
-        posterior=f"{RUN}/posterior.json",
+        data=of_run(rules.data.output.record),
+        images=of_run(rules.data.output.images),
+        posterior=of_run(rules.posterior.output.record),
         changed=changed("sigma"),
     output:
-        f"{RUN}/sigma.json",
+        record=f"{RUN}/sigma.json",
     log:
         f"{RUN}/sigma.log",
     threads: THREADS
     params:
+        function="estimate_sigma",
         settings=settings_of("sigma"),
-        options=options("sigma"),
+        how=how_to_run("sigma"),
     script:
-        "../scripts/sigma.py"
+        "../scripts/stage.py"

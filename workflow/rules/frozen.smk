@@ -1,5 +1,5 @@
-# A frozen encoder writes the records of `prior`, `pilot` and `holdout` by rules of its own. With a
-# loss to certify, it needs only the first of them.
+# For a frozen encoder, these rules take the place of `prior`, `pilot` and `holdout`, and write the
+# same records. If the config also names a loss to certify, only `prior` is replaced.
 
 
 ruleorder: encode > prior
@@ -10,61 +10,64 @@ ruleorder: score > holdout
 rule encode:
     """Store a frozen encoder, and the features of the images that are new to it."""
     input:
-        data=of_data("prior", "dataset.json"),
-        images=of_data("prior", "images.npy"),
+        data=of_run(rules.data.output.record),
+        images=of_run(rules.data.output.images),
         changed=changed("prior"),
     output:
-        update(f"{PRIOR}/prior.json"),
+        record=update(f"{PRIOR}/prior.json"),
     log:
         f"{PRIOR}/prior.log",
     wildcard_constraints:
-        name=names_for("encode"),
+        prior=names_for("encode"),
     threads: THREADS
     params:
+        function="encode_images",
         settings=settings_of("prior"),
-        options=options("prior"),
+        how=how_to_run("prior"),
     script:
-        "../scripts/encode.py"
+        "../scripts/stage.py"
 
 
 rule classifier:
-    """Choose a probe on the trial, and fit it on the prior split's features."""
+    """Choose a probe by validation, and fit it on the prior split's features."""
     input:
-        data=of_data("pilot", "dataset.json"),
-        images=of_data("pilot", "images.npy"),
-        prior=f"{PRIOR}/prior.json",
+        data=of_run(rules.data.output.record),
+        images=of_run(rules.data.output.images),
+        prior=of_run(rules.prior.output.record),
         changed=changed("pilot"),
     output:
-        f"{PRIOR}/pilot.json",
+        record=f"{PRIOR}/pilot.json",
     log:
         f"{PRIOR}/pilot.log",
     wildcard_constraints:
-        name=names_for("classifier"),
+        prior=names_for("classifier"),
     threads: THREADS
     params:
+        function="fit_probe",
         settings=settings_of("pilot"),
-        options=options("pilot"),
+        how=how_to_run("pilot"),
     script:
-        "../scripts/classifier.py"
+        "../scripts/stage.py"
 
 
 rule score:
-    """Classify the certificate split, unless another encoder did better on the trial."""
+    """Classify the certificate split, unless another encoder did better in validation."""
     input:
-        data=of_data("holdout", "dataset.json"),
-        images=of_data("holdout", "images.npy"),
-        prior=f"{PRIOR}/prior.json",
-        pilot=f"{PRIOR}/pilot.json",
-        rivals=planned_input("holdout", "rivals"),
+        data=of_run(rules.data.output.record),
+        images=of_run(rules.data.output.images),
+        prior=of_run(rules.prior.output.record),
+        pilot=of_run(rules.pilot.output.record),
+        other_pilots=of_other_candidates(rules.pilot.output.record),
         changed=changed("holdout"),
     output:
-        f"{PRIOR}/holdout.json",
+        record=f"{PRIOR}/holdout.json",
     log:
         f"{PRIOR}/holdout.log",
     wildcard_constraints:
-        name=names_for("score"),
+        prior=names_for("score"),
     params:
+        function="score_images",
         settings=settings_of("holdout"),
-        options=options("holdout"),
+        how=how_to_run("holdout"),
     script:
-        "../scripts/score.py"
+        "../scripts/stage.py"

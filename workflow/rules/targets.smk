@@ -1,40 +1,36 @@
-# One stage of the whole grid, to name on the command line.
-
-
-def every(*stages):
-    return lambda wildcards: files_of(task for task in plan.wanted() if task.stage in stages)
+# Targets to name on the command line. Each makes one stage for every run of the study.
 
 
 rule priors:
     input:
-        every("prior"),
+        every(rules.prior.output.record),
 
 
 rule posteriors:
     input:
-        every("posterior"),
+        every(rules.posterior.output.record),
 
 
 rule certificates:
     input:
-        every("certificate"),
+        every(rules.certificate.output.record),
 
 
 rule probes:
     input:
-        every("probe"),
+        every(rules.probe.output.record),
 
 
 rule sigmas:
     input:
-        every("sigma"),
+        every(rules.sigma.output.record),
 
 
 rule tables:
     input:
-        every("table"),
+        every(*rules.table.output),
 
 
 rule figures:
     input:
-        every("figure", "ratio_sweep"),
+        every(*rules.figure.output, *rules.ratio_sweep.output),

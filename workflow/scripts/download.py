@@ -10,7 +10,7 @@ from pacssl.utils.progress import keep_heartbeat
 
 try:
     with keep_heartbeat(log := Path(snakemake.log[0])):
-        fetch(DataSettings(name=snakemake.wildcards.name), Path(snakemake.params.downloads))
+        fetch(DataSettings(name=snakemake.wildcards.source), Path(snakemake.params.downloads))
 except InputError as error:
     log.write_text(f"{error}\n", encoding="utf-8")
     sys.exit(str(error))

@@ -28,11 +28,11 @@ from pacssl.report.predictions_file import PREDICTIONS, write_predictions
 from pacssl.report.results import read_results
 from pacssl.report.study_file import DatasetEntry
 from pacssl.report.summary import card_summary
-from pacssl.stages.in_process import run_study
+from pacssl.stages.running import run_study
 from pacssl.store import answer
 from pacssl.store import attempts as tries
 from pacssl.store.runs import open_run
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.utils.arrays import checksum
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import GUARANTEE_FAILED
@@ -49,7 +49,7 @@ class Summary:
 
 def certify_images(config: Record, out: Path) -> Summary:
     """Run the study of one frozen encoder in this process."""
-    plan = Plan(config, out)
+    plan = Study(config, out)
     run_study(plan, until="results")
     run, results = open_run(plan.folder / "runs" / plan.runs[0].name), read_results(plan.folder)
     files = {file.name: file for file in run.certificates.glob("holdout.*.json")}

@@ -10,6 +10,7 @@ from pacssl.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.epilog = (
         "Current weights, those of runs that left the config, and files that you made, renamed or "
         "edited are never touched."
@@ -19,25 +20,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.store.kept import archives_under
+    """List or delete the superseded files, and return the exit status."""
+    from pacssl.store.kept import find_kept_results
 
     if not arguments.folder.is_dir():
         raise InputError(f"{arguments.folder} is not a folder. Give a study's, or one above it.")
     sizes = []
-    for archive in archives_under(arguments.folder):
+    for kept in find_kept_results(arguments.folder):
         try:
-            with archive.lock().acquire(timeout=0):
-                for file in archive.superseded():
-                    sizes.append((status := file.stat()).st_size / 1e6)
+            with kept.lock().acquire(timeout=0):
+                for file in kept.superseded():
+                    status = file.stat()
+                    sizes.append(status.st_size / 1e6)
                     made = datetime.fromtimestamp(status.st_mtime)
                     print(f"{made:%Y-%m-%d %H:%M} {sizes[-1]:9,.1f} MB  {file}")
                     if arguments.delete:
                         file.unlink()
         except Timeout:
-            print(f"Skipped {archive.record}: its job is running.")
-    found = f"{len(sizes):,} superseded files, {sum(sizes):,.1f} MB"
+            print(f"Skipped {kept.record}: its job is running.")
+    total = f"{len(sizes):,} superseded files, {sum(sizes):,.1f} MB"
     if arguments.delete or not sizes:
-        print(f"Deleted {found}." if sizes else "Nothing is superseded.")
+        print(f"Deleted {total}." if sizes else "Nothing is superseded.")
     else:
-        print(f"{found}. They come back if their change is undone; --delete removes them.")
+        print(f"{total}. They come back if their change is undone; --delete removes them.")
     return 0

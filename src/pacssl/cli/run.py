@@ -14,7 +14,7 @@ from pacssl.cli.options import anchored, data_source, guarantees
 from pacssl.cli.own_images import add_fitting_options, fitted_config
 from pacssl.runner.journal import Journal, rebased
 from pacssl.runner.launcher import Launcher
-from pacssl.store.code import HOME
+from pacssl.store.fingerprints import HOME
 from pacssl.utils.errors import GUARANTEE_FAILED, InputError
 from pacssl.utils.storage import Record, digest, with_format, write_text
 from pacssl.utils.text import without_secrets
@@ -126,12 +126,12 @@ def _as_snakemake_takes(arguments: list[str]) -> Iterator[str]:
 def _estimate(arguments: argparse.Namespace, config: Record, logs: set[str] | None = None) -> str:
     """Of the jobs with these `logs`, or of all that are outdated."""
     from pacssl.runner.forecast import forecast, outdated
-    from pacssl.study.plan import Plan
+    from pacssl.study.study import Study
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     # A user's module may print, and the standard output may be JSON.
     with contextlib.chdir(arguments.out), contextlib.redirect_stdout(sys.stderr):
-        plan = Plan(config)
+        plan = Study(config)
         listed = [task for task in plan.tasks.values() if str(task.log) in (logs or ())]
         tasks = outdated(plan) if logs is None else listed
         found = forecast(plan, tasks, _cores(arguments.snakemake))
@@ -152,7 +152,7 @@ def _cores(arguments: list[str]) -> int:
 def _config(arguments: argparse.Namespace, out: Path) -> Record:
     from pacssl.config.file import parse_config, read_config
     from pacssl.config.merge import merged, over_fitted
-    from pacssl.store.legacy.records import as_fitted_before
+    from pacssl.store.migration import restore_fitted_recipe
 
     given = read_config(_located(arguments.config)) if arguments.config else {}
     if arguments.data:
@@ -161,7 +161,7 @@ def _config(arguments: argparse.Namespace, out: Path) -> Record:
         fitted = parse_config(fitted_config(source, arguments, out), "the fitted config")
         if given.get("keep_weights") or "keep_weights=true" in map(str.lower, arguments.snakemake):
             study = out / "results" / str(given.get("study", fitted["study"]))
-            fitted = as_fitted_before(fitted, source, study)
+            fitted = restore_fitted_recipe(fitted, source, study)
         if "datasets" in given:
             replaced = ["datasets", "encoder"] if arguments.encoder else ["datasets"]
             config = {"study": fitted["study"]} | given | {key: fitted[key] for key in replaced}

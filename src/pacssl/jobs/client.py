@@ -1,8 +1,8 @@
-"""What the workflow's scripts call.
+"""Start a job of the workflow and wait for it. The workflow's script calls `run_job`.
 
-Importing PyTorch takes seconds. So on Linux a job is a fork of one server, which has imported
-the stages that were asked for so far. So that later jobs start at once, this module imports
-only Python's own modules until it has to start the server.
+Importing PyTorch takes seconds. So on Linux a job is a fork of one server, which has already
+imported the stages that were asked for so far. For the same reason this module imports only
+Python's standard library, unless it has to start the server or to report a failure.
 """
 
 import json
@@ -14,30 +14,25 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_PYTHON = [sys.executable, "-P", "-m"]  # a user's random.py must not stand in for Python's
-_LONGEST_ADDRESS = 100
+_PYTHON = [sys.executable, "-P", "-m"]  # with -P, a user's random.py cannot stand in for Python's
+_LONGEST_SOCKET_FOLDER = 100  # in bytes; the system limits a socket's path
 
 
-def run_job(snakemake: Any, module: str, inputs: dict[str, Any], settings: dict[str, Any]) -> None:
-    """Run `pacssl.stages.MODULE` for a script's `snakemake`, and exit if it fails."""
-    options = dict(snakemake.params.options)
-    folder, owner = options.pop("server")
-    log = str(snakemake.log[0])
-    job = {"module": module, "outputs": list(snakemake.output), "inputs": inputs}
-    job |= {"settings": settings, "options": options}
-    request = {
-        "job": job,
-        "log": log,
-        "threads": snakemake.threads,
-        "environment": dict(os.environ),
-    }
+def run_job(log: str, threads: int, server: tuple[str, int], **job: Any) -> None:
+    """Call `pacssl.stages.running.run_stage(**job)` in another process, and exit if that fails.
+
+    `server` is the folder of the fork server's socket, and the id of the process that the server
+    ends with.
+    """
+    folder, owner = server
+    request = {"job": job, "log": log, "threads": threads, "environment": dict(os.environ)}
+    message = json.dumps(request).encode()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a checkpoint makes any moment a safe one to end
-    # macOS's system libraries do not survive a fork.
-    if sys.platform == "linux" and len(os.fsencode(folder)) < _LONGEST_ADDRESS:
-        status = _forked(json.dumps(request).encode(), Path(folder), owner)
+    # The system libraries of macOS do not survive a fork.
+    if sys.platform == "linux" and len(os.fsencode(folder)) < _LONGEST_SOCKET_FOLDER:
+        status = _run_in_fork(message, Path(folder), owner)
     else:
-        command = [*_PYTHON, "pacssl.jobs.worker"]
-        status = subprocess.run(command, input=json.dumps(request).encode()).returncode
+        status = subprocess.run([*_PYTHON, "pacssl.jobs.worker"], input=message).returncode
     if status < 0:
         from pacssl.utils.progress import record_exit
 
@@ -46,24 +41,24 @@ def run_job(snakemake: Any, module: str, inputs: dict[str, Any], settings: dict[
         sys.exit(status)
 
 
-def _forked(request: bytes, folder: Path, owner: int) -> int:
-    with _connected(folder, owner) as server:
+def _run_in_fork(message: bytes, folder: Path, owner: int) -> int:
+    """Send the server a request with this process's output streams. Returns the exit status."""
+    with _connect(folder, owner) as server:
         socket.send_fds(server, [b"."], [1, 2])
-        server.sendall(request + b"\n")
-        # A job that ends without a word was killed.
-        return int(server.recv(8) or -signal.SIGKILL)
+        server.sendall(message + b"\n")
+        return int(server.recv(8) or -signal.SIGKILL)  # a job that sends no status was killed
 
 
-def _connected(folder: Path, owner: int) -> socket.socket:
-    """The first job starts the server, which lives as long as the process `owner`."""
+def _connect(folder: Path, owner: int) -> socket.socket:
+    """Connect to the server. The first job starts it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     address, connection = str(folder / "socket"), socket.socket(socket.AF_UNIX)
-    if not connection.connect_ex(address):
+    if connection.connect_ex(address) == 0:
         return connection
     from pacssl.utils.storage import file_lock
 
     with file_lock(folder / "lock"):
-        if connection.connect_ex(address):
+        if connection.connect_ex(address) != 0:  # or another job has just started it
             Path(address).unlink(missing_ok=True)
             with socket.create_server(address, family=socket.AF_UNIX) as listener:
                 subprocess.Popen(

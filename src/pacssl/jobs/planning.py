@@ -1,80 +1,81 @@
-"""Plan a study, and put what the plan knows into the terms that Snakemake decides by: file times.
-
-A record says whether it is current, and a copy or a reinstall does not change that. Snakemake
-reruns a job whose output is older than an input. So every rule has the input `CHANGED`, which is
-new for a job that is not current, and `ancient` for the others.
-"""
+"""What the Snakefile does before Snakemake builds its DAG: plan the study, and prepare for jobs."""
 
 import atexit
 import os
 import pickle
 import secrets
-import time
-from contextlib import suppress
+import shlex
+import sys
 from pathlib import Path
 
-from pacssl.jobs.fetching import fetch_models
+from pacssl.jobs.triggers import CHANGED, update_file_times
 from pacssl.losses.registry import loss_of
-from pacssl.store.code import script_of
-from pacssl.study.plan import Plan
-from pacssl.study.task import Task
-from pacssl.utils.storage import Record, atomic, digest, write_text
+from pacssl.models.inputs import preprocessing_of
+from pacssl.study.study import Study
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, atomic, digest
 
-CHANGED = ".snakemake/pacssl/settings-or-code-changed"
-_TICK = 10_000_000  # nanoseconds
-_HANDED_DOWN: set[Path] = set()
+_SCRATCH = Path(CHANGED).parent  # relative, so that it needs no quotes in any working directory
+_PICKLED_HERE: set[Path] = set()
 
 
-def planned(config: Record, folder: Path) -> tuple[Plan, list[str]]:
-    """The plan of the study in `folder`, and what has changed.
+def plan_study(config: Record, folder: Path) -> tuple[Study, list[str]]:
+    """Return the study whose results are in `folder`, and lines that say what has changed in it.
 
-    A cluster's jobs read the Snakefile again. They inherit the plan, and so look at no images.
+    On a cluster each job reads the Snakefile again. It then gets the study that the main process
+    planned, as a file that an environment variable names, and so need not look at the images.
     """
     variable = f"PACSSL_PLAN_{digest(str(folder.absolute()))}"
     inherited = Path(os.environ.get(variable, ""))
-    if inherited.is_file() and inherited not in _HANDED_DOWN:
+    if inherited.is_file() and inherited not in _PICKLED_HERE:
         return pickle.loads(inherited.read_bytes()), []
-    plan = Plan(config, folder.parents[1])
-    _try_own_losses(plan)
-    fetch_models(plan)
-    changes = plan.changes()
-    _date(plan)
-    file = Path(CHANGED).with_name(f"plan-{secrets.token_hex(8)}.pickle").absolute()
+
+    study = Study(config, folder.parents[1])
+    _check_custom_losses(study)
+    _download_models(study)
+    changes = study.changes()
+    update_file_times(study)
+
+    file = (_SCRATCH / f"plan-{secrets.token_hex(8)}.pickle").absolute()
     with atomic(file) as scratch:
-        scratch.write_bytes(pickle.dumps(plan))
+        scratch.write_bytes(pickle.dumps(study))
     atexit.register(file.unlink, missing_ok=True)
-    _HANDED_DOWN.add(file)
+    _PICKLED_HERE.add(file)
     os.environ[variable] = str(file)
-    return plan, changes
+    return study, changes
 
 
-def _try_own_losses(plan: Plan) -> None:
-    """So that a faulty one is refused before any job waits in a queue. This takes PyTorch."""
-    own = (run.recipe for run in plan.runs if not run.recipe.loss.built_in)
-    for recipe in {recipe.loss.model_dump_json(): recipe for recipe in own}.values():
-        from pacssl.evaluation.own_loss import refuse_unsound
+def _check_custom_losses(study: Study) -> None:
+    """Raise an error for a user's unsound loss now, and not after its job has waited in a queue."""
+    recipes = (run.recipe for run in study.runs if not run.recipe.loss.built_in)
+    for recipe in {recipe.loss.model_dump_json(): recipe for recipe in recipes}.values():
+        from pacssl.evaluation.own_loss import refuse_unsound  # it imports PyTorch
 
         refuse_unsound(loss_of(recipe))
 
 
-def _date(plan: Plan) -> None:
-    """Date each current result after its inputs and its script, which a copy may not be."""
-    tasks, now = plan.in_order(plan.tasks.values()), time.time_ns()
-    newest: dict[Task, int] = {}
-    for task in tasks:
-        if not task.stored:
-            continue
-        times = {file: file.stat().st_mtime_ns for file in task.files if file.is_file()}
-        if task.up_to_date:
-            before = (newest.get(t, 0) for t in (*task.sources.values(), *task.originals.values()))
-            script = script_of(task.rule if task.original else task.module).stat().st_mtime_ns
-            earliest = max([script + _TICK, *before])
-            moved = {file: earliest for file, modified in times.items() if modified < earliest}
-        else:  # a clock elsewhere may have been ahead
-            moved = {file: now - _TICK for file, modified in times.items() if modified > now}
-        for file, modified in moved.items():
-            with suppress(OSError):  # a study that may only be read
-                os.utime(file, ns=(modified, modified))
-        newest[task] = max((times | moved).values(), default=0)
-    if not (all(task.up_to_date for task in tasks) and Path(CHANGED).exists()):
-        write_text(Path(CHANGED), str(now))
+def _download_models(study: Study) -> None:
+    """Download the models that jobs will need, since a cluster's nodes may have no network."""
+    priors = (task for task in study.tasks.values() if task.stage == "prior")
+    encoders = (task.run.recipe.encoder for task in priors if task.run and not task.up_to_date)
+    remote = (encoder for encoder in encoders if encoder.published and not encoder.folder)
+    for encoder in {encoder.model_dump_json(): encoder for encoder in remote}.values():
+        try:
+            preprocessing_of(encoder)
+        except InputError as error:  # its job may find a kept copy, or have a network after all
+            print(f"Warning: {error}", file=sys.stderr)
+
+
+def make_python_shell_safe() -> None:
+    """If Python's path needs quotes, point `sys.executable` at a script that starts this Python.
+
+    Snakemake 9.27 puts `sys.executable` into shell commands unquoted, so a space would break them.
+    """
+    if (quoted := shlex.quote(sys.executable)) == sys.executable:
+        return
+    script = _SCRATCH / f"python-{digest(quoted)}"
+    with atomic(script) as scratch:
+        scratch.write_text(f'#!/bin/sh\nexec {quoted} "$@"\n', errors="surrogateescape")
+        scratch.chmod(0o755)
+    absolute = str(script.absolute())
+    sys.executable = absolute if shlex.quote(absolute) == absolute else str(script)

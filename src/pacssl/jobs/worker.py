@@ -1,4 +1,8 @@
-"""One job of the workflow, with its log and its heartbeat."""
+"""Run one job of the workflow, with its log and its heartbeat.
+
+The fork server calls `run_request`. Where there is no server, this module runs as a program, and
+reads the request from its standard input.
+"""
 
 import json
 import logging
@@ -6,14 +10,14 @@ import sys
 import traceback
 from pathlib import Path
 
-from pacssl.stages.running import Options, log, run_stage
+from pacssl.stages.running import JobOptions, log, run_stage
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import keep_heartbeat
 from pacssl.utils.storage import Record
 
 
-def work(request: Record) -> int:
-    """Returns the exit status."""
+def run_request(request: Record) -> int:
+    """Run the job that `pacssl.jobs.client.run_job` asks for, and return its exit status."""
     job = request["job"]
     try:
         logging.basicConfig(
@@ -21,14 +25,14 @@ def work(request: Record) -> int:
         )
         logging.captureWarnings(True)
         log.setLevel(logging.INFO)
-        log.info("Making %s", job["outputs"][0])
+        log.info("Making %s", job["record"])
         with keep_heartbeat(Path(request["log"])):
-            run_stage(**job | {"options": Options(**job["options"])})
+            run_stage(**job | {"options": JobOptions(**job["options"])})
         log.info("Done")
         return 0
     except (InputError, OSError) as error:
         log.error("%s", error)
-        print(f"Cannot make {job['outputs'][0]}: {error}", file=sys.stderr)
+        print(f"Cannot make {job['record']}: {error}", file=sys.stderr)
     except Exception:
         log.exception("Failed")
         traceback.print_exc()
@@ -36,4 +40,4 @@ def work(request: Record) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(work(json.load(sys.stdin)))
+    sys.exit(run_request(json.load(sys.stdin)))

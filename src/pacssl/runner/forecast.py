@@ -10,8 +10,8 @@ from pacssl.runner.prices import TimedEncoder, crowding
 from pacssl.runner.work import work_left
 from pacssl.runtime.device import pick_device, tune_process
 from pacssl.store.layout import STAGES
-from pacssl.study.plan import Plan
-from pacssl.study.task import Task
+from pacssl.study.study import Study
+from pacssl.study.tasks import Task
 from pacssl.utils.storage import digest
 from pacssl.utils.text import format_bytes, format_count, format_duration
 
@@ -56,7 +56,7 @@ class Forecast:
         )
 
 
-def outdated(plan: Plan) -> list[Task]:
+def outdated(plan: Study) -> list[Task]:
     """The tasks that a run would start."""
     stale = {task for task in plan.wanted() if not task.up_to_date}
     read = {task.inputs["data"] for task in stale if STAGES[task.stage].costly}
@@ -64,7 +64,7 @@ def outdated(plan: Plan) -> list[Task]:
     return plan.in_order(stale | deleted)
 
 
-def forecast(plan: Plan, tasks: list[Task], cores: int) -> Forecast:
+def forecast(plan: Study, tasks: list[Task], cores: int) -> Forecast:
     threads, left = min(plan.settings.threads, cores), work_left(plan, tasks)
     found = Forecast(plan.settings.device, cores, threads, cores // threads, jobs=len(left))
     if not left:

@@ -109,7 +109,9 @@ class Journal:
 
     def _from_records(self) -> Iterator[Entry]:
         for stage, layout in STAGES.items():
-            found = () if layout.presents else self.folder.glob(layout.record.format(name="*"))
+            found = (
+                () if layout.presents_results else self.folder.glob(layout.record.format(name="*"))
+            )
             for record in sorted(path.relative_to(self.folder) for path in found):
                 log = record.with_name(f"{stage}.log")
                 yield Entry(stage, record.parent.name, str(record), "done", str(log))

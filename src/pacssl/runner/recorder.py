@@ -12,7 +12,7 @@ from typing import Any
 from pacssl.runner.handover import HANDOVER, Handover
 from pacssl.runner.journal import Entry, Journal
 from pacssl.runner.work import work_left
-from pacssl.study.plan import Plan
+from pacssl.study.study import Study
 from pacssl.utils.progress import HEARTBEAT_SUFFIX, Heartbeat, keep_heartbeat
 from pacssl.utils.storage import digest
 
@@ -22,7 +22,7 @@ class Recorder:
 
     def __init__(self, dry: bool) -> None:
         self._handover, self._handover_path = Handover(dry=dry), os.environ.pop(HANDOVER, None)
-        self._plan: Plan | None = None
+        self._plan: Study | None = None
         self._cleanup = ExitStack()
         self._by_log: dict[str, int] = {}  # each job's number in the journal
         self._by_id: dict[int, int] = {}
@@ -62,7 +62,7 @@ class Recorder:
         if self._handover_path:
             self._handover.write(Path(self._handover_path))
 
-    def _follow(self, plan: Plan) -> None:
+    def _follow(self, plan: Study) -> None:
         if self._plan:  # a workflow may import several studies as modules
             return
         self._plan, self._journal = plan, Journal(plan.folder.absolute())
@@ -85,7 +85,7 @@ class Recorder:
         self._handover.begun, self._handover.idle = True, "total" not in counts
         self._hand_over()
 
-    def _entries(self, plan: Plan, counts: Counter[str]) -> Iterator[Entry]:
+    def _entries(self, plan: Study, counts: Counter[str]) -> Iterator[Entry]:
         """Snakemake tells only how many jobs of each rule it will run: outdated ones, mostly."""
         tasks, wanted, scheduled = plan.in_order(plan.tasks.values()), set(plan.wanted()), set()
         for task in sorted(tasks, key=lambda task: (task not in wanted, task.up_to_date)):

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from safetensors import SafetensorError, safe_open
 
 from pacssl.evaluation.pilot_sizes import pilot_images
-from pacssl.store.kept import Archive
+from pacssl.store.kept import KeptResults
 from pacssl.store.layout import STAGES
-from pacssl.store.records import Stored
-from pacssl.study.plan import Plan
+from pacssl.store.records import StageRecord
 from pacssl.study.runs import Run
-from pacssl.study.task import Task
+from pacssl.study.study import Study
+from pacssl.study.tasks import Task
 
 # Rough seconds on one core, for the work that no encoder does.
 _START, _DECODE, _FIT, _PROBE_EPOCH = 0.3, 2e-4, 4e-4, 2e-5
@@ -38,9 +38,9 @@ class Work:
         return self.other + 5e-7 * pixels * (3 * self.trained + self.forward)
 
 
-def work_left(plan: Plan, tasks: Collection[Task]) -> dict[Task, Work]:
+def work_left(plan: Study, tasks: Collection[Task]) -> dict[Task, Work]:
     """Without kept results, and without the steps in a training's checkpoint."""
-    left, results, asked = {}, dict[Task, Stored](), set(tasks)
+    left, results, asked = {}, dict[Task, StageRecord](), set(tasks)
     for task in plan.in_order(plan.tasks.values()):
         if task.up_to_date and task.stored:
             results[task] = task.stored
@@ -53,15 +53,15 @@ def work_left(plan: Plan, tasks: Collection[Task]) -> dict[Task, Work]:
     return left
 
 
-def _kept(task: Task, results: dict[Task, Stored]) -> Stored | None:
+def _kept(task: Task, results: dict[Task, StageRecord]) -> StageRecord | None:
     """The result that its job will reuse, given those that its inputs will have."""
     if not STAGES[task.stage].costly or not results.keys() >= set(task.inputs.values()):
         return None
     inputs = {label: results[other] for label, other in task.inputs.items()}
-    return Archive(task.record).find(task.settings, task.code, inputs)
+    return KeptResults(task.record).find(task.settings, task.code, inputs)
 
 
-def _work(plan: Plan, task: Task) -> Work:
+def _work(plan: Study, task: Task) -> Work:
     if task.stage == "data":
         survey = next(data.survey for data in plan.datasets.values() if data.folder == task.name)
         return Work(_START + _DECODE * sum(survey.sizes.values()))

@@ -33,11 +33,11 @@ from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.quantities import Family
 from pacssl.evaluation.scores import Predictions
 from pacssl.report.predictions_file import write_predictions
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store import attempts as tries
 from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord
 from pacssl.store.layout import weights_of
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 from pacssl.utils.digests import digests_of
 from pacssl.utils.storage import Record, digest
 
@@ -45,30 +45,30 @@ _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")
 
 
 def certify_run(
-    out: Output,
-    data: Stored,
-    prior: Stored,
-    holdout: Stored,
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    holdout: StageRecord,
     recipe: Recipe,
     certificate: CertificateSettings,
     candidates: int,
     set_by_classes: list[str],
-    drawn: Stored | None = None,
-    measure: Stored | None = None,
-    sigma: Stored | None = None,
+    drawn: StageRecord | None = None,
+    measure: StageRecord | None = None,
+    sigma: StageRecord | None = None,
 ) -> Assessment:
-    manifest, asked, folder = data.typed(Manifest), certificate, out.record.parent
-    records: dict[Family, Stored | None] = {
+    manifest, asked, folder = data.content_as(Manifest), certificate, out.record.parent
+    records: dict[Family, StageRecord | None] = {
         "holdout": holdout,
         "drawn": drawn,
         "certified": measure,
     }
     found = {
-        family: stored.typed(MeasurementRecord) for family, stored in records.items() if stored
+        family: stored.content_as(MeasurementRecord) for family, stored in records.items() if stored
     }
     predictors = [record.measured for record in found.values() if record.measured]
     certifying = [part for record in found.values() for part in record.measurements_to_certify()]
-    checksum, classes, fitted = holdout.weights_file, manifest.classes, prior.typed(Fitted)
+    checksum, classes, fitted = holdout.weights_file, manifest.classes, prior.content_as(Fitted)
     predictions = Predictions.read(weights_of(holdout.path), checksum) if checksum else None
 
     shared = out.provenance.model_dump(mode="json", exclude_defaults=True)
@@ -95,7 +95,7 @@ def certify_run(
     given = read_array(stored, manifest, GIVEN_SPLITS)
     splits = None if given is None else given[rows]
     counting: AbstractContextManager[tries.OpenAttempt] = nullcontext(tries.OpenAttempt())
-    if (plan := out.options.plan) and (predictors or predictions):
+    if (plan := out.options.attempt_key) and (predictors or predictions):
         images = _evaluation_set(data, names, rows, splits, predictions)
         counting = tries.attempt_of(
             out.study.parent, out.study, images, certifying, predictions, asked, plan, candidates
@@ -122,7 +122,7 @@ def certify_run(
 
     quantities = _estimates(predictors) | _bounds(issued)
     if measure and not edits:  # like the claims on a loss, these cannot count edited mistakes
-        spread = sigma.typed(Estimates) if sigma else Estimates()
+        spread = sigma.content_as(Estimates) if sigma else Estimates()
         quantities |= published_bounds(
             predictors[-1], spread.quantities, spread.class_counts, asked.delta
         )
@@ -133,13 +133,13 @@ def certify_run(
 
 
 def _evaluation_set(
-    data: Stored,
+    data: StageRecord,
     names: list[str],
     certifying: slice,
     splits: np.ndarray | None,
     predictions: Predictions | None,
 ) -> EvaluationSet:
-    manifest, folder, made = data.typed(Manifest), data.path.parent, data.provenance.settings
+    manifest, folder, made = data.content_as(Manifest), data.path.parent, data.provenance.settings
     # Data that earlier versions prepared lacks some of these arrays.
     read = {name: read_array(folder, manifest, name) for name in ARRAYS}
     arrays = {GROUPS: np.arange(len(names))} | {k: v for k, v in read.items() if v is not None}

@@ -1,33 +1,41 @@
-"""Take the prior or the posterior of a run whose loss is a multiple of this one's."""
+"""The stage that copies an equivalent run's prior or posterior, in place of training it again."""
 
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted
-from pacssl.store.kept import place
+from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
-from pacssl.store.records import Stored, normalised
-from pacssl.study.twins import factored
+from pacssl.store.records import StageRecord, fill_in_defaults
+from pacssl.study.equivalence import split_loss_factor
 from pacssl.training.curves import scaled
 from pacssl.utils.errors import InputError, unreadable_file_error
 from pacssl.utils.storage import Record, file_digest
 
 
 def copy_training(
-    out: Output,
-    data: Stored,
-    original: Stored,
+    out: StageContext,
+    data: StageRecord,
+    original: StageRecord,
     recipe: Record,
-    prior: Stored | None = None,
-    original_prior: Stored | None = None,
+    prior: StageRecord | None = None,
+    original_prior: StageRecord | None = None,
     weights_checksum: str = "",
 ) -> Fitted:
-    factor, own = factored(normalised(out.provenance.settings))
-    other_factor, other = factored(normalised(original.provenance.settings))
+    """Take the weights of the training `original`, whose loss is a multiple of this run's.
+
+    For a posterior, `prior` is this run's prior and `original_prior` that of the equivalent run.
+    `recipe` and `weights_checksum` are the settings that the training would have taken.
+    """
+    factor, settings = split_loss_factor(fill_in_defaults(out.provenance.settings))
+    original_factor, original_settings = split_loss_factor(
+        fill_in_defaults(original.provenance.settings)
+    )
     # A training on other images, or from other weights, could void the certificates.
-    same = own == other and not original.changed_inputs({"data": data})
+    equivalent = settings == original_settings and not original.changed_inputs({"data": data})
+    equivalent &= out.options.keep_weights or original.provenance.code == out.provenance.code
     if prior and original_prior:
-        same &= not original.changed_inputs({"prior": original_prior})
-        same &= original_prior.typed(Fitted).weights == prior.typed(Fitted).weights
-    if not (same and (out.options.keep_weights or original.provenance.code == out.provenance.code)):
+        equivalent &= not original.changed_inputs({"prior": original_prior})
+        equivalent &= original_prior.content_as(Fitted).weights == prior.content_as(Fitted).weights
+    if not equivalent:
         raise InputError(
             f"{original.path} is no longer the result of this training with a multiple of the "
             "loss. Run the whole workflow again."
@@ -35,6 +43,6 @@ def copy_training(
     weights = weights_of(original.path)
     if original.weights_file and file_digest(weights) != original.weights_file:
         raise unreadable_file_error(weights, "its checksum does not match")
-    place(weights, out.weights)
-    fitted = original.typed(Fitted)
-    return fitted.model_copy(update={"curve": scaled(fitted.curve, factor / other_factor)})
+    link_or_copy(weights, out.weights)
+    fitted = original.content_as(Fitted)
+    return fitted.model_copy(update={"curve": scaled(fitted.curve, factor / original_factor)})

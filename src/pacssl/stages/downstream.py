@@ -6,13 +6,17 @@ from pacssl.evaluation.evaluation_settings import ProbeSettings, SigmaSettings
 from pacssl.evaluation.linear_evaluation import evaluate_linearly
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.measuring import has_collapsed, one_draw
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.contents import Estimates
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 
 
 def evaluate_probes(
-    out: Output, data: Stored, posterior: Stored, recipe: Recipe, probe: ProbeSettings
+    out: StageContext,
+    data: StageRecord,
+    posterior: StageRecord,
+    recipe: Recipe,
+    probe: ProbeSettings,
 ) -> Estimates:
     """The papers' linear evaluation, with and without the head."""
     losses, train, test, generator = one_draw(
@@ -23,7 +27,11 @@ def evaluate_probes(
 
 
 def estimate_sigma(
-    out: Output, data: Stored, posterior: Stored, recipe: Recipe, sigma: SigmaSettings
+    out: StageContext,
+    data: StageRecord,
+    posterior: StageRecord,
+    recipe: Recipe,
+    sigma: SigmaSettings,
 ) -> Estimates:
     """Estimate σ, σ′ and ζ."""
     losses, train, test, generator = one_draw(

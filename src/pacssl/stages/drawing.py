@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from pacssl.report.drawings import write_figure
 from pacssl.stages.gathering import Outline, gathered
-from pacssl.stages.running import Output
-from pacssl.store.records import Stored
+from pacssl.stages.running import StageContext
+from pacssl.store.records import StageRecord
 
 
-def make_figure(out: Output, name: str, outline: Outline, runs: Sequence[Stored] = ()) -> None:
+def make_figure(
+    out: StageContext, name: str, outline: Outline, runs: Sequence[StageRecord] = ()
+) -> None:
     """Draw one figure."""
     write_figure(gathered(out.study, outline), name, out.files)

@@ -18,27 +18,26 @@ from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.runtime.device import claim_device, pick_precision, tune_process
 from pacssl.runtime.float32 import set_strict
 from pacssl.runtime.seeds import derive
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.stages.vouching import refuse_unvouched_parts
 from pacssl.store.contents import Fitted
-from pacssl.store.kept import Archive
+from pacssl.store.kept import KeptResults
 from pacssl.store.layout import checkpoint_of, stage_of, weights_of
 from pacssl.store.precision import agreed_precision, left_to_hardware
-from pacssl.store.records import Stored
-from pacssl.store.resuming import checkpoint_key, may_resume
+from pacssl.store.records import StageRecord, checkpoint_key, may_resume
 from pacssl.utils.storage import Record
 
 log = logging.getLogger(__name__)
 
 
 class EncoderRun:
-    def __init__(self, out: Output, data: Stored, recipe: PriorRecipe) -> None:
+    def __init__(self, out: StageContext, data: StageRecord, recipe: PriorRecipe) -> None:
         tune_process()
         self.out, self.recipe, self.loss = out, recipe, loss_of(recipe)
         self.dataset = open_dataset(data.path.parent)
         manifest = self.dataset.manifest
         refuse_unvouched_parts(recipe, manifest)  # in each stage, since a prior may be a kept one
-        self.device, self._claim = claim_device(out.options.device, out.options.counted)
+        self.device, self._claim = claim_device(out.options.device, out.options.gpu_assigned)
         self.augmenter = Augmenter(
             recipe.augment, *normalisation(recipe.encoder, manifest), self.device
         )
@@ -55,7 +54,7 @@ class EncoderRun:
             log.warning("Computing in %s like the study's other runs, and not in %s", agreed, own)
         return Network(encoder, pick_precision(agreed, device), device)
 
-    def load(self, fitted: Stored, fixed: bool = False) -> tuple[Network, Gaussian]:
+    def load(self, fitted: StageRecord, fixed: bool = False) -> tuple[Network, Gaussian]:
         """A `fixed` network computes as it will when it is deployed."""
         weights = weights_in(fitted)
         network = weights.network(self._encoder(weights.header), self.device, fixed=fixed)
@@ -82,13 +81,13 @@ class EncoderRun:
         return encoder
 
 
-def weights_in(fitted: Stored) -> Weights:
-    return Weights.read(weights_of(fitted.path), fitted.typed(Fitted).weights)
+def weights_in(fitted: StageRecord) -> Weights:
+    return Weights.read(weights_of(fitted.path), fitted.content_as(Fitted).weights)
 
 
-def _checkpoint(out: Output) -> Checkpoint:
+def _checkpoint(out: StageContext) -> Checkpoint:
     made = out.provenance
     code = None if out.options.keep_weights else made.code
     accepts = partial(may_resume, stage_of(out.record), made.settings, code, out.inputs)
     key = checkpoint_key(stage_of(out.record), made.settings, made.code, out.inputs)
-    return Checkpoint(checkpoint_of(out.record), key, Archive(out.record).folder, accepts)
+    return Checkpoint(checkpoint_of(out.record), key, KeptResults(out.record).folder, accepts)

@@ -17,13 +17,17 @@ from pacssl.runtime.seeds import stream
 from pacssl.stages.classifying import has_lost, pilot_in, recorded, save_pilot, save_predictions
 from pacssl.stages.encoding import EncoderRun, weights_in
 from pacssl.stages.measuring import fixed_outputs, measure, meter_of
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted, MeasurementRecord
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 
 
 def run_pilot(
-    out: Output, data: Stored, prior: Stored, recipe: PriorRecipe, repeats: list[int]
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    recipe: PriorRecipe,
+    repeats: list[int],
 ) -> Fitted:
     """Fix the pivot, the centres and the certified probes, from the prior and the prior split."""
     job = EncoderRun(out, data, recipe)
@@ -36,14 +40,14 @@ def run_pilot(
 
 
 def measure_prior_mean(
-    out: Output,
-    data: Stored,
-    prior: Stored,
-    pilot: Stored,
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
     recipe: PriorRecipe,
     passes: int,
     test_passes: int,
-    rivals: Sequence[Stored] = (),
+    rivals: Sequence[StageRecord] = (),
     unseen: bool = False,
 ) -> MeasurementRecord:
     """Measure the prior's mean network, which has never seen the certificate split.
@@ -73,11 +77,11 @@ def measure_prior_mean(
 
 
 def measure_drawn_network(
-    out: Output,
-    data: Stored,
-    prior: Stored,
-    pilot: Stored,
-    posterior: Stored,
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
+    posterior: StageRecord,
     recipe: Recipe,
     passes: int,
     test_passes: int,
@@ -98,11 +102,11 @@ def measure_drawn_network(
 
 
 def measure_posterior(
-    out: Output,
-    data: Stored,
-    prior: Stored,
-    pilot: Stored,
-    posterior: Stored,
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
+    posterior: StageRecord,
     recipe: Recipe,
     passes: int,
     test_passes: int,

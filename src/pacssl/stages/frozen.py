@@ -13,20 +13,20 @@ from pacssl.data.store import Dataset, Split
 from pacssl.evaluation.predictions import Labelled
 from pacssl.evaluation.units import Units
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.behaviour import behaviour_label
-from pacssl.store.code import stage_code
 from pacssl.store.contents import Fitted
 from pacssl.store.features import Encode, kept_features
+from pacssl.store.fingerprints import stage_code
 from pacssl.store.layout import weights_of
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 from pacssl.utils.storage import digest
 
 FEATURES = ".features"
 """A folder in `results/`."""
 
 
-def kept_under(out: Output, encoder: EncoderSettings, *more: object) -> Path:
+def kept_under(out: StageContext, encoder: EncoderSettings, *more: object) -> Path:
     """A name for what this encoder, with today's code, makes of `more`."""
     stated = encoder.model_dump(mode="json", exclude={"weights"})
     code = stage_code("frozen_network", {"recipe": {"encoder": stated}})
@@ -34,7 +34,7 @@ def kept_under(out: Output, encoder: EncoderSettings, *more: object) -> Path:
 
 
 def features_of(
-    out: Output,
+    out: StageContext,
     fitted: Fitted,
     encoder: EncoderSettings,
     images: np.ndarray,
@@ -45,7 +45,7 @@ def features_of(
     return kept_features(kept_under(out, encoder, *made_by, own, images.shape[1:]), images, load)
 
 
-def stored_encoder(out: Output, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
+def stored_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
     from pacssl.stages.frozen_network import load
 
     return load(out.options, weights, fitted, recipe)
@@ -59,19 +59,19 @@ def check_origin(encoder: EncoderSettings, dataset: Dataset) -> None:
         refuse_unvouched(encoder, dataset.manifest)
 
 
-def check_values_of(prior: Stored, recipe: PriorRecipe) -> list[float] | None:
+def check_values_of(prior: StageRecord, recipe: PriorRecipe) -> list[float] | None:
     """By which loading knows a user's module as the one that was measured."""
     if not recipe.encoder.own_module:
         return None
     from pacssl.stages.frozen_network import check_values
 
-    return check_values(weights_of(prior.path), prior.typed(Fitted), recipe)
+    return check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)
 
 
 def labelled(
-    out: Output, dataset: Dataset, split: Split, prior: Stored, recipe: PriorRecipe
+    out: StageContext, dataset: Dataset, split: Split, prior: StageRecord, recipe: PriorRecipe
 ) -> Labelled:
-    fitted, weights = prior.typed(Fitted), weights_of(prior.path)
+    fitted, weights = prior.content_as(Fitted), weights_of(prior.path)
     features = features_of(
         out,
         fitted,

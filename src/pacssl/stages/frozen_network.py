@@ -15,14 +15,14 @@ from pacssl.runtime.device import claim_device, tune_process
 from pacssl.runtime.feeder import sent
 from pacssl.runtime.float32 import strict
 from pacssl.runtime.seeds import derive
-from pacssl.stages.running import Options
+from pacssl.stages.running import JobOptions
 from pacssl.store.contents import Fitted
 from pacssl.store.features import Encode
 
 
 @strict
 def build(
-    options: Options, path: Path, manifest: Manifest, recipe: PriorRecipe
+    options: JobOptions, path: Path, manifest: Manifest, recipe: PriorRecipe
 ) -> tuple[Fitted, Encode]:
     """Fetch it, and store its weights at `path`."""
     device, claim = claim_device(options.device, options.counted)
@@ -38,7 +38,7 @@ def build(
 
 
 @strict
-def load(options: Options, path: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
+def load(options: JobOptions, path: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
     device, claim = claim_device(options.device, options.counted)
     weights = Weights.read(path, fitted.weights)
     return _Encoding(_network(weights, recipe, device), weights.decoding.shape[2], claim)

@@ -16,19 +16,23 @@ from pacssl.stages.frozen import (
     labelled,
     stored_encoder,
 )
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.behaviour import behaviour_label
 from pacssl.store.contents import Fitted, MeasurementRecord
-from pacssl.store.kept import place
+from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import digest, file_digest, read_record, write_record
 
 
 def encode_images(
-    out: Output, data: Stored, recipe: PriorRecipe, source_checksum: str, weights_checksum: str = ""
+    out: StageContext,
+    data: StageRecord,
+    recipe: PriorRecipe,
+    source_checksum: str,
+    weights_checksum: str = "",
 ) -> Fitted:
     """In place of a prior: store a frozen encoder as it is, and the features of all images.
 
@@ -40,18 +44,18 @@ def encode_images(
     decoding = dataset.manifest.decoding.model_dump(mode="json")
     origin = [weights_checksum, out.provenance.code.get(behaviour_label(encoder.name))]
     record = kept_under(out, encoder, origin, seed, decoding).with_suffix(".json")
-    if out.options.afresh or not (fitted := _kept(record)):
+    if out.options.recompute or not (fitted := _kept(record)):
         from pacssl.stages.frozen_network import build
 
         fitted, built = build(out.options, out.weights, dataset.manifest, recipe)
         if fitted.encoder and (encoder.folder or encoder.named_files):
             fitted.encoder["files"] = digest(origin)  # a new config gives the same tensors
-        place(out.weights, weights_of(record))
+        link_or_copy(out.weights, weights_of(record))
         write_record(
             record, "encoder", {"fitted": fitted.model_dump(), "file": file_digest(out.weights)}
         )
     else:
-        place(weights_of(record), out.weights)
+        link_or_copy(weights_of(record), out.weights)
     if dataset.classes:
         features_of(
             out,
@@ -71,7 +75,9 @@ def _kept(record: Path) -> Fitted | None:
     return None
 
 
-def fit_probe(out: Output, data: Stored, prior: Stored, recipe: PriorRecipe) -> Fitted:
+def fit_probe(
+    out: StageContext, data: StageRecord, prior: StageRecord, recipe: PriorRecipe
+) -> Fitted:
     """The pilot of a classifier alone: choose and fit its probe, on the prior split's features."""
     dataset = open_dataset(data.path.parent)
     split = labelled(out, dataset, dataset.prior, prior, recipe)
@@ -79,12 +85,12 @@ def fit_probe(out: Output, data: Stored, prior: Stored, recipe: PriorRecipe) -> 
 
 
 def score_images(
-    out: Output,
-    data: Stored,
-    prior: Stored,
-    pilot: Stored,
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
     recipe: PriorRecipe,
-    rivals: Sequence[Stored] = (),
+    rivals: Sequence[StageRecord] = (),
 ) -> MeasurementRecord:
     """Classify the certificate split, unless another encoder did better in validation."""
     if has_lost(pilot, rivals):

@@ -6,10 +6,10 @@ from pathlib import Path
 from pacssl.report.gather import gather, write_results
 from pacssl.report.results import Results
 from pacssl.report.study_file import DatasetEntry, RunEntry
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
+from pacssl.store.kept import output_files_of
 from pacssl.store.layout import record_of, weights_of
-from pacssl.store.records import Stored, find_stored, read_stored
-from pacssl.store.written import written_by
+from pacssl.store.records import StageRecord, find_stage_record, read_stage_record
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record
 
@@ -36,12 +36,12 @@ class Outline(Settings):
     """For each run that is shown, its records from the study's folder. The data's comes first."""
 
 
-def gather_results(out: Output, outline: Outline, runs: Sequence[Stored] = ()) -> None:
+def gather_results(out: StageContext, outline: Outline, runs: Sequence[StageRecord] = ()) -> None:
     """Write results.csv, curves.csv and study.json."""
     write_results(gathered(out.study, outline), *out.files)
     for file, modified in out.options.outdated.items():  # which would pass for current
         if file.exists() and file.stat().st_mtime_ns == modified:
-            written_by(record_of(out.study, file)).withdraw()
+            output_files_of(record_of(out.study, file)).withdraw()
 
 
 def gathered(folder: Path, outline: Outline) -> Results:
@@ -50,7 +50,7 @@ def gathered(folder: Path, outline: Outline) -> Results:
     }
     datasets = {}
     for name, planned in outline.datasets.items():
-        stored = find_stored(folder / manifests[name]) if name in manifests else None
+        stored = find_stage_record(folder / manifests[name]) if name in manifests else None
         prepared = {k: v for k, v in stored.content.items() if k in _OF_DATA} if stored else {}
         title = (planned["title"] or prepared.get("title", planned["name"])) + planned["cut"]
         own = bool(stored and stored.provenance.source)
@@ -67,7 +67,9 @@ def gathered(folder: Path, outline: Outline) -> Results:
 
 
 def _completed(run: RunEntry, folder: Path, paths: list[str]) -> RunEntry:
-    records = {stored.stage: stored for stored in (read_stored(folder / path) for path in paths)}
+    records = {
+        stored.stage: stored for stored in (read_stage_record(folder / path) for path in paths)
+    }
     if any(stored.changed_inputs(records) for stored in records.values()):
         return run.model_copy(update={"status": "stale"})
     contents = {stage: stored.content for stage, stored in records.items()}

@@ -18,7 +18,7 @@ from pacssl.runtime.seeds import stream
 from pacssl.stages.classifying import COLLAPSE, pilot_in
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.frozen import labelled
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 
 
 def meter_of(job: EncoderRun) -> Meter:
@@ -30,7 +30,7 @@ def meter_of(job: EncoderRun) -> Meter:
 
 
 def fixed_outputs(
-    job: EncoderRun, prior: Stored, network: Network, weights: Gaussian | Tensor, split: Split
+    job: EncoderRun, prior: StageRecord, network: Network, weights: Gaussian | Tensor, split: Split
 ) -> Outputs:
     """A frozen encoder's clean images are not encoded again."""
     outputs = job.outputs(network, weights, split)
@@ -49,7 +49,7 @@ def measure(
     job: EncoderRun,
     family: Family,
     meter: Meter,
-    pilot: Stored,
+    pilot: StageRecord,
     network: Network,
     weights: Gaussian | Tensor,
     passes: int,
@@ -75,7 +75,7 @@ def has_collapsed(outputs: Outputs, generator: Generator) -> bool:
 
 
 def one_draw(
-    job: EncoderRun, posterior: Stored, images: int
+    job: EncoderRun, posterior: StageRecord, images: int
 ) -> tuple[Supervised, Outputs, Outputs, Generator]:
     """For the papers' estimates: one network of the posterior, on training and test images."""
     generator, data = stream(job.device, job.recipe.seed, "downstream"), job.dataset

@@ -2,18 +2,18 @@
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.prepare import prepare
-from pacssl.stages.running import Output
-from pacssl.store.kept import place
-from pacssl.store.layout import noted_manifest
+from pacssl.stages.running import StageContext
+from pacssl.store.kept import link_or_copy
+from pacssl.store.layout import manifest_copy_of
 from pacssl.store.records import source_paths
 from pacssl.utils.storage import Record
 
 
-def prepare_data(out: Output, data: Record, source_checksum: str) -> None:
-    """`data` lacks the images' place, for which `source_checksum` stands in the record."""
+def prepare_data(out: StageContext, data: Record, source_checksum: str) -> None:
+    """`data` lacks the images' link_or_copy, for which `source_checksum` stands in the record."""
     settings = DataSettings.model_validate(data | out.options.source)
     places = (path for path in (settings.path, settings.labels) if path)
     source = [spelling for path in places for spelling in source_paths(path)]
     provenance = out.provenance.model_dump(mode="json", exclude_defaults=True) | {"source": source}
     prepare(settings, out.record.parent, out.options.downloads, provenance)
-    place(out.record, noted_manifest(out.record), link=False)
+    link_or_copy(out.record, manifest_copy_of(out.record), link=False)

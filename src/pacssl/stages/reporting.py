@@ -8,12 +8,14 @@ from pacssl.report.results import read_results
 from pacssl.report.summary import summary
 from pacssl.stages.drawing import make_figure  # noqa: F401
 from pacssl.stages.gathering import gather_results  # noqa: F401
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.stages.tabulation import make_table  # noqa: F401
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 
 
-def make_report(out: Output, results: Stored, figures: Sequence[Stored] = ()) -> None:
+def make_report(
+    out: StageContext, results: StageRecord, figures: Sequence[StageRecord] = ()
+) -> None:
     """Write the page."""
     files = (out.study / "figures" / name for made in figures for name in made.content["files"])
     pictures = {file.stem: file for file in files if file.suffix == ".png"}

@@ -1,7 +1,11 @@
-"""Run one stage: reuse a kept result, or call its function and write its record.
+"""Run stages: reuse a kept result, or call the stage function and write its record.
 
-A stage is the function `run` of a module here. It takes an `Output`, the records of its inputs and
-its settings, and returns the content of its own record.
+A stage function is a function in any module of this package, which `pacssl.store.layout` names.
+It takes a `StageContext`, and then by name the records of its inputs and its settings. A parameter
+that is named after another stage makes that stage an input. The function returns the content of its
+own record as a pydantic model, or None.
+
+The workflow's jobs call `run_stage`. `run_study` does without Snakemake, in one process.
 """
 
 import logging
@@ -9,157 +13,230 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_type_hints
+from typing import TYPE_CHECKING, get_type_hints
 
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
-from pacssl.store.behaviour import behaviours
-from pacssl.store.code import stage_code
-from pacssl.store.kept import Archive
+from pacssl.store.behaviour import fingerprint_behaviour
+from pacssl.store.fingerprints import find_stage_function, fingerprint_stage
+from pacssl.store.kept import KeptResults, output_files_of
 from pacssl.store.layout import FUNCTIONS, STAGES, checkpoint_of, files_of, stage_of, study_of
-from pacssl.store.records import Provenance, Stored, keyed, read_stored, write_stored
-from pacssl.store.written import written_by
+from pacssl.store.records import (
+    Provenance,
+    StageRecord,
+    input_label,
+    read_stage_record,
+    settings_in_key,
+    write_stage_record,
+)
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record, file_digest
 
+if TYPE_CHECKING:  # a job has no need of the code that plans a study
+    from pacssl.study.study import Study
+    from pacssl.study.tasks import Task
+
 log = logging.getLogger("pacssl")
 
 _PACKAGES = ("pacssl", "torch", "numpy", "scipy", "pillow")
-_OF_A_TWIN = ("original", "original_prior")
+# A copy of an equivalent run's weights has the key that its own training would have.
+_INPUTS_NOT_IN_KEY = ("original", "original_prior")
+
+InputPaths = Mapping[str, Path | str | Sequence[Path | str]]
+InputRecords = dict[str, StageRecord | list[StageRecord]]
 
 
-class Options(Settings):
-    """What a job is told that makes no result stale."""
+class JobOptions(Settings):
+    """What a job is told besides its settings. No option makes a stored result stale."""
 
     device: str = "auto"
-    counted: bool = False
-    """A scheduler limits the jobs on GPUs, so this one need not wait for a card."""
+    gpu_assigned: bool = False
+    """Whether a scheduler has given the job a GPU, so that it need not wait for a free one."""
     keep_weights: bool = False
     """Accept kept weights and checkpoints, whichever code made them."""
-    afresh: bool = False
-    """Compute, although a kept result would do."""
+    recompute: bool = False
+    """Compute the result even if a kept one would do."""
     downloads: Path = Path("downloads")
     source: dict[str, str | None] = Field(default_factory=dict)
-    """For `data`: the `path` of the images, and of their `labels`."""
+    """For `data`: the `path` of the images, and that of their `labels`."""
     summary: bool = False
-    """For `report`: print the results."""
-    plan: str | None = None
-    """For `certificate`, on a user's own data: a digest of the runs that make one try."""
+    """For `report`: print a summary of the results."""
+    attempt_key: str | None = None
+    """For `certificate`, on a user's images: a digest of the runs that make up this attempt."""
     outdated: dict[Path, int] = Field(default_factory=dict)
-    """For `results`: tables and figures that nothing will remake, with their times."""
+    """For `results`: the stale tables and figures to remove, with their modification times."""
+
+    @property
+    def counted(self) -> bool:
+        return self.gpu_assigned
 
 
 @dataclass(frozen=True)
-class Output:
-    """Where a stage writes, and what its record will say about the making."""
+class StageContext:
+    """The first argument of a stage function: where it writes, and how it was asked to run."""
 
     record: Path
+    """Where its record will lie. `run_stage` writes that, except for a data set."""
     files: list[Path]
-    """Where to write the stage's other files. Those for people are put in place afterwards."""
-    inputs: dict[str, Stored]
+    """Where to write its other files. Those for people are moved into place afterwards."""
+    inputs: dict[str, StageRecord]
+    """The records of its inputs, by their labels in its key."""
     provenance: Provenance
-    options: Options
+    options: JobOptions
 
     @property
     def study(self) -> Path:
+        """The folder of the study."""
         return study_of(self.record)
 
     @property
     def weights(self) -> Path:
-        return Archive(self.record).new_weights
+        """Where to write the stage's file of tensors."""
+        return KeptResults(self.record).new_weights
+
+
+def run_study(study: "Study", until: str = "report") -> None:
+    """Run the jobs that `pacssl run` would, in this process, up to and with the stage `until`."""
+    stages = list(STAGES)[: list(STAGES).index(until) + 1]
+    run_tasks(study, (task for task in study.wanted() if task.stage in stages))
+
+
+def run_tasks(study: "Study", tasks: Iterable["Task"]) -> None:
+    """Run those of the tasks that are not up to date, in the given order."""
+
+    def run(task: "Task") -> None:
+        options = JobOptions(**study.options(task))
+        run_stage(task.function, task.record, task.input_records(), task.settings, options)
+
+    for task in [task for task in tasks if not task.up_to_date]:
+        if (data := task.inputs.get("data")) and not data.has_files():  # deleted to save space
+            run(data)
+        run(task)
 
 
 def run_stage(
-    module: str,
-    outputs: Sequence[Path | str],
-    inputs: Mapping[str, Path | str | Sequence[Path | str]],
-    settings: Record,
-    options: Options,
+    function: str, record: Path | str, inputs: InputPaths, settings: Record, options: JobOptions
 ) -> None:
-    """The first of `outputs` is the record. An input is a record's path, or a list of them."""
-    record = Path(outputs[0])
-    stage = stage_of(record)
-    read = {name: _read(paths) for name, paths in inputs.items() if paths}
-    labelled = _labelled(read)
-    shape = labelled["data"].content["shape"] if "data" in labelled else ()
+    """Make the file `record` by calling the stage function named `function`, or by reuse.
+
+    Each of the `inputs` is a path or a list of paths. The function gets those that are records,
+    which are JSON files. Any other file is an input only so that Snakemake orders the jobs by it.
+    """
+    record = Path(record)
+    stage, records = stage_of(record), _read_inputs(inputs)
+    in_key = _label_inputs(records)
+    data, original = in_key.get("data"), records.get("original")
+    code = fingerprint_stage(stage, FUNCTIONS[stage] if original else function, settings)
     provenance = Provenance(
-        settings=keyed(stage, settings),
-        code=stage_code(stage if module == "twin" else module, settings)
-        | behaviours(record, settings, shape),
-        inputs={label: stored.checksums(stage)[0] for label, stored in labelled.items()},
-        data_checksum=labelled["data"].checksum if "data" in labelled else None,
+        settings=settings_in_key(stage, settings),
+        code=code | fingerprint_behaviour(record, settings, data.content["shape"] if data else ()),
+        inputs={label: source.checksums(stage)[0] for label, source in in_key.items()},
+        data_checksum=data.checksum if data else None,
         versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         threads=os.environ.get("OMP_NUM_THREADS"),
     )
-    out = Output(record, files_of(record), labelled, provenance, options)
-
-    def compute(out: Output = out) -> Record:
-        file, name = FUNCTIONS[module]
-        function = getattr(import_module(f"pacssl.stages.{file}"), name)
-        types = get_type_hints(function)
-        typed = {key: TypeAdapter(types[key]).validate_python(v) for key, v in settings.items()}
-        result = function(out, **read, **typed)
-        return result.model_dump(mode="json") if result else {}
-
-    if stage == "data":  # its record is the manifest
-        compute()
-    elif STAGES[stage].costly:
-        if isinstance(original := read.get("original"), Stored):
-            provenance = _as_copied(provenance, original)
-        _reuse_or_compute(out, provenance, compute)
+    context = StageContext(record, files_of(record), in_key, provenance, options)
+    compute = partial(_call, function, records, settings)
+    if stage == "data":  # it writes its own record, the manifest
+        compute(context)
+    elif not STAGES[stage].costly:
+        write_stage_record(record, _replace_output_files(context, compute), provenance)
+    elif isinstance(original, StageRecord):
+        _reuse_or_compute(context, compute, _provenance_of_copy(provenance, original))
     else:
-        with (written := written_by(record)).replacing() as scratch:
-            files = [scratch / file.relative_to(written.folder) for file in out.files]
-            content = compute(replace(out, files=files))
-            if STAGES[stage].presents:
-                content = {"files": {file.name: file_digest(file) for file in files}}
-        write_stored(record, content, provenance)
+        _reuse_or_compute(context, compute, provenance)
 
 
-def _read(paths: Path | str | Sequence[Path | str]) -> Stored | list[Stored]:
-    if isinstance(paths, Path | str):
-        return read_stored(Path(paths))
-    return [read_stored(Path(path)) for path in paths]
+def import_stage_function(function: str) -> Callable[..., BaseModel | None]:
+    """Import the stage function of this name."""
+    module = find_stage_function(function)[0].stem
+    return getattr(import_module(f"pacssl.stages.{module}"), function)
 
 
-def _labelled(read: Mapping[str, Stored | list[Stored]]) -> dict[str, Stored]:
-    single = {k: v for k, v in read.items() if isinstance(v, Stored) and k not in _OF_A_TWIN}
-    for stored in single.values():
-        for label in stored.changed_inputs(single):
+def _call(name: str, records: InputRecords, settings: Record, context: StageContext) -> Record:
+    """Call a stage function, with each setting converted to the type of its parameter."""
+    function = import_stage_function(name)
+    types = get_type_hints(function)
+    if "rivals" in types and "other_pilots" in records:
+        records["rivals"] = records.pop("other_pilots")
+    typed = {key: TypeAdapter(types[key]).validate_python(value) for key, value in settings.items()}
+    result = function(context, **records, **typed)
+    return result.model_dump(mode="json") if result else {}
+
+
+def _read_inputs(inputs: InputPaths) -> InputRecords:
+    records: InputRecords = {}
+    for name, given in inputs.items():
+        if isinstance(given, Path | str):
+            if Path(given).suffix == ".json":
+                records[name] = read_stage_record(Path(given))
+        elif given and Path(given[0]).suffix == ".json":
+            records[name] = [read_stage_record(Path(path)) for path in given]
+    return records
+
+
+def _label_inputs(records: InputRecords) -> dict[str, StageRecord]:
+    """The inputs by their labels in the key. It raises an error if they do not belong together."""
+    single: dict[str, StageRecord] = {}
+    listed: dict[str, StageRecord] = {}
+    for name, value in records.items():
+        if isinstance(value, list):
+            listed |= {input_label(record.path): record for record in value}
+        elif name not in _INPUTS_NOT_IN_KEY:
+            single[name] = value
+    for record in single.values():
+        if changed := record.changed_inputs(single):
             raise InputError(
-                f"{stored.path} was made from another {label} than the one that is here now. Run "
-                "the whole workflow again."
+                f"{record.path} was made from another {changed[0]} than the one that is here now. "
+                "Run the whole workflow again."
             )
-    listed = (stored for value in read.values() if isinstance(value, list) for stored in value)
-    return single | {f"{s.path.stem}/{s.path.parent.name}": s for s in listed}
+    return single | listed
 
 
-def _as_copied(provenance: Provenance, original: Stored) -> Provenance:
-    """A twin's record names the code that really trained."""
-    made = original.provenance.model_dump(include={"code", "versions", "threads"})
-    made["copied_from"] = original.provenance.copied_from or original.path.parent.name
-    return provenance.model_copy(update=made)
+def _provenance_of_copy(provenance: Provenance, original: StageRecord) -> Provenance:
+    """The record of copied weights names the run, the code and the versions that trained them."""
+    training = original.provenance.model_dump(include={"code", "versions", "threads"})
+    training["copied_from"] = original.provenance.copied_from or original.path.parent.name
+    return provenance.model_copy(update=training)
 
 
-def _reuse_or_compute(out: Output, stated: Provenance, compute: Callable[[], Record]) -> None:
-    archive, options = Archive(out.record), out.options
-    archive.folder.mkdir(parents=True, exist_ok=True)
-    with archive.lock():
-        archive.adopt()
-        code = None if options.keep_weights else out.provenance.code
-        if not options.afresh and (kept := archive.find(stated.settings, code, out.inputs)):
-            note = f"{archive.stage} for {out.record.parent.name}: reusing a kept result."
-            log.info("%s", note)
-            print(note, file=sys.stderr)
-            archive.show(kept.path)
+def _replace_output_files(
+    context: StageContext, compute: Callable[[StageContext], Record]
+) -> Record:
+    """Let a stage write its files for people in a scratch folder. Returns its record's content."""
+    outputs = output_files_of(context.record)
+    with outputs.replacing() as scratch:
+        files = [scratch / file.relative_to(outputs.folder) for file in context.files]
+        content = compute(replace(context, files=files))
+        if STAGES[stage_of(context.record)].presents_results:
+            content = {"files": {file.name: file_digest(file) for file in files}}
+    return content
+
+
+def _reuse_or_compute(
+    context: StageContext, compute: Callable[[StageContext], Record], provenance: Provenance
+) -> None:
+    """Make a kept result with the job's key current, or else a new one with this `provenance`."""
+    kept, options = KeptResults(context.record), context.options
+    kept.folder.mkdir(parents=True, exist_ok=True)
+    with kept.lock():
+        kept.keep_current()
+        code = None if options.keep_weights else context.provenance.code
+        if not options.recompute and (old := kept.find(provenance.settings, code, context.inputs)):
+            notice = f"{kept.stage} for {context.record.parent.name}: reusing a kept result."
+            log.info("%s", notice)
+            print(notice, file=sys.stderr)
+            kept.make_current(old.path)
             return
-        archive.new_weights.unlink(missing_ok=True)
-        started, content = time.monotonic(), compute()
-        archive.show(archive.keep(content, stated, round(time.monotonic() - started, 1)))
-        checkpoint_of(out.record).unlink(missing_ok=True)
+        kept.new_weights.unlink(missing_ok=True)
+        started = time.monotonic()
+        content = compute(context)
+        kept.make_current(kept.keep_new(content, provenance, round(time.monotonic() - started, 1)))
+        checkpoint_of(context.record).unlink(missing_ok=True)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from pacssl.report.paper_tables import write_table
 from pacssl.stages.gathering import Outline, gathered
-from pacssl.stages.running import Output
-from pacssl.store.records import Stored
+from pacssl.stages.running import StageContext
+from pacssl.store.records import StageRecord
 
 
-def make_table(out: Output, name: str, outline: Outline, runs: Sequence[Stored] = ()) -> None:
+def make_table(
+    out: StageContext, name: str, outline: Outline, runs: Sequence[StageRecord] = ()
+) -> None:
     """Write one table."""
     write_table(gathered(out.study, outline), name, out.files)

@@ -3,13 +3,15 @@
 from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.evaluation.own_loss import refuse_unsound
 from pacssl.stages.encoding import EncoderRun
-from pacssl.stages.running import Output
+from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted
-from pacssl.store.records import Stored
+from pacssl.store.records import StageRecord
 from pacssl.training.fitting import fit_posterior, fit_prior
 
 
-def train_prior(out: Output, data: Stored, recipe: PriorRecipe, weights_checksum: str) -> Fitted:
+def train_prior(
+    out: StageContext, data: StageRecord, recipe: PriorRecipe, weights_checksum: str
+) -> Fitted:
     """Learn the prior on the prior split.
 
     `weights_checksum` stands for the file `encoder.weights` in the record.
@@ -22,7 +24,9 @@ def train_prior(out: Output, data: Stored, recipe: PriorRecipe, weights_checksum
     return Fitted(weights=job.save(network, prior), precision=network.precision, curve=curve)
 
 
-def train_posterior(out: Output, data: Stored, prior: Stored, recipe: Recipe) -> Fitted:
+def train_posterior(
+    out: StageContext, data: StageRecord, prior: StageRecord, recipe: Recipe
+) -> Fitted:
     """Learn the posterior, starting from the prior."""
     job = EncoderRun(out, data, recipe)
     network, start = job.load(prior)

@@ -6,8 +6,8 @@ from contextlib import redirect_stdout, suppress
 from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Manifest
 from pacssl.stages.own_weights import refuse_unvouched
-from pacssl.store.code import own_parts
-from pacssl.store.sketches import files_read, sketch
+from pacssl.store.fingerprints import custom_parts
+from pacssl.store.sketches import sketch_part, watch_part
 from pacssl.utils.errors import InputError
 
 
@@ -16,11 +16,11 @@ def refuse_unvouched_parts(recipe: PriorRecipe, manifest: Manifest) -> None:
     refuse_unvouched(recipe.encoder, manifest)
     if manifest.population.unseen or manifest.population.given_test:
         return
-    for part, name in own_parts(recipe.model_dump(exclude={"encoder"})).items():
+    for part, name in custom_parts(recipe.model_dump(exclude={"encoder"})).items():
         # Other checks name the cause if it fails. The standard output may be JSON.
         with suppress(Exception), redirect_stdout(sys.stderr):
-            sketch(part, recipe, manifest.shape)
-        with files_read(part, recipe) as files:
+            sketch_part(part, recipe, manifest.shape)
+        with watch_part(part, recipe) as files:
             if files:
                 raise InputError(
                     f"{name} reads {files[0]}, which may have been made from these images. If it "

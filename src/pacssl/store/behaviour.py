@@ -1,7 +1,9 @@
 """Fingerprints of a user's code by its tensors and its output, which its source does not show.
 
-These numbers round differently on each machine, so they cannot simply be hashed. A study keeps the
-sketches that its jobs have seen, and a new sketch takes the name of the nearest that fits.
+These numbers round differently on each machine, so they cannot simply be hashed. Instead they are
+reduced to a sketch (see `pacssl.store.sketches`). A study stores each sketch that its jobs have
+seen under a name, and a new sketch takes the name of a stored one that equals it up to rounding.
+That name is the fingerprint.
 """
 
 import math
@@ -14,88 +16,94 @@ from typing import TYPE_CHECKING
 
 from pacssl.config.recipe import PriorRecipe
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.store.code import own_parts
+from pacssl.store.fingerprints import custom_parts
 from pacssl.store.layout import STAGES, stage_of, study_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest, file_digest, file_lock, read_record, write_record
 
 if TYPE_CHECKING:
-    from pacssl.store.sketches import Sketches
+    from pacssl.store.sketches import Sketch, Sketches
 
 SKETCHES = Path(".stamps/behaviour")
-"""A folder in the study's."""
+"""The folder in a study that holds the sketches."""
 
 
-def behaviours(
+def fingerprint_behaviour(
     record: Path, settings: Record, shape: Sequence[int], planned: dict[str, str] | None = None
 ) -> dict[str, str]:
-    """Part of the code of the job that writes `record`, whose images have this shape.
+    """Return a fingerprint of the behaviour of each user-defined part that a job runs.
 
-    A plan passes what it has found so far as `planned`. It writes nothing.
+    The job writes `record`, and its images have this `shape`. While a study is planned, `planned`
+    caches the fingerprints across its jobs, and no sketch is stored.
     """
     if not STAGES[stage := stage_of(record)].costly:  # the others run no user's code on images
         return {}
-    recipe, found = settings["recipe"], {}
-    seen = {} if planned is None else planned
-    for part, name in own_parts(recipe).items():
-        context = [recipe["encoder"]["dim"], recipe["batch_size"]] if part == "loss" else [*shape]
-        if (key := digest([recipe[part], context])) not in seen:
-            seen[key] = _observed(part, recipe, shape, study_of(record), keep=planned is None)
-        found[behaviour_label(name)] = seen[key]
+    recipe, fingerprints = settings["recipe"], {}
+    cache = {} if planned is None else planned
+    for part, name in custom_parts(recipe).items():
+        sizes = [recipe["encoder"]["dim"], recipe["batch_size"]] if part == "loss" else [*shape]
+        if (key := digest([recipe[part], sizes])) not in cache:
+            cache[key] = _name_sketch(part, recipe, shape, study_of(record), store=planned is None)
+        fingerprints[behaviour_label(name)] = cache[key]
     if stage == "prior" and "/" in recipe["encoder"]["name"]:  # later stages load what it stores
         encoder = EncoderSettings(**recipe["encoder"])
-        if (key := digest(recipe["encoder"])) not in seen:
-            seen[key] = _model_files(encoder)
-        found |= {behaviour_label(encoder.name): seen[key]} if seen[key] else {}
-    return found
+        if (key := digest(recipe["encoder"])) not in cache:
+            cache[key] = _digest_model_files(encoder)
+        if cache[key]:
+            fingerprints[behaviour_label(encoder.name)] = cache[key]
+    return fingerprints
 
 
 def behaviour_label(name: str) -> str:
+    """Return the label under which a record's `code` holds a part's behaviour fingerprint."""
     return f"the tensors or output of {name}"
 
 
-def _observed(part: str, recipe: Record, shape: Sequence[int], study: Path, keep: bool) -> str:
-    from pacssl.store.sketches import sketch  # it takes PyTorch
+def _name_sketch(part: str, recipe: Record, shape: Sequence[int], study: Path, store: bool) -> str:
+    from pacssl.store.sketches import sketch_part  # it imports PyTorch
 
-    early = PriorRecipe(**{key: value for key, value in recipe.items() if key != "posterior"})
+    prior = PriorRecipe(**{key: value for key, value in recipe.items() if key != "posterior"})
     try:
         with redirect_stdout(sys.stderr):  # the standard output may be JSON
-            sketches = sketch(part, early, shape)
+            sketches = sketch_part(part, prior, shape)
     except Exception:
-        # It then matches no stored result. The job names the fault, unless that was this machine's.
+        # This matches no stored result. The job reports the error, unless only this machine has it.
         return f"unknown-{secrets.token_hex(8)}"
-    folder, new = study / SKETCHES, f"{digest(sorted(sketches))}-{digest(sketches)}"
-    if not keep:
-        return _nearest(folder, sketches) or new
-    with file_lock(folder / "lock"):  # or two nodes could each name the same code
-        if not (name := _nearest(folder, sketches)):
-            write_record(folder / f"{new}.json", "behaviour", {"sketches": sketches})
-        return name or new
+    folder, new_name = study / SKETCHES, f"{digest(sorted(sketches))}-{digest(sketches)}"
+    if not store:
+        return _find_nearest(folder, sketches) or new_name
+    with file_lock(folder / "lock"):  # or two nodes could give the same code two names
+        if not (name := _find_nearest(folder, sketches)):
+            write_record(folder / f"{new_name}.json", "behaviour", {"sketches": sketches})
+        return name or new_name
 
 
-def _nearest(folder: Path, sketches: "Sketches") -> str | None:
-    fitting = []
+def _find_nearest(folder: Path, sketches: "Sketches") -> str | None:
+    """The name of the nearest stored sketches that equal these up to rounding, if there are any."""
+    matches = []
     for path in folder.glob(f"{digest(sorted(sketches))}-*.json"):
         with suppress(InputError):
-            known = read_record(path, "behaviour")["sketches"]
-            distance = max(_distance(own, known[label]) for label, own in sketches.items())
-            fitting += [(distance, path.stem)] if distance <= 1 else []
-    return min(fitting)[1] if fitting else None
+            stored = read_record(path, "behaviour")["sketches"]
+            distance = max(_distance(sketch, stored[label]) for label, sketch in sketches.items())
+            if distance <= 1:
+                matches.append((distance, path.stem))
+    return min(matches)[1] if matches else None
 
 
-def _distance(one: tuple[list[float], float], other: tuple[list[float], float]) -> float:
-    """In units of what rounding may explain."""
-    if one[0] == other[0]:
+def _distance(one: "Sketch", other: "Sketch") -> float:
+    """The distance of two sketches, as a multiple of the distance that rounding may explain."""
+    (values, tolerance), (other_values, other_tolerance) = one, other
+    if values == other_values:
         return 0.0
-    tolerance = min(one[1], other[1])
-    return math.dist(one[0], other[0]) / tolerance if tolerance else math.inf
+    tolerance = min(tolerance, other_tolerance)
+    return math.dist(values, other_values) / tolerance if tolerance else math.inf
 
 
-def _model_files(encoder: EncoderSettings) -> str:
-    """Of the files that a published model's arguments lead to, such as those of a `subfolder`."""
+def _digest_model_files(encoder: EncoderSettings) -> str:
+    """A digest of the files that a published model's arguments name, such as its `subfolder`."""
     paths = [Path(path) for path in encoder.named_files]
-    inner = Path(encoder.folder or "", str(encoder.arguments.get("subfolder") or ""))
-    if encoder.folder and inner != Path(encoder.name):  # whose files are in `weights_checksum`
-        paths += sorted(inner.glob("*"))
+    folder = Path(encoder.folder or "", str(encoder.arguments.get("subfolder") or ""))
+    if encoder.folder and folder != Path(encoder.name):  # whose files are in `weights_checksum`
+        paths += sorted(folder.glob("*"))
     digests = [file_digest(path) for path in paths if path.is_file()]
     return digest(digests) if digests else ""

@@ -1,4 +1,9 @@
-"""The stages, and where in a study each keeps its files."""
+"""The stages of a study: the function that does each, and where in the study its files lie.
+
+The rules in `workflow/rules/` spell out the same paths and functions for Snakemake, and a test
+holds the two together. The library needs its own list, since it also runs and opens studies without
+Snakemake.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,17 +11,20 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of a study. Its paths start at the study's folder."""
+
     record: str
-    """Its path in the study. A prior's folder is shared by all runs that start from it."""
+    """The JSON file with its result. `{name}` names a data set, prior, run, table or figure."""
     files: tuple[str, ...] = ()
-    """What else it writes, apart from weights."""
+    """The other files that it writes, apart from weights."""
     costly: bool = False
-    """It runs the encoder, and each of its results is kept."""
+    """Whether it runs the encoder, so that each of its results is kept for reuse."""
     trains: bool = False
+    """Whether its result is the encoder's weights."""
 
     @property
-    def presents(self) -> bool:
-        """It writes for people, where they may keep files too. Its record lists what it wrote."""
+    def presents_results(self) -> bool:
+        """Whether it writes tables, figures or the page. Its hidden record then lists these."""
         return self.record.startswith(".stamps/")
 
 
@@ -41,61 +49,76 @@ STAGES = {
     "ratio_sweep": Stage(".stamps/ratio_sweep.json", ("figures/a1.png", "figures/a1.pdf")),
     "report": Stage(".stamps/report.json", ("report.html",)),
 }
+"""Every stage, each after those that it reads."""
 
 FUNCTIONS = {
-    "data": ("preparation", "prepare_data"),
-    "prior": ("training", "train_prior"),
-    "posterior": ("training", "train_posterior"),
-    "twin": ("copying", "copy_training"),
-    "pilot": ("evaluation", "run_pilot"),
-    "holdout": ("evaluation", "measure_prior_mean"),
-    "drawn": ("evaluation", "measure_drawn_network"),
-    "measure": ("evaluation", "measure_posterior"),
-    "probe": ("downstream", "evaluate_probes"),
-    "sigma": ("downstream", "estimate_sigma"),
-    "encode": ("frozen_stages", "encode_images"),
-    "classifier": ("frozen_stages", "fit_probe"),
-    "score": ("frozen_stages", "score_images"),
-    "certificate": ("certification", "certify_run"),
-    "results": ("reporting", "gather_results"),
-    "table": ("reporting", "make_table"),
-    "figure": ("reporting", "make_figure"),
-    "report": ("reporting", "make_report"),
+    "data": "prepare_data",
+    "prior": "train_prior",
+    "pilot": "run_pilot",
+    "holdout": "measure_prior_mean",
+    "posterior": "train_posterior",
+    "probe": "evaluate_probes",
+    "drawn": "measure_drawn_network",
+    "measure": "measure_posterior",
+    "sigma": "estimate_sigma",
+    "certificate": "certify_run",
+    "results": "gather_results",
+    "table": "make_table",
+    "figure": "make_figure",
+    "ratio_sweep": "make_figure",
+    "report": "make_report",
+    # These do the stages `prior`, `pilot` and `holdout` for a frozen encoder.
+    "encode": "encode_images",
+    "classifier": "fit_probe",
+    "score": "score_images",
+    # These do the stages `prior` and `posterior` for a run that is equivalent to another.
+    "twin_prior": "copy_training",
+    "twin_posterior": "copy_training",
 }
-"""The module in `pacssl.stages`, and the function in it, that each script calls."""
+"""The function that each rule calls. It may be defined in any module of `pacssl.stages`."""
 
 
 def stage_of(record: Path) -> str:
-    """Of a current record, or a kept one."""
+    """Return the stage that wrote a record, be it the current record or a kept one."""
     return "data" if record.stem == "dataset" else record.stem.partition("-")[0]
 
 
+def stage_writing(pattern: str) -> str:
+    """Return the stage that writes a file, given its path as `STAGES` spells it."""
+    (name,) = (name for name, stage in STAGES.items() if pattern in (stage.record, *stage.files))
+    return name
+
+
 def study_of(record: Path) -> Path:
+    """Return the folder of the study that a current record belongs to."""
     return record.parents[STAGES[stage_of(record)].record.count("/")]
 
 
 def files_of(record: Path) -> list[Path]:
     """Return the other files of the job that writes `record`."""
     stage = STAGES[stage_of(record)]
-    name = record.stem.partition("-")[2] if stage.presents else record.parent.name
+    name = record.stem.partition("-")[2] if stage.presents_results else record.parent.name
     return [study_of(record) / file.format(name=name) for file in stage.files]
 
 
 def record_of(study: Path, file: Path) -> Path:
     """Return the record of the job that writes a table or a figure."""
-    stages = (stage for stage in reversed(STAGES.values()) if stage.presents)  # a1 has its own
+    # In reverse, since the figure a1 also fits the pattern of `figure`, but is `ratio_sweep`'s.
+    stages = (stage for stage in reversed(STAGES.values()) if stage.presents_results)
     records = (study / stage.record.format(name=file.stem) for stage in stages)
     return next(record for record in records if file in files_of(record))
 
 
 def weights_of(record: Path) -> Path:
+    """Return the file of tensors that belongs to a record."""
     return record.with_suffix(".safetensors")
 
 
 def checkpoint_of(record: Path) -> Path:
+    """Return the file in which the job that writes `record` saves its progress."""
     return record.with_suffix(".checkpoint")
 
 
-def noted_manifest(manifest: Path) -> Path:
-    """A copy of the data's record, by which a study stays current when `data/` is deleted."""
+def manifest_copy_of(manifest: Path) -> Path:
+    """Return the copy of a data set's record, which keeps a study current if `data/` is deleted."""
     return manifest.parents[2] / ".stamps" / manifest.parent.name / manifest.name

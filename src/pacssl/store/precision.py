@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.layout import STAGES
-from pacssl.store.records import read_stored
+from pacssl.store.records import read_stage_record
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import file_lock, read_record, write_record
@@ -31,7 +31,7 @@ def _trained_in(study: Path) -> Iterator[str]:
     """A study may have priors and no note, as after an upgrade."""
     for path in sorted(study.glob(STAGES["prior"].record.format(name="*"))):
         with suppress(InputError):
-            prior = read_stored(path)
+            prior = read_stage_record(path)
             encoder = validate_as(EncoderSettings, prior.provenance.settings["recipe"]["encoder"])
             if left_to_hardware(encoder) and (precision := prior.content.get("precision")):
                 yield precision

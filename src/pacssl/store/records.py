@@ -1,4 +1,8 @@
-"""A stage's record: its result, and its key, which is the settings, code and inputs behind it."""
+"""A stage's record: the JSON file that holds its result, and the key of that result.
+
+The key is the settings, the code and the inputs that the result was made from. A result is current
+while its key is the one that the config asks for. A checkpoint has a key of the same three parts.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,74 +15,89 @@ from pydantic import Field, ValidationError
 
 from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.data.store import read_manifest
-from pacssl.store.layout import STAGES, noted_manifest, stage_of
-from pacssl.store.legacy.records import keeps_its_data, upgraded
+from pacssl.store.layout import STAGES, manifest_copy_of, stage_of
+from pacssl.store.migration import former_checkpoint_keys, is_old_data, upgrade_envelope
 from pacssl.utils.errors import unreadable_file_error
 from pacssl.utils.schema import Model, Settings, validate_as
 from pacssl.utils.storage import Record, digest, read_json, read_record, write_record
 
 _ENVELOPE = ("format_version", "checksum", "seconds", "provenance", "weights_file")
-_PIXELS = {"prior": "prior", "posterior": "train"}
-_PHRASES = {
+_TRAINING_SPLITS = {"prior": "prior", "posterior": "train"}
+_CHANGED_CHECKSUMS = {
     "source_checksum": "the data's files changed",
     "weights_checksum": "the file of weights changed",
     "digest": "the study's runs or settings changed",
 }
+_MOST_NAMED_FILES = 5
 
 
 class Provenance(Settings):
+    """How a result was made. `settings`, `code` and `inputs` are its key."""
+
     settings: Record
     code: dict[str, str]
     """A fingerprint of each module."""
     inputs: dict[str, str]
-    """The checksum of each input, labelled `stage` or `stage/name`."""
+    """The checksum of each input, labelled `stage`, or `stage/name` if it is one of a list."""
     data_checksum: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
     threads: str | None = None
     source: list[str] = Field(default_factory=list)
-    """For the data: where its images and labels were, each absolute and then relative."""
+    """For a data set: the paths of its images and its labels, each absolute and then relative."""
     copied_from: str | None = None
-    """The folder of the run that trained these weights, with a multiple of the loss."""
+    """For copied weights: the folder of the equivalent run that trained them."""
     stamp: str | None = None
-    """Version 1 only."""
+    """The whole key as one checksum. Only format version 1 has it."""
 
 
-class Stored(Settings):
+class StageRecord(Settings):
+    """A stage's result and its provenance, as read from a record."""
+
     path: Path
     format_version: int
     checksum: str
-    """Of its content."""
+    """The checksum of `content`."""
     provenance: Provenance
     seconds: float = 0.0
+    """How long the stage took."""
     weights_file: str | None = None
-    """The SHA-256 of its tensor file."""
+    """The SHA-256 of the file of tensors beside the record."""
     content: Record
+    """What the stage function returned."""
 
     @cached_property
     def stage(self) -> str:
+        """The stage that wrote the record."""
         return stage_of(self.path)
 
-    def typed(self, model: type[Model]) -> Model:
+    def content_as(self, model: type[Model]) -> Model:
+        """Return the content as an instance of `model`, or raise an error that names the file."""
         return validate_as(model, self.content, f"{self.path}: ")
 
     def checksums(self, reader: str) -> list[str]:
-        """Those by which the stage `reader` may know this as its input, the preferred first."""
-        if STAGES[reader].presents:
-            return [self._everything]
-        if self.stage == "data" and reader in _PIXELS:  # so a new label trains nothing
-            return [self.content["pixels"].get(_PIXELS[reader], self.checksum), self.checksum]
-        if self.stage == "data" and reader == "holdout":  # which names the trial's mistakes
+        """Return the checksums that may stand for this record in a key of the stage `reader`.
+
+        Each covers just what that stage uses of the record. New keys take the first.
+        """
+        if STAGES[reader].presents_results:
+            return [self._full_checksum]
+        if self.stage != "data":
+            return [self.checksum]
+        if reader in _TRAINING_SPLITS:  # the pixels alone, so that a new label trains nothing
+            pixels = self.content["pixels"].get(_TRAINING_SPLITS[reader], self.checksum)
+            return [pixels, self.checksum]
+        if reader == "holdout":  # it names the images that the probe got wrong in validation
             return [digest([self.checksum, self.content["names"]]), self.checksum]
-        if self.stage == "data" and reader == "certificate":  # which quotes its notes
+        if reader == "certificate":  # it quotes the notes on the data
             return [digest(self.content)]
         return [self.checksum]
 
     @cached_property
-    def _everything(self) -> str:
+    def _full_checksum(self) -> str:
         return digest([self.checksum, self.seconds, self.provenance.model_dump()])
 
-    def changed_inputs(self, inputs: Mapping[str, "Stored"]) -> list[str]:
-        """The labels of those `inputs` that are not the ones that it was made from."""
+    def changed_inputs(self, inputs: Mapping[str, "StageRecord"]) -> list[str]:
+        """Return the labels of those `inputs` that are not the ones this result was made from."""
         return [
             label
             for label, checksum in self.provenance.inputs.items()
@@ -86,26 +105,72 @@ class Stored(Settings):
         ]
 
     def changes(self, settings: Record, code: dict[str, str] | None) -> list[str]:
-        """In words, how it differs from a result of these settings and, if given, this code."""
-        old, new = self.provenance.settings, keyed(self.stage, settings)
-        if code is None and keeps_its_data(self.stage, self.format_version):
+        """Describe how `settings` and `code` differ from those that this result was made with.
+
+        With None for `code`, any code is accepted, as under `keep_weights`.
+        """
+        old, new = self.provenance.settings, settings_in_key(self.stage, settings)
+        if code is None and is_old_data(self):  # settings that came later do not apply to it
             old = old | {"data": new["data"]}
-        found = [] if old == new else list(_differences(normalised(old), normalised(new)))
+        changes: list[str] = []
+        if old != new:
+            changes += _describe_differences(fill_in_defaults(old), fill_in_defaults(new))
         if code is not None and code != (before := self.provenance.code):
             edited = sorted(name for name in code | before if code.get(name) != before.get(name))
-            found.append(
-                "the code changed" + (f" in {', '.join(edited)}" if len(edited) < 6 else "")
-            )
-        return found
+            where = f" in {', '.join(edited)}" if len(edited) <= _MOST_NAMED_FILES else ""
+            changes.append(f"the code changed{where}")
+        return changes
 
 
-def keyed(stage: str, settings: Record) -> Record:
-    """As a record states them. A table's settings are the whole study, so a digest stands in."""
-    return {"digest": digest(settings)} if STAGES[stage].presents else settings
+def read_stage_record(path: Path) -> StageRecord:
+    """Read a record of any format version, and raise an error if it is damaged."""
+    if (stage := stage_of(path)) == "data":
+        manifest = read_manifest(path.parent)
+        content = manifest.model_dump(mode="json", exclude={"provenance"})
+        envelope = {"checksum": manifest.checksum, "provenance": manifest.provenance}
+        envelope["format_version"] = read_json(path, "dataset")["format_version"]
+    else:
+        content = read_record(path, _format_of(stage))
+        del content["format"]
+        envelope = {key: content.pop(key) for key in _ENVELOPE if key in content}
+        if digest(content) != envelope.get("checksum"):
+            raise unreadable_file_error(path, "its checksum does not match")
+    fields = upgrade_envelope(envelope) | {"path": path, "content": content}
+    return validate_as(StageRecord, fields, f"{path}: ")
 
 
-def normalised(settings: Record) -> Record:
-    """As this release spells them: a setting that is newer than the record has its default."""
+def find_stage_record(path: Path) -> StageRecord | None:
+    """Read a record if it exists. For a deleted data set, read the copy of its record."""
+    if not path.exists() and stage_of(path) == "data":
+        path = manifest_copy_of(path)
+    return read_stage_record(path) if path.exists() else None
+
+
+def write_stage_record(path: Path, content: Record, provenance: Provenance, **more: object) -> None:
+    """Write a record. `more` may hold its `seconds` and its `weights_file`."""
+    envelope = {
+        "checksum": digest(content),
+        "provenance": provenance.model_dump(mode="json", exclude_defaults=True),
+    }
+    write_record(path, _format_of(stage_of(path)), content | envelope | more)
+
+
+def _format_of(stage: str) -> str:
+    return "assessment" if stage == "certificate" else stage  # "certificate" is a single claim's
+
+
+def input_label(record: Path) -> str:
+    """Return the label in a key of an input that is one of a list, such as `pilot/NAME`."""
+    return f"{record.stem}/{record.parent.name}"
+
+
+def settings_in_key(stage: str, settings: Record) -> Record:
+    """Return settings as a key holds them. A table's list every run, so a digest stands in."""
+    return {"digest": digest(settings)} if STAGES[stage].presents_results else settings
+
+
+def fill_in_defaults(settings: Record) -> Record:
+    """Return a record's settings with the default of each setting that is newer than the record."""
     with suppress(KeyError, ValidationError):
         model = Recipe if "posterior" in settings["recipe"] else PriorRecipe
         recipe = model.model_validate(settings["recipe"]).model_dump(mode="json")
@@ -113,51 +178,48 @@ def normalised(settings: Record) -> Record:
     return settings
 
 
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def _describe_differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if old == new:
         return
-    if key in _PHRASES:
-        yield _PHRASES[key]
+    if key in _CHANGED_CHECKSUMS:
+        yield _CHANGED_CHECKSUMS[key]
     elif isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+            inner_key = f"{key}.{name}".lstrip(".")
+            yield from _describe_differences(old.get(name), new.get(name), inner_key)
     else:
         values = f" from {old} to {new}"
         yield f"{key} changed{values if len(values) < 60 else ''}"
 
 
 def source_paths(path: str) -> list[str]:
-    """Both spellings, so that a copy of the whole project still knows its own images."""
+    """Return a path absolute and relative, so that a copy of a project still finds its images."""
     resolved = Path(path).expanduser().resolve()
     return [str(resolved), os.path.relpath(resolved)]
 
 
-def read_stored(path: Path) -> Stored:
-    if (stage := stage_of(path)) == "data":
-        manifest = read_manifest(path.parent)
-        content = manifest.model_dump(mode="json", exclude={"provenance"})
-        envelope = {"checksum": manifest.checksum, "provenance": manifest.provenance}
-        envelope["format_version"] = read_json(path, "dataset")["format_version"]
-    else:
-        content = read_record(path, _kind(stage))
-        del content["format"]
-        envelope = {key: content.pop(key) for key in _ENVELOPE if key in content}
-        if digest(content) != envelope.get("checksum"):
-            raise unreadable_file_error(path, "its checksum does not match")
-    return validate_as(Stored, upgraded(envelope) | {"path": path, "content": content}, f"{path}: ")
+def checkpoint_key(
+    stage: str, settings: Record, code: dict[str, str] | None, inputs: Mapping[str, StageRecord]
+) -> str:
+    """Return a checkpoint's key: a digest of the settings and inputs, and one of the code."""
+    checksums = {label: record.checksums(stage)[0] for label, record in inputs.items()}
+    return f"{digest([settings, checksums])}-{digest(code)}"
 
 
-def find_stored(path: Path) -> Stored | None:
-    if not path.exists() and stage_of(path) == "data":
-        path = noted_manifest(path)
-    return read_stored(path) if path.exists() else None
+def may_resume(
+    stage: str,
+    settings: Record,
+    code: dict[str, str] | None,
+    inputs: Mapping[str, StageRecord],
+    key: str,
+) -> bool:
+    """Return whether a job may go on from a checkpoint that has this `key`.
 
-
-def write_stored(path: Path, content: Record, provenance: Provenance, **more: object) -> None:
-    stated = provenance.model_dump(mode="json", exclude_defaults=True)
-    envelope = {"checksum": digest(content), "provenance": stated, **more}
-    write_record(path, _kind(stage_of(path)), content | envelope)
-
-
-def _kind(stage: str) -> str:
-    return "assessment" if stage == "certificate" else stage
+    A checkpoint of other data could void the certificates. With None for `code`, a checkpoint of
+    any code is accepted, as under `keep_weights`.
+    """
+    expected = checkpoint_key(stage, settings, code, inputs)
+    if code is not None:
+        return key == expected
+    accepted = [expected.partition("-")[0], *former_checkpoint_keys(stage, settings, inputs)]
+    return key.partition("-")[0] in accepted

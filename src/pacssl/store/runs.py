@@ -8,8 +8,8 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.store import answer
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of
-from pacssl.store.legacy.records import as_cut_before
-from pacssl.store.records import Stored, normalised, read_stored
+from pacssl.store.migration import upgrade_data_settings
+from pacssl.store.records import StageRecord, fill_in_defaults, read_stage_record
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, read_record
@@ -48,7 +48,7 @@ def open_run(folder: Path) -> StoredRun:
         record = validate_as(FrozenRecord, content, f"{path}: ")
         files = {k: (run / answer.FILES[k], checksum) for k, checksum in record.checksums.items()}
         if (data := record.data) and saved["format_version"] < 3:
-            data = DataSettings(**as_cut_before(data.model_dump()))
+            data = DataSettings(**upgrade_data_settings(data.model_dump()))
         return StoredRun(run, run, files, record.data_checksum, data)
     records = _records(run)
     files = {}
@@ -58,7 +58,7 @@ def open_run(folder: Path) -> StoredRun:
         elif stage == "drawn":
             kind, checksum = stage, stored.content["weights"][stage]
         else:
-            kind, checksum = stage, stored.typed(Fitted).weights
+            kind, checksum = stage, stored.content_as(Fitted).weights
         if checksum:
             files[kind] = weights_of(stored.path), checksum
     measured_by = records.get("holdout") or records.get("posterior")  # version 1 has no holdout
@@ -98,29 +98,29 @@ def _selected(runs: list[Path]) -> list[Path]:
     return [run for run in runs if run.resolve() in chosen]
 
 
-def _records(run: Path) -> dict[str, Stored]:
+def _records(run: Path) -> dict[str, StageRecord]:
     """By stage: the run's own records, and those of the prior that it started from."""
     own = "posterior" if (run / "posterior.json").exists() else "certificate"
-    anchor, found = read_stored(run / f"{own}.json"), {}
+    anchor, found = read_stage_record(run / f"{own}.json"), {}
     if own == "posterior":
         found["posterior"] = anchor
     for path in sorted(run.parent.parent.glob("priors/*/prior.json")):
         with suppress(InputError):  # another run's damage is not this one's
-            prior = read_stored(path)
+            prior = read_stage_record(path)
             # Untrained priors of different recipes have equal weights.
             same = anchor.provenance.inputs.get("prior") == prior.checksum
             if same and own == "certificate":  # so has a frozen encoder, on any data
-                holdout = read_stored(path.with_name("holdout.json"))
+                holdout = read_stage_record(path.with_name("holdout.json"))
                 same = anchor.provenance.inputs["holdout"] == holdout.checksum
             if same and _prior_recipe(prior) == _prior_recipe(anchor):
                 found["prior"] = prior
     for stage, source in (("pilot", "prior"), ("holdout", "pilot"), ("drawn", "posterior")):
         if source in found and (path := found[source].path.with_name(f"{stage}.json")).exists():
-            record = read_stored(path)
+            record = read_stage_record(path)
             if record.provenance.inputs[source] == found[source].checksum:
                 found[stage] = record
     return found
 
 
-def _prior_recipe(record: Stored) -> Record:
-    return normalised(record.provenance.settings)["recipe"] | {"posterior": None}
+def _prior_recipe(record: StageRecord) -> Record:
+    return fill_in_defaults(record.provenance.settings)["recipe"] | {"posterior": None}

@@ -1,4 +1,8 @@
-"""The data sets of a study, each with a folder that its settings name."""
+"""The data sets of a study. Each has a folder whose name its settings determine.
+
+A config may list several values of `prior_fraction` or `imbalance` for one data set. Each
+combination is a variant of it, with splits and a folder of its own.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -10,13 +14,15 @@ from pacssl.config.grid import points
 from pacssl.config.study_settings import DATA_AXES, StudySettings
 from pacssl.data.survey import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.store.legacy.records import as_named_before, was_shuffled
+from pacssl.store.migration import drop_former_defaults, has_shuffled_splits
+from pacssl.store.records import read_stage_record, source_paths
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, digest
 
-# These say what may certify. A run keeps its name when they change, and so can keep its weights.
-_NAMELESS = {
+# A run keeps its name when one of these changes, and so can keep its weights. Most of them only
+# decide which images may certify.
+_NOT_IN_NAMES = {
     "independent",
     "unseen",
     "shuffled",
@@ -26,106 +32,151 @@ _NAMELESS = {
     "resize_first",
     "shrink_only",
 }
+# These decide how the images are stored, but not which they are or how they are split.
 _STORAGE = {"name", "size", "channels", "interpolation", "fit", "resize_first", "shrink_only"}
 
 
 @dataclass(frozen=True)
-class Data:
+class PlannedDataset:
+    """One variant of a data set, as far as it is known before its images are decoded."""
+
     settings: DataSettings
     survey: Survey
     defaults: Record
+    """The settings that the config gives to every recipe on this data set."""
     axes: frozenset[str] = frozenset()
-    """The settings that tell it from other cuts of the same data set."""
+    """The settings in which the variants of this data set differ."""
 
     @property
     def name(self) -> str:
-        return self.settings.name + self._cut(self.axes)
+        """The name that tables show, such as `mnist, imbalance 10`."""
+        return self.settings.name + self._describe_variant(self.axes)
 
-    def _cut(self, keys: Container[str]) -> str:
-        values = self.settings.model_dump()
-        return "".join(
-            f", {word} {values[key]:g}" for key, word in DATA_AXES.items() if key in keys
-        )
+    @cached_property
+    def folder(self) -> str:
+        """The name of its folder in the study's `data/`."""
+        return f"{self.settings.name}-{digest(self.naming_key)[:6]}"
+
+    @property
+    def counts_attempts(self) -> bool:
+        """Whether attempts to certify on it share δ. A benchmark's depend on their config alone."""
+        return bool(self.settings.path) and not (self.settings.benchmark or self.settings.rehearsal)
 
     @cached_property
     def identity(self) -> Record:
-        """The settings that decide the pixels and splits; where the files lie does not."""
+        """The settings that decide the pixels and the splits. Where the files lie does not."""
         return self.settings.model_dump(
             mode="json", exclude={"path", "labels", "title"}, exclude_defaults=True
         )
 
     @cached_property
-    def naming(self) -> Record:
-        named = {key: value for key, value in self.identity.items() if key not in _NAMELESS}
+    def naming_key(self) -> Record:
+        """The settings whose hash is in the names of its folder and of its runs."""
+        key = _without(self.identity, _NOT_IN_NAMES)
         if self.settings.shrink_only and self.survey.shape[0] != self.settings.size:
-            named.pop("size", None)  # it has no effect
-        return as_named_before(named, grouped=bool(self.settings.grouped_by))
+            key.pop("size", None)  # it has no effect
+        return drop_former_defaults(key, grouped=bool(self.settings.grouped_by))
 
     @cached_property
-    def split(self) -> Record:
-        """The same for the same images and splits, at whatever size they are stored."""
-        cut = {key: value for key, value in self.identity.items() if key not in _STORAGE}
-        return cut | {"source": self.survey.checksum}
+    def splits_key(self) -> Record:
+        """A value that is equal for the same images and splits, whatever their stored size."""
+        return _without(self.identity, _STORAGE) | {"source": self.survey.checksum}
 
     @cached_property
-    def source(self) -> Record:
-        """Likewise, whichever splits the encoders call for."""
-        return {key: value for key, value in self.split.items() if key not in _NAMELESS}
+    def images_key(self) -> Record:
+        """Like `splits_key`, but also equal where different encoders call for different splits."""
+        return _without(self.splits_key, _NOT_IN_NAMES)
 
-    @property
-    def remembers_tries(self) -> bool:
-        """The named data sets' studies are a pure function of their config."""
-        return bool(self.settings.path) and not (self.settings.benchmark or self.settings.rehearsal)
-
-    @cached_property
-    def folder(self) -> str:
-        return f"{self.settings.name}-{digest(self.naming)[:6]}"
-
-    def described(self) -> Record:
-        """Its entry in study.json, until it is prepared."""
-        found, own = self.survey, self.settings
+    def to_entry(self) -> Record:
+        """Return its entry in study.json, which the prepared data later completes."""
+        settings = self.settings
+        axes = self.axes | {"imbalance"} if settings.imbalance > 1 else self.axes
         return {
-            "name": own.name,
-            "title": own.title,
-            "cut": self._cut(self.axes | {"imbalance"} if own.imbalance > 1 else self.axes),
-            "classes": found.classes,
-            "shape": list(found.shape),
-            "sizes": found.sizes,
-            "prior_fraction": found.prior_fraction,
-            "imbalance": own.imbalance,
+            "name": settings.name,
+            "title": settings.title,
+            "cut": self._describe_variant(axes),
+            "classes": self.survey.classes,
+            "shape": list(self.survey.shape),
+            "sizes": self.survey.sizes,
+            "prior_fraction": self.survey.prior_fraction,
+            "imbalance": settings.imbalance,
         }
 
+    def _describe_variant(self, axes: Container[str]) -> str:
+        values = self.settings.model_dump()
+        return "".join(
+            f", {word} {values[key]:g}" for key, word in DATA_AXES.items() if key in axes
+        )
 
-def listed_datasets(study: StudySettings) -> dict[str, tuple[list[DataSettings], Record]]:
-    """By name, each one's settings for every cut, and its defaults for recipes."""
-    listed: dict[str, tuple[list[DataSettings], Record]] = {}
+
+@dataclass(frozen=True)
+class ListedDataset:
+    """One entry under `datasets` in a config."""
+
+    variants: list[DataSettings]
+    defaults: Record
+    """The settings that the config gives to every recipe on this data set."""
+
+    @property
+    def axes(self) -> frozenset[str]:
+        """The settings in which the variants differ."""
+        values = {key: {getattr(variant, key) for variant in self.variants} for key in DATA_AXES}
+        return frozenset(key for key in DATA_AXES if len(values[key]) > 1)
+
+    def survey_variants(
+        self, encoders: list[EncoderSettings], study: StudySettings, folder: Path
+    ) -> list[PlannedDataset]:
+        """Look at the images of each variant, as these `encoders` of the study in `folder` need."""
+        planned = []
+        for variant in self.variants:
+            data = variant.for_encoders(encoders)
+            # Under other splits, a kept prior would have seen certifying images.
+            if study.keep_weights and not data.benchmark and has_shuffled_splits(folder, data.name):
+                data = data.model_copy(update={"shuffled": True})
+            images = survey(data, Path(study.downloads))
+            study.certificate.check_classes(images.classes if images.sizes["prior"] else [])
+            planned.append(PlannedDataset(data, images, self.defaults, self.axes))
+        return planned
+
+
+def list_datasets(study: StudySettings) -> dict[str, ListedDataset]:
+    """Check the entries under `datasets`, and return them by name."""
+    datasets = {}
     for entry in map(dict, study.datasets):
         defaults = entry.pop("defaults", None) or {}
         if not isinstance(defaults, dict):
             raise InputError("datasets.defaults: expected a block of `key: value` lines.")
-        cuts = [
+        variants = [
             validate_as(DataSettings, entry | point, "datasets.", ("defaults",))
             for point in points({key: entry[key] for key in DATA_AXES if key in entry})
         ]
-        if (name := cuts[0].name) in listed:
+        if (name := variants[0].name) in datasets:
             raise InputError(f"datasets.name: {name} is listed twice. Give each its own name.")
-        if "prior_fraction" in axes_of(cuts) and any(cut.prior_fraction is None for cut in cuts):
+        datasets[name] = ListedDataset(variants, defaults)
+        fractions = {variant.prior_fraction for variant in variants}
+        if len(fractions) > 1 and None in fractions:
             raise InputError("datasets.prior_fraction: give a number for each entry of the list.")
-        listed[name] = cuts, defaults
-    return listed
+    return datasets
 
 
-def axes_of(cuts: list[DataSettings]) -> frozenset[str]:
-    return frozenset(key for key in DATA_AXES if len({getattr(cut, key) for cut in cuts}) > 1)
+def check_same_source(data: PlannedDataset, study: Path) -> None:
+    """Raise an error if the study's stored results are of other images with the same name.
+
+    The new results would replace them. Images that were moved or edited are no other images.
+    """
+    for manifest in (study / ".stamps").glob(f"{data.settings.name}-??????/dataset.json"):
+        before = read_stage_record(manifest).provenance
+        if not (before.source and data.settings.path):
+            continue
+        elsewhere = set(before.source[:2]).isdisjoint(source_paths(data.settings.path))
+        different = before.settings["source_checksum"] != data.survey.checksum
+        if elsewhere and different and Path(before.source[0]).exists():
+            raise InputError(
+                f"The study {study.name} here is of {before.source[0]}, and "
+                f"{data.settings.path} holds other images. Give `study` or the data set "
+                "another name, or give --out another folder."
+            )
 
 
-def surveyed(
-    data: DataSettings, encoders: list[EncoderSettings], study: StudySettings, folder: Path
-) -> tuple[DataSettings, Survey]:
-    data = data.for_encoders(encoders)
-    # Under another split, a kept prior would have seen certifying images.
-    if study.keep_weights and not data.benchmark and was_shuffled(folder, data.name):
-        data = data.model_copy(update={"shuffled": True})
-    found = survey(data, Path(study.downloads))
-    study.certificate.check_classes(found.classes if found.sizes["prior"] else [])
-    return data, found
+def _without(settings: Record, keys: Container[str]) -> Record:
+    return {key: value for key, value in settings.items() if key not in keys}

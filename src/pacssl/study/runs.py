@@ -1,8 +1,8 @@
-"""The runs of a study, each with a readable name that its settings determine."""
+"""The runs of a study: one for each recipe on each data set, named after its settings."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,68 +15,88 @@ from pacssl.data.shape import SIDES
 from pacssl.losses.base import CONTEXT
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.registry import loss_of
-from pacssl.study.datasets import Data, axes_of, listed_datasets, surveyed
+from pacssl.store.layout import STAGES
+from pacssl.study.datasets import ListedDataset, PlannedDataset, list_datasets
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest
 
-# Runs that differ in these alone are candidates for one cell, and share its δ.
+# Runs that differ in these alone are candidates for one cell of a table, and share its δ.
 _SEARCHED = {"sigma", "learning_rate", "momentum"}
 
 
 @dataclass
 class Run:
-    data: Data
+    """One recipe on one data set."""
+
+    data: PlannedDataset
     recipe: Recipe
     in_tables: bool = False
+    """Whether an experiment asks for it. A run that only the sweep asks for is not certified."""
     alpha: float | None = None
+    """In the sweep, its ratio of the loss's weights as a multiple of the SL-ratio."""
     candidates: int = 1
+    """The number of runs that share its δ, itself included."""
     searches_loss: bool = False
-    loss_asked: bool = False
-    """The config names a loss for it."""
+    """Whether runs with other parameters of the loss are candidates for its cell too."""
+    names_a_loss: bool = False
+    """Whether the config gives it a loss, rather than leaving the default."""
     set_by_classes: list[str] = field(default_factory=list)
+    """The parameters of the loss that were derived from the number of classes."""
 
     @cached_property
     def name(self) -> str:
-        return self._name({})
+        """The name of its folder in the study's `runs/`."""
+        return self._make_name({})
 
     @cached_property
     def prior_name(self) -> str:
-        return self._name({"posterior": True})
+        """The name of its folder in `priors/`, which runs with other posteriors may share."""
+        return self._make_name({"posterior": True})
 
-    @cached_property
-    def cell(self) -> str:
-        without: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
-        data, loss, kind = self.data.naming, self.recipe.loss, ""
-        if self.recipe.encoder.pretrained:  # these are candidates too, frozen or adapted
-            without = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
-            data, kind = self.data.source, "p"
-        if self.searches_loss:
-            without["loss"] = True
-            data = data | {"loss": [loss.name, loss.parameters.get("variant")]}
-        return self._digest(without, data) + kind
+    def folder_name(self, stage: str) -> str:
+        """Return the name of the folder that holds this run's record of a stage."""
+        if stage == "data":
+            return self.data.folder
+        return self.prior_name if STAGES[stage].record.startswith("priors/") else self.name
 
     @property
     def classifier_alone(self) -> bool:
-        return self.recipe.encoder.frozen and bool(self.data.survey.classes) and not self.loss_asked
-
-    @property
-    def search(self) -> tuple[str, int] | str:
-        """Shared by the runs that divide δ. On a user's own data, any one may be kept."""
-        return (
-            self.data.survey.checksum
-            if self.data.remembers_tries
-            else (self.cell, self.recipe.seed)
-        )
+        """Whether it certifies only a classifier on a frozen encoder, and no loss."""
+        has_classes = bool(self.data.survey.classes)
+        return self.recipe.encoder.frozen and has_classes and not self.names_a_loss
 
     @cached_property
-    def contest(self) -> str:
-        """Shared by the runs of which only the trial's best is certified."""
+    def cell(self) -> str:
+        """A hash that is equal for the candidates and the seeds of one cell of a table."""
+        excluded: Record = {"seed": True, "prior": _SEARCHED, "posterior": _SEARCHED}
+        data, loss, suffix = self.data.naming_key, self.recipe.loss, ""
+        if self.recipe.encoder.pretrained:  # such encoders are candidates too, frozen or adapted
+            excluded = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
+            data, suffix = self.data.images_key, "p"
+        if self.searches_loss:
+            excluded["loss"] = True
+            data = data | {"loss": [loss.name, loss.parameters.get("variant")]}
+        return self._hash(data, excluded) + suffix
+
+    @property
+    def delta_group(self) -> tuple[str, int] | str:
+        """A value that is equal for the runs that share δ.
+
+        On a user's images these are all the runs, since the user may pick any one of them.
+        """
+        if self.data.counts_attempts:
+            return self.data.survey.checksum
+        return self.cell, self.recipe.seed
+
+    @cached_property
+    def validation_group(self) -> str:
+        """A value that is equal for the runs of which only the best in validation is certified."""
         if self.recipe.encoder.frozen and self.data.survey.classes:
-            return digest([self.cell, self.recipe.seed, self.data.split])
+            return digest([self.cell, self.recipe.seed, self.data.splits_key])
         return self.name
 
-    def described(self, study: StudySettings) -> Record:
-        """Its entry in study.json."""
+    def to_entry(self, study: StudySettings) -> Record:
+        """Return its entry in study.json."""
         recipe, loss = self.recipe, loss_of(self.recipe)
         weights = loss.parameters if recipe.loss.built_in else {}
         return {
@@ -105,20 +125,94 @@ class Run:
             "by_error": self.searches_loss,
         }
 
-    def _digest(self, without: Record, data: Record | None = None) -> str:
+    def _hash(self, data: Record, excluded: Record) -> str:
         # Defaults are left out, so that a release that adds a setting renames no run.
-        chosen = self.recipe.model_dump(exclude=without, exclude_defaults=True)
-        return digest([data or self.data.naming, {k: v for k, v in chosen.items() if v != {}}])
+        recipe = self.recipe.model_dump(exclude=excluded, exclude_defaults=True)
+        return digest([data, {key: value for key, value in recipe.items() if value != {}}])
 
-    def _name(self, without: Record) -> str:
-        loss, crop = self.recipe.loss, "crop" if self.recipe.augment.crop else "nocrop"
-        own = loss.parameters if loss.built_in else {}
-        weights = {key[0]: own.get(key) for key in ("beta", "lambda", "tau")}
-        parts = [f"{key}{value:g}".replace("+", "") for key, value in weights.items() if value]
-        title = re.sub(r"\W", "", loss.name.rpartition(":")[2], flags=re.ASCII)[:40]
-        kind = ["classifier"] if self.classifier_alone else [title, *parts, crop]
-        words = [self.data.settings.name, *kind, f"s{self.recipe.seed}"]
-        return "-".join([*words, self._digest(without)[:8]])
+    def _make_name(self, excluded: Record) -> str:
+        """A name such as `mnist-vicreg-b1-l10-crop-s0-HASH`."""
+        loss, words = self.recipe.loss, [self.data.settings.name]
+        if self.classifier_alone:
+            words.append("classifier")
+        else:
+            words.append(re.sub(r"\W", "", loss.name.rpartition(":")[2], flags=re.ASCII)[:40])
+            for key in ("beta", "lambda", "tau"):
+                if loss.built_in and (value := loss.parameters.get(key)):
+                    words.append(f"{key[0]}{value:g}".replace("+", ""))
+            words.append("crop" if self.recipe.augment.crop else "nocrop")
+        words += [f"s{self.recipe.seed}", self._hash(self.data.naming_key, excluded)[:8]]
+        return "-".join(words)
+
+
+@dataclass(frozen=True)
+class _GridPoint:
+    """One combination of the values that an experiment lists."""
+
+    dataset: str
+    settings: Record
+    alpha: float | None
+    """Its place in the sweep, or None if it is of an experiment for the tables."""
+    where: str
+    """The start of an error about it, such as "experiment 2, "."""
+
+
+def list_runs(study: StudySettings, defaults: Record, folder: Path) -> list[Run]:
+    """Return the runs of the study in `folder`. `defaults` are the settings of every recipe.
+
+    Grid points with equal settings are one run, however they are spelt.
+    """
+    listed = list_datasets(study)
+    grid_points = list(_expand_grids(study, defaults, listed))
+    variants = {}
+    for name, dataset in listed.items():
+        on_it = (point for point in grid_points if point.dataset == name)
+        if encoders := [encoder_at(point.settings, point.where) for point in on_it]:
+            variants[name] = dataset.survey_variants(encoders, study, folder)
+
+    runs: dict[str, Run] = {}
+    for point in grid_points:
+        for data in variants[point.dataset]:
+            run = _make_run(point, data, study.search_loss)
+            run = runs.setdefault(run.name, run)
+            if point.alpha is None:
+                run.in_tables = True
+                run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point.settings)})
+            else:
+                run.alpha = point.alpha
+
+    # Of a validation group, just one run meets the certificate split, so it takes one share of δ.
+    certified = {run.validation_group: run for run in runs.values() if run.in_tables}
+    shares = Counter(run.delta_group for run in certified.values())
+    for run in runs.values():
+        run.candidates = shares[run.delta_group] if run.in_tables else 1
+    return list(runs.values())
+
+
+def _expand_grids(
+    study: StudySettings, defaults: Record, datasets: Mapping[str, ListedDataset]
+) -> Iterator[_GridPoint]:
+    experiments: list[tuple[str, Record, float | None]] = [
+        (f"experiment {number}, " if len(study.experiments) > 1 else "", experiment, None)
+        for number, experiment in enumerate(study.experiments, 1)
+    ]
+    for number, experiment in enumerate(study.sweep.experiments, 1):
+        where = f"sweep experiment {number}, "
+        experiments += [(where, experiment, alpha) for alpha in study.sweep.alphas]
+    if not experiments:
+        raise InputError("experiments: there is nothing to run. Remove the key for a single run.")
+    if "loss" in defaults and all(_names_its_loss(experiment) for _, experiment, _ in experiments):
+        raise InputError(
+            "loss: no run would use it, since every experiment names its own. Put it under "
+            "`experiments`; a config without `datasets` has the demo's."
+        )
+    for where, experiment, alpha in experiments:
+        overrides = {key: value for key, value in experiment.items() if key != "dataset"}
+        for name in map(str, points(experiment.get("dataset", list(datasets)), "dataset")):
+            if name not in datasets:
+                raise InputError(f"{where}dataset: {name} is not among {', '.join(datasets)}.")
+            for settings in grid([defaults, datasets[name].defaults, overrides], where):
+                yield _GridPoint(name, settings, alpha, where)
 
 
 def _names_its_loss(experiment: Record) -> bool:
@@ -126,87 +220,37 @@ def _names_its_loss(experiment: Record) -> bool:
     return all(not isinstance(loss, dict) or "name" in loss for loss in losses)
 
 
-def _checked(recipe: Recipe, data: Data) -> Recipe:
-    """Fit for the data, with users' classes imported and their parameters spelt in one way."""
-    sizes = data.survey.sizes
-    if not sizes["prior"]:  # there is nothing to learn a prior from
+def _make_run(point: _GridPoint, data: PlannedDataset, searches_loss: bool) -> Run:
+    recipe = recipe_at(point.settings, len(data.survey.classes), point.where, point.alpha)
+    _check_recipe(recipe, data)
+    if not data.survey.sizes["prior"]:  # there is nothing to learn a prior from
         prior = recipe.prior.model_copy(update={"kind": "random"})
         recipe = recipe.model_copy(update={"prior": prior})
+    if not recipe.loss.built_in:  # spell its parameters in one way, so that equal ones hash alike
+        parameters = loss_of(recipe).model_dump(mode="json", exclude=CONTEXT, exclude_defaults=True)
+        loss = LossSettings(name=recipe.loss.name, **parameters)
+        recipe = recipe.model_copy(update={"loss": loss})
+    if searches_loss and not data.survey.classes:
+        raise InputError(f"search_loss: it goes by the top-1 error, and {data.name} has no labels.")
+    if point.alpha is not None and recipe.encoder.frozen:
+        raise InputError(f"{point.where}encoder: a sweep trains, so it cannot be frozen.")
+    return Run(data, recipe, searches_loss=searches_loss, names_a_loss="loss" in point.settings)
+
+
+def _check_recipe(recipe: Recipe, data: PlannedDataset) -> None:
+    """Raise an error if a recipe cannot run on a data set."""
+    sizes = data.survey.sizes
     split = "prior" if sizes["prior"] else "certificate"
-    if (images := sizes[split]) < recipe.batch_size and not recipe.encoder.frozen:
+    if sizes[split] < recipe.batch_size and not recipe.encoder.frozen:
         raise InputError(
-            f"batch_size: the {split} split of {data.name} has {images} images, fewer than "
+            f"batch_size: the {split} split of {data.name} has {sizes[split]} images, fewer than "
             f"one batch of {recipe.batch_size}. Lower batch_size, or use more images."
         )
     if recipe.encoder.frozen and data.settings.prior_fraction == 0:
         raise InputError("prior_fraction: a frozen encoder needs a prior split. Set it above 0.")
-    own_augmentation(recipe.augment)
+    own_augmentation(recipe.augment)  # imports a user's class, and checks its parameters
     if recipe.encoder.published and not data.settings.size and data.survey.shape[0] == SIDES[-1]:
         raise InputError(
             f"datasets.size: {data.settings.name} would be stored at {SIDES[-1]} pixels, fewer "
             f"than {recipe.encoder.name} can use. Set `size`; 256 suits most models."
         )
-    if recipe.loss.built_in:
-        return recipe
-    own = loss_of(recipe).model_dump(mode="json", exclude=CONTEXT, exclude_defaults=True)
-    return recipe.model_copy(update={"loss": LossSettings(name=recipe.loss.name, **own)})
-
-
-def _grid_points(
-    settings: StudySettings, defaults: Record, of_data: dict[str, Record]
-) -> Iterator[tuple[str, Record, float | None, str]]:
-    """Each with its data set before it, and then its α in the sweep and its place in the config."""
-    wanted: list[tuple[str, Record, float | None]] = [
-        (f"experiment {number}, " if len(settings.experiments) > 1 else "", experiment, None)
-        for number, experiment in enumerate(settings.experiments, 1)
-    ]
-    for number, experiment in enumerate(settings.sweep.experiments, 1):
-        wanted += [(f"sweep experiment {number}, ", experiment, a) for a in settings.sweep.alphas]
-    if not wanted:
-        raise InputError("experiments: there is nothing to run. Remove the key for a single run.")
-    if "loss" in defaults and all(_names_its_loss(e) for _, e, _ in wanted):
-        raise InputError(
-            "loss: no run would use it, since every experiment names its own. Put it under "
-            "`experiments`; a config without `datasets` has the demo's."
-        )
-    for where, experiment, alpha in wanted:
-        own = {key: value for key, value in experiment.items() if key != "dataset"}
-        for name in map(str, points(experiment.get("dataset", list(of_data)), "dataset")):
-            if name not in of_data:
-                raise InputError(f"{where}dataset: {name} is not among {', '.join(of_data)}.")
-            for point in grid([defaults, of_data[name], own], where):
-                yield name, point, alpha, where
-
-
-def list_runs(settings: StudySettings, defaults: Record, folder: Path) -> list[Run]:
-    """`folder` is the study's."""
-    listed = listed_datasets(settings)
-    every = list(_grid_points(settings, defaults, {name: d[1] for name, d in listed.items()}))
-    datasets = defaultdict(list)
-    for name, (cuts, own) in listed.items():
-        encoders = [encoder_at(point, where) for on, point, _, where in every if on == name]
-        for cut in cuts if encoders else ():
-            datasets[name].append(
-                Data(*surveyed(cut, encoders, settings, folder), own, axes_of(cuts))
-            )
-    runs: dict[str, Run] = {}
-    on_data = ((data, entry) for entry in every for data in datasets[entry[0]])
-    for data, (_, point, alpha, where) in on_data:
-        recipe = recipe_at(point, len(data.survey.classes), where, alpha)
-        run = Run(data, _checked(recipe, data), searches_loss=settings.search_loss)
-        if settings.search_loss and not data.survey.classes:
-            raise InputError(
-                f"search_loss: it goes by the top-1 error, and {data.name} has no labels."
-            )
-        if alpha is not None and run.recipe.encoder.frozen:
-            raise InputError(f"{where}encoder: a sweep trains, so it cannot be frozen.")
-        run.loss_asked = "loss" in point
-        run = runs.setdefault(run.name, run)
-        run.in_tables, run.alpha = run.in_tables or alpha is None, alpha or run.alpha
-        if alpha is None:
-            run.set_by_classes = sorted({*run.set_by_classes, *set_by_classes(point)})
-    contests = {run.contest: run for run in runs.values() if run.in_tables}
-    searches = Counter(run.search for run in contests.values())
-    for run in runs.values():
-        run.candidates = searches[run.search] if run.in_tables else 1
-    return list(runs.values())

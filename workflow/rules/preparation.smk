@@ -1,9 +1,9 @@
 rule download:
     """Fetch a named data set. On a cluster this runs on the login node."""
     output:
-        touch(f"{STUDY}/.stamps/{{name}}.downloaded"),
+        stamp=touch(f"{STUDY}/.stamps/{{source}}.downloaded"),
     log:
-        f"{STUDY}/logs/download-{{name}}.log",
+        f"{STUDY}/logs/download-{{source}}.log",
     localrule: True
     params:
         downloads=lambda wildcards: SETTINGS.downloads,
@@ -11,15 +11,16 @@ rule download:
         "../scripts/download.py"
 
 
-def downloaded(wildcards):
-    data = task("data", wildcards).run.data.settings
+def download_stamp(wildcards):
+    """The output of `download`, or nothing for a user's own images."""
+    data = find_task("data", wildcards).run.data.settings
     return [] if data.path else ancient(f"{STUDY}/.stamps/{data.name}.downloaded")
 
 
 rule data:
     """Decode the images once, and cut the three splits."""
     input:
-        downloaded=downloaded,
+        download=download_stamp,
         changed=changed("data"),
     output:
         record=f"{DATA}/dataset.json",
@@ -29,7 +30,8 @@ rule data:
         f"{DATA}/data.log",
     threads: THREADS
     params:
+        function="prepare_data",
         settings=settings_of("data"),
-        options=options("data"),
+        how=how_to_run("data"),
     script:
-        "../scripts/data.py"
+        "../scripts/stage.py"

@@ -1,0 +1,319 @@
+"""Fingerprints of source code, by which a stored result is known to be stale after an edit.
+
+A stage's code is its function and all that the function imports, directly or not, apart from the
+packages that cannot change its numbers. Comments, docstrings, layout and the wording of errors do
+not count. The code is parsed and never imported, so planning a study needs no PyTorch.
+"""
+
+import ast
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pacssl.store.layout import STAGES
+from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import search_working_directory, split_import_path
+from pacssl.utils.storage import Record, digest
+
+PACKAGE = Path(__file__).parents[1]
+HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
+"""The folder of the Snakefile. A wheel has it inside the package, and a checkout at the top."""
+
+PLUMBING = (
+    "runtime.cards",
+    "runtime.checkpoint",
+    "runtime.devices",
+    "runtime.slots",
+    "stages.running",
+    "store.behaviour",
+    "store.fingerprints",
+    "store.kept",
+    "store.layout",
+    "store.live_curve",
+    "store.migration",
+    "store.records",
+    "store.sketches",
+    "store.tensor_files",
+    "utils.errors",
+    "utils.output_files",
+    "utils.progress",
+    "utils.storage",
+)
+"""Modules that count for no stage. They read and write files, find devices or show progress."""
+CERTIFICATES_LAYER = ("bounds", "certificates", "classifier")
+PREPARED_DATA = ("data.store", "data.rows", "certificates.population")
+"""Modules that open a prepared data set. They count although the rest of their package does not."""
+FROZEN_ENCODING = "stages.frozen_network"
+"""The module that builds and runs a frozen encoder."""
+
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+# A checkout of one of these on the path is too large to parse. Their effect shows in the output of
+# the user's code, which `pacssl.store.behaviour` fingerprints.
+_LIBRARIES = ("pacssl", "numpy", "scipy", "timm", "torch", "torchvision", "transformers")
+_DATA_SUFFIXES = (".csv", ".html", ".toml")
+
+RootFinder = Callable[[str], list[Path]]
+"""Gives the folders in which to look for an imported module, or none to leave it out."""
+
+
+class ParsedCode(NamedTuple):
+    """The fingerprint of some code, and what it imports."""
+
+    fingerprint: str
+    imports: list[tuple[int, str]]
+    """The level of each import, which is 0 unless it is relative, and the name that it imports."""
+
+
+def ignored_packages(stage: str) -> tuple[str, ...]:
+    """Return the packages whose code cannot change the numbers of a stage that imports them.
+
+    The package `data` decides the decoded images, whose checksum is in the key of every later
+    stage. A stage before `certificate` takes only types and checks from the certificates layer, and
+    a training takes only checks from `evaluation`. A costly stage stores no text for people.
+    """
+    if stage == "data":
+        return CERTIFICATES_LAYER
+    if STAGES[stage].trains:
+        return ("data", "utils.text", "evaluation", *CERTIFICATES_LAYER)
+    if STAGES[stage].costly:
+        return ("data", "utils.text", *CERTIFICATES_LAYER)
+    return ("data",)
+
+
+def fingerprint_stage(stage: str, function: str, settings: Record) -> dict[str, str]:
+    """Return a fingerprint of each file that can change the result of a job, the user's included.
+
+    `function` is the name of the stage function that the job calls with `settings`.
+    """
+    library = _fingerprint_function(stage, function)
+    custom = fingerprint_custom_parts(settings.get("recipe", {}))
+    return library | custom if custom else library  # thousands of jobs then share one dictionary
+
+
+def fingerprint_frozen_encoding(encoder: Record) -> dict[str, str]:
+    """Return the fingerprints of the code that turns images into a frozen encoder's features.
+
+    They leave out probes and bounds, so that a new one encodes no image again.
+    """
+    module = PACKAGE / f"{FROZEN_ENCODING.replace('.', '/')}.py"
+    return _fingerprint_library("prior", [module]) | fingerprint_custom_parts({"encoder": encoder})
+
+
+def stage_code(module: str, settings: Record) -> dict[str, str]:
+    return fingerprint_frozen_encoding(settings["recipe"]["encoder"])
+
+
+def custom_parts(recipe: Record) -> dict[str, str]:
+    """Return the `module:Class` of a recipe's `encoder`, `loss` and `augment`, if user-defined."""
+    names = {
+        part: recipe.get(part, {}).get("name") or "" for part in ("encoder", "loss", "augment")
+    }
+    return {
+        part: name for part, name in names.items() if "/" not in name and split_import_path(name)[0]
+    }
+
+
+@cache
+def find_stage_function(function: str) -> tuple[Path, list[str]]:
+    """Return the file in `stages/` that defines a stage function, and its parameters' names."""
+    for path in sorted(PACKAGE.glob("stages/*.py")):
+        if f"\ndef {function}(".encode() in path.read_bytes():
+            functions = (node for node in _parse(path).body if isinstance(node, ast.FunctionDef))
+            parameters = next(node.args for node in functions if node.name == function)
+            return path, [parameter.arg for parameter in parameters.args + parameters.kwonlyargs]
+    raise LookupError(f"No module of pacssl.stages defines the function {function}.")
+
+
+@cache
+def _fingerprint_function(stage: str, function: str) -> dict[str, str]:
+    path = find_stage_function(function)[0]
+    code = _summarise(path, _without_unused(_parse(path), function))
+    imported = _imported_files(path, code, partial(_library_roots, stage))
+    fingerprint = {path.relative_to(PACKAGE).as_posix(): code.fingerprint}
+    return fingerprint | _fingerprint_library(stage, imported)
+
+
+def _fingerprint_library(stage: str, files: Iterable[Path]) -> dict[str, str]:
+    roots_of = partial(_library_roots, stage)
+    files = import_closure(files, roots_of)
+    losses = set(PACKAGE.glob("losses/*.py"))
+    if files & losses:  # a user's loss may build on any of them
+        files = import_closure(files | losses, roots_of)
+    return {
+        file.relative_to(PACKAGE).as_posix(): _read_module(file).fingerprint
+        for file in sorted(files)
+    }
+
+
+def _library_roots(stage: str, imported: str) -> list[Path]:
+    """The `RootFinder` that follows only those imports of pacssl that count for a stage."""
+
+    def is_in(names: Iterable[str]) -> bool:
+        return f"{imported}.".startswith(tuple(f"pacssl.{name}." for name in names))
+
+    if not imported.startswith("pacssl.") or is_in(PLUMBING):
+        return []
+    return [PACKAGE.parent] if is_in(PREPARED_DATA) or not is_in(ignored_packages(stage)) else []
+
+
+def _without_unused(module: ast.Module, function: str) -> ast.Module:
+    """Drop the plain functions and the imports that neither `function` nor the rest of a file uses.
+
+    Stages can then share a file without making each other stale.
+    """
+    needed = {function}
+
+    def is_needed(statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+            return statement.name in needed
+        return True
+
+    while True:
+        body = [statement for statement in module.body if is_needed(statement)]
+        nodes = (node for statement in body for node in ast.walk(statement))
+        used = {node.id for node in nodes if isinstance(node, ast.Name)}
+        if used <= needed:
+            break
+        needed |= used
+    imports = [statement for statement in body if isinstance(statement, ast.ImportFrom)]
+    for statement in imports:
+        statement.names = [name for name in statement.names if (name.asname or name.name) in needed]
+    unused = [statement for statement in imports if not statement.names]
+    return ast.Module([statement for statement in body if statement not in unused], [])
+
+
+def fingerprint_custom_parts(recipe: Record) -> dict[str, str]:
+    """Return the fingerprint of each user's module that a recipe names."""
+    modules = {split_import_path(name)[0] for name in custom_parts(recipe).values()}
+    return {module: fingerprint_custom_module(module) for module in sorted(modules)}
+
+
+def fingerprint_custom_module(module: str, beyond_its_folder: bool = True) -> str:
+    """Return one fingerprint of a user's module and of all their modules that it imports.
+
+    An installed module counts together with its own package alone. Without `beyond_its_folder`,
+    only the imports below the module's folder on the path count, as in format version 1.
+    """
+    search_working_directory()
+    roots = [root for root in _python_roots(module) if _find_file(root, module)]
+    if not roots:
+        raise InputError(
+            f"Cannot find the module {module}. Put its file in the working directory, or its "
+            "folder on PYTHONPATH."
+        )
+    installed = _holds_libraries(roots[0])
+    everywhere = beyond_its_folder and not installed
+
+    def roots_of(name: str) -> list[Path]:
+        if installed:
+            return roots[:1] if name.startswith(module) else []
+        if name.partition(".")[0] in _LIBRARIES:
+            return []
+        if everywhere:
+            return [root for root in _python_roots(name) if not _holds_libraries(root)]
+        return roots[:1]
+
+    files = import_closure(_find_files(roots[:1], module, everywhere), roots_of, everywhere)
+    return digest(sorted(_read_module(file).fingerprint for file in files))
+
+
+def _python_roots(module: str) -> list[Path]:
+    """The folders below which Python would find a module: on the path, or an editable install's."""
+    top = module.partition(".")[0]
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(top, None)):
+            file = [str(spec.origin)] if spec.has_location else []
+            return [
+                Path(path).absolute().parent for path in spec.submodule_search_locations or file
+            ]
+    return []
+
+
+@cache
+def _holds_libraries(root: Path) -> bool:
+    standard = root.is_relative_to(sysconfig.get_path("stdlib"))
+    return standard or root.name in _LIBRARY_FOLDERS or any(root.glob("*.dist-info"))
+
+
+def import_closure(
+    files: Iterable[Path], roots_of: RootFinder, packages: bool = False
+) -> set[Path]:
+    """Return `files` and all that they import, directly or not, from the folders of `roots_of`.
+
+    With `packages`, this includes each `__init__.py` that an import passes through.
+    """
+    closure, waiting = set(), list(files)
+    while waiting:
+        if (path := waiting.pop()) not in closure:
+            closure.add(path)
+            waiting += _imported_files(path, _read_module(path), roots_of, packages)
+    return closure
+
+
+def _imported_files(
+    path: Path, code: ParsedCode, roots_of: RootFinder, packages: bool = False
+) -> Iterator[Path]:
+    for level, name in code.imports:
+        roots = list(path.parents[level - 1 : level]) if level else roots_of(name)
+        yield from _find_files(roots, name, packages)
+
+
+def _find_files(roots: list[Path], module: str, packages: bool) -> list[Path]:
+    names = accumulate(module.split("."), "{}.{}".format) if packages else [module]
+    return [file for name in names for root in roots if (file := _find_file(root, name))]
+
+
+def _find_file(root: Path, module: str) -> Path | None:
+    stem = root.joinpath(*module.split("."))
+    candidates = stem / "__init__.py", Path(f"{stem}.py")
+    return next((path for path in candidates if path.is_file()), None)
+
+
+@cache
+def _read_module(path: Path) -> ParsedCode:
+    return _summarise(path, _parse(path))
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes(), path)
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
+
+
+def _summarise(path: Path, tree: ast.Module) -> ParsedCode:
+    """The fingerprint includes the data files, such as templates, that the code names beside it."""
+    strings, imports = set[str](), list[tuple[int, str]]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            strings.add(node.value)
+        elif isinstance(node, ast.Import):
+            imports += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):  # each name may be a module, or a thing in one
+            module = node.module or ""
+            names = [f"{module}.{alias.name}".lstrip(".") for alias in node.names]
+            imports += [(node.level, name) for name in (module, *names)]
+    named = (path.parent / name for name in sorted(strings) if name.endswith(_DATA_SUFFIXES))
+    files = [file for file in named if file.suffix in _DATA_SUFFIXES and file.is_file()]
+    contents = [file.read_text(encoding="utf-8", errors="replace") for file in files]
+    return ParsedCode(digest([_dump(tree), contents]), imports)
+
+
+def _dump(node: Any) -> Any:
+    """A syntax tree as JSON. Unlike `ast.dump`, it skips the empty fields that new Pythons add."""
+    if isinstance(node, list):
+        return [_dump(item) for item in node if not _is_docstring(item)]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    if isinstance(node, ast.Raise):
+        return "raise"
+    fields = ((name, value) for name, value in ast.iter_fields(node) if value not in (None, []))
+    return [type(node).__name__, {name: _dump(value) for name, value in fields}]
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

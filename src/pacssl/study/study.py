@@ -1,0 +1,224 @@
+"""A study: all the runs of a config, and the tasks that make their results."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cache, cached_property
+from pathlib import Path
+
+from pacssl.certificates.assessment import epsilons
+from pacssl.config.study_settings import StudySettings
+from pacssl.evaluation.pilot_sizes import REPEATS
+from pacssl.losses.registry import loss_of
+from pacssl.store.behaviour import fingerprint_behaviour
+from pacssl.store.fingerprints import custom_parts, fingerprint_custom_parts
+from pacssl.store.layout import STAGES
+from pacssl.study.datasets import check_same_source
+from pacssl.study.equivalence import share_trainings
+from pacssl.study.presentation import Presentation
+from pacssl.study.runs import Run, list_runs
+from pacssl.study.tasks import Task, upstream
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, digest, file_digest
+
+_STAGE_OF_FROZEN_RULE = {"encode": "prior", "classifier": "pilot", "score": "holdout"}
+_MOST_SHOWN_CHANGES = 4
+
+
+class Study:
+    """The runs and tasks that a config asks for, and which of their stored results are current.
+
+    Making a `Study` checks the config and looks at the images, but runs no job. Its results lie in
+    `root/results/NAME`.
+    """
+
+    def __init__(self, config: Record, root: Path = Path()) -> None:
+        self.config = config
+        self.settings, defaults = StudySettings.split(config)
+        self.folder = root / self.settings.folder
+        self.runs = list_runs(self.settings, defaults, self.folder)
+        self.datasets = {run.data.name: run.data for run in self.runs}
+        for data in self.datasets.values():
+            check_same_source(data, self.folder)
+
+        self.tasks: dict[tuple[str, str], Task] = {}
+        """Every task, by its stage and its name."""
+        self._behaviours: dict[str, str] = {}
+        for run in self.runs:
+            self._add_tasks(run)
+        self._connect_candidates()
+        share_trainings(self.tasks.values())
+        self.presentation = Presentation(
+            self.folder, self.settings, defaults, self.runs, self.tasks
+        )
+        self.tasks |= {(task.stage, task.name): task for task in self.presentation.tasks}
+
+        # Note these before any job runs, since Snakemake asks for a job's options as it starts.
+        data_tasks = (task for task in self.tasks.values() if task.stage == "data")
+        self._decoded = {task for task in data_tasks if task.has_files()}
+        stale = self.presentation.stale_files()
+        self._stale_files = {str(file): file.stat().st_mtime_ns for file in stale}
+
+    @property
+    def targets(self) -> list[Task]:
+        """The tasks whose files the default target, the rule `all`, asks for."""
+        return self.presentation.targets
+
+    def wanted(self) -> list[Task]:
+        """Return the tasks that the default target needs, each after its inputs."""
+        needed = upstream(self.targets)
+        return self.in_order(task for task in self.tasks.values() if task in needed)
+
+    @staticmethod
+    def in_order(tasks: Iterable[Task]) -> list[Task]:
+        """Sort tasks so that each comes after its inputs."""
+        order = list(STAGES)
+        return sorted(tasks, key=lambda task: (order.index(task.stage), bool(task.original)))
+
+    def changes(self) -> list[str]:
+        """Return lines that tell the user what has changed since the stored results were made."""
+        wanted = self.wanted()
+        counts = Counter(
+            (task.stage, "; ".join(task.changes[:_MOST_SHOWN_CHANGES]))
+            for task in wanted
+            if task.changes
+        )
+        lines = [
+            f"  {stage}: {why}" if count == 1 else f"  {stage} ({count} jobs): {why}"
+            for (stage, why), count in counts.items()
+        ]
+        if any(task.trains and task.stored and not task.up_to_date for task in wanted):
+            lines.append(
+                "A stage whose settings, code and decoded images turn out as before reuses its "
+                "result. Old weights are kept; keep_weights=true accepts them after a code change."
+            )
+        if lines:
+            lines.insert(0, "Since the stored results were made:")
+        return lines + self.presentation.describe_omissions()
+
+    def options(self, task: Task, gpu: bool = False) -> Record:
+        """Return the fields of a job's `JobOptions`. With `gpu`, a scheduler has given it a GPU."""
+        # A current job runs only if it is forced, or because deleted images are decoded again.
+        forced = task.up_to_date and task.inputs.get("data") in self._decoded
+        options: Record = {
+            "device": "cuda" if gpu else self.settings.device,
+            "gpu_assigned": gpu,
+            "keep_weights": task.accepts_any_code,
+            "recompute": forced and not (task.trains or task.original),
+            "downloads": self.settings.downloads,
+        }
+        if task.stage == "data" and task.run:
+            options["source"] = task.run.data.settings.model_dump(include={"path", "labels"})
+        if task.stage == "certificate" and task.run and task.run.data.counts_attempts:
+            options["attempt_key"] = self._attempt_key
+        if task.stage == "results":
+            options["outdated"] = self._stale_files
+        return options
+
+    @cached_property
+    def _attempt_key(self) -> str:
+        """A digest of the runs and the request, which together are one attempt to certify."""
+        runs = [(run.name, run.data.survey.checksum, _weights_checksum(run)) for run in self.runs]
+        return digest([runs, self.settings.certificate.model_dump(), *self._behaviours.values()])
+
+    def _add_tasks(self, run: Run) -> None:
+        """Add a run's tasks, except those that it shares with an earlier run."""
+        tasks: dict[str, Task] = {}
+        for rule, settings in _settings_by_rule(run, self.settings).items():
+            stage = _STAGE_OF_FROZEN_RULE.get(rule, rule)
+            name = run.folder_name(stage)
+            if (stage, name) not in self.tasks:
+                task = Task(self.folder, stage, name, rule, settings, run=run)
+                task.connect(tasks)
+                keepable = STAGES[stage].trains or stage == "data"
+                task.accepts_any_code = self.settings.keep_weights and keepable
+                task.behaviours = fingerprint_behaviour(
+                    task.record, settings, run.data.survey.shape, self._behaviours
+                )
+                self.tasks[stage, name] = task
+            tasks[stage] = self.tasks[stage, name]
+
+    def _connect_candidates(self) -> None:
+        """Give each frozen encoder's hold-out the pilots of the encoders that it competes with."""
+        groups = defaultdict(list)
+        for run in self.runs:
+            if run.in_tables:
+                groups[run.validation_group].append(run.prior_name)
+        for names in groups.values():
+            for name in names:
+                if others := [self.tasks["pilot", other] for other in names if other != name]:
+                    self.tasks["holdout", name].input_lists["other_pilots"] = others
+
+
+def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
+    """The rules that a run needs, in order, each with the settings that its function takes.
+
+    A job's settings are part of its key, so it gets none that it does not use.
+    """
+    data, measure, frozen = run.data, study.measure, run.recipe.encoder.frozen
+    recipe = run.recipe.model_dump(mode="json")
+    prior_recipe = {key: value for key, value in recipe.items() if key != "posterior"}
+    fingerprint_custom_parts(recipe)  # raises an error now if a user's module cannot be found
+    passes = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
+    prior = {"recipe": prior_recipe, "weights_checksum": _weights_checksum(run)}
+
+    rules: dict[str, Record] = {
+        "data": {"data": data.identity, "source_checksum": data.survey.checksum}
+    }
+    if frozen:
+        source_checksum = digest([data.survey.checksum, data.settings.unseen])
+        rules["encode"] = prior | {"source_checksum": source_checksum}
+    else:
+        rules["prior"] = prior
+        rules["posterior"] = {"recipe": recipe}
+        if data.survey.classes:
+            rules["probe"] = {"recipe": recipe, "probe": study.probe.model_dump()}
+    if not run.in_tables:  # the sweep shows only the probe
+        return rules
+
+    if run.classifier_alone:
+        rules["classifier"] = {"recipe": prior_recipe}
+        rules["score"] = {"recipe": prior_recipe}
+    else:
+        # A frozen encoder's views are costly, and it has no posterior that sees each image once.
+        repeats = [measure.fixed_passes] if frozen else list(REPEATS)
+        rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
+        rules["holdout"] = {"recipe": prior_recipe, **passes}
+        if data.settings.unseen and custom_parts(recipe):
+            rules["holdout"]["unseen"] = True
+    if not frozen:
+        rules["drawn"] = {"recipe": recipe, **passes}
+    if not frozen and measure.passes:
+        rules["measure"] = {
+            "recipe": recipe,
+            "passes": measure.passes,
+            "test_passes": measure.test_passes,
+            "units_per_draw": measure.units_per_draw,
+            "epsilons": epsilons(loss_of(run.recipe), study.certificate.delta),
+        }
+    if "probe" in rules:
+        rules["sigma"] = {"recipe": recipe, "sigma": study.sigma.model_dump()}
+    rules["certificate"] = {
+        "recipe": recipe,
+        "certificate": study.certificate.model_dump(),
+        "candidates": run.candidates,
+        "set_by_classes": run.set_by_classes,
+    }
+    return rules
+
+
+def _weights_checksum(run: Run) -> str:
+    """The checksum of the local file or folder of weights that a run starts from, if it has one."""
+    encoder = run.recipe.encoder
+    if encoder.weights:
+        if not (path := Path(encoder.weights)).is_file():
+            raise InputError(f"encoder.weights: {encoder.weights} is not a file.")
+        return _cached_file_digest(path.resolve(), path.stat().st_mtime_ns)
+    if encoder.published and (folder := Path(encoder.name)).is_dir():
+        files = sorted(file.resolve() for file in folder.iterdir() if file.is_file())
+        return digest([_cached_file_digest(file, file.stat().st_mtime_ns) for file in files])
+    return ""
+
+
+@cache
+def _cached_file_digest(path: Path, modified: int) -> str:
+    return file_digest(path)
