@@ -20,7 +20,8 @@ from PIL import Image
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import collect
 from pacssl.data.describe import describe
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.scan_cache import without_pixels
 from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Part, Source

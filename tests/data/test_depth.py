@@ -8,7 +8,8 @@ from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.shape import choose_decoding, decoding_notes
 from pacssl.utils.errors import InputError
 

@@ -6,7 +6,8 @@ from pydicom import Dataset, uid
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.readers.listing import image_files
 from pacssl.data.shape import choose_decoding
 from pacssl.utils.errors import InputError

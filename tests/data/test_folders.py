@@ -12,7 +12,8 @@ from pacssl.cli import inspect
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import safeguards as ceilings
 from pacssl.data.describe import describe
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.shape import choose_decoding
 from pacssl.utils.errors import InputError
 

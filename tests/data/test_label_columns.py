@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.utils.errors import InputError
 
 KINDS = ["ash", "elm", "oak"] * 4

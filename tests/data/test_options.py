@@ -9,7 +9,8 @@ from pacssl.cli.options import add_reading_options, data_source, with_flags
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import safeguards as ceilings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 

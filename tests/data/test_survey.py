@@ -13,7 +13,7 @@ import pytest
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import survey as surveying
 from pacssl.data.decoding import Decoding
-from pacssl.data.named import IDX_FILES
+from pacssl.data.readers.named import IDX_FILES
 from pacssl.data.survey import survey
 from pacssl.utils.errors import InputError
 

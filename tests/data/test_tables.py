@@ -2,8 +2,8 @@ import pytest
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.describe import describe
-from pacssl.data.locate import list_files, read_source
-from pacssl.data.readers.formats import read_grids
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.utils.errors import InputError
 
 PLAIN = "file,label\n1.png,été\n2.png,big dog\n"
@@ -103,12 +103,3 @@ def test_class_folders_outrank_a_table_of_other_facts(root, save):
     save("a/1.png"), save("b/2.png")
     (root / "sizes.csv").write_text("file,width\n1.png,8\n2.png,9\n")
     assert labels(root) == {"a/1.png": "a", "b/2.png": "b"}
-
-
-@pytest.mark.parametrize(
-    "content", ["label;p\n\na b;0,5\n", 'label,p\n\na b,"0,5"\n', "label\tp\r\n\t\r\na b\t0,5"]
-)
-def test_rows_that_name_no_images(root, content):
-    (root / "t.csv").write_bytes(content.encode("utf-8-sig"))
-    (grid,) = read_grids(root / "t.csv", lambda rows: (len(rows[1]), 0))
-    assert grid.rows() == {1: ["label", "p"], 3: ["a b", "0,5"]}

@@ -18,7 +18,6 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import group_names
 from pacssl.data.image_table import GIVEN_TEST, TRAIN, first_equal
 from pacssl.data.readers.column import Categories, Column
-from pacssl.data.readers.grid import tidied
 from pacssl.data.readers.output_columns import refuse_gaps
 from pacssl.data.readers.predictions import (
     PredictionTable,
@@ -28,6 +27,7 @@ from pacssl.data.readers.predictions import (
 from pacssl.data.readers.probabilities import ModelOutputs
 from pacssl.data.readers.stated_splits import refuse_unclear_splits, stated_splits
 from pacssl.data.rows import Rows
+from pacssl.data.tables.vocabulary import tidy_cell
 from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
 from pacssl.evaluation.scores import Predictions, Scores, TopScores
 from pacssl.utils.digests import digests_of
@@ -92,7 +92,7 @@ def certify_predictions(
     rows, give each `candidates=K`. The result has the claims that passed, by their quantity.
     """
     limits = {"max_error": max_error, "coverage": coverage, "sensitivity": sensitivity}
-    name = None if negative is None else tidied(str(negative))
+    name = None if negative is None else tidy_cell(str(negative))
     shares = {"delta": delta, "candidates": candidates}
     asked = validate_as(CertificateSettings, limits | shares | {"negative": name})
     truth, said = _categories("labels", labels), _array("predictions", predictions)
@@ -154,7 +154,7 @@ def _array(name: str, values: Any) -> np.ndarray:
 def _texts(name: str, values: Any) -> list[str]:
     if (array := _array(name, values)).ndim != 1:
         raise InputError(f"{name} has shape {array.shape}; it must be a list of names or numbers.")
-    return ["" if v is None or v != v else tidied(str(v)) for v in array.tolist()]
+    return ["" if v is None or v != v else tidy_cell(str(v)) for v in array.tolist()]
 
 
 def _categories(name: str, values: Any) -> Categories:

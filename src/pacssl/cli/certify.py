@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.adapters.embeddings import AskedLoss, read_archive
     from pacssl.certificates.request import CertificateSettings
     from pacssl.config.data_settings import DataSettings
-    from pacssl.data.readers.listing import TABLE_SUFFIXES
+    from pacssl.data.tables.vocabulary import TABLE_SUFFIXES
     from pacssl.store import answer
     from pacssl.utils.schema import validate_as
 

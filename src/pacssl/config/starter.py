@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pacssl.config import starter_text as text
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.locate import list_files, read_source
-from pacssl.data.named import KNOWN
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
+from pacssl.data.readers.named import KNOWN
 from pacssl.data.survey import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.utils.errors import InputError

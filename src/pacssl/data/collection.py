@@ -16,14 +16,16 @@ from pacssl.data.copies import near_copies
 from pacssl.data.decoding import Decoding
 from pacssl.data.groups import columns_of, group_names
 from pacssl.data.image_table import GIVEN, first_equal
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.rows import Rows
 from pacssl.data.scan import Decoded, Scan, file_digests, scan
 from pacssl.data.scan_cache import for_now
 from pacssl.data.shape import choose_decoding, decoding_notes
-from pacssl.data.source import Source, counted, some
+from pacssl.data.source import Source, some
 from pacssl.data.units import Division, divide, objections_to
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_count
 
 Keeper = Callable[[Decoding, np.ndarray], AbstractContextManager[Decoded]]
 """Where decoded images go: one of the functions of `scan_cache`."""
@@ -68,7 +70,7 @@ class Collection:
         notes = self.source.notes + decoding_notes(self.scan.decoded.decoding, self.settings)
         population = self.division.population
         if unreadable := self.scan.unreadable:
-            count = counted(len(unreadable), "unreadable image")
+            count = format_count(len(unreadable), "unreadable image")
             notes.append(f"Left out {count}: {'; '.join(unreadable)}.")
         notes += _about_copies(self.rows, population.unit) + self.division.notes
         if population.faults:

@@ -10,7 +10,8 @@ from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import Collection, collect
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.scan_cache import without_pixels
 from pacssl.data.splits import SPLITS
 from pacssl.utils.errors import InputError

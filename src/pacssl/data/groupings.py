@@ -15,7 +15,7 @@ from pacssl.data.groups import BURSTS, CAMERAS, captures
 from pacssl.data.image_table import dense_ranks, first_equal
 from pacssl.data.name_parts import NUMBERED_CATEGORIES, NamePart, is_incidental, is_time
 from pacssl.data.rows import Rows
-from pacssl.data.source import NO_LABEL
+from pacssl.data.tables.vocabulary import NO_LABEL
 
 FEWEST_IDS, FEWEST_NUMBERS, FEWEST_WORDS = 3, 6, 12
 """With fewer distinct values like P7, 7 or anna, a candidate is taken for a category."""

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.source import Source, counted, some
+from pacssl.data.source import Source, some
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_count
 
 BURSTS, CAMERAS = "exif-burst", "exif-camera"
 """The titles of the columns that a data set has if its EXIF gives times, and cameras."""
@@ -48,7 +49,7 @@ def group_names(
     if all(groups):
         return groups
     lacking = [name for name, group in zip(names, groups, strict=True) if not group]
-    raise InputError(f"{fault} {counted(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
+    raise InputError(f"{fault} {format_count(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
 
 
 def captures(names: Sequence[str], pattern: str) -> list[str]:

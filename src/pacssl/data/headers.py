@@ -16,8 +16,9 @@ from pacssl.data.depth import FLAT, span_of
 from pacssl.data.image_formats import open_image
 from pacssl.data.safeguards import TooLarge
 from pacssl.data.shape import SIDES, stated_shapes
-from pacssl.data.source import Source, counted, some
+from pacssl.data.source import Source, some
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_count
 
 
 def with_headers(source: Source, settings: DataSettings) -> Source:
@@ -56,7 +57,9 @@ def with_headers(source: Source, settings: DataSettings) -> Source:
             "\n  ".join(["These images are too large:", *oversized])
             + "\nScale them down, or set `skip_unreadable: true` to leave them out."
         )
-    notes = [f"In {counted(len(x), 'image')} ({some(x, 3)}), {loss}." for loss, x in losses.items()]
+    notes = [
+        f"In {format_count(len(x), 'image')} ({some(x, 3)}), {loss}." for loss, x in losses.items()
+    ]
     known = any(camera or not math.isnan(time) for time, camera in exposures.values())
     taken = [exposures.get(row, (math.nan, "")) for row in range(first if known else 0)]
     return replace(

@@ -12,7 +12,8 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data import named, store
 from pacssl.data.collection import collect
 from pacssl.data.draft import Draft, KeptDraft, draft_of
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.scan import Decoded, check_space
 from pacssl.data.scan_cache import cached, for_now
 from pacssl.data.store import Manifest

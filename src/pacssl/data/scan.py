@@ -19,9 +19,10 @@ from PIL import Image
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import SKETCH, sketch
 from pacssl.data.decoding import Decoding, Picture
-from pacssl.data.source import Source, counted
+from pacssl.data.source import Source
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
+from pacssl.utils.text import format_count
 
 MAX_THREADS = 8
 _LOOK_SIDE = 8
@@ -98,7 +99,7 @@ def scan(source: Source, digests: np.ndarray, decoded: Decoded, settings: DataSe
     ]
     if unreadable and (failed.all() or not settings.skip_unreadable):
         skip = "" if failed.all() else ", or set `skip_unreadable: true` to leave them out"
-        lines = [f"{counted(len(unreadable), 'image')} cannot be read:", *unreadable]
+        lines = [f"{format_count(len(unreadable), 'image')} cannot be read:", *unreadable]
         raise InputError("\n  ".join(lines) + f"\nRepair or remove them{skip}.")
     return Scan(decoded, np.flatnonzero(~failed), decoded.slots(digests[~failed]), unreadable)
 

@@ -1,9 +1,8 @@
 """What every reader returns: parts of a data set, joined into a training and a test pool."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress
+from itertools import chain, compress, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,14 +10,10 @@ import numpy as np
 
 from pacssl.data.decoding import Picture, Shape
 from pacssl.data.depth import Span
-from pacssl.utils.errors import InputError
+from pacssl.data.image_table import GIVEN, ImageTable
+from pacssl.utils.text import format_list
 
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
-NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "-", "?")
+some = format_list
 
 
 @dataclass(frozen=True)
@@ -114,53 +109,31 @@ class Source:
         return np.fromiter(numbers, np.int64, self.count())
 
 
-def split_named_in(text: str) -> str | None:
-    """The split that a name like `x_train` or `test-00000-of-00002` stands for."""
-    words = re.findall("t10k|[a-z]+", text.lower())
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
-
-
-def means_unlabelled(name: str) -> bool:
-    """Not `unknown`, `other` or `none`, which often are classes."""
-    words = (
-        "(un|no|not|non|to|without)(labell?|sort|annotat|classif[iy]|tagg?|categori[sz])(e?d|e|s)?"
-    )
-    return bool(re.fullmatch(f"{words}(images|data)?", re.sub(r"[\W_]", "", name.lower())))
-
-
-def label_names(values: Iterable[object], names: Sequence[str], where: object) -> list[str] | None:
-    """Stored labels as class names; None if all are missing, as in a competition's test set."""
-    labels = [label_name(value, names) for value in values]
-    missing = labels.count("")
-    if 0 < missing < len(labels):
-        raise InputError(
-            f"{where} has no valid label for {counted(missing, 'image')}, the first at index "
-            f"{labels.index('')}. Label them or remove them."
+def as_source(table: ImageTable) -> Source:
+    parts, held_out = [], None
+    cuts = [0, *(np.flatnonzero(np.diff(table.given_splits)) + 1).tolist(), len(table)]
+    for start, end in pairwise(cuts):
+        own = table.select(np.isin(np.arange(len(table)), np.arange(start, end)))
+        given, is_test = list(GIVEN)[own.given_splits[0]], table.held_out[start]
+        held_out = given if is_test else held_out
+        shape = None if table.names_are_paths else tuple(own.shapes[0].tolist())
+        pool, name = "test" if is_test else "train", own.names.__getitem__
+        labels, deep = own.label_names(), table.has_deep_arrays
+        parts.append(
+            Part(pool, len(own), own.pictures, name, labels, shape, own.columns, deep, given)
         )
-    return None if missing else labels
-
-
-def as_text(value: object) -> str:
-    """A stored cell as a CSV would hold it."""
-    if isinstance(value, float) and not value.is_integer():
-        return "" if np.isnan(value) else str(value)
-    return label_name(value, ()).strip()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def some(names: Sequence[object], shown: int = 5) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(map(str, names[:shown])) + more
-
-
-def label_name(value: object, names: Sequence[str]) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, float):
-        value = int(value) if value.is_integer() else None
-    if isinstance(value, int) and names:
-        return names[value] if 0 <= value < len(names) else ""
-    return "" if value is None else str(value)
+    excluded = {x.removeprefix("labelled "): n for x, n in table.left_out.items()}
+    return Source(
+        table.format,
+        list(table.files),
+        parts,
+        table.classes,
+        table.notes,
+        list(table.missing),
+        held_out,
+        table.labels_from,
+        table.nesting,
+        unlabelled=excluded.pop("unlabelled"),
+        excluded=excluded,
+        scratch=table.scratch,
+    )

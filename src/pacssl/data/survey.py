@@ -13,7 +13,8 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data import named
 from pacssl.data.decoding import Shape
 from pacssl.data.draft import KeptDraft, draft_of
-from pacssl.data.locate import list_files, read_source
+from pacssl.data.locate import read_source
+from pacssl.data.readers.detection import list_files
 from pacssl.data.readers.listing import Listing
 from pacssl.data.shape import choose_decoding
 from pacssl.data.source import Source

@@ -9,13 +9,13 @@ from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.claims import recertify
 from pacssl.certificates.reading import by_quantity
 from pacssl.classifier.decisions import Decisions
-from pacssl.data.source import counted
 from pacssl.data.store import Split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import Runner, torch_runner
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
+from pacssl.utils.text import format_count
 
 _IMAGES_AT_ONCE = 16
 # The others are about probes that the file does not hold.
@@ -51,7 +51,7 @@ def compare(deployed: Deployed, exported: Runner, split: Split) -> Coverage:
     counts = _differences(certificates, known, found) if deployed.classes else {}
     output = "logits" if counts else "embeddings"
     gap = f"by at most {np.abs(found - known).max():.1e} in the {output}"
-    said = ", ".join([*(f"in {counted(count, name)}" for name, count in counts.items()), gap])
+    said = ", ".join([*(f"in {format_count(count, name)}" for name, count in counts.items()), gap])
     said = f"On the {len(split):,} certifying images, it differs from the certified network {said}."
     if deployed.precision == "float32" and not any(counts.values()):
         names = (f"holdout.{name}" for name in _EXPORTED)

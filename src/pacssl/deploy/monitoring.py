@@ -11,9 +11,9 @@ from pacssl.certificates.reading import circumstances
 from pacssl.classifier.alarms import Checked, Likeness, check_claims, check_likeness
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.collection import new_units
-from pacssl.data.locate import list_files
 from pacssl.data.readers.assembly import UnknownLabelsError
-from pacssl.data.readers.layout import LEVELS
+from pacssl.data.readers.detection import list_files
+from pacssl.data.readers.labels.hierarchy import LEVELS
 from pacssl.data.readers.listing import is_image
 from pacssl.data.source import some
 from pacssl.deploy.deployed import Deployed

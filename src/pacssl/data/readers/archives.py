@@ -1,4 +1,4 @@
-"""Unpack zip files into a scratch folder, which then reads as any folder does."""
+"""Unpack zip files into a scratch folder, which is then read like any other folder."""
 
 import glob
 import shutil
@@ -6,32 +6,42 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from pacssl.data.readers.listing import Listing, reading, walk
-from pacssl.data.safeguards import check_count, check_depth, check_unpacked_size
+from pacssl.data.readers.listing import Listing, walk
+from pacssl.data.safeguards import (
+    check_count,
+    check_depth,
+    check_unpacked_size,
+    report_unreadable,
+)
 from pacssl.utils.errors import InputError
 
 
-def claim(listing: Listing) -> list[Path]:
-    return [file for file in listing.files if file.suffix.lower() == ".zip"]
+def find_files(listing: Listing) -> list[Path]:
+    """Return the listed zip files."""
+    return listing.with_suffix(".zip")
 
 
-def unpacked(listing: Listing, scratch: Path) -> Listing:
-    """Each of several archives becomes a folder of its name. Tables may lie beside them."""
-    archives = claim(listing)
+def unpack(listing: Listing, scratch: Path) -> Listing:
+    """Unpack the listed zip files into `scratch`, and list their content in their place.
+
+    Each of several archives becomes a folder of its name. Other files, such as tables, stay listed.
+    """
+    archives = find_files(listing)
     for file in archives:
-        _unpack(file, scratch / (listing.name(file)[:-4] if len(archives) > 1 else ""))
+        folder = listing.name(file)[: -len(".zip")] if len(archives) > 1 else ""
+        _extract(file, scratch / folder)
     files = walk(scratch) + [file for file in listing.files if file not in archives]
-    labels = listing.labels
-    if labels and labels not in files:
-        inside = [file for file in files if file.match(glob.escape(listing.name(labels)))]
+    labels_file = listing.labels_file
+    if labels_file and labels_file not in files:
+        inside = [file for file in files if file.match(glob.escape(listing.name(labels_file)))]
         if len(inside) != 1:
             raise InputError(f"`labels` names no single file, here or in {archives[0].name}.")
-        labels = inside[0]
-    return replace(listing, root=scratch, files=files, labels=labels)
+        labels_file = inside[0]
+    return replace(listing, root=scratch, files=files, labels_file=labels_file)
 
 
-def _unpack(file: Path, folder: Path) -> None:
-    with reading(file), _opened(file) as archive:
+def _extract(file: Path, folder: Path) -> None:
+    with report_unreadable(file), _open_zip(file) as archive:
         members = [member for member in archive.infolist() if member.filename[-1:] not in "/\\"]
         size = sum(member.file_size for member in members)  # zipfile never gives more than that
         check_count(len(members), file)
@@ -52,7 +62,7 @@ def _unpack(file: Path, folder: Path) -> None:
                 shutil.copyfileobj(packed, target)
 
 
-def _opened(file: Path) -> zipfile.ZipFile:
+def _open_zip(file: Path) -> zipfile.ZipFile:
     """macOS writes names in UTF-8 without saying so."""
     try:
         return zipfile.ZipFile(file, metadata_encoding="utf-8")

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100 batches, in their python and their binary form."""
+"""The reader of CIFAR-10 and CIFAR-100 batches, in their python and their binary form."""
 
 import pickle
 import re
@@ -8,17 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from pacssl.data.readers.assembly import assemble
-from pacssl.data.readers.listing import Listing, reading, require_one_folder
-from pacssl.data.source import Part, Source, label_names, split_named_in
+from pacssl.data.image_table import ImageTable
+from pacssl.data.readers.assembly import check_no_label_column, join_parts, make_part, name_labels
+from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.safeguards import report_unreadable
+from pacssl.data.tables.vocabulary import split_named_in
 from pacssl.utils.errors import InputError
 
-TEN, HUNDRED = r"(data_batch_\d+|test_batch)(\.bin)?", r"(train|test)(\.bin)?"
-TEN_NAMES, HUNDRED_NAMES = ("batches.meta", "batches.meta.txt"), ("meta", "fine_label_names.txt")
-PIXELS = 3 * 32 * 32
+_CIFAR10_BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
+_ANY_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
+_CIFAR10_CLASS_FILES = ("batches.meta", "batches.meta.txt")
+_CIFAR100_CLASS_FILES = ("meta", "fine_label_names.txt")
+_IMAGE_BYTES = 3 * 32 * 32
 
 
-class ArraysOnly(pickle.Unpickler):
+class _ArrayUnpickler(pickle.Unpickler):
     """A pickle may call any function that it names, so allow only those that rebuild arrays."""
 
     def find_class(self, module: str, name: str) -> Any:
@@ -35,66 +39,81 @@ class ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def claim(listing: Listing) -> list[Path]:
-    hundred = any(file.name in HUNDRED_NAMES for file in listing.files)
-    pattern = re.compile(f"{TEN}|{HUNDRED}" if hundred else TEN)
+def find_files(listing: Listing) -> list[Path]:
+    """Return the listed batches. CIFAR-100's `train` and `test` count only beside its classes."""
+    is_cifar100 = any(file.name in _CIFAR100_CLASS_FILES for file in listing.files)
+    pattern = _ANY_BATCH if is_cifar100 else _CIFAR10_BATCH
     return [file for file in listing.files if pattern.fullmatch(file.name)]
 
 
-def companions(file: Path) -> list[Path]:
-    """The class names beside a batch."""
-    others = [file.with_name(name) for name in TEN_NAMES + HUNDRED_NAMES]
-    return [o for o in others if re.fullmatch(f"{TEN}|{HUNDRED}", file.name) and o.is_file()]
+def read(listing: Listing) -> ImageTable:
+    """Read the batches, with the fine labels of CIFAR-100."""
+    batches = find_files(listing)
+    check_one_folder(file.parent for file in batches)
+    class_files = find_class_names_beside(batches[0])[:1]
+    class_names = _read_class_names(class_files[0]) if class_files else listing.class_names
+    table = join_parts(
+        [_read_part(file, class_names) for file in batches],
+        format="CIFAR batches",
+        files=batches + class_files,
+        labels_from="the CIFAR batches",
+        excluded=listing.settings.exclude_labels,
+        class_order=class_names,
+    )
+    check_no_label_column(table, listing, batches)
+    return table
 
 
-def read(listing: Listing, classes: Sequence[str]) -> Source:
-    batches = claim(listing)
-    require_one_folder(file.parent for file in batches)
-    meta = companions(batches[0])[:1]
-    names = _class_names(meta[0]) if meta else classes
-
-    def part(file: Path) -> Part:
-        labels = _batch(file)[1]
-        return Part(
-            split_named_in(file.name) or "train",
-            len(labels),
-            lambda: _batch(file)[0],
-            lambda index: f"{file.name}[{index}]",
-            label_names(labels, names, file),
-            (32, 32, 3),
-        )
-
-    parts, origin = map(part, batches), "the CIFAR batches"
-    return assemble("CIFAR batches", batches + meta, parts, origin, names, (), listing.excluded)
+def find_class_names_beside(file: Path) -> list[Path]:
+    """Return the files of class names that belong to this file, if it is a batch."""
+    if not _ANY_BATCH.fullmatch(file.name):
+        return []
+    beside = map(file.with_name, _CIFAR10_CLASS_FILES + _CIFAR100_CLASS_FILES)
+    return [other for other in beside if other.is_file()]
 
 
-def _batch(file: Path) -> tuple[np.ndarray, list[int]]:
-    with reading(file):
+def _read_part(file: Path, class_names: Sequence[str]) -> ImageTable:
+    """The pixels are loaded again when they are needed, so that one batch is held at a time."""
+    _, labels = _load_batch(file)
+    return make_part(
+        split_named_in(file.name) or "train",
+        names=[f"{file.name}[{index}]" for index in range(len(labels))],
+        pictures=lambda: _load_batch(file)[0],
+        labels=name_labels(labels, class_names, file),
+        shape=(32, 32, 3),
+    )
+
+
+def _load_batch(file: Path) -> tuple[np.ndarray, list[int]]:
+    """Return a batch's images, with channels last, and its labels."""
+    with report_unreadable(file):
         if file.suffix == ".bin":
-            label_bytes = 1 if re.fullmatch(TEN, file.name) else 2  # coarse, then fine
+            label_bytes = 1 if _CIFAR10_BATCH.fullmatch(file.name) else 2  # coarse, then fine
             records = np.fromfile(file, np.uint8)
-            if not records.size or records.size % (label_bytes + PIXELS):
+            if not records.size or records.size % (label_bytes + _IMAGE_BYTES):
                 raise EOFError("it ends early")
-            records = records.reshape(-1, label_bytes + PIXELS)
-            data, labels = records[:, label_bytes:], records[:, label_bytes - 1]
+            records = records.reshape(-1, label_bytes + _IMAGE_BYTES)
+            pixels, labels = records[:, label_bytes:], records[:, label_bytes - 1]
         else:
-            batch = _unpickled(file)
-            data = np.asarray(batch["data"])
+            batch = _unpickle(file)
+            pixels = np.asarray(batch["data"])
             labels = np.asarray(batch.get("fine_labels", batch.get("labels")))
-        if data.dtype != np.uint8 or data.shape != (len(labels), PIXELS):
-            raise InputError(f"{file} is no CIFAR batch: each label needs {PIXELS} bytes of data.")
-        return data.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels.tolist()
+        if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _IMAGE_BYTES):
+            raise InputError(
+                f"{file} is not a CIFAR batch: each label needs {_IMAGE_BYTES} bytes of data."
+            )
+        return pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels.tolist()
 
 
-def _class_names(file: Path) -> Sequence[str]:
-    with reading(file):
+def _read_class_names(file: Path) -> Sequence[str]:
+    with report_unreadable(file):
         if file.suffix == ".txt":
             return file.read_text(encoding="utf-8").split()
-        meta = _unpickled(file)
-        return label_names(meta.get("fine_label_names") or meta["label_names"], (), file) or ()
+        meta = _unpickle(file)
+        return name_labels(meta.get("fine_label_names") or meta["label_names"], (), file) or ()
 
 
-def _unpickled(file: Path) -> dict[str, Any]:
+def _unpickle(file: Path) -> dict[str, Any]:
     with file.open("rb") as stream:
-        content = ArraysOnly(stream, encoding="latin1").load()  # the originals are Python 2's
+        content = _ArrayUnpickler(stream, encoding="latin1").load()  # Python 2 wrote the originals
     return {key.decode() if isinstance(key, bytes) else key: content[key] for key in content}

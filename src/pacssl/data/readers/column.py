@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pacssl.data.readers.grid import SAMPLE, tidied
+from pacssl.data.tables.table import HEAD_ROWS as SAMPLE
+from pacssl.data.tables.vocabulary import tidy_cell as tidied
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 

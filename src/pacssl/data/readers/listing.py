@@ -1,89 +1,93 @@
-"""The files under a path, in a fixed order and without the litter of operating systems."""
+"""The files of a data set, in a fixed order and without the litter of operating systems."""
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_formats import is_dicom
-from pacssl.data.safeguards import check_count, check_depth
-from pacssl.data.source import some
+from pacssl.data.safeguards import check_count, check_depth, check_not_special
+from pacssl.data.tables.vocabulary import IMAGE_SUFFIXES, TABLE_SUFFIXES
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif", ".dcm", ".dicom"),
-)
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", *WORKBOOK_SUFFIXES)
-DATA_SUFFIXES = (
+_DATA_SUFFIXES = (
     *IMAGE_SUFFIXES,
     *TABLE_SUFFIXES,
-    ".npz",
-    ".parquet",
-    ".zip",
-    ".gz",
-    ".bin",
-    "ubyte",
+    *(".npz", ".parquet", ".zip", ".gz", ".bin", "ubyte"),
 )
-LITTER = {
+_LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
-OUTPUT_MARKS = ({".pacssl"}, {".snakemake"}, {"study.json", "report.html"})
-"""A folder that holds one of these sets is an output: its figures and tables are not data."""
+_OUTPUT_MARKS = ({".pacssl"}, {".snakemake"}, {"study.json", "report.html"})
+"""A folder that holds one of these sets of names is an output, whose figures are not data."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """What a reader is given: the files of a data set, and the user's settings for it."""
+
     root: Path
     files: list[Path]
-    labels: Path | None = None
-    """The table of labels that the user chose."""
-    label_column: str | None = None
-    group: str | None = None
-    """The column of groups that the user chose, which is therefore not taken for labels."""
-    group_pattern: str | None = None
-    excluded: tuple[str, ...] = ()
-    """Labels whose images are left out."""
-    kept: tuple[str, ...] = ()
-    """Labels that are classes, although they read as none."""
+    settings: DataSettings
+    labels_file: Path | None = None
+    """The table of labels, if the user chose one."""
+    class_names: Sequence[str] = ()
+    """The classes in the order of their numbers, for a data set that is known by name."""
+
+    @property
+    def labels(self) -> Path | None:  # the older name
+        return self.labels_file
 
     def name(self, file: Path) -> str:
-        """The path below the root, spelt the same on every system."""
-        text, root = file.as_posix(), self.root.as_posix().rstrip("/") + "/"
-        return _portable(text.removeprefix(root) if text.startswith(root) else file.name)
+        """Return the file's path below the root, spelt the same on every system."""
+        path, root = file.as_posix(), self.root.as_posix().rstrip("/") + "/"
+        return _portable(path.removeprefix(root) if path.startswith(root) else file.name)
+
+    def with_suffix(self, suffix: str) -> list[Path]:
+        """Return the files that have this suffix, in either case."""
+        return [file for file in self.files if file.suffix.lower() == suffix]
 
 
 def walk(root: Path) -> list[Path]:
+    """List the files below a folder, sorted by name, without hidden files, litter and outputs."""
     files: list[Path] = []
 
-    def visit(folder: Path, above: tuple[Path, ...]) -> None:
+    def visit(folder: Path, ancestors: tuple[Path, ...]) -> None:
         check_depth(folder.parts[len(root.parts) :], root)
-        real = folder.resolve()
-        if real in above:  # a link back to a parent
+        target = folder.resolve()
+        if target in ancestors:  # a link back to a parent
             return
         entries = sorted(os.scandir(folder), key=lambda entry: _portable(entry.name))
-        if above and any(map({entry.name for entry in entries}.issuperset, OUTPUT_MARKS)):
+        names = {entry.name for entry in entries}
+        if ancestors and any(marks <= names for marks in _OUTPUT_MARKS):
             return
         for entry in entries:
-            if entry.name.startswith((".", "~$")) or entry.name.lower() in LITTER:
+            if entry.name.startswith((".", "~$")) or entry.name.lower() in _LITTER:
                 continue
             if entry.is_dir():
-                visit(folder / entry.name, (*above, real))
-            elif entry.is_file() or not Path(entry).exists():  # a broken link is unreadable
+                visit(folder / entry.name, (*ancestors, target))
+            elif entry.is_file() or not Path(entry).exists():  # a broken link is reported later
                 files.append(folder / entry.name)
-            elif entry.name.lower().endswith(DATA_SUFFIXES):
-                refuse_special(folder / entry.name)
+            elif entry.name.lower().endswith(_DATA_SUFFIXES):
+                check_not_special(folder / entry.name)
         check_count(len(files), root)
 
     visit(root, ())
     return files
 
 
+def sort_as_walked(files: Iterable[Path]) -> list[Path]:
+    """Return the distinct files in the order in which `walk` would list them."""
+    return sorted(set(files), key=lambda file: [_portable(name) for name in file.parts])
+
+
 def is_image(file: Path) -> bool:
+    """Return whether a file is an image, by its suffix. DICOM files often have none."""
     suffix = file.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
         return True
@@ -94,38 +98,15 @@ def is_image(file: Path) -> bool:
 
 
 def image_files(folder: Path) -> list[Path]:
+    """List the image files below a folder."""
     return list(filter(is_image, walk(folder)))
 
 
-def in_walking_order(files: Iterable[Path]) -> list[Path]:
-    return sorted(set(files), key=lambda file: [_portable(step) for step in file.parts])
-
-
-def refuse_special(path: Path) -> None:
-    """Reading a pipe would wait for ever."""
-    if path.exists() and not (path.is_file() or path.is_dir()):
-        raise InputError(f"{path} is a pipe, socket or device, not a file. Remove or replace it.")
-
-
-def require_one_folder(folders: Iterable[Path]) -> None:
-    """Two data sets side by side must not be read as one."""
-    if len(distinct := sorted(set(folders))) > 1:
-        raise InputError(f"Found several data sets: {some(distinct)}. Point `path` at one.")
-
-
-@contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Name the file in whatever its parser raises."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        raise InputError(
-            f"Cannot read {file}: {reason or type(error).__name__}. "
-            "Replace it with an intact copy, or save it again."
-        ) from error
+def check_one_folder(folders: Iterable[Path]) -> None:
+    """Raise an error unless all the folders are the same, so that two data sets are never mixed."""
+    distinct = sorted(set(folders))
+    if len(distinct) > 1:
+        raise InputError(f"Found several data sets: {format_list(distinct)}. Point `path` at one.")
 
 
 def _portable(name: str) -> str:

@@ -1,112 +1,173 @@
-"""NumPy archives, read without loading their images into memory."""
+"""The reader of NumPy's .npz files, which does not load their images into memory."""
 
 import math
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from pacssl.data.readers.arrays import StoredArray, array_part
-from pacssl.data.readers.assembly import assemble
-from pacssl.data.readers.listing import Listing, reading, require_one_folder
-from pacssl.data.readers.titles import NONE, called, no_such_column
-from pacssl.data.source import (
+from pacssl.config.data_settings import DataSettings
+from pacssl.data.image_table import ImageTable
+from pacssl.data.readers.assembly import join_parts, name_labels
+from pacssl.data.readers.image_arrays import StoredArray, make_array_part
+from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.safeguards import report_unreadable
+from pacssl.data.tables.vocabulary import (
+    NO_COLUMN,
     SPLIT_WORDS,
-    Part,
-    Source,
-    as_text,
-    label_names,
-    some,
+    cell_text,
+    find_title,
     split_named_in,
+    unknown_label_column,
 )
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
-ROLES = {
+_CONTENTS = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "arr0"), "images"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets", "arr1"), "labels"),
     **dict.fromkeys(("classes", "classnames", "labelnames", "targetnames"), "classes"),
 }
+"""What an array holds, by its key without separators and without the name of a split."""
 
 
-def claim(listing: Listing) -> list[Path]:
-    return [file for file in listing.files if file.suffix.lower() == ".npz"]
+class _Role(NamedTuple):
+    """What an array's key says about it: `y_train` holds the `labels` of the split `train`."""
+
+    content: str | None
+    split: str | None
 
 
-def read(listing: Listing, classes: Sequence[str]) -> Source:
-    files = claim(listing)
-    require_one_folder(file.parent for file in files)
-    parts: list[Part] = []
-    notes = []
+def find_files(listing: Listing) -> list[Path]:
+    """Return the listed .npz files."""
+    return listing.with_suffix(".npz")
+
+
+def read(listing: Listing) -> ImageTable:
+    """Read each array of images, with the labels and the other arrays of the same split."""
+    files, settings = find_files(listing), listing.settings
+    check_one_folder(file.parent for file in files)
+    class_names = listing.class_names
+    parts, notes = [], []
     for file in files:
         keys = list(array_sizes(file))
-        # `np.savez(file, a, b, c, d)` does not say which array is which.
-        found = {} if "arr_2" in keys else {_role(key): key for key in keys}
-        if not any(role == "images" for role, _ in found):
-            raise InputError(
-                f"{file} has no array of images, only: {some(keys)}. Save arrays called images "
-                "and labels, or x_train, y_train, x_test and y_test."
-            )
-        extra = [key for key in keys if not _role(key)[0] or key not in found.values()]
-        chosen = (listing.label_column, listing.group)
-        if unused := [key for key in extra if not any(called(x, [_title(key)]) for x in chosen)]:
-            notes.append(f"Did not use these arrays of {file.name}: {some(unused)}.")
-        if key := found.get(("classes", None)):
-            classes = label_names(read_array(file, key).tolist(), (), file) or ()
-        for (role, split), key in found.items():
-            if role == "images":
-                beside = {_title(k): k for k in keys if k != key and _role(k)[1] in (split, None)}
-                images, usual = _array(file, key), found.get(("labels", split))
-                parts.append(_part(images, split, beside, usual, listing, classes))
-                if images.shape[3:] and {2, 4} & {min(images.shape[1], images.shape[3])}:
-                    notes.append(f"The last channel of {images.name} is taken for transparency.")
-    if listing.label_column not in (None, NONE) and not any(part.labels for part in parts):
-        raise no_such_column(str(listing.label_column), parts[0].columns, some(files))
-    origin = f"the array {listing.label_column or 'of labels'} in {some([f.name for f in files])}"
-    return assemble("npz", files, parts, origin, classes, notes, listing.excluded)
+        by_role = _assign_roles(file, keys)
+        if unused := _find_unused(keys, by_role, settings):
+            notes.append(f"Did not use these arrays of {file.name}: {format_list(unused)}.")
+        if key := by_role.get(_Role("classes", None)):
+            class_names = name_labels(read_array(file, key).tolist(), (), file) or ()
+        for role, key in by_role.items():
+            if role.content != "images":
+                continue
+            images = _read_header(file, key)
+            usual_labels = by_role.get(_Role("labels", role.split))
+            parts.append(_read_part(images, key, usual_labels, settings, class_names))
+            if len(images.shape) > 3 and min(images.shape[1], images.shape[3]) in (2, 4):
+                notes.append(f"The last channel of {images.name} is taken for transparency.")
+
+    wanted = settings.label_column
+    if wanted not in (None, NO_COLUMN) and not any(part.classes for part in parts):
+        raise unknown_label_column(str(wanted), parts[0].columns, format_list(files))
+    file_names = format_list([file.name for file in files])
+    return join_parts(
+        parts,
+        format="npz",
+        files=files,
+        labels_from=f"the array {wanted or 'of labels'} in {file_names}",
+        excluded=settings.exclude_labels,
+        class_order=class_names,
+        notes=notes,
+    )
 
 
-def _part(
-    images: StoredArray,
-    split: str | None,
-    beside: dict[str, str],
-    usual: str | None,
-    listing: Listing,
-    classes: Sequence[str],
-) -> Part:
-    """`beside` has the keys of the split's other arrays by title; `usual` is that of its labels."""
-    file, key = images.file, usual
-    if listing.label_column:
-        key = beside.get(called(listing.label_column, beside) or "")
-    labels = _labels(file, key, classes if key == usual else ())
-    count, columns = images.shape[0], {}
-    for title, other in beside.items():
-        array = _array(file, other, checked=title == called(listing.group, beside))
-        fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
-        if fits and other != key and _role(other)[0] != "classes":
-            columns[title] = list(map(as_text, read_array(file, other).ravel().tolist()))
-    pool = split or split_named_in(file.stem) or "train"
-    return replace(array_part(images, pool, labels), columns=columns)
+def array_sizes(file: Path) -> dict[str, int]:
+    """Return, by key, the bytes that each array of an .npz file takes with its header."""
+    with report_unreadable(file), zipfile.ZipFile(file) as archive:
+        members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
+        return {member.filename.removesuffix(".npy"): member.file_size for member in members}
 
 
-def _role(key: str) -> tuple[str | None, str | None]:
-    words = re.findall("[a-z]+|[0-9]+", re.sub("(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", key).lower())
+def read_array(file: Path, key: str) -> np.ndarray:
+    """Load one array of an .npz file, after checking that its header is safe to follow."""
+    _read_header(file, key)
+    with report_unreadable(file), _open_array(file, key) as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _role(key: str) -> _Role:
+    separated = re.sub("(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", key)  # as in `xTrain`
+    words = re.findall("[a-z]+|[0-9]+", separated.lower())
     rest = "".join(word for word in words if word not in SPLIT_WORDS)
-    return ROLES.get(rest or "images"), split_named_in(" ".join(words))
+    return _Role(_CONTENTS.get(rest or "images"), split_named_in(" ".join(words)))
 
 
 def _title(key: str) -> str:
+    """Return the title by which settings name an array: `patient` for `patient_train`."""
     return "_".join(word for word in key.split("_") if word.lower() not in SPLIT_WORDS)
 
 
-def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | None:
-    if key is None:
-        return None
+def _assign_roles(file: Path, keys: list[str]) -> dict[_Role, str]:
+    # `np.savez(file, a, b, c, d)` does not say which array is which.
+    by_role = {} if "arr_2" in keys else {_role(key): key for key in keys}
+    if not any(role.content == "images" for role in by_role):
+        raise InputError(
+            f"{file} has no array of images, only: {format_list(keys)}. Save arrays called images "
+            "and labels, or x_train, y_train, x_test and y_test."
+        )
+    return by_role
+
+
+def _find_unused(keys: list[str], by_role: dict[_Role, str], settings: DataSettings) -> list[str]:
+    """List the arrays that have no role, and that no setting names."""
+    used = {key for role, key in by_role.items() if role.content}
+    named = (settings.label_column, settings.group)
+    return [
+        key
+        for key in keys
+        if key not in used and not any(find_title(name, [_title(key)]) for name in named)
+    ]
+
+
+def _read_part(
+    images: StoredArray,
+    images_key: str,
+    usual_labels_key: str | None,
+    settings: DataSettings,
+    class_names: Sequence[str],
+) -> ImageTable:
+    """Every other array of the split that has one value for each image becomes a column."""
+    file, count, split = images.file, images.shape[0], _role(images_key).split
+    keys_by_title = {
+        _title(key): key
+        for key in array_sizes(file)
+        if key != images_key and _role(key).split in (split, None)
+    }
+    labels_key = usual_labels_key
+    if settings.label_column:
+        labels_key = keys_by_title.get(find_title(settings.label_column, keys_by_title) or "")
+    labels = None
+    if labels_key is not None:
+        labels = _read_labels(
+            file, labels_key, class_names if labels_key == usual_labels_key else ()
+        )
+
+    columns = {}
+    group_title = find_title(settings.group, keys_by_title)
+    for title, key in keys_by_title.items():
+        array = _read_header(file, key, allow_objects=title != group_title)
+        fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
+        if fits and key != labels_key and _role(key).content != "classes":
+            columns[title] = list(map(cell_text, read_array(file, key).ravel().tolist()))
+    return make_array_part(images, split or split_named_in(file.stem) or "train", labels, columns)
+
+
+def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] | None:
+    """The labels may be a vector, a single column or one-hot rows."""
     values = np.atleast_1d(read_array(file, key))
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -115,48 +176,37 @@ def _labels(file: Path, key: str | None, classes: Sequence[str]) -> list[str] | 
     if values.ndim != 1:
         raise InputError(
             f"The array {key} of {file} has shape {values.shape}, so an image may have several "
-            f"labels or none. Give each image one label, or set `label_column: {NONE}`."
+            f"labels or none. Give each image one label, or set `label_column: {NO_COLUMN}`."
         )
-    return label_names(values.tolist(), classes, f"The array {key} of {file}")
+    return name_labels(values.tolist(), class_names, f"The array {key} of {file}")
 
 
-def array_sizes(file: Path) -> dict[str, int]:
-    """The bytes that each array takes with its header, by its key."""
-    with reading(file), zipfile.ZipFile(file) as archive:
-        members = (member for member in archive.infolist() if member.filename.endswith(".npy"))
-        return {member.filename[:-4]: member.file_size for member in members}
-
-
-def read_array(file: Path, key: str) -> np.ndarray:
-    """The whole array, once its header has been checked."""
-    _array(file, key)
-    with reading(file), _member(file, key) as stream:
-        return np.lib.format.read_array(stream, allow_pickle=False)
-
-
-def _array(file: Path, key: str, checked: bool = True) -> StoredArray:
-    with reading(file), _member(file, key) as stream:
+def _read_header(file: Path, key: str, allow_objects: bool = False) -> StoredArray:
+    """Raise an error for Python objects, and for a shape that the stored bytes cannot fill."""
+    with report_unreadable(file), _open_array(file, key) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
         else:
-            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
-        offset = stream.tell()
-    if checked and dtype.hasobject:
+            shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(stream)
+        header_size = stream.tell()
+    if dtype.hasobject and not allow_objects:
         raise InputError(
             f"The array {key} of {file} holds Python objects, and loading those can run code. "
             "Save it as an array of numbers, or of text with `.astype(str)`."
         )
-    claimed, held = math.prod(shape) * max(dtype.itemsize, 1), array_sizes(file)[key] - offset
-    if not dtype.hasobject and (claimed > held or min(shape, default=0) < 0):
+    claimed = math.prod(shape) * max(dtype.itemsize, 1)
+    stored = array_sizes(file)[key] - header_size
+    if not dtype.hasobject and (claimed > stored or min(shape, default=0) < 0):
         raise InputError(
             f"Cannot read {file}: the header of {key} claims the shape {shape}, or {claimed:,} "
-            f"bytes, and the array has {held:,}. Replace it with an intact copy, or save it again."
+            f"bytes, and the array has {stored:,}. Replace it with an intact copy, or save it "
+            "again."
         )
-    opener = partial(_member, file, key)
-    return StoredArray(file, f"{file.name}:{key}", opener, offset, dtype, shape or (1,), fortran)
+    name, opener = f"{file.name}:{key}", partial(_open_array, file, key)
+    return StoredArray(file, name, opener, header_size, dtype, shape or (1,), fortran_order)
 
 
 @contextmanager
-def _member(file: Path, key: str) -> Iterator[IO[bytes]]:
+def _open_array(file: Path, key: str) -> Iterator[IO[bytes]]:
     with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as stream:
         yield stream

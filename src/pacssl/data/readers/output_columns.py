@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """Which columns of a table hold a classifier's predictions, probabilities or confidence."""
 
 from collections.abc import Iterator
@@ -6,8 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pacssl.data.readers.column import Categories, Column, Columns
-from pacssl.data.readers.header import NEEDED
-from pacssl.data.readers.label_column import FEW, are_numbers
 from pacssl.data.readers.probabilities import (
     ROUNDING,
     ModelOutputs,
@@ -21,8 +20,10 @@ from pacssl.data.readers.titles import (
     is_score_title,
     words,
 )
-from pacssl.data.source import some
+from pacssl.data.tables.model_outputs import NEEDED_COLUMNS as NEEDED
+from pacssl.data.tables.vocabulary import FEW, are_numbers
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def refuse_gaps(predictions: Categories, rows: np.ndarray) -> None:
 
 
 def _no_predictions(columns: Columns) -> str:
-    return f"No predictions were found beside the labels, among: {some(list(columns), 20)}."
+    return f"No predictions were found beside the labels, among: {format_list(list(columns), 20)}."
 
 
 def _of_each_class(
@@ -105,9 +106,11 @@ def _of_each_class(
     outputs = ModelOutputs.of_probabilities(labels.names, classes, matrix(columns, titles), rows)
     whole = not any(columns[title].fractional for title in titles)
     if whole and are_numbers(classes) and has_word(PREDICTION_WORD, next(iter(titles))):
-        raise InputError(f"The columns {some(list(titles))} may be classes in the order of rank.")
+        raise InputError(
+            f"The columns {format_list(list(titles))} may be classes in the order of rank."
+        )
     return OutputColumns(
-        outputs, list(titles), f"the most probable class of {some(list(titles), 3)}"
+        outputs, list(titles), f"the most probable class of {format_list(list(titles), 3)}"
     )
 
 
@@ -122,8 +125,8 @@ def _of_classes(
     foreign = (predictions.among(labels.names) < 0).mean()
     if not named and foreign > 0.5 and len(predictions.names) > 2 * len(labels.names):
         raise InputError(
-            f"Most cells of the column {title} ({some(sorted(predictions.names))}) are none of the "
-            f"labels ({some(sorted(labels.names))}), so they may be scores."
+            f"Most cells of the column {title} ({format_list(sorted(predictions.names))}) are none of the "
+            f"labels ({format_list(sorted(labels.names))}), so they may be scores."
         )
     return OutputColumns(outputs, [title], f"the column {title}", has_classes=True)
 
@@ -161,7 +164,7 @@ def _only(readings: list[OutputColumns]) -> OutputColumns:
     falling = len(ranks) > 1 and are_numbers(outputs.classes) and len(outputs.predicted) >= FEW
     if falling and (np.diff(outputs.probabilities[:, ranks], axis=1) <= 0).all():
         raise InputError(
-            f"The values of {some(first.titles, 3)} fall in every row, so they may be in the order "
+            f"The values of {format_list(first.titles, 3)} fall in every row, so they may be in the order "
             "of rank. Name the predicted classes with `--prediction-column`, or name one of these "
             "columns if each is for its own class."
         )
@@ -186,7 +189,7 @@ def _with_scores(
                 )
 
     def joined(outputs: ModelOutputs, titles: list[str], what: str) -> OutputColumns:
-        text = f"{reading.words}, with the {what} in {some(titles, 3)}"
+        text = f"{reading.words}, with the {what} in {format_list(titles, 3)}"
         return OutputColumns(outputs, [*reading.titles, *titles], text, has_classes=True)
 
     for candidate, titles in candidates():

@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """Which columns of a table hold the truth and a classifier's outputs, or why that is in doubt.
 
 Titles only propose a column. Its cells must bear the title out, and no other column may fit too.
@@ -13,9 +14,7 @@ import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.column import Categories, Columns
-from pacssl.data.readers.header import NEEDED, titled_columns
-from pacssl.data.readers.label_column import blanks
-from pacssl.data.readers.listing import IMAGE_SUFFIXES
+from pacssl.data.readers.header import titled_columns
 from pacssl.data.readers.output_columns import OutputColumns, output_columns
 from pacssl.data.readers.probabilities import (
     ModelOutputs,
@@ -28,8 +27,11 @@ from pacssl.data.readers.titles import (
     titled,
 )
 from pacssl.data.readers.unused_columns import Unused, examined, follow_the_outputs
-from pacssl.data.source import some
+from pacssl.data.tables.model_outputs import NEEDED_COLUMNS as NEEDED
+from pacssl.data.tables.vocabulary import IMAGE_SUFFIXES
+from pacssl.data.tables.vocabulary import find_no_label_marks as blanks
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
 _FILE_TITLE = re.compile(r"(image|img|file|photo)s?([ _-]?(name|path|id)s?)?|paths?")
 _IMAGE_FILE = f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|\\?)"
@@ -97,8 +99,8 @@ def read_prediction_table(
             "even if it is this one."
         )
     used = {"Labels": f"the column {title}", "Predictions": reading.words, "Names of rows": files}
-    used["Searched for groups and splits"] = some([t for t in others if t != files], 10)
-    used["Not used"] = some([*(t for t in unused if t not in others), *lists], 10)
+    used["Searched for groups and splits"] = format_list([t for t in others if t != files], 10)
+    used["Not used"] = format_list([*(t for t in unused if t not in others), *lists], 10)
     if group and group not in others:
         others[group] = columns[group].take(rows)
     notes = tuple(f"{role}: {text}." for role, text in used.items() if text)
@@ -113,7 +115,9 @@ def labelled_rows(
 ) -> tuple[np.ndarray, dict[str, int]]:
     """With the counts of the rest, by the reason why they are left out."""
     if absent := sorted(set(excluded) - set(labels.names)):
-        raise InputError(f"`exclude_labels` names {some(absent)}, and no row has that label.")
+        raise InputError(
+            f"`exclude_labels` names {format_list(absent)}, and no row has that label."
+        )
     reasons = dict.fromkeys(blank, "unlabelled") | {name: f"labelled {name}" for name in excluded}
     if not len(rows := np.flatnonzero(labels.among(reasons) < 0)):
         raise InputError("No labelled row is left.")
@@ -124,7 +128,7 @@ def labelled_rows(
 
 
 def _listing(path: Path, columns: Columns) -> str:
-    return f"{path} has the columns {some(list(columns), 20)}."
+    return f"{path} has the columns {format_list(list(columns), 20)}."
 
 
 def _named(flag: str, wanted: str | None, columns: Columns, path: Path) -> str | None:
@@ -164,7 +168,7 @@ def _refuse_doubt(
         how = "" if reading.has_classes else " For probabilities, name any one of their columns."
         raise InputError(
             f"In {path.name}, the labels would be the column {title}, and the predictions "
-            f"{reading.words}. But {some(doubtful)} could be the true labels or the predictions "
+            f"{reading.words}. But {format_list(doubtful)} could be the true labels or the predictions "
             f"too. Name the two with `--label-column` and `--prediction-column`.{how}"
         )
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from pacssl.data.readers.column import Categories, Columns
 from pacssl.data.readers.titles import bare
-from pacssl.data.source import some
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
 ROUNDING = 0.05
 _PAIRS = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive")]
@@ -34,8 +34,8 @@ class ModelOutputs:
     def of_classes(cls, labels: Categories, predictions: Categories) -> Self:
         if set(labels.names).isdisjoint(predictions.names):
             raise InputError(
-                f"The labels ({some(sorted(labels.names))}) and the predictions "
-                f"({some(sorted(predictions.names))}) must name the same classes."
+                f"The labels ({format_list(sorted(labels.names))}) and the predictions "
+                f"({format_list(sorted(predictions.names))}) must name the same classes."
             )
         classes = sorted({*labels.names, *predictions.names})
         return cls(classes, predictions.among(classes))
@@ -51,13 +51,13 @@ class ModelOutputs:
         """`rows` are the numbers by which a message calls them, from 0."""
         if len(set(classes)) < len(classes) or set(labels).isdisjoint(classes):
             raise InputError(
-                f"The probabilities are those of {some(classes)}, and the labels are "
-                f"{some(sorted(labels))}. Name each column after its own class."
+                f"The probabilities are those of {format_list(classes)}, and the labels are "
+                f"{format_list(sorted(labels))}. Name each column after its own class."
             )
         good = (probabilities >= 0).all(axis=1) & (abs(probabilities.sum(axis=1) - 1) <= ROUNDING)
         if not good.all():
             raise InputError(
-                f"The values for {some(classes)} in row {rows[good.argmin()] + 1:,} are not "
+                f"The values for {format_list(classes)} in row {rows[good.argmin()] + 1:,} are not "
                 "probabilities that sum to 1. Give a column for every class, and take the softmax "
                 "of logits."
             )

@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """The rows of a table of predictions that trained or tuned the classifier, by any column."""
 
 import re
@@ -9,10 +10,10 @@ import pyarrow.compute as pc
 
 from pacssl.data.image_table import GIVEN, GIVEN_TEST, TRAIN, VAL
 from pacssl.data.readers.column import Column, Columns
-from pacssl.data.readers.label_column import ONES, ZEROS
 from pacssl.data.readers.titles import SPLIT_TITLE, titled, words
-from pacssl.data.source import SPLIT_WORDS, some
+from pacssl.data.tables.vocabulary import ONES, SPLIT_WORDS, ZEROS
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
 _CELL = "^(?P<word>{})$"
 _FOLDER = r"^(?:.*[/\\])?(?P<word>{})[/\\]"
@@ -40,7 +41,7 @@ def refuse_unclear_splits(columns: Columns, classes: Collection[str]) -> None:
         divides = _DIVIDING_TITLE.fullmatch(" ".join(words(title)))
         if divides and not column.fractional and column.distinct > 1:
             raise InputError(
-                f"The column {title} divides the rows into {some(column.categories.names)}, and "
+                f"The column {title} divides the rows into {format_list(column.categories.names)}, and "
                 "does not say which of them trained or tuned the classifier. Write train, val or "
                 "test in its cells. If one classifier made all the predictions and has seen none "
                 "of the images, set `unseen: true`."

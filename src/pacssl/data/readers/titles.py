@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from pacssl.data.source import some
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
 LABEL_TITLE = re.compile(r"(.+\.)?(labels?|class|category|target|choices?)([ _-]?(name|id))?|y")
 """Also at the end of a nested key, such as `result.value.choices`."""
@@ -56,7 +56,7 @@ def called(wanted: str | None, titles: Iterable[str]) -> str | None:
 
 
 def no_such_column(wanted: str, titles: Iterable[str], where: object) -> InputError:
-    known = some(list(dict.fromkeys(titles)), 20)
+    known = format_list(list(dict.fromkeys(titles)), 20)
     return InputError(
         f"`label_column` is {wanted}, and there is no such column in {where}. "
         + (f"Choose one of: {known}." if known else "Remove the setting.")

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pacssl.data.readers.column import Categories, Column
-from pacssl.data.readers.label_column import FEW, are_numbers
 from pacssl.data.readers.probabilities import (
     ModelOutputs,
     positive_class,
@@ -19,7 +18,7 @@ from pacssl.data.readers.titles import (
     is_label_title,
     is_score_title,
 )
-from pacssl.data.source import SPLIT_WORDS
+from pacssl.data.tables.vocabulary import FEW, SPLIT_WORDS, are_numbers
 
 _ASSOCIATION = 0.2
 """From this Cramér's V on, a column that sorts the rows like the classes could be the classes."""

@@ -1,12 +1,13 @@
-"""Regular text is split by Arrow and all other by the `csv` module, which must agree."""
+"""Loading delimited text, which Arrow splits if it is regular and the `csv` module if not."""
 
 import csv
 import io
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pacssl.data.readers.grid import delimited
+from pacssl.data.tables.table_files import load_tables
 
 PIECES = st.sampled_from(["a", "é", "NA", "07", " ", '"', '"b,c"', '""', "\t", "# ", ",", "\n"])
 CELLS = st.lists(PIECES, max_size=3).map("".join)
@@ -17,7 +18,7 @@ ROWS = st.lists(st.tuples(CELLS, CELLS).map(",".join), max_size=3)
 @given(ROWS, st.sampled_from(["\n", "\r\n", "\r"]), st.booleans())
 def test_the_rows_are_those_of_the_csv_module(tmp_path_factory, rows, end, closed):
     text = end.join(["x,y", *rows]) + end * closed
-    (file := tmp_path_factory.getbasetemp() / "grid.csv").write_bytes(text.encode("utf-8-sig"))
+    (file := tmp_path_factory.getbasetemp() / "table.csv").write_bytes(text.encode("utf-8-sig"))
     reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
     expected = {
         (reader.line_num, place): cell.strip()
@@ -25,6 +26,16 @@ def test_the_rows_are_those_of_the_csv_module(tmp_path_factory, rows, end, close
         for place, cell in enumerate(row)
         if cell.strip() and not row[0].startswith("# ")
     }
-    found = delimited(file, lambda rows: (0, 0), ",").rows()
-    cells = {(line, place): x for line, row in found.items() for place, x in enumerate(row) if x}
+    (table,) = load_tables(file, lambda rows: (0, 0), delimiters=",")
+    rows = table.rows()
+    cells = {(line, place): x for line, row in rows.items() for place, x in enumerate(row) if x}
     assert cells == expected
+
+
+@pytest.mark.parametrize(
+    "content", ["label;p\n\na b;0,5\n", 'label,p\n\na b,"0,5"\n', "label\tp\r\n\t\r\na b\t0,5"]
+)
+def test_the_delimiter_with_the_best_score_is_taken(root, content):
+    (root / "t.csv").write_bytes(content.encode("utf-8-sig"))
+    (table,) = load_tables(root / "t.csv", lambda rows: (len(rows[1]), 0))
+    assert table.rows() == {1: ["label", "p"], 3: ["a b", "0,5"]}
