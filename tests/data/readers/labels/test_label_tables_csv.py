@@ -1,9 +1,11 @@
+"""Label tables in delimited text, as people save them."""
+
 import pytest
+from data.readers.support import read
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.describe import describe
-from pacssl.data.locate import read_source
-from pacssl.data.readers.detection import list_files
+from pacssl.data.image_table import GIVEN_TEST, TRAIN
 from pacssl.utils.errors import InputError
 
 PLAIN = "file,label\n1.png,été\n2.png,big dog\n"
@@ -11,13 +13,12 @@ EXPECTED = {"images/1.png": "été", "images/2.png": "big dog"}
 
 
 def labels(path, **settings):
-    settings = DataSettings(name="own", path=str(path), **settings)
-    source = read_source(list_files(settings), settings)
-    return {source.name(row): source.classes[label] for row, label in enumerate(source.labels())}
+    table = read(path, **settings)
+    return dict(zip(table.names, table.label_names(), strict=True))
 
 
 @pytest.fixture
-def table(root, save):
+def labels_csv(root, save):
     save("images/1.png"), save("images/2.png")
     return root / "labels.csv"
 
@@ -35,9 +36,9 @@ def table(root, save):
         'path,kind\nC:\\data\\images\\1.png,"été"\n./images/2.png,big dog\nTotal,2\n'.encode(),
     ],
 )
-def test_tables_as_people_save_them(root, table, content):
-    table.write_bytes(content)
-    assert labels(root) == labels(table) == EXPECTED
+def test_tables_as_people_save_them(root, labels_csv, content):
+    labels_csv.write_bytes(content)
+    assert labels(root) == labels(labels_csv) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -49,15 +50,15 @@ def test_tables_as_people_save_them(root, table, content):
         ("file,label\nother.png,a\n", "labels none of the images"),
     ],
 )
-def test_doubtful_tables_are_refused(root, table, content, message):
-    table.write_text(content, encoding="utf-8")
+def test_doubtful_tables_are_refused(root, labels_csv, content, message):
+    labels_csv.write_text(content, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         labels(root)
 
 
-def test_missing_and_unlabelled_images_are_reported(root, table, save):
+def test_missing_and_unlabelled_images_are_reported(root, labels_csv, save):
     save("images/3.png")
-    table.write_text("file,label\ngone.png,1\n1.png,1.0\n2.png,2\n3.png,\n")
+    labels_csv.write_text("file,label\ngone.png,1\n1.png,1.0\n2.png,2\n3.png,\n")
     with pytest.raises(InputError, match=r"gone\.png: named on line 2"):
         describe(DataSettings(name="own", path=str(root)))
     found = describe(DataSettings(name="own", path=str(root), skip_unreadable=True))
@@ -81,18 +82,15 @@ def test_one_table_for_each_split(root, save):
     assert labels(root) == {"train/1.png": "a", "train/2.png": "b", "test/1.png": "b"}
 
 
-def test_a_split_column_is_followed(root, table):
-    table.write_text("file,split,label\n1.png,test,a\n2.png,train,a\n")
-    settings = DataSettings(name="own", path=str(root))
-    source = read_source(list_files(settings), settings)
-    assert [(part.split, part.name(0)) for part in source.parts] == [
-        ("train", "images/2.png"),
-        ("test", "images/1.png"),
-    ]
+def test_a_split_column_is_followed(root, labels_csv):
+    labels_csv.write_text("file,split,label\n1.png,test,a\n2.png,train,a\n")
+    table = read(root)
+    assert table.names == ["images/2.png", "images/1.png"]
+    assert list(table.given_splits) == [TRAIN, GIVEN_TEST]
 
 
-def test_rival_tables_need_a_choice(root, table):
-    table.write_text(PLAIN, encoding="utf-8")
+def test_competing_tables_need_a_choice(root, labels_csv):
+    labels_csv.write_text(PLAIN, encoding="utf-8")
     (root / "old.csv").write_text("file,label\n1.png,a\n2.png,b\n")
     with pytest.raises(InputError, match="Choose one with `labels`"):
         labels(root)

@@ -1,19 +1,17 @@
+"""A zip file is read like the folder that it holds."""
+
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from data.readers.support import (
+    read,
+)
 
-from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import read_source
-from pacssl.data.readers.detection import list_files
+from pacssl.data.image_table import GIVEN_TEST, TRAIN
 from pacssl.utils.errors import InputError
-
-
-def read(path, **settings):
-    settings = DataSettings(name="own", path=str(path), **settings)
-    return read_source(list_files(settings), settings)
 
 
 def pack(file, members):
@@ -30,12 +28,12 @@ def test_a_zip_file_reads_as_its_folder_and_leaves_nothing(root, tmp_path, save)
     (tmp_path / "zipped").mkdir()
     file = pack(tmp_path / "zipped/set.zip", members | {"__MACOSX/set/a/._1.png": "", "set/a/": ""})
     for path in (file, file.parent):
-        source = read(path)
-        assert (source.names(), source.classes) == (read(root).names(), ["a", "é"])
-        assert np.array_equal([*map(Decoding(shape=(8, 8, 3)).pixels, source.pictures())], pixels)
-        assert source.files == [file]
-    scratch = Path(source.scratch.name)
-    del source
+        table = read(path)
+        assert (table.names, table.classes) == (read(root).names, ["a", "é"])
+        assert np.array_equal([*map(Decoding(shape=(8, 8, 3)).pixels, table.pictures())], pixels)
+        assert table.files == [file]
+    scratch = Path(table.scratch.name)
+    del table
     assert not scratch.exists()
 
 
@@ -43,8 +41,8 @@ def test_tables_inside_and_beside_archives(root):
     pack(root / "train.zip", {"1.png": "", "2.png": "", "old.csv": "1.png,x\n2.png,y"})
     pack(root / "test.zip", {"3.png": ""})
     (root / "labels.csv").write_text("file,label\n1.png,a\n2.png,b\n3.png,a")
-    source = read(root)
-    assert (source.classes, source.given_splits()) == (["a", "b"], ["train", "train", "test"])
+    table = read(root)
+    assert (table.classes, list(table.given_splits)) == (["a", "b"], [TRAIN, TRAIN, GIVEN_TEST])
     assert read(root / "train.zip", labels="old.csv").classes == ["x", "y"]
     with pytest.raises(InputError, match="names no single file"):
         read(root / "train.zip", labels="new.csv")

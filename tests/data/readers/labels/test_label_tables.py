@@ -6,19 +6,13 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from data.test_label_files import read
+from data.readers.support import labels_by_file, read
 
 from pacssl.utils.errors import InputError
 
 KINDS = ["ash"] * 4 + ["elm"] * 4 + ["oak"] * 4
 NAMES = [f"{number:03}.png" for number in range(12)]
 TRUTH = dict(zip(NAMES, KINDS, strict=True))
-
-
-def labels(path, **settings):
-    source = read(path, **settings)
-    rows = zip(source.names(), source.labels(), strict=True)
-    return {name[-7:]: source.classes[label] for name, label in rows if label >= 0}
 
 
 @pytest.fixture
@@ -47,7 +41,7 @@ def test_merged_cells_of_an_open_document_fill_their_rows(flat):
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         book.writestr("content.xml", f"<office:spreadsheet>{content}</office:spreadsheet>")
-    assert labels(flat) == TRUTH
+    assert labels_by_file(flat) == TRUTH
 
 
 @pytest.mark.parametrize(
@@ -61,7 +55,7 @@ def test_merged_cells_of_an_open_document_fill_their_rows(flat):
 def test_numbers_name_the_images_with_zeros_before_them(flat, header, row):
     rows = [row.format(i=i, n=11 - i, kind=KINDS[11 - i]) for i in range(12)]
     (flat / "t.csv").write_text("\n".join([header, *rows]))
-    assert labels(flat) == TRUTH
+    assert labels_by_file(flat) == TRUTH
 
 
 def test_a_list_of_numbered_classes_labels_no_numbered_image(root):
@@ -69,7 +63,7 @@ def test_a_list_of_numbered_classes_labels_no_numbered_image(root):
         (root / kind).mkdir(exist_ok=True)
         (root / kind / name).touch()
     (root / "names.csv").write_text("id,label\n0,ash\n1,elm\n2,oak\n")
-    assert labels(root) == TRUTH
+    assert labels_by_file(root) == TRUTH
 
 
 def test_a_number_that_fits_two_images_is_refused(flat):
@@ -108,5 +102,5 @@ def test_an_image_with_several_classes_is_named_and_can_be_left_out(flat, file):
     with pytest.raises(InputError, match=r"005\.png.* 1 image .*`exclude_labels: several-classes`"):
         read(flat, **settings)
     settings["exclude_labels"] = ["several-classes"]
-    assert labels(flat, **settings) == {x: y for x, y in TRUTH.items() if x != "005.png"}
-    assert read(flat, **settings).excluded == {"several-classes": 1}
+    assert labels_by_file(flat, **settings) == {x: y for x, y in TRUTH.items() if x != "005.png"}
+    assert read(flat, **settings).left_out == {"labelled several-classes": 1, "unlabelled": 0}
