@@ -1,4 +1,4 @@
-"""The papers' claims about single cells, each as a test of a run's numbers."""
+"""The papers' claims, each written as a condition on the numbers of a run."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from pacssl.report.study_file import RunEntry
 Values = dict[str, float]
 Runs = Sequence[RunEntry]
 Cases = Callable[[Runs], Iterator[Values]]
+"""Picks the runs that a claim is about, and yields the numbers of each."""
 
 _BATCH_BOUNDS = ("classic", "catoni", "kl", "f_divergence")
-_ON_PAR = 0.04  # the widest gap in top-1 accuracy that paper A's Table 6 calls so
+_ON_PAR = 0.04  # the widest gap in top-1 accuracy that paper A's Table 6 calls "on par"
 _SUPJE, _CROSS_ENTROPY = "probe.projection.supje", "probe.projection.cross_entropy"
 _TOP1 = f"{_SUPJE}.adam_unit.top1"
 _CLOSE = 0.17  # the widest gap in paper A's Table 2, at β = λ = 1
@@ -18,15 +19,19 @@ _CLOSE = 0.17  # the widest gap in paper A's Table 2, at β = λ = 1
 
 @dataclass(frozen=True)
 class Claim:
+    """A claim of a paper, the runs that it is about, and the condition that each must meet."""
+
     text: str
     cases: Cases
     holds: Callable[[Values], bool]
 
     def outcomes(self, runs: Runs) -> list[bool]:
+        """Return whether the claim holds, for each of the runs that it is about."""
         return [self.holds(case) for case in self.cases(runs)]
 
 
 def verdict(outcomes: Sequence[bool]) -> str:
+    """Return whether a claim holds in all, some or none of its cases, as the docs word it."""
     if not outcomes:
         raise ValueError("No run bears on this claim.")
     return "Confirmed" if all(outcomes) else "**Mixed**" if any(outcomes) else "**Contradicted**"
@@ -37,7 +42,7 @@ def _where(chosen: Callable[[RunEntry], bool]) -> Cases:
 
 
 def _against_main(chosen: Callable[[RunEntry], bool]) -> Cases:
-    """Each chosen run's numbers, with those of VICReg (1, 10) under `main.`."""
+    """Give each chosen run's numbers together with those of VICReg (1, 10), as `main.NAME`."""
 
     def cases(runs: Runs) -> Iterator[Values]:
         (main,) = (run for run in runs if run.crop and run.lam == 10)
@@ -51,8 +56,9 @@ def _against_main(chosen: Callable[[RunEntry], bool]) -> Cases:
 
 
 def _beats_batch_bounds(run: Values, *names: str, prefix: str = "published") -> bool:
-    rivals = (run[key] for name in _BATCH_BOUNDS if (key := f"{prefix}.{name}") in run)
-    return min(run[f"{prefix}.{name}"] for name in names) < min(rivals)
+    """Return whether the best of these bounds beats all those that take a batch as one sample."""
+    earlier = (run[key] for name in _BATCH_BOUNDS if (key := f"{prefix}.{name}") in run)
+    return min(run[f"{prefix}.{name}"] for name in names) < min(earlier)
 
 
 def _on_par(run: Values, fit: str) -> bool:
@@ -60,12 +66,12 @@ def _on_par(run: Values, fit: str) -> bool:
 
 
 _CROPPED = _where(lambda run: run.crop and not run.tau)
-_JOINT = _where(lambda run: not run.tau)
+_PAPER_A = _where(lambda run: not run.tau)
 _UNCROPPED = _against_main(lambda run: not run.crop and run.lam == 10)
 _OFF_RATIO = _against_main(lambda run: run.beta == run.lam == 1)
 _SIMCLR = _where(lambda run: bool(run.tau))
-_COLD = _where(lambda run: 0 < (run.tau or 0) <= 0.5)
-_WARM = _where(lambda run: (run.tau or 0) > 0.5)
+_LOW_TAU = _where(lambda run: 0 < (run.tau or 0) <= 0.5)
+_HIGH_TAU = _where(lambda run: (run.tau or 0) > 0.5)
 _RISK = "published.zero_one"
 
 CLAIMS = {
@@ -76,12 +82,12 @@ CLAIMS = {
             lambda run: _beats_batch_bounds(run, "mcdiarmid"),
         ),
         Claim(
-            "It is not vacuous; here, it lies below the untrained encoder's loss",
+            "Corollary 5 is not vacuous: it lies below the untrained encoder's loss",
             _CROPPED,
             lambda run: run["published.mcdiarmid"] < run["untrained_test_loss"],
         ),
         Claim(
-            f"At β = λ = 1 it lies within {_CLOSE} of the test loss",
+            f"At β = λ = 1, Corollary 5 lies within {_CLOSE} of the test loss",
             _OFF_RATIO,
             lambda run: run["published.mcdiarmid"] - run["test_loss"] <= _CLOSE,
         ),
@@ -91,12 +97,12 @@ CLAIMS = {
             lambda run: run[f"{_SUPJE}.adam_unit.loss"] < run["published.transfer_from_test"],
         ),
         Claim(
-            "It does with plain logits, as the theorem has them, also without cropping",
-            _JOINT,
+            "Theorem 7 lies above that loss with plain logits too, with and without cropping",
+            _PAPER_A,
             lambda run: run[f"{_SUPJE}.adam.loss"] < run["published.transfer_from_test"],
         ),
         Claim(
-            "Cropping tightens that bound",
+            "Cropping tightens Theorem 7",
             _UNCROPPED,
             lambda run: (
                 run["main.published.transfer_from_test"] < run["published.transfer_from_test"]
@@ -121,22 +127,22 @@ CLAIMS = {
             _CROPPED,
             lambda run: _on_par(run, "adam_unit"),
         ),
-        Claim("It is with plain logits", _CROPPED, lambda run: _on_par(run, "adam")),
+        Claim("The same holds with plain logits", _CROPPED, lambda run: _on_par(run, "adam")),
     ),
     "b": (
         Claim(
-            "The better of Theorems 3 and 4 beats every earlier bound",
+            "The better of Theorems 3 and 4 beats every earlier bound on the loss",
             _SIMCLR,
             lambda run: _beats_batch_bounds(run, "mcdiarmid", "extended_kl"),
         ),
         Claim(
             "Theorem 3 beats Theorem 4 at τ > 0.5",
-            _WARM,
+            _HIGH_TAU,
             lambda run: run["published.mcdiarmid"] < run["published.extended_kl"],
         ),
         Claim(
             "Theorem 4 beats Theorem 3 at τ ≤ 0.5",
-            _COLD,
+            _LOW_TAU,
             lambda run: run["published.extended_kl"] < run["published.mcdiarmid"],
         ),
         Claim(
@@ -155,7 +161,7 @@ CLAIMS = {
             lambda run: _beats_batch_bounds(run, "mcdiarmid", prefix=_RISK),
         ),
         Claim(
-            "Theorem 7 does too",
+            "Theorem 7 beats every earlier bound on the 0-1 risk",
             _SIMCLR,
             lambda run: _beats_batch_bounds(run, "extended_kl", prefix=_RISK),
         ),
@@ -171,7 +177,7 @@ CLAIMS = {
         ),
         Claim(
             "Theorem 5 beats Bao et al. at τ ≤ 0.5",
-            _COLD,
+            _LOW_TAU,
             lambda run: run["published.transfer_from_test"] < run["published.bao_from_test"],
         ),
         Claim(

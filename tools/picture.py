@@ -7,11 +7,10 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.report import canvas
-from pacssl.report.results import read_results
-from pacssl.report.rounding import number, percent
-from tools.publish import REFERENCE, ROOT
-from tools.reference_tables import main_run
+from pacssl.report.figures import canvas
+from pacssl.report.formatting import format_number, format_percent
+from tools.publish import ROOT
+from tools.reference_tables import main_run, read_study
 
 PICTURE = ROOT / "docs" / "images" / "result.png"
 STUDIES = {"MNIST": "mnist-main", "CIFAR-10\n(JPEG copy)": "cifar10-main"}
@@ -25,9 +24,10 @@ LOSSES = {
 }
 
 
-def errors(axes: Axes) -> None:
+def plot_errors(axes: Axes) -> None:
+    """Plot each classifier's certified top-1 error beside its measured ones."""
     runs = {title: main_run(study).values for title, study in STUDIES.items()}
-    (photos,) = (run for run in read_results(REFERENCE / PHOTOS).study.runs if run.selected)
+    (photos,) = (run for run in read_study(PHOTOS).study.runs if run.selected)
     runs["Clothing photos,\nnew senders"] = photos.values
     bars = (
         (-0.28, "holdout.top1_error", "certified at most", canvas.BLUE),
@@ -36,26 +36,32 @@ def errors(axes: Axes) -> None:
     )
     for shift, key, label, color in bars:
         values = {row + shift: run[key] for row, run in enumerate(runs.values()) if key in run}
-        drawn = axes.barh(list(values), list(values.values()), 0.27, color=color, label=label)
-        axes.bar_label(drawn, [percent(v, up=shift < 0) for v in values.values()], padding=3)
+        container = axes.barh(list(values), list(values.values()), 0.27, color=color, label=label)
+        axes.bar_label(
+            container, [format_percent(v, up=shift < 0) for v in values.values()], padding=3
+        )
     axes.set_yticks(range(len(runs)), list(runs))
     axes.legend(loc="upper right", borderpad=0)
     axes.set_title("Top-1 error", loc="left", weight="bold")
 
 
-def losses(axes: Axes) -> None:
+def plot_losses(axes: Axes) -> None:
+    """Plot our certificate on the loss beside the test loss and the published bounds."""
     run = main_run(STUDIES["MNIST"]).values
     keys, colors = zip(*LOSSES.values(), strict=True)
-    drawn = axes.barh(list(LOSSES), [run[key] for key in keys], 0.65, color=colors)
-    axes.bar_label(drawn, [number(run[key], up="test" not in key) for key in keys], padding=3)
+    container = axes.barh(list(LOSSES), [run[key] for key in keys], 0.65, color=colors)
+    axes.bar_label(
+        container, [format_number(run[key], up="test" not in key) for key in keys], padding=3
+    )
     axes.set_title("VICReg loss on MNIST", loc="left", weight="bold")
 
 
-def draw() -> None:
+def draw_picture() -> None:
+    """Draw both panels, and save the picture."""
     with style.context(["default", canvas.STYLE, {"axes.grid": False}]):
         figure = Figure(figsize=(7.2, 2.1), layout="constrained")
-        for axes, fill in zip(figure.subplots(1, 2), (errors, losses), strict=True):
-            fill(axes)
+        for axes, plot in zip(figure.subplots(1, 2), (plot_errors, plot_losses), strict=True):
+            plot(axes)
             axes.invert_yaxis()
             axes.set(xticks=[], xmargin=0.25)
             axes.tick_params(length=0)
@@ -65,4 +71,4 @@ def draw() -> None:
 
 
 if __name__ == "__main__":
-    draw()
+    draw_picture()

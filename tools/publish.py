@@ -1,4 +1,7 @@
-"""Copy a finished study to results/reference: its records, its tables and what the docs link to.
+"""Copy a finished study to results/reference, where the docs link to it.
+
+The copy has the numbers, the certificates in one file, the config, the papers' tables as Markdown,
+and any other file that the docs link to.
 
 Usage: python -m tools.publish results/<study>
 """
@@ -8,37 +11,46 @@ import shutil
 import sys
 from pathlib import Path
 
-from pacssl.utils.storage import read_record
+from pacssl.certificates.certificate import verify
+from pacssl.certificates.verification import STUDY_FILE, save_study
+from pacssl.report.results_files import read_results
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
-KEPT = (
-    "*.csv",
-    "study.json",
-    "tables/*.md",
-    "tables/comparison.csv",
-    "runs/{run}/certificates/*.json",
-)
+"""The pages whose tables and links come from results/reference."""
+
+_ALWAYS_COPIED = ("*.csv", "study.json", "tables/[ab]?.md", "tables/comparison.md")
 
 
-def linked(study: str) -> set[str]:
+def linked_files(study: str) -> set[str]:
+    """Return the files of a published study that the docs link to, relative to its folder."""
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     return set(re.findall(rf"results/reference/{re.escape(study)}/([^)\s]+\.\w+)\)", text))
 
 
-def publish(study: Path) -> None:
-    record = read_record(study / "study.json", "study")
-    name = record["name"]
-    complete = [run["name"] for run in record["runs"] if run["status"] == "complete"]
-    patterns = {pattern.format(run=run) for pattern in KEPT for run in complete} | linked(name)
-    shutil.rmtree(REFERENCE / name, ignore_errors=True)
-    for file in (file for pattern in patterns for file in study.glob(pattern)):
-        copy = REFERENCE / name / file.relative_to(study)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, copy)
-    if (config := ROOT / "config" / f"{name}.yaml").exists():  # else the docs give its command
-        shutil.copy(config, REFERENCE / name / "config.yaml")
+def publish(folder: Path) -> None:
+    """Copy the study in `folder` to results/reference, in place of any earlier copy of it.
+
+    Nothing is replaced unless its results can be read and all its certificates verify.
+    """
+    study = read_results(folder).study
+    certificates = {
+        run.name: list(map(verify, sorted(folder.glob(f"runs/{run.name}/certificates/*.json"))))
+        for run in study.runs
+        if run.complete
+    }
+    target = REFERENCE / study.name
+    shutil.rmtree(target, ignore_errors=True)
+    for pattern in {*_ALWAYS_COPIED, *linked_files(study.name)}:
+        for file in folder.glob(pattern):
+            copy = target / file.relative_to(folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+    if any(certificates.values()):  # a ratio sweep has none
+        save_study(target / STUDY_FILE, certificates)
+    for config in (ROOT / "config").rglob(f"{study.name}.yaml"):  # else the docs give its command
+        shutil.copy(config, target / "config.yaml")
 
 
 if __name__ == "__main__":

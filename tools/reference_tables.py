@@ -1,4 +1,7 @@
-"""The tables of the docs, from the studies in results/reference."""
+"""The tables of the README and of docs/results.md, made from the studies in results/reference.
+
+Each entry of `TABLES` takes the names of studies and returns the rows of one table.
+"""
 
 from collections.abc import Callable
 from decimal import ROUND_CEILING, Decimal
@@ -6,131 +9,95 @@ from functools import partial
 from itertools import chain
 from statistics import fmean
 
-import pandas as pd
-
-from pacssl import verify
 from pacssl.bounds.inequalities import clopper_pearson_upper
-from pacssl.evaluation.quantities import FAMILIES, QUANTITIES, quantity
-from pacssl.report.phrases import PREDICTORS
-from pacssl.report.ratio_lines import FEATURES, lines, peaks_near
-from pacssl.report.results import Guarantee, read_results
-from pacssl.report.rounding import ABSENT
-from pacssl.report.statements import statements
+from pacssl.evaluation.quantities import QUANTITIES, quantity
+from pacssl.report.formatting import ABSENT
+from pacssl.report.metrics import PREDICTORS
+from pacssl.report.pages.card import build_card
+from pacssl.report.papers import printed_values
+from pacssl.report.ratio_sweep import ACCURACIES, peak_verdict, sweep_lines
+from pacssl.report.results import Cell, Results, certificate_rows, group_by
+from pacssl.report.results_files import read_results
 from pacssl.report.study_file import RunEntry
-from tools.claims import CLAIMS, Values, verdict
+from tools.claims import CLAIMS, verdict
 from tools.publish import REFERENCE
 
+Row = dict[str, str]
+"""The texts of a row, by the headings of their columns."""
+
+# For each quantity, the metrics of the papers' bounds on it, by the heading of their column.
 _PUBLISHED = {
-    "loss": (
-        "published",
-        {"mcdiarmid": "McDiarmid", "extended_kl": "Theorem 4", "catoni": "Catoni"},
-    ),
-    "zero_one": (
-        "published.zero_one",
-        {"mcdiarmid": "Theorem 6", "extended_kl": "Theorem 7", "catoni": "Catoni"},
-    ),
+    "loss": {
+        "McDiarmid": "published.mcdiarmid",
+        "Theorem 4": "published.extended_kl",
+        "Catoni": "published.catoni",
+    },
+    "zero_one": {
+        "Theorem 6": "published.zero_one.mcdiarmid",
+        "Theorem 7": "published.zero_one.extended_kl",
+        "Catoni": "published.zero_one.catoni",
+    },
 }
 
-Rows = list[dict[str, str]]
-"""Each row's texts, by column."""
+
+def read_study(name: str) -> Results:
+    """Return the results of a published study."""
+    return read_results(REFERENCE / name)
 
 
-def rounded_up(bound: float) -> str:
-    return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
+def main_run(study: str) -> RunEntry:
+    """Return a study's run of paper A's main setting: VICReg with β = 1, λ = 10 and cropping."""
+    (run,) = (run for run in _runs(study) if run.crop and (run.beta, run.lam) == (1, 10))
+    return run
 
 
 def _runs(study: str) -> list[RunEntry]:
-    return read_results(REFERENCE / study).study.runs
+    return read_study(study).study.runs
 
 
-def _loss_of(run: RunEntry) -> dict[str, str]:
-    weights = ", ".join(f"{value:g}" for value in (run.beta, run.lam, run.tau) if value)
-    return {"Loss": f"{run.title} ({weights}){'' if run.crop else ', no crop'}"}
+def _round_up(bound: float) -> str:
+    return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
 
 
-def _by_loss(columns: Callable[[Values], dict[str, str]], study: str) -> Rows:
-    runs = (run for run in _runs(study) if run.in_tables)
-    return [_loss_of(run) | row for run in runs if (row := columns(run.values))]
+def _bold(bound: float) -> str:
+    """Return a certificate as the docs show it: rounded up, and in bold."""
+    return f"**{_round_up(bound)}**"
 
 
-def _bounds(name: str, run: Values) -> dict[str, str]:
-    """Our bound on the posterior's average beside the published ones."""
-    prefix, heads = _PUBLISHED[name]
-    if f"{prefix}.mcdiarmid" not in run:
+# Columns for one run.
+
+
+def _bound_columns(name: str, run: RunEntry) -> Row:
+    """Our bound on the posterior's average beside the published ones, if the run has those."""
+    values, published = run.values, _PUBLISHED[name]
+    if not any(metric in values for metric in published.values()):
         return {}
     return {
-        "Test": f"{run[f'test_{name}']:.4f}",
-        "**Certified**": f"**{rounded_up(run[f'certified.{name}'])}**",
+        "Test": f"{values[f'test_{name}']:.4f}",
+        "**Certified**": _bold(values[f"certified.{name}"]),
         **{
-            head: rounded_up(run[key]) if (key := f"{prefix}.{formula}") in run else ABSENT
-            for formula, head in heads.items()
+            heading: _round_up(values[metric]) if metric in values else ABSENT
+            for heading, metric in published.items()
         },
-        "KL": f"{run['kl']:.2f}",
+        "KL": f"{values['kl']:.2f}",
     }
 
 
-def _posteriors(study: str) -> Rows:
-    """One prior under several posteriors."""
-    rows = []
-    for run in _runs(study):
-        rate, schedule = (run.config[f"posterior.{key}"] for key in ("learning_rate", "schedule"))
-        steps = f"{float(rate):g}, {schedule}" if run.uses("posterior.schedule") else "No training"
-        bounds = _bounds("loss", run.values)
-        rows.append({"SGD's rate": steps} | {k: v for k, v in bounds.items() if v != ABSENT})
-    return rows
+def _predictor_columns(name: str, run: RunEntry) -> Row:
+    """Each predictor's bound on one quantity, beside its test value."""
+    columns = {}
+    for row in certificate_rows([run], [quantity(name)]):
+        predictor, tested = PREDICTORS[row.metric.family], row.test_value
+        columns[f"**{predictor}**"] = _bold(row.value)
+        columns[f"{predictor}, test"] = ABSENT if tested is None else f"{tested:.4f}"
+    return columns
 
 
-def _shares(study: str) -> Rows:
-    """The bounds on the loss against the prior's share of the training images."""
-    record = read_results(REFERENCE / study).study
-    return [
-        {
-            "Prior's share": f"{record.datasets[run.dataset].prior_fraction:g}",
-            "n": f"{run.values['n']:,.0f}",
-            "KL": f"{run.values['kl']:.2f}",
-            **_predictors("loss", run.values),
-        }
-        for run in record.runs
-    ]
-
-
-def _priors(study: str) -> Rows:
-    """One loss under each kind of prior, with the stored probes' accuracies on the test split."""
-    return [
-        {
-            "Prior": run.config["prior.kind"].capitalize(),
-            "Top-1, head": f"{1 - run.values['test_top1_error_projection']:.3f}",
-            "Top-1, no head": f"{1 - run.values['test_top1_error']:.3f}",
-            **_bounds("loss", run.values),
-        }
-        for run in _runs(study)
-    ]
-
-
-def _claims(paper: str, *studies: str) -> Rows:
-    """In how many cells of each study a claim holds."""
-    rows, runs = [], {study: _runs(study) for study in studies}
-    for claim in CLAIMS[paper]:
-        found = {study: claim.outcomes(runs[study]) for study in studies}
-        counts = {f"`{study}`": f"{sum(held)} of {len(held)}" for study, held in found.items()}
-        rows.append({"Claim": claim.text, **counts, "Verdict": verdict([*chain(*found.values())])})
-    return rows
-
-
-def _predictors(name: str, run: Values) -> dict[str, str]:
-    """Each predictor's bound on one quantity, with its own test value."""
-    row = {}
-    for found in (Guarantee(family, quantity(name)) for family in FAMILIES):
-        if found.bound in run:
-            row[f"**{PREDICTORS[found.family]}**"] = f"**{rounded_up(run[found.bound])}**"
-            tested = f"{run[found.test]:.4f}" if found.test in run else ABSENT
-            row[f"{PREDICTORS[found.family]}, test"] = tested
-    return row
-
-
-def _evidence(run: Values) -> dict[str, str]:
-    probe = "supje" if "trivial.supje" in run else "cross_entropy"
-    columns = {
+def _probe_columns(run: RunEntry) -> Row:
+    """The papers' probes and transfer bounds."""
+    values = run.values
+    probe = "supje" if "trivial.supje" in values else "cross_entropy"
+    metrics = {
         "σ": "sigma",
         "σ′": "sigma_prime",
         "Plain probe's loss": f"probe.projection.{probe}.adam.loss",
@@ -140,110 +107,171 @@ def _evidence(run: Values) -> dict[str, str]:
         "Unit logits: SupJE top-1": "probe.projection.supje.adam_unit.top1",
         "Unit logits: cross-entropy top-1": "top1.projection",
     }
-    return {head: f"{run[key]:.3f}" if key in run else "–" for head, key in columns.items()}
+    return {
+        heading: f"{values[metric]:.3f}" if metric in values else ABSENT
+        for heading, metric in metrics.items()
+    }
 
 
-def main_run(study: str) -> RunEntry:
-    """Paper A's main cell."""
-    (run,) = (run for run in _runs(study) if run.crop and (run.beta, run.lam) == (1, 10))
-    return run
+# Whole tables.
 
 
-def _headline(study: str) -> Rows:
-    """The study's one run, beside what paper A prints for it."""
-    run, comparison = main_run(study).values, REFERENCE / study / "tables" / "comparison.csv"
-    printed = pd.read_csv(comparison, dtype=str, index_col="Quantity").Printed
+def _table_by_loss(columns_of: Callable[[RunEntry], Row], study: str) -> list[Row]:
+    """A row for each run that has these columns, labelled by its loss."""
+    rows = []
+    for run in _runs(study):
+        if run.in_tables and (columns := columns_of(run)):
+            weights = ", ".join(f"{value:g}" for value in (run.beta, run.lam, run.tau) if value)
+            label = f"{run.title} ({weights}){'' if run.crop else ', no crop'}"
+            rows.append({"Loss": label} | columns)
+    return rows
+
+
+def _posteriors_table(study: str) -> list[Row]:
+    """The bounds on the loss for several posteriors that start from one prior."""
+    rows = []
+    for run in _runs(study):
+        label = "No training"
+        if run.uses("posterior.schedule"):
+            rate = float(run.config["posterior.learning_rate"])
+            label = f"{rate:g}, {run.config['posterior.schedule']}"
+        bounds = {k: text for k, text in _bound_columns("loss", run).items() if text != ABSENT}
+        rows.append({"SGD's rate": label} | bounds)
+    return rows
+
+
+def _shares_table(study: str) -> list[Row]:
+    """The bounds on the loss against the prior's share of the training images."""
+    results = read_study(study)
+    return [
+        {
+            "Prior's share": f"{results.data(run).prior_fraction:g}",
+            "n": f"{run.values['n']:,.0f}",
+            "KL": f"{run.values['kl']:.2f}",
+            **_predictor_columns("loss", run),
+        }
+        for run in results.study.runs
+    ]
+
+
+def _priors_table(study: str) -> list[Row]:
+    """One loss under each kind of prior, with the stored probes' accuracies on the test split."""
+    return [
+        {
+            "Prior": run.config["prior.kind"].capitalize(),
+            "Top-1, head": f"{1 - run.values['test_top1_error_projection']:.3f}",
+            "Top-1, no head": f"{1 - run.values['test_top1_error']:.3f}",
+            **_bound_columns("loss", run),
+        }
+        for run in _runs(study)
+    ]
+
+
+def _claims_table(paper: str, *studies: str) -> list[Row]:
+    """For each claim of a paper, the number of each study's cells in which it holds."""
+    rows, runs = [], {study: _runs(study) for study in studies}
+    for claim in CLAIMS[paper]:
+        outcomes = {study: claim.outcomes(runs[study]) for study in studies}
+        counts = {f"`{study}`": f"{sum(held)} of {len(held)}" for study, held in outcomes.items()}
+        overall = verdict(list(chain(*outcomes.values())))
+        rows.append({"Claim": claim.text, **counts, "Verdict": overall})
+    return rows
+
+
+def _headline_table(study: str) -> list[Row]:
+    """A study's main run, beside what paper A prints for it."""
+    run = main_run(study)
+    ours, printed = run.values, dict[str, str]()
+    for value in printed_values(Cell((run,))):
+        printed.setdefault(value.label, value.text)
     rows = [
-        ("Test loss", printed["Test loss"], f"{run['test_loss']:.4f}"),
+        ("Test loss", printed["Test loss"], f"{ours['test_loss']:.4f}"),
         (
             "Top-1 accuracy of the SupJE probe, with the head",
             printed["SupJE top-1, with head"],
-            f"{run['probe.projection.supje.adam_unit.top1']:.4f}",
+            f"{ours['probe.projection.supje.adam_unit.top1']:.4f}",
         ),
         (
             "Paper A's bound on the loss, Monte Carlo error left out",
             printed["Published McDiarmid bound"],
-            rounded_up(run["published.mcdiarmid"]),
+            _round_up(ours["published.mcdiarmid"]),
         ),
-        ("Test top-1 error, no head", "–", f"{run['test_top1_error']:.4f}"),
-    ]
-    rows += [
-        (f"**Certified {label}**", "–", f"**{rounded_up(run[f'certified.{name}'])}**")
-        for name, label in (
-            ("loss", "loss"),
-            ("top1_error", "top-1 error, no head"),
-            ("squared_loss", "squared loss of the best linear probe"),
-        )
+        ("Test top-1 error, no head", ABSENT, f"{ours['test_top1_error']:.4f}"),
+        ("**Certified loss**", ABSENT, _bold(ours["certified.loss"])),
+        ("**Certified top-1 error, no head**", ABSENT, _bold(ours["certified.top1_error"])),
+        (
+            "**Certified squared loss of the best linear probe**",
+            ABSENT,
+            _bold(ours["certified.squared_loss"]),
+        ),
     ]
     return [dict(zip(("", "Paper A", "pacssl"), row, strict=True)) for row in rows]
 
 
-def _classifier(study: str) -> Rows:
+def _classifier_table(study: str) -> list[Row]:
     """The guarantees of a study's one classifier."""
-    (run,) = _runs(study)
-    records = map(verify, (REFERENCE / study / "runs" / run.name / "certificates").glob("*.json"))
+    results = read_study(study)
+    (run,) = results.study.runs
     return [
         {
-            "": stated.title,
-            "**At most**": f"**{rounded_up(stated.record.bound)}**",
-            "Measured": f"{stated.measured:.4f}",
+            "": statement.title,
+            "**At most**": _bold(statement.record.bound),
+            "Measured": f"{statement.measured_value:.4f}",
         }
-        for stated in statements({record.quantity: record for record in records})
+        for statement in build_card(results, run).statements
     ]
 
 
-def _both_splits(study: str) -> Rows:
-    """Paper A's main cell. Its prior's mean and probe saw neither split, so each certifies them."""
-    record, run = read_results(REFERENCE / study).study, main_run(study)
-    data, tested = record.datasets[run.dataset], run.values["test.holdout.top1_error"]
+def _both_splits_table(study: str) -> list[Row]:
+    """The main run's hold-out bound from each split. Its prior's mean and probe saw neither."""
+    results, run = read_study(study), main_run(study)
+    data, test_error = results.data(run), run.values["test.holdout.top1_error"]
     if not data.units or data.units != data.sizes:
         raise ValueError("Clopper–Pearson needs a count of errors among independent images.")
     n = data.units["test"]
-    splits = {
-        "certificate": (
-            run.values["empirical.holdout.top1_error"],
-            run.values["holdout.top1_error"],
-        ),
-        "test": (tested, clopper_pearson_upper(round(tested * n), n, record.delta)),
+    errors = {"certificate": run.values["empirical.holdout.top1_error"], "test": test_error}
+    bounds = {
+        "certificate": run.values["holdout.top1_error"],
+        "test": clopper_pearson_upper(round(test_error * n), n, results.study.delta),
     }
     return [
         {
             "Split": split.capitalize(),
             "Images": f"{data.units[split]:,}",
-            "Top-1 error": f"{error:.4f}",
-            "**At most**": f"**{rounded_up(bound)}**",
+            "Top-1 error": f"{errors[split]:.4f}",
+            "**At most**": _bold(bounds[split]),
         }
-        for split, (error, bound) in splits.items()
+        for split in errors
     ]
 
 
-def _sweep(study: str) -> Rows:
-    """Top-1 accuracy at each α as a mean over seeds, with the best of a row in bold."""
-    cells, rows = read_results(REFERENCE / study).sweep_cells(), []
-    for key, features in FEATURES.items():
-        for title in dict.fromkeys(cell.settings.title for cell in cells):
-            (line,) = lines([cell for cell in cells if cell.settings.title == title]).values()
-            top1 = {f"{cell.settings.alpha:g}": fmean(cell.values(key)) for cell in line}
+def _sweep_table(study: str) -> list[Row]:
+    """Top-1 accuracy at each α as a mean over the seeds, with the best of each row in bold."""
+    by_loss = group_by(read_study(study).sweep_cells(), lambda cell: cell.settings.title)
+    rows = []
+    for accuracy, features in ACCURACIES.items():
+        for loss, cells in by_loss.items():
+            (line,) = sweep_lines(cells).values()
+            means = {f"{cell.settings.alpha:g}": fmean(cell.values(accuracy)) for cell in line}
             texts = {
-                alpha: f"**{value:.3f}**" if value == max(top1.values()) else f"{value:.3f}"
-                for alpha, value in top1.items()
+                alpha: f"**{mean:.3f}**" if mean == max(means.values()) else f"{mean:.3f}"
+                for alpha, mean in means.items()
             }
-            rows.append(
-                {"α": f"{title}, {features}", **texts, "Peak near 1": peaks_near(line, key)}
-            )
+            peak = peak_verdict(line, accuracy)
+            rows.append({"α": f"{loss}, {features}", **texts, "Peak near 1": peak})
     return rows
 
 
-TABLES: dict[str, Callable[..., Rows]] = {
-    **{name: partial(_by_loss, partial(_bounds, name)) for name in _PUBLISHED},
-    "evidence": partial(_by_loss, _evidence),
-    **{f"each_{name}": partial(_by_loss, partial(_predictors, name)) for name in QUANTITIES},
-    **{f"claims_{paper}": partial(_claims, paper) for paper in CLAIMS},
-    "posteriors": _posteriors,
-    "shares": _shares,
-    "priors": _priors,
-    "headline": _headline,
-    "classifier": _classifier,
-    "both_splits": _both_splits,
-    "sweep": _sweep,
+TABLES: dict[str, Callable[..., list[Row]]] = {
+    **{name: partial(_table_by_loss, partial(_bound_columns, name)) for name in _PUBLISHED},
+    **{f"each_{q}": partial(_table_by_loss, partial(_predictor_columns, q)) for q in QUANTITIES},
+    **{f"claims_{paper}": partial(_claims_table, paper) for paper in CLAIMS},
+    "evidence": partial(_table_by_loss, _probe_columns),
+    "posteriors": _posteriors_table,
+    "shares": _shares_table,
+    "priors": _priors_table,
+    "headline": _headline_table,
+    "classifier": _classifier_table,
+    "both_splits": _both_splits_table,
+    "sweep": _sweep_table,
 }

@@ -70,7 +70,7 @@ def numbers(s):
         for family in quantity.families:
             worse, slack = PREDICTORS[family]
             truth = truths.get(quantity.name, 0.4) + worse
-            found.setdefault(quantity.tested(family), truth)
+            found.setdefault(quantity.test_key(family), truth)
             found[f"{family}.{quantity.name}"] = round(
                 truth + slack + 0.4 * bool(quantity.tested_as), 9
             )
@@ -123,7 +123,7 @@ def write_study(
         "sizes": {"prior": 3000, "certificate": 1000, "test": 1000}, **dict(data),
     }  # fmt: skip
     record = {
-        "name": "trial", "budget": "Demo-sized: a small encoder and a few epochs.", "delta": 0.04,
+        "name": "example", "budget": "Demo-sized: a small encoder and a few epochs.", "delta": 0.04,
         "joint": False, "settings": {"title": title},
         "datasets": {run["dataset"]: dataset for run in runs},
         "runs": [{key: value for key, value in run.items() if key != "values"} for run in runs],
@@ -155,3 +155,8 @@ def made_up_records(results):
         predictor="A network.", assumptions=[], n=1000, kl=0.3, delta=0.04, delta_scope="per claim",
         ledger=[], statistics={"log_ratio": 0.2},
     )  # fmt: skip
+
+
+def drawn(axes):
+    """Return the points of each line in a panel, by the line's label."""
+    return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}

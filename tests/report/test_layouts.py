@@ -1,8 +1,9 @@
+"""Which runs and stages each table and figure needs."""
+
 import pytest
 from report.synthetic import paper_grid, run, sweep_grid
 
-from pacssl.report import layouts
-from pacssl.report.layouts import OUTPUTS
+from pacssl.report.layouts import OUTPUTS, required_stages
 from pacssl.report.study_file import RunEntry
 
 RANDOM = run("simclr", tau=0.5, tag="-random", prior_kind="random")
@@ -13,7 +14,7 @@ BOTH = {"certificate", "probe"}
 
 
 def needs(name, runs):
-    return layouts.needs(name, [RunEntry(**one) for one in runs])
+    return required_stages(name, [RunEntry(**one) for one in runs])
 
 
 @pytest.mark.parametrize(
@@ -35,8 +36,8 @@ def test_an_output_needs_only_the_runs_and_stages_that_it_shows(name, count, sta
 
 
 def test_a_search_needs_its_certificates_even_for_a_table_of_probes():
-    rivals = [run() | {"name": name} for name in ("one", "other")]
-    assert needs("a6", rivals) == {"one": BOTH, "other": BOTH}
+    candidates = [run() | {"name": name} for name in ("one", "other")]
+    assert needs("a6", candidates) == {"one": BOTH, "other": BOTH}
 
 
 def test_a_changed_prior_or_head_is_set_against_the_same_setting_without_the_change():

@@ -12,7 +12,7 @@ from PIL import Image
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.report.results import read_results
+from pacssl.report.results_files import read_results
 from pacssl.store import fingerprints as code
 from pacssl.study.study import Study as Plan
 from pacssl.training import fitting

@@ -14,7 +14,7 @@ from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 from pacssl.config.file import read_config
 from pacssl.jobs import planning
 from pacssl.jobs.planning import plan_study
-from pacssl.report.results import read_results
+from pacssl.report.results_files import read_results
 from pacssl.runner.work import work_left
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError

@@ -22,12 +22,12 @@ from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.evaluation.units import Units
-from pacssl.report.card import REPORT, Card, write_card
-from pacssl.report.page import card_of, sole_classifier
+from pacssl.report.pages.card import Card, build_card, find_sole_classifier
+from pacssl.report.pages.html_pages import REPORT, write_card
+from pacssl.report.pages.summary import summarise_card
 from pacssl.report.predictions_file import PREDICTIONS, write_predictions
-from pacssl.report.results import read_results
+from pacssl.report.results_files import read_results
 from pacssl.report.study_file import DatasetEntry
-from pacssl.report.summary import card_summary
 from pacssl.stages.running import run_study
 from pacssl.store import answer
 from pacssl.store import attempts as tries
@@ -54,7 +54,7 @@ def certify_images(config: Record, out: Path) -> Summary:
     run, results = open_run(plan.folder / "runs" / plan.runs[0].name), read_results(plan.folder)
     files = {file.name: file for file in run.certificates.glob("holdout.*.json")}
     certificates = by_quantity(map(verify, files.values()))
-    card = card_of(results, entry) if (entry := sole_classifier(results)) else None
+    card = build_card(results, entry) if (entry := find_sole_classifier(results)) else None
     kept = run.files if card else {"prior": run.files["prior"]}
     files |= {answer.FILES[stage]: path for stage, (path, _) in kept.items()}
     record = {
@@ -217,7 +217,7 @@ class _Examined:
 
 def _in_words(card: Card | None, certificates: Mapping[str, Certificate], out: Path) -> Summary:
     if card:
-        lines = [card_summary(card, out)]
+        lines = [summarise_card(card, out)]
     else:
         loss, risk = certificates["holdout.loss"], certificates["holdout.zero_one"]
         lines = [f"WARNING: {sentence}" for sentence in refutations(certificates)]

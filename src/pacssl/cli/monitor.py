@@ -87,12 +87,14 @@ def _in_words(verdict: Verdict) -> str:
 
 
 def _line(check: Check) -> str:
-    from pacssl.report.rounding import percent, says_nothing
+    from pacssl.report.formatting import format_percent, is_vacuous
 
     name = check.quantity.removeprefix("holdout.")
     if check.name is not None:
         name += f" of {check.name!r}"
     found = "no such image" if check.measured is None else f"{check.measured:.1%}"
-    bound = "nothing" if says_nothing(check.bound) else f"at most {percent(check.bound, up=True)}"
+    bound = (
+        "nothing" if is_vacuous(check.bound) else f"at most {format_percent(check.bound, up=True)}"
+    )
     line = f"  {name}: {found} here, certified {bound}"
     return f"{line}. REFUTED" if check.alarm else line

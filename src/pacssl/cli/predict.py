@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.deploy.answers import Answerer
     from pacssl.deploy.deployed import Deployed
-    from pacssl.report.predictions_file import as_cell
+    from pacssl.report.predictions_file import escape_name
 
     answerer = Answerer(deployed := Deployed(arguments.folder, arguments.encoder))
     for caution in deployed.cautions:
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         elif arguments.json:
             listed.append(answer)
         else:
-            table.writerow(as_cell(_text(value)) for value in answer.values())
+            table.writerow(escape_name(_text(value)) for value in answer.values())
     if arguments.json:
         print(json.dumps(listed, indent=1))
     if warning := answerer.unlikeness():

@@ -83,14 +83,15 @@ def _run_snakemake(arguments: argparse.Namespace, config: Record) -> int:
 
 def _conclude(study: Path, reported: bool) -> int:
     """Print the summary if the report was made, and else only what failed."""
-    from pacssl.report import findings, summary
-    from pacssl.report.results import read_results
+    from pacssl.report import findings
+    from pacssl.report.pages.summary import summarise_failures, summarise_study
+    from pacssl.report.results_files import read_results
 
     if not any(job.stage == "results" and job.state == "done" for job in Journal(study).jobs()):
         return 0
     failed = findings.guarantee_failed(results := read_results(study))
     if reported or failed:
-        print(f"\n{summary.summary(study) if reported else summary.failures(results)}")
+        print(f"\n{summarise_study(study) if reported else summarise_failures(results)}")
     return GUARANTEE_FAILED if failed else 0
 
 

@@ -1,229 +1,203 @@
-"""What a study's numbers say, in sentences.
+"""What a study's numbers show, in sentences for its page and for the terminal.
 
-Each bound has a δ of its own, so the least of several is no certificate, and is never stated.
+Each bound spends a δ of its own. The smallest of several bounds is therefore not a certificate,
+and no sentence states it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from statistics import median
 
-from pacssl.certificates.evidence import SplitResult
-from pacssl.certificates.wording import tested_images
-from pacssl.report import phrases
-from pacssl.report.phrases import HEADLINE, PREDICTORS
-from pacssl.report.plain_text import counted
-from pacssl.report.ratio_lines import verdicts
-from pacssl.report.results import Cell, Guarantee, Results, finished, guarantees
-from pacssl.report.rounding import number, percent, says_nothing
+from pacssl.report.formatting import format_number, format_percent, is_vacuous
+from pacssl.report.headings import describe_weights, labelled_cells, predictor_titles
+from pacssl.report.metrics import (
+    CLASSIFIER_ERROR,
+    FORMULAS,
+    HEADLINE,
+    PREDICTORS,
+    TOP1_ERROR,
+    VALIDATION_ERROR,
+    certificate_metric,
+)
+from pacssl.report.notes import certified_runs_by_dataset, describe_refutations
+from pacssl.report.ratio_sweep import describe_verdicts
+from pacssl.report.results import (
+    Cell,
+    ResultRow,
+    Results,
+    certificate_metrics,
+    certificate_rows,
+    complete_runs,
+)
 from pacssl.report.study_file import RunEntry
-
-_ERROR = Guarantee("holdout", HEADLINE[0])
-_TRIAL = "trial.top1_error"
-
-
-def threats(results: Results) -> list[str]:
-    """Evidence against the certificates, which comes before them."""
-    of_data = [
-        f"{results.title(name)}: {warning}"
-        for name, data in results.study.datasets.items()
-        for warning in data.warnings
-    ]
-    return [*refutations(results, results.study.runs), *of_data, *results.study.warnings]
-
-
-def unmet(results: Results) -> list[str]:
-    """What was asked for and could not be certified."""
-    cells, sentences = results.certified_cells(), []
-    for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
-        own = dict.fromkeys(text for run in cell.complete for text in run.shortfalls)
-        sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
-    return sentences
+from pacssl.utils.text import format_count
 
 
 def guarantee_failed(results: Results) -> bool:
-    """Whether a claim on the user's own data is refuted, or a target on it is unmet."""
-    datasets = results.study.datasets
-    runs = [run for run in finished(results.certified_cells()) if datasets[run.dataset].own]
-    return bool(refutations(results, runs)) or any(run.shortfalls for run in runs)
+    """Return whether a claim on the user's own data is refuted, or a target on it is unmet."""
+    runs = [run for run in complete_runs(results.certified_cells()) if results.data(run).is_custom]
+    return bool(describe_refutations(results, runs)) or any(run.unmet_targets for run in runs)
 
 
-def refutations(results: Results, runs: list[RunEntry]) -> list[str]:
-    """For each data set, the number of refuted bounds, and the worst case of a top-1 error."""
-
-    def rank(entry: tuple[RunEntry, Guarantee, SplitResult]) -> tuple[bool, float]:
-        run, found, test = entry
-        return found.quantity == _ERROR.quantity, test.value - run.values[found.bound]
-
-    sentences = []
-    for dataset, own in _by_dataset(runs).items():
-        if refuted := [(run, *entry) for run in own for entry in results.refuted(run)]:
-            run, found, test = max(refuted, key=rank)
-            count = len({(entry[0].name, entry[1].bound) for entry in refuted})
-            shown, bound = f"an error of {percent(test.value)}", run.values[found.bound]
-            above = percent(bound, up=True) if test.name is None else f"the bound of “{test.name}”"
-            if found.quantity != _ERROR.quantity:
-                shown = f"{percent(test.value)} for “{found.quantity.label}”"
-            sentences.append(
-                f"The {tested_images(test)} of {results.title(dataset)} refute "
-                f"{counted(count, 'bound')} for their source: they show {shown}, three standard "
-                f"errors or more above {above}."
-            )
-    return sentences
+def describe_unmet_targets(results: Results) -> list[str]:
+    """Return a sentence on each target that was asked for and could not be certified."""
+    return _for_each_cell(
+        results,
+        lambda cell: dict.fromkeys(text for run in cell.complete for text in run.unmet_targets),
+    )
 
 
-def _excesses(
-    results: Results, runs: list[RunEntry]
-) -> Iterator[tuple[float, RunEntry, Guarantee]]:
-    """The test errors above their bounds, in standard errors. A loss has no known one."""
-    for run in runs:
-        data = results.study.datasets[run.dataset]
-        units = (data.units or data.sizes or {}).get("test", 0)
-        for found in guarantees([run], [_ERROR.quantity]):
-            bound, test = run.values[found.bound], run.values.get(found.test, 0)
-            if 0 < bound < test:
-                yield (test - bound) * math.sqrt(units / (bound * (1 - bound))), run, found
-
-
-def findings(results: Results) -> list[str]:
-    cells, sweep = results.certified_cells(), verdicts(results)
-    if not finished(cells):
+def describe_findings(results: Results) -> list[str]:
+    """Return the study's findings, beginning with the main claim on each data set."""
+    cells, sweep = results.certified_cells(), describe_verdicts(results)
+    runs = complete_runs(cells)
+    if not runs:
         return [
             "No run has a certificate yet." if cells else "This study certifies no run.",
             *sweep,
         ]
-    sound = [run for run in finished(cells) if not run.collapsed]
-    sentences = [text for runs in _by_dataset(sound).values() for text in _lead(results, runs)]
-    for label, cell in zip(phrases.labels(results, cells), cells, strict=True):
-        own = [text for run in cell.complete[:1] for text in choice(results, run)]
-        sentences += [f"{label}: {text}" if len(cells) > 1 else text for text in own]
-    return [*sentences, *_posterior(sound), *_published(sound), *sweep, *_cautions(results, cells)]
-
-
-def _lead(results: Results, runs: list[RunEntry]) -> list[str]:
-    """The claim that most users came for. The weakest of several holds for each."""
-    if not (found := guarantees(runs, HEADLINE)):
-        return []
-    first, where = found[0], f"On {results.title(runs[0].dataset)}"
-    runs = [run for run in runs if first.bound in run.values]
-    worst = max(runs, key=lambda run: run.values[first.bound])
-    text = percent if first.quantity.percent else number
-    claim = (
-        f"has a {first.quantity.label.lower()} of at most {text(worst.values[first.bound], True)}"
+    usable = [run for run in runs if not run.collapsed]
+    sentences = []
+    for its_runs in certified_runs_by_dataset(usable).values():
+        sentences += _main_claim(results, its_runs)
+    sentences += _for_each_cell(
+        results, lambda cell: describe_selection(results, cell.complete[0]) if cell.complete else []
     )
-    if first == _ERROR:
-        claim = f"gets at most {text(worst.values[first.bound], True)} of new images wrong"
-    if first.quantity.percent and says_nothing(worst.values[first.bound]):
-        claim = f"has no guarantee on its {first.quantity.label.lower()}"
-    subject = f"the {phrases.predictors(runs)[first.family].lower()}"
-    test = f"test split: {text(worst.values[first.test])}" if first.test in worst.values else ""
-    if len(runs) > 1:
-        subject, test = f"{subject} of each of {len(runs)} runs", test and f"the weakest's {test}"
-    sentence = f"{where}, {subject} {claim}{test and f' ({test})'}."
-    gaps = [r.values[first.bound] - r.values[first.test] for r in runs if first.test in r.values]
-    if len(gaps) > 2 and first == _ERROR:
+    return [
+        *sentences,
+        *_posterior_against_prior(usable),
+        *_ours_against_published(usable),
+        *sweep,
+        *_cautions(results, runs),
+    ]
+
+
+def _for_each_cell(results: Results, describe: Callable[[Cell], Iterable[str]]) -> list[str]:
+    """Return the sentences on each certified cell, which they name if there are several."""
+    cells = results.certified_cells()
+    return [
+        f"{label}: {sentence}" if len(cells) > 1 else sentence
+        for label, cell in labelled_cells(results, cells)
+        for sentence in describe(cell)
+    ]
+
+
+def _main_claim(results: Results, runs: list[RunEntry]) -> list[str]:
+    """State the first headline bound of one data set's runs. The weakest holds for each of them."""
+    metrics = certificate_metrics(runs, HEADLINE)
+    if not metrics:
+        return []
+    metric = metrics[0]
+    rows = [row for row in certificate_rows(runs, [metric.quantity]) if row.metric == metric]
+    weakest = max(rows, key=lambda row: row.value)
+    as_text = format_percent if metric.quantity.percent else format_number
+
+    label, bound = metric.quantity.label.lower(), as_text(weakest.value, up=True)
+    if metric.quantity.percent and is_vacuous(weakest.value):
+        claim = f"has no guarantee on its {label}"
+    elif metric.name == CLASSIFIER_ERROR:
+        claim = f"gets at most {bound} of new images wrong"
+    else:
+        claim = f"has a {label} of at most {bound}"
+
+    subject = f"the {predictor_titles(row.run for row in rows)[metric.family].lower()}"
+    split = "test split"
+    if len(rows) > 1:
+        subject += f" of each of {len(rows)} runs"
+        split = "test split of the weakest run"
+    tested = "" if weakest.test_value is None else f" ({split}: {as_text(weakest.test_value)})"
+    sentence = f"On {results.title(runs[0].dataset)}, {subject} {claim}{tested}."
+
+    gaps = [row.value - row.test_value for row in rows if row.test_value is not None]
+    if len(gaps) > 2 and metric.name == CLASSIFIER_ERROR:
         sentence += f" The median bound lies {100 * median(gaps):.2f} points above its test error."
     return [sentence]
 
 
-def _posterior(runs: list[RunEntry]) -> list[str]:
-    """Whether the posterior, drawn or averaged, beat the hold-out bounds of its own prior."""
+def _posterior_against_prior(runs: list[RunEntry]) -> list[str]:
+    """Say how often the posterior, drawn or averaged, beats the hold-out bound of its prior."""
     tighter = defaultdict(list)
-    for run in runs:
-        for found in guarantees([run], HEADLINE):
-            held = run.values.get(f"holdout.{found.quantity.name}")
-            if found.family != "holdout" and held is not None:
-                tighter[found.family].append(run.values[found.bound] < held - 1e-9)
+    for row in certificate_rows(runs, HEADLINE):
+        holdout = row.run.values.get(certificate_metric("holdout", row.metric.quantity).name)
+        if row.metric.family != "holdout" and holdout is not None:
+            tighter[row.metric.family].append(row.value < holdout - 1e-9)
     if not tighter:
         return []
-    divergence = max(run.values.get("kl", 0) for run in runs)
-    if not divergence:
-        return ["The posterior equals the prior, so it bought nothing."]
-    counts = (f"{sum(v)} of {len(v)} for the {PREDICTORS[k].lower()}" for k, v in tighter.items())
-    return [
-        f"The posterior moved by a KL of up to {divergence:.2g} nats. Headline bounds that are "
-        f"tighter than those of the prior's mean: {', and '.join(counts)}."
-    ]
-
-
-def _published(runs: list[RunEntry]) -> list[str]:
-    keys = [f"published.{name}" for name in phrases.FORMULAS]
-    wins = [
-        all(run.values["certified.loss"] <= run.values[key] for key in keys if key in run.values)
-        for run in runs
-        if {"certified.loss", "published.mcdiarmid"} <= set(run.values)
-    ]
-    sentence = (
-        "On the posterior's average loss, our certificate is as tight as every published formula "
-        f"in {sum(wins)} of {counted(len(wins), 'run')}. Those leave out the Monte Carlo error."
+    kl = max(run.values.get("kl", 0) for run in runs)
+    if not kl:
+        return ["The posterior equals the prior, so it improves no bound."]
+    counts = ", and ".join(
+        f"{sum(wins)} of {len(wins)} for the {PREDICTORS[family].lower()}"
+        for family, wins in tighter.items()
     )
-    return [sentence] if wins else []
+    return [
+        f"The posterior moved by a KL of up to {kl:.2g} nats. Its headline bounds are tighter "
+        f"than those of the prior's mean in {counts}."
+    ]
 
 
-def _cautions(results: Results, cells: list[Cell]) -> list[str]:
-    """On test errors a little above their bounds, and on bounds that say nothing."""
-    runs, sentences = finished(cells), []
-    if (excesses := [z for z, _, _ in _excesses(results, runs)]) and not refutations(results, runs):
+def _ours_against_published(runs: list[RunEntry]) -> list[str]:
+    """Say how often our bound on the posterior's loss is as tight as all of the papers'."""
+    formulas = [f"published.{name}" for name in FORMULAS]
+    wins = [
+        all(values["certified.loss"] <= values[name] for name in formulas if name in values)
+        for values in (run.values for run in runs)
+        if "certified.loss" in values and "published.mcdiarmid" in values
+    ]
+    if not wins:
+        return []
+    return [
+        "On the posterior's average loss, our certificate is as tight as every published formula "
+        f"in {sum(wins)} of {format_count(len(wins), 'run')}. Those formulas leave out the "
+        "Monte Carlo error."
+    ]
+
+
+def _cautions(results: Results, runs: list[RunEntry]) -> list[str]:
+    """Point out test values that lie a little above their bounds, and bounds that say nothing."""
+    sentences = []
+    excesses = [
+        _excess_in_standard_errors(row, results.test_units(row.run))
+        for row in certificate_rows(runs, [TOP1_ERROR])
+        if 0 < row.value < (row.test_value or 0)
+    ]
+    if excesses and not describe_refutations(results, runs):
         sentences.append(
-            f"The test error lies above {counted(len(excesses), 'top-1 bound')}, by up to "
+            f"The test error lies above {format_count(len(excesses), 'top-1 bound')}, by up to "
             f"{math.ceil(10 * max(excesses)) / 10} standard errors, which chance can explain."
         )
-    shown = [(run.values, found) for run in runs for found in guarantees([run], HEADLINE)]
-    if any(values[g.bound] < values.get(g.test, 0) for values, g in shown if not g.quantity.error):
-        sentences.append("A test loss lies above its bound. Few test images can explain that.")
-    for values, found in shown:
-        useless = (
-            1 if found.quantity.percent else values.get(found.quantity.trivial or "", math.inf)
-        )
-        if values[found.bound] >= useless:
-            return [*sentences, "A bound of 100%, or at or above its trivial value, says nothing."]
+    rows = certificate_rows(runs, HEADLINE)
+    losses = [row for row in rows if not row.metric.quantity.error]  # no known standard error
+    if any(row.value < (row.test_value or 0) for row in losses):
+        sentences.append("A test loss lies above its bound. A small test split can explain that.")
+    if any(row.value >= row.trivial_value for row in rows):
+        sentences.append("A bound of 100%, or at or above its trivial value, says nothing.")
     return sentences
 
 
-def choice(results: Results, run: RunEntry) -> list[str]:
-    """How a pretrained encoder, or a loss's weights, won against the rivals."""
-    rivals = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
-    if len(rivals) < 2 or not (run.pretrained or run.frozen or run.by_error):
+def _excess_in_standard_errors(row: ResultRow, units: int) -> float:
+    """Return how far a test error lies above its bound, were the bound the true error."""
+    excess = (row.test_value or 0) - row.value
+    return excess * math.sqrt(units / (row.value * (1 - row.value)))
+
+
+def describe_selection(results: Results, run: RunEntry) -> list[str]:
+    """Say how a run's pretrained encoder or loss weights were chosen, if there was a choice."""
+    candidates = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
+    if len(candidates) < 2 or not run.competes_by_error:
         return []
-    if all(_TRIAL in r.values and (r is run or not r.certifies) for r in rivals):
-        rivals.sort(key=lambda r: r.values[_TRIAL])
-        errors = "; ".join(f"{r.encoder} {percent(r.values[_TRIAL])}" for r in rivals)
-        return [
-            f"{run.encoder} won by its error on the trial, which costs no confidence: {errors}."
-        ]
-    names = [phrases.weights(r) if run.by_error else r.origin for r in rivals]
-    return [
-        f"Of {len(rivals)} candidates ({'; '.join(names)}), {names[rivals.index(run)]} has the "
-        "best certified error. The bounds pay for that choice."
-    ]
-
-
-def scope(results: Results, cells: list[Cell]) -> list[str]:
-    """The confidence, and for each data set what one draw is and how many certify."""
-    sentences = []
-    for dataset, runs in _by_dataset(finished(cells)).items():
-        data = results.study.datasets[dataset]
-        units = runs[0].values.get("n") or (data.units or {}).get("certificate", 0)
-        sentences.append(
-            f"On {results.title(dataset)}, the bounds rest on n = "
-            f"{counted(units, data.population.noun)}. One draw is {data.population.one}, and they "
-            "are for a new one from the same source."
+    if all(VALIDATION_ERROR in r.values and (r is run or not r.certifies) for r in candidates):
+        candidates.sort(key=lambda r: r.values[VALIDATION_ERROR])
+        errors = "; ".join(
+            f"{r.encoder} {format_percent(r.values[VALIDATION_ERROR])}" for r in candidates
         )
-        sentences += data.population.conditions()
-    return [phrases.promise(results), *sentences] if sentences else []
-
-
-def table_notes(results: Results, cells: list[Cell], keys: list[str]) -> list[str]:
-    """All that must travel with a table of these cells' values under `keys`."""
-    certified = any(key.partition(".")[0] in PREDICTORS for key in keys)
-    premises = [*(f"Warning: {threat}" for threat in threats(results)), *scope(results, cells)]
-    notes = [*phrases.legend(keys, cells), *phrases.caveats(cells)]
-    return [*(premises if certified else []), *phrases.budget(results), *notes]
-
-
-def _by_dataset(runs: list[RunEntry]) -> dict[str, list[RunEntry]]:
-    found = defaultdict(list)
-    for run in runs:
-        if run.complete and run.certifies:
-            found[run.dataset].append(run)
-    return found
+        return [
+            f"{run.encoder} was chosen for its validation error, which does not weaken the "
+            f"bounds: {errors}."
+        ]
+    names = [describe_weights(r) if run.by_error else r.origin for r in candidates]
+    return [
+        f"Of {len(candidates)} candidates ({'; '.join(names)}), {names[candidates.index(run)]} has "
+        "the best certified error. The bounds are widened to allow for that choice."
+    ]

@@ -1,5 +1,10 @@
-"""What study.json says about a study, its data sets and its runs. Defaults are for version 1."""
+"""The content of study.json: a study, its data sets and its runs.
 
+The fields have defaults so that the files of earlier format versions, which lack some, still open.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,56 +12,93 @@ from pydantic import ConfigDict, Field
 
 from pacssl.certificates.population import Population
 from pacssl.data.store import Joined
-from pacssl.evaluation.quantities import FAMILIES
-from pacssl.report.axes import flattened
+from pacssl.report.metrics import parse_metric
 from pacssl.utils.schema import Settings
 
+FlatSettings = Mapping[str, str]
+"""Settings as text, by their config key, such as `{"prior.epochs": "8"}`."""
+
 _VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
-# All that an entry without `recipe` says about it.
-_OWN_FIELDS = {
-    "loss.name": "loss", "loss.beta": "beta", "loss.lambda": "lam", "loss.tau": "tau",
-    "loss.variant": "variant", "augment.crop": "crop", "seed": "seed", "batch_size": "batch_size",
-    "encoder.name": "encoder", "encoder.head": "head", "encoder.dim": "dim",
-    "prior.kind": "prior_kind", "prior.epochs": "prior_epochs",
+# An old entry has no `recipe`. These of its fields hold a setting, by that setting's config key.
+_SETTING_FIELDS = {
+    "loss.name": "loss",
+    "loss.beta": "beta",
+    "loss.lambda": "lam",
+    "loss.tau": "tau",
+    "loss.variant": "variant",
+    "augment.crop": "crop",
+    "seed": "seed",
+    "batch_size": "batch_size",
+    "encoder.name": "encoder",
+    "encoder.head": "head",
+    "encoder.dim": "dim",
+    "prior.kind": "prior_kind",
+    "prior.epochs": "prior_epochs",
     "posterior.epochs": "posterior_epochs",
-}  # fmt: skip
+}
+
+
+def flatten_settings(block: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Return nested settings as text by config key. A setting that is None is left out."""
+    flat: dict[str, str] = {}
+    for key, value in block.items():
+        if isinstance(value, dict):
+            flat |= flatten_settings(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[prefix + key] = json.dumps(value, ensure_ascii=False)
+        elif value is not None:
+            text = str(value)  # with every digit, or two different values could look alike
+            flat[prefix + key] = text.removesuffix(".0") if isinstance(value, float) else text
+    return flat
+
+
+def varying_keys(configs: Sequence[FlatSettings]) -> list[str]:
+    """Return the config keys whose value is not the same in all the configs."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    return [key for key in keys if len({config.get(key) for config in configs}) > 1]
 
 
 class _Entry(Settings):
-    model_config = ConfigDict(extra="allow")  # such as `seconds`, which no output shows
+    model_config = ConfigDict(extra="allow")  # for keys that no output shows, such as `seconds`
 
 
 class DatasetEntry(_Entry):
-    """What is None is unknown until the data set has been prepared."""
+    """A data set of a study. A field that is None is unknown until the data has been prepared."""
 
     name: str | None = None
-    """In the config, which may cut it in several ways."""
+    """Its name in the config. Entries that split the same images differently share it."""
     title: str | None = None
     classes: list[str] | None = None
     shape: list[int] | None = None
     sizes: dict[str, int] | None = None
+    """The number of images in each split."""
     units: dict[str, int] | None = None
+    """The number of independent units in each split."""
     population: Population = Population()
     notes: list[str] = Field(default=[])
     reading: list[str] = Field(default=[], exclude=True)
-    """For a table of predictions, what each column was taken for."""
+    """For a table of predictions, sentences that say how each column was interpreted."""
     warnings: list[str] = Field(default=[])
-    """Threats to the premise that units are independent draws."""
+    """Reasons to doubt that the units are independent draws."""
     joined: list[Joined] = Field(default=[])
+    """Examples of images that were treated as copies of each other."""
     prior_fraction: float | None = None
     imbalance: float = 1
-    own: bool = False
-    """The user's images, and not a data set that pacssl knows by name."""
+    is_custom: bool = Field(default=False, alias="own")
+    """Whether these are the user's images, and not a data set that pacssl knows by name."""
 
 
 class RunEntry(_Entry):
+    """A run of a study: its settings, its status and, once it is complete, its numbers."""
+
     name: str
     cell: str = ""
-    """Shared by the runs that differ in their seed alone."""
+    """A name shared by all seeds of one setting, and by all candidates of its search."""
     dataset: str
     loss: str = ""
     loss_title: str | None = None
     parameters: dict[str, Any] = Field(default={})
+    """The parameters of the loss."""
     beta: float | None = None
     lam: float | None = Field(default=None, alias="lambda")
     tau: float | None = None
@@ -69,75 +111,94 @@ class RunEntry(_Entry):
     recipe: dict[str, Any] = Field(default={})
     passes: int | None = None
     precision: str | None = None
-    """What its networks compute in. Unknown until it is complete."""
+    """The floating-point type that its networks compute in. Unknown until it is complete."""
     alpha: float | None = None
-    """The run's place in the ratio sweep."""
+    """Its position in the ratio sweep, if it is part of that."""
     by_error: bool = False
-    """Whether its cell searches the loss's weights, so that only errors compare."""
+    """Whether its search varies the loss's weights, so that candidates are compared by error."""
     in_tables: bool = True
+    """False for a run that only the ratio sweep needs."""
     selected: bool = True
+    """False for a candidate that lost its search."""
     status: Literal["complete", "missing", "stale"] = "missing"
     collapsed: bool = False
     warnings: list[str] = Field(default=[], exclude=True)
-    shortfalls: list[str] = Field(default=[])
-    """What was asked of its classifier and could not be certified."""
+    unmet_targets: list[str] = Field(default=[], alias="shortfalls")
+    """A sentence on each target for its classifier that could not be certified."""
     scores: tuple[str, str] | None = None
-    """The file of its classifier's scores, from the study's folder, and that file's SHA-256."""
+    """The file with its classifier's scores, relative to the study's folder, and its SHA-256."""
     values: dict[str, float] = Field(default={}, exclude=True)
-    """Its rows of results.csv. Empty unless it is complete, so nothing stale can be shown."""
+    """Its numbers by metric. Empty unless it is complete, so that nothing stale can be shown."""
     curves: dict[str, list[dict[str, float]]] = Field(default={}, exclude=True)
     """Its rows of curves.csv, by stage."""
 
     @cached_property
     def config(self) -> dict[str, str]:
         """Its settings as text, by config key."""
-        own = {key: getattr(self, name, None) for key, name in _OWN_FIELDS.items()}
-        return flattened(self.recipe or own) | flattened(self.parameters, "loss.")
+        recipe = self.recipe or {
+            key: getattr(self, field, None) for key, field in _SETTING_FIELDS.items()
+        }
+        return flatten_settings(recipe) | flatten_settings(self.parameters, "loss.")
 
     def uses(self, key: str) -> bool:
-        """A stage that does not train has no use for its optimiser's settings."""
+        """Return whether a setting affects the run. An untrained stage ignores most of its own."""
         stage, _, name = key.partition(".")
         if stage not in ("prior", "posterior"):
             return True
-        if self.frozen or name in ("kind", "sigma"):
-            return not self.frozen
+        if self.frozen:
+            return False
+        if name in ("kind", "sigma"):
+            return True
         if self.config.get(f"{stage}.kind") == "random":
             return False
         return name == "epochs" or self.config.get(f"{stage}.epochs") != "0"
 
     @property
     def title(self) -> str:
+        """The name of its loss, as tables show it."""
         return self.loss_title or _VERSION_1_TITLES.get(self.loss, self.loss)
 
     @property
     def origin(self) -> str:
+        """Its encoder, and whether that is frozen, adapted or trained from scratch."""
         how = "frozen" if self.frozen else "adapted" if self.pretrained else "from scratch"
         return f"{self.encoder}, {how}"
 
     @property
     def complete(self) -> bool:
+        """Whether it has finished with the present settings and code."""
         return self.status == "complete"
 
     @property
+    def competes_by_error(self) -> bool:
+        """Whether its search compares errors, since its candidates' losses are not comparable."""
+        return self.pretrained or self.frozen or self.by_error
+
+    @property
     def certifies(self) -> bool:
-        """Whether the run has certificates, or would have them had it finished."""
+        """Whether it has certificates, or would have them had it finished."""
         if self.complete:
-            return any(key.partition(".")[0] in FAMILIES for key in self.values)
+            return any(parse_metric(name).is_certificate for name in self.values)
         return self.in_tables or self.alpha is None
 
 
 class StudyFile(_Entry):
+    """The whole of study.json."""
+
     name: str
     budget: str | None
+    """A sentence that says how the study was scaled down, if it was."""
     delta: float
     joint: bool
+    """Whether the certificates of one run share δ."""
     settings: dict[str, Any]
     warnings: list[str] = Field(default=[])
     datasets: dict[str, DatasetEntry]
     runs: list[RunEntry]
     files: dict[str, str] = Field(default={})
-    """The SHA-256 of results.csv and curves.csv."""
+    """The SHA-256 of results.csv and of curves.csv."""
     format_version: int
 
     def wants(self, output: str) -> bool:
+        """Return whether the `only` setting, if there is one, includes this table or figure."""
         return output in (self.settings.get("only") or [output])

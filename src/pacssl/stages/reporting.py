@@ -1,25 +1,23 @@
-"""The stage that writes a study's page."""
+"""The stage that writes a study's page, report.html."""
 
 from collections.abc import Sequence
 
-from pacssl.report.page import write_page
-from pacssl.report.paper_tables import all_tables
-from pacssl.report.results import read_results
-from pacssl.report.summary import summary
-from pacssl.stages.drawing import make_figure  # noqa: F401
-from pacssl.stages.gathering import gather_results  # noqa: F401
+from pacssl.report.pages.html_pages import write_page
+from pacssl.report.pages.summary import summarise_study
+from pacssl.report.results_files import read_results
 from pacssl.stages.running import StageContext
-from pacssl.stages.tabulation import make_table  # noqa: F401
+from pacssl.stages.tabulation import build_all_tables
 from pacssl.store.records import StageRecord
+from pacssl.store.scores_file import read_scores
 
 
 def make_report(
     out: StageContext, results: StageRecord, figures: Sequence[StageRecord] = ()
 ) -> None:
-    """Write the page."""
-    files = (out.study / "figures" / name for made in figures for name in made.content["files"])
+    """Write the page. It is made from results.csv, which is thus checked against the records."""
+    files = (out.study / "figures" / name for figure in figures for name in figure.content["files"])
     pictures = {file.stem: file for file in files if file.suffix == ".png"}
     study = read_results(out.study)
-    write_page(study, all_tables(study), out.files[0], pictures)
+    write_page(study, build_all_tables(study), out.files[0], pictures, read_scores)
     if out.options.summary:
-        print(f"\n{summary(out.study)}\n")
+        print(f"\n{summarise_study(out.study)}\n")

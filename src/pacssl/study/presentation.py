@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pacssl.config.study_settings import StudySettings
-from pacssl.report.layouts import FIGURES, LAYOUTS, OUTPUTS, TABLES, needs
+from pacssl.report.layouts import FIGURES, LAYOUTS, OUTPUTS, TABLES, required_stages
 from pacssl.report.study_file import RunEntry
 from pacssl.store.kept import output_files_of
 from pacssl.store.layout import STAGES
@@ -98,7 +98,7 @@ class Presentation:
         return {
             name: [
                 tasks[stage, run]
-                for run, stages in needs(name, entries).items()
+                for run, stages in required_stages(name, entries).items()
                 for stage in sorted(stages)
                 if (stage, run) in tasks
             ]

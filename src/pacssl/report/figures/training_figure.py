@@ -1,0 +1,142 @@
+"""The figure `training`, which shows the training curves.
+
+Each loss has a band across the page. In it, each column of curves.csv has a panel, and each run a
+line.
+"""
+
+import math
+import textwrap
+from collections import defaultdict
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
+
+from pacssl.report.figures import canvas
+from pacssl.report.figures.canvas import BLUE, GREEN, ORANGE, PINK, RED, SKY, Look
+from pacssl.report.formatting import join_parts, one_line
+from pacssl.report.headings import cell_labels, describe_problems, describe_weights
+from pacssl.report.results import Cell, Results, complete_runs
+from pacssl.report.study_file import RunEntry
+from pacssl.training.curves import TERM
+
+_LOOKS: list[Look] = [
+    {"color": colour, "marker": marker, "ms": 2.5, "lw": 1}
+    for colour, marker in zip(
+        (BLUE, RED, GREEN, ORANGE, PINK, SKY, "black"), "os^vDPX", strict=True
+    )
+]
+_UNNAMED_LOOK: Look = {"color": BLUE, "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
+_DASHES = {"prior": "-", "posterior": ":"}
+_MAX_BANDS = 8
+_FONT_SIZE = 7.5
+
+
+def draw_training(results: Results) -> Figure:
+    """Draw each epoch of the priors, followed by each epoch of the posteriors."""
+    cells = [
+        cell
+        for cell in results.certified_cells() or results.sweep_cells()
+        if any(run.curves for run in cell.complete)
+    ]
+    if not cells:
+        return canvas.empty_figure("no run has trained an encoder")
+    bands = _group_into_bands(results, cells)
+    across = 3 if len(bands) <= 2 else 5
+    legends = {title: _legend_labels(results, band, len(bands)) for title, band in bands.items()}
+    heights = []
+    for title, band in bands.items():
+        panel_rows = math.ceil(len(_curve_columns(band)) / across)
+        legend_rows = math.ceil(len(legends[title]) / 2)
+        heights.append(0.3 + panel_rows * 4.5 / across + 0.15 * legend_rows)
+    height = min(sum(heights) + 0.6, canvas.HEIGHT)
+    figure = Figure(figsize=(canvas.WIDTH, height), layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.02, w_pad=0.03)  # type: ignore[union-attr, call-arg]
+    figure.suptitle("By epoch: the prior (solid), then the posterior (dotted)", size=8)
+    parts = figure.subfigures(len(bands), squeeze=False, height_ratios=heights).flat
+    for part, (title, band) in zip(parts, bands.items(), strict=True):
+        part.suptitle(textwrap.shorten(title, 100), x=0.01, ha="left", size=8, weight="bold")
+        _draw_band(part, band, legends[title], across)
+    return figure
+
+
+def _group_into_bands(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
+    """Return the bands by their titles. Data sets share a band only if the page is too short."""
+    pairs = {(cell.settings.dataset, cell.settings.title) for cell in cells}
+    bands = defaultdict(list)
+    for cell in cells:
+        data = f"{results.title(cell.settings.dataset)}: " if len(pairs) <= _MAX_BANDS else ""
+        bands[one_line(data + cell.settings.title)].append(cell)
+    return {join_parts([title, _describe_band(band)]): band for title, band in bands.items()}
+
+
+def _describe_band(band: list[Cell]) -> str:
+    if len(band) > 1:
+        return f"{len(band)} settings"
+    return one_line(join_parts([describe_weights(band[0].settings), describe_problems(band[0])]))
+
+
+def _legend_labels(results: Results, band: list[Cell], band_count: int) -> list[str]:
+    """Return the lines' labels, unless there are too many lines or the page has no room."""
+    if not 1 < len(band) <= (len(_LOOKS) if band_count <= 5 else 2):
+        return []
+    labels = cell_labels(results, band)
+    return [label if len(label) <= 52 else f"{label[:25]}…{label[-26:]}" for label in labels]
+
+
+def _curve_columns(band: list[Cell]) -> list[str]:
+    """Return the columns of curves.csv that get a panel in this band."""
+    curves = (curve for run in complete_runs(band) for curve in run.curves.values())
+    present = dict.fromkeys(column for curve in curves for epoch in curve for column in epoch)
+    terms = [column for column in present if column.startswith(TERM)]
+    return [c for c in ("loss", *terms, "effective_rank", "accuracy") if c in present]
+
+
+def _draw_band(part: SubFigure, band: list[Cell], labels: list[str], across: int) -> None:
+    columns = _curve_columns(band)
+    across = min(across, len(columns))
+    looks = _LOOKS if labels or len(band) == 1 else [_UNNAMED_LOOK] * len(band)
+    for place, column in enumerate(columns, 1):
+        axes = part.add_subplot(math.ceil(len(columns) / across), across, place)
+        for cell, look in zip(band, looks, strict=False):
+            for run in cell.complete:
+                _plot_run(axes, run, column, look)
+        _format_panel(axes, column)
+    if labels:
+        part.legend(
+            [Line2D([], [], **look) for look in looks[: len(labels)]],
+            labels,
+            loc="outside lower center",
+            ncols=2,
+            fontsize=_FONT_SIZE,
+            labelspacing=0.2,
+            borderpad=0,
+        )
+
+
+def _plot_run(axes: Axes, run: RunEntry, column: str, look: Look) -> None:
+    """Plot a run's curves. The posterior's epochs are counted on from the prior's last."""
+    earlier = 0.0
+    for stage, dashes in _DASHES.items():
+        if curve := run.curves.get(stage):
+            epochs = [earlier + row["epoch"] for row in curve]
+            values = [row.get(column, math.nan) for row in curve]
+            axes.plot(epochs, values, dashes, label=stage, markevery=[-1], **look)
+            earlier = epochs[-1]
+
+
+def _format_panel(axes: Axes, column: str) -> None:
+    title = "effective rank" if column == "effective_rank" else column.removeprefix(TERM)
+    axes.set_title(textwrap.fill(one_line(title), 18), fontsize=8, pad=3)
+    axes.tick_params(labelsize=_FONT_SIZE, length=2, pad=1.5)
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    low, high = axes.dataLim.intervaly
+    if column == "accuracy":
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+    elif column != "effective_rank" and 0 < 100 * low < high:  # losses of different magnitudes
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(numticks=4))
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.minorticks_off()

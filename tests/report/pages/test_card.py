@@ -1,0 +1,122 @@
+"""The model card, as a page and in the terminal."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from report.classifiers import (
+    ASKED,
+    CLASSES,
+    card,
+    card_page,
+    first_page_and_summary,
+    prose,
+    scores,
+)
+from report.synthetic import run, write_study
+
+from pacssl.certificates import reading
+from pacssl.certificates.claims import certify
+from pacssl.certificates.evidence import Attempt
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.scores import Predictions
+from pacssl.report.formatting import format_percent
+from pacssl.report.pages.html_pages import write_page
+from pacssl.report.pages.summary import summarise_study
+from pacssl.report.results import build_results
+from pacssl.report.results_files import write_results
+from pacssl.report.study_file import RunEntry
+
+
+def test_the_first_page_and_the_terminal_say_the_same_in_few_words(tmp_path):
+    shown = card(**ASKED)
+    assert len(shown.statements) == 7
+    for text in first_page_and_summary(shown, tmp_path):
+        for record in shown.certificates.values():
+            assert f"at most {format_percent(record.bound, up=True)}" in text
+        assert "misses at most 10.00% of the images that are not “healthy”" in text
+        assert "all hold together with probability at least 72%" in text  # 1 − 7 × 0.04
+        assert "from the class folders" in text and "12 labelled Skip" in text
+        assert len(text.split()) < 330
+    whole = card_page(shown, tmp_path)
+    assert not re.search(r"λ|\d{7}", prose(whole)) and "<b>Café" not in whole
+
+
+def test_joint_claims_state_one_probability(tmp_path):
+    for text in first_page_and_summary(card(joint=True, **ASKED), tmp_path):
+        assert "They all hold together with probability at least 96%" in text
+
+
+@pytest.mark.parametrize(("margin", "refuted"), [(2.2, False), (1.0, True)])
+def test_the_test_error_stands_beside_the_bound_and_first_if_it_refutes(tmp_path, margin, refuted):
+    test = scores(2, 400, margin)
+    for text in first_page_and_summary(card(test), tmp_path):
+        before, _, after = text.partition("at most")
+        assert f"{test.wrong.mean():.2%}" in after[:80]
+        assert ("refute" in before) == refuted
+
+
+def test_a_later_attempt_says_so(tmp_path):
+    for text in first_page_and_summary(
+        card(attempt=Attempt(number=3, labels_changed=True)), tmp_path
+    ):
+        assert "try 3" in text and "labels changed" in text
+
+
+def test_matrix_and_mistakes_are_those_of_validation(tmp_path):
+    shown = card()
+    validation = shown.predictions.validation
+    expected = np.histogram2d(validation.labels, validation.logits.argmax(1), [range(4)] * 2)[0]
+    assert shown.confusion_matrix() == (CLASSES, expected.tolist())
+    files = re.findall("<small>(validation-.*?)</small>", card_page(shown, tmp_path))
+    assert files == shown.predictions.mistaken_files
+
+
+def test_many_classes_give_a_matrix_that_fits_and_loses_no_image():
+    names, counts = card(classes=[f"class {n}" for n in range(50)]).confusion_matrix()
+    assert len(names) == 21 and names[-1] == "(others)" and np.sum(counts) == 200
+
+
+def test_a_users_predictions_have_their_own_matrix_and_nothing_to_deploy(tmp_path):
+    shown = card(external=True)
+    assert np.sum(shown.confusion_matrix()[1]) == 900
+    assert "pacssl predict" not in card_page(shown, tmp_path)
+    assert "Confusion" not in card_page(replace(shown, predictions=None), tmp_path)
+
+
+def test_a_study_of_frozen_encoders_is_its_winners_card(tmp_path):
+    shown, runs = card(), []
+    values = {name: record.bound for name, record in shown.certificates.items()}
+    for name, numbers in {
+        "small": {"trial.top1_error": 0.3},
+        "large": {"trial.top1_error": 0.1} | values,
+    }.items():
+        common = {"dataset": "scans", "frozen": True, "status": "complete"}
+        runs.append(RunEntry(name=name, encoder=name, values=numbers, **common))
+    for name, record in shown.certificates.items():
+        record.save(tmp_path / f"runs/large/certificates/{name}.json")
+    settings = {"study": "scans", "certificate": {"delta": 0.04, "joint": False}}
+    results = build_results(tmp_path, settings, {"scans": shown.data}, runs)
+    write_results(results, *(tmp_path / n for n in ("results.csv", "curves.csv", "study.json")))
+    write_page(results, [], tmp_path / "report.html", {})
+    for text in (
+        prose((tmp_path / "report.html").read_text()),
+        " ".join(summarise_study(tmp_path).split()),
+    ):
+        assert "large was chosen for its validation error" in text and "small 30.00%" in text
+        assert not re.search("(?i)prior's|posterior|λ", text)
+
+
+def test_a_bound_of_100_percent_is_no_guarantee(tmp_path):
+    shown, useless = card(), scores(0, 900, margin=-30)
+    asked = CertificateSettings(negative="a", sensitivity=0.9)
+    issued = certify(
+        [], shown.context, asked, 1, {"holdout": {}}, Predictions(useless, useless), "abc"
+    )
+    for text in first_page_and_summary(
+        replace(shown, certificates=reading.by_quantity(issued)), tmp_path
+    ):
+        assert "at most 100" not in text and text.lower().count("nothing is guaranteed") == 3
+    write_study(tmp_path, [run(values={"holdout.top1_error": 0.99996})])
+    assert "has no guarantee" in " ".join(summarise_study(tmp_path).split())

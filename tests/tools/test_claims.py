@@ -1,0 +1,37 @@
+"""The verdicts on the papers' claims, checked on the numbers that the papers print."""
+
+import pytest
+
+from pacssl.report.papers import printed_values
+from pacssl.report.results import Cell
+from pacssl.report.results_files import read_results
+from tools.claims import CLAIMS, verdict
+from tools.publish import REFERENCE
+
+# The papers print no untrained loss, and no probe with plain logits.
+UNPRINTED = ("untrained", "plain logits", "above the probe's cross-entropy")
+PRINTED = [c for paper in CLAIMS.values() for c in paper if not any(w in c.text for w in UNPRINTED)]
+
+
+@pytest.fixture(scope="module")
+def printed_runs():
+    runs = read_results(REFERENCE / "cifar10-fast").study.runs
+    for run in runs:
+        run.values.clear()
+        for value in printed_values(Cell((run,))):
+            run.values[value.metric] = float(value.text) / (100 if "%" in value.label else 1)
+    return runs
+
+
+@pytest.mark.parametrize("claim", PRINTED, ids=lambda claim: claim.text)
+def test_the_printed_tables_bear_out_every_claim_but_one(claim, printed_runs):
+    # Paper B's own Table 2 has 0.367 for Theorem 7, and 0.129 for Theorem 6.
+    swapped = claim.text == "Theorem 7 beats Theorem 6"
+    assert set(claim.outcomes(printed_runs)) == {not swapped}
+
+
+def test_a_verdict_needs_every_case_and_at_least_one():
+    found = [verdict(held) for held in ([True, True], [True, False], [False, False])]
+    assert found == ["Confirmed", "**Mixed**", "**Contradicted**"]
+    with pytest.raises(ValueError, match="No run"):
+        verdict([])
