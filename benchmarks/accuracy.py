@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks import worker
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 
 TARGET, EPOCHS = 0.5, (1, 2, 4, 8, 16)
 _CONFIGS = Path(__file__).parents[1] / "config"

@@ -22,7 +22,7 @@ import psutil
 
 from pacssl.certificates.certificate import verify
 from pacssl.cli.main import main as pacssl
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.stages.running import run_study
 from pacssl.store.attempts import TRIES
 from pacssl.study.study import Study

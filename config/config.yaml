@@ -1,4 +1,4 @@
-# The demo: both papers' MNIST experiments in small, with no download.
+# The demo: a small version of both papers' MNIST experiments, which needs no download.
 # docs/configuration.md lists every key. A list in place of a value is a grid axis.
 study: demo
 budget: "Demo-sized: 5,000 digits, a small encoder, a few epochs and a reduced sweep."

@@ -1,5 +1,5 @@
 # Every table and figure of paper.yaml at under a fiftieth of its cost. The data, encoders,
-# augmentation and losses are the papers'; the training is not. See docs/papers.md.
+# augmentation and losses are those of the papers, but the training is not. See docs/papers.md.
 study: paper-fast
 budget: >-
   Reduced budget: one seed, no search, and 20 Monte Carlo passes. A learnt prior takes 8 epochs of
@@ -7,7 +7,7 @@ budget: >-
 
 datasets:
   - {name: cifar10, defaults: {encoder: {name: cifar10}}}
-  # This rate is from a rehearsal on the prior split. CIFAR-10's has not been rehearsed.
+  # This learning rate was tuned on the prior split alone. The one for CIFAR-10 was not tuned.
   - {name: mnist, defaults: {encoder: {name: mnist}, prior: {learning_rate: 0.008}}}
 
 batch_size: 250

@@ -1,4 +1,5 @@
-# Both papers in full: several hundred trainings, for a GPU cluster. See docs/running.md.
+# All experiments of both papers. They take several hundred trainings, so use a GPU cluster.
+# docs/papers.md names papers A and B, and docs/running.md explains how to run this.
 # To use files that you already have, add `path:` to a data set.
 study: paper
 
@@ -8,7 +9,7 @@ datasets:
 
 batch_size: 250
 encoder: {dim: 256}
-# Paper A names no learning rate; this one is our choice.
+# Paper A gives no learning rate, so this one is our choice.
 training: {epochs: 100, optimizer: adamw, schedule: cosine, learning_rate: 0.001}
 prior: {kind: probabilistic, eta: 1.0e-6, sigma: [0.01, 0.05, 0.1]}
 posterior: {eta: 1, objective: classic}
@@ -18,7 +19,7 @@ experiments:
   - loss: {name: vicreg, beta: [0.1, 0.5, 1], ratio: sl}
     augment: {crop: [true, false]}
   - loss: {name: [scl, bt, vicreg], beta: 1, lambda: 1}
-  # Paper B, Tables 2 to 6: 48 candidates for each temperature
+  # Paper B, Tables 2 to 6: a search over 48 candidates for each temperature
   - loss: {name: simclr, tau: [1, 0.7, 0.5, 0.2]}
     encoder: {dim: 128}
     training: &search
@@ -26,7 +27,7 @@ experiments:
       schedule: constant
       learning_rate: [0.1, 0.5, 1, 1.5]
       momentum: [0.8, 0.85, 0.9, 0.95]
-  # Paper B's random prior, and its Remark 4. It names no temperature for them; 0.5 is our choice.
+  # Paper B's random prior, and its Remark 4. It gives no temperature, so 0.5 is our choice.
   - loss: {name: simclr, tau: 0.5}
     encoder: {dim: 128}
     prior: {kind: random}

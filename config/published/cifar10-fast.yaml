@@ -1,4 +1,5 @@
-# The 13 CIFAR-10 cells of paper-fast.yaml, with a narrow encoder and a budget for two cores.
+# The 13 CIFAR-10 runs in the papers' tables, as in paper-fast.yaml, but with a narrow encoder and
+# little enough training for two CPU cores.
 study: cifar10-fast
 budget: >-
   Reduced budget: one seed, the compact encoder at width 16, and one Monte Carlo pass. The prior

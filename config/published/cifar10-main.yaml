@@ -1,4 +1,4 @@
-# Paper A's main CIFAR-10 cell by its method, with the compact encoder.
+# Paper A's main CIFAR-10 experiment, trained by its method but with the compact encoder.
 study: cifar10-main
 budget: >-
   Reduced budget: one seed, and the compact encoder at width 40. The prior takes 24 epochs of Muon,
@@ -10,7 +10,7 @@ datasets:
 
 encoder: {name: compact, dim: 256, arguments: {width: 40}}
 loss: {name: vicreg, beta: 1, lambda: 10}
-# The recipe of flagship-compact.yaml, with the weight noise and the posterior of mnist-main.yaml.
+# The prior's weight noise and the posterior's optimiser are those of mnist-main.yaml.
 prior:
   kind: probabilistic
   sigma: 0.01

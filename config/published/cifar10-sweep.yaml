@@ -1,4 +1,5 @@
-# Paper A's Figure 1 on CIFAR-10, with the three seeds that a verdict needs.
+# Paper A's Figure 1 on CIFAR-10. Three seeds are the fewest with which the ratios are compared.
+# docs/results.md quotes this study, but its records are not in results/reference.
 study: cifar10-sweep
 budget: >-
   Reduced budget: five ratios, one β, the compact encoder at width 16, and 2 epochs of Muon on

@@ -1,4 +1,4 @@
-# The control of mnist-imbalance.yaml: even classes, and as many images.
+# The control experiment for mnist-imbalance.yaml: as many images, but balanced classes.
 study: mnist-balance
 budget: >-
   Reduced budget: five ratios, the small encoder at 64 dimensions, and 6 epochs of Muon without

@@ -1,4 +1,4 @@
-# Paper A's Figure 1 for VICReg, with classes that fall from 100 to 1.
+# Paper A's Figure 1 for VICReg, where the largest class has 100 times the images of the smallest.
 study: mnist-imbalance
 budget: >-
   Reduced budget: five ratios, the small encoder at 64 dimensions, and 6 epochs of Muon without

@@ -1,4 +1,4 @@
-# Where the papers' KL comes from: one prior under several posteriors.
+# Where the papers' KL divergence comes from: several posteriors are trained from one prior.
 study: mnist-kl
 budget: >-
   Reduced budget: one seed, the small encoder and one Monte Carlo pass. The prior takes 3 epochs,
@@ -11,7 +11,8 @@ datasets:
 
 encoder: {name: small, dim: 256}
 loss: {name: vicreg, beta: 1, lambda: 10}
-# The rate had the most accurate probe in mnist-rehearsal.yaml.
+# Of Muon's learning rates 0.004, 0.008, 0.016 and 0.032 and AdamW's 0.003, this gave the most
+# accurate probe in a rehearsal on the prior split alone.
 prior:
   kind: probabilistic
   sigma: 0.01
@@ -24,9 +25,9 @@ posterior: {epochs: 1, optimizer: sgd, schedule: constant}
 
 experiments:
   - posterior: {epochs: 0}
-  # A low rate, and three of paper B's
+  # A low learning rate, and three of paper B's
   - posterior: {learning_rate: [0.01, 0.1, 0.5, 1.5]}
-  # The largest steps, shrinking to zero
+  # The highest learning rate, decaying to zero
   - posterior: {learning_rate: 1.5, schedule: cosine}
 
 measure: {passes: 1, units_per_draw: 20, fixed_passes: 1, test_passes: 1}

@@ -1,4 +1,5 @@
-# Paper A's main MNIST cell, with its encoder and its method, measured by many weight draws a pass.
+# Paper A's main MNIST experiment, with its encoder and its method. Each pass of the measurement
+# draws the weights many times.
 study: mnist-main
 budget: >-
   Reduced budget: one seed. The prior takes 24 epochs of Muon and the posterior 2 of SGD; the papers
@@ -10,7 +11,7 @@ datasets:
 
 encoder: {name: mnist, dim: 256}
 loss: {name: vicreg, beta: 1, lambda: 10}
-# The rate of mnist-fast.yaml.
+# The learning rate is that of mnist-fast.yaml.
 prior:
   kind: probabilistic
   sigma: 0.01
@@ -19,9 +20,9 @@ prior:
   schedule: trapezoid
   learning_rate: 0.008
   weight_decay: 0.2
-# Falling steps leave less KL, as in mnist-kl.yaml.
+# A decaying learning rate leaves a smaller KL divergence, as mnist-kl.yaml shows.
 posterior: {epochs: 2, optimizer: sgd, schedule: cosine, learning_rate: 0.1}
 
-# 2,400 draws, about as many as the bound's rate on 12,000 images can use.
+# This makes 2,400 draws of the weights. On 12,000 images, more would hardly tighten the bound.
 measure: {passes: 2, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
 sigma: {images: 5000, mean_views: 2, views: 1}

@@ -1,4 +1,5 @@
-# The 13 MNIST cells with the papers' encoder and method: a prior with weight noise, then their SGD.
+# The 13 MNIST runs in the papers' tables, with their encoder and their method: a prior with weight
+# noise, and then a posterior trained by SGD.
 study: mnist-method
 budget: >-
   Reduced budget: one seed and one Monte Carlo pass. The prior takes 3 epochs of Muon and the
@@ -9,7 +10,7 @@ datasets:
   - {name: mnist}
 
 encoder: {name: mnist, dim: 256}
-# The rate of mnist-fast.yaml.
+# The learning rate is that of mnist-fast.yaml.
 prior:
   kind: probabilistic
   sigma: 0.01
@@ -18,7 +19,7 @@ prior:
   schedule: trapezoid
   learning_rate: 0.008
   weight_decay: 0.2
-# The lowest of paper B's rates.
+# The lowest of paper B's learning rates.
 posterior: {epochs: 2, optimizer: sgd, schedule: constant, learning_rate: 0.1}
 
 experiments:

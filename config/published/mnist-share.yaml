@@ -1,4 +1,4 @@
-# The certificates against the prior's share of the training images.
+# How the certificates depend on the fraction of the training images that the prior is trained on.
 study: mnist-share
 budget: >-
   Reduced budget: one seed, the small encoder and one Monte Carlo pass. The prior takes 3 epochs of

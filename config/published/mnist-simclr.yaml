@@ -1,4 +1,5 @@
-# Paper B's claims on training: ordinary SimCLR, and PAC-Bayes from a learnt and a random prior.
+# Tests paper B's claims about training. It compares ordinary SimCLR with PAC-Bayes training from a
+# learnt prior and from a random one.
 study: mnist-simclr
 budget: >-
   Reduced budget: one seed, the small encoder, one Monte Carlo pass, and 3 epochs in all for each
@@ -11,7 +12,7 @@ datasets:
 
 encoder: {name: small, dim: 128}
 loss: {name: simclr, tau: 0.5}
-# The rates of mnist-share.yaml, and for the random prior that of paper-fast.yaml.
+# The learning rates are those of mnist-share.yaml, and after the random prior of paper-fast.yaml.
 prior: {optimizer: muon, schedule: trapezoid, learning_rate: 0.016, weight_decay: 0.2}
 
 experiments:

@@ -1,8 +1,9 @@
-# Snakemake reads this wherever the Snakefile is the main one. The workflow is right without it.
+# Snakemake applies this profile unless the workflow is imported as a module. The results are the
+# same without it.
 
-# A job that was killed goes on from its checkpoint, or reuses its result.
+# Start a killed job again. It resumes from its checkpoint, or reuses its result.
 rerun-incomplete: true
-# The default solves a linear program whenever a job ends.
+# The default scheduler is slow: it solves a linear program whenever a job ends.
 scheduler: greedy
-# Keeps the journal that `pacssl status` reads.
+# Write the journal that `pacssl status` reads.
 logger: [pacssl]

@@ -1,4 +1,4 @@
-"""`--executor pacssl-slurm`. It has the options of Snakemake's Slurm plugin, as --pacssl-slurm-…"""
+"""Snakemake's `--executor pacssl-slurm`. It has the Slurm plugin's options as --pacssl-slurm-…"""
 
 from importlib.util import find_spec
 
@@ -11,7 +11,7 @@ if find_spec("snakemake_executor_plugin_slurm"):
     from snakemake_executor_plugin_slurm import ExecutorSettings, common_settings
 
     from snakemake_executor_plugin_pacssl_slurm.executor import Executor
-else:  # every start of Snakemake loads this plugin, also without the extra `slurm`
+else:  # Snakemake loads this plugin on every start, even if the extra `slurm` is not installed
     Executor = AbstractExecutor  # type: ignore[misc]
     common_settings = CommonSettings(
         non_local_exec=True, implies_no_shared_fs=False, job_deploy_sources=False

@@ -16,8 +16,8 @@ from pacssl.augment.augmentation import Augmentation, own_augmentation
 from pacssl.augment.augmenter import Augmenter
 from pacssl.augment.independence import refuse_dependence
 from pacssl.augment.steps import Blur, Rotation
-from pacssl.config.file import parse_config
 from pacssl.config.grid import grid, recipe_at
+from pacssl.config.loading import parse_config
 from pacssl.losses.registry import loss_of
 from pacssl.models.gaussian import Gaussian
 from pacssl.training.objectives import classic

@@ -1,10 +1,12 @@
-"""What `pacssl run` refuses before any work."""
+"""Which config `pacssl run` takes, and what it refuses before any work."""
 
 import json
+from pathlib import Path
 
 import pytest
-from miniature import CONFIG
+from miniature import CONFIG, ROOT
 
+from pacssl.cli.configs import find_config
 from pacssl.cli.main import main
 
 
@@ -30,8 +32,16 @@ def test_a_secret_in_the_config_is_neither_written_nor_shown(folder, capsys):
     assert [path.name for path in folder.iterdir()] == ["study.yaml"]
 
 
-def test_the_workflows_refusal_is_shown_alone(folder, capsys):
+def test_an_input_error_in_the_workflow_is_shown_as_one_line(folder, capsys):
     (folder / "study.yaml").write_text(json.dumps(CONFIG))
     assert main(["run", "study.yaml"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("pacssl run: ") and "stripes.npz" in line
+
+
+def test_a_name_finds_a_shipped_config_unless_a_file_has_that_name(folder):
+    names = {"demo": "config", "paper": "paper", "mnist-main": "published/mnist-main"}
+    for name, shipped in names.items():
+        assert find_config(name) == ROOT / "config" / f"{shipped}.yaml"
+        Path(name).touch()
+        assert find_config(name) == Path(name)

@@ -1,3 +1,5 @@
+"""What an installed wheel holds besides the library."""
+
 from hatchling.builders.wheel import WheelBuilder
 from miniature import ROOT
 

@@ -9,7 +9,7 @@ import pytest
 from miniature import ROOT, run_in_process
 
 import pacssl
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.runtime.tensors import read_tensors
 from pacssl.training import fitting
 

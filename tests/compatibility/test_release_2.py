@@ -10,7 +10,7 @@ from miniature import ROOT, numbers, run_in_process
 import pacssl
 from pacssl.cli import run as run_command
 from pacssl.cli.main import main
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.data.prepare import prepare
 from pacssl.store.records import read_stage_record
 from pacssl.store.runs import open_run

@@ -8,7 +8,7 @@ import pytest
 from miniature import ROOT, numbers, run_in_process
 
 import pacssl
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.store.runs import open_run
 from pacssl.training import fitting
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pacssl.cli.options import add_reading_options, data_source, with_flags
+from pacssl.cli.options import add_reading_options, dataset_keys, spell_keys_as_flags
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import safeguards as ceilings
 from pacssl.data.decoding import Decoding
@@ -18,7 +18,7 @@ from pacssl.utils.schema import validate_as
 def parsed(line):
     parser = argparse.ArgumentParser()
     add_reading_options(parser)
-    source = data_source("here", parser.parse_args(line.split()))
+    source = dataset_keys("here", parser.parse_args(line.split()))
     return validate_as(DataSettings, {"name": "own", **source}, "--")
 
 
@@ -43,13 +43,13 @@ def test_flags_set_their_keys():
 def test_faults_name_the_flag(line, message):
     with pytest.raises(InputError) as raised:
         parsed(line)
-    assert with_flags(str(raised.value)).startswith(message)
+    assert spell_keys_as_flags(str(raised.value)).startswith(message)
 
 
 def test_keys_become_flags():
     message = "`skip_unreadable: true`, `label_column: none`, `exclude_labels`, `limit`, size"
     expected = "`--skip-unreadable`, `--label-column none`, `--exclude-label`, `limit`, size"
-    assert with_flags(message) == expected
+    assert spell_keys_as_flags(message) == expected
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.csv", "a.npz", "a.parquet", "t10k-images-idx3-ubyte"])

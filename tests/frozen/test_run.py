@@ -14,7 +14,7 @@ from scipy.stats import beta
 from pacssl import load, verify
 from pacssl.certificates.reading import counts
 from pacssl.cli.main import main
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
 from pacssl.stages.running import run_study
@@ -133,7 +133,7 @@ def test_only_the_trial_s_winner_meets_the_certificate_split():
 
 
 def test_encoders_that_store_images_differently_share_one_split_and_one_choice(monkeypatch):
-    from pacssl.cli import own_images
+    from pacssl.cli import configs as own_images
 
     def inputs_of(keys, _):
         return own_images.Preprocessing(size=8 if "Colours" in keys["name"] else 10)

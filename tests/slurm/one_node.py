@@ -57,7 +57,7 @@ def start(config: Path, *arguments: str, stand_in: bool = True, **more: str) -> 
     command += [
         "--profile",
         "slurm",
-        "--slurm-init-seconds-before-status-checks=2",
+        "--pacssl-slurm-init-seconds-before-status-checks=2",
         *arguments,
     ]
     environment = (

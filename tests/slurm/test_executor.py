@@ -37,15 +37,15 @@ class MockSlurm:
             (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
             (self.bin / name).chmod(0o755)
 
-    def says(self, states):
-        """Of jobs 1, 2 and so on. With None, squeue fails."""
+    def set_states(self, states):
+        """Set the states that squeue gives for jobs 1, 2 and so on. With None, it fails."""
         file = self.bin / "squeue.says"
         file.unlink(missing_ok=True)
         if states is not None:
             file.write_text("".join(f"{n}|{state}\n" for n, state in enumerate(states, 1)))
 
     def snakemake(self, *arguments, status=1, **config):
-        """A study whose data is ready. It fails if no job runs, but it must end."""
+        """Run a study whose data is ready. It fails if no job runs, but it must end."""
         write_images(self.folder / "stripes.npz", 200)
         run_in_process(self.folder, CONFIG | config, "data")
         (self.folder / "study.json").write_text(json.dumps(CONFIG | config))
@@ -79,7 +79,7 @@ def read_profile():
 
 @pytest.fixture
 def executor(slurm):
-    """The one that the profile gives Snakemake, without its polling thread."""
+    """The executor that the profile gives Snakemake, without its polling thread."""
     from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
     profile = read_profile()
@@ -96,7 +96,7 @@ def executor(slurm):
     return executor
 
 
-def fate(executor, slurm, checks, job=None):
+def outcome(executor, slurm, checks, job=None):
     """What becomes of job 1 over some checks, each with its answer from squeue."""
     log = {"slurm_logfile": slurm.folder / "1.log"}
     active = [plugin.SubmittedJobInfo(job or Mock(jobid=7, attempt=1), "1", log)]
@@ -105,7 +105,7 @@ def fate(executor, slurm, checks, job=None):
         return [job async for job in executor.check_active_jobs(active)]
 
     for answer in checks:
-        slurm.says(answer)
+        slurm.set_states(answer)
         active = asyncio.run(check())
     scheduler = executor.workflow.scheduler
     return (
@@ -132,20 +132,22 @@ ENDS = ["CANCELLED", "PREEMPTED", "NODE_FAIL", "TIMEOUT", "OUT_OF_MEMORY"]
     ],
 )
 def test_a_job_is_waited_for_only_while_it_may_still_run(executor, slurm, checks, expected):
-    assert fate(executor, slurm, checks) == [expected]
+    assert outcome(executor, slurm, checks) == [expected]
 
 
 @pytest.mark.parametrize(("attempt", "expected"), [(1, "succeeded"), (2, "failed")])
-def test_a_forgotten_job_is_judged_by_the_mark_of_its_attempt(executor, slurm, attempt, expected):
+def test_a_forgotten_job_is_judged_by_the_success_marker_of_its_attempt(
+    executor, slurm, attempt, expected
+):
     subprocess.run(shlex.split(executor.get_job_exec_suffix(Mock(jobid=7, attempt=1))), check=True)
     job = Mock(jobid=7, attempt=attempt)
-    assert fate(executor, slurm, [FORGOTTEN] * 3, job) == [expected]
+    assert outcome(executor, slurm, [FORGOTTEN] * 3, job) == [expected]
 
 
 def test_a_users_squeue_defaults_hide_no_job(executor, slurm, monkeypatch):
     monkeypatch.setenv("SQUEUE_PARTITION", "other")
     (slurm.bin / "squeue").write_text('#!/bin/sh\n[ "$SQUEUE_PARTITION" ] || cat "$0.says"\n')
-    assert fate(executor, slurm, [["RUNNING"]] * 3) == ["waiting"]
+    assert outcome(executor, slurm, [["RUNNING"]] * 3) == ["waiting"]
 
 
 def test_a_shared_job_that_cannot_be_submitted_fails_and_says_why(executor):
@@ -159,13 +161,13 @@ def test_a_shared_job_that_cannot_be_submitted_fails_and_says_why(executor):
 
 
 @pytest.mark.parametrize("given", ["four", "-1", "2.5"])
-def test_the_switch_takes_only_a_whole_number(slurm, monkeypatch, given):
+def test_runs_per_job_must_be_a_whole_number(slurm, monkeypatch, given):
     monkeypatch.setenv("PACSSL_RUNS_PER_JOB", given)
     with pytest.raises(Exception, match="PACSSL_RUNS_PER_JOB must be a whole number"):
         read_profile()
 
 
-def asked(submission):
+def resources_of(submission):
     """GPUs, CPUs, megabytes and minutes, and how many stages the job may run at once."""
     request, _, command = submission.partition("--wrap=")
     options = ["--gpus=", "--cpus-per-task=", "--mem ", " -t "]
@@ -174,9 +176,9 @@ def asked(submission):
 
 
 def test_a_cancelled_preempted_or_lost_stage_is_submitted_again(slurm):
-    slurm.says(ENDS[:4])
+    slurm.set_states(ENDS[:4])
     output = slurm.snakemake(threads=2)
-    assert [asked(job) for job in slurm.submissions()] == [
+    assert [resources_of(job) for job in slurm.submissions()] == [
         (1, 2, 8000 * attempt, 240, 1) for attempt in (1, 2, 3, 4)
     ]
     assert list(dict.fromkeys(re.findall(r"ended as (\w+)", output))) == ENDS[:4]
@@ -184,12 +186,14 @@ def test_a_cancelled_preempted_or_lost_stage_is_submitted_again(slurm):
 
 def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     monkeypatch.setenv("PACSSL_RUNS_PER_JOB", "2")
-    slurm.says(["TIMEOUT"] * 4)
+    slurm.set_states(["TIMEOUT"] * 4)
     account = ["--default-resources", "slurm_account=1234"]
     twins = {"name": "vicreg", "ratio": "sl", "beta": [0.5, 1]}
     output = slurm.snakemake("--retries=1", *account, threads=2, seed=[0, 1, 2, 3], loss=twins)
     jobs = slurm.submissions()
-    assert sorted(map(asked, jobs)) == [(1, 4, 16000, 240, 2)] * 2 + [(1, 4, 32000, 240, 2)] * 2
+    assert (
+        sorted(map(resources_of, jobs)) == [(1, 4, 16000, 240, 2)] * 2 + [(1, 4, 32000, 240, 2)] * 2
+    )
     costly = [stage for stage, kind in STAGES.items() if kind.costly]
     twin = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
     stages = sorted([*costly, *twin] * 2)
@@ -206,7 +210,7 @@ def test_a_job_inherits_the_plan_and_needs_no_source_images(slurm):
         'for a; do case "$a" in --wrap=*) job=${a#--wrap=};; esac; done\n'
         'sh -c "$job" >job.log 2>&1\necho 1\n'
     )
-    slurm.says(["COMPLETED"])
+    slurm.set_states(["COMPLETED"])
     shared = ["--groups", "prior=one", "twin_prior=one", "--set-resources", "prior:gpu=0"]
     twins = {"loss": {"ratio": "sl", "beta": [0.5, 1]}, "prior": {"epochs": 1}}
     slurm.snakemake(*shared, "--until", "twin_prior", "--no-hooks", status=0, **twins)

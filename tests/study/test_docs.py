@@ -9,7 +9,7 @@ from miniature import CONFIG, ROOT, numbers, run_in_process, write_images
 from pydantic import BaseModel
 
 from pacssl import verify
-from pacssl.config.file import parse_config
+from pacssl.config.loading import parse_config
 from pacssl.config.recipe import FitSettings, Recipe
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation import quantities

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, write_images
 
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from miniature import CONFIG, ROOT, run_in_process, stripes, write_images
 
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.jobs import planning
 from pacssl.jobs.planning import plan_study
 from pacssl.report.results_files import read_results

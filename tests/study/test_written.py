@@ -11,7 +11,7 @@ from PIL import Image
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.config.file import read_config
+from pacssl.config.loading import read_config
 from pacssl.jobs.triggers import changes_by_trigger, check_rerun_triggers
 from pacssl.study.study import Study
 from pacssl.utils import output_files as written

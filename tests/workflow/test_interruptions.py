@@ -47,7 +47,7 @@ def training(out, *command, **config):
 def states(study):
     journal = Journal(study)
     jobs = {job.stage: job.state for job in journal.jobs()}
-    return bool(journal.snakemakes()), jobs["data"], jobs["prior"], jobs["pilot"]
+    return bool(journal.live_runs()), jobs["data"], jobs["prior"], jobs["pilot"]
 
 
 def weights(study):

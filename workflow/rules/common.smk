@@ -13,9 +13,9 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
-from pacssl.config.file import read_config
-from pacssl.config.merge import merged
-from pacssl.config.overrides import typed_overrides
+from pacssl.config.loading import read_config
+from pacssl.config.grid import merge_settings
+from pacssl.config.loading import restore_override_types
 from pacssl.config.study_settings import StudySettings
 from pacssl.jobs.planning import make_python_shell_safe, plan_study
 from pacssl.jobs.triggers import CHANGED, check_rerun_triggers, check_touch, list_changes_by_key
@@ -40,9 +40,9 @@ def call_or_exit(function, *arguments):
     return call_or_stop(function, *arguments, error_type=SystemExit)
 
 
-config.update(call_or_stop(typed_overrides, config, workflow.config_settings.config_args or ()))
+config.update(call_or_stop(restore_override_types, config, workflow.config_settings.config_args or ()))
 if "datasets" not in config:  # then the config adjusts the demo
-    config.update(merged(read_config(DEMO), config))
+    config.update(merge_settings(read_config(DEMO), config))
 
 SETTINGS = call_or_stop(StudySettings.split, config)[0]
 THREADS = SETTINGS.threads

@@ -8,21 +8,21 @@ from pacssl.cli.options import (
     ENCODER_HELP,
     ENCODER_OPTIONS,
     FLAGS,
-    OPTIONS,
+    READING_OPTIONS,
     add_encoder_options,
     add_guarantee_options,
     add_reading_options,
-    anchored,
-    data_source,
+    certificate_keys,
+    dataset_keys,
     encoder_keys,
     given_keys,
-    guarantees,
+    with_absolute_paths,
 )
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
 _OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
-_OF_IMAGES = (*OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
+_OF_IMAGES = (*READING_OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
 _OF_ROWS = ("copies", "independent", "unseen", "group_pattern")
 _OF_A_TABLE = (*_OF_ROWS, "group", "label_column", "exclude_labels", "keep_labels")
 
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.utils.schema import validate_as
 
     path, out = Path(arguments.path).expanduser(), arguments.out
-    asked = validate_as(CertificateSettings, guarantees(arguments), "--")
+    asked = validate_as(CertificateSettings, certificate_keys(arguments), "--")
     weights = given_keys(_OF_A_LOSS[1:-1], arguments)
     given = {"loss": {"name": arguments.loss or "vicreg"} | weights, "seed": arguments.seed}
     loss = validate_as(AskedLoss, given | given_keys(["batch_size"], arguments))
@@ -76,7 +76,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"{path} does not exist.")
     if path.resolve() == out.resolve():
         raise InputError("The results would be read as images. Give --out another folder.")
-    source = anchored(data_source(arguments.path, arguments)) | {"split_seed": arguments.seed}
+    source = with_absolute_paths(dataset_keys(arguments.path, arguments)) | {
+        "split_seed": arguments.seed
+    }
     source |= given_keys(["limit"], arguments)
     data = validate_as(DataSettings, source | {"name": "rows"}, "--")
     sys.path.append(str(Path.cwd()))  # the study runs in `out`, and must find a user's module here
@@ -103,24 +105,24 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:
-    from pacssl.cli.own_images import inputs_of
-    from pacssl.config.starter import named_source, stored_for
+    from pacssl.cli.configs import find_preprocessing
+    from pacssl.config.starter import dataset_for_encoder, name_dataset
     from pacssl.store.answer import WORK
 
     encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
     downloads, source = (
         arguments.out.absolute() / WORK,
-        named_source(source) | {"purpose": "certify"},
+        name_dataset(source) | {"purpose": "certify"},
     )
     return given_keys(["batch_size"], arguments) | {
         "study": source["name"],
-        "datasets": [stored_for(source, inputs_of(encoder, downloads))],
+        "datasets": [dataset_for_encoder(source, find_preprocessing(encoder, downloads))],
         "encoder": encoder,
         "loss": loss,
         "seed": arguments.seed,
         "augment": {"crop": not arguments.no_crop},
         "measure": {"fixed_passes": 1 if arguments.passes is None else arguments.passes},
-        "certificate": guarantees(arguments),
+        "certificate": certificate_keys(arguments),
         "device": arguments.device,
         "downloads": str(downloads),
     }

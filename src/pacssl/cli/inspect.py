@@ -9,9 +9,9 @@ from pacssl.cli.options import (
     add_encoder_options,
     add_guarantee_options,
     add_reading_options,
-    data_source,
+    dataset_keys,
     encoder_keys,
-    with_flags,
+    spell_keys_as_flags,
 )
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from pacssl.config.data_settings import DataSettings
-    from pacssl.config.starter import named_source
+    from pacssl.config.starter import name_dataset
     from pacssl.data.describe import describe
     from pacssl.models.encoder_settings import EncoderSettings
     from pacssl.utils.schema import validate_as
@@ -50,12 +50,12 @@ def run(arguments: argparse.Namespace) -> int:
         validate_as(EncoderSettings, encoder_keys(name, arguments) | frozen, "--encoder: ")
         for name in arguments.encoder
     ]
-    source = named_source(data_source(arguments.path, arguments))
+    source = name_dataset(dataset_keys(arguments.path, arguments))
     found = describe(
         validate_as(DataSettings, source, "--").for_encoders(encoders), arguments.sheet
     )
     for key in ("notes", "warnings"):
-        found[key] = [with_flags(text) for text in found[key]]
+        found[key] = [spell_keys_as_flags(text) for text in found[key]]
     print(json.dumps(found) if arguments.json else escape_controls(_in_words(found)))
     return 0
 

@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from pacssl.cli.options import FLAGS, add_reading_options, anchored, data_source
+from pacssl.cli.options import FLAGS, add_reading_options, dataset_keys, with_absolute_paths
 from pacssl.cli.predict import add_run_arguments
 from pacssl.utils.errors import GUARANTEE_FAILED
 from pacssl.utils.text import escape_controls
@@ -32,7 +32,10 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.deploy.monitoring import monitor
 
     deployed = Deployed(arguments.folder, arguments.encoder)
-    given, cautions = anchored(data_source(arguments.images, arguments)), deployed.cautions
+    given, cautions = (
+        with_absolute_paths(dataset_keys(arguments.images, arguments)),
+        deployed.cautions,
+    )
     if unused := [FLAGS[key] for key in _FIXED_BY_THE_RUN if given.pop(key, None)]:
         cautions.append(f"Images are decoded as the run's were, whatever {unused[0]} says.")
     for caution in cautions:

@@ -1,4 +1,4 @@
-"""What each planned job still has to do, counted in images."""
+"""Count the work that each planned job has left, as images that pass through its encoder."""
 
 import json
 import math
@@ -15,82 +15,103 @@ from pacssl.store.records import StageRecord
 from pacssl.study.runs import Run
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
+from pacssl.utils.storage import Record
 
-# Rough seconds on one core, for the work that no encoder does.
-_START, _DECODE, _FIT, _PROBE_EPOCH = 0.3, 2e-4, 4e-4, 2e-5
-_STARTS = {"certificate": 2, "figure": 5, "ratio_sweep": 5, "report": 3}
+# Rough seconds on one core, for the work that is done outside the encoder.
+_START_SECONDS = 0.3
+_DECODE_SECONDS = 2e-4  # for each image
+_FIT_SECONDS = 4e-4  # for each image on which a classifier is fitted
+_PROBE_SECONDS = 2e-5  # for each image and epoch of the papers' linear probes
+_LIGHT_STAGE_SECONDS = {"certificate": 0.6, "figure": 1.5, "ratio_sweep": 1.5, "report": 0.9}
 
 
 @dataclass(frozen=True)
 class Work:
+    """The work that one job has left."""
+
     other: float
-    """Seconds outside the encoder."""
+    """Seconds spent outside the encoder."""
     trained: float = 0
-    """Views that go forward and back. A shrunk one counts by its area."""
+    """Views that pass forward and backward. A view of reduced size counts by its area."""
     forward: float = 0
-    """Views and clean images that go forward only."""
+    """Views and unaugmented images that only pass forward."""
     draws: float = 0
-    """Of the weights, beyond one a batch."""
+    """Draws of the weights, beyond the usual one for each batch."""
 
     def nominal_seconds(self, run: Run | None) -> float:
-        """For one core and the papers' encoders. Good for comparing jobs, not for promising."""
+        """Return the time on one core with the papers' encoders. It serves only to compare jobs."""
         pixels = math.prod(run.data.survey.shape) if run else 0
         return self.other + 5e-7 * pixels * (3 * self.trained + self.forward)
 
 
-def work_left(plan: Study, tasks: Collection[Task]) -> dict[Task, Work]:
-    """Without kept results, and without the steps in a training's checkpoint."""
-    left, results, asked = {}, dict[Task, StageRecord](), set(tasks)
-    for task in plan.in_order(plan.tasks.values()):
+def work_left(study: Study, tasks: Collection[Task]) -> dict[Task, Work]:
+    """Return the work of each of these tasks, listed after its inputs.
+
+    A result that the job can reuse from its kept results counts as no work, and neither do the
+    training steps in a checkpoint.
+    """
+    asked = set(tasks)
+    work: dict[Task, Work] = {}
+    results: dict[Task, StageRecord] = {}  # those that exist, and will be used
+    for task in study.in_order(study.tasks.values()):
         if task.up_to_date and task.stored:
             results[task] = task.stored
-        elif kept := _kept(task, results):
+        elif kept := _reusable_result(task, results):
             results[task] = kept
-        if task not in asked:
-            continue
-        forced = task.up_to_date and not STAGES[task.stage].trains
-        left[task] = _work(plan, task) if forced or task not in results else Work(_START)
-    return left
+        if task in asked:
+            # A current result is scheduled only if it is forced, and training is never repeated.
+            forced = task.up_to_date and not STAGES[task.stage].trains
+            reused = task in results and not forced
+            work[task] = Work(_START_SECONDS) if reused else _full_work(study, task)
+    return work
 
 
-def _kept(task: Task, results: dict[Task, StageRecord]) -> StageRecord | None:
-    """The result that its job will reuse, given those that its inputs will have."""
+def _reusable_result(task: Task, results: dict[Task, StageRecord]) -> StageRecord | None:
+    """Return the kept result that a job will reuse, given the `results` of earlier jobs."""
     if not STAGES[task.stage].costly or not results.keys() >= set(task.inputs.values()):
         return None
     inputs = {label: results[other] for label, other in task.inputs.items()}
     return KeptResults(task.record).find(task.settings, task.code, inputs)
 
 
-def _work(plan: Study, task: Task) -> Work:
+def _full_work(study: Study, task: Task) -> Work:
     if task.stage == "data":
-        survey = next(data.survey for data in plan.datasets.values() if data.folder == task.name)
-        return Work(_START + _DECODE * sum(survey.sizes.values()))
+        survey = next(data.survey for data in study.datasets.values() if data.folder == task.name)
+        return Work(_START_SECONDS + _DECODE_SECONDS * sum(survey.sizes.values()))
     if not (task.run and STAGES[task.stage].costly) or task.original:
-        return Work(_START * _STARTS.get(task.stage, 1))
-    sizes = task.run.data.survey.sizes
+        return Work(_LIGHT_STAGE_SECONDS.get(task.stage, _START_SECONDS))
+    run, survey = task.run, task.run.data.survey
     if task.rule == "encode":
-        return Work(_START, forward=sum(sizes.values()) if task.run.data.survey.classes else 0)
-    if task.run.classifier_alone:
-        return Work(_START + _FIT * sizes["prior"])
-    return _training(task, task.run) if task.trains else _measuring(task, task.run)
+        return Work(_START_SECONDS, forward=sum(survey.sizes.values()) if survey.classes else 0)
+    if run.classifier_alone:
+        return Work(_START_SECONDS + _FIT_SECONDS * survey.sizes["prior"])
+    if task.trains:
+        return _training_work(task, run)
+    if task.stage == "pilot":
+        return _pilot_work(run)
+    if task.stage in ("probe", "sigma"):
+        return _downstream_work(task.stage, task.settings[task.stage], run)
+    return _measuring_work(task.stage, task.settings, run)
 
 
-def _training(task: Task, run: Run) -> Work:
+def _training_work(task: Task, run: Run) -> Work:
     recipe, survey, prior = run.recipe, run.data.survey, run.recipe.prior
-    batches, early, area = survey.sizes["prior"] // recipe.batch_size, 0, 1.0
-    steps = 0 if prior.kind == "random" else batches * prior.epochs
+    small_steps, small_area = 0, 1.0  # the first steps of the prior may take smaller views
     if task.stage == "posterior":
         batches = (survey.sizes["prior"] + survey.sizes["certificate"]) // recipe.batch_size
         steps = batches * recipe.posterior.epochs
-    elif prior.views.size:
-        early = round(prior.views.share * steps)
-        area = min(prior.views.size / max(survey.shape[:2]), 1) ** 2
-    done = min(_steps_saved(task), steps)
-    full_steps = steps - done - (1 - area) * max(early - done, 0)
-    return Work(_START, trained=2 * recipe.batch_size * full_steps)
+    else:
+        batches = survey.sizes["prior"] // recipe.batch_size
+        steps = 0 if prior.kind == "random" else batches * prior.epochs
+        if prior.views.size:
+            small_steps = round(prior.views.share * steps)
+            small_area = min(prior.views.size / max(survey.shape[:2]), 1) ** 2
+    done = min(_steps_in_checkpoint(task), steps)
+    steps_left = steps - done - (1 - small_area) * max(small_steps - done, 0)
+    return Work(_START_SECONDS, trained=2 * recipe.batch_size * steps_left)
 
 
-def _steps_saved(task: Task) -> int:
+def _steps_in_checkpoint(task: Task) -> int:
     if task.checkpoint.exists() and all(other.up_to_date for other in task.inputs.values()):
         with suppress(OSError, SafetensorError, ValueError, LookupError, TypeError):
             with safe_open(task.checkpoint, "np") as file:
@@ -100,30 +121,41 @@ def _steps_saved(task: Task) -> int:
     return 0
 
 
-def _measuring(task: Task, run: Run) -> Work:
-    """A pass takes two views of one image of each unit, and for the probes, clean images."""
-    survey, batch, given = run.data.survey, run.recipe.batch_size, task.settings
-    sizes, frozen = survey.sizes, run.recipe.encoder.frozen  # whose clean images are kept features
-    labelled = bool(survey.classes)
-    if task.stage == "pilot":
-        views, clean = pilot_images(sizes["prior"], labelled)
-        return Work(_START + _FIT * clean, forward=views if frozen else views + clean)
-    if own := given.get(task.stage):  # `probe` and `sigma` have settings of their own
-        train, test = min(sizes["prior"] + sizes["certificate"], own["images"]), sizes["test"]
-        if task.stage == "probe":
-            return Work(_START + _PROBE_EPOCH * train * own["epochs"], forward=train + test)
-        views = train * own["mean_views"] + 2 * test * own["views"]
-        return Work(_START, forward=views + train + test)
-    passes, test_passes = given["passes"], given["test_passes"]
-    units = {split: n - n % batch or n for split, n in survey.units.items()}  # whole batches
-    draws = 0
-    if task.stage == "measure":
-        if size := given["units_per_draw"]:  # once more, in smaller batches
-            draws, passes = passes * (survey.units["certificate"] // size), 2 * passes
-        clean = sizes["certificate"] * passes + sizes["test"] * test_passes
-    else:  # one network sees each clean image once
-        clean, test_passes = sizes["certificate"] + sizes["test"], min(passes, test_passes)
-        if task.stage == "holdout" and not run.recipe.encoder.pretrained:
-            test_passes += 1  # of the untrained network
+def _pilot_work(run: Run) -> Work:
+    survey = run.data.survey
+    views, images = pilot_images(survey.sizes["prior"], bool(survey.classes))
+    # A frozen encoder's features of the unaugmented images are stored already.
+    forward = views if run.recipe.encoder.frozen else views + images
+    return Work(_START_SECONDS + _FIT_SECONDS * images, forward=forward)
+
+
+def _downstream_work(stage: str, settings: Record, run: Run) -> Work:
+    sizes = run.data.survey.sizes
+    train, test = min(sizes["prior"] + sizes["certificate"], settings["images"]), sizes["test"]
+    if stage == "probe":
+        fitting = _PROBE_SECONDS * train * settings["epochs"]
+        return Work(_START_SECONDS + fitting, forward=train + test)
+    views = train * settings["mean_views"] + 2 * test * settings["views"]
+    return Work(_START_SECONDS, forward=views + train + test)
+
+
+def _measuring_work(stage: str, settings: Record, run: Run) -> Work:
+    """A pass takes two views of one image of each unit. The probes take unaugmented images too."""
+    survey, encoder, batch_size = run.data.survey, run.recipe.encoder, run.recipe.batch_size
+    passes, test_passes, draws = settings["passes"], settings["test_passes"], 0
+    if stage == "measure":
+        if units_per_draw := settings["units_per_draw"]:  # each pass is repeated in small batches
+            draws = passes * (survey.units["certificate"] // units_per_draw)
+            passes *= 2
+        images = survey.sizes["certificate"] * passes + survey.sizes["test"] * test_passes
+    else:  # a fixed network needs to see each unaugmented image only once
+        images = survey.sizes["certificate"] + survey.sizes["test"]
+        test_passes = min(passes, test_passes)
+        if stage == "holdout" and not encoder.pretrained:
+            test_passes += 1  # for the untrained network
+    if encoder.frozen or not survey.classes:  # their features are stored, or there is no probe
+        images = 0
+    # Only whole batches are measured, unless a split is smaller than one batch.
+    units = {split: count - count % batch_size or count for split, count in survey.units.items()}
     views = 2 * (units["certificate"] * passes + units["test"] * test_passes)
-    return Work(_START, forward=views + clean if labelled and not frozen else views, draws=draws)
+    return Work(_START_SECONDS, forward=views + images, draws=draws)

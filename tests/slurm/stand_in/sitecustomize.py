@@ -20,7 +20,7 @@ def stand_in():
     def run_stage(options, real=worker.run_stage, **job):
         if options.device != "cuda":
             return real(options=options, **job)
-        stage = job["module"]
+        stage = Path(job["record"]).stem
         note(stage)
         hold_after_checkpoints(FOLDER / f"hold-{stage}")
         if (FOLDER / f"fail-{stage}").exists() and job["settings"]["recipe"]["seed"] == 1:

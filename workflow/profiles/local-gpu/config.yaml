@@ -1,4 +1,5 @@
-# One job to each of this machine's GPUs. `--resources gpu=N` runs N jobs, spread over the cards.
+# Run one job on each of this machine's GPUs.
+# With `--resources gpu=N`, N jobs run at once and are spread over the GPUs.
 __use_yte__: true
 __definitions__:
   - from torch.cuda import device_count
@@ -8,7 +9,7 @@ keep-going: true
 show-failed-logs: true
 rerun-incomplete: true
 
-# Never 0: Snakemake would lower each job's request to match, and the jobs would run on the CPU.
+# At least 1: with 0, Snakemake would lower each job's request to 0, and it would run on the CPU.
 resources:
   gpu: ?max(1, device_count())
 
@@ -23,7 +24,7 @@ set-resources:
   probe: {gpu: 1}
   sigma: {gpu: 1}
 
-# The card does the work. With more threads, jobs would wait for cores while cards stood idle.
+# The GPU does the work. With more threads, jobs would wait for CPU cores while GPUs stood idle.
 set-threads:
   prior: 1
   encode: 1

@@ -1,18 +1,18 @@
-# Each heavy stage is one Slurm job; downloads, certificates and reports stay on the login node.
+# Submit each costly stage to Slurm. Downloads, certificates and reports run on the login node.
 # docs/running.md shows how to set an account and partitions.
 __use_yte__: true
 __definitions__:
   - from snakemake_executor_plugin_pacssl_slurm.sharing import runs_per_job
-  - import snakemake_executor_plugin_slurm  # of the extra `slurm`
+  - import snakemake_executor_plugin_slurm  # fails unless pacssl's extra `slurm` is installed
 
-# Snakemake's own `slurm` can wait for ever on a job that was cancelled, pre-empted or lost.
+# Snakemake's `slurm` executor can wait for ever on a job that was cancelled, pre-empted or lost.
 executor: pacssl-slurm
 pacssl-slurm-status-command: squeue
 jobs: 50
 local-cores: 2
 latency-wait: 60
 
-# A time-out counts as a failure, so a retry is what resumes the job from its checkpoint.
+# A job that runs out of time counts as failed. Its retry resumes from the last checkpoint.
 retries: 3
 pacssl-slurm-requeue: true
 keep-going: true
@@ -24,16 +24,16 @@ rerun-incomplete: true
   groups:
     ?for stage in "prior encode pilot holdout posterior drawn measure probe sigma".split():
       ?stage: runs
-    # Left on the login node, these could make a job wait for itself.
+    # These copy weights between runs. On the login node, they could make a job wait for itself.
     twin_prior: runs
     twin_posterior: runs
   group-components:
     runs: ?runs_per_job()
-  # Or Snakemake would delete the finished stages' records when another in their job fails.
+  # Without this, Snakemake deletes the records of finished stages if another in their job fails.
   keep-incomplete: true
 
-# `default-resources` is left unset: giving it on the command line would replace all of it.
-# `runtime` is in minutes. A job's CPUs are the study's `threads`.
+# There are no `default-resources`, because giving any on the command line would replace them all.
+# `runtime` is in minutes. Each job gets as many CPUs as the config's `threads`.
 set-resources:
   data: &without_gpu
     mem_mb: 4000 * attempt

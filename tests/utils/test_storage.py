@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from filelock import Timeout
 
-from pacssl.utils import storage as locks
+from pacssl.utils import storage
 from pacssl.utils.storage import file_lock
 
 LEASE = 1.0
 
 OWNER = """
 import fcntl, pathlib, socket, sys
-from pacssl.utils import storage as locks
+from pacssl.utils import storage
 
 def unsupported(*_):
     raise OSError(int(sys.argv[2]), "no flock")
@@ -25,8 +25,8 @@ def unsupported(*_):
 if int(sys.argv[2]):
     fcntl.flock = unsupported
 socket.gethostname = lambda: "another-node"
-locks.LEASE_SECONDS = float(sys.argv[3])
-with locks.file_lock(pathlib.Path(sys.argv[1])):
+storage.LEASE_SECONDS = float(sys.argv[3])
+with storage.file_lock(pathlib.Path(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -43,7 +43,7 @@ def without_flock(monkeypatch, code):
 @pytest.mark.parametrize("code", [0, errno.ENOSYS], ids=["with flock", "without"])
 def test_a_lock_lasts_as_long_as_its_owner_on_another_node(tmp_path, monkeypatch, code):
     without_flock(monkeypatch, code)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", LEASE)
+    monkeypatch.setattr(storage, "LEASE_SECONDS", LEASE)
     command = [sys.executable, "-c", OWNER, str(tmp_path / "lock"), str(code), str(LEASE)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
         assert owner.stdout.readline() == b"held\n"

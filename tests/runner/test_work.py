@@ -1,16 +1,49 @@
-"""The cost model against a count of the images that really pass through the network."""
+"""The work that is counted for each job, against the images that really pass the encoder."""
 
+import shutil
 from collections import Counter
 
 import pytest
-from miniature import CONFIG, write_images
+from miniature import CONFIG, run_in_process, write_images
 
 from pacssl.models.network import Network
+from pacssl.runner.forecast import outdated_tasks
 from pacssl.runner.work import work_left
+from pacssl.runtime.checkpoint import Checkpoint
 from pacssl.stages.running import run_tasks
 from pacssl.store.contents import MeasurementRecord
 from pacssl.store.records import read_stage_record
 from pacssl.study.study import Study
+
+SHORT = CONFIG | {"prior": {"epochs": 1}}
+
+
+def work_by_stage(config):
+    plan = Study(config)
+    return {task.stage: work for task, work in work_left(plan, outdated_tasks(plan)).items()}
+
+
+def test_checkpoints_and_kept_results_are_not_counted_again(folder, monkeypatch):
+    write_images(folder / "stripes.npz")
+    whole, save = work_by_stage(SHORT), Checkpoint.save
+
+    def stop_after_three(checkpoint, state, done):
+        save(checkpoint, state, done)
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("PACSSL_CHECKPOINT_SECONDS", "0")
+        patch.setattr(Checkpoint, "save", stop_after_three)
+        run_in_process(folder, SHORT, "prior")
+    assert work_by_stage(SHORT)["prior"].trained == whole["prior"].trained - 3 * 2 * 20
+
+    study = run_in_process(folder, SHORT, "prior")
+    assert work_by_stage(SHORT).keys() == whole.keys() - {"data", "prior"}
+    next(study.glob("priors/*/prior.json")).unlink()
+    shutil.rmtree(study / "data")
+    now = work_by_stage(SHORT)
+    assert not now["prior"].trained and now["posterior"].trained and "data" in now
 
 
 def test_each_stage_does_the_work_that_is_counted(folder, monkeypatch):

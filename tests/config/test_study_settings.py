@@ -1,23 +1,16 @@
-"""Input past a stated limit is refused, with the limit in the message."""
-
-import os
+"""A setting past its limit is refused, with the limit in the message."""
 
 import pytest
-import yaml
 
-from pacssl.config.file import parse_config, read_config
-from pacssl.config.grid import MAX_RUNS, count_points, grid, points, recipe_at
+from pacssl.config.grid import MAX_RUNS, grid, recipe_at
+from pacssl.config.loading import parse_config
 from pacssl.config.study_settings import StudySettings
 from pacssl.utils.errors import InputError
 
-LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12))
-MERGES = "a0: &a0 {x: 1}\n" + "".join(
-    f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i}, ' * 9}]}}\n" for i in range(12)
-)
 HUNDRED = list(range(2, 102))
 
 
-def planned(**config):
+def validate_config(**config):
     settings, defaults = StudySettings.split({"datasets": ["a"]} | config)
     return settings, [recipe_at(point, 10, "") for point in grid([defaults], "")]
 
@@ -44,13 +37,15 @@ def planned(**config):
         ("augment: {brightness: 1.0e+300}", "100"),
     ],
 )
-def test_a_number_past_its_ceiling_is_refused(text, limit):
+def test_a_number_past_its_limit_is_refused(text, limit):
     with pytest.raises(InputError, match=limit):
-        planned(**parse_config(text, "c.yaml"))
+        validate_config(**parse_config(text, "c.yaml"))
 
 
 def test_counts_may_be_written_with_an_exponent_and_passes_may_be_zero():
-    settings, _ = planned(**parse_config("sigma: {images: 1e5}\nmeasure: {passes: 0}", "c.yaml"))
+    settings, _ = validate_config(
+        **parse_config("sigma: {images: 1e5}\nmeasure: {passes: 0}", "c.yaml")
+    )
     assert (settings.sigma.images, settings.measure.passes) == (100_000, 0)
 
 
@@ -73,52 +68,3 @@ def test_counts_may_be_written_with_an_exponent_and_passes_may_be_zero():
 def test_too_many_runs_are_refused_by_counting(config, count):
     with pytest.raises(InputError, match=f"{MAX_RUNS:,} runs.* make {count}\\."):
         StudySettings.split({"datasets": ["a"]} | config)
-
-
-def test_the_count_is_that_of_the_points():
-    layer = {
-        "seed": [0, [1, 2]],
-        "loss": [{"beta": [1, 2]}, "bt"],
-        "encoder": {"arguments": {"sizes": [1, 2]}},
-    }
-    assert count_points(layer) == len(list(points(layer))) == 9
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (LAUGHS, "250,000 characters"),
-        (MERGES, "250,000 characters"),
-        (f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 100}]", "250,000 characters"),
-        ("#" * 250_001, "250,000 characters"),
-        ("seed: &a [*a]", "contains itself"),
-        ("prior: &a {epochs: *a}", "contains itself"),
-        ("seed: " + "[" * 40 + "]" * 40, "32 levels"),
-        ("seed: " + "[" * 50_000, "32 levels"),
-        ("seed: " + "9" * 5_000, "is not YAML"),
-        ("? [a]\n: 1", "unhashable"),
-        ("", "holds no"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_hostile_file_is_refused(tmp_path, text, message):
-    (tmp_path / "c.yaml").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_config(tmp_path / "c.yaml")
-
-
-@pytest.mark.parametrize("text", [LAUGHS, "seed: &a [*a]"], ids=["nested", "circular"])
-def test_aliases_are_refused_in_a_config_that_snakemake_parsed(text):
-    with pytest.raises(InputError, match="alias"):
-        StudySettings.split(yaml.safe_load(text))
-
-
-def test_ordinary_aliases_work():
-    config = parse_config("prior: &fit {epochs: 3}\nposterior: {<<: *fit, eta: 2}", "c.yaml")
-    assert config["posterior"] == {"epochs": 3, "eta": 2}
-
-
-def test_a_pipe_is_not_read(tmp_path):
-    os.mkfifo(tmp_path / "c.yaml")
-    with pytest.raises(InputError, match="pipe"):
-        read_config(tmp_path / "c.yaml")

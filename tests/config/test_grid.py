@@ -1,12 +1,19 @@
-"""What a later layer of settings inherits, in a grid and between whole configs."""
+"""What a later layer of settings inherits, and the recipes that a grid's points give."""
 
 import copy
 from operator import attrgetter
 
 import pytest
 
-from pacssl.config.grid import grid, recipe_at, set_by_classes
-from pacssl.config.merge import merged, over_fitted
+from pacssl.config.grid import (
+    count_points,
+    grid,
+    merge_over_starter,
+    merge_settings,
+    points,
+    recipe_at,
+    set_by_classes,
+)
 
 BASE = {
     "loss": {"name": "vicreg", "ratio": "sl"},
@@ -17,7 +24,7 @@ BASE = {
 }
 
 
-def read(layers, *keys):
+def recipe_values(layers, *keys):
     return [attrgetter(*keys)(recipe_at(point, 5, "")) for point in grid(layers, "")]
 
 
@@ -45,8 +52,8 @@ def read(layers, *keys):
 )
 def test_a_grid_and_a_whole_config_inherit_alike(given, keys, expected):
     base = copy.deepcopy(BASE)
-    for layers in [base, given], [merged(base, given)], [over_fitted(base, given)]:
-        assert read(layers, *keys.split()) == expected
+    for layers in [base, given], [merge_settings(base, given)], [merge_over_starter(base, given)]:
+        assert recipe_values(layers, *keys.split()) == expected
     assert base == BASE
 
 
@@ -60,20 +67,26 @@ def test_a_grid_and_a_whole_config_inherit_alike(given, keys, expected):
     ],
 )
 def test_a_ratio_and_the_weight_that_it_sets_replace_each_other(base, given, weights):
-    assert read([{"loss": base}, {"loss": given}], "loss.beta", "loss.lambda") == [weights]
+    assert recipe_values([{"loss": base}, {"loss": given}], "loss.beta", "loss.lambda") == [weights]
 
 
-def test_a_fitted_encoders_sizes_do_not_pass_to_a_users():
+def test_a_users_encoder_does_not_inherit_the_starters_sizes():
     named, sized = {"encoder": {"name": "mnist"}}, {"encoder": {"arguments": {"features": 8}}}
-    assert read([merged(BASE, named)], "encoder.dim") == [64]
-    assert read([over_fitted(BASE, named)], "encoder.dim") == [256]
-    assert read([merged(BASE, sized)], "encoder.arguments") == [{"width": 32, "features": 8}]
-    assert read([over_fitted(BASE, sized)], "encoder.arguments") == [{"features": 8}]
+    assert recipe_values([merge_settings(BASE, named)], "encoder.dim") == [64]
+    assert recipe_values([merge_over_starter(BASE, named)], "encoder.dim") == [256]
+    assert recipe_values([merge_settings(BASE, sized)], "encoder.arguments") == [
+        {"width": 32, "features": 8}
+    ]
+    assert recipe_values([merge_over_starter(BASE, sized)], "encoder.arguments") == [
+        {"features": 8}
+    ]
 
 
-def test_an_empty_key_is_inherited_in_a_grid_and_removes_a_configs():
-    assert read([BASE, {"prior": None}, {"prior": {"epochs": None}}], "prior.epochs") == [7]
-    assert read([merged(BASE, {"prior": None})], "prior.epochs") == [10]
+def test_an_empty_key_is_ignored_in_a_grid_but_unsets_the_key_of_a_config():
+    assert recipe_values([BASE, {"prior": None}, {"prior": {"epochs": None}}], "prior.epochs") == [
+        7
+    ]
+    assert recipe_values([merge_settings(BASE, {"prior": None})], "prior.epochs") == [10]
 
 
 @pytest.mark.parametrize(("classes", "dim"), [(0, 64), (10, 64), (100, 200), (1000, 1024)])
@@ -89,5 +102,14 @@ def test_an_automatic_width_follows_the_classes(classes, dim):
         ({"encoder": {"dim": "auto"}}, 2, ["λ", "the embedding's width"]),
     ],
 )
-def test_a_point_says_what_the_classes_set(point, alpha, names):
+def test_the_settings_that_depend_on_the_classes_are_named(point, alpha, names):
     assert set_by_classes(point, alpha) == names
+
+
+def test_counting_the_points_agrees_with_listing_them():
+    layer = {
+        "seed": [0, [1, 2]],
+        "loss": [{"beta": [1, 2]}, "bt"],
+        "encoder": {"arguments": {"sizes": [1, 2]}},
+    }
+    assert count_points(layer) == len(list(points(layer))) == 9

@@ -1,24 +1,15 @@
-"""What `--estimate` counts. Its seconds depend on the machine, so no test judges them."""
+"""What `--estimate` counts. Its seconds depend on the machine, so no test checks them."""
 
 import json
 import re
-import shutil
 
-import pytest
-from miniature import CONFIG, run_in_process, write_images
+from miniature import CONFIG, write_images
 
 from pacssl.cli.main import main
-from pacssl.runner.forecast import outdated, wall_seconds
-from pacssl.runner.work import work_left
-from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runner.forecast import wall_seconds
 from pacssl.study.study import Study
 
 SHORT = CONFIG | {"prior": {"epochs": 1}}
-
-
-def left(config):
-    plan = Study(config)
-    return {task.stage: work for task, work in work_left(plan, outdated(plan)).items()}
 
 
 def test_a_named_set_is_estimated_without_its_data(folder, capsys):
@@ -33,7 +24,7 @@ def test_a_named_set_is_estimated_without_its_data(folder, capsys):
     assert [path.name for path in folder.iterdir()] == ["study.yaml"]
 
 
-def test_only_narrows_the_estimate_and_twins_count_once(folder, capsys):
+def test_only_narrows_the_estimate_and_equivalent_runs_count_once(folder, capsys):
     vicreg = {"name": "vicreg", "beta": [0.5, 1], "ratio": "sl"}
     config = SHORT | {"datasets": ["mnist"], "experiments": [{"loss": vicreg}]}
     config |= {"sweep": {"alphas": [2, 3], "experiments": [{"loss": {"name": "bt"}}]}}
@@ -44,29 +35,6 @@ def test_only_narrows_the_estimate_and_twins_count_once(folder, capsys):
     assert "with 2 trainings" in shown and re.search("^posterior +2 ", shown, re.M)
     assert main(["run", "study.yaml", "--only", "a4", "a9", "--estimate"]) == 1
     assert "there is no 'a9'" in capsys.readouterr().err
-
-
-def test_checkpoints_and_kept_results_are_not_counted_again(folder, monkeypatch):
-    write_images(folder / "stripes.npz")
-    whole, save = left(SHORT), Checkpoint.save
-
-    def stop_after_three(checkpoint, state, done):
-        save(checkpoint, state, done)
-        if done == 3:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setenv("PACSSL_CHECKPOINT_SECONDS", "0")
-        patch.setattr(Checkpoint, "save", stop_after_three)
-        run_in_process(folder, SHORT, "prior")
-    assert left(SHORT)["prior"].trained == whole["prior"].trained - 3 * 2 * 20
-
-    study = run_in_process(folder, SHORT, "prior")
-    assert left(SHORT).keys() == whole.keys() - {"data", "prior"}
-    next(study.glob("priors/*/prior.json")).unlink()
-    shutil.rmtree(study / "data")
-    now = left(SHORT)
-    assert not now["prior"].trained and now["posterior"].trained and "data" in now
 
 
 def test_more_cores_help_until_one_run_is_the_limit(folder):
@@ -80,7 +48,7 @@ def test_more_cores_help_until_one_run_is_the_limit(folder):
     assert hours(1) == 16 and 8 <= hours(2) < 9 and 2 <= hours(1000) < 2.1
 
 
-def test_snakemakes_arguments_count(folder, capsys):
+def test_snakemakes_arguments_narrow_the_estimate(folder, capsys):
     write_images(folder / "stripes.npz")
     (folder / "study.yaml").write_text(json.dumps(SHORT))
     extra = ["--cores", "1", "--until", "prior", "--config", "seed=[0,1]"]
