@@ -18,7 +18,7 @@ _CONFIGS = Path(__file__).parents[1] / "config"
 
 def recipes() -> dict[str, dict[str, Any]]:
     """The defaults of `prior` are those of the first candidate in paper.yaml."""
-    fast = read_config(_CONFIGS / "mnist-fast.yaml")["prior"]
+    fast = read_config(_CONFIGS / "published" / "mnist-fast.yaml")["prior"]
     return {
         "paper": {"encoder": {"name": "mnist"}, "prior": {}},
         "paper-fast": {"encoder": {"name": "mnist"}, "prior": fast},
@@ -48,6 +48,7 @@ def climb(recipe: dict[str, Any], precision: str) -> dict[str, Any]:
 def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, float]:
     """Train on the prior split of 5,000 digits, and score the prior's mean on the others."""
     # Only the worker may load torch.
+
     from pacssl.augment.augmenter import Augmenter
     from pacssl.config.data_settings import DataSettings
     from pacssl.config.recipe import PriorRecipe
@@ -56,11 +57,10 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     from pacssl.evaluation.logistic import fit_logistic
     from pacssl.evaluation.outputs import ImageOutputs
     from pacssl.models.encoder import build_encoder
-    from pacssl.models.weights import new_network, normalisation
-    from pacssl.runtime.checkpoint import Checkpoint
-    from pacssl.runtime.device import pick_device, tune_process
-    from pacssl.runtime.seeds import stream
-    from pacssl.training.fitting import fit_prior
+    from pacssl.runtime.devices import pick_device, tune_process
+    from pacssl.runtime.reproducibility import stream
+    from pacssl.stages.training import fit_prior
+    from pacssl.store.weights_file import normalisation
 
     tune_process()
     recipe = PriorRecipe.model_validate({"encoder": encoder, "prior": prior})
@@ -68,14 +68,18 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
         folder, device = Path(name), pick_device()
         manifest = prepare(DataSettings(name="mnist-5k"), folder, folder, {})
         data = open_dataset(folder)
-        network = new_network(build_encoder(recipe.encoder, manifest.shape, seed=0), device)
+        encoder_module = build_encoder(recipe.encoder, manifest.shape, seed=0)
+        model = encoder_module.into_gaussian(recipe.prior.sigma, device)
         augmenter = Augmenter(recipe.augment, *normalisation(recipe.encoder, manifest), device)
-        checkpoint = Checkpoint(folder / "prior.checkpoint", key="", shelf=folder)
         start = time.perf_counter()
-        learnt, _ = fit_prior(recipe, network, augmenter, data.prior, checkpoint)
+        fit_prior(recipe, model, augmenter, data.prior)
         seconds = time.perf_counter() - start
+        from pacssl.models.network import new_network
+
+        network = new_network(model.mean_module(), device)
         sides = [
-            ImageOutputs(network, learnt.mean, augmenter, s) for s in (data.prior, data.certificate)
+            ImageOutputs(network, network.initial, augmenter, s)
+            for s in (data.prior, data.certificate)
         ]
         generator = stream(device, 0, "views")
         seen, unseen = (side.all_views(side.units.rows, generator) for side in sides)

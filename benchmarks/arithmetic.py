@@ -5,7 +5,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.baseline_network import encoder
 from benchmarks.cases import MATRIX_SIDE, Case, Step
-from pacssl.runtime.device import pick_device, pick_precision
+from pacssl.runtime.arithmetic import pick_precision
+from pacssl.runtime.devices import pick_device
 
 
 def build(case: Case) -> Step:

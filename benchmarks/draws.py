@@ -34,7 +34,7 @@ def _passes(case: Case, batches: int) -> list[float]:
     from pacssl.evaluation.pilot import fit_pilot
     from pacssl.evaluation.predictors import measure_predictor
     from pacssl.losses.loss_settings import LossSettings
-    from pacssl.runtime.device import tune_process
+    from pacssl.runtime.devices import tune_process
 
     tune_process()
     rows = np.arange(batches * case.batch_size)

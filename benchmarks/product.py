@@ -1,5 +1,6 @@
 """Each task as pacssl does it, with the calls that its stages make."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -10,21 +11,21 @@ from torch import Tensor
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
 from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmenter import Augmenter
-from pacssl.config.recipe import PriorSettings
 from pacssl.data.store import Split
 from pacssl.evaluation.accumulator import Accumulator
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.models.encoder import build_encoder
+from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.gaussian import Gaussian, GaussianModule
 from pacssl.models.network import Network
-from pacssl.runtime.device import pick_device, pick_precision, tune_process
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.arithmetic import pick_precision
+from pacssl.runtime.devices import pick_device, tune_process
+from pacssl.runtime.reproducibility import stream
+from pacssl.training.fit_settings import PriorSettings
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
-from pacssl.training.variational import GaussianWeights
 
 LOSS = VICReg.model_validate(
     {"beta": BETA, "lambda": LAMBDA, "dim": DIM, "batch_size": Case.batch_size}
@@ -36,9 +37,8 @@ def build(case: Case) -> Step:
     device = pick_device()
     images = torch.from_numpy(case.images()).to(device)
     if case.task == "train":
-        trainer = build_trainer(case, case.dataset, steps=10_000)
-        return lambda: trainer.step(images)
-    augmenter, generator = _augmenter(case), stream(device, 0, "views")
+        return _training(case, images)
+    augmenter, generator = build_augmenter(case), stream(device, 0, "views")
     if case.task == "augment":
         return lambda: augmenter(torch.cat([images, images]), generator)
     return _measurement(case, generator)
@@ -55,12 +55,29 @@ def facts(case: Case) -> dict[str, Any]:
     }
 
 
-def build_trainer(case: Case, encoder: str, steps: int) -> Trainer:
-    network, settings = _network(case, encoder), PriorSettings(sigma=PRIOR_SD)
-    weights = GaussianWeights(Gaussian.around(network.initial, PRIOR_SD), settings, seed=0)
-    loss = LOSS.model_copy(update={"batch_size": case.batch_size})
-    objective = classic(loss, settings.eta, TRAINING_IMAGES)
-    return Trainer(network, weights, _augmenter(case), loss, objective, settings, 0, steps)
+def build_model(case: Case, name: str) -> GaussianModule[Encoder]:
+    """Return an untrained prior around the named built-in encoder."""
+    encoder = build_encoder(EncoderSettings(name=name, dim=DIM), case.shape, seed=0)
+    return encoder.into_gaussian(PRIOR_SD, pick_device(), case.precision)
+
+
+def build_loss(case: Case) -> VICReg:
+    return LOSS.model_copy(update={"batch_size": case.batch_size})
+
+
+def _training(case: Case, images: Tensor) -> Step:
+    settings, augmenter, steps = PriorSettings(), build_augmenter(case), itertools.count()
+    model = build_model(case, case.dataset)
+    trainer = Trainer(model, build_loss(case), classic, settings, TRAINING_IMAGES)
+
+    def step() -> Tensor:
+        number = next(steps)
+        with trainer.attached():
+            return trainer.step(
+                number, images, augmenter, settings.learning_rate_at(number, 10_000)
+            )[1]
+
+    return step
 
 
 def unlabelled(images: np.ndarray) -> Split:
@@ -70,7 +87,7 @@ def unlabelled(images: np.ndarray) -> Split:
 def posterior_outputs(case: Case, split: Split) -> ImageOutputs:
     network = _network(case, case.dataset)
     posterior = Gaussian.around(network.initial, PRIOR_SD)
-    return ImageOutputs(network, posterior, _augmenter(case), split)
+    return ImageOutputs(network, posterior, build_augmenter(case), split)
 
 
 def _measurement(case: Case, generator: torch.Generator) -> Step:
@@ -94,6 +111,6 @@ def _network(case: Case, name: str) -> Network:
     return Network(encoder, pick_precision(case.precision, device), device)
 
 
-def _augmenter(case: Case) -> Augmenter:
+def build_augmenter(case: Case) -> Augmenter:
     channels = case.shape[2]
     return Augmenter(AugmentSettings(), [MEAN] * channels, [STD] * channels, pick_device())

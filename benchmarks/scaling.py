@@ -34,10 +34,10 @@ def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
     """Its seconds, and the memory held at its end."""
     # Only the worker may load torch.
     from benchmarks.product import build_trainer, unlabelled
-    from pacssl.runtime.checkpoint import Checkpoint
-    from pacssl.runtime.device import tune_process
+    from pacssl.runtime.devices import tune_process
     from pacssl.runtime.feeder import Feeder
-    from pacssl.training.loop import train
+    from pacssl.runtime.reproducibility import Checkpoint
+    from pacssl.training.trainer import train
 
     tune_process()
     path, batch = folder / f"{batches}.images", case.images()

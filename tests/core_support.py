@@ -13,7 +13,7 @@ from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.store.tensor_files import CheckpointFile
 
 CPU = torch.device("cpu")
 SHAPE = (8, 8, 3)
@@ -57,6 +57,18 @@ def tiny_recipe(**changes):
     return Recipe.model_validate(defaults | changes)
 
 
+def encoder_for(recipe, precision="float32", device=CPU, seed=0):
+    return build_encoder(recipe.encoder, SHAPE, seed).place(device, precision)
+
+
+def gaussian_for(recipe, precision="float32", device=CPU, seed=0, sigma=0.01):
+    return build_encoder(recipe.encoder, SHAPE, seed).into_gaussian(sigma, device, precision)
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
 def network_for(recipe, precision="float32", device=CPU, seed=0):
     return Network(build_encoder(recipe.encoder, SHAPE, seed), precision, device)
 
@@ -72,7 +84,7 @@ def outputs_of(network, split, recipe, deviation=0.01):
 
 
 def checkpoint_at(path, key="key"):
-    return Checkpoint(path, key, path.with_name("kept"))
+    return CheckpointFile(path, key, path.with_name("kept"))
 
 
 def blocks(page, language):
@@ -87,8 +99,8 @@ class Killed(Exception):
     pass
 
 
-class DyingCheckpoint(Checkpoint):
-    """Saves at every chance, and ends the job once `last` steps are saved."""
+class DyingCheckpoint(CheckpointFile):
+    """Saves after every step, and ends the job once `last` steps are saved."""
 
     due = True
 

@@ -21,13 +21,13 @@ def test_both_sides_take_a_step(name, monkeypatch):
 
 
 def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    monkeypatch.setattr("pacssl.runtime.devices.tune_process", lambda: None)
     scaling._epoch(Case("train.cifar10", "float32", batch_size=2), 3, tmp_path)
     assert [file.stat().st_size for file in tmp_path.iterdir()] == [3 * 2 * 32 * 32 * 3]
 
 
 def test_the_draws_case_draws_once_for_each_batch_of_either_size(monkeypatch):
-    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    monkeypatch.setattr("pacssl.runtime.devices.tune_process", lambda: None)
     counts, measure = [], measurement.measure_predictor
 
     def counting(*arguments, **keywords):
@@ -52,12 +52,12 @@ def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
 
 
 def test_an_attempt_scores_held_out_digits(monkeypatch):
-    monkeypatch.setattr("pacssl.runtime.device.tune_process", lambda: None)
+    monkeypatch.setattr("pacssl.runtime.devices.tune_process", lambda: None)
     assert 0.15 < accuracy.attempt({"name": "small", "dim": 64}, {"epochs": 1})[1] < 0.6
 
 
 def test_both_sides_have_the_same_encoder():
-    ours = product.build_trainer(Case("train.mnist"), "mnist", steps=1).network.encoder
+    ours = product.build_model(Case("train.mnist"), "mnist").network
     theirs = baseline_network.encoder("mnist").named_parameters()
     assert [p.shape for p in ours.parameters()] == [p.shape for n, p in theirs if "mean" in n]
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from core_support import CPU, augmenter_for, blocks, network_for, pictures, seeded, tiny_recipe
+from core_support import CPU, augmenter_for, blocks, gaussian_for, pictures, seeded, tiny_recipe
 
 from pacssl.augment.augment_settings import AugmentSettings
 from pacssl.augment.augmentation import Augmentation, own_augmentation
@@ -18,11 +18,9 @@ from pacssl.augment.independence import refuse_dependence
 from pacssl.augment.steps import Blur, Rotation
 from pacssl.config.grid import grid, recipe_at
 from pacssl.config.loading import parse_config
-from pacssl.losses.registry import loss_of
-from pacssl.models.gaussian import Gaussian
+from pacssl.config.recipe import loss_of
 from pacssl.training.objectives import classic
-from pacssl.training.trainer import Trainer
-from pacssl.training.variational import PointWeights
+from pacssl.training.trainer import train
 from pacssl.utils.errors import InputError
 
 IMAGES = torch.from_numpy(pictures(200)[0])
@@ -67,11 +65,9 @@ def test_the_example_adds_its_noise_to_the_built_in_views(example):
 def test_the_example_trains_and_the_seed_decides_its_result(example):
     def trained(**augment):
         recipe = tiny_recipe(augment=augment)
-        network, loss = network_for(recipe), loss_of(recipe)
-        weights = PointWeights(Gaussian.around(network.initial, 0.01), recipe.prior)
-        parts = network, weights, augmenter_for(recipe), loss, classic(loss, 0, 100)
-        Trainer(*parts, recipe.prior, 0, 1).step(IMAGES[:16])
-        return weights.result().mean
+        model = gaussian_for(recipe)
+        train(model, IMAGES[:16], augmenter_for(recipe), loss_of(recipe), classic, recipe.prior)
+        return model.mean
 
     first = trained(name="mine:SensorNoise")
     assert torch.equal(first, trained(name="mine:SensorNoise"))

@@ -14,7 +14,7 @@ from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.evaluation.terms import Probes
 from pacssl.models.gaussian import Gaussian
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import stream
 
 WEIGHTS = network(0.3)
 PRIOR = Gaussian.around(WEIGHTS, 0.8)

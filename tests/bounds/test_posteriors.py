@@ -24,7 +24,7 @@ from pacssl.certificates.evidence import Observed
 from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
 from pacssl.models.gaussian import Gaussian
-from pacssl.runtime.seeds import _PURPOSES, stream
+from pacssl.runtime.reproducibility import _PURPOSES, stream
 
 CPU = torch.device("cpu")
 PRIOR = Gaussian.around(torch.zeros(IMAGES), 1.0)

@@ -10,7 +10,7 @@ from pacssl.evaluation.accumulator import Accumulator
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss
-from pacssl.models.sphere import unit
+from pacssl.runtime.tensors import unit_length
 
 
 def corners(size: int) -> list[Pairs]:
@@ -18,7 +18,7 @@ def corners(size: int) -> list[Pairs]:
     signs = torch.tensor([*itertools.product([-1.0, 1.0], repeat=2 * size)], dtype=torch.float64)
     lines = torch.stack([signs, 0 * signs], 2)
     planes = torch.randn(50, 2 * size, 2, generator=torch.Generator().manual_seed(0)).double()
-    return [Pairs(unit(batch)) for batch in torch.cat([lines, planes])]
+    return [Pairs(unit_length(batch)) for batch in torch.cat([lines, planes])]
 
 
 def entries(values: torch.Tensor) -> torch.Tensor:
@@ -59,7 +59,7 @@ def test_the_range_of_a_probes_term_holds_on_the_whole_circle_and_is_not_far_wid
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_kernel_entry_depends_on_its_own_two_images_alone(name):
     loss, generator = build_loss(LOSSES[name], 4, 5), torch.Generator().manual_seed(0)
-    first, other = (unit(torch.randn(10, 4, generator=generator)) for _ in range(2))
+    first, other = (unit_length(torch.randn(10, 4, generator=generator)) for _ in range(2))
     kept = torch.tensor([True, True, False, False, False]).repeat(2)[:, None]
     before, after = (pretext_terms(loss, Pairs(e)) for e in (first, first.where(kept, other)))
     for key in set(before) - {"batch_loss"}:
@@ -79,7 +79,7 @@ def test_no_swap_of_one_pair_exceeds_the_sensitivity(name):
 
 
 def test_an_odd_batch_counts_only_its_disjoint_pairs():
-    terms = pretext_terms(build_loss(LOSSES["own"], 2, 5), Pairs(unit(torch.ones(10, 2))))
+    terms = pretext_terms(build_loss(LOSSES["own"], 2, 5), Pairs(unit_length(torch.ones(10, 2))))
     sizes = {
         name: term.size for name, term in Accumulator(terms, {}, 6, 5).moments(3, True).items()
     }
@@ -92,4 +92,4 @@ def test_a_collapsed_encoder_has_full_risk(dim):
     generator = torch.Generator().manual_seed(0)
     for share in torch.linspace(0.3, 1, 60):
         point = (torch.rand(1, dim, generator=generator) < share).float()
-        assert average(Pairs(unit(point.repeat(100, 1))).zero_one) == 1
+        assert average(Pairs(unit_length(point.repeat(100, 1))).zero_one) == 1

@@ -8,7 +8,7 @@ from miniature import ROOT
 
 from pacssl.cli.main import main
 from pacssl.runner.journal import JobStatus, Journal
-from pacssl.training.curves import live_path
+from pacssl.store.live_curve import live_curve_path
 from pacssl.utils.progress import Heartbeat
 from pacssl.utils.storage import write_record
 
@@ -18,7 +18,7 @@ def test_cluster_jobs_are_judged_by_their_heartbeats(folder, capsys):
     Journal(study).begin([JobStatus("prior", n, f"{n}.json", "running", f"{n}.log") for n in names])
     Heartbeat("node1", share=0.25).write(study / "training.log")
     curve = [{"epoch": 1, "loss": 2.0}, {"epoch": 2, "loss": 1.5}]
-    write_record(live_path(study / "training.json"), "curve", {"curve": curve})
+    write_record(live_curve_path(study / "training.json"), "curve", {"curve": curve})
     Heartbeat("node2", time=time.time() - 1000).write(study / "silent.log")
     Heartbeat("node3", cause="results/far/a.npy is damaged").write(study / "broken.log")
     Heartbeat("node4", succeeded=True).write(study / "ended.log")

@@ -10,8 +10,8 @@ from miniature import ROOT, run_in_process
 
 import pacssl
 from pacssl.config.loading import read_config
-from pacssl.runtime.tensors import read_tensors
-from pacssl.training import fitting
+from pacssl.stages import training as fitting
+from pacssl.store.tensor_files import read_tensors
 
 RELEASE = ROOT / "tests" / "fixtures" / "release-1"
 IMAGES = np.load(RELEASE / "stripes.npz")["images"][:8]

@@ -12,11 +12,11 @@ from pacssl.cli import run as run_command
 from pacssl.cli.main import main
 from pacssl.config.loading import read_config
 from pacssl.data.prepare import prepare
+from pacssl.stages import training as fitting
 from pacssl.store.records import read_stage_record
 from pacssl.store.runs import open_run
 from pacssl.store.sources import data_settings
 from pacssl.study.study import Study
-from pacssl.training import fitting
 
 FIXTURES = ROOT / "tests" / "fixtures"
 IMAGES = np.load(FIXTURES / "release-1" / "stripes.npz")["images"][:8]

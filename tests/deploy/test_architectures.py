@@ -17,7 +17,7 @@ from pacssl.deploy.onnx_file import convert_module, onnx_runner
 from pacssl.evaluation.inference import Inference
 from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.weights import new_network
+from pacssl.models.network import new_network
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 VISION = LAYER | {"image_size": 16, "patch_size": 8}

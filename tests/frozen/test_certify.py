@@ -14,7 +14,7 @@ from scipy.stats import beta
 from pacssl import load, verify
 from pacssl.cli.main import main
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.resolver import seeded_backbone
+from pacssl.models.network import seeded_backbone
 from pacssl.store import answer
 
 MODULES = """

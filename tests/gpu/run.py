@@ -22,7 +22,7 @@ def missing_packages():
 def describe_card():
     import torch
 
-    from pacssl.runtime.device import pick_device
+    from pacssl.runtime.devices import pick_device
     from pacssl.utils.errors import InputError
 
     try:

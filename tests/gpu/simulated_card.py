@@ -115,6 +115,6 @@ def simulated_card():
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
         stack.enter_context(patch.object(torch, "Generator", _Generator))
-        stack.enter_context(patch("pacssl.runtime.device.usable_cards", lambda only: [0]))
+        stack.enter_context(patch("pacssl.runtime.devices.usable_gpus", lambda only: [0]))
         stack.enter_context(_Devices(counts))
         yield counts

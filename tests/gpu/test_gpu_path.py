@@ -20,8 +20,8 @@ import pacssl
 from benchmarks.cases import CASES
 from pacssl.cli.main import main
 from pacssl.jobs.client import run_job
-from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.float32 import set_strict
+from pacssl.runtime.arithmetic import set_strict
+from pacssl.store.tensor_files import CheckpointFile
 from pacssl.study.study import Study
 
 FULL = "PACSSL_TEST_DEVICE" in os.environ
@@ -174,7 +174,7 @@ def test_given_the_cpus_random_numbers_a_study_gives_the_cpus_results(tmp_path, 
 
 
 def test_killed_stages_resume_and_end_as_unbroken_ones(study, tmp_path, monkeypatch):
-    save, saves = Checkpoint.save, []
+    save, saves = CheckpointFile.save, []
 
     def save_and_die_once(checkpoint, state, done):
         save(checkpoint, state, done)
@@ -183,7 +183,7 @@ def test_killed_stages_resume_and_end_as_unbroken_ones(study, tmp_path, monkeypa
             raise Killed
 
     monkeypatch.setenv("PACSSL_CHECKPOINT_SECONDS", "0")
-    monkeypatch.setattr(Checkpoint, "save", save_and_die_once)
+    monkeypatch.setattr(CheckpointFile, "save", save_and_die_once)
     stages = ["prior", "posterior", "measure"]
     for _ in range(len(stages) + 1):
         with suppress(Killed):

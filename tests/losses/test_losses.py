@@ -11,7 +11,7 @@ from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss
 from pacssl.losses.simclr import SimCLR
-from pacssl.models.sphere import unit
+from pacssl.runtime.tensors import unit_length
 
 D, M = 4, 3
 
@@ -170,23 +170,23 @@ def test_ties_and_nan_are_errors():
 def test_a_collapsed_encoder_has_full_risk(dim):
     directions = torch.randn(20, dim, generator=seeded())
     for direction in (*directions, *directions.sign(), *directions.relu().add(1)):
-        assert (off_diagonal(Pairs(unit(direction.repeat(16, 1))).zero_one) == 1).all()
+        assert (off_diagonal(Pairs(unit_length(direction.repeat(16, 1))).zero_one) == 1).all()
 
 
 @pytest.mark.parametrize("scale", [1e-40, 1e-25, 1, 1e30])
 def test_unit_keeps_the_direction_at_any_scale(scale):
     directions = on_sphere(5, D).float()
-    torch.testing.assert_close(unit(directions * scale), directions, atol=1e-4, rtol=0)
+    torch.testing.assert_close(unit_length(directions * scale), directions, atol=1e-4, rtol=0)
 
 
 def test_unit_of_zero_and_of_broken_rows():
-    rows = unit(torch.tensor([[0, 0], [math.nan, 1], [1, math.inf], [3, 4]]))
+    rows = unit_length(torch.tensor([[0, 0], [math.nan, 1], [1, math.inf], [3, 4]]))
     torch.testing.assert_close(rows[[0, 3]], torch.tensor([[1, 0], [0.6, 0.8]]))
     assert rows[1:3].isnan().any(1).all()
 
 
 def test_unit_has_the_gradient_of_normalisation():
-    assert torch.autograd.gradcheck(unit, (3 * on_sphere(3, D)).requires_grad_())
+    assert torch.autograd.gradcheck(unit_length, (3 * on_sphere(3, D)).requires_grad_())
 
 
 def test_settings_build_the_loss_that_they_name():

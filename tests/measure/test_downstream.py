@@ -14,13 +14,13 @@ from core_support import (
 )
 from torch.nn.functional import normalize
 
+from pacssl.config.recipe import loss_of
 from pacssl.evaluation import outputs
 from pacssl.evaluation.clustering import cluster, deviations
 from pacssl.evaluation.evaluation_settings import ProbeSettings, SigmaSettings
 from pacssl.evaluation.linear_evaluation import adam_maps, evaluate_linearly
 from pacssl.evaluation.supervised import Supervised
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.losses.registry import loss_of
 
 COUNTS = [20, 7, 3]
 LABELS = torch.arange(3).repeat_interleave(torch.tensor(COUNTS))

@@ -18,6 +18,7 @@ from core_support import (
 )
 
 from pacssl import verify
+from pacssl.config.recipe import loss_of
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import Outputs
 from pacssl.evaluation.predictors import measure_holdout, measure_predictor
@@ -25,7 +26,6 @@ from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Scores
 from pacssl.evaluation.terms import Probes
 from pacssl.evaluation.units import Units
-from pacssl.losses.registry import loss_of
 from pacssl.store.attempts import ATTEMPTS, TRIES
 
 DATA, RECIPE = tiny_dataset(), tiny_recipe()

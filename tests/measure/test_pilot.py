@@ -8,6 +8,7 @@ import torch
 from core_support import CPU, off_diagonal, on_sphere, pictures, tiny_recipe
 from torch.nn.functional import cross_entropy, normalize
 
+from pacssl.config.recipe import loss_of
 from pacssl.data.store import open_dataset
 from pacssl.evaluation import pilot as piloting
 from pacssl.evaluation.logistic import fit_logistic
@@ -18,8 +19,7 @@ from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.quantities import curve_labels
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, classify
 from pacssl.evaluation.units import Units
-from pacssl.losses.registry import loss_of
-from pacssl.runtime.tensors import read_tensors
+from pacssl.store.tensor_files import read_tensors
 
 CLASSES = ["a", "b", "c"]
 

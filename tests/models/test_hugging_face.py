@@ -18,12 +18,12 @@ from safetensors.torch import load_file, save_file
 
 import pacssl
 from pacssl.data.decoding import Decoding
+from pacssl.models.backbone import Preprocessed
 from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian
-from pacssl.models.inputs import preprocessing_of
-from pacssl.models.pretrained import Prepared
-from pacssl.models.weights import Weights, new_network, write_weights
+from pacssl.models.preprocessing import preprocessing_of
+from pacssl.store.weights_file import Weights, write_weights
 from pacssl.utils.errors import InputError
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -54,19 +54,22 @@ def saved(model, name="org/model"):
     return model
 
 
-def network(**settings):
-    chosen = EncoderSettings(**{"name": "org/model"} | settings)
-    return new_network(build_encoder(chosen, SHAPE, 0), CPU)
+def fresh(**settings):
+    return build_encoder(EncoderSettings(**{"name": "org/model"} | settings), SHAPE, 0).place(CPU)
+
+
+def architecture_of(weights):
+    settings = EncoderSettings(**weights.header["encoder"])
+    return build_encoder(settings, SHAPE, 1, stored=weights.header)
 
 
 def restored(weights):
-    settings = EncoderSettings(**weights.header["encoder"])
-    return weights.network(build_encoder(settings, SHAPE, 1, stored=weights.header), CPU, True)
+    return weights.load_mean(architecture_of(weights), CPU, deployed=True)
 
 
-def stored(built, weights):
+def stored(model):
     path = Path("stored.safetensors")
-    return Weights.read(path, write_weights(path, built, weights, MANIFEST))
+    return Weights.read(path, write_weights(path, model, MANIFEST))
 
 
 @torch.no_grad()
@@ -81,27 +84,29 @@ def their_features(model):
 @pytest.mark.parametrize("kind", MODELS)
 def test_features_are_the_models_own_from_a_folder_a_file_and_a_stored_run(kind):
     expected = their_features(saved(MODELS[kind]()))
-    built = network()
+    built = fresh()
     assert built.precision == "float32"
-    torch.testing.assert_close(built(IMAGES)[0], expected)
-    from_file = network(weights="org/model/model.safetensors")
-    torch.testing.assert_close(from_file(IMAGES)[0], expected)
+    torch.testing.assert_close(built.features(IMAGES), expected)
+    from_file = fresh(weights="org/model/model.safetensors")
+    torch.testing.assert_close(from_file.features(IMAGES), expected)
 
-    weights, published = stored(built, built.initial), load_file("org/model/model.safetensors")
+    weights, published = stored(built), load_file("org/model/model.safetensors")
     names = {k.partition("module.model.")[2] for k in weights.tensors} - {""}
     assert all(any(key.endswith(name) for key in published) for name in names)
     assert weights.header["provenance"]["versions"]["transformers"] == hub.__version__
     shutil.rmtree("org")
-    torch.testing.assert_close(restored(weights)(IMAGES)[0], expected)
+    torch.testing.assert_close(restored(weights).features(IMAGES), expected)
 
 
 def test_an_adapted_models_gaussian_is_stored_under_the_published_names():
     saved(MODELS["dinov2"]())
-    built = network(frozen=False, dim=4, precision="float32")
-    gaussian = Gaussian(built.initial + 0.1, torch.rand_like(built.initial))
-    weights = stored(built, gaussian)
+    model = fresh(frozen=False, dim=4, precision="float32").into_gaussian(1, CPU)
+    gaussian = Gaussian(model.mean.detach() + 0.1, torch.rand_like(model.mean))
+    model.set_distribution(gaussian, None)
+    weights = stored(model)
     assert any(k.startswith("deviation/") and "mlp.weights_in" in k for k in weights.tensors)
-    torch.testing.assert_close(vars(weights.gaussian(restored(weights))), vars(gaussian))
+    loaded = weights.load_gaussian(architecture_of(weights), CPU)
+    torch.testing.assert_close(vars(loaded.distribution()), vars(gaussian))
 
 
 def test_a_run_that_was_stored_under_transformers_4_loads():
@@ -113,8 +118,8 @@ def test_a_run_that_was_stored_under_transformers_4_loads():
 
 def test_a_library_that_computes_other_features_is_noticed(monkeypatch):
     saved(MODELS["vit"]())
-    built = network()
-    weights = stored(built, built.initial)
+    built = fresh()
+    weights = stored(built)
     monkeypatch.setitem(hub.activations.ACT2FN, "gelu", torch.nn.Tanh)
     with pytest.raises(InputError, match=f"other features.*transformers=={hub.__version__}"):
         restored(weights)
@@ -126,21 +131,21 @@ def test_missing_weights_are_refused(given):
     tensors = load_file(file := "org/model/model.safetensors")
     save_file({k: t.clone() for k, t in tensors.items() if "layernorm_after" not in k}, file)
     with pytest.raises(InputError, match="layernorm_after"):
-        network(**given)
+        fresh(**given)
 
 
 def test_weights_of_another_shape_are_refused_even_if_transformers_is_told_to_ignore_them():
     saved(MODELS["vit"]())
     with pytest.raises(InputError, match="would be random"):
-        network(arguments={"intermediate_size": 4, "ignore_mismatched_sizes": True})
+        fresh(arguments={"intermediate_size": 4, "ignore_mismatched_sizes": True})
 
 
 def test_vit_mae_is_refused_until_it_masks_nothing():
     saved(hub.ViTMAEModel(hub.ViTMAEConfig(**TINY | {"patch_size": 4})))
     with pytest.raises(InputError, match=r"is random.*mask_ratio"):
-        network()
-    unmasked = network(arguments={"mask_ratio": 0.0})
-    assert torch.equal(unmasked(IMAGES)[0], unmasked(IMAGES)[0])
+        fresh()
+    unmasked = fresh(arguments={"mask_ratio": 0.0})
+    assert torch.equal(unmasked.features(IMAGES), unmasked.features(IMAGES))
 
 
 @pytest.mark.parametrize(
@@ -165,7 +170,7 @@ def test_preprocessing_is_the_processors(kind, options):
     noise = np.random.default_rng(0).integers(256, size=(90, 135, 3), dtype=np.uint8)
     shape = steps.resized_side, steps.resized_side, 3
     pixels = Decoding(shape=shape, **steps.storage(None) | {"fit": steps.fit}).pixels(noise)
-    ours = Prepared(torch.nn.Identity(), steps, shape)(
+    ours = Preprocessed(torch.nn.Identity(), steps, shape)(
         torch.tensor(pixels).permute(2, 0, 1)[None] / 255
     )
     theirs = processor(Image.fromarray(noise), return_tensors="pt")["pixel_values"].flatten(1)
@@ -176,8 +181,8 @@ def test_a_processor_that_does_more_is_refused():
     saved(MODELS["resnet"]())
     hub.DonutImageProcessor(size={"height": 16, "width": 16}).save_pretrained("org/model")
     with pytest.raises(InputError, match=r"DonutImageProcessor does more.*`mean`"):
-        network()
-    assert network(preprocessing={"mean": [0.5], "std": [0.5]})(IMAGES)[0].shape == (2, 8)
+        fresh()
+    assert fresh(preprocessing={"mean": [0.5], "std": [0.5]}).features(IMAGES).shape == (2, 8)
 
 
 def test_a_revision_gives_its_own_weights_and_processor_and_is_recorded_as_a_commit():
@@ -189,17 +194,17 @@ def test_a_revision_gives_its_own_weights_and_processor_and_is_recorded_as_a_com
         expected[revision] = their_features(saved(MODELS["vit"](), files))
         hub.ViTImageProcessor(size=size, do_normalize=False).save_pretrained(files)
     where = {"revision": "older", "cache_dir": "cache", "local_files_only": True}
-    built = network(arguments=where)
-    torch.testing.assert_close(built(IMAGES)[0], expected["older"])
-    assert stored(built, built.initial).header["provenance"]["commit"] == "b" * 40
+    built = fresh(arguments=where)
+    torch.testing.assert_close(built.features(IMAGES), expected["older"])
+    assert stored(built).header["provenance"]["commit"] == "b" * 40
 
     program = f"""if True:
         import sys
         from pacssl.models.encoder_settings import EncoderSettings
-        from pacssl.models.inputs import preprocessing_of
+        from pacssl.models.preprocessing import preprocessing_of
         settings = EncoderSettings(name="org/model", arguments={where})
         print(preprocessing_of(settings).model_dump_json())
         assert not {{"torch", "transformers"}} & set(sys.modules)
     """
     steps = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert steps == built.encoder.preprocessing.model_dump(mode="json") and steps["size"] == 16
+    assert steps == built.preprocessing.model_dump(mode="json") and steps["size"] == 16

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from pacssl.models.pretrained import Backbone
-from pacssl.models.state_files import load_state
+from pacssl.models.backbone import Backbone
+from pacssl.models.state_files import load_state_file
 from pacssl.utils.errors import InputError
 
 
@@ -26,7 +26,7 @@ def under(prefix, module):
 
 def loaded(content, prefix=None):
     torch.save(content, "w.pt")
-    load_state(Backbone(module := Net(), heads=("fc",)), Path("w.pt"), prefix)
+    load_state_file(Backbone(module := Net(), removed_heads=("fc",)), Path("w.pt"), prefix)
     return module
 
 

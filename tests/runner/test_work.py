@@ -9,7 +9,7 @@ from miniature import CONFIG, run_in_process, write_images
 from pacssl.models.network import Network
 from pacssl.runner.forecast import outdated_tasks
 from pacssl.runner.work import work_left
-from pacssl.runtime.checkpoint import Checkpoint
+from pacssl.runtime.reproducibility import Checkpoint
 from pacssl.stages.running import run_tasks
 from pacssl.store.contents import MeasurementRecord
 from pacssl.store.records import read_stage_record

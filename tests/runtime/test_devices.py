@@ -12,9 +12,9 @@ import pytest
 import torch
 from core_support import CPU
 
-from pacssl.runtime import slots
-from pacssl.runtime.device import claim_device, pick_device, pick_precision
-from pacssl.runtime.slots import claim_slot
+from pacssl.runtime import devices
+from pacssl.runtime.arithmetic import pick_precision
+from pacssl.runtime.devices import claim_device, claim_slot, pick_device
 from pacssl.utils.errors import InputError
 
 CAPABILITIES = {"K80": (3, 7), "V100": (7, 0), "T4": (7, 5), "L4": (8, 9), "B200": (10, 0)}
@@ -75,7 +75,7 @@ def test_without_a_gpu_only_auto_takes_the_cpu(machine):
 
 
 @pytest.mark.parametrize(
-    ("card", "facts", "said"),
+    ("card", "facts", "message"),
     [
         ("V100", {}, r"V100 has compute capability 7\.0.*sm_75.*/cu126"),
         ("K80", {}, "No current build"),
@@ -89,19 +89,21 @@ def test_without_a_gpu_only_auto_takes_the_cpu(machine):
         ("L4", {"works": False, "driver": 580}, "Check the driver, and CUDA_VISIBLE_DEVICES"),
     ],
 )
-def test_a_card_that_cannot_be_used_is_refused_with_the_remedy(card, facts, said, machine, capsys):
+def test_a_card_that_cannot_be_used_is_refused_with_the_remedy(
+    card, facts, message, machine, capsys
+):
     machine(card, **facts)
     seen = facts.get("works", True)
     for request in ("auto", "cuda") if seen else ("cuda",):
-        with pytest.raises(InputError, match=said):
+        with pytest.raises(InputError, match=message):
             claim_device(request, False)
     assert pick_device("cpu") == CPU and not capsys.readouterr().err
     if not seen:
         assert pick_device("auto") == CPU
-        assert re.search(f"Computing on the CPU.*{said}", capsys.readouterr().err)
+        assert re.search(f"Computing on the CPU.*{message}", capsys.readouterr().err)
 
 
-def test_hidden_cards_are_no_fault(machine, monkeypatch, capsys):
+def test_hidden_cards_are_no_error(machine, monkeypatch, capsys):
     machine("L4", works=False, driver=535, warning=TOO_OLD)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert pick_device("auto") == CPU and not capsys.readouterr().err
@@ -121,12 +123,12 @@ def test_picking_a_card_changes_nothing(machine, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("asked", "said"),
+    ("asked", "message"),
     [("cuda:2", "sees cuda:0, cuda:1"), ("cuda:0", "V100"), ("mps", "Apple"), ("gpu", "cuda:1")],
 )
-def test_other_devices_are_refused(asked, said, machine):
+def test_other_devices_are_refused(asked, message, machine):
     machine("V100", "L4")
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=message):
         pick_device(asked)
 
 
@@ -153,17 +155,17 @@ def test_bfloat16_needs_capability_8_of_the_very_card(machine):
         pick_precision("bfloat16", cuda(0))
 
 
-def test_counted_jobs_share_the_cards_evenly_and_another_waits(machine, monkeypatch):
+def test_scheduled_jobs_share_the_cards_evenly_and_another_waits(machine, monkeypatch):
     cards = {0: "a", 1: "b"}
     held = [claim_slot(cards, share=True) for _ in range(5)]
     assert [card for card, _ in held] == [0, 1, 0, 1, 0]
-    monkeypatch.setattr(slots.time, "sleep", lambda _: held.pop(1)[1].release())
+    monkeypatch.setattr(devices.time, "sleep", lambda _: held.pop(1)[1].release())
     assert claim_slot(cards, share=False)[0] == 1 and len(held) == 4
 
 
 def test_studies_that_number_the_cards_differently_share_them(machine, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    code = "from pacssl.runtime.slots import *; s = claim_slot({0: 'b'}, False); print(); input()"
+    code = "from pacssl.runtime.devices import *; s = claim_slot({0: 'b'}, False); print(); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-u", "-c", code], **pipes) as other:
         other.stdout.readline()

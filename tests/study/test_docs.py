@@ -10,11 +10,12 @@ from pydantic import BaseModel
 
 from pacssl import verify
 from pacssl.config.loading import parse_config
-from pacssl.config.recipe import FitSettings, Recipe
+from pacssl.config.recipe import Recipe
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation import quantities
 from pacssl.evaluation.terms import PAIR_TERMS
 from pacssl.study.study import Study
+from pacssl.training.fit_settings import FitSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text()

@@ -13,9 +13,9 @@ from PIL import Image
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.report.results_files import read_results
+from pacssl.stages import training as fitting
 from pacssl.store import fingerprints as code
 from pacssl.study.study import Study as Plan
-from pacssl.training import fitting
 
 PHOTOS = CONFIG | {
     "datasets": [{"name": "images", "path": "images", "prior_fraction": 0.6, "shuffled": True}],

@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
+from pacssl.stages import training as fitting
 from pacssl.stages.running import run_tasks
 from pacssl.store import fingerprints as code
 from pacssl.store.layout import weights_of
 from pacssl.study import study as planning
 from pacssl.study.study import Study
-from pacssl.training import fitting
 
 
 def config(*betas, **more):

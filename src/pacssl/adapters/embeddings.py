@@ -82,7 +82,7 @@ class Embeddings:
         from pacssl.evaluation.own_loss import refuse_unsound
         from pacssl.evaluation.pilot import fit_pilot
         from pacssl.evaluation.predictors import frozen_meter, measure_holdout
-        from pacssl.runtime.float32 import strict
+        from pacssl.runtime.arithmetic import strict
 
         loss, units = (
             build_loss(asked.loss, views[0].shape[1], asked.batch_size),

@@ -47,7 +47,7 @@ class Augmenter:
         self._mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
         self._scale = 1 / torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
 
-    def varied(self, min_crop_area: float | None, side: int | None = None) -> "Augmenter":
+    def for_training(self, min_crop_area: float | None, side: int | None = None) -> "Augmenter":
         """For training alone: with other crops, and views shrunk to at most `side`, if given."""
         other = copy.copy(self)
         area = min_crop_area or self.settings.min_crop_area

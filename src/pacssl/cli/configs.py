@@ -61,7 +61,7 @@ def find_preprocessing(keys: Record, downloads: Path) -> Preprocessing:
 
     For a published model the result is cached in `downloads`, since it may take building the model.
     """
-    from pacssl.models.inputs import preprocessing_of
+    from pacssl.models.preprocessing import preprocessing_of
 
     encoder = validate_as(EncoderSettings, keys, "--encoder: ")
     if not encoder.published or Path(encoder.name).is_dir():

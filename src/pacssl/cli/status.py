@@ -11,7 +11,8 @@ from typing import get_args
 from tabulate import tabulate
 
 from pacssl.runner.journal import JobStatus, Journal, State, describe_progress
-from pacssl.training.curves import epoch_in_words, live_curve
+from pacssl.store.live_curve import read_live_curve
+from pacssl.training.curves import describe_epoch
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, with_format
 from pacssl.utils.text import format_duration
@@ -81,8 +82,8 @@ def _as_lines(journal: Journal, jobs: list[JobStatus]) -> Iterator[str]:
         if job.beat:
             yield f"\nRunning on {job.beat.host}: {job.title}, {job.beat.share:.0%}"
             with suppress(InputError):
-                for row in live_curve(journal.folder / job.record)[-1:]:
-                    yield f"  Epoch {row['epoch']}: {epoch_in_words(row)}"
+                for row in read_live_curve(journal.folder / job.record)[-1:]:
+                    yield f"  Epoch {row['epoch']}: {describe_epoch(row)}"
     for job in jobs:
         if job.state == "failed":
             yield f"\nFailed: {job.title}\n  {job.cause}\n  Its log: {journal.folder / job.log}"

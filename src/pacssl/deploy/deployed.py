@@ -76,7 +76,7 @@ class Deployed:
 
 def _own_module(encoder: str | None, settings: EncoderSettings) -> nn.Module | None:
     name, arguments = settings.name, settings.arguments
-    if not settings.own_module:
+    if not settings.custom:
         if encoder not in (None, name):
             raise InputError(f"This run has the encoder {name}. Leave --encoder out.")
         return None

@@ -12,7 +12,7 @@ from pacssl.deploy.agreement import Coverage, compare, uncompared
 from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed
 from pacssl.deploy.onnx_file import convert_module, is_export, onnx_runner, write_onnx
-from pacssl.models.encoder import copied
+from pacssl.runtime.tensors import copy_module
 from pacssl.utils.errors import InputError
 from pacssl.utils.output_files import EARLIER, Origin, OutputFiles
 from pacssl.utils.storage import Record, file_digest
@@ -37,7 +37,9 @@ def export(deployed: Deployed, out: Path, data: str | None) -> Coverage:
                 raise
             coverage = uncompared(deployed, str(error))
         outputs = ["logits", "embedding"] if deployed.classes else ["embedding"]
-        graph = convert_module(copied(deployed.module).float(), deployed.decoding.shape, outputs)
+        graph = convert_module(
+            copy_module(deployed.module).float(), deployed.decoding.shape, outputs
+        )
         if split:
             coverage = compare(deployed, onnx_runner(graph), split)
 

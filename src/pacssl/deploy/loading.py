@@ -14,13 +14,14 @@ from pacssl.certificates.wording import PREDICTORS
 from pacssl.deploy.trained import TrainedEncoder
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.terms import Probes
-from pacssl.models.encoder import build_encoder, copied
+from pacssl.models.backbone import Backbone
+from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
-from pacssl.models.pretrained import Backbone
-from pacssl.models.weights import Weights, alike
-from pacssl.runtime.device import pick_device
-from pacssl.runtime.float32 import strict
+from pacssl.runtime.arithmetic import strict
+from pacssl.runtime.devices import pick_device
+from pacssl.runtime.tensors import copy_module
 from pacssl.store.runs import StoredRun, open_run
+from pacssl.store.weights_file import Weights, check_values_agree
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 
@@ -63,17 +64,17 @@ def load(
     chosen = pick_device(device)
 
     def given(settings: EncoderSettings) -> nn.Module | None:
-        if not settings.own_module and backbone is not None:
+        if not settings.custom and backbone is not None:
             kind = "built-in" if settings.built_in else "published"
             raise InputError(
                 f"This run has the {kind} encoder {settings.name}. Leave `backbone` out."
             )
-        if settings.own_module and not isinstance(backbone, nn.Module):
+        if settings.custom and not isinstance(backbone, nn.Module):
             raise InputError(
                 f"This run has {settings.name} with the arguments {settings.arguments}. Loading "
                 "runs no code that a file names, so build that module and pass it as `backbone=`."
             )
-        return None if backbone is None else copied(backbone)  # a network takes its parameters
+        return None if backbone is None else copy_module(backbone)  # a network takes its parameters
 
     found = open_run(Path(run).expanduser())
     predictor = predictor or ("posterior" if "posterior" in found.files else "prior-mean")
@@ -103,7 +104,7 @@ def rebuild(
     generator = torch.Generator(device)
     generator.manual_seed(generator.seed() if seed is None else seed)
     certificates = _certificates(run, family) if family else {}
-    if certificates and settings.own_module:
+    if certificates and settings.custom:
         certificates = _covering(certificates, stored.check_values(network), settings.name)
     frozen = network.encoder.described(network.precision, shape)
     description = frozen or (PREDICTORS[family] if family else _UNCERTIFIED)
@@ -138,7 +139,9 @@ def _covering(
     found = {
         quantity: certificate
         for quantity, certificate in certificates.items()
-        if alike(check_values, certificate.provenance.get("check_values", check_values))
+        if check_values_agree(
+            check_values, certificate.provenance.get("check_values", check_values)
+        )
     }
     if len(found) < len(certificates):
         warnings.warn(

@@ -17,11 +17,11 @@ from pacssl.certificates.wording import PREDICTORS
 from pacssl.data.decoding import Decoding, Picture
 from pacssl.evaluation.inference import Inference
 from pacssl.evaluation.terms import Probes, classify
-from pacssl.models.encoder import copied
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.weights import Weights
-from pacssl.runtime.float32 import strict
+from pacssl.runtime.arithmetic import strict
+from pacssl.runtime.tensors import copy_module
+from pacssl.store.weights_file import Weights
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
@@ -99,7 +99,7 @@ class TrainedEncoder:
                 'Load the predictor "prior-mean" or "drawn", which are fixed and certified.'
             )
         self._network.take(self._weights, self._generator)
-        return copied(self._inference).requires_grad_(False)
+        return copy_module(self._inference).requires_grad_(False)
 
     def __repr__(self) -> str:
         claims = [f"  {name}: {record.claim}" for name, record in self.certificates.items()]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from pacssl.evaluation.terms import logits_of
 from pacssl.models.network import Network
-from pacssl.models.sphere import unit
-from pacssl.runtime.float32 import strict
+from pacssl.runtime.arithmetic import strict
+from pacssl.runtime.tensors import unit_length
 
 
 class Inference(nn.Module):
@@ -59,4 +59,4 @@ class Inference(nn.Module):
         pixels = ((images.float() * (1 / 255) - self.mean) * self.scale).to(self.precision.dtype)
         planes = pixels.contiguous().permute(0, 3, 1, 2)
         features, embeddings = self.encoder(planes if self.channels_last else planes.contiguous())
-        return features.float(), unit(embeddings.float())
+        return features.float(), unit_length(embeddings.float())

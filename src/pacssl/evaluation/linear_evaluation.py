@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from pacssl.evaluation.evaluation_settings import ProbeSettings
 from pacssl.evaluation.outputs import Outputs, class_means
 from pacssl.evaluation.supervised import Supervised
-from pacssl.models.sphere import unit
+from pacssl.runtime.tensors import unit_length
 from pacssl.utils.progress import progress
 
 Maps = dict[tuple[str, str], Tensor]
@@ -28,7 +28,7 @@ def evaluate_linearly(
     outputs = train.all_clean(seen, generator).values(), test.all_clean(tested, generator).values()
     for space, features, unseen in zip(("backbone", "projection"), *outputs, strict=True):
         for rows in (*features.split(4096), *unseen.split(4096)):
-            rows.copy_(unit(rows))
+            rows.copy_(unit_length(rows))
         maps = adam_maps(losses, features, labels, settings, batch_size, generator)
         maps |= {(n, "closed_form"): w for n, w in losses.closed_forms(features, labels).items()}
         if space == "projection":

@@ -14,9 +14,8 @@ from pacssl.evaluation.terms import Probes, pretext_terms
 from pacssl.evaluation.units import Units
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
-from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.feeder import sent
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import Checkpoint, stream
+from pacssl.runtime.tensors import to_device
 from pacssl.utils.progress import progress
 
 
@@ -111,5 +110,5 @@ def _with_faults(terms: Terms, outputs: Outputs, rows: np.ndarray) -> Terms:
     """A term of a whole batch is an estimate then, and stays as it is."""
     if outputs.faults is None or not outputs.faults[rows].any():
         return terms
-    faults = sent(outputs.faults[rows], outputs.labels.device)
+    faults = to_device(outputs.faults[rows], outputs.labels.device)
     return {name: t.at_worst(faults) if t.scaled.ndim else t for name, t in terms.items()}

@@ -14,7 +14,8 @@ from pacssl.evaluation.predictions import Labelled
 from pacssl.evaluation.units import Units
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.runtime.feeder import Feeder, sent
+from pacssl.runtime.feeder import Feeder
+from pacssl.runtime.tensors import to_device
 from pacssl.utils.progress import ProgressBar
 
 _IMAGES_AT_ONCE = 500
@@ -40,7 +41,7 @@ class Outputs(ABC):
         """The `features` and, where they are known, unit `embeddings` of unaugmented images."""
 
     def labels_of(self, rows: np.ndarray) -> Tensor:
-        return self.labels[sent(rows, self.labels.device)]
+        return self.labels[to_device(rows, self.labels.device)]
 
     def rows_among(self, classes: int) -> tuple[np.ndarray, Tensor]:
         """The rows whose labels are among the first so many, and those labels."""

@@ -10,7 +10,7 @@ from pacssl.evaluation.terms import PAIR_TERMS, PROBE_TERMS
 from pacssl.losses.base import Loss
 from pacssl.losses.log_mean import LogMeanLoss
 from pacssl.losses.pairs import Pairs, average
-from pacssl.models.sphere import unit
+from pacssl.runtime.tensors import unit_length
 from pacssl.utils.errors import InputError
 
 
@@ -20,7 +20,7 @@ def refuse_unsound(loss: Loss) -> None:
     # Each twice, so that a kernel has it against itself off the diagonal.
     corners = [torch.stack(pair) for pair in ((x, x), (x, -x), (-x, -x), (y, y), (x, y))] * 2
     random = torch.randn(10, 2, loss.dim, generator=torch.Generator().manual_seed(0))
-    a, b = map(unit, torch.cat([random, torch.stack(corners)]).unbind(1))
+    a, b = map(unit_length, torch.cat([random, torch.stack(corners)]).unbind(1))
     part = [7, 12, 9, 0, 14]
     whole, name = Pairs(torch.cat([a, b])), type(loss).__name__
     try:

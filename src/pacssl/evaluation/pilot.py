@@ -30,7 +30,7 @@ from pacssl.evaluation.supervised import normal_equations, solve
 from pacssl.evaluation.terms import PROBE_TERMS, Probes
 from pacssl.evaluation.units import Units
 from pacssl.losses.pairs import Pairs, average
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import stream
 from pacssl.utils.progress import progress
 
 _COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound

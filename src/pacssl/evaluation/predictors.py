@@ -17,8 +17,7 @@ from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.terms import Probes
 from pacssl.losses.base import Loss
 from pacssl.losses.loss_settings import LossSettings
-from pacssl.runtime.checkpoint import Checkpoint
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import Checkpoint, stream
 
 # Each family has views of its own, which no training has seen.
 _PURPOSES = {"holdout": "hold-out", "drawn": "drawn", "certified": "measure"}

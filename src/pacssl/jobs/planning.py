@@ -8,9 +8,9 @@ import shlex
 import sys
 from pathlib import Path
 
+from pacssl.config.recipe import loss_of
 from pacssl.jobs.triggers import CHANGED, update_file_times
-from pacssl.losses.registry import loss_of
-from pacssl.models.inputs import preprocessing_of
+from pacssl.models.preprocessing import preprocessing_of
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest

@@ -13,7 +13,6 @@ from pacssl.utils.plugins import import_subclass
 from pacssl.utils.schema import validate_as
 
 if TYPE_CHECKING:
-    from pacssl.config.recipe import PriorRecipe
     from pacssl.losses.loss_settings import LossSettings
 
 LOSSES: dict[str, type[Loss]] = {
@@ -43,7 +42,3 @@ def build_loss(
             "and constant() a finite number."
         )
     return loss
-
-
-def loss_of(recipe: PriorRecipe) -> Loss:
-    return build_loss(recipe.loss, recipe.encoder.dim, recipe.batch_size)

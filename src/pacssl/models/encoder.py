@@ -1,66 +1,130 @@
-"""A backbone with its projection head."""
+"""`Encoder`, a backbone with its projection head, and how one is built from its settings.
 
-from copy import deepcopy
+Building also checks a backbone that is not built in. A certificate needs each image's features to
+be a fixed function of that image and the weights alone.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
-from typing import TypeVar
+from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from pacssl.models.backbones import Shape
-from pacssl.models.compact import compact_head
-from pacssl.models.coupling import refuse_coupling
-from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.pretrained import Backbone, Prepared
-from pacssl.models.resolver import initialised, resolve
-from pacssl.runtime.float32 import strict_forward
+from pacssl.models.architectures import BACKBONES, Shape, initialise, projection_head
+from pacssl.models.backbone import Backbone, Preprocessed, from_timm, from_torchvision
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.models.gaussian import GaussianModule
+from pacssl.models.hugging_face import from_hugging_face, from_stored_config
+from pacssl.models.state_files import load_state_file
+from pacssl.runtime.arithmetic import pick_precision, strict_forward
+from pacssl.runtime.tensors import learnable_parameters, unit_length
 from pacssl.utils.errors import InputError
-from pacssl.utils.plugins import seed_globally
+from pacssl.utils.plugins import import_object, seed_globally
 from pacssl.utils.storage import Record
+from pacssl.utils.text import mask_secrets
 
-Module = TypeVar("Module", bound=nn.Module)
+_LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}
 
 
 class Encoder(nn.Module):
-    """Always in evaluation mode: the weights are its only source of randomness."""
+    """A backbone that maps normalised images to features, and a head that embeds the features.
+
+    It is always in evaluation mode, so its weights are its only source of randomness. Whatever its
+    `precision`, it takes and returns float32. `build_encoder` makes one.
+    """
+
+    placement: Tensor
+    """An empty buffer. It has the encoder's device and type, even if there are no weights."""
 
     def __init__(
         self, backbone: nn.Module, width: int, settings: EncoderSettings, origin: Backbone
     ) -> None:
+        """`backbone` is `origin.module` with any preprocessing, and gives `width` features."""
         super().__init__()
-        self.settings, self.backbone = settings, backbone
+        self.settings, self.origin = settings, origin
+        self.backbone = backbone
         self.head: nn.Module = nn.Identity()
         self.dim = width if settings.frozen else settings.dim
-        self.preprocessing = origin.preprocessing if settings.prepared else None
-        self.origin = origin
-        if settings.frozen:
-            pass  # its features are its embedding
-        elif settings.head == "mlp" and settings.name == "compact":
-            self.head = initialised(compact_head(width, settings.dim))
-        elif settings.head == "mlp":
-            layers = nn.Linear(width, width), nn.ReLU(inplace=True), nn.Linear(width, settings.dim)
-            self.head = initialised(nn.Sequential(*layers))
-        elif settings.dim > width:
+        self.preprocessing = origin.preprocessing if settings.has_preprocessing else None
+        if not settings.frozen and settings.head == "mlp":
+            self.head = initialise(projection_head(settings.name, width, self.dim))
+        elif self.dim > width:
             raise InputError(f"encoder.dim: a truncating head can keep at most {width} features.")
+        self.register_buffer("placement", torch.empty(0), persistent=False)
         self.eval()
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Features (n, width) and embeddings (n, dim), not yet of unit length."""
-        features = strict_forward(self.backbone, images, not self.settings.own_module).flatten(1)
-        return features, self.head(features)[:, : self.dim]
+    def forward(self, images: Tensor) -> Tensor:
+        """Return the embeddings (n, dim) of normalised images, not yet scaled to unit length."""
+        return self._embed(self.features(images))
 
-    def described(self, precision: str, shape: Shape) -> str | None:
-        """A frozen encoder in words, for its certificates."""
+    def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the features (n, width) and unit embeddings (n, dim) of normalised images."""
+        features = self.features(images)
+        return features.float(), unit_length(self._embed(features))
+
+    def features(self, images: Tensor) -> Tensor:
+        """Return the backbone's features of normalised images, in the encoder's own precision."""
+        # Users' modules often call .view(), which needs the default layout.
+        layout = torch.channels_last if self.settings.built_in else torch.contiguous_format
+        images = images.to(self.placement.dtype).contiguous(memory_format=layout)
+        return strict_forward(self.backbone, images, trusted=not self.settings.custom).flatten(1)
+
+    def _embed(self, features: Tensor) -> Tensor:
+        return self.head(features)[:, : self.dim].float()
+
+    @property
+    def device(self) -> torch.device:
+        """The device on which it computes."""
+        return self.placement.device
+
+    @property
+    def precision(self) -> str:
+        """The type in which it computes: `float32` or `bfloat16`."""
+        return str(self.placement.dtype).removeprefix("torch.")
+
+    def place(self, device: torch.device, precision: str | None = None) -> Self:
+        """Move the encoder to a device, to compute with fixed weights, and return it.
+
+        Without a `precision`, it takes that of its settings.
+        """
+        self.to(device, self._dtype_on(device, precision))
+        if self.settings.built_in:
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self
+
+    def into_gaussian(
+        self, sigma: float, device: torch.device, precision: str | None = None
+    ) -> "GaussianModule[Self]":
+        """Like `place`, but return a `GaussianModule` around the weights that takes it over."""
+        return GaussianModule(
+            self.to(device),
+            sigma,
+            dtype=self._dtype_on(device, precision),
+            channels_last=self.settings.built_in,
+            copy=False,
+        )
+
+    def _dtype_on(self, device: torch.device, precision: str | None) -> torch.dtype:
+        default = "auto" if self.settings.precision_follows_hardware else "float32"
+        request = precision or self.settings.precision
+        return getattr(torch, pick_precision(default if request == "auto" else request, device))
+
+    def describe(self, shape: Shape) -> str | None:
+        """Describe a frozen encoder in a sentence, for its certificates. Others give None."""
         if not (self.settings.frozen and self.preprocessing):
             return None
         height, width = (self.preprocessing.size or side for side in shape[:2])
         return (
-            f"The fixed encoder {self.settings.title}, in evaluation mode and {precision}, on "
+            f"The fixed encoder {self.settings.title}, in evaluation mode and {self.precision}, on "
             f"images of {height} × {width} pixels."
         )
 
     def provenance(self) -> Record:
-        """Which model this is, and what computes it."""
+        """Return which model this is, its preprocessing, and the versions of its libraries."""
         libraries = filter(None, ("torch", self.origin.library))
         return {
             "name": self.settings.title,
@@ -70,6 +134,15 @@ class Encoder(nn.Module):
         } | (self.preprocessing.model_dump(mode="json") if self.preprocessing else {})
 
 
+Model = Encoder | GaussianModule
+"""An encoder with fixed weights, or with a distribution over its weights."""
+
+
+def encoder_of(model: Model) -> Encoder:
+    """Return the encoder that computes for a model: itself, or the network that holds its draws."""
+    return model.network if isinstance(model, GaussianModule) else model
+
+
 def build_encoder(
     settings: EncoderSettings,
     shape: Shape,
@@ -77,35 +150,91 @@ def build_encoder(
     backbone: Backbone | None = None,
     stored: Record | None = None,
 ) -> Encoder:
-    """A fresh encoder, or with the header of `stored` weights, one to load them into.
+    """Build and check an encoder for images of this shape, on the CPU and in float32.
 
-    `backbone` stands in for the one that `settings` names.
+    Args:
+        settings: Which encoder to build.
+        shape: The height, width and channels of the stored images.
+        seed: Decides the initial weights.
+        backbone: Replaces the backbone that `settings` names, which is then not imported.
+        stored: The header of a weights file. Only the architecture is then built, for those weights
+            to be loaded into, and nothing is downloaded.
     """
     with seed_globally(seed):
-        backbone = backbone or resolve(settings, shape, stored)
+        backbone = backbone or build_backbone(settings, shape, stored)
         module = backbone.module.float().eval()
-        if settings.prepared:
-            module = Prepared(module, backbone.preprocessing, tuple(shape)).eval()
-        before = backbone.checksum() if settings.frozen and settings.own_module else None
+        if settings.has_preprocessing:
+            module = Preprocessed(module, backbone.preprocessing, tuple(shape)).eval()
+        before = backbone.checksum() if settings.frozen and settings.custom else None
         if settings.frozen:
             module.requires_grad_(False)
-        width = _tried(settings, module, shape)
+        width = _check_backbone(settings, module, shape)
         if before and before != backbone.checksum():
             raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
         return Encoder(module, width, settings, backbone)
 
 
-def copied(module: Module) -> Module:
-    """A deep copy. `deepcopy` alone refuses the computed weights of weight norm or pruning."""
-    held = (value for part in module.modules() for value in vars(part).values())
-    computed = (value for value in held if isinstance(value, Tensor) and not value.is_leaf)
-    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in computed})
+def build_backbone(
+    settings: EncoderSettings, shape: Shape | None = None, stored: Record | None = None
+) -> Backbone:
+    """Build the backbone that `settings` names, with the preprocessing that it is to use.
+
+    The arguments are those of `build_encoder`. Only a built-in backbone needs `shape`.
+    """
+    backbone = instantiate_backbone(settings, shape, stored)
+    # A frozen custom module may load its weights itself. If it does not, each build gives others.
+    may_be_random = settings.frozen and not (
+        settings.published or settings.random_weights or stored
+    )
+    if may_be_random and backbone.checksum() != instantiate_backbone(settings, shape).checksum():
+        raise InputError(
+            f"{settings.name} has random weights: they differ each time that it is built. Give "
+            "trained ones with `weights`, or ask for this with `random_weights: true`."
+        )
+    stored_steps = stored.get("preprocessing") if stored else None
+    steps = stored_steps or dict(backbone.preprocessing) | settings.preprocessing
+    return replace(backbone, preprocessing=Preprocessing(**steps))
+
+
+def instantiate_backbone(
+    settings: EncoderSettings, shape: Shape | None, stored: Record | None = None
+) -> Backbone:
+    """Build the backbone once, unchecked, and with the model's own preprocessing."""
+    name, arguments = settings.name, settings.arguments
+    library, _, model = name.partition("/")
+    download = not (stored or settings.weights or settings.random_weights)
+    if stored and settings.published:  # a stored file must not make a library open another file
+        arguments = {
+            k: v for k, v in arguments.items() if not k.startswith(("checkpoint", "pretrained"))
+        }
+    try:
+        if settings.built_in:
+            backbone = Backbone(initialise(BACKBONES[name](shape, **arguments)))
+        elif settings.custom:
+            backbone = Backbone(import_object(name)(**arguments))
+        elif library in _LIBRARIES:
+            backbone = _LIBRARIES[library](model, arguments, download)
+        elif stored:
+            backbone = from_stored_config(stored)
+        else:
+            backbone = from_hugging_face(settings, download)
+    except Exception as error:  # hubs, HTTP clients and users' modules all have their own errors
+        message = f"Cannot build the encoder {name}: {mask_secrets(str(error)).rstrip('.')}."
+        if settings.published and download and not isinstance(error, InputError):
+            message += " If its weights cannot be downloaded, give a file of them with `weights`."
+        # An HTTP client's traceback may quote the access token.
+        raise InputError(message) from (None if settings.published else error)
+    if not isinstance(module := backbone.module, nn.Module):
+        raise InputError(f"{name} gives a {type(module).__name__}, not a torch.nn.Module.")
+    if settings.weights and not stored:
+        load_state_file(backbone, Path(settings.weights), settings.weights_prefix)
+    return backbone
 
 
 @torch.no_grad()
-def _tried(settings: EncoderSettings, backbone: nn.Module, shape: Shape) -> int:
-    """The number of its features, from a few images."""
-    name, count = settings.name, 2 if settings.published else 4  # published models are large
+def _check_backbone(settings: EncoderSettings, backbone: nn.Module, shape: Shape) -> int:
+    """Run a backbone on a few random images, and return its number of features."""
+    count = 2 if settings.published else 4  # published models are large
     images = torch.randn(count, shape[2], shape[0], shape[1])
     try:
         features = backbone(images.clone()).flatten(1)
@@ -113,12 +242,61 @@ def _tried(settings: EncoderSettings, backbone: nn.Module, shape: Shape) -> int:
             raise ValueError(f"the output has shape {tuple(features.shape)}")
     except Exception as error:
         raise InputError(
-            f"The encoder {name} must map images of shape {tuple(images.shape)} to one tensor with "
-            f"a row of features for each, and failed with {error!r}. Change it, or the data set's "
-            "`size` and `channels`."
+            f"The encoder {settings.name} must map images of shape {tuple(images.shape)} to one "
+            f"tensor with a row of features for each, and failed with {error!r}. Change it, or the "
+            "data set's `size` and `channels`."
         ) from error
     if not features.isfinite().all():
-        raise InputError(f"{name} gave features that are not finite.")
+        raise InputError(f"{settings.name} gave features that are not finite.")
     if not settings.built_in:
-        refuse_coupling(backbone, images, settings.published)
+        check_independent_rows(backbone, images, settings.published)
     return features.shape[1]
+
+
+@torch.no_grad()
+def check_independent_rows(module: nn.Module, images: Tensor, published: bool = False) -> None:
+    """Raise an error if an image's output is random or depends on other images, now or earlier.
+
+    This tries the module on one batch, so it catches common mistakes but proves nothing.
+    `published` only selects the advice in the message.
+    """
+    buffers = [buffer.clone() for buffer in module.buffers()]
+    coupled = _couples_images(module, images)
+    if not coupled and learnable_parameters(module):
+        with _perturb_weights(module):
+            coupled = _couples_images(module, images)
+    advice = "A certificate needs each image's features to depend on that image alone. " + (
+        "Take another model. For ViT-MAE, which masks, set mask_ratio to 0 in `arguments`."
+        if published
+        else "Use torch.nn.GroupNorm, LayerNorm, or a BatchNorm that keeps running statistics."
+    )
+    if coupled:
+        raise InputError(f"The encoder couples the images of a batch, or is random. {advice}")
+    if not all(map(torch.equal, buffers, module.buffers())):
+        raise InputError(f"The encoder keeps statistics of the images that it sees. {advice}")
+
+
+def _couples_images(module: nn.Module, images: Tensor) -> bool:
+    """Whether some image's features change when all the other images of its batch do."""
+    features = module(images.clone())  # a module may write to its input
+    for row, image in enumerate(images):
+        changed = 3 * images.flip(-1) + 1
+        changed[row] = image
+        if (module(changed)[row] - features[row]).abs().max() > 1e-5 * features.abs().max():
+            return True
+    return False
+
+
+@contextmanager
+def _perturb_weights(module: nn.Module) -> Iterator[None]:
+    """Add noise to the learnable weights for a while: one that starts at zero hides its branch."""
+    weights = list(learnable_parameters(module).values())
+    originals = [weight.detach().clone() for weight in weights]
+    generator = torch.Generator().manual_seed(0)
+    try:
+        for weight in weights:
+            weight.add_(torch.randn(weight.shape, generator=generator).to(weight) / 20)
+        yield
+    finally:
+        for weight, original in zip(weights, originals, strict=True):
+            weight.copy_(original)

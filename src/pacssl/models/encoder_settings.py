@@ -1,4 +1,4 @@
-"""Which encoder to build."""
+"""The settings that say which encoder to build, and how it takes its images. No PyTorch."""
 
 import math
 import os
@@ -18,7 +18,7 @@ BUILT_IN: dict[str, dict[str, int]] = {
     "cifar10": {},
     "resnet18": {"groups": 64},
 }
-"""The built-in backbones, and the arguments that each takes, with their ceilings."""
+"""The built-in backbones, with the largest value of each argument that they take."""
 
 
 Side = Annotated[int, int_range(8, 4096)]
@@ -28,26 +28,27 @@ class Preprocessing(SettingsWithFlags):
     """How a pretrained model takes its images."""
 
     size: Side | None = None
-    """The side of its input. Unset: that of the stored images."""
+    """The side of the model's square input. Unset: that of the stored images."""
     crop: float = Field(default=1.0, gt=0, le=1)
-    """The central share of each side that it sees."""
+    """The central share of each side of an image that the model sees."""
     fit: Literal["crop", "whole"] = "crop"
-    """Whether a photo is cut to a square, or squashed."""
+    """Whether a photo is cropped to a square, or squashed into one."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     channels: int | None = None
     mean: Annotated[tuple[float, ...], Flag()] = (0.0,)
-    """Of pixels in [0, 1]. Unset: the model's own, or 0."""
+    """The mean to subtract from pixels in [0, 1]. Unset: the model's own, or 0."""
     std: Annotated[tuple[PositiveFloat, ...], Flag()] = (1.0,)
-    """Of pixels in [0, 1]. Unset: the model's own, or 1."""
+    """The deviation by which to divide pixels in [0, 1]. Unset: the model's own, or 1."""
     bgr: bool = False
-    """It takes the channels in reverse."""
+    """Whether the model takes the colour channels in reverse order."""
 
     @property
     def resized_side(self) -> int | None:
+        """The side to which an image is resized before its central `size` pixels are cut out."""
         return self.size and math.floor(self.size / self.crop + 1e-6)
 
     def storage(self, fit: str | None) -> dict[str, Any]:
-        """The keys of a data set that frame its photos for this model. A user's `fit` wins."""
+        """Return the data settings that store photos as this model needs. A given `fit` wins."""
         return {
             "interpolation": self.interpolation,
             "resize_first": self.size is not None,
@@ -56,25 +57,27 @@ class Preprocessing(SettingsWithFlags):
 
 
 class EncoderSettings(SettingsWithFlags):
+    """A config's `encoder` block. An encoder is built in, published, or a user's custom module."""
+
     name: str = "small"
-    """`small`, `mnist` or `cifar10` (the papers'), `resnet18`, or your own as `module:Class`."""
+    """A key of `BUILT_IN`, a published model as `SOURCE/NAME`, or your own as `module:Class`."""
     arguments: Annotated[dict[str, JsonValue], Flag("JSON")] = Field(default_factory=dict)
     """Keyword arguments for the backbone."""
     dim: Annotated[int, int_range(2, 65_536)] = 256
     """Width d of the embedding. In a config, `auto` fits it to the number of classes."""
     head: Literal["mlp", "truncate"] = "mlp"
-    """Two linear layers, or the first `dim` features (paper B, Remark 4)."""
+    """The projection head: two linear layers, or the first `dim` features (paper B, Remark 4)."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Flag()] = "auto"
-    """Of training, or of a frozen encoder, for which `auto` is float32.
+    """The type in which the encoder computes. For a frozen encoder, `auto` is float32.
 
-    `auto` trains in bfloat16 where the hardware has it, but for your own module.
+    So it is for your own module. Other encoders train in bfloat16 where the hardware has it.
     """
     frozen: bool = False
-    """Train nothing: its features are its embedding. The default for a published model."""
+    """Train nothing, and use the features as the embedding. The default for a published model."""
     weights: Annotated[str | None, Flag("FILE")] = None
-    """A state dict or a training checkpoint, in place of a download."""
+    """A state dict or a training checkpoint to load, in place of a download."""
     weights_prefix: Annotated[str | None, Flag("PREFIX")] = None
-    """Which network of that file, where several fit."""
+    """The prefix of the network to take from that file, if several fit."""
     random_weights: Annotated[bool, Flag()] = False
     """Take a published or frozen encoder untrained, as a baseline."""
     preprocessing: dict[str, JsonValue] = Field(default_factory=dict)
@@ -82,29 +85,29 @@ class EncoderSettings(SettingsWithFlags):
 
     @model_validator(mode="before")
     @classmethod
-    def _published_ones_stay_frozen(cls, given: Any) -> Any:
+    def _freeze_published_by_default(cls, given: Any) -> Any:
         published = isinstance(given, dict) and "/" in str(given.get("name"))
         return {"frozen": True} | given if published else given
 
     @field_validator("arguments")
     @classmethod
-    def _no_secrets(cls, given: dict[str, Any]) -> dict[str, Any]:
-        kept = without_secrets(given)
-        if held := [key for key in given if key not in kept or kept[key] != given[key]]:
+    def _check_no_secrets(cls, given: dict[str, Any]) -> dict[str, Any]:
+        safe = without_secrets(given)
+        if secret := [key for key in given if key not in safe or safe[key] != given[key]]:
             raise ValueError(
-                f"{held[0]} holds a secret, and settings are stored with every result. Leave it "
+                f"{secret[0]} holds a secret, and settings are stored with every result. Leave it "
                 "out, and pass it in the environment: a Hub token as HF_TOKEN"
             )
         return given
 
     @field_validator("preprocessing")
     @classmethod
-    def _valid_steps(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _check_preprocessing(cls, given: dict[str, Any]) -> dict[str, Any]:
         return Preprocessing.model_validate(given).model_dump(mode="json", exclude_unset=True)
 
     @field_validator("name")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def _check_name(cls, name: str) -> str:
         if name not in BUILT_IN and "/" not in name and not all(split_import_path(name)):
             raise ValueError(
                 f"use one of {', '.join(BUILT_IN)}; timm/NAME, torchvision/NAME or a Hugging Face "
@@ -113,38 +116,45 @@ class EncoderSettings(SettingsWithFlags):
         return name
 
     @model_validator(mode="after")
-    def _takes_its_arguments(self) -> Self:
-        if self.built_in and self.pretrained:
+    def _check_built_in(self) -> Self:
+        if not self.built_in:
+            return self
+        if self.pretrained:
             raise ValueError(
                 f"{self.name} is trained from scratch. A pretrained encoder is timm/NAME, "
                 "torchvision/NAME, a Hugging Face ORGANISATION/NAME or module:Class"
             )
-        for key, value in self.arguments.items() if self.built_in else ():
-            if not (most := BUILT_IN[self.name].get(key)):
+        for key, value in self.arguments.items():
+            if not (limit := BUILT_IN[self.name].get(key)):
                 known = ", ".join(BUILT_IN[self.name]) or "none"
                 raise ValueError(f"{self.name} has no argument {key}; its arguments: {known}")
-            if type(value) is not int or not 1 <= value <= most:
-                raise ValueError(f"{key} must be a whole number from 1 to {most:,}, not {value!r}")
+            if type(value) is not int or not 1 <= value <= limit:
+                raise ValueError(f"{key} must be a whole number from 1 to {limit:,}, not {value!r}")
         return self
 
     @property
     def title(self) -> str:
+        """What certificates and reports call the encoder."""
         return f"{self.name} with random weights" if self.random_weights else self.name
 
     @property
     def built_in(self) -> bool:
+        """Whether it is one of pacssl's own architectures."""
         return self.name in BUILT_IN
 
     @property
     def published(self) -> bool:
+        """Whether it is a model of timm, torchvision or the Hugging Face Hub."""
         return "/" in self.name
 
     @property
     def pretrained(self) -> bool:
+        """Whether it starts from weights that were not trained here."""
         return self.published or self.frozen or self.weights is not None
 
     @property
-    def own_module(self) -> bool:
+    def custom(self) -> bool:
+        """Whether it is a user's `module:Class`."""
         return not (self.built_in or self.published)
 
     @property
@@ -155,24 +165,35 @@ class EncoderSettings(SettingsWithFlags):
 
     @property
     def named_files(self) -> list[str]:
-        """The files and folders among its arguments, such as a checkpoint."""
-        return list(_paths(self.arguments))
+        """The existing files and folders that its arguments name, such as a checkpoint."""
+        return list(_existing_paths(self.arguments))
 
     @property
     def own_weights(self) -> bool:
-        """Its weights come from this machine, so they may have been tuned on the user's images."""
+        """Whether its weights are local files, which may have been tuned on the user's images."""
         return bool(self.weights or self.named_files or (self.folder and not self.random_weights))
 
     @property
-    def prepared(self) -> bool:
-        """It has preprocessing of its own, in place of the data's normalisation."""
+    def has_preprocessing(self) -> bool:
+        """Whether it preprocesses images itself, in place of the data set's normalisation."""
         return self.published or self.frozen or bool(self.preprocessing)
 
+    prepared = has_preprocessing  # TEMPORARY
 
-def _paths(node: JsonValue) -> Iterator[str]:
+    @property
+    def precision_follows_hardware(self) -> bool:
+        """Whether its precision is `auto`, and may so be bfloat16.
+
+        A frozen encoder is deployed as it is certified, and only float32 agrees on all hardware. A
+        custom module may mix in float32 tensors of its own. So both must ask for bfloat16.
+        """
+        return self.precision == "auto" and not (self.custom or self.frozen)
+
+
+def _existing_paths(node: JsonValue) -> Iterator[str]:
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            yield from _paths(child)
+            yield from _existing_paths(child)
     # Unlike Path.exists, this never raises, whatever the text.
     elif isinstance(node, str) and ("/" in node or "." in node) and os.path.exists(node):  # noqa: PTH110
         yield node

@@ -1,4 +1,7 @@
-"""Models of transformers. Only architectures that it has itself: no repository's code is run."""
+"""Backbones from the transformers library.
+
+Only architectures that the library defines itself are built. A repository's own code is never run.
+"""
 
 import inspect
 import json
@@ -14,69 +17,83 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pacssl.data.decoding import Decoding
+from pacssl.models.backbone import Backbone, Preprocessed, TensorNames, check_none_missing
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
-from pacssl.models.inputs import cached_commit, extra, from_processor, whereabouts
-from pacssl.models.pretrained import Backbone, Naming, Prepared, refuse_missing
+from pacssl.models.hub import cached_commit, download_options, from_processor, import_extra
 from pacssl.runtime.tensors import Tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
-_SAFE = {"trust_remote_code": False}
+_NO_REMOTE_CODE = {"trust_remote_code": False}
 _FLOAT32 = {"dtype": torch.float32}
-_TOLERANCE = 0.02  # of the mean difference between pixels in [0, 1]
+_PIXEL_TOLERANCE = 0.02  # of the mean difference between pixels in [0, 1]
 
 
 def from_hugging_face(settings: EncoderSettings, download: bool) -> Backbone:
-    hub, name = extra("transformers", "huggingface"), settings.name
-    arguments, lacking = settings.arguments | _SAFE, set()
+    """Build the model of a Hub repository or folder. Without `download`, it has random weights."""
+    transformers, name = import_extra("transformers", "huggingface"), settings.name
+    arguments = settings.arguments | _NO_REMOTE_CODE
+    missing = set()
     if download:
-        with _quiet():
-            model, report = hub.AutoModel.from_pretrained(
+        with _silence_transformers():
+            model, report = transformers.AutoModel.from_pretrained(
                 name, output_loading_info=True, **arguments | _FLOAT32
             )
-        lacking = _lacking(report)
+        missing = _randomly_filled(report)
     else:
-        config = hub.AutoConfig.from_pretrained(name, **arguments)
-        model = hub.AutoModel.from_config(config, **_SAFE | _FLOAT32)
+        config = transformers.AutoConfig.from_pretrained(name, **arguments)
+        model = transformers.AutoModel.from_config(config, **_NO_REMOTE_CODE | _FLOAT32)
     module = _Pooled(model)
-    # The mask token serves pretraining alone.
-    refuse_missing([k for k in model.state_dict() if k in lacking and "mask_token" not in k])
-    processor = hub.AutoImageProcessor.from_pretrained(name, **whereabouts(arguments), **_SAFE)
+    # The mask token is used in pretraining only.
+    check_none_missing([k for k in model.state_dict() if k in missing and "mask_token" not in k])
+    processor = transformers.AutoImageProcessor.from_pretrained(
+        name, **download_options(arguments), **_NO_REMOTE_CODE
+    )
     steps = from_processor(processor.to_dict())
     if "mean" not in settings.preprocessing:
-        _refuse_other_steps(processor, steps)
+        _check_processor(processor, steps)
     commit = None if Path(name).is_dir() else cached_commit(name, arguments)
-    return _backbone(model, module, steps, commit)
+    return _as_backbone(model, module, steps, commit)
 
 
-def rebuilt(header: Record) -> Backbone:
-    """The architecture of stored weights. Nothing is fetched."""
-    hub = extra("transformers", "huggingface")
-    config = hub.AutoConfig.for_model(**header["config"])
-    model = hub.AutoModel.from_config(config, **_SAFE | _FLOAT32)
-    # A header that does not say was pooled by the class token, if there is one.
+def from_stored_config(header: Record) -> Backbone:
+    """Build the architecture that a weights file's header describes. Nothing is downloaded."""
+    transformers = import_extra("transformers", "huggingface")
+    config = transformers.AutoConfig.for_model(**header["config"])
+    model = transformers.AutoModel.from_config(config, **_NO_REMOTE_CODE | _FLOAT32)
+    # Files without this key were pooled by the class token, if the model has one.
     module = _Pooled(model, header.get("class_token", True))
-    return _backbone(model, module, Preprocessing(), header.get("provenance", {}).get("commit"))
+    return _as_backbone(model, module, Preprocessing(), header.get("provenance", {}).get("commit"))
 
 
-def _backbone(model: Any, module: "_Pooled", steps: Preprocessing, commit: str | None) -> Backbone:
+def _as_backbone(
+    model: Any, module: "_Pooled", steps: Preprocessing, commit: str | None
+) -> Backbone:
     config = json.loads(model.config.to_json_string(use_diff=False))
-    blueprint = {"config": config, "class_token": module.class_token}
     return Backbone(
-        module, steps, ("pooler",), _HubNaming(model), "transformers", commit, blueprint
+        module,
+        steps,
+        removed_heads=("pooler",),
+        names=_TransformersNames(model),
+        library="transformers",
+        commit=commit,
+        architecture={"config": config, "class_token": module.class_token},
     )
 
 
 class _Pooled(nn.Module):
-    """The model's pooled output; without one, its class token, or else the mean over positions."""
+    """Reduces a model's output to one vector an image.
+
+    That is its pooled output; without one, its class token; and else the mean over all positions.
+    """
 
     def __init__(self, model: Any, class_token: bool | None = None) -> None:
         super().__init__()
         self.model: Any = getattr(model, "vision_model", model)
-        for name, part in list(model.named_children()) if self.model is not model else ():
-            if part is not self.model:  # the half that reads text
-                setattr(model, name, None)
+        if self.model is not model:  # drop the half that reads text
+            for name, part in list(model.named_children()):
+                if part is not self.model:
+                    setattr(model, name, None)
         # No classifier of transformers reads such a pooler, so checkpoints leave it out.
         if hasattr(getattr(self.model, "pooler", None), "dense"):
             self.model.pooler = None
@@ -84,13 +101,15 @@ class _Pooled(nn.Module):
             class_token = getattr(self.model, "pooler", None) is None
         names = (name for name, _ in self.model.named_parameters())
         self.class_token = class_token and any(name.endswith("cls_token") for name in names)
-        takes = inspect.signature(self.model.forward).parameters
-        self._options = {key: True for key in ["interpolate_pos_encoding"] if key in takes}
-        self._unmasked = model.config.model_type == "vit_mae" and not model.config.mask_ratio
+        accepted = inspect.signature(self.model.forward).parameters
+        self._options = {key: True for key in ["interpolate_pos_encoding"] if key in accepted}
+        self._unmasked_mae = model.config.model_type == "vit_mae" and not model.config.mask_ratio
 
     def forward(self, images: Tensor) -> Tensor:
         options: Record = dict(self._options)
-        if self._unmasked:  # it would still shuffle its patches, and round differently each time
+        if (
+            self._unmasked_mae
+        ):  # it would still shuffle its patches, and round differently each time
             patches = (images.shape[2] // self.model.config.patch_size) ** 2
             order = torch.arange(patches, device=images.device)
             options["noise"] = order.expand(images.shape[0], -1)
@@ -105,55 +124,66 @@ class _Pooled(nn.Module):
         return states.mean(1) if states.ndim == 3 else states.mean((2, 3))
 
 
-class _HubNaming(Naming):
-    """transformers renames parameters between releases, but keeps reading the files it wrote."""
+class _TransformersNames(TensorNames):
+    """Lets transformers translate the names itself, by saving and loading the model."""
 
-    path = "model"
+    submodule = "model"
 
     def __init__(self, model: Any) -> None:
-        self._model, self._prefix = model, "vision_model." if hasattr(model, "vision_model") else ""
+        self._model = model
+        self._prefix = "vision_model." if hasattr(model, "vision_model") else ""
 
-    def published(self, tensors: Tensors) -> Tensors:
-        with tempfile.TemporaryDirectory(prefix="pacssl-") as folder, _quiet(bars=False):
-            self._model.save_pretrained(folder, state_dict=self._prefixed(tensors))
+    def to_file(self, tensors: Tensors) -> Tensors:
+        with tempfile.TemporaryDirectory(prefix="pacssl-") as folder:
+            with _silence_transformers(progress_bars=False):
+                self._model.save_pretrained(folder, state_dict=self._add_prefix(tensors))
             files = map(load_file, Path(folder).glob("*.safetensors"))
             return {k.removeprefix(self._prefix): t for file in files for k, t in file.items()}
 
-    def installed(self, tensors: Tensors) -> Tensors:
-        with _quiet(bars=False):
+    def from_file(self, tensors: Tensors) -> Tensors:
+        with _silence_transformers(progress_bars=False):
             model, report = type(self._model).from_pretrained(
                 None,
                 config=self._model.config,
-                state_dict=self._prefixed(tensors),
+                state_dict=self._add_prefix(tensors),
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
                 **_FLOAT32,
             )
-        lacking = _lacking(report)
-        found = {key: tensor for key, tensor in model.state_dict().items() if key not in lacking}
-        found |= dict.fromkeys(report["unexpected_keys"], torch.empty(0))
-        return {key.removeprefix(self._prefix): tensor for key, tensor in found.items()}
+        missing = _randomly_filled(report)
+        loaded = {key: tensor for key, tensor in model.state_dict().items() if key not in missing}
+        loaded |= dict.fromkeys(report["unexpected_keys"], torch.empty(0))
+        return {key.removeprefix(self._prefix): tensor for key, tensor in loaded.items()}
 
-    def _prefixed(self, tensors: Tensors) -> Tensors:
+    def _add_prefix(self, tensors: Tensors) -> Tensors:
         return {self._prefix + name: tensor.cpu() for name, tensor in tensors.items()}
 
 
-def _lacking(report: Record) -> set[str]:
-    """The tensors that transformers filled at random."""
+def _randomly_filled(report: Record) -> set[str]:
+    """Return the tensors that were missing or misshapen, which transformers fills at random."""
     misshapen = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
     return {*report["missing_keys"], *misshapen}
 
 
-def _refuse_other_steps(processor: Any, steps: Preprocessing) -> None:
-    """A processor may do more than its dictionary shows, so both prepare one picture."""
+def _check_processor(processor: Any, steps: Preprocessing) -> None:
+    """Raise an error unless `steps` turn a test picture into what the processor makes of it.
+
+    A processor's class may do more than its dictionary shows.
+    """
     colours = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
     picture = Image.fromarray(colours).resize((400, 300), Image.Resampling.BICUBIC)
-    shape = (side := steps.resized_side or 0), side, 3
-    decoding = Decoding(shape=shape, **steps.storage(steps.fit))
-    pixels = torch.tensor(decoding.pixels(picture)).permute(2, 0, 1)[None] / 255
-    ours = Prepared(nn.Identity(), steps, shape)(pixels)
+    # Frame the picture as a data set stores it: squashed, or resized and cut to its central square.
+    side = steps.resized_side or 0
+    width = side if steps.fit == "whole" else side * picture.width // picture.height
+    resized = picture.resize((width, side), Image.Resampling[steps.interpolation.upper()])
+    left = (width - side) // 2
+    pixels = torch.tensor(np.array(resized)[:, left : left + side]).permute(2, 0, 1)[None] / 255
+    ours = Preprocessed(nn.Identity(), steps, (side, side, 3))(pixels)
     theirs = processor(picture, return_tensors="pt")["pixel_values"].flatten(1)
-    if ours.shape != theirs.shape or (ours - theirs).abs().mean() * min(steps.std) > _TOLERANCE:
+    if (
+        ours.shape != theirs.shape
+        or (ours - theirs).abs().mean() * min(steps.std) > _PIXEL_TOLERANCE
+    ):
         raise InputError(
             f"its {type(processor).__name__} does more than resize, crop and normalise to a "
             "square. To use it with those steps alone, give `mean` and `std`"
@@ -161,16 +191,20 @@ def _refuse_other_steps(processor: Any, steps: Preprocessing) -> None:
 
 
 @contextmanager
-def _quiet(bars: bool = True) -> Iterator[None]:
-    """Its report on the weights lists heads that are meant to go; missing ones are refused."""
-    logs = extra("transformers", "huggingface").logging
-    verbosity, hide = logs.get_verbosity(), logs.is_progress_bar_enabled() and not bars
+def _silence_transformers(progress_bars: bool = True) -> Iterator[None]:
+    """Hide the library's loading report.
+
+    It lists heads that are dropped on purpose, and missing tensors raise an error anyway.
+    """
+    logs = import_extra("transformers", "huggingface").logging
+    verbosity = logs.get_verbosity()
+    hide_bars = logs.is_progress_bar_enabled() and not progress_bars
     logs.set_verbosity_error()
-    if hide:
+    if hide_bars:
         logs.disable_progress_bar()
     try:
         yield
     finally:
         logs.set_verbosity(verbosity)
-        if hide:
+        if hide_bars:
             logs.enable_progress_bar()

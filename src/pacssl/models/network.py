@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from pacssl.models.encoder import Encoder
-from pacssl.models.gaussian import Gaussian
-from pacssl.models.sphere import unit
+from pacssl.models.encoder import Encoder, build_backbone
+from pacssl.models.gaussian import Gaussian, GaussianModule
+from pacssl.runtime.tensors import copy_module
+from pacssl.utils.plugins import seed_globally
 
 
 class Network:
@@ -16,6 +17,7 @@ class Network:
         # Users' modules often call .view(), which needs the default layout.
         self._channels_last = encoder.settings.built_in
         self._learnt = {n: p for n, p in encoder.named_parameters() if p.requires_grad}
+        vars(encoder)["forward"] = encoder.encode
         self.shapes = [parameter.shape for parameter in self._learnt.values()]
         self.initial = self.flatten(self._learnt)
         self.weights = self.initial.to(getattr(torch, precision), copy=True)
@@ -31,11 +33,7 @@ class Network:
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features and unit embeddings of normalised images, in float32."""
-        layout = torch.channels_last if self._channels_last else torch.contiguous_format
-        features, embeddings = self.encoder(
-            images.to(self.weights.dtype).contiguous(memory_format=layout)
-        )
-        return features.float(), unit(embeddings.float())
+        return self.encoder.encode(images)
 
     def take(self, weights: Gaussian | Tensor, generator: torch.Generator) -> None:
         """Compute with these weights from now on, or with a fresh draw of them."""
@@ -82,3 +80,20 @@ def _widened(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None:
     ):
         return nn.functional.pad(maps, (0, missing))
     return None
+
+
+def _as_gaussian(self: Network) -> GaussianModule:
+    encoder = copy_module(self.encoder)
+    return encoder.into_gaussian(1.0, self.device, self.precision)
+
+
+Network.as_gaussian = _as_gaussian
+
+
+def new_network(encoder: Encoder, device: torch.device) -> Network:
+    return Network(encoder, str(encoder._dtype_on(device, None))[6:], device)
+
+
+def seeded_backbone(settings, seed):
+    with seed_globally(seed):
+        return build_backbone(settings)

@@ -1,4 +1,8 @@
-"""Weights that were trained elsewhere: a state dict or a whole checkpoint. No code in it is run."""
+"""Load weights that were trained elsewhere, from a state dict or a whole training checkpoint.
+
+No code in the file is run. A checkpoint may nest its tensors, and hold several networks, such as a
+student and a teacher. Nested keys are joined by dots, so each network has a prefix of its own.
+"""
 
 import pickle
 import re
@@ -10,133 +14,137 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
-from pacssl.data.source import some
-from pacssl.models.pretrained import Backbone
+from pacssl.models.backbone import Backbone
+from pacssl.runtime.tensors import Tensors
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
-_UNUSED = ("num_batches_tracked", "mask_token")  # in evaluation mode
-_NO_BACKBONE = re.compile(r"head|proj|pred|classif|queue|prototype|^fc\.")
-
-
-class _Inert:
-    """Stands in for every class and function that a checkpoint names, such as its options'."""
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
-
-    def __setstate__(self, state: Any) -> None: ...
+_UNUSED_IN_EVALUATION = ("num_batches_tracked", "mask_token")
+_NOT_OF_A_BACKBONE = re.compile(r"head|proj|pred|classif|queue|prototype|^fc\.")
+_READ_ERRORS = pickle.PickleError, SafetensorError, RuntimeError, EOFError, LookupError, TypeError
+_MAX_NESTING = 4
 
 
-def load_state(backbone: Backbone, path: Path, prefix: str | None) -> None:
-    """From the one prefix of names that fits."""
-    module, heads = backbone.module.get_submodule(backbone.naming.path), backbone.heads
-    state, wanted = dict(_tensors(_read(path))), module.state_dict()
-    # An nn.Sequential of a network's children numbers them.
-    numbers = {name: str(number) for number, (name, _) in enumerate(module.named_children())}
-    numbered = {re.sub(r"^[^.]+", lambda m: numbers.get(m[0], m[0]), key): key for key in wanted}
-    found: dict[str, dict[str, Tensor]] = {}
-    for names in (dict(zip(wanted, wanted, strict=True)), numbered):
-        for start in _prefixes(state, names):
-            under = {k.removeprefix(start): t for k, t in state.items() if k.startswith(start)}
-            found.setdefault(start, {names.get(key, key): t for key, t in under.items()})
+def load_state_file(backbone: Backbone, path: Path, prefix: str | None) -> None:
+    """Load the one network in a file that fits the backbone. `prefix` chooses among several."""
+    module = backbone.module.get_submodule(backbone.names.submodule)
+    state, expected = dict(_flatten(_read_file(path))), module.state_dict()
+    networks = _find_networks(state, module)
     if prefix is not None:
-        found = _chosen(found, prefix, path)
-    # A library may have renamed even the first tensor since the file was written.
-    found = {k: backbone.naming.installed(under) for k, under in (found or {"": state}).items()}
-    faults = {start: _misfit(under, wanted, heads) for start, under in found.items()}
-    fitting = [start for start, fault in faults.items() if not fault]
+        networks = _select_by_prefix(networks, prefix, path)
+    # If none was found, the library may have renamed even the first tensor since.
+    networks = {k: backbone.names.from_file(v) for k, v in (networks or {"": state}).items()}
+    mismatches = {
+        name: _describe_mismatch(tensors, expected, backbone.removed_heads)
+        for name, tensors in networks.items()
+    }
+    fitting = [name for name, mismatch in mismatches.items() if not mismatch]
     if len(fitting) > 1:
         raise InputError(
             f"{path} holds several networks that fit: {', '.join(f or '(none)' for f in fitting)} "
             "Name one with `weights_prefix`."
         )
     if not fitting:
-        nearest = max(found, key=lambda start: len(found[start].keys() & wanted))
-        raise InputError(f"{path} holds the weights of another architecture. {faults[nearest]}")
-    module.load_state_dict(wanted | {k: t for k, t in found[fitting[0]].items() if k in wanted})
+        nearest = max(networks, key=lambda name: len(networks[name].keys() & expected))
+        raise InputError(f"{path} holds the weights of another architecture. {mismatches[nearest]}")
+    tensors = networks[fitting[0]]
+    module.load_state_dict({key: tensors.get(key, own) for key, own in expected.items()})
 
 
-def _prefixes(state: Mapping[str, Tensor], names: Mapping[str, str]) -> list[str]:
-    """Those before the module's first name."""
-    first = next(iter(names), "")
-    return [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
+def _find_networks(state: Tensors, module: nn.Module) -> dict[str, Tensors]:
+    """Return the tensors under each prefix that is followed by the module's first tensor's name."""
+    keys = list(module.state_dict())
+    # A network's children are often wrapped in an nn.Sequential, which numbers them instead.
+    numbers = {name: str(number) for number, (name, _) in enumerate(module.named_children())}
+    numbered = {re.sub(r"^[^.]+", lambda m: numbers.get(m[0], m[0]), key): key for key in keys}
+    networks: dict[str, Tensors] = {}
+    for to_key in ({key: key for key in keys}, numbered):
+        first = next(iter(to_key), "")
+        for prefix in (key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")):
+            below = {k.removeprefix(prefix): t for k, t in state.items() if k.startswith(prefix)}
+            networks.setdefault(prefix, {to_key.get(key, key): t for key, t in below.items()})
+    return networks
 
 
-def _chosen(found: dict[str, Any], prefix: str, path: Path) -> dict[str, Any]:
-    """A part of a prefix will do, such as `teacher`; a whole one wins."""
-    part = f".{prefix.strip('.')}.".replace("..", ".")
-    whole = {
-        k: v for k, v in found.items() if part in (f".{k}", f".{k}".replace(".state_dict.", ".", 1))
-    }
-    if not (chosen := whole or {k: v for k, v in found.items() if part in f".{k}"}):
-        listed = ", ".join(filter(None, found)) or "none"
+def _select_by_prefix(networks: dict[str, Tensors], prefix: str, path: Path) -> dict[str, Tensors]:
+    """Keep the networks with exactly this prefix, or else those whose prefix contains it."""
+    wanted = f".{prefix.strip('.')}.".replace("..", ".")
+    exact = [k for k in networks if wanted in (f".{k}", f".{k}".replace(".state_dict.", ".", 1))]
+    if not (chosen := exact or [k for k in networks if wanted in f".{k}"]):
+        listed = ", ".join(filter(None, networks)) or "none"
         raise InputError(
             f"`weights_prefix`: {path} has no network under {prefix}. Its prefixes: {listed}"
         )
-    return chosen
+    return {name: networks[name] for name in chosen}
 
 
-def _misfit(
-    given: Mapping[str, Tensor], wanted: Mapping[str, Tensor], heads: tuple[str, ...]
+def _describe_mismatch(
+    given: Mapping[str, Tensor], expected: Mapping[str, Tensor], removed_heads: tuple[str, ...]
 ) -> str:
-    layers = tuple(f"{head}." for head in heads)
-    faults = {
-        "Missing": [key for key in wanted if key not in given and not key.endswith(_UNUSED)],
+    """Say how a file's tensors differ from the module's. The text is empty if they fit."""
+    head_prefixes = tuple(f"{head}." for head in removed_heads)
+    problems = {
+        "Missing": [
+            key for key in expected if key not in given and not key.endswith(_UNUSED_IN_EVALUATION)
+        ],
         "Not in the encoder": [
             key
             for key in given
-            if key not in wanted
-            and not key.startswith(layers)
-            and not _NO_BACKBONE.search(key.partition(".")[0] + ".")
+            if key not in expected
+            and not key.startswith(head_prefixes)
+            and not _NOT_OF_A_BACKBONE.search(key.partition(".")[0] + ".")
         ],
         "Of another shape": [
             f"{key} {list(given[key].shape)} for {list(tensor.shape)}"
-            for key, tensor in wanted.items()
+            for key, tensor in expected.items()
             if key in given and given[key].shape != tensor.shape
         ],
     }
-    return " ".join(f"{kind}: {some(names)}." for kind, names in faults.items() if names)
+    return " ".join(f"{kind}: {format_list(keys)}." for kind, keys in problems.items() if keys)
 
 
-def _tensors(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+def _flatten(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Yield the tensors in nested dictionaries under dotted names, except for an optimiser's."""
     if isinstance(node, Tensor):
         yield key, node
-    elif isinstance(node, dict) and depth < 4:
+    elif isinstance(node, dict) and depth < _MAX_NESTING:
         for name, value in node.items():
             if not str(name).startswith("optimizer"):
-                yield from _tensors(value, f"{key}.{name}".removeprefix("."), depth + 1)
+                yield from _flatten(value, f"{key}.{name}".removeprefix("."), depth + 1)
 
 
-def _read(path: Path) -> Any:
+class _Placeholder:
+    """Is unpickled in place of any class or function that a checkpoint names, and does nothing."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """Read a safetensors file or a file of `torch.save`."""
     if not path.is_file():
         raise InputError(f"`weights`: {path} is not a file.")
-    named: list[str] = []
+    classes: list[str] = []
     try:
-        with path.open("rb") as file:  # the Hub's cache keeps its files without a suffix
+        with path.open("rb") as file:  # by its content, as files in the Hub's cache have no suffix
             if file.read(9)[8:] == b"{":
                 return load_file(path)
         with suppress(ValueError):  # the format before PyTorch 1.6 cannot be listed
-            named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        with torch.serialization.safe_globals([(_Inert, name) for name in named]):
+            classes = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_Placeholder, name) for name in classes]):
             state = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        pickle.PickleError,
-        SafetensorError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        TypeError,
-    ) as e:
-        cause = (
-            f"holds more than tensors ({some(named)})"
-            if named
-            else "is damaged, or holds more than tensors"
-        )
+    except _READ_ERRORS as error:
+        problem = "is damaged, or holds more than tensors"
+        if classes:
+            problem = f"holds more than tensors ({format_list(classes)})"
         raise InputError(
-            f"{path} {cause}. Save the module's state_dict() alone, with safetensors or torch.save."
-        ) from e
-    if not any(True for _ in _tensors(state)) or not isinstance(state, dict):
-        held = f": it holds more than tensors ({some(named)})" if named else ""
-        raise InputError(f"{path} is not a dictionary of tensors{held}. Save a state_dict().")
+            f"{path} {problem}. Save the module's state_dict() alone, with safetensors or "
+            "torch.save."
+        ) from error
+    if not isinstance(state, dict) or next(_flatten(state), None) is None:
+        detail = f": it holds more than tensors ({format_list(classes)})" if classes else ""
+        raise InputError(f"{path} is not a dictionary of tensors{detail}. Save a state_dict().")
     return state

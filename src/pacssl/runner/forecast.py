@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from tabulate import tabulate
 
-from pacssl.runner.prices import TimedEncoder, crowding
+from pacssl.runner.prices import TimedEncoder, parallel_slowdown
 from pacssl.runner.work import work_left
-from pacssl.runtime.device import pick_device, tune_process
+from pacssl.runtime.devices import pick_device, tune_process
 from pacssl.store.layout import STAGES
 from pacssl.study.runs import Run
 from pacssl.study.study import Study
@@ -87,7 +87,7 @@ def forecast_cost(study: Study, tasks: list[Task], cores: int) -> Forecast:
     else:
         forecast.device = "cpu"
         if forecast.at_once > 1:
-            slowdown = crowding(threads, forecast.at_once)
+            slowdown = parallel_slowdown(threads, forecast.at_once)
     torch.set_num_threads(threads)
 
     encoders: dict[str, TimedEncoder] = {}

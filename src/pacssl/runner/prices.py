@@ -1,4 +1,7 @@
-"""Time a few steps of an encoder, through the code that the stages run, on random images."""
+"""Time a few steps of an encoder on random images, to forecast how long a study will take.
+
+The steps run through the same code as the stages do.
+"""
 
 import statistics
 import time
@@ -9,98 +12,107 @@ import numpy as np
 import torch
 
 from pacssl.augment.augmenter import Augmenter
-from pacssl.config.recipe import PriorSettings, Recipe
+from pacssl.config.recipe import Recipe, loss_of
 from pacssl.data.store import Split
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import ImageOutputs
-from pacssl.losses.registry import loss_of
-from pacssl.models.encoder import build_encoder
-from pacssl.models.gaussian import Gaussian
-from pacssl.models.weights import new_network
+from pacssl.models.encoder import Model, build_encoder
+from pacssl.models.gaussian import Gaussian, GaussianModule
+from pacssl.models.network import Network
 from pacssl.runner.work import Work
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import stream
+from pacssl.runtime.tensors import copy_module, learnable_parameters
 from pacssl.study.runs import Run
-from pacssl.training.batch_norm import batch_statistics, learning_norms
+from pacssl.training.batch_norm import batch_statistics, learnable_batch_norms
+from pacssl.training.fit_settings import PriorSettings
 from pacssl.training.objectives import classic
 from pacssl.training.trainer import Trainer
-from pacssl.training.variational import GaussianWeights, PointWeights
 
-_LAPS, _SECONDS = 12, 0.5
+_MAX_CALLS, _MAX_SECONDS = 12, 0.5
+_LEARNING_RATE = 1e-6  # so small that the weights stay finite
 
 
-def usual_seconds(step: Callable[[], object]) -> float:
-    """The median time of a call. The first never counts: a GPU can take seconds to start up."""
-    laps: list[float] = []
-    while len(laps) <= _LAPS and sum(laps[1:]) < _SECONDS:
-        began = time.perf_counter()
+def median_seconds(step: Callable[[], object]) -> float:
+    """Return the median time of a call. The first is left out: a GPU can take seconds to start."""
+    times: list[float] = []
+    while len(times) <= _MAX_CALLS and sum(times[1:]) < _MAX_SECONDS:
+        start = time.perf_counter()
         step()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        laps.append(time.perf_counter() - began)
-    return statistics.median(laps[1:])
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
 
 
-def crowding(threads: int, jobs: int) -> float:
-    """How much longer jobs take side by side, since two logical cores may be one real one."""
+def parallel_slowdown(threads: int, jobs: int) -> float:
+    """Return how many times longer a job takes beside others, from 1 to 2.
 
-    def product(count: int) -> float:
+    Two logical cores may be one physical core, so this times a matrix product on one job's threads,
+    and a product `jobs` times as large on the threads of all jobs.
+    """
+
+    def product_seconds(count: int) -> float:
         torch.set_num_threads(count)
         left, right = torch.ones(1024 * count, 512), torch.ones(512, 512)
-        return usual_seconds(lambda: left @ right)
+        return median_seconds(lambda: left @ right)
 
-    return min(max(product(threads * jobs) / product(threads), 1), 2)
+    return min(max(product_seconds(threads * jobs) / product_seconds(threads), 1), 2)
 
 
 class TimedEncoder:
-    """For all runs with this one's encoder, images and size of batch."""
+    """The speed of one run's encoder. It holds for all runs with its images and its batch size."""
 
     def __init__(self, run: Run, device: torch.device) -> None:
         recipe, shape = run.recipe, run.data.survey.shape
-        self.network = new_network(build_encoder(recipe.encoder, shape, 0), device)
-        self._loss = loss_of(recipe).model_copy(update={"dim": self.network.encoder.dim})
-        self._augmenter = Augmenter(recipe.augment, [0.5] * shape[2], [0.3] * shape[2], device)
-        self._images = np.random.default_rng(0).integers(
-            256, size=(recipe.batch_size, *shape), dtype="u1"
+        encoder = build_encoder(recipe.encoder, shape, 0)
+        self._model: Model = (
+            encoder.place(device) if recipe.encoder.frozen else encoder.into_gaussian(0.01, device)
         )
-        self._start = Gaussian.around(self.network.initial, 0.01)
-        self._trainings: dict[str, float] = {}
+        self.encoder = encoder
+        self.network = Network(copy_module(encoder), encoder.precision, device)  # TEMPORARY
+        self.weight_count = sum(weight.numel() for weight in learnable_parameters(encoder).values())
+        self._loss = loss_of(recipe).model_copy(update={"dim": encoder.dim})
+        self._augmenter = Augmenter(recipe.augment, [0.5] * shape[2], [0.3] * shape[2], device)
+        size = recipe.batch_size, *shape
+        self._images = np.random.default_rng(0).integers(256, size=size, dtype="u1")
+        self._training_seconds: dict[tuple[str, bool], float] = {}
 
     def seconds(self, work: Work, recipe: Recipe, stage: str) -> float:
+        """Return the time that a stage of this recipe will take for its `work`."""
         if not work.trained:
-            draws = work.draws and work.draws * self._smallest_batch
-            return work.other + work.forward * self._forward + draws
-        kind = recipe.prior.kind if stage == "prior" else "probabilistic"
+            draws = work.draws * self._seconds_per_draw if work.draws else 0
+            return work.other + work.forward * self._seconds_per_view + draws
         optimizer = getattr(recipe, stage).optimizer
-        settings = PriorSettings(kind=kind, optimizer=optimizer, learning_rate=1e-6)
-        if (key := str(settings)) not in self._trainings:
-            self._trainings[key] = self._training(settings)
-        return work.other + work.trained * self._trainings[key]
+        deterministic = stage == "prior" and recipe.prior.kind == "deterministic"
+        if (key := (optimizer, deterministic)) not in self._training_seconds:
+            self._training_seconds[key] = self._time_training(*key)
+        return work.other + work.trained * self._training_seconds[key]
 
-    def _training(self, settings: PriorSettings) -> float:
-        network, images = self.network, torch.from_numpy(self._images).to(self.network.device)
-        weights = (
-            PointWeights(self._start, settings, network.shapes)
-            if settings.kind == "deterministic"
-            else GaussianWeights(self._start, settings, 0, network.shapes)
-        )
-        objective = classic(self._loss, settings.eta, len(images))
-        trainer = Trainer(network, weights, self._augmenter, self._loss, objective, settings, 0, 99)
-        with batch_statistics(learning_norms(network)):
-            return usual_seconds(lambda: trainer.step(images)) / (2 * len(images))
-
-    @cached_property
-    def _forward(self) -> float:
-        return self._measuring(len(self._images)) / (2 * len(self._images))
+    def _time_training(self, optimizer: str, deterministic: bool) -> float:
+        """Return the seconds of training for each view."""
+        assert isinstance(self._model, GaussianModule)
+        images = torch.from_numpy(self._images).to(self.encoder.device)
+        settings = PriorSettings.model_validate({"optimizer": optimizer})
+        trainer = Trainer(self._model, self._loss, classic, settings, len(images), 0, deterministic)
+        norms = [] if self.encoder.settings.pretrained else learnable_batch_norms(self.encoder)
+        with trainer.attached(), batch_statistics(norms):
+            step = median_seconds(lambda: trainer.step(0, images, self._augmenter, _LEARNING_RATE))
+        return step / (2 * len(images))
 
     @cached_property
-    def _smallest_batch(self) -> float:
-        """Nearly all of it is the draw, and what else a batch costs at any size."""
-        return self._measuring(2)
+    def _seconds_per_view(self) -> float:
+        return self._time_measuring(len(self._images)) / (2 * len(self._images))
 
-    def _measuring(self, units: int) -> float:
-        rows, frozen = np.arange(units), self.network.encoder.settings.frozen
-        weights = self.network.initial if frozen else self._start
+    @cached_property
+    def _seconds_per_draw(self) -> float:
+        """The smallest batch's time is nearly all the draw, and other costs of any batch."""
+        return self._time_measuring(2)
+
+    def _time_measuring(self, units: int) -> float:
+        rows = np.arange(units)
         split = Split(self._images[:units], rows % 2, rows)
-        outputs = ImageOutputs(self.network, weights, self._augmenter, split)
-        meter, generator = Meter(self._loss, len(rows), 0), stream(self.network.device, 0, "views")
-        return usual_seconds(lambda: meter.observe(outputs, outputs.units, generator))
+        outputs = ImageOutputs(
+            self.network, Gaussian.around(self.network.initial, 0.01), self._augmenter, split
+        )
+        meter, generator = Meter(self._loss, units, 0), stream(self.encoder.device, 0, "views")
+        return median_seconds(lambda: meter.observe(outputs, outputs.units, generator))

@@ -6,7 +6,7 @@ from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord, fill_in_defaults
 from pacssl.study.equivalence import split_loss_factor
-from pacssl.training.curves import scaled
+from pacssl.training.curves import scale_curve
 from pacssl.utils.errors import InputError, unreadable_file_error
 from pacssl.utils.storage import Record, file_digest
 
@@ -45,4 +45,4 @@ def copy_training(
         raise unreadable_file_error(weights, "its checksum does not match")
     link_or_copy(weights, out.weights)
     fitted = original.content_as(Fitted)
-    return fitted.model_copy(update={"curve": scaled(fitted.curve, factor / original_factor)})
+    return fitted.model_copy(update={"curve": scale_curve(fitted.curve, factor / original_factor)})

@@ -13,7 +13,7 @@ from pacssl.evaluation.pilot import fit_pilot
 from pacssl.evaluation.predictors import measure_holdout, measure_predictor
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import stream
 from pacssl.stages.classifying import has_lost, pilot_in, recorded, save_pilot, save_predictions
 from pacssl.stages.encoding import EncoderRun, weights_in
 from pacssl.stages.measuring import fixed_outputs, measure, meter_of

@@ -38,34 +38,36 @@ def features_of(
     fitted: Fitted,
     encoder: EncoderSettings,
     images: np.ndarray,
-    load: Callable[[], Encode],
+    load_frozen_encoder: Callable[[], Encode],
 ) -> np.ndarray:
     made_by = fitted.weights, fitted.precision, (fitted.encoder or {}).get("files")
-    own = out.provenance.code.get(behaviour_label(encoder.name)) if encoder.own_module else None
-    return kept_features(kept_under(out, encoder, *made_by, own, images.shape[1:]), images, load)
+    own = out.provenance.code.get(behaviour_label(encoder.name)) if encoder.custom else None
+    return kept_features(
+        kept_under(out, encoder, *made_by, own, images.shape[1:]), images, load_frozen_encoder
+    )
 
 
 def stored_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
-    from pacssl.stages.frozen_network import load
+    from pacssl.stages.frozen_network import load_frozen_encoder
 
-    return load(out.options, weights, fitted, recipe)
+    return load_frozen_encoder(out.options, weights, fitted, recipe)
 
 
 def check_origin(encoder: EncoderSettings, dataset: Dataset) -> None:
     """Refuse a user's module that brings weights which nobody has vouched for."""
-    if encoder.own_module:
-        from pacssl.stages.own_weights import refuse_unvouched
+    if encoder.custom:
+        from pacssl.stages.pretraining_checks import check_custom_encoder
 
-        refuse_unvouched(encoder, dataset.manifest)
+        check_custom_encoder(encoder, dataset.manifest)
 
 
 def check_values_of(prior: StageRecord, recipe: PriorRecipe) -> list[float] | None:
     """By which loading knows a user's module as the one that was measured."""
-    if not recipe.encoder.own_module:
+    if not recipe.encoder.custom:
         return None
-    from pacssl.stages.frozen_network import check_values
+    from pacssl.stages.frozen_network import frozen_check_values
 
-    return check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)
+    return frozen_check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)
 
 
 def labelled(

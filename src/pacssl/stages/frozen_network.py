@@ -1,4 +1,8 @@
-"""Build or load a frozen encoder. Its kept features last as long as this code is unchanged."""
+"""Build or load a frozen encoder, as a function from stored images to features.
+
+Kept features are reused for as long as this file and what it imports are unchanged. So it imports
+no probes or bounds, whose edits would have every image encoded again.
+"""
 
 from pathlib import Path
 
@@ -7,62 +11,67 @@ import torch
 
 from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Manifest
-from pacssl.evaluation.inference import Inference
-from pacssl.models.encoder import build_encoder
-from pacssl.models.network import Network
-from pacssl.models.weights import Weights, new_network, write_weights
-from pacssl.runtime.device import claim_device, tune_process
-from pacssl.runtime.feeder import sent
-from pacssl.runtime.float32 import strict
-from pacssl.runtime.seeds import derive
+from pacssl.models.encoder import Encoder, build_encoder
+from pacssl.runtime.arithmetic import strict
+from pacssl.runtime.devices import claim_device, tune_process
+from pacssl.runtime.reproducibility import derive_seed
+from pacssl.runtime.tensors import to_device
 from pacssl.stages.running import JobOptions
 from pacssl.store.contents import Fitted
 from pacssl.store.features import Encode
+from pacssl.store.weights_file import Weights, write_weights
 
 
 @strict
-def build(
+def build_frozen_encoder(
     options: JobOptions, path: Path, manifest: Manifest, recipe: PriorRecipe
 ) -> tuple[Fitted, Encode]:
-    """Fetch it, and store its weights at `path`."""
-    device, claim = claim_device(options.device, options.counted)
-    encoder = build_encoder(recipe.encoder, manifest.shape, derive(recipe.seed, "initialisation"))
-    network = new_network(encoder, device)
+    """Build the recipe's encoder and store its weights at `path`.
+
+    Returns the content of the stage's record, and the function that encodes images.
+    """
+    device, gpu_lock = claim_device(options.device, options.gpu_assigned)
+    seed = derive_seed(recipe.seed, "initialisation")
+    encoder = build_encoder(recipe.encoder, manifest.shape, seed).place(device)
     fitted = Fitted(
-        weights=write_weights(path, network, network.initial, manifest),
-        precision=network.precision,
-        frozen=encoder.described(network.precision, manifest.shape),
+        weights=write_weights(path, encoder, manifest),
+        precision=encoder.precision,
+        frozen=encoder.describe(manifest.shape),
         encoder=encoder.provenance(),
     )
-    return fitted, _Encoding(network, manifest.shape[2], claim)
+    return fitted, _FeatureExtractor(encoder, gpu_lock)
 
 
 @strict
-def load(options: JobOptions, path: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
-    device, claim = claim_device(options.device, options.counted)
-    weights = Weights.read(path, fitted.weights)
-    return _Encoding(_network(weights, recipe, device), weights.decoding.shape[2], claim)
+def load_frozen_encoder(
+    options: JobOptions, path: Path, fitted: Fitted, recipe: PriorRecipe
+) -> Encode:
+    """Return the function that encodes images, for the weights that are stored at `path`."""
+    device, gpu_lock = claim_device(options.device, options.gpu_assigned)
+    return _FeatureExtractor(_load(Weights.read(path, fitted.weights), recipe, device), gpu_lock)
 
 
 @strict
-def check_values(path: Path, fitted: Fitted, recipe: PriorRecipe) -> list[float]:
+def frozen_check_values(path: Path, fitted: Fitted, recipe: PriorRecipe) -> list[float]:
+    """Return the values by which loading recognises the encoder whose weights are at `path`."""
     weights = Weights.read(path, fitted.weights)
-    return weights.check_values(_network(weights, recipe, torch.device("cpu")))
+    return weights.check_values(_load(weights, recipe, torch.device("cpu")))
 
 
-def _network(weights: Weights, recipe: PriorRecipe, device: torch.device) -> Network:
+def _load(weights: Weights, recipe: PriorRecipe, device: torch.device) -> Encoder:
     encoder = build_encoder(recipe.encoder, weights.decoding.shape, 0, stored=weights.header)
-    return weights.network(encoder, device, fixed=True)
+    return weights.load_mean(encoder, device, deployed=True)
 
 
-class _Encoding:
-    def __init__(self, network: Network, channels: int, claim: object) -> None:
-        """It holds the `claim` on a GPU for as long as it lives."""
+class _FeatureExtractor:
+    """Maps uint8 images (n, height, width, channels) to features. It keeps its GPU reserved."""
+
+    def __init__(self, encoder: Encoder, gpu_lock: object) -> None:
         tune_process()
-        self._device, self._claim = network.device, claim
-        self._inference = Inference(network, [0.0] * channels, [1.0] * channels, None)
+        self._encoder, self._gpu_lock = encoder, gpu_lock
 
     @strict
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return self._inference.encode(sent(images, self._device))[0].numpy(force=True)
+        pixels = to_device(images, self._encoder.device).float().mul_(1 / 255)
+        return self._encoder.features(pixels.permute(0, 3, 1, 2)).float().numpy(force=True)

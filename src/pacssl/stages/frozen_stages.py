@@ -45,9 +45,9 @@ def encode_images(
     origin = [weights_checksum, out.provenance.code.get(behaviour_label(encoder.name))]
     record = kept_under(out, encoder, origin, seed, decoding).with_suffix(".json")
     if out.options.recompute or not (fitted := _kept(record)):
-        from pacssl.stages.frozen_network import build
+        from pacssl.stages.frozen_network import build_frozen_encoder
 
-        fitted, built = build(out.options, out.weights, dataset.manifest, recipe)
+        fitted, built = build_frozen_encoder(out.options, out.weights, dataset.manifest, recipe)
         if fitted.encoder and (encoder.folder or encoder.named_files):
             fitted.encoder["files"] = digest(origin)  # a new config gives the same tensors
         link_or_copy(out.weights, weights_of(record))

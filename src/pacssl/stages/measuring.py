@@ -12,9 +12,8 @@ from pacssl.evaluation.quantities import Family
 from pacssl.evaluation.supervised import Supervised
 from pacssl.models.gaussian import Gaussian
 from pacssl.models.network import Network
-from pacssl.models.sphere import unit
-from pacssl.runtime.feeder import sent
-from pacssl.runtime.seeds import stream
+from pacssl.runtime.reproducibility import stream
+from pacssl.runtime.tensors import to_device, unit_length
 from pacssl.stages.classifying import COLLAPSE, pilot_in
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.frozen import labelled
@@ -39,8 +38,8 @@ def fixed_outputs(
     kept = labelled(job.out, job.dataset, split, prior, job.recipe)
 
     def clean(rows: np.ndarray) -> dict[str, Tensor]:
-        features = sent(kept.features(rows), job.device)
-        return {"features": features, "embeddings": unit(features)}
+        features = to_device(kept.features(rows), job.device)
+        return {"features": features, "embeddings": unit_length(features)}
 
     return outputs.with_clean(clean)
 

@@ -1,36 +1,142 @@
-"""The stages that train the prior and the posterior."""
+"""The two stages that train: the prior on the prior split alone, and then the posterior."""
 
-from pacssl.config.recipe import PriorRecipe, Recipe
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import PriorRecipe, Recipe, loss_of
+from pacssl.data.store import Dataset, Split
 from pacssl.evaluation.own_loss import refuse_unsound
+from pacssl.models.encoder import Encoder
+from pacssl.models.gaussian import GaussianModule
+from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
+from pacssl.runtime.tensors import to_device
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted
+from pacssl.store.live_curve import live_curve_writer
 from pacssl.store.records import StageRecord
-from pacssl.training.fitting import fit_posterior, fit_prior
+from pacssl.training.curves import Curve
+from pacssl.training.objectives import OBJECTIVES, classic
+from pacssl.training.trainer import train
+from pacssl.utils.errors import InputError
 
 
 def train_prior(
     out: StageContext, data: StageRecord, recipe: PriorRecipe, weights_checksum: str
 ) -> Fitted:
-    """Learn the prior on the prior split.
+    """Learn the prior on the prior split, and store it.
 
-    `weights_checksum` stands for the file `encoder.weights` in the record.
+    `weights_checksum` is that of the file `encoder.weights`. It is a parameter so that the record
+    holds it, and a changed file makes the prior stale.
     """
     job = EncoderRun(out, data, recipe)
     if not recipe.loss.built_in:
         refuse_unsound(job.loss)
-    network = job.new_network()
-    prior, curve = fit_prior(recipe, network, job.augmenter, job.dataset.prior, job.checkpoint)
-    return Fitted(weights=job.save(network, prior), precision=network.precision, curve=curve)
+    prior = job.untrained_prior()
+    with live_curve_writer(out.record) as show:
+        curve = fit_prior(recipe, prior, job.augmenter, job.dataset.prior, job.checkpoint, show)
+    return Fitted(weights=job.save(prior), precision=prior.network.precision, curve=curve)
 
 
 def train_posterior(
     out: StageContext, data: StageRecord, prior: StageRecord, recipe: Recipe
 ) -> Fitted:
-    """Learn the posterior, starting from the prior."""
+    """Learn the posterior, starting from the prior, and store it."""
     job = EncoderRun(out, data, recipe)
-    network, start = job.load(prior)
-    posterior, curve = fit_posterior(
-        recipe, network, job.augmenter, start, job.dataset, job.checkpoint
+    posterior = job.load_gaussian(prior, prior=prior)
+    with live_curve_writer(out.record) as show:
+        curve = fit_posterior(recipe, posterior, job.augmenter, job.dataset, job.checkpoint, show)
+    return Fitted(weights=job.save(posterior), precision=posterior.network.precision, curve=curve)
+
+
+def fit_prior(
+    recipe: PriorRecipe,
+    prior: GaussianModule[Encoder],
+    augmenter: Augmenter,
+    split: Split,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: Callable[[Curve], None] | None = None,
+) -> Curve:
+    """Train a prior in place as the recipe says, and return its curve.
+
+    It is given the prior split and no other, since a prior must not depend on certified images.
+    """
+    settings, encoder = recipe.prior, prior.network
+    if settings.kind == "random" or not settings.epochs:
+        return []
+    area, early_views = settings.views.min_crop_area, None
+    if settings.views.size:
+        shrinking = augmenter.for_training(area, settings.views.size)
+        _check_takes_shrunk_views(encoder, shrinking, to_device(split.images[:2], encoder.device))
+        early_views = settings.views.share, shrinking
+
+    def certified_inputs(images: Tensor, generator: torch.Generator) -> Tensor:
+        """What certificates will be measured on: views, and for the classifier, clean images."""
+        return torch.cat([augmenter(images, generator), augmenter.clean(images)])
+
+    return train(
+        prior,
+        split.images,
+        augmenter.for_training(area) if area else augmenter,
+        loss_of(recipe),
+        classic,
+        settings,
+        seed=derive_seed(recipe.seed, "prior"),
+        deterministic=settings.kind == "deterministic",
+        early_views=early_views,
+        # A pretrained encoder keeps the BatchNorm statistics that it came with.
+        batch_norm_views=None if encoder.settings.pretrained else certified_inputs,
+        labels=split.labels,
+        checkpoint=checkpoint,
+        on_epoch=on_epoch,
+        name="prior",
     )
-    return Fitted(weights=job.save(network, posterior), precision=network.precision, curve=curve)
+
+
+def fit_posterior(
+    recipe: Recipe,
+    posterior: GaussianModule[Encoder],
+    augmenter: Augmenter,
+    dataset: Dataset,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: Callable[[Curve], None] | None = None,
+) -> Curve:
+    """Train a posterior in place as the recipe says, and return its curve.
+
+    It trains on the prior split and the certificate split together, as both papers do.
+    """
+    settings = recipe.posterior
+    if not settings.epochs:
+        return []
+    # The papers' objective counts all training images, whereas the certified bound counts its own.
+    counted = dataset.train if settings.objective == "classic" else dataset.certificate
+    return train(
+        posterior,
+        dataset.train.images,
+        augmenter,
+        loss_of(recipe),
+        OBJECTIVES[settings.objective],
+        settings,
+        seed=derive_seed(recipe.seed, "posterior"),
+        n=len(counted),
+        labels=dataset.prior.labels,  # so that the curve shows nothing of the certified labels
+        checkpoint=checkpoint,
+        on_epoch=on_epoch,
+        name="posterior",
+    )
+
+
+@torch.no_grad()
+def _check_takes_shrunk_views(encoder: Encoder, shrinking: Augmenter, images: Tensor) -> None:
+    views = shrinking(images, stream(encoder.device, 0, "views"))
+    try:
+        encoder(views)
+    except Exception as error:  # a user's module may raise anything
+        raise InputError(
+            f"prior.views.size: the encoder {encoder.settings.name} cannot take views of "
+            f"{views.shape[2]} × {views.shape[3]} pixels ({error}). Leave the key out, or use an "
+            "encoder for any size, such as `compact`."
+        ) from error

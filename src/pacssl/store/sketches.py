@@ -15,15 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from pacssl.augment.augmentation import own_augmentation
-from pacssl.config.recipe import PriorRecipe
+from pacssl.config.recipe import PriorRecipe, loss_of
 from pacssl.losses.pairs import Pairs
-from pacssl.losses.registry import loss_of
+from pacssl.models.backbone import Preprocessed
+from pacssl.models.encoder import instantiate_backbone
 from pacssl.models.encoder_settings import Preprocessing
-from pacssl.models.pretrained import Prepared
-from pacssl.models.resolver import built
-from pacssl.models.sphere import unit
-from pacssl.runtime.float32 import strict, strict_forward
-from pacssl.runtime.tensors import Tensors
+from pacssl.runtime.arithmetic import strict, strict_forward
+from pacssl.runtime.tensors import Tensors, unit_length
 from pacssl.utils.plugins import seed_globally, watch_weight_files
 
 Sketch = tuple[list[float], float]
@@ -73,10 +71,10 @@ def _sketch_encoder(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     images[-1] = 4 * images[-1] - 2  # as after a normalisation
 
     def build() -> nn.Module:
-        module = built(settings, shape).module.cpu().float().eval()
+        module = instantiate_backbone(settings, shape).module.cpu().float().eval()
         if settings.prepared:
             steps = Preprocessing.model_validate(settings.preprocessing)
-            module = Prepared(module, steps, tuple(shape)).eval()
+            module = Preprocessed(module, steps, tuple(shape)).eval()
         if not settings.frozen:
             with torch.no_grad():
                 module(images.clone())  # a lazy layer gets its weights only now
@@ -105,7 +103,7 @@ def _sketch_loss(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
     loss = loss_of(recipe)
 
     def terms(embeddings: Tensor) -> Tensors:
-        pairs = Pairs(unit(embeddings))
+        pairs = Pairs(unit_length(embeddings))
         scalars = [limit for limits in loss.ranges().values() for limit in limits]
         scalars += [loss.constant(), float(loss.value(pairs))]
         return loss.terms(pairs) | {"ranges, constant and value": torch.tensor(scalars)}

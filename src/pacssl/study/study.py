@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from pacssl.certificates.assessment import epsilons
+from pacssl.config.recipe import loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation.pilot_sizes import REPEATS
-from pacssl.losses.registry import loss_of
 from pacssl.store.behaviour import fingerprint_behaviour
 from pacssl.store.fingerprints import custom_parts, fingerprint_custom_parts
 from pacssl.store.layout import STAGES

@@ -1,7 +1,8 @@
-"""BatchNorm couples a batch only while a prior trains. Afterwards it is a fixed affine map.
+"""BatchNorm that uses a batch's statistics during training, and is a fixed affine map afterwards.
 
-Training keeps no running statistics. They are estimated once, at the end, so a checkpoint need
-not hold them, and no running average is rounded away in bfloat16.
+A certificate needs each image's output to depend on that image alone, so only a prior's training
+may couple the images of a batch. It keeps no running statistics. They are estimated once, at the
+end, so a checkpoint need not hold them, and no running average is rounded away in bfloat16.
 """
 
 from collections import defaultdict
@@ -12,46 +13,48 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from pacssl.models.network import Network
 
-
-def learning_norms(network: Network) -> list[_BatchNorm]:
-    """A pretrained encoder keeps its statistics, and so does a layer with frozen parameters."""
-    if network.encoder.settings.pretrained:
-        return []
-    norms = (layer for layer in network.encoder.modules() if isinstance(layer, _BatchNorm))
-    return [norm for norm in norms if all(p.requires_grad for p in norm.parameters())]
+def learnable_batch_norms(module: nn.Module) -> list[_BatchNorm]:
+    """Return the BatchNorm layers of a module, except for those with frozen parameters."""
+    layers = (layer for layer in module.modules() if isinstance(layer, _BatchNorm))
+    return [layer for layer in layers if all(p.requires_grad for p in layer.parameters())]
 
 
 @contextmanager
-def batch_statistics(norms: list[_BatchNorm]) -> Iterator[None]:
-    """These layers alone leave evaluation mode, so dropout stays off."""
+def batch_statistics(layers: list[_BatchNorm]) -> Iterator[None]:
+    """Make these layers use each batch's statistics. All others, such as dropout, are unchanged."""
+    tracking = [layer.track_running_stats for layer in layers]
     try:
-        for norm in norms:
-            norm.training, norm.track_running_stats = True, False
+        for layer in layers:
+            layer.training, layer.track_running_stats = True, False
         yield
     finally:
-        for norm in norms:
-            norm.training, norm.track_running_stats = False, True
+        for layer, tracks in zip(layers, tracking, strict=True):
+            layer.training, layer.track_running_stats = False, tracks
 
 
 @torch.no_grad()
-def freeze_statistics(network: Network, batches: Iterable[Tensor]) -> None:
-    """Store the mean and variance of each layer's input over equal batches of normalised images."""
-    norms = learning_norms(network)
-    seen: dict[nn.Module, list[Tensor]] = defaultdict(list)
+def estimate_statistics(module: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Set each learnable BatchNorm's running statistics to those of its input over all batches.
 
-    def note(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    The batches are inputs of the module, and must have equal sizes.
+    """
+    layers = learnable_batch_norms(module)
+    moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
+
+    def record_moments(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         values = inputs[0].float().movedim(1, -1).flatten(0, -2)
         mean = values.mean(0)
-        seen[norm].append(torch.stack([mean, (values - mean).square_().mean(0)]))
+        moments[layer].append(torch.stack([mean, (values - mean).square_().mean(0)]))
 
-    with batch_statistics(norms), ExitStack() as hooks:
-        for norm in norms:
-            hooks.enter_context(norm.register_forward_pre_hook(note))
+    with ExitStack() as stack:
+        for layer in layers:
+            if layer.track_running_stats:
+                stack.enter_context(layer.register_forward_pre_hook(record_moments))
+        stack.enter_context(batch_statistics(layers))
         for images in batches:
-            network(images)
-    for layer, moments in seen.items():
-        means, variances = torch.stack(moments).unbind(1)
+            module(images)
+    for layer, of_batches in moments.items():
+        means, variances = torch.stack(of_batches).unbind(1)
         layer.get_buffer("running_mean").copy_(means.mean(0))
         layer.get_buffer("running_var").copy_(variances.mean(0) + means.var(0, correction=0))

@@ -1,44 +1,39 @@
-"""A training's curve: a row for each epoch, kept in a file of its own until the training ends.
+"""The format of a training curve. It needs no PyTorch, so reports and `status` can read it.
 
-A row has `epoch`, `loss` and `kl`, and may have `effective_rank`, `accuracy` and each `term.NAME`.
+A curve is a list with one row for each epoch. A row has these keys:
+
+- `epoch`: its number, from 1.
+- `loss`: the mean loss of its batches.
+- `kl`: the KL divergence at its last step.
+- `term.NAME`: the mean of each part of the loss.
+- `effective_rank` and `accuracy`: two measures of the embeddings' quality.
+
+Only the first three are always there.
 """
 
-from pathlib import Path
+from pacssl.utils.storage import Record
 
-from pacssl.utils.errors import InputError
-from pacssl.utils.storage import Record, read_record
+Curve = list[Record]
 
 TERM = "term."
+"""The prefix of the keys that hold the parts of the loss."""
+_FORMATS = {
+    "kl": "KL {:.4g}",
+    "effective_rank": "effective rank {:.1f}",
+    "accuracy": "accuracy {:.1%}",
+}
 
 
-def live_path(record: Path) -> Path:
-    """Beside a stage's record, or its checkpoint."""
-    return record.with_suffix(".curve.json")
-
-
-def live_curve(record: Path) -> list[Record]:
-    """The finished epochs of the training that will write `record`."""
-    try:
-        return read_record(live_path(record), "curve")["curve"]
-    except InputError:
-        if live_path(record).exists():
-            raise
-        return []
-
-
-def epoch_in_words(row: Record) -> str:
+def describe_epoch(row: Record) -> str:
+    """Return a row as one line of text, such as "loss 1.5000, KL 3"."""
     terms = [f"{key.removeprefix(TERM)} {row[key]:.4f}" for key in row if key.startswith(TERM)]
-    parts = [f"loss {row['loss']:.4f}" + (f" ({', '.join(terms)})" if terms else "")]
-    forms = {
-        "kl": "KL {:.4g}",
-        "effective_rank": "effective rank {:.1f}",
-        "accuracy": "accuracy {:.1%}",
-    }
-    return ", ".join(parts + [form.format(row[key]) for key, form in forms.items() if key in row])
+    loss = f"loss {row['loss']:.4f}" + (f" ({', '.join(terms)})" if terms else "")
+    others = [template.format(row[key]) for key, template in _FORMATS.items() if key in row]
+    return ", ".join([loss, *others])
 
 
-def scaled(curve: list[Record], factor: float) -> list[Record]:
-    """The curve of the same training, for `factor` times its loss."""
+def scale_curve(curve: Curve, factor: float) -> Curve:
+    """Return the curve that the same training would show for `factor` times its loss."""
     return [
         row | {key: factor * row[key] for key in row if key == "loss" or key.startswith(TERM)}
         for row in curve

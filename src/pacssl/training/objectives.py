@@ -1,5 +1,18 @@
-"""What training minimises, from a batch, its loss and the KL divergence."""
+"""Training objectives: what a step minimises, given the batch's loss and the KL divergence.
 
+An objective is a plain function `objective(risk, kl, n)` that returns a tensor:
+
+- `risk` is the batch's loss, mapped from its range to [0, 1].
+- `kl` is the KL divergence of the weights' distribution from its prior.
+- `n` is the number of examples that the bound will rest on.
+
+It may ask for more by naming these as keyword parameters: `eta`, the weight of the KL divergence in
+the settings; `loss`, the `Loss`; and `pairs`, the batch's embeddings.
+
+An objective only steers training. A certificate holds whichever objective was minimised.
+"""
+
+import inspect
 import math
 from collections.abc import Callable
 
@@ -8,35 +21,49 @@ from torch import Tensor
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs, average
 
-Objective = Callable[[Pairs, Tensor, Tensor], Tensor]
+Objective = Callable[..., Tensor]
 
-# An objective only steers training. Its δ is fixed, so that a certificate's δ never retrains.
-_DELTA = 0.04
+_DELTA = 0.04  # fixed, so that changing a certificate's δ never retrains anything
 
 
-def classic(loss: Loss, eta: float, n: int) -> Objective:
-    """f_classic of PAC-Bayes with Backprop (Pérez-Ortiz et al., 2021) for n training pairs."""
+def classic(risk: Tensor, kl: Tensor, n: int, *, eta: float = 1.0) -> Tensor:
+    """Return risk + √((η·KL + log(√n/δ)) / 2n).
+
+    This is f_classic of PAC-Bayes with Backprop (Pérez-Ortiz et al., 2021), as both papers use it.
+    """
+    complexity = eta * kl + math.log(math.sqrt(n) / _DELTA)
+    return risk + (complexity / (2 * n)).sqrt()
+
+
+def bernstein(
+    risk: Tensor, kl: Tensor, n: int, *, loss: Loss, pairs: Pairs, eta: float = 1.0
+) -> Tensor:
+    """Return the leading terms of the certified bound, in units of the loss's range.
+
+    Each term of the loss is bounded by mean + √(2 · variance · (η·KL + log(2/δ)) / k), where k is n
+    for a term of single pairs and n/2 for a kernel. This reads the terms, and not `risk`.
+    """
+    complexity = eta * kl + math.log(2 / _DELTA)
     low, high = loss.range
+    if (pivot_term := loss.pivot_term(pairs)) is not None:
+        loss = loss.pivoted(average(pivot_term))
+    upper_bounds = {}
+    for name, term in loss.terms(pairs).items():
+        values = term.double()  # at a low temperature, SimCLR's terms overflow float32
+        mean = average(values)
+        variance = average((values - mean).square()) + 1e-12
+        upper_bounds[name] = mean + (2 * variance * complexity * values.ndim / n).sqrt()
+    return loss.combine(upper_bounds) / (high - low)
 
-    def objective(_: Pairs, value: Tensor, kl: Tensor) -> Tensor:
-        complexity = eta * kl + math.log(math.sqrt(n) / _DELTA)
-        return value / (high - low) + (complexity / (2 * n)).sqrt()
 
-    return objective
+OBJECTIVES: dict[str, Objective] = {"classic": classic, "bernstein": bernstein}
+"""The objectives that a config can name."""
 
 
-def bernstein(loss: Loss, eta: float, n: int) -> Objective:
-    """The certified bound to first order, mean + √(2·variance·complexity/k), for n to certify."""
-    low, high = loss.range
-
-    def objective(pairs: Pairs, _: Tensor, kl: Tensor) -> Tensor:
-        complexity, upper, pivot = eta * kl + math.log(2 / _DELTA), {}, loss.pivot_term(pairs)
-        tuned = loss if pivot is None else loss.pivoted(average(pivot))
-        for name, term in tuned.terms(pairs).items():
-            values = term.double()  # at a low temperature, SimCLR's terms outrun float32
-            mean = average(values)
-            variance = average((values - mean).square()) + 1e-12
-            upper[name] = mean + (2 * variance * complexity * values.ndim / n).sqrt()
-        return tuned.combine(upper) / (high - low)
-
-    return objective
+def requested_keywords(objective: Objective) -> set[str]:
+    """Return which of `eta`, `loss` and `pairs` an objective takes besides its three arguments."""
+    offered = {"eta", "loss", "pairs"}
+    parameters = list(inspect.signature(objective).parameters.values())[3:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return offered
+    return offered & {parameter.name for parameter in parameters}

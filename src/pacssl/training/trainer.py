@@ -1,57 +1,241 @@
-"""One step of PAC-Bayes with Backprop."""
+"""`train`, which fits a `GaussianModule` to pairs of views by PAC-Bayes with Backprop.
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+prior = GaussianModule(module, sigma=0.01)
+loss = VICReg(dim=64, batch_size=250)
+settings = FitSettings(epochs=10, learning_rate=1e-3, eta=1e-6)
+train(prior, prior_images, views, loss, classic, settings)
+
+posterior = prior.posterior()
+train(posterior, images, views, loss, classic, FitSettings(epochs=1, learning_rate=1e-4))
+"""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pacssl.augment.augmenter import Augmenter
-from pacssl.config.recipe import FitSettings
 from pacssl.losses.base import Loss
 from pacssl.losses.pairs import Pairs
-from pacssl.models.network import Network
-from pacssl.runtime.seeds import stream
-from pacssl.training.objectives import Objective
-from pacssl.training.optimizer import learning_rate
-from pacssl.training.variational import GaussianWeights, PointWeights
+from pacssl.models.gaussian import GaussianModule
+from pacssl.runtime.feeder import Feeder
+from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
+from pacssl.runtime.tensors import unit_length
+from pacssl.training.batch_norm import batch_statistics, estimate_statistics, learnable_batch_norms
+from pacssl.training.curve_recorder import CurveRecorder
+from pacssl.training.curves import Curve, describe_epoch
+from pacssl.training.fit_settings import FitSettings
+from pacssl.training.objectives import Objective, requested_keywords
+from pacssl.training.variational import GaussianUpdater, MeanUpdater
+from pacssl.utils.errors import InputError
+from pacssl.utils.progress import progress
+
+log = logging.getLogger(__name__)
+
+Views = Callable[[Tensor, torch.Generator], Tensor]
+"""Maps a batch of images to one random view of each, with randomness from the generator."""
+
+_CHECK_EVERY = 25  # steps; looking at the loss makes the host wait for the GPU
+_BATCH_NORM_IMAGES = 2_000
 
 
-@dataclass
+def train(
+    model: GaussianModule,
+    images: np.ndarray | Tensor,
+    views: Views,
+    loss: Loss,
+    objective: Objective,
+    settings: FitSettings,
+    *,
+    seed: int = 0,
+    n: int | None = None,
+    deterministic: bool = False,
+    early_views: tuple[float, Views] | None = None,
+    batch_norm_views: Views | None = None,
+    labels: np.ndarray | None = None,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: Callable[[Curve], None] | None = None,
+    name: str = "training",
+) -> Curve:
+    """Train a model's means and deviations in place, and return the training curve.
+
+    The model is put in evaluation mode, so that its weights are its only source of randomness. A
+    step's randomness depends only on the seed and the step's number, so a training that resumes
+    from a checkpoint ends exactly as an uninterrupted one.
+
+    Args:
+        model: Maps a batch of views to `loss.dim` numbers each, which are scaled to unit length.
+        images: The training images, one a row. A batch has `loss.batch_size` of them.
+        views: Makes the views, two of each image.
+        loss: The self-supervised loss.
+        objective: What to minimise; see `pacssl.training.objectives`.
+        settings: The epochs, the optimiser and the weight of the KL divergence.
+        seed: Decides the order of the images, the views and the weights' noise.
+        n: The number of examples in the objective's bound. By default, the number of images.
+        deterministic: Train the means alone, without noise and without the KL divergence.
+        early_views: A share of the steps, and cheaper views that so many first steps use instead.
+        batch_norm_views: If given, BatchNorm layers use each batch's statistics in training. Their
+            running statistics are then estimated from the inputs that this function makes.
+        labels: The classes of the first `len(labels)` images, for the curve's accuracy alone.
+        checkpoint: Where to resume from, and to save to whenever it is due.
+        on_epoch: Is called with the curve so far, at the start and after each epoch.
+        name: What the progress bar and error messages call this training.
+
+    Raises:
+        InputError: If the loss, the KL divergence or the weights stop being finite.
+    """
+    device, batch_size = model.mean.device, loss.batch_size
+    feeder = Feeder(images, device)
+    steps_per_epoch = len(feeder) // batch_size
+    if not steps_per_epoch:
+        raise InputError(f"{len(feeder)} images are too few for a batch of {batch_size}.")
+    steps = settings.epochs * steps_per_epoch
+    early_share, cheaper_views = early_views or (0, views)
+    labels = np.full(len(feeder), -1) if labels is None else labels
+    batch_norms = learnable_batch_norms(model.network) if batch_norm_views else []
+
+    trainer = Trainer(
+        model.eval(), loss, objective, settings, n or len(feeder), seed, deterministic
+    )
+    recorder = CurveRecorder(loss, labels, len(feeder), steps, device)
+    state = {**trainer.updater.state, "history": recorder.history, **recorder.details}
+    done = checkpoint.restore(state, optional=recorder.details) if checkpoint else 0
+    curve = [recorder.row(epoch) for epoch in range(done // steps_per_epoch)]
+    if on_epoch:
+        on_epoch(curve)
+
+    with trainer.attached(), batch_statistics(batch_norms), progress(name, steps, done) as bar:
+        for epoch in range(len(curve), settings.epochs):
+            order_seed = derive_seed(seed, "order", epoch)
+            for batch in feeder.batches(batch_size, order_seed, skip=done % steps_per_epoch):
+                step_views = cheaper_views if done < round(early_share * steps) else views
+                rate = settings.learning_rate_at(done, steps)
+                recorder.record_step(done, *trainer.step(done, batch, step_views, rate))
+                done += 1
+                bar.update()
+                saving = checkpoint is not None and checkpoint.due
+                ends_epoch = done % steps_per_epoch == 0
+                if saving or ends_epoch or done % _CHECK_EVERY == 0:
+                    _check_history(recorder.history, name)
+                if saving or ends_epoch:
+                    _check_weights(trainer, done, steps, name)
+                if ends_epoch:
+                    recorder.finish_epoch(epoch, feeder.order(batch_size, order_seed))
+                if checkpoint and saving:
+                    checkpoint.save(state, done)
+            curve.append(recorder.row(epoch))
+            log.info("Epoch %d: %s", epoch + 1, describe_epoch(curve[-1]))
+            if on_epoch:
+                on_epoch(curve)
+
+    if batch_norm_views and batch_norms:
+        inputs = _batch_norm_inputs(feeder, batch_norm_views, batch_size, seed)
+        estimate_statistics(model.module_with(model.mean), inputs)
+    return curve
+
+
 class Trainer:
-    """A step's randomness depends on the seed and its number alone, so a resumed run repeats it."""
+    """Takes single steps of `train`, whose arguments these are. Step inside `attached()`."""
 
-    network: Network
-    weights: GaussianWeights | PointWeights
-    augmenter: Augmenter
-    loss: Loss
-    objective: Objective
-    settings: FitSettings
-    seed: int
-    steps: int
-    done: int = 0
-    early: tuple[int, Augmenter] | None = None
-    """So many first steps take their views from another augmenter."""
-    prior_labels: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    """For the curve alone: those of the prior split, with which the training images begin."""
+    def __init__(
+        self,
+        model: GaussianModule,
+        loss: Loss,
+        objective: Objective,
+        settings: FitSettings,
+        n: int,
+        seed: int = 0,
+        deterministic: bool = False,
+    ) -> None:
+        self._model, self._loss, self._objective = model, loss, objective
+        self._eta, self._n, self._seed = settings.eta, n, seed
+        self._keywords = requested_keywords(objective)
+        self.updater = (
+            MeanUpdater(model, settings)
+            if deterministic
+            else GaussianUpdater(model, settings, seed)
+        )
+        self.weights = model.flat_weights()
+        self.gradient = torch.zeros_like(self.weights)
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Make backward passes through the model's network add to the flat vector `gradient`."""
+        network = self._model.network
+        with ExitStack() as stack:
+            stack.callback(network.zero_grad)
+            for name, view in self._model.unflatten(self.gradient).items():
+                network.get_parameter(name).grad = view
+            if self.weights.is_cpu and self.weights.dtype == torch.bfloat16:
+                for layer in network.modules():
+                    if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1:
+                        stack.enter_context(layer.register_forward_pre_hook(_widen_narrow_maps))
+            yield
 
     def step(
-        self, images: Tensor, observe: Callable[[Pairs, Tensor], None] | None = None
-    ) -> Tensor:
-        """Train on uint8 images, with one draw for both views. Returns the loss and the KL."""
-        network = self.network
-        kl = self.weights.draw(self.done, out=network.weights).requires_grad_()
-        generator = stream(network.device, self.seed, "views", self.done)
-        augmenter = self.early[1] if self.early and self.done < self.early[0] else self.augmenter
-        pairs = Pairs(network(augmenter(torch.cat([images, images]), generator))[1])
-        value = self.loss.value(pairs)
-        network.gradient.zero_()
-        self.objective(pairs, value, kl).backward()
-        assert kl.grad is not None
-        rate = learning_rate(self.settings, self.done, self.steps)
-        self.weights.update(network.gradient, kl.grad, rate)
-        self.done += 1
-        if observe:
-            observe(pairs, value)
-        return torch.stack([value.detach().float(), kl.detach()])
+        self, number: int, images: Tensor, views: Views, learning_rate: float
+    ) -> tuple[Pairs, Tensor, Tensor]:
+        """Train on a batch, with one draw of the weights for both views of every image.
+
+        Returns the embeddings, the loss and the KL divergence, all from before the update.
+        """
+        kl = self.updater.draw(number, out=self.weights).requires_grad_()
+        generator = stream(self.weights.device, self._seed, "views", number)
+        outputs = self._model.network(views(torch.cat([images, images]), generator))
+        pairs = Pairs(unit_length(outputs.flatten(1).float()))
+        value = self._loss.value(pairs)
+        low, high = self._loss.range
+        offered = {"eta": self._eta, "loss": self._loss, "pairs": pairs}
+        keywords = {key: offered[key] for key in self._keywords}
+        self.gradient.zero_()
+        self._objective((value - low) / (high - low), kl, self._n, **keywords).backward()
+        by_kl = torch.zeros_like(kl) if kl.grad is None else kl.grad  # the objective may ignore it
+        self.updater.update(self.gradient, by_kl, learning_rate)
+        return pairs, value.detach(), kl.detach()
+
+
+def _widen_narrow_maps(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None:
+    """Append zeros to feature maps that are narrower than the convolution's stride.
+
+    For such maps, oneDNN's bfloat16 kernel leaves a part of the weights' gradient unwritten. The
+    zeros do not change the output, which has a single column either way.
+    """
+    (maps,), padding = inputs, layer.padding[1]
+    missing = layer.stride[1] - maps.shape[-1]
+    if (
+        missing > 0
+        and layer.padding_mode == "zeros"
+        and 0 < int(padding) < layer.kernel_size[1] / 2
+    ):
+        return nn.functional.pad(maps, (0, missing))
+    return None
+
+
+def _batch_norm_inputs(
+    feeder: Feeder, views: Views, batch_size: int, seed: int
+) -> Iterator[Tensor]:
+    seed = derive_seed(seed, "statistics")
+    generator, count = stream(feeder.device, seed, "views"), _BATCH_NORM_IMAGES // batch_size
+    for images in itertools.islice(feeder.batches(batch_size, seed), max(1, count)):
+        yield views(images, generator)
+
+
+def _check_history(history: Tensor, name: str) -> None:
+    broken_steps = (~history.isfinite().all(1)).nonzero()
+    if len(broken_steps):
+        raise InputError(
+            f"The {name}'s loss or KL is not finite at step {int(broken_steps[0]) + 1} of "
+            f"{len(history)}. Lower {name}.learning_rate."
+        )
+
+
+def _check_weights(trainer: Trainer, done: int, steps: int, name: str) -> None:
+    """A finite loss says nothing of weights that it does not read, or that the last step broke."""
+    if not all(tensor.isfinite().all() for tensor in trainer.updater.state.values()):
+        raise InputError(
+            f"The {name}'s weights or gradients are not finite after step {done} of {steps}. "
+            f"Lower {name}.learning_rate, or set encoder.precision to float32."
+        )

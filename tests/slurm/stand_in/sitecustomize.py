@@ -46,7 +46,7 @@ def note(stage):
 
 
 def hold_after_checkpoints(hold):
-    from pacssl.runtime.checkpoint import Checkpoint
+    from pacssl.runtime.reproducibility import Checkpoint
 
     def save(*arguments, real=Checkpoint.save):
         real(*arguments)
