@@ -52,7 +52,7 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     from pacssl.augment.augmenter import Augmenter
     from pacssl.config.data_settings import DataSettings
     from pacssl.config.recipe import PriorRecipe
-    from pacssl.data.prepare import prepare
+    from pacssl.data.preparing import prepare
     from pacssl.data.store import open_dataset
     from pacssl.evaluation.logistic import fit_logistic
     from pacssl.evaluation.outputs import ImageOutputs

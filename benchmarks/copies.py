@@ -18,70 +18,83 @@ import numpy as np
 from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.collection import collect
-from pacssl.data.describe import describe
-from pacssl.data.locate import read_source
-from pacssl.data.readers.detection import list_files
-from pacssl.data.scan_cache import without_pixels
-from pacssl.data.shape import choose_decoding
-from pacssl.data.source import Part, Source
+from pacssl.data.headers import read_headers
+from pacssl.data.image_table import TRAIN, ImageTable
+from pacssl.data.inspection import describe
+from pacssl.data.pipeline import complete_table
+from pacssl.data.pixel_format import choose_decoding
+from pacssl.data.readers.detection import list_files, read_images
 
 ALTERED = 500
-"""Images that get a copy of each kind."""
+"""The number of images that get a copy of each kind."""
 KINDS = ("noise", "blank", "cluster")
 
 
-def recompressed(image: Image.Image, quality: int) -> Image.Image:
+def recompress(image: Image.Image, quality: int) -> Image.Image:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=quality)
     return Image.open(file)
 
 
-def scaled(
-    image: Image.Image, factor: float, method: int = Image.Resampling.BICUBIC
-) -> Image.Image:
+def scale(image: Image.Image, factor: float, method: int = Image.Resampling.BICUBIC) -> Image.Image:
     return image.resize((round(image.width * factor), round(image.height * factor)), method)
 
 
 ALTERATIONS = {
-    "JPEG quality 75": lambda image: recompressed(image, 75),
-    "JPEG quality 20": lambda image: recompressed(image, 20),
-    "half the size, quality 60": lambda image: recompressed(scaled(image, 0.5), 60),
-    "twice the size": lambda image: scaled(image, 2),
-    "three quarters, nearest neighbour": lambda image: scaled(image, 0.75, 0),
+    "JPEG quality 75": lambda image: recompress(image, 75),
+    "JPEG quality 20": lambda image: recompress(image, 20),
+    "half the size, quality 60": lambda image: recompress(scale(image, 0.5), 60),
+    "twice the size": lambda image: scale(image, 2),
+    "three quarters, nearest neighbour": lambda image: scale(image, 0.75, 0),
     "squeezed to 64 × 64": lambda image: image.resize((64, 64)),
-    "mirrored, quality 75": lambda image: recompressed(image.transpose(0), 75),
-    "turned, three quarters, quality 50": lambda image: recompressed(
-        scaled(image.rotate(90, expand=True), 0.75), 50
+    "mirrored, quality 75": lambda image: recompress(image.transpose(0), 75),
+    "turned, three quarters, quality 50": lambda image: recompress(
+        scale(image.rotate(90, expand=True), 0.75), 50
     ),
 }
 
 
-def groups_of(source: Source, settings: DataSettings) -> np.ndarray:
-    with collect(source, settings, without_pixels) as found:
-        return found.rows.originals
+def find_originals(table: ImageTable, settings: DataSettings) -> np.ndarray:
+    """Return for each image the first of its copies."""
+    with complete_table(table, settings, storage=None) as (table, _):
+        return table.originals
 
 
-def false_joins(source: Source, settings: DataSettings) -> None:
-    sizes = np.bincount(groups_of(source, settings))
+def print_false_joins(table: ImageTable, settings: DataSettings) -> None:
+    """Print how many images are taken for copies, and the size of the largest set."""
+    sizes = np.bincount(find_originals(table, settings))
     joined = sizes[sizes > 1].sum()
     print(f"{joined} of {sizes.sum()} images ({joined / sizes.sum():.2%}); at most {sizes.max()}")
 
 
-def found_copies(source: Source, settings: DataSettings) -> None:
-    """Each kind alone, among all the originals, so that no copy is found by way of another."""
-    decoding = choose_decoding(source, settings)
-    images = [decoding.full_image(picture).convert("RGB") for picture in source.pictures()]
+def print_found_copies(table: ImageTable, settings: DataSettings) -> None:
+    """Print for each alteration the share of such copies that are found.
+
+    Each kind is tested alone among the originals, so that no copy is found by way of another.
+    """
+    decoding = choose_decoding(read_headers(table, settings), settings)
+    images = [decoding.full_image(picture).convert("RGB") for picture in table.pictures()]
     for name, alter in ALTERATIONS.items():
-        both = [*images, *map(alter, islice(images, ALTERED))]
-        part = Part("train", len(both), both.copy, str, None)
-        groups = groups_of(Source("", [], [part], []), settings)
-        copies = groups[len(images) :]
-        print(f"{name}: {np.mean(copies == groups[: len(copies)]):.1%}")
+        pictures = [*images, *map(alter, islice(images, ALTERED))]
+        count = len(pictures)
+        with_copies = ImageTable(
+            names=[str(row) for row in range(count)],
+            labels=np.full(count, -1),
+            given_splits=np.full(count, TRAIN),
+            shapes=np.zeros((count, 3), int),
+            pictures=pictures.copy,
+            names_are_paths=True,
+        )
+        originals = find_originals(with_copies, settings)
+        of_copies = originals[len(images) :]
+        print(f"{name}: {np.mean(of_copies == originals[: len(of_copies)]):.1%}")
 
 
-def synthetic(kind: str, count: int, file: Path) -> None:
-    """`noise` is all equally bright; 30% of `blank` is black; half of `cluster` is one picture."""
+def write_synthetic(kind: str, count: int, file: Path) -> None:
+    """Write images that are hard to search for copies.
+
+    `noise` is all equally bright, 30% of `blank` is black, and half of `cluster` is one picture.
+    """
     rng = np.random.default_rng(0)
     images = np.zeros((count, 32, 32, 3), np.uint8)
     for row in range(round(0.3 * count) if kind == "blank" else 0, count):
@@ -93,12 +106,12 @@ def synthetic(kind: str, count: int, file: Path) -> None:
     np.savez(file, images=images)
 
 
-def timed(kind: str, count: int) -> None:
-    """The images are made in another process, whose memory does not count."""
+def time_inspection(kind: str, count: int) -> None:
+    """Time `inspect`. The images are made in another process, whose memory does not count."""
     with tempfile.TemporaryDirectory() as name:
         file = Path(name, "images.npz")
         with ProcessPoolExecutor(1) as maker:
-            maker.submit(synthetic, kind, count, file).result()
+            maker.submit(write_synthetic, kind, count, file).result()
         start = time.process_time()
         found = describe(DataSettings(name=kind, path=str(file)))
     seconds, usage = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF)
@@ -112,11 +125,11 @@ def main() -> None:
     parser.add_argument("--images", metavar="N", type=int, default=100_000, help="for `time`")
     arguments = parser.parse_args()
     if arguments.measure == "time":
-        timed(arguments.data, arguments.images)
+        time_inspection(arguments.data, arguments.images)
         return
     settings = DataSettings(name="own", path=arguments.data, size=8, independent=True)
-    measure = found_copies if arguments.measure == "found" else false_joins
-    measure(read_source(list_files(settings), settings), settings)
+    measure = print_found_copies if arguments.measure == "found" else print_false_joins
+    measure(read_images(list_files(settings)), settings)
 
 
 if __name__ == "__main__":

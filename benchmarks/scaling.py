@@ -33,10 +33,10 @@ def scaling(precision: str, batches: int = 10, batch_size: int = 250) -> dict[st
 def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
     """Its seconds, and the memory held at its end."""
     # Only the worker may load torch.
-    from benchmarks.product import build_trainer, unlabelled
+    from benchmarks.product import build_augmenter, build_loss, build_model
     from pacssl.runtime.devices import tune_process
-    from pacssl.runtime.feeder import Feeder
-    from pacssl.runtime.reproducibility import Checkpoint
+    from pacssl.training.fit_settings import PriorSettings
+    from pacssl.training.objectives import classic
     from pacssl.training.trainer import train
 
     tune_process()
@@ -45,12 +45,9 @@ def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
         for _ in range(batches):
             batch.tofile(file)
     images = np.memmap(path, np.uint8, "r").reshape(-1, *case.shape)
-    trainer = build_trainer(case, "small", steps=batches)
-    checkpoint = Checkpoint(folder / "checkpoint", key=path.name, shelf=folder)
+    model, augmenter = build_model(case, "small"), build_augmenter(case)
     start = time.perf_counter()
-    feeder = Feeder(unlabelled(images), trainer.network.device)
-    train(trainer, feeder, case.batch_size, checkpoint, "scaling")
-    checkpoint.discard()
+    train(model, images, augmenter, build_loss(case), classic, PriorSettings(epochs=1))
     return time.perf_counter() - start, _unmapped_mb()
 
 

@@ -11,7 +11,7 @@ import pacssl
 from pacssl.cli import run as run_command
 from pacssl.cli.main import main
 from pacssl.config.loading import read_config
-from pacssl.data.prepare import prepare
+from pacssl.data.preparing import prepare
 from pacssl.stages import training as fitting
 from pacssl.store.records import read_stage_record
 from pacssl.store.runs import open_run

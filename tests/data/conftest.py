@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.prepare import prepare
+from pacssl.data.preparing import prepare, survey
 from pacssl.data.store import open_dataset
 
 
@@ -42,3 +42,13 @@ def prepared(tmp_path, root):
         return open_dataset(tmp_path / "prepared")
 
     return run
+
+
+@pytest.fixture
+def run_survey(root, tmp_path, save):
+    """Write 20 images of two classes, and return a function that surveys them."""
+    for row in range(20):
+        save(f"{'ab'[row % 2]}/{row}.png")
+    return lambda path=root: survey(
+        DataSettings(name="own", path=str(path)), tmp_path / "downloads"
+    )

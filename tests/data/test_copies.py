@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.describe import describe
-from pacssl.data.named import fetch
+from pacssl.data.inspection import describe
+from pacssl.data.readers.named import fetch_dataset
 from pacssl.utils.errors import InputError
 
 
@@ -92,7 +92,7 @@ def test_simple_images_do_not_chain(groups):
 
 
 def test_handwritten_digits_stay_apart(groups, tmp_path):
-    digits = fetch(DataSettings(name="mnist-5k"), tmp_path)
-    ones = np.array(list(digits.pictures()))[digits.labels() == 1]
+    digits = fetch_dataset(DataSettings(name="mnist-5k"), tmp_path)
+    ones = np.array(list(digits.pictures()))[digits.labels == 1]
     assert groups(ones) >= 0.99 * len(ones)
     assert groups([*ones[:50], *np.rot90(ones[:50], axes=(1, 2))]) == 50

@@ -1,9 +1,8 @@
-"""The shape and the headers of image files."""
-
 import argparse
 import json
 import math
 import struct
+import unicodedata
 import zlib
 
 import pytest
@@ -11,10 +10,11 @@ from PIL import Image
 
 from pacssl.cli import inspect
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.describe import describe
+from pacssl.data import safeguards as ceilings
+from pacssl.data.inspection import describe
 from pacssl.data.locate import read_source
+from pacssl.data.pixel_format import choose_decoding
 from pacssl.data.readers.detection import list_files
-from pacssl.data.shape import choose_decoding
 from pacssl.utils.errors import InputError
 
 
@@ -25,6 +25,54 @@ def read(root, **settings):
 
 def looked(root, **settings):
     return describe(DataSettings(name="own", path=str(root), **settings))
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "train", "test"),
+    [
+        (["b", "a", "a/deeper"], ["a", "b"], 3, 0),
+        (["10", "9"], ["9", "10"], 2, 0),
+        (["."], [], 1, 0),
+        (["export/images"], [], 1, 0),
+        (["bus", "train"], ["bus", "train"], 2, 0),
+        (["test_negative", "test_positive"], ["test_negative", "test_positive"], 2, 0),
+        (["set/Train/a", "set/Train/b", "set/Test/a"], ["a", "b"], 2, 1),
+        (["train/a", "train/b", "val/b"], ["a", "b"], 2, 1),
+        (["train/a", "train/b", "val/b", "test/a"], ["a", "b"], 3, 1),
+        (["train/a", "train/b", "valid/b", "test"], ["a", "b"], 2, 1),
+        (["my_train/x/a", "my_train/x/b", "my_test/y/a"], ["a", "b"], 2, 1),
+        (["train", "test"], [], 1, 1),
+        (["train/images", "test/images"], [], 1, 1),
+    ],
+)
+def test_layouts(root, save, folders, classes, train, test):
+    for folder in folders:
+        save(f"{folder}/1.PNG")
+    source = read(root)
+    assert (source.classes, source.count("train"), source.count("test")) == (classes, train, test)
+    for row, label in enumerate(source.labels()):
+        assert classes[label] in source.name(row).split("/") if classes else label == -1
+
+
+def test_litter_is_ignored_and_other_files_are_mentioned(root, save):
+    for name in ("a/1.png", unicodedata.normalize("NFD", "é/1.png"), ".git/1.png", "out/fig.png"):
+        save(name)
+    for name in ("a/._1.png", "a/Thumbs.db", "__MACOSX/1.png", "out/.snakemake/x", "a/notes.txt"):
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).touch()
+    (root / "a/loop").symlink_to(root)
+    found = looked(root)
+    assert found["counts"] == {"a": 1, "é": 1}
+    assert found["notes"][0] == "Did not use 1 file: a/notes.txt."
+
+
+def test_loose_images_beside_classes(root, save):
+    for name in ("a/1.png", "b/1.png", "cover.png"):
+        save(name)
+    assert read(root).notes == ["Left out 1 image with no label: cover.png."]
+    save("2.png"), save("3.png")
+    with pytest.raises(InputError, match="outside its class folders"):
+        read(root)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +139,19 @@ def test_an_oversized_image_is_refused_from_its_header(root, save, side):
     (root / "huge.png").write_bytes(png[:12] + chunk + zlib.crc32(chunk).to_bytes(4) + png[33:])
     with pytest.raises(InputError, match=r"too large:\n  huge\.png.*175,000,000"):
         looked(root)
+
+
+def test_too_many_files_are_refused(root, save, monkeypatch):
+    monkeypatch.setattr(ceilings, "MAX_IMAGES", 1)
+    save("1.png"), save("2.png")
+    with pytest.raises(InputError, match="limit of 1 images"):
+        read(root)
+
+
+def test_an_archive_gets_the_remedy(root):
+    (root / "photos.rar").touch()
+    with pytest.raises(InputError, match=r"Unpack photos\.rar"):
+        read(root)
 
 
 def test_inspect_reads_however_few(root, capsys):

@@ -1,11 +1,15 @@
 """Named groups stay whole and apart, and only images that the encoder cannot have seen certify."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from pacssl.config.data_settings import DataSettings
+from pacssl.data.image_table import ImageTable
+from pacssl.data.pipeline import split_table
+from pacssl.data.splits import population_of
 from pacssl.data.store import read_names
-from pacssl.data.units import split_rows
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
@@ -68,16 +72,16 @@ def test_an_image_without_a_group_is_refused(arrays, prepared, given, message):
         prepared(**given)
 
 
-def test_groups_that_share_a_frame_stay_apart_and_the_frame_is_a_fault(arrays, prepared):
+def test_groups_that_share_a_frame_stay_apart_and_the_frame_counts_as_an_error(arrays, prepared):
     def blank(images):
         images["train"][::16] = 0
 
     arrays(blank, train=np.arange(60).repeat(4))
     data = prepared(group="Plant No")
     assert sum(data.manifest.units.values()) == 60
-    assert np.array_equal(data.certificate.faults, ~data.certificate.images.any((1, 2, 3)))
-    assert data.everything.faults.sum() == data.manifest.population.faults > 0
-    assert not prepared(group="Plant No", copies="keep").everything.faults.any()
+    assert np.array_equal(data.certificate.forced_errors, ~data.certificate.images.any((1, 2, 3)))
+    assert data.everything.forced_errors.sum() == data.manifest.population.faults > 0
+    assert not prepared(group="Plant No", copies="keep").everything.forced_errors.any()
 
 
 def test_groups_that_share_much_are_refused(arrays, prepared):
@@ -118,19 +122,21 @@ def test_which_images_certify(arrays, sources, given, encoder, how, expected):
             sources(encoder, **how)
 
 
-def test_what_spans_a_given_test_split_stays_in_it_as_a_fault(arrays, prepared):
+def test_what_spans_a_given_test_split_stays_in_it_as_an_error(arrays, prepared):
     def copy(images):
         images["test"][-1] = images["train"][1][::-1]
 
     given = arrays(copy, train=range(20), test=[0, 0, *range(20, 50)])
     data = prepared(group="Plant No", own_weights=True)
     assert set(map(bytes, data.certificate.images)) == set(map(bytes, given["test"]))
-    faults = data.certificate.images[data.certificate.faults]
-    assert set(map(bytes, faults)) == set(map(bytes, given["test"][[0, 1, -1]]))
+    leaked = data.certificate.images[data.certificate.forced_errors]
+    assert set(map(bytes, leaked)) == set(map(bytes, given["test"][[0, 1, -1]]))
     assert data.manifest.units == {"prior": 20, "certificate": 31, "test": 0}
     assert data.manifest.population.given_test
     # The encoder may know the training images that a limit leaves out.
-    assert prepared(group="Plant No", own_weights=True, limit=31).everything.faults.sum() == 3
+    assert (
+        prepared(group="Plant No", own_weights=True, limit=31).everything.forced_errors.sum() == 3
+    )
 
 
 @pytest.mark.parametrize("unit", [{"group": "Plant No"}, {"copies": "group"}])
@@ -147,15 +153,20 @@ def test_a_given_split_that_many_units_span_is_dissolved(arrays, sources, unit):
 
 def test_rows_of_embeddings_follow_the_same_rules():
     settings = DataSettings(name="rows", prior_fraction=0.5, test_fraction=0)
-    repeated = digests_of(np.arange(50).repeat(4)[:, None])
+    names = [f"row {row}" for row in range(200)]
+    repeated = ImageTable(names=names, digests=digests_of(np.arange(50).repeat(4)[:, None]))
     with pytest.raises(InputError, match="150 of the 200"):
-        split_rows(repeated, settings)
-    cut, population = split_rows(repeated, settings.model_copy(update={"copies": "group"}))
-    assert sum(cut.units.values()) == 50 and population.noun == "distinct image"
-    assert np.array_equal(np.diff(cut.order // 4) != 0, np.diff(cut.groups))
+        split_table(repeated, settings)
+    joining = settings.model_copy(update={"copies": "group"})
+    table = split_table(repeated, joining)
+    assert sum(table.unit_counts.values()) == 50
+    assert population_of(table, joining).noun == "distinct image"
+    assert np.array_equal(np.diff(table.order // 4) != 0, np.diff(table.ordered_units))
 
-    rows, patients = digests_of(map(str, range(200))), [f"p{row // 4}" for row in range(200)]
+    rows = ImageTable(names=names, digests=digests_of(names))
+    labels, patients = np.arange(200) // 4 % 2, [f"p{row // 4}" for row in range(200)]
     with pytest.raises(InputError, match="--group patient"):
-        split_rows(rows, settings, labels=np.arange(200) // 4 % 2, columns={"patient": patients})
-    cut, _ = split_rows(rows, settings.model_copy(update={"prior_fraction": 0}), groups=patients)
-    assert cut.units == {"prior": 0, "certificate": 50, "test": 0}
+        split_table(replace(rows, labels=labels, columns={"patient": patients}), settings)
+    no_prior = settings.model_copy(update={"prior_fraction": 0})
+    table = split_table(replace(rows, groups=patients), no_prior)
+    assert table.unit_counts == {"prior": 0, "certificate": 50, "test": 0}

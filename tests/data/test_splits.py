@@ -1,6 +1,7 @@
 """A unit's split follows from the unit and the seed, and from nothing else."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,17 +10,23 @@ from scipy import stats
 
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.splits import draws_of
+from pacssl.data.image_table import SPLITS, ImageTable
+from pacssl.data.pipeline import split_table
+from pacssl.data.splits import uniform_draws
 from pacssl.data.store import read_names
-from pacssl.data.units import split_rows
 from pacssl.utils.digests import digests_of
 
 KEYS = digests_of(map(str, range(2000)))
 
 
-def splits(digests, groups=None, labels=None, **given):
-    cut, _ = split_rows(digests, DataSettings(name="own", **given), groups=groups, labels=labels)
-    return [set(part) for part in np.split(cut.order, np.cumsum(list(cut.sizes.values()))[:2])]
+def splits(digests, groups=None, labels=(), **given):
+    """Return the set of rows in each split."""
+    names = [f"row {row}" for row in range(len(digests))]
+    table = ImageTable(names=names, digests=digests, groups=groups, labels=np.array(labels, int))
+    if given.get("group") and not groups:
+        table = replace(table, groups=names)
+    table = split_table(table, DataSettings(name="own", **given))
+    return [set(table.rows_of(split)) for split in SPLITS]
 
 
 @pytest.fixture
@@ -32,14 +39,14 @@ def inspect(root, capsys):
 
 
 def test_draws_are_uniform_and_each_seed_has_its_own():
-    first, second = draws_of(KEYS, 0), draws_of(KEYS, 1)
+    first, second = uniform_draws(KEYS, 0), uniform_draws(KEYS, 1)
     assert stats.kstest(first, "uniform").pvalue > 0.001
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.08
 
 
-def test_the_draws_of_this_release_never_change():
+def test_the_uniform_draws_this_release_never_change():
     """Other draws would let the next release certify on what this one's priors have seen."""
-    assert draws_of(digests_of(["patient 7"]), 0).tolist() == [0.8565568430134981]
+    assert uniform_draws(digests_of(["patient 7"]), 0).tolist() == [0.8565568430134981]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,7 @@ def test_the_split_of_a_group_ignores_its_size_and_its_images():
     assert of_groups(1) == of_groups(np.arange(1, 61))
 
 
-def test_kept_copies_are_draws_of_their_own():
+def test_kept_copies_are_uniform_draws_their_own():
     same = np.zeros(400, np.uint64)
     many, few = splits(same, copies="keep"), splits(same[:100], copies="keep")
     assert [len(split) / 400 for split in many] == pytest.approx([0.54, 0.36, 0.1], abs=0.08)

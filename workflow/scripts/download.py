@@ -4,13 +4,15 @@ import sys
 from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.named import fetch
+from pacssl.data.readers.named import fetch_dataset
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import keep_heartbeat
 
 try:
     with keep_heartbeat(log := Path(snakemake.log[0])):
-        fetch(DataSettings(name=snakemake.wildcards.source), Path(snakemake.params.downloads))
+        fetch_dataset(
+            DataSettings(name=snakemake.wildcards.source), Path(snakemake.params.downloads)
+        )
 except InputError as error:
     log.write_text(f"{error}\n", encoding="utf-8")
     sys.exit(str(error))

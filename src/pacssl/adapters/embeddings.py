@@ -18,7 +18,7 @@ from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.npz import array_sizes, read_array
-from pacssl.data.units import split_rows
+from pacssl.data.transition import split_rows
 from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
 from pacssl.evaluation.probe_file import Pilot

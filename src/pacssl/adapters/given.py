@@ -15,7 +15,7 @@ from pacssl.certificates.matching import file_digests
 from pacssl.certificates.reading import by_quantity
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.groups import group_names
+from pacssl.data.checks import FEW_COPIES, FEW_COPIES_SHARE
 from pacssl.data.image_table import GIVEN_TEST, TRAIN, first_equal
 from pacssl.data.readers.column import Categories, Column
 from pacssl.data.readers.output_columns import refuse_gaps
@@ -26,9 +26,8 @@ from pacssl.data.readers.predictions import (
 )
 from pacssl.data.readers.probabilities import ModelOutputs
 from pacssl.data.readers.stated_splits import refuse_unclear_splits, stated_splits
-from pacssl.data.rows import Rows
 from pacssl.data.tables.vocabulary import tidy_cell
-from pacssl.data.units import FEW_COPIES, FEW_COPIES_SHARE, divide
+from pacssl.data.transition import Rows, divide, group_names
 from pacssl.evaluation.scores import Predictions, Scores, TopScores
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError

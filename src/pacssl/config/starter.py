@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
+from pacssl.data.preparing import Survey, survey
 from pacssl.data.readers.detection import list_files, read_images
 from pacssl.data.readers.named import KNOWN
-from pacssl.data.survey import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as

@@ -1,159 +1,270 @@
-"""Find the images that are copies of each other: recompressed, resized, mirrored or turned.
+"""Finding the images that are copies of each other: equal, recompressed, resized or mirrored.
 
-Each image is reduced to a sketch, the low frequencies of its cosine transform. Mirroring an image
-changes their signs and transposing it reorders them, so one sketch serves all eight orientations.
+Exact copies have the same pixel digest. For near copies, each image is reduced to a *sketch*, the
+low frequencies of its discrete cosine transform. Mirroring an image changes their signs, and
+transposing it reorders them, so one sketch serves all eight orientations. A nearest-neighbour
+search proposes pairs, and a pair is a copy if its *patterns* (the compressed gray frequencies)
+correlate and its *tones* (brightness, contrast and colour) agree.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import coo_array, csgraph
 from tqdm import tqdm
-from usearch.index import Index
 
-LIKENESS = 0.94
+from pacssl.config.data_settings import DataSettings
+from pacssl.data.image_table import ImageTable, first_equal
+from pacssl.utils.text import format_list
+
+if TYPE_CHECKING:
+    from pacssl.data.scan import DecodedImages
+
+MIN_COPY_CORRELATION = 0.94
 """The least correlation between the patterns of two copies."""
+MAX_SAMPLES, MAX_SAMPLE_SIZE = 8, 4
+"""How many sets of copies are shown to the user, and how many images of each."""
 
-_SIDE, _GRAY_SIDE, _COLOUR_SIDE = 32, 16, 4
-_GRAY = _GRAY_SIDE**2
-_KNEE = 4  # frequencies weaker than this are mostly the noise of compression
-_BRIGHTER, _TINTED = 3, 5  # the most levels, of 255, by which copies differ in the mean and in hue
-_TILE, _NEIGHBOURS = 1024, 4
-_TONE_WEIGHT = 0.03  # of a level, beside a pattern of length 1
-_FARTHEST_COPY = 2 * (1 - LIKENESS) + _TONE_WEIGHT**2 * (_BRIGHTER**2 + _TINTED**2)
-_ALIKE, _CROWD = 0.8, 8  # more than so many images, so well correlated, share a background
-_SPOT, _SPOT_TO_NOISE = 1.5, 6  # levels, and multiples of the median difference, that noise reaches
+_MAX_BRIGHTNESS_CHANGE, _MAX_TINT = 3, 5  # between copies, in levels of 255
+_NOISE_AMPLITUDE = 4  # weaker frequencies are mostly the noise of compression
+# More than so many images that correlate by so much share a background, as under a fixed camera.
+_MAX_LOOKALIKES, _MIN_LOOKALIKE_CORRELATION = 8, 0.8
+# Noise changes no place by more than so many levels, plus so many times the median change.
+_SPOT_LEVELS, _SPOT_TO_NOISE = 1.5, 6
 
-_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "f4")
-_COSINES = np.cos(np.outer(range(_GRAY_SIDE), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
-_COSINES = (_COSINES / np.linalg.norm(_COSINES, axis=1, keepdims=True)).astype("f4")
-_KEPT = np.ones((3, _GRAY_SIDE, _GRAY_SIDE), bool)
-_KEPT[1:, _COLOUR_SIDE:] = _KEPT[1:, :, _COLOUR_SIDE:] = False
-_CHANNEL, _DOWN, _ACROSS = np.nonzero(_KEPT)
-_TRANSPOSED = np.lexsort((_DOWN, _ACROSS, _CHANNEL))
-_MIRRORED = np.array([(-1) ** odd for odd in (0 * _DOWN, _DOWN, _ACROSS, _DOWN + _ACROSS)], "f4")
+_TILE_SIZE, _NEIGHBOURS = 1024, 4
+_TONE_WEIGHT = 0.03  # the length of one level of tone in the search, where a pattern has length 1
+_MAX_COPY_DISTANCE = 2 * (1 - MIN_COPY_CORRELATION) + _TONE_WEIGHT**2 * (
+    _MAX_BRIGHTNESS_CHANGE**2 + _MAX_TINT**2
+)
+"""The largest squared distance between the search points of two copies."""
+
+# A sketch holds 16 × 16 frequencies of the gray channel, and then 4 × 4 of each colour channel.
+_IMAGE_SIDE, _GRAY_SIDE, _COLOUR_SIDE = 32, 16, 4
+_GRAY_SIZE = _GRAY_SIDE**2
+_RGB_TO_YCBCR = np.array(
+    [[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32
+)
+_COSINES = np.cos(np.outer(range(_GRAY_SIDE), np.arange(_IMAGE_SIDE) + 0.5) * np.pi / _IMAGE_SIDE)
+_COSINES = (_COSINES / np.linalg.norm(_COSINES, axis=1, keepdims=True)).astype(np.float32)
+_IN_SKETCH = np.ones((3, _GRAY_SIDE, _GRAY_SIDE), bool)
+_IN_SKETCH[1:, _COLOUR_SIDE:] = _IN_SKETCH[1:, :, _COLOUR_SIDE:] = False
+# For each entry of a sketch: its channel, and its vertical and horizontal frequency.
+_CHANNEL, _DOWN, _ACROSS = np.nonzero(_IN_SKETCH)
+_TRANSPOSITION = np.lexsort((_DOWN, _ACROSS, _CHANNEL))
+"""The order of the entries in the sketch of the transposed image."""
+_MIRROR_SIGNS = np.array(
+    [(-1) ** flips for flips in (0 * _DOWN, _DOWN, _ACROSS, _DOWN + _ACROSS)], np.float32
+)
+"""The signs of the entries if the image is not mirrored, flipped, mirrored, or both."""
 
 SKETCH = np.dtype((np.float16, len(_CHANNEL)))
-PAIR = np.dtype([("rows", np.int32, 2), ("likeness", np.float32)])
-_COMPARED = np.dtype([("pair", PAIR), ("copy", bool), ("spot", bool)])
-_Neighbours = tuple[np.ndarray, np.ndarray]
-"""Pairs of rows, and the squared distances of their points."""
+_PAIR = np.dtype(
+    [("rows", np.int32, 2), ("correlation", np.float32), ("is_copy", bool), ("has_spot", bool)]
+)
 
 
-def sketch(image: Image.Image) -> np.ndarray:
-    """Of a whole RGB image, so that neither the stored size nor its crop matters."""
-    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
-    planes = (np.asarray(small, "f4") @ _YCBCR.T).transpose(2, 0, 1)
-    return (_COSINES @ planes @ _COSINES.T)[_KEPT]
+def find_copies(table: ImageTable, images: "DecodedImages", settings: DataSettings) -> ImageTable:
+    """Fill `originals` and `copy_samples` in a decoded table. A copy of a copy is a copy too."""
+    rows = np.arange(len(table))
+    if settings.copies == "keep":
+        return replace(table, originals=rows)
+    first = first_equal(table.pixel_digests)
+    pairs = np.c_[rows, first][first != rows]
+    if not settings.benchmark:
+        # The search is approximate, so it gets an order that no name or label changes.
+        distinct = np.unique(table.pixel_digests, return_index=True)[1]
+        indices = images.locate(table.digests[distinct])
+        row_at = np.zeros(len(images.records), int)
+        row_at[indices] = distinct
+        pairs = np.r_[row_at[find_near_copies(images.records["sketch"], indices)], pairs]
+    table = replace(table, originals=first_equal(connected_components(pairs, len(table))))
+    return replace(
+        table,
+        copy_samples=[] if settings.benchmark else _sample_copies(pairs, table.originals),
+        notes=table.notes + _describe_copies(table, settings),
+    )
 
 
-def near_copies(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Enough pairs of `rows` to connect each set of copies, as an array of PAIR.
+def compute_sketch(image: Image.Image) -> np.ndarray:
+    """Return the sketch of a full RGB image, so that neither the stored size nor a crop matters."""
+    small = image.resize((_IMAGE_SIDE, _IMAGE_SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    planes = (np.asarray(small, np.float32) @ _RGB_TO_YCBCR.T).transpose(2, 0, 1)
+    return (_COSINES @ planes @ _COSINES.T)[_IN_SKETCH]
 
-    Two images that differ in one spot are a photo and its copy with a watermark. Among many that
-    look alike, the rest is a background, which is no evidence, and the spot is their subject.
+
+def find_near_copies(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return enough pairs of these `rows` of `sketches` to connect each set of copies.
+
+    The least similar pairs come first. Two images that differ in one spot are usually a photo and
+    its copy with a watermark. But among many lookalikes, the shared part is a background and the
+    spot is the subject, so there a spot rules a copy out.
     """
-    found, farther = [np.empty(0, _COMPARED)], []
-    for pairs, distances in _candidates(sketches, rows):
-        found.append(_compared(sketches, pairs[distances <= _FARTHEST_COPY]))
-        farther.append(pairs[distances > _FARTHEST_COPY])
-    # Those that are too far apart to be copies can still show a crowd.
-    doubtful = np.zeros(len(sketches), bool)
-    for part in found:
-        doubtful[part["pair"]["rows"][part["copy"] & part["spot"]]] = True
-    found += [_compared(sketches, pairs[doubtful[pairs].any(1)]) for pairs in farther]
-    alike = np.concatenate(found)
-    one, other = alike["pair"]["rows"].T
-    graph = coo_array((np.ones(len(alike), bool), (one, other)), shape=(len(sketches),) * 2)
-    crowds = csgraph.connected_components(graph, directed=False)[1]
-    crowded = np.bincount(crowds)[crowds[one]] > _CROWD
-    return alike["pair"][alike["copy"] & ~(alike["spot"] & crowded)]
+    compared, distant = [np.empty(0, _PAIR)], []
+    for pairs, distances in _propose_pairs(sketches, rows):
+        compared.append(_compare(sketches, pairs[distances <= _MAX_COPY_DISTANCE]))
+        distant.append(pairs[distances > _MAX_COPY_DISTANCE])
+    # Pairs that are too distant to be copies are compared only where they may show a background.
+    in_doubt = np.zeros(len(sketches), bool)
+    for part in compared:
+        in_doubt[part["rows"][part["is_copy"] & part["has_spot"]]] = True
+    compared += [_compare(sketches, pairs[in_doubt[pairs].any(1)]) for pairs in distant]
+
+    lookalikes = np.concatenate(compared)
+    components = connected_components(lookalikes["rows"], len(sketches))
+    on_background = np.bincount(components)[components[lookalikes["rows"][:, 0]]] > _MAX_LOOKALIKES
+    copies = lookalikes[lookalikes["is_copy"] & ~(lookalikes["has_spot"] & on_background)]
+    return copies["rows"][np.argsort(copies["correlation"], kind="stable")]
 
 
-def _pattern(sketches: np.ndarray) -> np.ndarray:
-    """Unit vectors, or 0 for a blank image, in which fine detail counts nearly as much as outline.
+def connected_components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Return for each of `count` nodes the number of its component, with `pairs` as the edges."""
+    from scipy.sparse import coo_array, csgraph  # slow to import
 
-    Different digits, or shirts on one floor, share their outline. Only copies share the detail.
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    return csgraph.connected_components(graph, directed=False)[1]
+
+
+def _patterns(sketches: np.ndarray) -> np.ndarray:
+    """Return unit vectors (0 for a blank image) in which detail counts nearly as much as outline.
+
+    Different digits, or different shirts on one floor, share their outline. Only copies share the
+    detail too.
     """
-    scaled = sketches[:, :_GRAY].astype("f4") / _KNEE
-    # This is arcsinh, whose own function is not vectorised.
-    pattern = np.copysign(np.log(abs(scaled) + np.sqrt(scaled**2 + 1)), scaled)
-    pattern[:, 0] = 0
-    return pattern / np.maximum(np.linalg.norm(pattern, axis=1, keepdims=True), 1)
+    scaled = sketches[:, :_GRAY_SIZE].astype(np.float32) / _NOISE_AMPLITUDE
+    # This is arcsinh, which NumPy's own function computes more slowly.
+    patterns = np.copysign(np.log(abs(scaled) + np.sqrt(scaled**2 + 1)), scaled)
+    patterns[:, 0] = 0  # the mean brightness
+    return patterns / np.maximum(np.linalg.norm(patterns, axis=1, keepdims=True), 1)
 
 
-def _unoriented(sketches: np.ndarray) -> np.ndarray:
-    """Points that lie no farther apart than the patterns and tones do, in whichever orientation."""
-    energy = _pattern(sketches) ** 2
-    down, across = _DOWN[:_GRAY], _ACROSS[:_GRAY]
-    detail = np.sqrt(energy + energy[:, _TRANSPOSED[:_GRAY]] * (down != across))[:, down <= across]
-    tones = sketches[:, _DOWN + _ACROSS == 0].astype("f4") / _SIDE - np.array([128, 0, 0], "f4")
+def _search_points(sketches: np.ndarray) -> np.ndarray:
+    """Return points that are the same in all orientations of an image.
+
+    Two points lie no farther apart than the patterns and tones do in their best orientation.
+    """
+    energy = _patterns(sketches) ** 2
+    down, across = _DOWN[:_GRAY_SIZE], _ACROSS[:_GRAY_SIZE]
+    transposed = energy[:, _TRANSPOSITION[:_GRAY_SIZE]] * (down != across)
+    detail = np.sqrt(energy + transposed)[:, down <= across]
+    means = sketches[:, _DOWN + _ACROSS == 0].astype(np.float32) / _IMAGE_SIDE
+    tones = means - np.array([128, 0, 0], np.float32)
     return np.ascontiguousarray(np.hstack([detail, _TONE_WEIGHT * tones]))
 
 
-def _candidates(sketches: np.ndarray, rows: np.ndarray) -> Iterator[_Neighbours]:
-    """For each image, its nearest earlier ones in its own tile, and by an index in all others.
+def _propose_pairs(
+    sketches: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield pairs of each image and its nearest earlier ones, with their squared distances.
 
-    That connects even a huge set of copies, without listing all of its pairs.
+    The rows are taken in tiles. Within a tile the search is exact, and an approximate index covers
+    the earlier tiles. That connects even a huge set of copies without listing all of its pairs.
     """
-    width = _unoriented(sketches[:0]).shape[1]
+    from usearch.index import Index  # slow to import
+
+    width = _search_points(sketches[:0]).shape[1]
     index = Index(ndim=width, metric="l2sq", dtype="f16", expansion_add=64, expansion_search=96)
-    starts = range(0, len(rows), _TILE)
+    starts = range(0, len(rows), _TILE_SIZE)
     for start in tqdm(starts, "Looking for copies", leave=False, disable=None, delay=1):
-        tile = rows[start : start + _TILE]
-        points = _unoriented(sketches[tile])
-        lengths = np.vecdot(points, points)
-        distances = lengths[:, None] + lengths - 2 * points @ points.T
+        tile = rows[start : start + _TILE_SIZE]
+        points = _search_points(sketches[tile])
+        squared_norms = np.vecdot(points, points)
+        distances = squared_norms[:, None] + squared_norms - 2 * points @ points.T
         distances[np.triu_indices(len(tile))] = np.inf
         nearest = distances.argpartition(min(_NEIGHBOURS, len(tile) - 1))[:, :_NEIGHBOURS]
-        yield _close(tile, tile[nearest], np.take_along_axis(distances, nearest, 1))
+        yield _close_pairs(tile, tile[nearest], np.take_along_axis(distances, nearest, 1))
+        # One thread, or the index, and with it the units, would depend on the threads' timing.
         if start:
-            # One thread, since the index, and so the units, would depend on the threads' timing.
-            found = index.search(points, _NEIGHBOURS, threads=1)
-            yield _close(tile, *np.atleast_2d(found.keys, found.distances))
+            matches = index.search(points, _NEIGHBOURS, threads=1)
+            yield _close_pairs(tile, *np.atleast_2d(matches.keys, matches.distances))
         index.add(tile, points, threads=1)
 
 
-def _close(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> _Neighbours:
-    close = np.nonzero(distances <= 2 * (1 - _ALIKE))
-    return np.stack([rows[close[0]], others[close].astype("i8")], 1).astype("i4"), distances[close]
+def _close_pairs(
+    rows: np.ndarray, neighbours: np.ndarray, distances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of a row and a neighbour that may look alike, and their distances."""
+    close = np.nonzero(distances <= 2 * (1 - _MIN_LOOKALIKE_CORRELATION))
+    pairs = np.stack([rows[close[0]], neighbours[close].astype(np.int64)], 1)
+    return pairs.astype(np.int32), distances[close]
 
 
-def _compared(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The pairs that look alike, each in its best orientation."""
-    first, second = sketches[pairs.T].astype("f4")
-    one, other = _pattern(first), _pattern(second)
-    likeness = np.hstack(
-        [(one * both) @ _MIRRORED[:, :_GRAY].T for both in (other, other[:, _TRANSPOSED[:_GRAY]])]
-    )
-    alike = likeness.max(1) >= _ALIKE
-    pairs, first, second, likeness = pairs[alike], first[alike], second[alike], likeness[alike]
-    transposed, mirrored = np.divmod(likeness.argmax(1), len(_MIRRORED))
-    second = np.where(transposed[:, None], second[:, _TRANSPOSED], second) * _MIRRORED[mirrored]
-    found = np.empty(len(pairs), _COMPARED)
-    found["pair"]["rows"], found["pair"]["likeness"] = pairs, likeness.max(1)
-    found["copy"] = (likeness.max(1) >= LIKENESS) & _same_tones(first, second)
-    found["spot"] = _has_spot(first - second)
-    return found
+def _compare(sketches: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Compare each pair in its best orientation, and return a _PAIR for those that look alike."""
+    first, second = sketches[pairs.T].astype(np.float32)
+    pattern, other = _patterns(first), _patterns(second)
+    signs = _MIRROR_SIGNS[:, :_GRAY_SIZE].T
+    transposed = other[:, _TRANSPOSITION[:_GRAY_SIZE]]
+    correlations = np.hstack([(pattern * other) @ signs, (pattern * transposed) @ signs])
+    alike = correlations.max(1) >= _MIN_LOOKALIKE_CORRELATION
+    first, second, correlations = first[alike], second[alike], correlations[alike]
+
+    is_transposed, mirroring = np.divmod(correlations.argmax(1), len(_MIRROR_SIGNS))
+    second = np.where(is_transposed[:, None], second[:, _TRANSPOSITION], second)
+    second = second * _MIRROR_SIGNS[mirroring]
+    result = np.empty(len(first), _PAIR)
+    result["rows"] = pairs[alike]
+    result["correlation"] = correlations.max(1)
+    result["is_copy"] = (correlations.max(1) >= MIN_COPY_CORRELATION) & _tones_agree(first, second)
+    result["has_spot"] = _has_spot(first - second)
+    return result
 
 
-def _same_tones(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """One shape in other colours, or in steps of brightness, is no chain of copies.
+def _tones_agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Tell for pairs of sketches whether they agree in brightness, contrast and colour.
 
-    A copy differs by noise, so little of the difference is a change of brightness and contrast.
+    Otherwise one shape in other colours, or in steps of brightness, would form a chain of copies.
+    A copy differs by noise, so little of its difference is a change of brightness and contrast.
     """
-    change = (first - second) / _SIDE  # whose norm is the pixels' root mean square
-    shape = (first + second)[:, 1:_GRAY]
-    contrast = np.vecdot(change[:, 1:_GRAY], shape) / np.linalg.norm(shape, axis=1)
-    tone = np.hypot(change[:, 0], contrast)
-    noise = np.sqrt(np.maximum((change[:, :_GRAY] ** 2).sum(1) - tone**2, 0))
-    tint = np.linalg.norm(change[:, _GRAY:], axis=1)
-    return (abs(change[:, 0]) <= _BRIGHTER) & (tone <= 0.25 + 1.5 * noise) & (tint <= _TINTED)
+    change = (first - second) / _IMAGE_SIDE  # whose norm is the pixels' root mean square
+    brightness = change[:, 0]
+    shape = (first + second)[:, 1:_GRAY_SIZE]
+    contrast = np.vecdot(change[:, 1:_GRAY_SIZE], shape) / np.linalg.norm(shape, axis=1)
+    tone = np.hypot(brightness, contrast)
+    noise = np.sqrt(np.maximum((change[:, :_GRAY_SIZE] ** 2).sum(1) - tone**2, 0))
+    tint = np.linalg.norm(change[:, _GRAY_SIZE:], axis=1)
+    mostly_noise = tone <= 0.25 + 1.5 * noise
+    return (abs(brightness) <= _MAX_BRIGHTNESS_CHANGE) & mostly_noise & (tint <= _MAX_TINT)
 
 
 def _has_spot(change: np.ndarray) -> np.ndarray:
-    """Whether a difference of sketches, as an image, is far larger in one place than in most."""
-    planes = change[:, :_GRAY].reshape(-1, _GRAY_SIDE, _GRAY_SIDE)
-    levels = abs(_COSINES.T @ planes @ _COSINES).reshape(-1, _SIDE**2)
-    return levels.max(1) > _SPOT + _SPOT_TO_NOISE * np.median(levels[:, ::7], axis=1)
+    """Tell whether differences of sketches, as images, are far larger in one place than in most."""
+    frequencies = change[:, :_GRAY_SIZE].reshape(-1, _GRAY_SIDE, _GRAY_SIDE)
+    levels = abs(_COSINES.T @ frequencies @ _COSINES).reshape(-1, _IMAGE_SIDE**2)
+    return levels.max(1) > _SPOT_LEVELS + _SPOT_TO_NOISE * np.median(levels[:, ::7], axis=1)
+
+
+def _sample_copies(pairs: np.ndarray, originals: np.ndarray) -> list[list[int]]:
+    """Return some rows of the first few sets of copies, each starting with its first pair."""
+    first_of_each_set = np.sort(np.unique(originals[pairs[:, 0]], return_index=True)[1])
+    samples = []
+    for pair in pairs[first_of_each_set[:MAX_SAMPLES]].tolist():
+        others = np.flatnonzero(originals == originals[pair[0]])[:MAX_SAMPLE_SIZE].tolist()
+        samples.append(list(dict.fromkeys([*sorted(pair), *others]))[:MAX_SAMPLE_SIZE])
+    return samples
+
+
+def _describe_copies(table: ImageTable, settings: DataSettings) -> list[str]:
+    """Return notes that count the copies, and those among them that the user should look at."""
+    copies = np.flatnonzero(table.is_copy)
+    originals = table.originals[copies]
+    heading = "Joined exact and near copies to their originals"
+    if table.has_groups:
+        heading = "Exact and near copies"
+    elif settings.benchmark:
+        heading = "Removed exact copies, so that no image is in two splits"
+    in_other_split = table.given_splits[copies] != table.given_splits[originals]
+    has_other_label = table.labels[copies] != table.labels[originals]
+    kinds = {
+        heading: copies,
+        "Copies that span the data's own splits": copies[in_other_split],
+        "Copies whose label differs from the original's": copies[has_other_label],
+    }
+    notes = []
+    for text, rows in kinds.items():
+        examples = [f"{table.names[row]} = {table.names[table.originals[row]]}" for row in rows[:3]]
+        if examples:
+            notes.append(f"{text}: {len(rows):,} (such as {format_list(examples)}).")
+    return notes

@@ -1,100 +1,156 @@
-"""The groups that a user names, by a column or a pattern."""
+"""The groups that the user names, and the units that groups and copies make.
+
+Groups come from a column, from a pattern in the names, or from the EXIF tags of the photos. With
+groups, each group is a unit. Without them, each image is one, together with its copies.
+"""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.source import Source, some
+from pacssl.data.image_table import ImageTable, dense_ranks, first_equal
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
-from pacssl.utils.text import format_count
+from pacssl.utils.text import format_count, format_list
 
-BURSTS, CAMERAS = "exif-burst", "exif-camera"
-"""The titles of the columns that a data set has if its EXIF gives times, and cameras."""
+BURST_COLUMN, CAMERA_COLUMN = "exif-burst", "exif-camera"
+"""The titles of the columns that are made from the EXIF times and cameras."""
 BURST_SECONDS = 30
+"""The longest pause between two shots of one burst."""
 
 
-def columns_of(source: Source, digests: np.ndarray) -> dict[str, list[str]]:
-    """Each column over all parts, whose tables may spell its title in different ways."""
-    columns: dict[str, list[str]] = {}
-    for title in dict.fromkeys(title for part in source.parts for title in part.columns):
-        columns[title] = []
-        for part in source.parts:
-            alike = {_plain(other): cells for other, cells in part.columns.items()}
-            cells = part.columns.get(title) or alike.get(_plain(title)) or [""] * part.count
-            columns[title] += (cell.strip() for cell in cells)
-    if not all(map(math.isnan, source.times)):
-        columns.setdefault(BURSTS, _bursts(source, digests))
-    if any(source.cameras):
-        cameras = zip(source.cameras, digests, strict=True)
-        columns.setdefault(CAMERAS, [camera or f"file {digest}" for camera, digest in cameras])
-    return columns
+def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
+    """Add the columns made from EXIF, and fill `groups` as `group` and `group_pattern` say.
 
-
-def group_names(
-    names: Sequence[str], columns: Mapping[str, Sequence[str]], settings: DataSettings
-) -> list[str] | None:
-    """Each row's cell in `group`, or what `group_pattern` finds in that cell or in its name."""
-    if not settings.grouped_by:
-        return None
-    groups = list(columns[_title(list(columns), settings.group)] if settings.group else names)
-    if settings.group_pattern:
-        groups = captures(groups, settings.group_pattern)
-        fault, remedy = f"{settings.grouped_by} finds no group for", "Correct `group_pattern`"
-    else:
-        fault, remedy = f"The column {settings.group} is empty for", "Fill it in"
-        remedy += f", or set `group` to another of {some(list(columns), 30)}"
-    if all(groups):
-        return groups
-    lacking = [name for name, group in zip(names, groups, strict=True) if not group]
-    raise InputError(f"{fault} {format_count(len(lacking), 'image')}: {some(lacking)}. {remedy}.")
-
-
-def captures(names: Sequence[str], pattern: str) -> list[str]:
-    """In each name, the first capture that is not empty; the match, if there are no captures.
-
-    A capture named like `per100` is a number, and adds its block of a hundred to that.
+    An image's group is its cell in the column `group`, or what `group_pattern` captures in that
+    cell or else in its name. An image without a group is an error.
     """
-    matches = map((compiled := re.compile(pattern)).search, names)
-    if counter := next(filter(re.compile(r"per[1-9]\d*").fullmatch, compiled.groupindex), None):
-        return [_block(m, counter) if m else "" for m in matches]
-    if compiled.groups < 2:
-        return [(m[compiled.groups] or "") if m else "" for m in matches]
-    return [next(filter(None, m.groups()), "") if m else "" for m in matches]
+    table = _add_exif_columns(table)
+    if not settings.grouped_by or table.has_groups:
+        return table
+    titles, groups = list(table.columns), table.names
+    if settings.group:
+        groups = table.columns[_find_title(titles, settings.group)]
+    if settings.group_pattern:
+        groups = capture_groups(groups, settings.group_pattern)
+    if all(groups):
+        return replace(table, groups=groups)
+
+    lacking = [name for name, group in zip(table.names, groups, strict=True) if not group]
+    images = f"{format_count(len(lacking), 'image')}: {format_list(lacking)}"
+    if settings.group_pattern:
+        raise InputError(
+            f"{settings.grouped_by} finds no group for {images}. Correct `group_pattern`."
+        )
+    raise InputError(
+        f"The column {settings.group} is empty for {images}. Fill it in, or set `group` to another "
+        f"of {format_list(titles, 30)}."
+    )
 
 
-def _block(match: re.Match[str], counter: str) -> str:
-    others = [*match.groups()]
-    number = others.pop(match.re.groupindex[counter] - 1) or ""
+def assign_units(table: ImageTable) -> ImageTable:
+    """Fill `unit_keys` and `units` in a table whose groups and copies are known.
+
+    A key comes from the group's name, or else from the least digest among an image's copies. It
+    depends on its own unit alone, so adding, renaming or relabelling images moves no other unit.
+    """
+    if table.groups is not None:
+        names = set(table.groups)
+        key_of = dict(zip(names, digests_of(names).tolist(), strict=True))
+        keys = np.fromiter(map(key_of.__getitem__, table.groups), np.uint64, len(table))
+    else:
+        least = np.full(len(table), np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(least, table.originals, table.digests + _number_equal_files(table))
+        keys = least[table.originals]
+    return replace(table, unit_keys=keys, units=dense_ranks(keys))
+
+
+def capture_groups(names: Sequence[str], pattern: str) -> list[str]:
+    """Return what a `group_pattern` finds in each name, or "" where it does not match.
+
+    That is the first capture that is not empty, or the whole match if the pattern has no captures.
+    A capture named like `per100` holds a number, and adds that number's block of 100 to the name.
+    """
+    compiled = re.compile(pattern)
+    matches = map(compiled.search, names)
+    counters = [name for name in compiled.groupindex if re.fullmatch(r"per[1-9]\d*", name)]
+    if counters:
+        return [_name_block(match, counters[0]) if match else "" for match in matches]
+    if compiled.groups < 2:  # the common case, which is worth a faster path
+        return [(match[compiled.groups] or "") if match else "" for match in matches]
+    return [next(filter(None, match.groups()), "") if match else "" for match in matches]
+
+
+def _number_equal_files(table: ImageTable) -> np.ndarray:
+    """Number the rows of each digest 0, 1, 2, …, so that with `copies: keep` each has its own key.
+
+    They are numbered by file name without the folders, so that relabelling changes no key.
+    """
+    first = first_equal(table.digests)
+    repeated = np.flatnonzero(np.bincount(first)[first] > 1).tolist()
+    files = {row: table.names[row].rpartition("/")[2] for row in repeated}
+    numbers, seen = np.zeros(len(table), np.uint64), Counter[int]()
+    for row in sorted(repeated, key=lambda row: (len(files[row]), files[row])):
+        numbers[row] = seen[first[row]]
+        seen[first[row]] += 1
+    return numbers
+
+
+def _name_block(match: re.Match[str], counter: str) -> str:
+    """Name the block of a match, such as `frame_ block 2` for `frame_250` and `per100`."""
+    captures = list(match.groups())
+    number = captures.pop(match.re.groupindex[counter] - 1) or ""
     if number.isdecimal():
         number = str(int(number[-18:]) // int(counter.removeprefix("per")))
-    return next(filter(None, others), "") + (number and f" block {number}")
+    return next(filter(None, captures), "") + (f" block {number}" if number else "")
 
 
-def _bursts(source: Source, digests: np.ndarray) -> list[str]:
-    """A camera's frames in quick succession, named by the first. Others stand alone."""
-    bursts = [f"file {digest}" for digest in digests]
-    frames = zip(source.cameras, source.times, range(len(bursts)), strict=True)
-    burst, before = "", ("", -math.inf)
-    for camera, time, row in sorted(frame for frame in frames if not math.isnan(frame[1])):
-        if camera != before[0] or time - before[1] > BURST_SECONDS:
+def _add_exif_columns(table: ImageTable) -> ImageTable:
+    """Add a column of bursts and one of cameras. A photo without these tags stands alone."""
+    if table.exif_times is None or table.exif_cameras is None:
+        return table
+    alone = [f"file {digest}" for digest in table.digests]
+    columns = dict(table.columns)
+    if not all(map(math.isnan, table.exif_times)):
+        bursts = _find_bursts(table.exif_cameras, table.exif_times)
+        columns.setdefault(BURST_COLUMN, [b or a for b, a in zip(bursts, alone, strict=True)])
+    if any(cameras := table.exif_cameras):
+        columns.setdefault(CAMERA_COLUMN, [c or a for c, a in zip(cameras, alone, strict=True)])
+    return replace(table, columns=columns)
+
+
+def _find_bursts(cameras: Sequence[str], times: Sequence[float]) -> list[str]:
+    """Name each photo's burst after its camera and its first shot; "" if it has no time."""
+    shots = [(cameras[row], time, row) for row, time in enumerate(times) if not math.isnan(time)]
+    bursts = [""] * len(times)
+    burst, last_camera, last_time = "", "", -math.inf
+    for camera, time, row in sorted(shots):
+        if camera != last_camera or time - last_time > BURST_SECONDS:
             burst = f"{camera} at {time}"
-        bursts[row], before = burst, (camera, time)
+        bursts[row], last_camera, last_time = burst, camera, time
     return bursts
 
 
-def _title(titles: list[str], wanted: str) -> str:
-    for title in sorted(titles, key=wanted.__ne__):
-        if _plain(title) == _plain(wanted):
+def _find_title(titles: list[str], wanted: str) -> str:
+    """Return `wanted`, or else the first title that differs from it only in case or punctuation."""
+    if wanted in titles:
+        return wanted
+    for title in titles:
+        if _letters_and_digits(title) == _letters_and_digits(wanted):
             return title
-    remedy = f"Choose one of {some(titles, 30)}" if titles else "No table gives further columns"
+    remedy = "No table gives further columns"
+    if titles:
+        remedy = f"Choose one of {format_list(titles, 30)}"
     raise InputError(
         f"`group` is {wanted}, and the data has no such column. {remedy}; or name groups by their "
         "paths, with `group_pattern`."
     )
 
 
-def _plain(title: str) -> str:
+def _letters_and_digits(title: str) -> str:
     return re.sub(r"[\W_]", "", title.casefold())

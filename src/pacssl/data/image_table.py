@@ -8,7 +8,6 @@ A *unit* is what a certificate counts as one independent draw: a group that the 
 an image together with its copies.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,8 +17,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-
-from pacssl.utils.digests import digests_of
 
 if TYPE_CHECKING:
     from pacssl.data.decoding import Picture
@@ -83,6 +80,10 @@ class ImageTable:
     """The name of the image's group, if the user named groups."""
     originals: np.ndarray = field(default_factory=_unfilled)
     """The first row among the image's copies, which is its own row if it has none."""
+    unit_keys: np.ndarray = field(default_factory=_unfilled)
+    """uint64: the key of the image's unit, from which its split is drawn."""
+    units: np.ndarray = field(default_factory=_unfilled)
+    """The number of the image's unit, counted from 0 in the order of the keys."""
 
     # Columns that `splits` fills.
     splits: np.ndarray = field(default_factory=_unfilled)
@@ -175,6 +176,12 @@ class ImageTable:
         return None if self.single_class is None else [self.single_class] * len(self)
 
     @property
+    def prior_classes(self) -> list[str]:
+        """The classes of the prior split, which are those that a classifier can predict."""
+        others = set(self.other_classes)
+        return [name for name in self.classes if name not in others]
+
+    @property
     def has_groups(self) -> bool:
         """Whether the user named groups."""
         return self.groups is not None
@@ -187,25 +194,6 @@ class ImageTable:
     def count_distinct(self) -> int:
         """Return the number of images that are neither equal to nor a copy of an earlier one."""
         return len(np.unique(self.pixel_digests[~self.is_copy]))
-
-    @cached_property
-    def unit_keys(self) -> np.ndarray:
-        """uint64: a key of each row's unit, from which its split is drawn.
-
-        It depends on that unit alone, so adding, renaming or relabelling images moves no other.
-        """
-        if self.groups is not None:
-            names = set(self.groups)
-            keys = dict(zip(names, digests_of(names).tolist(), strict=True))
-            return np.fromiter(map(keys.__getitem__, self.groups), np.uint64, len(self))
-        least = np.full(len(self), np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(least, self.originals, self.digests + self._number_equal_files())
-        return least[self.originals]
-
-    @cached_property
-    def units(self) -> np.ndarray:
-        """The number of each row's unit, counted from 0 in the order of the keys."""
-        return dense_ranks(self.unit_keys)
 
     @cached_property
     def ordered_units(self) -> np.ndarray:
@@ -228,20 +216,6 @@ class ImageTable:
     def rows_of(self, split: str) -> np.ndarray:
         """Return the rows of `prior`, `certificate` or `test`, in the order of storage."""
         return self.order[self.splits[self.order] == SPLITS.index(split)]
-
-    def _number_equal_files(self) -> np.ndarray:
-        """Number the rows of each digest 0, 1, 2, …, so that each kept copy gets its own key.
-
-        They are numbered by file name without the folders, so that relabelling changes no key.
-        """
-        first = first_equal(self.digests)
-        repeated = np.flatnonzero(np.bincount(first)[first] > 1).tolist()
-        files = {row: self.names[row].rpartition("/")[2] for row in repeated}
-        numbers, seen = np.zeros(len(self), np.uint64), Counter[int]()
-        for row in sorted(repeated, key=lambda row: (len(files[row]), files[row])):
-            numbers[row] = seen[first[row]]
-            seen[first[row]] += 1
-        return numbers
 
 
 def first_equal(values: np.ndarray) -> np.ndarray:

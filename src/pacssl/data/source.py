@@ -9,11 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pacssl.data.decoding import Picture, Shape
-from pacssl.data.depth import Span
 from pacssl.data.image_table import GIVEN, ImageTable
-from pacssl.utils.text import format_list
-
-some = format_list
 
 
 @dataclass(frozen=True)
@@ -73,8 +69,6 @@ class Source:
     """Images that were left out for having no label."""
     shapes: np.ndarray | None = None
     """Of each image, once the headers are read; zeros if it cannot be."""
-    spans: Mapping[int, Span] = field(default_factory=dict)
-    """The values of the images that have more than 8 bits, by row."""
     times: Sequence[float] = ()
     """When each image was taken, by its EXIF: in seconds, or NaN. Empty if none has EXIF."""
     cameras: Sequence[str] = ()

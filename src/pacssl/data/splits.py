@@ -1,20 +1,42 @@
-"""Give each unit its split. Nothing here sees a pixel, a label or the size of a group."""
+"""Assigning each unit to the prior, the certificate or the test split.
+
+Which units exist, and which of them certify, depends only on names, digests and the seed. Whatever
+else the images show can stop the command (see `checks`) or count against a claim, but it never
+moves a unit: the certifying units would then no longer be a fair sample.
+
+There are two methods. A user's data is split *by hash*: each unit draws a random number from its
+own key, so new images move no old ones. The named data sets are split *by count*: they are shuffled
+and cut at fixed sizes, as they were for the published results.
+"""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
+from pacssl.certificates.population import Population
 from pacssl.config.data_settings import DataSettings
+from pacssl.data.image_table import (
+    CERTIFICATE,
+    GIVEN_TEST,
+    PRIOR,
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNUSED,
+    VAL,
+    ImageTable,
+    first_equal,
+)
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
 
-SPLITS = ("prior", "certificate", "test")
-PRIOR, CERTIFICATE, TEST, UNUSED = range(4)
-SMALLEST_SPLIT = 2
-"""Every loss compares an image with at least one other."""
-REHEARSED = 0.45
-"""A rehearsal keeps to draws below this, which the default shares of training give the prior."""
-MAYBE_SEEN = (
+MAX_SPANNING_SHARE = 0.05
+"""A given split is dissolved if more than this share of its units also have training images."""
+REHEARSAL_DRAWS = 0.45
+"""A rehearsal uses only units with draws below this, which the default shares give to the prior."""
+MAY_HAVE_SEEN = (
     "A model of your own, or one in a local folder, may have been trained or tuned on these "
     "images. If it has seen none of them, as with a plain download, set `unseen: true`. Otherwise "
     "only a test split of your own can certify: a `test` beside `train` that shares no groups or "
@@ -22,121 +44,252 @@ MAYBE_SEEN = (
 )
 
 
-@dataclass(frozen=True)
-class Cut:
-    order: np.ndarray
-    """The chosen rows: the prior split, then the certificate split, then the test split."""
-    groups: np.ndarray
-    """The unit of each, numbered from 0 in that order."""
-    faults: np.ndarray
-    """Whether each certifies although the prior split shares it."""
-    sizes: dict[str, int]
-    units: dict[str, int]
-    prior_fraction: float
+def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
+    """Give each row of a table with groups and copies its split, and put the rows in order."""
+    given, notes = _dissolve_mixed_splits(table, settings)
+    held_out = table.held_out & (given != TRAIN)
+    may_have_seen = settings.encoder_may_have_seen(has_splits=bool(table.held_out.any()))
+    test_certifies = (
+        bool(held_out.any())
+        and (may_have_seen or settings.purpose == "certify")
+        and (settings.unseen or GIVEN_TEST in given)  # a validation split has helped to tune it
+        and not (settings.by_count or settings.rehearsal)
+    )
+    problems = [" ".join([*notes, MAY_HAVE_SEEN])] if may_have_seen and not test_certifies else []
 
-    @property
-    def prior(self) -> np.ndarray:
-        return self.order[: self.sizes["prior"]]
+    prior_fraction = _choose_prior_fraction(table, settings)
+    if settings.by_count:
+        splits, ranks = _split_by_count(table, held_out, settings, prior_fraction)
+    else:
+        ranks = uniform_draws(table.unit_keys, settings.split_seed)
+        if test_certifies:
+            splits = np.where(held_out, CERTIFICATE, PRIOR)
+        else:
+            splits = _split_by_hash(table, ranks, given, held_out, settings, prior_fraction)
+    # Leaks are found before any image is dropped, since the encoder may know the dropped ones too.
+    in_prior = splits == PRIOR
+    known_to_prior = _shares_with(table.units, in_prior) | _shares_with(table.originals, in_prior)
+
+    thinned = _thin_to_long_tail(table, settings)
+    splits[thinned | (table.is_copy & settings.benchmark)] = UNUSED
+    if settings.limit and not settings.by_count:
+        limit = settings.limit
+        prior = round(limit * prior_fraction)
+        each_in_full = test_certifies or settings.purpose == "certify"
+        _limit_units(splits, ranks, [limit] * 3 if each_in_full else [prior, limit - prior, limit])
+
+    if VAL in given[~held_out]:
+        pool = "training images" if settings.by_count or settings.unseen else "prior split"
+        notes.append(f"The validation images were added to the {pool}.")
+    within_unit = np.arange(len(table)) if settings.by_count else table.digests
+    table = replace(
+        table,
+        splits=splits,
+        ranks=ranks,
+        leaked=known_to_prior & (splits == CERTIFICATE),
+        order=np.lexsort((within_unit, ranks, splits))[: np.count_nonzero(splits != UNUSED)],
+        prior_fraction=prior_fraction,
+        test_certifies=test_certifies,
+        other_classes=[] if settings.by_count else _classes_not_in(table, splits == PRIOR),
+        left_out={**table.left_out, "thinned out of the rarer classes": int(thinned.sum())},
+        problems=table.problems + problems,
+    )
+    return replace(table, notes=table.notes + notes + _notes_on_errors(table))
 
 
-def draws_of(keys: np.ndarray, seed: int) -> np.ndarray:
-    """For each 64-bit key a uniform draw from [0, 1), which depends on it and the seed alone."""
+def population_of(table: ImageTable, settings: DataSettings) -> Population:
+    """Describe what one independent draw is in a table that is split, as each claim states it."""
+    copies = 0 if table.has_groups else int(table.is_copy.sum())
+    unit: Literal["image", "first", "distinct", "group"] = "image"
+    if table.has_groups:
+        unit = "group"
+    elif copies:
+        unit = "first" if settings.benchmark else "distinct"
+    return Population(
+        unit=unit,
+        grouped_by=(settings.grouped_by or "`groups`") if table.has_groups else None,
+        copies=copies,
+        faults=int(table.leaked.sum()),
+        given_test=table.test_certifies,
+        labels_from=table.labels_from,
+        left_out={reason: count for reason, count in table.left_out.items() if count},
+        independent=settings.independent,
+        recurring=settings.copies == "keep",
+        unseen=settings.unseen,
+    )
+
+
+def uniform_draws(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Hash each 64-bit key to a uniform draw from [0, 1) that depends only on it and the seed.
+
+    The draws must never change, or a later release would certify on images that priors have seen.
+    """
     keyed = hashlib.blake2b(key=hashlib.sha256(str(seed).encode()).digest(), digest_size=8)
     hashes = bytearray()
     for key in keys.astype("<u8").view("V8").tolist():
-        (own := keyed.copy()).update(key)
-        hashes += own.digest()
+        hasher = keyed.copy()
+        hasher.update(key)
+        hashes += hasher.digest()
     return (np.frombuffer(hashes, "<u8") >> np.uint64(11)) / 2**53
 
 
-def roles_by_draw(draws: np.ndarray, prior: float, test: float) -> np.ndarray:
-    """The prior takes the lowest, so that a larger share of it only ever adds to it."""
-    return np.searchsorted([prior * (1 - test), 1 - test], draws, side="right")
+def sizes_by_count(
+    train: int, test: int, settings: DataSettings, prior_fraction: float
+) -> dict[str, int]:
+    """Return the number of units in each split, when they are split by count.
+
+    `train` and `test` are the numbers of units that the data gives; `test` may be 0.
+    """
+    sizes = _cut_pools(train, test, settings, prior_fraction)
+    if settings.rehearsal:
+        sizes = _cut_pools(sizes[PRIOR], 0, settings, prior_fraction)
+    return dict(zip(SPLITS, sizes, strict=True))
 
 
-def long_tail(classes: int, settings: DataSettings) -> np.ndarray:
-    """The share of its images that each class keeps: geometric, from 1 to 1 / `imbalance`."""
+def long_tail_shares(classes: int, settings: DataSettings) -> np.ndarray:
+    """Return the share of each class that is kept: it falls geometrically to 1 / `imbalance`."""
     if settings.imbalance > 1 and classes < 2:
         raise InputError(f"`imbalance` needs labels, and {settings.name} has none.")
     return settings.imbalance ** -np.linspace(0, 1, max(classes, 1))
 
 
-def limited(roles: np.ndarray, draws: np.ndarray, most: tuple[int, int, int]) -> np.ndarray:
-    """Each split with at most so many units: those of the lowest draws."""
-    roles = roles.copy()
-    for role, count in enumerate(most):
-        surplus = np.unique(draws[roles == role])[count:]
-        roles[(roles == role) & np.isin(draws, surplus)] = UNUSED
-    return roles
+def _dissolve_mixed_splits(
+    table: ImageTable, settings: DataSettings
+) -> tuple[np.ndarray, list[str]]:
+    """Return the data's own splits, with TRAIN for any that ignores the units, and notes on those.
 
-
-def shuffled(
-    units: np.ndarray, in_test: np.ndarray, settings: DataSettings, share: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's role and its unit's rank, cut by count: the splits of the named data sets.
-
-    `units` are small numbers. One with any row outside `in_test` is for training.
+    Large units span such a split more often, so no repair would leave either side a fair sample.
     """
-    train = np.unique(units[~in_test])
-    pools = enumerate([train, np.setdiff1d(units, train)])
-    train, test = (
-        pool[np.random.default_rng([settings.split_seed, number]).permutation(len(pool))]
-        for number, pool in pools
-    )
-    prior, certificate, held_out = _counts(len(train), len(test), settings, share)
+    given = table.given_splits.copy()
+    if settings.benchmark or (settings.shuffled and not table.has_groups):
+        return given, []
+    if not table.held_out.any() and settings.purpose == "training":
+        return np.full(len(table), TRAIN), []
+    notes = []
+    for split, name in {VAL: "validation", GIVEN_TEST: "test"}.items():
+        units = np.flatnonzero(np.bincount(table.units[given == split]))
+        spanning = np.isin(units, table.units[given < split]).sum()
+        if spanning > MAX_SPANNING_SHARE * len(units):
+            given[given == split] = TRAIN
+            notes.append(
+                f"{spanning:,} of the {len(units):,} units of the given {name} split are among the "
+                "training images too, by group or as copies, so that split was dissolved."
+            )
+    return given, notes
+
+
+def _choose_prior_fraction(table: ImageTable, settings: DataSettings) -> float:
+    if settings.shuffled and table.has_groups and settings.prior_fraction is None:
+        # Format version 2 left about 1,000 groups to certify, and its studies keep their splits.
+        return round(min(max(1 - 1_000 / len(np.unique(table.unit_keys)), 0.5), 0.8), 2)
+    return settings.fractions(labelled=bool((table.labels >= 0).any()))[0]
+
+
+def _split_by_hash(
+    table: ImageTable,
+    draws: np.ndarray,
+    given: np.ndarray,
+    held_out: np.ndarray,
+    settings: DataSettings,
+    prior_fraction: float,
+) -> np.ndarray:
+    """Return each row's split, from the draw of its unit and from the data's own splits."""
+    test_fraction = settings.fractions()[1]
+    if settings.rehearsal:
+        # Use only units that every later run gives to its prior.
+        prior_share = prior_fraction * (1 - test_fraction)
+        draws = draws / min(REHEARSAL_DRAWS, prior_share or REHEARSAL_DRAWS)
+        splits = _cut_draws(draws, prior_fraction, test_fraction)
+        splits[held_out | (draws >= 1)] = UNUSED
+        return splits
+    splits = _cut_draws(draws, prior_fraction, 0 if held_out.any() else test_fraction)
+    if not settings.unseen:  # validation images have usually helped to choose the encoder
+        splits[(given == VAL) & ~_shares_with(table.units, given == TRAIN)] = PRIOR
+    splits[held_out] = TEST
+    return splits
+
+
+def _cut_draws(draws: np.ndarray, prior_fraction: float, test_fraction: float) -> np.ndarray:
+    """The prior split takes the lowest draws, so that a larger fraction only ever adds to it."""
+    ends = [prior_fraction * (1 - test_fraction), 1 - test_fraction]
+    return np.searchsorted(ends, draws, side="right")
+
+
+def _split_by_count(
+    table: ImageTable, held_out: np.ndarray, settings: DataSettings, prior_fraction: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffle the units and cut them at fixed sizes. Return each row's split and rank."""
+    units = first_equal(table.unit_keys)
+    train = np.unique(units[~held_out])  # a unit with any training image is for training
+    test = np.setdiff1d(units, train)
+    train = train[np.random.default_rng([settings.split_seed, 0]).permutation(len(train))]
+    test = test[np.random.default_rng([settings.split_seed, 1]).permutation(len(test))]
+
+    prior, certificate, test_size = _cut_pools(len(train), len(test), settings, prior_fraction)
     if settings.rehearsal:
         chosen = train[:prior]
     else:
-        # From the far end, so that no `limit` moves a unit between training and test.
-        test = test if len(test) else train[::-1]
-        chosen = np.concatenate([train[: prior + certificate], test[:held_out]])
-    ranks = np.full(units.max() + 1, len(units))
-    ranks[chosen] = np.arange(len(chosen))
-    given_test = len(np.setdiff1d(units, train))
-    ends = np.cumsum(list(shuffled_sizes(len(train), given_test, settings, share).values()))
-    return np.searchsorted(ends, ranks[units], side="right"), ranks[units]
+        # Without a given test split, test units come from the far end of the training units, so
+        # that no `limit` moves a unit between training and test.
+        test_pool = test if len(test) else train[::-1]
+        chosen = np.concatenate([train[: prior + certificate], test_pool[:test_size]])
+    unit_ranks = np.full(units.max() + 1, len(units))
+    unit_ranks[chosen] = np.arange(len(chosen))
+    ranks = unit_ranks[units]
+    sizes = sizes_by_count(len(train), len(test), settings, prior_fraction)
+    return np.searchsorted(np.cumsum(list(sizes.values())), ranks, side="right"), ranks
 
 
-def shuffled_sizes(train: int, test: int, settings: DataSettings, share: float) -> dict[str, int]:
-    """Units in each split, from pools of so many; `test` is 0 if the data has no test split."""
-    sizes = _counts(train, test, settings, share)
-    if settings.rehearsal:
-        sizes = _counts(sizes[0], 0, settings, share)
-    return dict(zip(SPLITS, sizes, strict=True))
-
-
-def _counts(train: int, test: int, settings: DataSettings, share: float) -> tuple[int, int, int]:
+def _cut_pools(
+    train: int, test: int, settings: DataSettings, prior_fraction: float
+) -> tuple[int, int, int]:
     if not test:
-        test = round(train * settings.shares()[1])
+        test = round(train * settings.fractions()[1])
         train -= test
     if settings.limit:
         train, test = min(train, settings.limit), min(test, settings.limit)
-    prior = round(train * share)
+    prior = round(train * prior_fraction)
     return prior, train - prior, test
 
 
-def arranged(
-    roles: np.ndarray, ranks: np.ndarray, ties: np.ndarray, faults: np.ndarray, share: float
-) -> Cut:
-    """Rows of one role and rank are a unit, within which `ties` orders them."""
-    order = np.lexsort((ties, ranks, roles))[: np.count_nonzero(roles != UNUSED)]
-    roles, ranks = roles[order], ranks[order]
-    begins = (np.diff(roles, prepend=-1) != 0) | (np.diff(ranks, prepend=-1) != 0)
-    sizes, units = (
-        dict(zip(SPLITS, np.bincount(counted, minlength=3).tolist(), strict=True))
-        for counted in (roles, roles[begins])
-    )
-    return Cut(order, np.cumsum(begins) - 1, faults[order], sizes, units, share)
+def _limit_units(splits: np.ndarray, draws: np.ndarray, limits: list[int]) -> None:
+    """Keep the units with the lowest draws in each split, and mark the surplus as UNUSED."""
+    for split, limit in enumerate(limits):
+        surplus = np.unique(draws[splits == split])[limit:]
+        splits[(splits == split) & np.isin(draws, surplus)] = UNUSED
 
 
-def check_sizes(units: dict[str, int], settings: DataSettings) -> None:
-    needed = ["certificate"] if settings.prior_fraction == 0 else ["prior", "certificate"]
-    if all(units[split] >= SMALLEST_SPLIT for split in needed):
-        return
-    found = ", ".join(f"{count:,} {split}" for split, count in units.items())
-    noun = "groups" if settings.grouped_by else "distinct images"
-    remedy = f"Raise `limit`, or add {noun}" if settings.limit else f"Add {noun}"
-    raise InputError(
-        f"Too little data in {settings.name}: the splits would hold {found} {noun}, and the first "
-        f"two need {SMALLEST_SPLIT} each. {remedy}."
-    )
+def _thin_to_long_tail(table: ImageTable, settings: DataSettings) -> np.ndarray:
+    """Return which images `imbalance` drops. Each draws alone, so the rest stay independent."""
+    if settings.imbalance == 1:
+        return np.zeros(len(table), bool)
+    kept_share = long_tail_shares(table.labels.max() + 1, settings)[table.labels]
+    # The inverted digest gives a draw that is independent of the one that chose the split.
+    return uniform_draws(~table.digests, settings.split_seed) >= kept_share
+
+
+def _shares_with(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Tell for each row whether some `chosen` row has its number, which is below the row count."""
+    return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]
+
+
+def _classes_not_in(table: ImageTable, in_prior: np.ndarray) -> list[str]:
+    """Return the classes that the prior split lacks; none if there is no prior split."""
+    if not (table.classes and in_prior.any()):
+        return []
+    present = set(np.unique(table.labels[in_prior]).tolist())
+    return [name for label, name in enumerate(table.classes) if label not in present]
+
+
+def _notes_on_errors(table: ImageTable) -> list[str]:
+    """Tell the user of the images that count as errors whatever the model predicts."""
+    notes = []
+    if leaked := int(table.leaked.sum()):
+        notes.append(
+            "Certifying images that share a group or a copy with the prior split, and so count as "
+            f"errors: {leaked:,}."
+        )
+    if table.other_classes:
+        lacking = format_list(table.other_classes)
+        notes.append(f"The prior split lacks {lacking}: such images count as errors.")
+    return notes

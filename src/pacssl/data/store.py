@@ -1,4 +1,8 @@
-"""A prepared data set: shuffled, memory-mapped images in three consecutive splits."""
+"""A prepared data set: its folder of arrays, the manifest that describes them, and how to open it.
+
+The images are one memory-mapped array, in which the prior, the certificate and the test split
+follow each other. Every later stage imports this module, so it imports no reader.
+"""
 
 import hashlib
 import json
@@ -15,87 +19,106 @@ from pacssl.utils.errors import unreadable_file_error
 from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, digest, read_record
 
-MANIFEST, IMAGES, LABELS, GROUPS = "dataset.json", "images.npy", "labels.npy", "groups.npy"
-NAMES, FAULTS, DIGESTS = "names.json", "faults.npy", "digests.npy"
-GIVEN_SPLITS, PIXEL_DIGESTS = "given_splits.npy", "pixel_digests.npy"
+MANIFEST = "dataset.json"
+NAMES = "names.json"
+IMAGES = "images.npy"
+LABELS = "labels.npy"
+GROUPS = "groups.npy"
+FORCED_ERRORS = "faults.npy"
+DIGESTS = "digests.npy"
+GIVEN_SPLITS = "given_splits.npy"
+PIXEL_DIGESTS = "pixel_digests.npy"
 ARRAYS = {
     LABELS: "<i8",
     GROUPS: "<i8",
-    FAULTS: "?",
+    FORCED_ERRORS: "?",
     DIGESTS: "<u8",
     GIVEN_SPLITS: "u1",
     PIXEL_DIGESTS: "<u8",
 }
-"""The type of each array, in the order of the fields of `Split`."""
+"""The type of each array beside the images, in the order of the fields of `Split`."""
 _BLOCK_BYTES = 1 << 18
 
 
-class Joined(Settings):
-    """A few images that were taken for copies of each other."""
+class CopySample(Settings):
+    """A few images that were taken for copies of each other, to show in the report."""
 
     names: list[str]
     thumbnails: list[str]
-    """PNG files in base64, one for each name."""
+    """A PNG file in base64 for each name."""
 
 
 class Manifest(Settings):
+    """The content of `dataset.json`, which describes a prepared data set."""
+
     title: str
     classes: list[str]
-    """Those of the prior split."""
+    """The classes of the prior split."""
     other_classes: list[str] = Field(default_factory=list)
-    """Those that only the other splits have."""
+    """The classes that only the other splits have."""
     shape: tuple[int, int, int]
+    """Height, width and channels of the stored images."""
     sizes: dict[str, int]
-    """Images in each split."""
+    """The number of images in each split."""
     units: dict[str, int]
-    """Groups in each split."""
+    """The number of units in each split."""
     prior_fraction: float | None = None
     population: Population
     decoding: Decoding
     names: str | None = None
-    """A digest of the images' names. Unset in version 1, which stored none."""
+    """A digest of the images' names. Format version 1 stored no names."""
     mean: list[float]
+    """Of each channel in the prior split, with pixels from 0 to 1."""
     std: list[float]
     checksum: str
-    """Of everything that a measurement reads: pixels, labels, classes, splits and groups."""
+    """A digest of all that a measurement reads: pixels, labels, classes, splits and units."""
     pixels: dict[str, str] = Field(default_factory=dict)
-    """For `prior` and `train`, a digest of all that training reads. Empty in version 1."""
+    """For `prior` and `train`, a digest of all that training on it reads. Empty in version 1."""
     files: dict[str, str] = Field(default_factory=dict)
     """A digest of each array, to tell which one is damaged. Empty in version 1."""
     notes: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
-    """Threats to the premise of a certificate, which version 2 let pass."""
-    joined: list[Joined] = Field(default_factory=list)
-    """Samples of what was joined as copies, the least alike first."""
+    """Threats to a certificate's assumptions. Only version 2 stored data in spite of them."""
+    joined: list[CopySample] = Field(default_factory=list)
+    """Samples of the images that were joined as copies, the least similar first."""
     provenance: Record = Field(default_factory=dict)
 
     @property
     def label_names(self) -> list[str]:
+        """The name of each number in `labels.npy`."""
         return self.classes + self.other_classes
 
 
 @dataclass(frozen=True)
 class Split:
+    """Consecutive images of a prepared data set. Each array has an entry for each image.
+
+    The last four are zeros if they are left out, as older format versions do.
+    """
+
     images: np.ndarray
-    """uint8, (n, height, width, channels)."""
+    """uint8, of shape (images, height, width, channels)."""
     labels: np.ndarray
-    """int64, (n,): indices into `Manifest.label_names`; −1 throughout without labels."""
+    """int64: indices into `Manifest.label_names`; −1 throughout without labels."""
     groups: np.ndarray
-    """int64, (n,), non-decreasing. The numbers run on from one split to the next."""
-    faults: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
-    """bool, (n,): certifying images that count against every claim. Left out: none."""
+    """int64: the number of the image's unit. It never falls, also from one split to the next."""
+    forced_errors: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """bool: images that count as errors, since the prior split has their group or a copy."""
     digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """uint64, (n,): of each image's file, so the same at any stored size. Left out: 0."""
+    """uint64: a digest of the image's file, which is the same at any stored size."""
     given_splits: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
-    """uint8, (n,): the source's own split of each image, as `rows.GIVEN` numbers them, also where
-    that split was dissolved. Left out: `train`."""
+    """uint8: its split in the source (0 train, 1 val, 2 test), also if that was dissolved."""
     pixel_digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """uint64, (n,): of each whole image's pixels, so the same in any lossless file. Left out: 0."""
+    """uint64: a digest of the full image's pixels, which is the same in any lossless format."""
 
     def __post_init__(self) -> None:
-        for name in ("faults", "digests", "given_splits", "pixel_digests"):
-            if not len(given := getattr(self, name)):
-                object.__setattr__(self, name, np.zeros(len(self), given.dtype))
+        for name in ("forced_errors", "digests", "given_splits", "pixel_digests"):
+            if not len(array := getattr(self, name)):
+                object.__setattr__(self, name, np.zeros(len(self), array.dtype))
+
+    @property
+    def faults(self) -> np.ndarray:
+        return self.forced_errors
 
     def __len__(self) -> int:
         return len(self.images)
@@ -106,45 +129,74 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A prepared data set, as `open_dataset` returns it."""
+
     manifest: Manifest
     everything: Split
+    """The prior split, then the certificate split, then the test split."""
 
     @property
     def classes(self) -> list[str]:
-        """Empty if the data has no labels."""
+        """The classes of the prior split; empty if the data has no labels."""
         return self.manifest.classes
 
     @property
     def prior(self) -> Split:
+        """The images on which the prior is trained, and on which every choice is made."""
         return self.everything[: self.manifest.sizes["prior"]]
 
     @property
     def train(self) -> Split:
-        """The prior split, then the certificate split."""
+        """The prior split and then the certificate split. The posterior is trained on these."""
         return self.everything[: len(self.prior) + self.manifest.sizes["certificate"]]
 
     @property
     def certificate(self) -> Split:
+        """The images on which the bounds are computed. The prior has not seen them."""
         return self.train[len(self.prior) :]
 
     @property
     def test(self) -> Split:
+        """The images that neither train nor certify."""
         return self.everything[len(self.train) :]
 
 
+def open_dataset(folder: Path) -> Dataset:
+    """Map the arrays of a prepared folder, and check them against the checksums in its manifest.
+
+    It raises an InputError that names any file which is missing or damaged.
+    """
+    manifest = read_manifest(folder)
+    count = sum(manifest.sizes.values())
+    images = _map_array(folder / IMAGES, "u1", (count, *manifest.shape))
+    arrays = {GROUPS: np.arange(count)}  # in version 1, each image was a unit
+    for name in ARRAYS:
+        if (array := read_array(folder, manifest, name)) is not None:
+            arrays[name] = array
+    checksums = compute_checksums(folder, arrays, manifest)
+    if manifest.files.get(IMAGES) not in (None, checksums["files"][IMAGES]):
+        raise unreadable_file_error(folder / IMAGES, "its checksum does not match")
+    if checksums["checksum"] != manifest.checksum:
+        reason = f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}"
+        raise unreadable_file_error(folder, reason)
+    return Dataset(manifest, Split(images, *(arrays[name] for name in ARRAYS if name in arrays)))
+
+
 def read_manifest(folder: Path) -> Manifest:
+    """Read a prepared folder's `dataset.json` alone, of any format version."""
     record = read_record(folder / MANIFEST, "dataset")
     del record["format"]
     if record.pop("format_version") == 1:
         record |= {"units": record.get("sizes"), "population": {"unit": "first"}}
-    earlier = {key: record.pop(key) for key in ("levels", "interpolation") if key in record}
-    record.setdefault("decoding", earlier | {"shape": record.get("shape")})
+    # Versions 1 and 2 had these keys in place of `decoding`.
+    decoding = {key: record.pop(key) for key in ("levels", "interpolation") if key in record}
+    record.setdefault("decoding", decoding | {"shape": record.get("shape")})
     record.pop("test_warnings", None)
     return validate_as(Manifest, record, f"{folder / MANIFEST}: ")
 
 
 def read_names(folder: Path, manifest: Manifest) -> list[str]:
-    """What the source calls each stored image."""
+    """Return what the source calls each stored image, such as its path."""
     if not manifest.names:
         return [f"stored image {row}" for row in range(sum(manifest.sizes.values()))]
     names = read_record(folder / NAMES, "names")["names"]
@@ -154,65 +206,50 @@ def read_names(folder: Path, manifest: Manifest) -> list[str]:
 
 
 def read_array(folder: Path, manifest: Manifest, name: str) -> np.ndarray | None:
-    """One of `ARRAYS`, checked against the manifest; None if that version did not store it."""
+    """Map and check one of `ARRAYS`. Return None if the folder's format version did not have it."""
     if name not in (LABELS, *manifest.files):
         return None
-    array = _mapped(folder / name, ARRAYS[name], (sum(manifest.sizes.values()),))
+    array = _map_array(folder / name, ARRAYS[name], (sum(manifest.sizes.values()),))
     if manifest.files.get(name) not in (None, hashlib.sha256(array.data).hexdigest()):
         raise unreadable_file_error(folder / name, "its checksum does not match")
     return array
 
 
-def open_dataset(folder: Path) -> Dataset:
-    """Map the arrays, and check them against the manifest."""
-    manifest = read_manifest(folder)
-    count = sum(manifest.sizes.values())
-    images = _mapped(folder / IMAGES, "u1", (count, *manifest.shape))
-    arrays = {GROUPS: np.arange(count)} | {
-        name: array for name in ARRAYS if (array := read_array(folder, manifest, name)) is not None
-    }
-    everything = Split(images, *(arrays[name] for name in ARRAYS if name in arrays))
-    found = checksums(folder, arrays, manifest.label_names, manifest.sizes)
-    if manifest.files.get(IMAGES) not in (None, found["files"][IMAGES]):
-        raise unreadable_file_error(folder / IMAGES, "its checksum does not match")
-    if found["checksum"] != manifest.checksum:
-        raise unreadable_file_error(
-            folder, f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}"
-        )
-    return Dataset(manifest, everything)
+def compute_checksums(folder: Path, arrays: dict[str, np.ndarray], manifest: Manifest) -> Record:
+    """Compute the manifest's `checksum`, `pixels` and `files`, in one pass over the images.
 
-
-def checksums(
-    folder: Path, arrays: dict[str, np.ndarray], classes: list[str], sizes: dict[str, int]
-) -> Record:
-    """The manifest's `checksum`, `pixels` and `files`, from one pass over the stored images."""
-    content, pixels = hashlib.sha256(), []
-    # Read, not mapped: mapped pages count against a cluster job's memory.
+    Stored weights are matched by these digests, so the way they are computed must never change.
+    """
+    content, up_to_split = hashlib.sha256(), []
+    sizes = list(manifest.sizes.values())
+    # Read rather than map: mapped pages count against the memory of a cluster's job.
     with (folder / IMAGES).open("rb") as file:
         np.lib.format.read_magic(file)
         shape = np.lib.format.read_array_header_1_0(file)[0][1:]
-        for splits, size in enumerate(sizes.values(), 1):
-            for left in range(size * math.prod(shape), 0, -_BLOCK_BYTES):
-                content.update(file.read(min(left, _BLOCK_BYTES)))
-            so_far = [shape, list(sizes.values())[:splits], content.hexdigest()]
-            pixels.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
+        for split, size in enumerate(sizes):
+            for remaining in range(size * math.prod(shape), 0, -_BLOCK_BYTES):
+                content.update(file.read(min(remaining, _BLOCK_BYTES)))
+            so_far = [shape, sizes[: split + 1], content.hexdigest()]
+            up_to_split.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
     stored = {name: array.astype(ARRAYS[name]).tobytes() for name, array in arrays.items()}
     files = {name: hashlib.sha256(array).hexdigest() for name, array in stored.items()}
     files[IMAGES] = content.hexdigest()
-    content.update(stored[LABELS] + json.dumps([classes, shape, sizes]).encode())
-    # Without groups and faults it is as in version 1, whose weights are matched by it.
+
+    content.update(stored[LABELS])
+    content.update(json.dumps([manifest.label_names, shape, manifest.sizes]).encode())
+    # These two count only where they say anything, so that the checksum is otherwise version 1's.
     if not np.diff(arrays[GROUPS]).all():
         content.update(stored[GROUPS])
-    if np.any(arrays.get(FAULTS)):
-        content.update(stored[FAULTS])
+    if np.any(arrays.get(FORCED_ERRORS)):
+        content.update(stored[FORCED_ERRORS])
     return {
         "checksum": content.hexdigest(),
-        "pixels": {"prior": pixels[0], "train": pixels[1]},
+        "pixels": {"prior": up_to_split[0], "train": up_to_split[1]},
         "files": files,
     }
 
 
-def _mapped(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+def _map_array(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:

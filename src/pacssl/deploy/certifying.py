@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.prepare import prepare
+from pacssl.data.preparing import prepare
 from pacssl.data.readers.named import KNOWN
 from pacssl.data.store import Split, open_dataset
 from pacssl.store.runs import StoredRun

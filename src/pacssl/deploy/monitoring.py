@@ -10,12 +10,11 @@ import numpy as np
 from pacssl.certificates.reading import circumstances
 from pacssl.classifier.alarms import Checked, Likeness, check_claims, check_likeness
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.collection import new_units
 from pacssl.data.readers.assembly import UnknownLabelsError
 from pacssl.data.readers.detection import list_files
 from pacssl.data.readers.labels.hierarchy import LEVELS
 from pacssl.data.readers.listing import is_image
-from pacssl.data.source import some
+from pacssl.data.transition import new_units
 from pacssl.deploy.deployed import Deployed
 from pacssl.evaluation.scores import Scores, labels_among
 from pacssl.store.sources import data_settings
@@ -23,6 +22,7 @@ from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
+from pacssl.utils.text import format_list
 
 _IMAGES_AT_ONCE = 32
 _COLUMN = re.compile(r"the column (.+?) of (?:(?! of ).)+?\.\w")  # in `labels_from`
@@ -116,8 +116,8 @@ def _read(
     labels = labels_among(compress(names, kept), deployed.classes)
     if not (labels >= 0).any():
         raise InputError(
-            f"The labels {some(sorted(set(names)))} are none of the classes "
-            f"{some(deployed.classes)}. If they are no labels, set `label_column: none`."
+            f"The labels {format_list(sorted(set(names)))} are none of the classes "
+            f"{format_list(deployed.classes)}. If they are no labels, set `label_column: none`."
         )
     return pixels[kept], labels, units[kept], source
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from pacssl.certificates.population import Population
-from pacssl.data.store import Joined
+from pacssl.data.store import CopySample
 from pacssl.report.metrics import parse_metric
 from pacssl.utils.schema import Settings
 
@@ -80,7 +80,7 @@ class DatasetEntry(_Entry):
     """For a table of predictions, sentences that say how each column was interpreted."""
     warnings: list[str] = Field(default=[])
     """Reasons to doubt that the units are independent draws."""
-    joined: list[Joined] = Field(default=[])
+    joined: list[CopySample] = Field(default=[])
     """Examples of images that were treated as copies of each other."""
     prior_fraction: float | None = None
     imbalance: float = 1

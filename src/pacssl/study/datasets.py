@@ -12,7 +12,7 @@ from pathlib import Path
 from pacssl.config.data_settings import DataSettings
 from pacssl.config.grid import points
 from pacssl.config.study_settings import DATA_AXES, StudySettings
-from pacssl.data.survey import Survey, survey
+from pacssl.data.preparing import Survey, survey
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.store.migration import drop_former_defaults, has_shuffled_splits
 from pacssl.store.records import read_stage_record, source_paths

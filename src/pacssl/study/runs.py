@@ -11,7 +11,7 @@ from pacssl.augment.augmentation import own_augmentation
 from pacssl.config.grid import encoder_at, grid, points, recipe_at, set_by_classes
 from pacssl.config.recipe import Recipe, loss_of
 from pacssl.config.study_settings import StudySettings
-from pacssl.data.shape import SIDES
+from pacssl.data.pixel_format import SIDES
 from pacssl.losses.base import CONTEXT
 from pacssl.losses.loss_settings import LossSettings
 from pacssl.store.layout import STAGES

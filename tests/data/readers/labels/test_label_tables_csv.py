@@ -4,8 +4,8 @@ import pytest
 from data.readers.support import read
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.describe import describe
 from pacssl.data.image_table import GIVEN_TEST, TRAIN
+from pacssl.data.inspection import describe
 from pacssl.utils.errors import InputError
 
 PLAIN = "file,label\n1.png,été\n2.png,big dog\n"

@@ -12,9 +12,9 @@ from PIL import Image
 from scenes import looks, shots
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.groups import group_names
-from pacssl.data.hidden_groups import hidden_groups
-from pacssl.data.rows import Rows
+from pacssl.data.groups import assign_groups, assign_units
+from pacssl.data.hidden_groups.advice import describe_hidden_groups
+from pacssl.data.image_table import ImageTable
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
@@ -29,43 +29,43 @@ def rng():
     return np.random.default_rng(0)
 
 
-def objection(labels, names=None, columns=None, settings=None, given=0):
-    """To a table of predictions without a single error."""
+def search(labels, names=None, columns=None, settings=None, given=0):
+    """Return the message on hidden groups in a table of predictions without a single error."""
     columns = {title: list(map(str, cells)) for title, cells in (columns or {}).items()}
     are_files, names = bool(names), names or [f"row {row}" for row in ROW]
     settings = settings or DataSettings(name="own")
-    rows = Rows(
+    table = ImageTable(
         names=names,
         digests=digests_of(map(str, ROW)),
         originals=ROW,
-        groups=group_names(names, columns, settings),
         labels=labels,
-        given=np.broadcast_to(given, COUNT),
+        given_splits=np.broadcast_to(given, COUNT),
         columns=columns,
         looks=np.zeros((COUNT, 1)),
-        are_files=are_files,
+        names_are_paths=are_files,
         predicted=labels,
     )
-    return hidden_groups(rows, settings.grouped_by)
+    return describe_hidden_groups(assign_units(assign_groups(table, settings)), settings.grouped_by)
 
 
-def pasted(message):
+def advised_settings(message):
     words = shlex.split(re.search(r"pass (.*) \(in a config", message)[1])
     flags = zip(words[::2], words[1::2], strict=True)
     return DataSettings(name="own", **{flag[2:].replace("-", "_"): value for flag, value in flags})
 
 
 def check_remedy(labels, names=None, columns=None, subjects=SUBJECT):
-    """It gives just the subjects, and then nothing is left to object to."""
-    settings = pasted(objection(labels, names, columns))
+    """Check that the advised setting gives exactly the subjects, and ends the complaints."""
+    settings = advised_settings(search(labels, names, columns))
     cells = {title: list(map(str, cells)) for title, cells in (columns or {}).items()}
-    groups = group_names(names or list(map(str, ROW)), cells, settings)
+    table = ImageTable(names=names or list(map(str, ROW)), columns=cells)
+    groups = assign_groups(table, settings).groups
     assert len(set(groups)) == len(set(zip(groups, subjects, strict=True))) == len(set(subjects))
-    assert not objection(labels, names, columns, settings)
+    assert not search(labels, names, columns, settings)
 
 
 def fields(rng, count):
-    """What names are made of, for each of so many things."""
+    """Return `count` sets of the random pieces that names are made of."""
 
     def text(letters, length):
         return "".join(rng.choice(list(letters), length))
@@ -104,7 +104,7 @@ def fields(rng, count):
     ],
 )
 @pytest.mark.parametrize("place", ["names", "column"])
-def test_any_part_of_a_name(rng, form, place):
+def test_an_identifier_is_found_in_any_part_of_a_name(rng, form, place):
     its, own = fields(rng, 40), fields(rng, COUNT)
     names = [
         form.format(subject=s, shot=k, x=k // 3, y=k % 3, its=its[s], own=own[row])
@@ -132,7 +132,7 @@ def test_any_part_of_a_name(rng, form, place):
         ("farmer", "{1[word]}"),
     ],
 )
-def test_any_column_in_any_order(rng, title, form):
+def test_an_identifier_is_found_in_any_column_in_any_row_order(rng, title, form):
     subjects, its = rng.permutation(SUBJECT), fields(rng, 40)
     columns = {
         "age": rng.integers(60, size=COUNT),
@@ -141,7 +141,7 @@ def test_any_column_in_any_order(rng, title, form):
     check_remedy(rng.integers(3, size=COUNT), columns=columns, subjects=subjects)
 
 
-def test_plain_numbers_that_come_one_after_the_other(rng):
+def test_plain_numbers_in_runs_are_identifiers(rng):
     check_remedy(rng.integers(3, size=COUNT), columns={"pond": rng.permutation(40)[SUBJECT]})
 
 
@@ -152,19 +152,21 @@ def test_two_patients_or_a_single_repeat_are_enough(rng, patients):
 
 def test_the_message_shows_two_images_and_what_they_share(rng):
     names = [f"{row:03}_P{subject}.png" for row, subject in enumerate(SUBJECT)]
-    message = objection(rng.integers(3, size=COUNT), names)
+    message = search(rng.integers(3, size=COUNT), names)
     first, second, value = re.search(r': (\S+) and (\S+) share "(P\d+)"', message).groups()
     assert first != second and {first, second} <= set(names)
     assert first.endswith(f"_{value}.png") and second.endswith(f"_{value}.png")
 
 
-def test_named_groups_answer_for_their_own_numbering_alone(rng):
+def test_named_groups_excuse_only_the_numbering_within_them(rng):
     labels, by_subject = rng.integers(3, size=COUNT), DataSettings(name="own", group="animal")
     columns = {"animal": SUBJECT, "visit_no": SHOT // 2, "slide": SHOT}
-    assert not objection(labels, None, columns, by_subject)
-    coarser = objection(labels, None, columns | {"litter_id": SUBJECT // 2}, by_subject)
-    assert pasted(coarser).group == "litter_id" and "remove your present setting" in coarser
-    crossing = objection(labels, None, columns | {"cage_id": rng.permutation(SUBJECT)}, by_subject)
+    assert not search(labels, None, columns, by_subject)
+    coarser = search(labels, None, columns | {"litter_id": SUBJECT // 2}, by_subject)
+    assert (
+        advised_settings(coarser).group == "litter_id" and "remove your present setting" in coarser
+    )
+    crossing = search(labels, None, columns | {"cage_id": rng.permutation(SUBJECT)}, by_subject)
     assert "new column" in crossing and "cage_id" in crossing
 
 
@@ -184,7 +186,7 @@ def test_named_groups_answer_for_their_own_numbering_alone(rng):
         "{camera}{row:04}.JPG",
     ],
 )
-def test_what_repeats_in_the_names_of_independent_images(rng, form):
+def test_repeats_in_the_names_of_independent_images_are_not_groups(rng, form):
     labels, splits, own = *rng.integers(3, size=(2, COUNT)), fields(rng, COUNT)
     names = [
         form.format(
@@ -200,10 +202,10 @@ def test_what_repeats_in_the_names_of_independent_images(rng, form):
         )
         for row in ROW
     ]
-    assert not objection(labels, names, given=splits)
+    assert not search(labels, names, given=splits)
 
 
-def test_what_repeats_in_the_columns_of_independent_images(rng):
+def test_repeats_in_the_columns_of_independent_images_are_not_groups(rng):
     labels = np.sort(rng.integers(20, size=COUNT))
     columns = {
         "age": rng.integers(18, 90, size=COUNT),
@@ -225,51 +227,53 @@ def test_what_repeats_in_the_columns_of_independent_images(rng):
         "body part": rng.choice(list(string.ascii_lowercase[:14]), COUNT),
         "lesion_id": np.where(ROW % 2, ROW.astype(str), "NA"),
     }
-    assert not objection(labels, columns=columns)
+    assert not search(labels, columns=columns)
 
 
 @pytest.mark.parametrize("form", ["{0}_{1:03}.jpg", "{0}/{0}.{1}.jpg", "{0} ({1}).png"])
-def test_classes_whose_names_differ_in_their_number_of_words(rng, form):
+def test_class_names_of_differing_word_counts_are_not_groups(rng, form):
     classes, labels = (
         ["cat", "sea lion", "red-eyed frog", "Boeing 737"],
         rng.integers(4, size=COUNT),
     )
     for counts in (ROW, [np.sum(labels[:row] == labels[row]) for row in ROW]):
         names = [form.format(classes[k], count) for k, count in zip(labels, counts, strict=True)]
-        assert not objection(labels, names)
+        assert not search(labels, names)
 
 
 def test_a_counter_in_brackets_may_start_again_for_each_word(rng):
     names = [f"{('download', 'images', 'photo')[row % 3]} ({row // 3}).jpg" for row in ROW]
-    assert not objection(rng.integers(3, size=COUNT), names)
+    assert not search(rng.integers(3, size=COUNT), names)
 
 
-def test_a_word_that_only_some_names_have_is_no_subject(rng):
+def test_a_word_that_only_some_names_have_is_not_a_subject(rng):
     names = [f"P{s}{'_scan' * int(s % 7 == 0)}_{k}.png" for s, k in zip(SUBJECT, SHOT, strict=True)]
     check_remedy(rng.integers(3, size=COUNT), names)
 
 
-def test_the_class_and_a_number_are_no_group_beside_the_named_ones(rng):
+def test_the_class_and_a_number_are_not_a_group_beside_the_named_ones(rng):
     labels = rng.integers(3, size=40)[SUBJECT]
     names = [f"{'abc'[labels[row]]}_{SHOT[row]}_P{SUBJECT[row]}.png" for row in ROW]
-    assert not objection(labels, names, settings=DataSettings(name="own", group_pattern=r"P\d+"))
+    assert not search(labels, names, settings=DataSettings(name="own", group_pattern=r"P\d+"))
 
 
 def test_subjects_are_offered_before_a_number_that_follows_from_them(rng):
     names = [f"subject{s}/{k}.png" for s, k in zip(SUBJECT, SHOT, strict=True)]
-    settings = pasted(objection(rng.integers(3, size=COUNT), names, {"weight": 40 + SUBJECT}))
+    settings = advised_settings(
+        search(rng.integers(3, size=COUNT), names, {"weight": 40 + SUBJECT})
+    )
     assert settings.group_pattern and not settings.group
 
 
 @pytest.mark.parametrize("form", ["2024-05-01 10:{0:02}:00", "9:{0:02}:07.5", "17145576{0:02}"])
 def test_times_are_groups_only_if_their_rows_are_alike(rng, form):
     columns = {"logged": [form.format(s) for s in SUBJECT]}
-    assert not objection(rng.integers(3, size=COUNT), columns=columns)
-    assert not objection(ROW * 3 // COUNT, columns=columns)
+    assert not search(rng.integers(3, size=COUNT), columns=columns)
+    assert not search(ROW * 3 // COUNT, columns=columns)
     check_remedy(rng.integers(5, size=40)[SUBJECT], columns=columns)
 
 
-def test_odd_names_and_cells_get_an_answer(rng):
+def test_the_advice_works_for_odd_names_and_cells(rng):
     pieces = [
         "",
         "/",
@@ -292,9 +296,9 @@ def test_odd_names_and_cells_get_an_answer(rng):
         some = rng.choice(pieces, rng.integers(1, 6))
         names, cells = (["".join(rng.choice(some, rng.integers(1, 7))) for _ in ROW] for _ in "ab")
         labels, names = rng.integers(3, size=COUNT), [name or "x" for name in names]
-        message = objection(labels, names, {"note": cells}) or ""
+        message = search(labels, names, {"note": cells}) or ""
         if "so pass --" in message and "\n" not in message:
-            assert not objection(labels, names, {"note": cells}, pasted(message))
+            assert not search(labels, names, {"note": cells}, advised_settings(message))
 
 
 def test_a_camera_shows_groups(root, rng, prepared):

@@ -40,10 +40,10 @@ def shared(rng, count):
     return images, labels, subject
 
 
-def scores(known, images, labels, groups, counted, faults=None):
+def scores(known, images, labels, groups, counted, forced_errors=None):
     distances = cdist(*(array.reshape(len(array), -1) for array in (images, known.images)))
     logits = np.stack([-distances[:, known.labels == k].min(1) for k in range(2)], 1)
-    return Scores(logits / 100, labels, groups, counted, faults)
+    return Scores(logits / 100, labels, groups, counted, forced_errors)
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def misses(root, prepared):
             prior, split, population = data.prior, data.certificate, data.manifest.population
             counted = (np.diff(split.groups, prepend=-1) > 0) | (population.unit == "group")
             held_out = scores(
-                prior, split.images, split.labels, split.groups, counted, split.faults
+                prior, split.images, split.labels, split.groups, counted, split.forced_errors
             )
             fresh = scores(prior, *source(rng, FRESH), np.ones(FRESH, bool))
             about = ClaimContext(population=population, frozen="The nearest neighbour.")

@@ -1,3 +1,5 @@
+"""DICOM slices are read in the units of their modality."""
+
 import sys
 
 import numpy as np
@@ -6,10 +8,10 @@ from pydicom import Dataset, uid
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import read_source
-from pacssl.data.readers.detection import list_files
+from pacssl.data.headers import read_headers
+from pacssl.data.pixel_format import choose_decoding
+from pacssl.data.readers.detection import list_files, read_images
 from pacssl.data.readers.listing import image_files
-from pacssl.data.shape import choose_decoding
 from pacssl.utils.errors import InputError
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
@@ -28,8 +30,8 @@ def write(file, values, photometric="MONOCHROME2", bits=12, elements=(), **tags)
 
 def decoded(root, **settings):
     settings = DataSettings(name="own", path=str(root), **settings)
-    source = read_source(list_files(settings), settings)
-    return source, np.stack([*map(choose_decoding(source, settings).pixels, source.pictures())])
+    table = read_headers(read_images(list_files(settings)), settings)
+    return table, np.stack([*map(choose_decoding(table, settings).pixels, table.pictures())])
 
 
 def test_slices_of_one_density_look_alike_however_they_are_stored(root):
@@ -40,23 +42,23 @@ def test_slices_of_one_density_look_alike_however_they_are_stored(root):
     negative = np.uint16(4095 - (units + 1024) / 2)
     write(root / "b/1.2.840.3", negative, "MONOCHROME1", PatientID="p2", **rescale)
     write(root / "DICOMDIR", np.int16(units))
-    source, pixels = decoded(root, pixel_range=[-1000, 1000])
+    table, pixels = decoded(root, pixel_range=[-1000, 1000])
     assert np.abs(pixels[..., 0] - 255 * RAMP).max() < 1
-    assert (source.classes, source.parts[0].columns["PatientID"]) == (
+    assert (table.classes, table.columns["PatientID"]) == (
         ["a", "b"],
         ["p1", "p1", "p2"],
     )
-    assert image_files(root) == list(source.pictures())
+    assert image_files(root) == list(table.pictures())
     fitted = decoded(root)[1]
     assert (fitted == fitted[0]).all() and np.ptp(fitted) > 240
 
 
-def test_colour(root, noise):
+def test_colour_slices_keep_their_pixels(root, noise):
     write(root / "1.dcm", colours := noise(8, 8, 3), "RGB", bits=8)
     assert np.array_equal(decoded(root)[1][0], colours)
 
 
-def test_refusals(root, monkeypatch):
+def test_a_volume_and_a_missing_pydicom_are_explained(root, monkeypatch):
     write(root / "1.dcm", np.zeros((5, 8, 8), np.uint16))
     with pytest.raises(InputError, match="5 frames"):
         Decoding(shape=(8, 8, 1)).pixels(root / "1.dcm")

@@ -9,11 +9,12 @@ import pytest
 from pacssl import certify_predictions
 from pacssl.adapters.embeddings import certify_embeddings, split_embeddings
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.groups import captures, group_names
-from pacssl.data.hidden_groups import hidden_groups
-from pacssl.data.name_order import Neighbours
-from pacssl.data.rows import Rows
-from pacssl.data.units import divide
+from pacssl.data.groups import assign_groups, assign_units, capture_groups
+from pacssl.data.hidden_groups.advice import describe_hidden_groups
+from pacssl.data.hidden_groups.name_order import Series
+from pacssl.data.image_table import ImageTable
+from pacssl.data.pipeline import split_table
+from pacssl.data.splits import assign_splits
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
@@ -37,10 +38,17 @@ def frames(rng, clips, alike=0.7):
     return np.sqrt(alike) * scenes[clips] + np.sqrt(1 - alike) * noise
 
 
-def rows_of(names, labels, looks, settings=None, **more):
-    groups = settings and group_names(names, {}, settings)
-    given, more = np.zeros(COUNT, int), {"are_files": True} | more
-    return Rows(names, digests_of(map(str, ROW)), ROW, groups, labels, given, looks=looks, **more)
+def table_of(names, labels, looks, settings=None, **more):
+    table = ImageTable(
+        names=names,
+        labels=labels,
+        looks=looks,
+        digests=digests_of(map(str, ROW)),
+        originals=ROW,
+        given_splits=np.zeros(COUNT, int),
+        **{"names_are_paths": True} | more,
+    )
+    return assign_units(assign_groups(table, settings) if settings else table)
 
 
 def pattern_in(message):
@@ -60,7 +68,7 @@ def pattern_in(message):
         "frames.npz:images[{row}]",
     ],
 )
-def test_the_blocks_on_offer_keep_the_clips_in_one_split(rng, form):
+def test_the_advised_blocks_keep_the_clips_in_one_split(rng, form):
     clips = clips_of(rng)
     labels, looks = rng.integers(3, size=COUNT)[clips], frames(rng, clips)
     times = {"hour": ROW // 3600, "minute": ROW // 60 % 60, "second": ROW % 60}
@@ -79,43 +87,42 @@ def test_the_blocks_on_offer_keep_the_clips_in_one_split(rng, form):
         np.array(names)[mixed].tolist(),
         *(x[mixed] for x in (clips, labels, looks)),
     )
-    message = hidden_groups(rows_of(names, labels, looks), None)
+    message = describe_hidden_groups(table_of(names, labels, looks), None)
     settings = DataSettings(name="own", purpose="frozen", group_pattern=pattern_in(message))
-    division = divide(rows_of(names, labels, looks, settings), settings)
-    cut = division.cut
-    assert not division.objections and sum(cut.units.values()) >= 12
+    table = split_table(table_of(names, labels, looks), settings)
+    assert sum(table.unit_counts.values()) >= 12
     # A classifier that remembers the prior's clips gets only these right.
-    assert np.isin(clips[cut.order[len(cut.prior) :]], clips[cut.prior]).mean() < 0.08
+    assert np.isin(clips[table.rows_of("certificate")], clips[table.rows_of("prior")]).mean() < 0.08
 
 
 @pytest.mark.parametrize("lengths", [(2, 4), (20, 40)])
-def test_the_blocks_on_offer_give_a_bound_that_holds(rng, lengths):
+def test_the_advised_blocks_give_a_bound_that_holds(rng, lengths):
     """The classifier knows the prior split's clips by heart, and errs on 60% of all others."""
     clips = clips_of(rng, *lengths)
     labels, looks = rng.integers(3, size=COUNT)[clips], frames(rng, clips)
-    pattern = pattern_in(hidden_groups(rows_of(NUMBERED, labels, looks), None))
+    pattern = pattern_in(describe_hidden_groups(table_of(NUMBERED, labels, looks), None))
     settings = DataSettings(name="own", purpose="frozen", group_pattern=pattern, independent=True)
-    rows, bounds = rows_of(NUMBERED, labels, looks, settings), []
+    table, bounds = table_of(NUMBERED, labels, looks, settings), []
     for seed in range(50):
-        cut = divide(rows, settings.model_copy(update={"split_seed": seed})).cut
-        if cut.units["certificate"] >= 2:
-            own, groups = (x[len(cut.prior) :] for x in (cut.order, cut.groups))
-            wrong = (rng.random(COUNT) < 0.6)[clips[own]] & ~np.isin(clips[own], clips[cut.prior])
-            said = (labels[own] + wrong) % 3
-            issued = certify_predictions(labels[own], said, groups=groups, independent=True)
+        split = assign_splits(table, settings.model_copy(update={"split_seed": seed}))
+        if split.unit_counts["certificate"] >= 2:
+            prior, rows = split.rows_of("prior"), split.rows_of("certificate")
+            wrong = (rng.random(COUNT) < 0.6)[clips[rows]] & ~np.isin(clips[rows], clips[prior])
+            predicted, groups = (labels[rows] + wrong) % 3, split.ordered_units[len(prior) :]
+            issued = certify_predictions(labels[rows], predicted, groups=groups, independent=True)
             bounds.append(issued["holdout.top1_error"].bound)
     assert len(bounds) >= 45 and np.mean(np.array(bounds) < 0.6) <= 0.04
 
 
 def test_a_capture_makes_blocks_of_a_number():
     names = ["a0.png", "a029.png", "a30.png", "b30.png", "59.png", "30.png", "x.png"]
-    groups = captures(names, r"([a-z]*)(?P<per30>\d+)")
+    groups = capture_groups(names, r"([a-z]*)(?P<per30>\d+)")
     assert [groups.index(group) for group in groups] == [0, 0, 2, 3, 4, 4, 6] and not groups[6]
 
 
 def test_the_message_shows_two_frames_of_one_clip(rng):
     clips = clips_of(rng)
-    message = hidden_groups(rows_of(NUMBERED, clips % 3, frames(rng, clips)), None)
+    message = describe_hidden_groups(table_of(NUMBERED, clips % 3, frames(rng, clips)), None)
     first, second = map(int, re.search(r"(\d+).png and (\d+).png follow", message).groups())
     assert second == first + 1 and clips[first] == clips[second]
 
@@ -123,41 +130,51 @@ def test_the_message_shows_two_frames_of_one_clip(rng):
 def test_blocks_that_are_shorter_than_the_clips_are_refused(rng):
     clips = clips_of(rng, 40, 60)
     settings = DataSettings(name="own", group_pattern=r"^(\d*)\d(\.png)")
-    rows = rows_of(NUMBERED, clips % 3, frames(rng, clips), settings)
-    assert "follow each other" in hidden_groups(rows, settings.grouped_by)
+    rows = table_of(NUMBERED, clips % 3, frames(rng, clips), settings)
+    assert "follow each other" in describe_hidden_groups(rows, settings.grouped_by)
 
 
 def test_a_few_long_clips_get_no_pattern(rng):
     clips = ROW // 430
-    message = hidden_groups(rows_of(NUMBERED, clips % 2, frames(rng, clips, 0.9)), None)
+    message = describe_hidden_groups(table_of(NUMBERED, clips % 2, frames(rng, clips, 0.9)), None)
     assert "a new column" in message and "--group" not in message
 
 
 def test_clips_show_among_independent_photos(rng):
     clips = np.where(ROW < COUNT / 5, ROW // 25, ROW)
-    assert hidden_groups(rows_of(NUMBERED, ROW * 3 // COUNT, frames(rng, clips, 0.85)), None)
+    assert describe_hidden_groups(
+        table_of(NUMBERED, ROW * 3 // COUNT, frames(rng, clips, 0.85)), None
+    )
 
 
-def test_a_faint_likeness_counts_only_if_the_labels_come_in_streaks(rng):
+def test_a_faint_similarity_counts_only_if_the_labels_come_in_runs(rng):
     """As with handwriting, where each writer in turn writes every digit."""
     writers = clips_of(rng, 30, 60)
     looks = frames(rng, writers, 0.35)
-    assert not hidden_groups(rows_of(NUMBERED, rng.integers(3, size=COUNT), looks), None)
-    assert hidden_groups(rows_of(NUMBERED, rng.integers(3, size=COUNT)[writers], looks), None)
+    assert not describe_hidden_groups(table_of(NUMBERED, rng.integers(3, size=COUNT), looks), None)
+    assert describe_hidden_groups(
+        table_of(NUMBERED, rng.integers(3, size=COUNT)[writers], looks), None
+    )
 
 
-def test_errors_in_streaks_show_only_in_the_order_of_real_names(rng):
+def test_errors_in_runs_show_only_in_the_order_of_real_names(rng):
     clips = clips_of(rng)
     labels, wrong = rng.integers(3, size=COUNT)[clips], (rng.random(COUNT) < 0.1)[clips]
-    table = {"looks": wrong[:, None] * 1.0, "look_is": "errors", "predicted": (labels + wrong) % 3}
-    assert "share their errors" in hidden_groups(rows_of(NUMBERED, labels, **table), None)
-    assert not hidden_groups(rows_of(NUMBERED, labels, are_files=False, **table), None)
+    table = {
+        "looks": wrong[:, None] * 1.0,
+        "look_kind": "errors",
+        "predicted": (labels + wrong) % 3,
+    }
+    assert "share their errors" in describe_hidden_groups(table_of(NUMBERED, labels, **table), None)
+    assert not describe_hidden_groups(
+        table_of(NUMBERED, labels, names_are_paths=False, **table), None
+    )
 
 
 def test_two_rare_errors_in_a_row_are_chance():
     wrong, labels = np.isin(ROW, (700, 701, 2000)), np.zeros(COUNT, int)
-    assert not hidden_groups(
-        rows_of(NUMBERED, labels, 1.0 * wrong[:, None], predicted=wrong * 1), None
+    assert not describe_hidden_groups(
+        table_of(NUMBERED, labels, 1.0 * wrong[:, None], predicted=wrong * 1), None
     )
 
 
@@ -165,7 +182,7 @@ def test_the_statistic_is_standard_normal_although_the_classes_vary_differently(
     cells = np.repeat(np.arange(4), 100)
     scales = np.where(np.arange(8) // 2 == cells[:, None], 1, 0.05)
     products = (
-        Neighbours(ROW[:400], scales * rng.normal(size=(400, 8)), cells).products(1)
+        Series(ROW[:400], scales * rng.normal(size=(400, 8)), cells).lag_products(1)
         for _ in range(1000)
     )
     statistics = [p.sum() / np.linalg.norm(p) for p in products]

@@ -8,9 +8,9 @@ from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.locate import read_source
-from pacssl.data.readers.detection import list_files
-from pacssl.data.shape import choose_decoding, decoding_notes
+from pacssl.data.headers import read_headers
+from pacssl.data.pixel_format import choose_decoding, describe_decoding
+from pacssl.data.readers.detection import list_files, read_images
 from pacssl.utils.errors import InputError
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
@@ -18,14 +18,14 @@ RAMP = np.linspace(0, 1, 64).reshape(8, 8)
 
 def read(root, **settings):
     settings = DataSettings(name="own", path=str(root), **settings)
-    return read_source(list_files(settings), settings)
+    return read_headers(read_images(list_files(settings)), settings)
 
 
 def stored(root, **settings):
-    source = read(root, **settings)
-    decoding = choose_decoding(source, DataSettings(name="own", **settings))
+    table = read(root, **settings)
+    decoding = choose_decoding(table, DataSettings(name="own", **settings))
     decoding = Decoding.model_validate_json(decoding.model_dump_json())
-    return np.stack([decoding.pixels(picture)[..., 0] for picture in source.pictures()]).astype(int)
+    return np.stack([decoding.pixels(picture)[..., 0] for picture in table.pictures()]).astype(int)
 
 
 def write_tiff(file, pixels, photometric):
@@ -47,8 +47,8 @@ def test_one_range_keeps_contrast_and_relative_brightness(root, save, format, bl
         np.savez(root / "set.npz", images=images)
     else:
         save(f"bright.{format}", images[0]), save(f"dark.{format}", images[1])
-    source = read(root)
-    levels = choose_decoding(source, DataSettings(name="own")).levels
+    table = read(root)
+    levels = choose_decoding(table, DataSettings(name="own")).levels
     assert levels == (None if bits == 16 else (black, black + 2**bits - 1))
     assert np.abs(stored(root) - 255 * shades).max() < 0.7
 
@@ -88,11 +88,11 @@ def test_any_units_share_one_scale_that_keeps_the_contrast(root, save, dtype, lo
 
 def test_only_the_chosen_rows_set_the_decoding(root, save):
     save("1.png", np.uint16(RAMP * 1000)), save("2.png", np.uint16(np.tile(RAMP, 3) * 4000))
-    source, settings = read(root), DataSettings(name="own")
-    first, second = (choose_decoding(source, settings, [row]) for row in range(2))
+    table, settings = read(root), DataSettings(name="own")
+    first, second = (choose_decoding(table, settings, [row]) for row in range(2))
     assert (first.shape, first.levels) == ((8, 8, 1), (0, 1023))
     assert (second.shape, second.levels) == ((8, 24, 1), (0, 4095))
-    assert "1023 for white" in decoding_notes(first, settings)[0]
+    assert "1023 for white" in describe_decoding(first, settings)[0]
 
 
 def test_a_given_range_is_kept(root, save):
@@ -101,7 +101,7 @@ def test_a_given_range_is_kept(root, save):
 
 
 @pytest.mark.parametrize("bits", [12, 16])
-def test_white_is_zero(root, bits):
+def test_a_tiff_in_which_zero_is_white_is_inverted(root, bits):
     write_tiff(root / "film.tif", (1 - RAMP[..., None]) * (2**bits - 1), photometric=0)
     assert np.abs(stored(root) - 255 * RAMP).max() < 1
 

@@ -1,4 +1,4 @@
-"""What the images show to be groups is refused with a flag that settles it, and nothing else is."""
+"""Images that are alike in groups stop the command with the right flag, and nothing else does."""
 
 import re
 import shlex
@@ -9,10 +9,9 @@ import yaml
 from PIL import Image
 from scenes import looks, shots
 
-from pacssl.data.groups import captures
-from pacssl.data.hidden_groups import hidden_groups
-from pacssl.data.likeness import Vectors
-from pacssl.data.rows import Rows
+from pacssl.data.groups import assign_units, capture_groups
+from pacssl.data.hidden_groups.advice import describe_hidden_groups
+from pacssl.data.image_table import ImageTable
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
@@ -26,62 +25,64 @@ def rng():
     return np.random.default_rng(0)
 
 
-def objection(images, labels, columns=None, names=None, groups=None, given=0):
-    rows = Rows(
+def search(images, labels, columns=None, names=None, groups=None, given=0):
+    table = ImageTable(
         names=names or list(map(str, ROW)),
         digests=digests_of(images),
         originals=ROW,
         groups=None if groups is None else list(map(str, groups)),
         labels=labels,
-        given=np.broadcast_to(given, COUNT),
+        given_splits=np.broadcast_to(given, COUNT),
         columns={title: list(map(str, cells)) for title, cells in (columns or {}).items()},
         looks=images.reshape(COUNT, -1),
-        are_files=bool(names),
+        names_are_paths=bool(names),
     )
-    return hidden_groups(rows, None if groups is None else "it")
+    return describe_hidden_groups(assign_units(table), None if groups is None else "it")
 
 
-def advice(message):
+def advised_setting(message):
     flag, entry = re.search(r"pass (.*) \(in a config, (.*)\)\. If", message).groups()
     ((key, value),) = yaml.safe_load(entry).items()
     assert shlex.split(flag) == ["--" + key.replace("_", "-"), value]
     return {key: value}
 
 
-def related(rng, subjects=SUBJECT):
+def similar_shots(rng, subjects=SUBJECT):
     return shots(rng, looks(rng, np.zeros(COUNT, int))[subjects])
 
 
 @pytest.mark.parametrize("cells", [SUBJECT, SUBJECT + 0.5, [chr(0x4E00 + s) for s in SUBJECT]])
 @pytest.mark.parametrize("labels", [SUBJECT // 20, ROW % 2, np.full(COUNT, -1)])
 def test_a_shared_look_shows_groups_in_any_column(rng, cells, labels):
-    message = objection(
-        related(rng), labels, {"weight": rng.integers(40, size=COUNT), "Baum Nr": cells}
+    message = search(
+        similar_shots(rng), labels, {"weight": rng.integers(40, size=COUNT), "Baum Nr": cells}
     )
-    assert advice(message) == {"group": "Baum Nr"} and "240 images in 40 groups" in message
+    assert advised_setting(message) == {"group": "Baum Nr"} and "240 images in 40 groups" in message
 
 
 def test_a_shared_label_shows_them_too(rng):
     labels = rng.integers(2, size=40)[SUBJECT]
-    assert "share their label" in objection(related(rng, ROW), labels, {"tree_no": SUBJECT})
+    assert "share their label" in search(similar_shots(rng, ROW), labels, {"tree_no": SUBJECT})
 
 
-def test_a_few_subjects_show_by_a_strong_likeness(rng):
-    assert objection(related(rng, ROW // 30), ROW % 2, {"patient": ROW // 30})
+def test_a_few_subjects_show_by_a_strong_similarity(rng):
+    assert search(similar_shots(rng, ROW // 30), ROW % 2, {"patient": ROW // 30})
 
 
-def test_a_finer_group_does_not_answer_for_a_coarser_one(rng):
-    images, columns = related(rng), {"visit": ROW // 2, "patient": SUBJECT}
+def test_grouping_by_visit_is_not_enough_if_a_patient_has_several(rng):
+    images, columns = similar_shots(rng), {"visit": ROW // 2, "patient": SUBJECT}
     for groups in (None, ROW // 2):
-        assert advice(objection(images, ROW % 2, columns, groups=groups)) == {"group": "patient"}
-    assert not objection(images, ROW % 2, columns, groups=SUBJECT)
+        assert advised_setting(search(images, ROW % 2, columns, groups=groups)) == {
+            "group": "patient"
+        }
+    assert not search(images, ROW % 2, columns, groups=SUBJECT)
 
 
 def test_no_column_is_advised_that_leaves_other_groups_unnamed(rng):
     right = np.where(ROW < COUNT / 2, ROW // 8, 100 + ROW)
     left = np.where(ROW < COUNT / 2, 100 + ROW, ROW // 8)
-    images = related(rng, ROW // 8)
-    message = objection(images, ROW % 2, {"camera": left, "patient": right})
+    images = similar_shots(rng, ROW // 8)
+    message = search(images, ROW % 2, {"camera": left, "patient": right})
     assert "--group" not in message and "camera" in message and "patient" in message
 
 
@@ -103,8 +104,9 @@ def test_the_pattern_advised_for_paths_gives_their_groups(rng, name):
         for row, s in enumerate(SUBJECT)
     ]
     names[0] = "odd.png"
-    found = captures(
-        names, advice(objection(related(rng), SUBJECT % 2, names=names))["group_pattern"]
+    found = capture_groups(
+        names,
+        advised_setting(search(similar_shots(rng), SUBJECT % 2, names=names))["group_pattern"],
     )
     assert (
         all(found)
@@ -113,7 +115,7 @@ def test_the_pattern_advised_for_paths_gives_their_groups(rng, name):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_properties_of_independent_images_are_no_groups(seed):
+def test_properties_of_independent_images_are_not_groups(seed):
     rng = np.random.default_rng(seed)
     labels, size, site = np.sort(rng.integers(16, size=COUNT)), *rng.random((2, COUNT))
     kinds, sites = (looks(rng, np.zeros(16, int)) for _ in range(2))
@@ -132,28 +134,17 @@ def test_properties_of_independent_images_are_no_groups(seed):
     counters = [np.sum((labels == labels[row])[:row]) for row in ROW]
     for name in ("{0}/c{1}/c{1}_{2}.png", "c{1}/IMG_{2:04}.png", "{0}/{0}_c{1} ({2}).png"):
         names = list(map(name.format, given, labels, counters))
-        assert not objection(images, labels, columns, names, given=given)
+        assert not search(images, labels, columns, names, given=given)
 
 
-def test_a_counter_that_restarts_in_each_split_is_no_group(rng):
+def test_a_counter_that_restarts_in_each_split_is_not_a_group(rng):
     names = [f"{row // 80}/{row % 80 % 2}/{row % 80}_shot_{row % 80}.png" for row in ROW]
-    assert not objection(related(rng, ROW), ROW % 2, names=names, given=ROW // 80)
-
-
-def test_the_correlation_is_the_mean_product_with_a_rows_fellows(rng):
-    labels = np.where(rng.random(COUNT) < 0.8, SUBJECT % 3, 0)
-    codes = np.minimum(SUBJECT, 35)
-    vectors = np.eye(3)[labels] - np.eye(3)[labels].mean(0)
-    fellows = (codes[:, None] == codes) & ~np.eye(COUNT, dtype=bool)
-    expected = ((vectors @ vectors.T * fellows).sum(1) / fellows.sum(1)).sum() / (vectors**2).sum()
-    found = Vectors.of_labels(labels)
-    assert found.correlation(codes, ordered=False) == pytest.approx(expected, rel=1e-4)
-    assert found.spread == pytest.approx((np.cov(vectors.T, bias=True) ** 2).sum())
+    assert not search(similar_shots(rng, ROW), ROW % 2, names=names, given=ROW // 80)
 
 
 @pytest.mark.parametrize("seconds", [2, 600])
 def test_bursts_are_refused_until_they_are_the_groups(root, rng, prepared, seconds):
-    for row, image in enumerate(related(rng, ROW // 4)[:80]):
+    for row, image in enumerate(similar_shots(rng, ROW // 4)[:80]):
         exif, (minute, second) = Image.Exif(), divmod(row % 4 * seconds, 60)
         exif.get_ifd(0x8769)[0x9003] = f"2021:03:{1 + row // 4:02} 09:{minute:02}:{second:02}"
         Image.fromarray(image).save(root / f"{rng.bytes(6).hex()}.png", exif=exif.tobytes())
@@ -162,5 +153,5 @@ def test_bursts_are_refused_until_they_are_the_groups(root, rng, prepared, secon
         return
     with pytest.raises(InputError, match=r"EXIF.*`independent: true`") as refusal:
         prepared()
-    assert sum(prepared(**advice(str(refusal.value))).manifest.units.values()) == 20
+    assert sum(prepared(**advised_setting(str(refusal.value))).manifest.units.values()) == 20
     assert prepared(independent=True).manifest.population.independent

@@ -66,8 +66,8 @@ def test_the_population_names_its_labels_and_what_was_left_out(save, prepared):
     for row in range(30):
         save(f"{('cat', 'dog', 'skip')[row % 3]}/{row}.png")
     population = prepared(exclude_labels=["skip"], unseen=True).manifest.population
-    labels, left_out, vouched = population.conditions()
-    assert "class folders" in labels and "10 labelled skip" in left_out and "seen none" in vouched
+    labels, left_out, stated = population.conditions()
+    assert "class folders" in labels and "10 labelled skip" in left_out and "seen none" in stated
 
 
 def test_a_named_set_is_cut_by_count_as_published(images, prepared):

@@ -12,7 +12,7 @@ from pacssl.data import copies
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(copies, "_TILE", 50)
+    monkeypatch.setattr(copies, "_TILE_SIZE", 50)
 
 
 def scene(rng, side):
@@ -32,8 +32,8 @@ def with_part(background, part, corner):
 
 
 def sets_of(images):
-    sketches, count = np.float16([copies.sketch(image) for image in images]), len(images)
-    pairs = copies.near_copies(sketches, np.arange(count))["rows"]
+    sketches, count = np.float16([copies.compute_sketch(image) for image in images]), len(images)
+    pairs = copies.find_near_copies(sketches, np.arange(count))
     assert len(pairs) <= 8 * count
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
     return csgraph.connected_components(graph, directed=False)[1].tolist()

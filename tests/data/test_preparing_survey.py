@@ -1,3 +1,5 @@
+"""Planning foresees what preparing will store, and which errors it will raise."""
+
 import gzip
 import os
 import shutil
@@ -11,20 +13,9 @@ import numpy as np
 import pytest
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data import survey as surveying
-from pacssl.data.decoding import Decoding
+from pacssl.data.preparing import survey
 from pacssl.data.readers.named import IDX_FILES
-from pacssl.data.survey import survey
 from pacssl.utils.errors import InputError
-
-
-@pytest.fixture
-def look(root, tmp_path, save):
-    for row in range(20):
-        save(f"{'ab'[row % 2]}/{row}.png")
-    return lambda path=root: survey(
-        DataSettings(name="own", path=str(path)), tmp_path / "downloads"
-    )
 
 
 @pytest.fixture
@@ -38,55 +29,32 @@ def downloader(monkeypatch):
     return install
 
 
-def test_the_survey_foretells_the_manifest(look, prepared):
-    found, manifest = look(), prepared().manifest
+def test_the_survey_predicts_the_manifest(run_survey, prepared):
+    found, manifest = run_survey(), prepared().manifest
     assert (found.sizes, found.classes) == (manifest.sizes, manifest.classes)
     assert found.shape == manifest.shape
 
 
-def test_the_checksum_follows_content_alone(root, tmp_path, look, save):
-    first = look().checksum
+def test_the_checksum_follows_content_alone(root, tmp_path, run_survey, save):
+    first = run_survey().checksum
     os.utime(root / "a/0.png", (1, 1))
     (root / "notes.txt").write_text("unrelated")
-    assert look().checksum == look(shutil.copytree(root, tmp_path / "copy")).checksum == first
+    assert (
+        run_survey().checksum
+        == run_survey(shutil.copytree(root, tmp_path / "copy")).checksum
+        == first
+    )
     save("a/0.png")
-    edited = look().checksum
+    edited = run_survey().checksum
     (root / "a/0.png").rename(root / "b/0.png")
-    assert len({first, edited, look().checksum}) == 3
+    assert len({first, edited, run_survey().checksum}) == 3
 
 
-def test_a_second_look_reads_no_image_and_survives_a_damaged_cache(tmp_path, look, monkeypatch):
-    first = look()
-    next((tmp_path / "downloads/.surveys").iterdir()).write_text("{")
-    assert look() == first
-    monkeypatch.delattr(surveying, "read_source")
-    assert look() == first
-
-
-def test_each_file_is_decoded_once(root, tmp_path, look, save, prepared, monkeypatch):
-    decoded, whole = [], Decoding.full_image
-    monkeypatch.setattr(Decoding, "full_image", lambda *given: decoded.append(1) or whole(*given))
-    look()
-    prepared()
-    (root / "a/0.png").rename(root / "b/0.png")
-    save("a/new.png")
-    look()
-    kept = prepared().manifest
-    assert len(decoded) == 21
-
-    (pixels,) = (tmp_path / "downloads/.scans").rglob("pixels")
-    pixels.write_bytes(pixels.read_bytes()[:-1])
-    assert prepared().manifest == kept and len(decoded) == 22
-    shutil.rmtree(tmp_path / "downloads")
-    (tmp_path / "downloads").touch()  # so that nothing can be kept
-    assert prepared().manifest == kept and look().sizes == kept.sizes
-
-
-def test_planning_raises_what_preparing_would(root, look):
+def test_planning_raises_what_preparing_would(root, run_survey):
     for row in range(10):
         shutil.copy(root / "a/0.png", root / f"a/copy{row}.png")
     with pytest.raises(InputError, match="`copies: group`"):
-        look()
+        run_survey()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +74,7 @@ def test_named_sets_plan_with_no_data(tmp_path, name, sizes):
         ({"name": "own", "path": __file__, "labels": "no.csv"}, "`labels` of own"),
     ],
 )
-def test_faults_name_the_key(tmp_path, settings, message):
+def test_errors_name_the_key(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         survey(DataSettings(**settings), tmp_path)
 
@@ -115,7 +83,7 @@ def test_planning_needs_no_torch_and_training_no_readers():
     script = """
 import sys, pacssl.data.store, pacssl.config.data_settings
 assert "pacssl.data.readers" not in sys.modules
-import pacssl.data.survey, pacssl.data.prepare, pacssl.data.describe
+import pacssl.data.preparing, pacssl.data.inspection
 assert not {"torch", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

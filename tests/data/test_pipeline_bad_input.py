@@ -1,6 +1,7 @@
-"""Damage in the cache is repaired, and absurd input gets an error that names it."""
+"""Absurd input gets an error that names it."""
 
 import io
+import os
 import zipfile
 
 import numpy as np
@@ -9,29 +10,10 @@ import pytest
 from pacssl.adapters.embeddings import read_archive
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.safeguards import MAX_DEPTH
-from pacssl.data.survey import survey
+from pacssl.data.decoding import Decoding
+from pacssl.data.readers.detection import list_files, read_images
+from pacssl.data.safeguards import MAX_COLUMNS, MAX_DEPTH
 from pacssl.utils.errors import InputError
-
-
-@pytest.mark.parametrize("file", [".scans/*/*/pixels", ".scans/*/*/*.npy", ".surveys/*.npz"])
-@pytest.mark.parametrize("damage", ["zeros", "a bit", "the end"])
-def test_a_damaged_cache_changes_nothing(tmp_path, root, save, prepared, file, damage):
-    for number in range(30):
-        save(f"{'ab'[number % 2]}/{number}.png")
-    survey(DataSettings(name="own", path=str(root)), tmp_path / "downloads")
-    expected = prepared().manifest
-    (path,) = (tmp_path / "downloads").glob(file)
-    content = bytearray(path.read_bytes())
-    middle = len(content) // 2
-    if damage == "a bit":
-        content[middle] ^= 1
-    else:
-        content[middle:] = bytes(1500) + content[middle + 1500 :] if damage == "zeros" else b""
-    path.write_bytes(content)
-    assert prepared().manifest == expected
-    assert prepared(split_seed=1).manifest.mean != expected.mean
-    assert prepared().manifest == expected
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -71,3 +53,23 @@ def test_inspect_spells_out_the_control_characters_of_names(root, save, capsys):
     printed = capsys.readouterr().out
     assert printed.replace("\n", "").isprintable()
     assert r"é\x1b[2J (10)" in printed and r"\x1b]0;title\x07.doc" in printed
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.csv", "a.npz", "a.parquet", "t10k-images-idx3-ubyte"])
+def test_a_pipe_is_refused_unopened(root, tmp_path, save, name):
+    save("real.png")
+    os.mkfifo(pipe := tmp_path / name)
+    (root / name).symlink_to(pipe)
+    for path, labels in [(root, None), (pipe, None), (root / "real.png", str(pipe))]:
+        with pytest.raises(InputError, match="is a pipe"):
+            list_files(DataSettings(name="own", path=str(path), labels=labels))
+    with pytest.raises(InputError, match="not a regular file"):
+        Decoding(shape=(8, 8, 1)).pixels(pipe)
+
+
+def test_too_wide_a_table_is_refused(root, save):
+    save("1.png")
+    (root / "t.csv").write_text("1.png" + ",a" * MAX_COLUMNS)
+    settings = DataSettings(name="own", path=str(root))
+    with pytest.raises(InputError, match="limits are 50,000 columns"):
+        read_images(list_files(settings))

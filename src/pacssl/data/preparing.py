@@ -1,0 +1,248 @@
+"""Surveying a data set while a study is planned, and storing it when its first job runs.
+
+The survey of a user's data runs the whole `pipeline`, so that every problem stops the command
+before any job starts. It leaves its work in the `cache`, and `prepare` only has to write it out.
+"""
+
+import base64
+import hashlib
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydantic import TypeAdapter
+
+from pacssl.config.data_settings import DataSettings
+from pacssl.data import store
+from pacssl.data.cache import Cache, Storage, open_images
+from pacssl.data.checks import find_small_splits, raise_problems
+from pacssl.data.decoding import Shape
+from pacssl.data.headers import read_headers
+from pacssl.data.image_table import ImageTable
+from pacssl.data.pipeline import complete_table
+from pacssl.data.pixel_format import choose_decoding
+from pacssl.data.readers.detection import list_files, read_images
+from pacssl.data.readers.listing import Listing
+from pacssl.data.readers.named import dataset_title, fetch_dataset, find_known
+from pacssl.data.scan import DecodedImages, check_disk_space
+from pacssl.data.splits import MAY_HAVE_SEEN, long_tail_shares, population_of, sizes_by_count
+from pacssl.data.store import CopySample, Manifest
+from pacssl.utils.errors import InputError
+from pacssl.utils.storage import Record, atomic, digest, write_record
+
+THUMBNAIL_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What planning needs to know of a data set."""
+
+    sizes: dict[str, int]
+    """Images in each split. For a named data set it is an estimate, since none is decoded."""
+    units: dict[str, int]
+    """Units in each split."""
+    classes: list[str]
+    """The classes of the prior split."""
+    shape: Shape
+    checksum: str
+    """A digest of the source's files, which copying or touching them does not change."""
+    prior_fraction: float = 0.8
+    distinct: int = 0
+    """The number of images that are not a copy of another."""
+    notes: list[str] = field(default_factory=list)
+
+
+def survey(settings: DataSettings, downloads: Path) -> Survey:
+    """Find out what `prepare` would store, and raise any error that it would raise.
+
+    A named data set is not downloaded for this. `downloads` is the folder that holds the cache.
+    """
+    if settings.path is None:
+        return _survey_download(settings)
+    listing = list_files(settings)
+    cache = Cache(downloads, listing, settings)
+    if cached := cache.read_survey():
+        return TypeAdapter(Survey).validate_python(cached)
+
+    table = read_images(listing)
+    checksum = _checksum_files(listing, table)
+    if settings.benchmark:
+        shape = choose_decoding(read_headers(table, settings), settings).shape
+        result = _survey_by_count(*table.pool_sizes(), table.classes, shape, checksum, settings)
+    else:
+        with complete_table(table, settings, cache) as (table, images):
+            manifest = _make_manifest(table, images, settings)
+        cache.write_table(table, manifest)
+        result = Survey(
+            sizes=manifest.sizes,
+            units=manifest.units,
+            classes=manifest.classes,
+            shape=manifest.shape,
+            checksum=checksum,
+            prior_fraction=table.prior_fraction,
+            distinct=table.count_distinct(),
+            notes=manifest.notes,
+        )
+    cache.write_survey(asdict(result))
+    return result
+
+
+def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: Record) -> Manifest:
+    """Write a data set to `folder` in the layout that `store` opens, and return its manifest."""
+    with (
+        atomic(folder / store.IMAGES) as scratch,
+        _open_finished_table(settings, folder, downloads) as (table, images, manifest),
+    ):
+        _write_images(scratch, images, table.digests[table.order])
+        # An old manifest must never describe new images.
+        (folder / store.MANIFEST).unlink(missing_ok=True)
+
+    arrays = _stored_arrays(table)
+    for name, array in arrays.items():
+        with atomic(folder / name) as scratch:
+            np.save(scratch, array)
+    write_record(folder / store.NAMES, "names", {"names": _stored_names(table)})
+    checksums = store.compute_checksums(folder, arrays, manifest)
+    manifest = manifest.model_copy(update=checksums | {"provenance": provenance})
+    write_record(folder / store.MANIFEST, "dataset", manifest.model_dump(mode="json"))
+    return manifest
+
+
+def _survey_download(settings: DataSettings) -> Survey:
+    """Survey a named data set without a `path` from its published sizes."""
+    known = find_known(settings)
+    if settings.grouped_by:
+        raise InputError(
+            f"{settings.name} has no columns or file names to take groups from. Remove `group` "
+            "and `group_pattern`, or set `path` to a copy that has them."
+        )
+    side, _, channels = known.shape
+    shape = (settings.size or side, settings.size or side, settings.channels or channels)
+    checksum = hashlib.sha256(f'"{settings.name}"'.encode()).hexdigest()
+    return _survey_by_count(known.train, known.test, list(known.classes), shape, checksum, settings)
+
+
+def _survey_by_count(
+    train: int, test: int, classes: list[str], shape: Shape, checksum: str, settings: DataSettings
+) -> Survey:
+    """Estimate the splits of a named data set from its numbers of training and test images."""
+    if settings.encoder_may_have_seen(has_splits=True):
+        raise InputError(MAY_HAVE_SEEN)
+    prior_fraction = settings.fractions()[0]
+    kept_share = long_tail_shares(len(classes), settings).mean()
+    sizes = sizes_by_count(train, test, settings, prior_fraction)
+    sizes = {split: round(kept_share * size) for split, size in sizes.items()}
+    raise_problems(find_small_splits(sizes, settings))
+    return Survey(sizes, sizes, classes, shape, checksum, prior_fraction, distinct=train + test)
+
+
+def _checksum_files(listing: Listing, table: ImageTable) -> str:
+    checksum = hashlib.sha256()
+    for file in table.files:
+        checksum.update(os.fsencode(listing.name(file)) + b"\0")
+        with suppress(OSError), file.open("rb") as content:  # decoding reports unreadable files
+            checksum.update(hashlib.file_digest(content, "sha256").digest())
+    return checksum.hexdigest()
+
+
+@contextmanager
+def _open_finished_table(
+    settings: DataSettings, folder: Path, downloads: Path
+) -> Iterator[tuple[ImageTable, DecodedImages, Manifest]]:
+    """Yield what the survey left in the cache, or else run the pipeline."""
+    storage: Storage = folder
+    if settings.path is None:
+        table = fetch_dataset(settings, downloads)
+    else:
+        listing = list_files(settings)
+        cache = Cache(downloads, listing, settings)
+        if cached := cache.read_table():
+            table, manifest = cached
+            with open_images(cache, manifest.decoding) as images:
+                if images.contains(table.digests[table.order]).all():
+                    yield table, images, manifest
+                    return
+        table = read_images(listing)
+        if not settings.benchmark:  # planning does not decode those, so they are decoded once
+            storage = cache
+    with complete_table(table, settings, storage) as (table, images):
+        yield table, images, _make_manifest(table, images, settings)
+
+
+def _make_manifest(table: ImageTable, images: DecodedImages, settings: DataSettings) -> Manifest:
+    """Describe a finished table, or raise its problems. The checksums follow once it is written."""
+    raise_problems(table.problems)
+    mean, std = images.mean_and_std(table.digests[table.rows_of("prior")])
+    copy_samples = [
+        CopySample(
+            names=[_as_utf8(table.names[row]) for row in rows],
+            thumbnails=[_encode_thumbnail(p) for p in images.read_pixels(table.digests[rows])],
+        )
+        for rows in table.copy_samples
+    ]
+    return Manifest(
+        title=dataset_title(settings, table),
+        classes=table.prior_classes,
+        other_classes=table.other_classes,
+        shape=images.decoding.shape,
+        sizes=table.sizes,
+        units=table.unit_counts,
+        prior_fraction=table.prior_fraction,
+        population=population_of(table, settings),
+        decoding=images.decoding,
+        names=digest(_stored_names(table)),
+        mean=mean,
+        std=std,
+        checksum="",
+        notes=[_as_utf8(note) for note in table.notes],
+        joined=copy_samples,
+    )
+
+
+def _write_images(path: Path, images: DecodedImages, digests: np.ndarray) -> None:
+    """Write these images as one `.npy` array, without holding them in memory."""
+    check_disk_space(path.parent, len(digests) * images.image_bytes)
+    shape = (len(digests), *images.decoding.shape)
+    with path.open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(pixels.data for pixels in images.read_pixels(digests))
+
+
+def _stored_arrays(table: ImageTable) -> dict[str, np.ndarray]:
+    """Return the content of each file of `store.ARRAYS`."""
+    order = table.order
+    labels = table.labels[order]
+    if table.classes:  # the classes of the prior split get the first numbers
+        number_of = {name: n for n, name in enumerate(table.prior_classes + table.other_classes)}
+        labels = np.array([number_of[name] for name in table.classes])[labels]
+    return {
+        store.LABELS: labels,
+        store.GROUPS: table.ordered_units,
+        store.FORCED_ERRORS: table.leaked[order],
+        store.DIGESTS: table.digests[order],
+        store.GIVEN_SPLITS: table.given_splits[order].astype(np.uint8),
+        store.PIXEL_DIGESTS: table.pixel_digests[order],
+    }
+
+
+def _stored_names(table: ImageTable) -> list[str]:
+    return [_as_utf8(table.names[row]) for row in table.order.tolist()]
+
+
+def _as_utf8(text: str) -> str:
+    """Replace what cannot be written as UTF-8, since some file systems allow any bytes in names."""
+    return text.encode(errors="replace").decode()
+
+
+def _encode_thumbnail(pixels: np.ndarray) -> str:
+    """Return a small PNG file in base64."""
+    image, file = Image.fromarray(pixels.squeeze()), io.BytesIO()
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
