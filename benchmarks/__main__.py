@@ -15,6 +15,7 @@ CHOICES = (*CASES, "scaling", "draws", "accuracy")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the chosen cases, and print each result as it arrives."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object, keyed by case")
     parser.add_argument("--cases", nargs="+", choices=CHOICES, default=CHOICES)
@@ -22,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
         "--precision",
         choices=("auto", "float32", "bfloat16"),
         default="auto",
-        help="pacssl's; the baseline always runs in float32",
+        help="the precision of pacssl; the baseline always runs in float32",
     )
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
     options = parser.parse_args(arguments)
@@ -45,6 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def describe(name: str, result: dict[str, Any]) -> str:
+    """Return one case's result as text."""
     if name == "scaling":
         return (
             f"scaling: {result['images'][1]:,} images take {result['ratio']:.1f}× as long as "
@@ -60,9 +62,9 @@ def describe(name: str, result: dict[str, Any]) -> str:
         )
     if name == "accuracy":
         return f"accuracy: training until top-1 is {result['target']}" + "".join(
-            f"\n  {recipe:<11}{found['seconds']:>6.1f} s,{found['epochs']:>3} epochs: "
-            f"{found['top1']:.3f}{'' if found['reached'] else ', not reached'}"
-            for recipe, found in result["recipes"].items()
+            f"\n  {recipe:<11}{outcome['seconds']:>6.1f} s,{outcome['epochs']:>3} epochs: "
+            f"{outcome['top1']:.3f}{'' if outcome['reached'] else ', not reached'}"
+            for recipe, outcome in result["recipes"].items()
         )
     lines = [
         f"{name}: {result['ratio']:.1f}× the baseline "

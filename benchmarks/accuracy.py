@@ -1,7 +1,7 @@
 """Seconds of training until a linear probe on the embedding reaches a set accuracy.
 
 It is scored on augmented views, since on clean digits an untrained encoder does well already.
-A schedule decays over its whole length, so each try is a fresh training, twice as long as the last.
+A schedule decays over its whole length, so each attempt trains afresh, twice as long as the last.
 """
 
 import time
@@ -17,7 +17,7 @@ _CONFIGS = Path(__file__).parents[1] / "config"
 
 
 def recipes() -> dict[str, dict[str, Any]]:
-    """The defaults of `prior` are those of the first candidate in paper.yaml."""
+    """Return the recipes to compare. The defaults of `prior` are paper.yaml's first candidate."""
     fast = read_config(_CONFIGS / "published" / "mnist-fast.yaml")["prior"]
     return {
         "paper": {"encoder": {"name": "mnist"}, "prior": {}},
@@ -27,16 +27,17 @@ def recipes() -> dict[str, dict[str, Any]]:
 
 
 def time_to_accuracy(precision: str) -> dict[str, Any]:
+    """Return how long each recipe trains to reach the target."""
     with worker.process() as process:
-        found = {
-            name: process.submit(climb, recipe, precision).result()
+        results = {
+            name: process.submit(shortest_training, recipe, precision).result()
             for name, recipe in recipes().items()
         }
-    return {"target": TARGET, "recipes": found}
+    return {"target": TARGET, "recipes": results}
 
 
-def climb(recipe: dict[str, Any], precision: str) -> dict[str, Any]:
-    """The first try that reaches the target, or else the longest."""
+def shortest_training(recipe: dict[str, Any], precision: str) -> dict[str, Any]:
+    """Return the result of the first attempt that reaches the target, or else of the longest."""
     for epochs in EPOCHS:
         encoder = recipe["encoder"] | {"precision": precision}
         seconds, accuracy = attempt(encoder, recipe["prior"] | {"epochs": epochs})

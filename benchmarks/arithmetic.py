@@ -1,4 +1,4 @@
-"""This machine's rate on large matrix products, and how much of such work a pair needs."""
+"""This machine's speed on large matrix products, as an upper limit for the encoder's speed."""
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -10,6 +10,7 @@ from pacssl.runtime.devices import pick_device
 
 
 def build(case: Case) -> Step:
+    """Return a step that multiplies two large matrices, in the case's precision."""
     device = pick_device()
     dtype = getattr(torch, pick_precision(case.precision, device))
     left, right, result = torch.randn(3, MATRIX_SIDE, MATRIX_SIDE, device=device, dtype=dtype)
@@ -17,7 +18,7 @@ def build(case: Case) -> Step:
 
 
 def facts(case: Case) -> dict[str, int]:
-    """The operations of the convolutions and linear layers, by the schoolbook count."""
+    """Count the operations that convolutions and linear layers need for one pair of views."""
     height, width, channels = case.shape
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         embeddings = encoder(case.dataset)(torch.empty(2, channels, height, width))

@@ -21,6 +21,7 @@ DRAWS_PER_BATCH = 100
 
 
 def build(case: Case) -> Step:
+    """Return the baseline's step for a case."""
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -11,6 +11,8 @@ from benchmarks.cases import DIM, PRIOR_SD
 
 
 class Gaussian(nn.Module):
+    """A Gaussian over one weight tensor, with its starting point as its prior."""
+
     def __init__(self, mean: Tensor) -> None:
         super().__init__()
         rho = torch.full_like(mean, PRIOR_SD).expm1().log()
@@ -30,6 +32,8 @@ class Gaussian(nn.Module):
 
 
 class Layer(nn.Module):
+    """A convolution or linear map that draws fresh weights, and in training computes their KL."""
+
     def __init__(self, operation: Callable[..., Tensor], *shape: int) -> None:
         super().__init__()
         self.operation = operation
@@ -45,6 +49,7 @@ class Layer(nn.Module):
 
 
 def encoder(dataset: str) -> nn.Sequential:
+    """Build the encoder for `mnist` or `cifar10`, with its projection head."""
     if dataset == "mnist":
         convolutions, features, width = _block(1, 32, 64, padding=0), 9216, 512
     else:

@@ -19,9 +19,12 @@ MATRIX_SIDE = 2048
 
 @dataclass(frozen=True)
 class Case:
+    """One thing to time."""
+
     name: str
+    """`TASK.DATASET`, as in `CASES`."""
     precision: str = "auto"
-    """The product's; the baseline always runs in float32."""
+    """That of pacssl. The baseline always runs in float32."""
     batch_size: int = 250
 
     @property
@@ -37,7 +40,7 @@ class Case:
         return SHAPES[self.dataset]
 
     def images(self) -> np.ndarray:
-        """One uint8 (N, H, W, C) batch. It is smooth: noise would slow PIL's colour branches."""
+        """Return a uint8 batch (N, H, W, C). It is smooth, as noise would slow PIL down."""
         height, width, channels = self.shape
         coarse = np.random.default_rng(0).integers(256, size=(self.batch_size, 4, 4, 3))
         mode = "L" if channels == 1 else "RGB"

@@ -1,4 +1,7 @@
-"""Time the sides of a case in turns, so that a busy spell of the machine hits them all."""
+"""Time several implementations of a case in turns, so that a busy machine slows them all alike.
+
+Each implementation, or "side", is a module here with a function `build`. pacssl's is `product`.
+"""
 
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -11,6 +14,7 @@ from benchmarks.worker import Turn
 
 
 def compare(case: Case, rounds: int, seconds: float = 0.5) -> dict[str, Any]:
+    """Give each side `rounds` turns of so many seconds, and summarise their speeds."""
     with ExitStack() as stack:
         processes = {side: stack.enter_context(worker.process()) for side in _sides(case)}
         starts = {side: p.submit(worker.prepare, side, case) for side, p in processes.items()}
@@ -23,7 +27,7 @@ def compare(case: Case, rounds: int, seconds: float = 0.5) -> dict[str, Any]:
 
 
 def summarise(case: Case, turns: dict[str, list[Turn]], facts: dict[str, Any]) -> dict[str, Any]:
-    """Ratios are taken within a round, and then their median over the rounds."""
+    """Return each side's speed, and pacssl's ratio to it: the median of the rounds' ratios."""
     rates = {side: [turn.steps_per_second for turn in taken] for side, taken in turns.items()}
 
     def ratios(side: str) -> list[float]:

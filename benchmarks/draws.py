@@ -33,7 +33,7 @@ def _passes(case: Case, batches: int) -> list[float]:
     from pacssl.evaluation.meter import Meter
     from pacssl.evaluation.pilot import fit_pilot
     from pacssl.evaluation.predictors import measure_predictor
-    from pacssl.losses.loss_settings import LossSettings
+    from pacssl.losses.registry import LossSettings
     from pacssl.runtime.devices import tune_process
 
     tune_process()

@@ -1,4 +1,4 @@
-"""Each task as pacssl does it, with the calls that its stages make."""
+"""Each task as pacssl does it, through the same calls as its stages."""
 
 import itertools
 from functools import partial
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IMAGES, Case, Step
-from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.augment.augmentation import AugmentSettings
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
 from pacssl.evaluation.accumulator import Accumulator
@@ -33,6 +33,7 @@ LOSS = VICReg.model_validate(
 
 
 def build(case: Case) -> Step:
+    """Return pacssl's step for a case."""
     tune_process()
     device = pick_device()
     images = torch.from_numpy(case.images()).to(device)
@@ -45,6 +46,7 @@ def build(case: Case) -> Step:
 
 
 def facts(case: Case) -> dict[str, Any]:
+    """Return the device, the precision and the threads with which a case runs."""
     device = pick_device()
     return {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
@@ -62,6 +64,7 @@ def build_model(case: Case, name: str) -> GaussianModule[Encoder]:
 
 
 def build_loss(case: Case) -> VICReg:
+    """Return the loss, for the case's batch size."""
     return LOSS.model_copy(update={"batch_size": case.batch_size})
 
 
@@ -112,5 +115,6 @@ def _network(case: Case, name: str) -> Network:
 
 
 def build_augmenter(case: Case) -> Augmenter:
+    """Return the default augmentation, for the case's images."""
     channels = case.shape[2]
     return Augmenter(AugmentSettings(), [MEAN] * channels, [STD] * channels, pick_device())

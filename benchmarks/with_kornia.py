@@ -7,6 +7,7 @@ from benchmarks.cases import MEAN, STD, Case, Step
 
 
 def build(case: Case) -> Step:
+    """Return a step that makes two views of each image of a batch."""
     torch.manual_seed(0)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     images = torch.from_numpy(case.images()).to(device)

@@ -1,6 +1,6 @@
 """A process for each side of a comparison, idle until its turn.
 
-The product tunes the allocator of its whole process, so the baseline cannot share one with it.
+pacssl tunes the allocator of its whole process, so the baseline cannot share one with it.
 Separate processes also give each side its own peak memory.
 """
 
@@ -20,6 +20,8 @@ _step: Step
 
 
 class Turn(NamedTuple):
+    """What one turn of a side measured."""
+
     steps_per_second: float
     peak_mb: float
     """The most host memory that the process has held so far."""
@@ -27,7 +29,7 @@ class Turn(NamedTuple):
 
 @contextmanager
 def process() -> Iterator[ProcessPoolExecutor]:
-    """One fresh interpreter, which keeps its state between calls."""
+    """Start a fresh interpreter, which keeps its state between calls."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as executor:
         yield executor
 
@@ -51,6 +53,7 @@ def take_turn(seconds: float) -> Turn:
 
 
 def peak_mb() -> float:
+    """Return the most memory that this process has held so far, in MB."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 

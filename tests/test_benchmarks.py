@@ -45,7 +45,7 @@ def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
     monkeypatch, gain, epochs, reached
 ):
     monkeypatch.setattr(accuracy, "attempt", lambda _, p: (3 * p["epochs"], gain * p["epochs"]))
-    found = accuracy.climb(accuracy.recipes()["paper-fast"], "float32")
+    found = accuracy.shortest_training(accuracy.recipes()["paper-fast"], "float32")
     assert (found["epochs"], found["seconds"], found["reached"]) == (epochs, 3 * epochs, reached)
     text = command.describe("accuracy", {"target": 0.85, "recipes": {"fast": found}})
     assert ("not reached" in text) != reached

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from pacssl.certificates.certificate import Certificate, verify
     from pacssl.deploy.loading import load
     from pacssl.deploy.trained import TrainedEncoder
-    from pacssl.losses.base import Loss
     from pacssl.losses.log_mean import LogMeanLoss
+    from pacssl.losses.loss import Loss
     from pacssl.losses.pairs import Pairs
     from pacssl.utils.errors import InputError
 
@@ -35,7 +35,7 @@ _MODULES = {
     "Certificate": "pacssl.certificates.certificate",
     "InputError": "pacssl.utils.errors",
     "LogMeanLoss": "pacssl.losses.log_mean",
-    "Loss": "pacssl.losses.base",
+    "Loss": "pacssl.losses.loss",
     "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.deploy.trained",
     "certify_embeddings": "pacssl.adapters.embeddings",

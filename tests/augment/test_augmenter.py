@@ -6,10 +6,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision.transforms import functional as reference
 
-from pacssl.augment import colour, geometry
-from pacssl.augment.augment_settings import AugmentSettings
-from pacssl.augment.augmenter import Augmenter
-from pacssl.augment.parameters import draw_parameters
+from pacssl.augment import transforms
+from pacssl.augment.augmentation import AugmentSettings
+from pacssl.augment.augmenter import Augmenter, draw_parameters
 from pacssl.utils.errors import InputError
 
 CPU = torch.device("cpu")
@@ -156,8 +155,8 @@ def test_the_host_never_reads_from_an_accelerator(channels, crop):
 def test_accelerators_compute_the_same_views(monkeypatch):
     images, augmenter = random_images(300, SHAPES[0]), augmenter_for(3)
     expected = augmenter(images, seeded())
-    monkeypatch.setattr(colour, "_on_some", colour._on_all_then_pick)
-    monkeypatch.setattr(geometry, "_transpose", lambda matrices: matrices.mT.contiguous())
+    monkeypatch.setattr(transforms, "_change_chosen", transforms._change_all_then_pick)
+    monkeypatch.setattr(transforms, "_transpose", lambda matrices: matrices.mT.contiguous())
     torch.testing.assert_close(augmenter(images, seeded()), expected)
 
 

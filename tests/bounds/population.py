@@ -21,9 +21,8 @@ from pacssl.evaluation.pilot import fit_pilot
 from pacssl.evaluation.predictors import measure_holdout, measure_predictor
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.units import Units
-from pacssl.losses.base import Loss
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.models.gaussian import Gaussian
 
 DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), ClaimContext()

@@ -8,8 +8,7 @@ import pytest
 
 from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
 from pacssl.cli.main import main
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.registry import LossSettings, build_loss
 
 SAMPLE = "--n 10000 --batch-size 250"
 

@@ -7,7 +7,6 @@ import sys
 from contextlib import chdir, suppress
 from pathlib import Path
 from textwrap import dedent
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -276,12 +275,16 @@ def test_a_job_forked_from_the_server_reaches_the_device(tmp_path, tmp_path_fact
     with chdir(tmp_path):
         plan = Study(prepared(tmp_path, [PLAIN]))
         (task,) = (task for task in plan.tasks.values() if task.stage == "prior")
-        server = {"server": [str(tmp_path_factory.mktemp("server")), os.getpid()]}
-        params = SimpleNamespace(options=plan.options(task, gpu=True) | server)
-        job = SimpleNamespace(
-            params=params, output=[str(task.record)], log=["prior.log"], threads=1
+        run_job(
+            function=task.function,
+            record=str(task.record),
+            inputs={"data": str(task.inputs["data"].record)},
+            settings=task.settings,
+            options=plan.options(task, gpu=True),
+            log="prior.log",
+            threads=1,
+            server=(str(tmp_path_factory.mktemp("server")), os.getpid()),
         )
-        run_job(job, "prior", {"data": str(task.inputs["data"].record)}, task.settings)
     assert "Running on cuda" in (tmp_path / "prior.log").read_text()
 
 

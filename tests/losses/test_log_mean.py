@@ -14,9 +14,8 @@ from core_support import blocks, on_sphere
 import pacssl
 from pacssl.cli.main import main
 from pacssl.evaluation.own_loss import refuse_unsound
-from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.pairs import average
-from pacssl.losses.registry import build_loss
+from pacssl.losses.registry import LossSettings, build_loss
 
 EXAMPLE = blocks("extending.md", "python")[1]
 PER_ANCHOR = "\n\nclass ByRow(Uniformity):\n    per_anchor = True\n"

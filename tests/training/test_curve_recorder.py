@@ -7,8 +7,8 @@ import torch
 from core_support import DyingCheckpoint, Killed, assert_same, off_diagonal, on_sphere, tiny_recipe
 from training.support import DATA, trained_posterior
 
-from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import VICReg
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.store import live_curve

@@ -24,8 +24,7 @@ from pacssl.evaluation.predictions import Labelled, Scorer, fit_alone, predictio
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.units import Units
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import LOSSES, build_loss
+from pacssl.losses.registry import LOSSES, LossSettings, build_loss
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pacssl.bounds.inequalities import kl_inverse, mcdiarmid_slack
-from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.losses.loss import Loss
 from pacssl.losses.simclr import SimCLR
 
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pacssl.bounds import published
 from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
 from pacssl.evaluation.measurement import Measurement
-from pacssl.losses.base import Loss
 from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.losses.loss import Loss
 from pacssl.losses.simclr import SimCLR
 
 

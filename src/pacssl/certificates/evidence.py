@@ -11,9 +11,8 @@ from pacssl.classifier.tallies import Tally
 from pacssl.evaluation.measurement import StatedLoss
 from pacssl.evaluation.moments import Moments, MonteCarlo, UnitInterval
 from pacssl.evaluation.quantities import ClassifierMetric, Method
-from pacssl.losses.base import Loss
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.utils.schema import Settings
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.augment.augmentation import AugmentSettings
 from pacssl.certificates.evidence import Counts, Evidence
-from pacssl.losses.loss_settings import LossSettings
+from pacssl.losses.registry import LossSettings
 from pacssl.utils.storage import Record
 
 if TYPE_CHECKING:

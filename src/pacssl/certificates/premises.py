@@ -17,7 +17,7 @@ from pacssl.evaluation.quantities import (
     Quantity,
     curve_labels,
 )
-from pacssl.losses.base import Range
+from pacssl.losses.loss import Range
 from pacssl.losses.simclr import SimCLR
 
 _ROUNDING = 1e-9

@@ -37,8 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _bounds(given: argparse.Namespace) -> dict[str, float]:
     from pacssl.bounds import published
-    from pacssl.losses.loss_settings import LossSettings
-    from pacssl.losses.registry import build_loss
+    from pacssl.losses.registry import LossSettings, build_loss
     from pacssl.utils.schema import validate_as
 
     _require(0 < given.delta < 1, "--delta must lie between 0 and 1")

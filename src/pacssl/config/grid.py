@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.augment.augmentation import AugmentSettings
 from pacssl.config.recipe import Recipe
-from pacssl.losses.loss_settings import free_weight
+from pacssl.losses.registry import free_weight
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-from pacssl.augment.augment_settings import AugmentSettings
-from pacssl.losses.base import Loss
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.augment.augmentation import AugmentSettings
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.training.fit_settings import PosteriorSettings, PriorSettings
 from pacssl.utils.schema import Seed, Settings, int_range

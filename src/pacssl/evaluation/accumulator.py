@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
-from pacssl.losses.base import Range
+from pacssl.losses.loss import Range
 from pacssl.losses.pairs import average
 from pacssl.utils.errors import InputError
 

@@ -10,10 +10,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from pacssl.evaluation.moments import Moments
 from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
-from pacssl.losses.base import Loss, Range
 from pacssl.losses.log_mean import LogMeanLoss
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.loss import Loss, Range
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.utils.schema import Settings
 
 

@@ -12,7 +12,7 @@ from pacssl.evaluation.moments import Centre, Moments
 from pacssl.evaluation.outputs import Outputs, pick
 from pacssl.evaluation.terms import Probes, pretext_terms
 from pacssl.evaluation.units import Units
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.runtime.reproducibility import Checkpoint, stream
 from pacssl.runtime.tensors import to_device

@@ -7,8 +7,8 @@ import torch
 from pacssl.evaluation.accumulator import Term
 from pacssl.evaluation.quantities import curve_labels
 from pacssl.evaluation.terms import PAIR_TERMS, PROBE_TERMS
-from pacssl.losses.base import Loss
 from pacssl.losses.log_mean import LogMeanLoss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs, average
 from pacssl.runtime.tensors import unit_length
 from pacssl.utils.errors import InputError

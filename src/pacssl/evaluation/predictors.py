@@ -15,8 +15,8 @@ from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.quantities import Family, curve_labels
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.terms import Probes
-from pacssl.losses.base import Loss
-from pacssl.losses.loss_settings import LossSettings
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LossSettings
 from pacssl.runtime.reproducibility import Checkpoint, stream
 
 # Each family has views of its own, which no training has seen.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 
 
 @dataclass(frozen=True)

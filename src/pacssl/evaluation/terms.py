@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from pacssl.evaluation.accumulator import Term, Terms
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.quantities import curve_labels, term_kind
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 
 PAIR_TERMS: dict[str, Callable[[Pairs], Tensor]] = {

@@ -1,6 +1,11 @@
 """VICReg, Barlow Twins and the spectral contrastive loss, in the form of paper A, Proposition 4.
 
-On unit embeddings each is −2β·mean(a_i·b_i) + λ·mean(t_ij, i ≠ j) + c, with its own t and c.
+On the unit embeddings a_i and b_i of two views of image i, each of them is
+
+    −2β · mean_i(a_i · b_i) + λ · mean_{i≠j}(t_ij) + c
+
+with its own kernel t and constant c. Paper A is Wasserer, Fleissner and Ghoshdastidar; see
+docs/papers.md.
 """
 
 from __future__ import annotations
@@ -10,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from pacssl.losses.base import Loss, Range
+from pacssl.losses.loss import Loss, Range
 from pacssl.losses.pairs import Pairs, symmetric
 
 if TYPE_CHECKING:
@@ -18,8 +23,11 @@ if TYPE_CHECKING:
 
 
 class JointEmbedding(Loss):
+    """The form that the three losses share. A subclass defines the kernel t in `contrast`."""
+
     free_weight = "lambda"
     lowest_contrast: ClassVar[float] = 0.0
+    """The lowest value that the kernel t can take."""
 
     beta: float = Field(default=1.0, gt=0, le=1e6)
     """Weight of the invariance term."""
@@ -28,10 +36,10 @@ class JointEmbedding(Loss):
 
     @abstractmethod
     def contrast(self, pairs: Pairs) -> Tensor:
-        """The symmetric kernel t, with values from `lowest_contrast` to 1."""
+        """Return the symmetric kernel t, with values from `lowest_contrast` to 1."""
 
     def terms(self, pairs: Pairs) -> dict[str, Tensor]:
-        # One kernel for both parts: their variances add, rather than their deviations.
+        # With both parts in one kernel, a bound adds their variances and not their deviations.
         invariance = self.beta * pairs.positive
         return {"loss_kernel": self.lam * self.contrast(pairs) - invariance - invariance[:, None]}
 
@@ -60,7 +68,13 @@ class JointEmbedding(Loss):
 
 
 class VICReg(JointEmbedding):
-    """β·E‖a − b‖² + λ·‖E ffᵀ − I/d‖²."""
+    """VICReg (Bardes, Ponce and LeCun, 2022) on unit embeddings: β·E‖a − b‖² + λ·‖E ffᵀ − I/d‖².
+
+    Here f is the embedding of any one view. In a config, and in Python:
+
+        loss: {name: vicreg, beta: 1, lambda: 10}
+        VICReg(beta=1, lam=10, dim=256, batch_size=250).value(pairs)
+    """
 
     lam: float = Field(default=10.0, alias="lambda", gt=0, le=1e9)
 
@@ -69,9 +83,17 @@ class VICReg(JointEmbedding):
 
 
 class SpectralContrastive(JointEmbedding):
-    """The same population loss as VICReg at β = 1, estimated across the views only."""
+    """The spectral contrastive loss (HaoChen et al., 2021): E‖a − b‖² + λ·(E(a · b′)² − 1/d).
 
-    title, short = "spectral contrastive", "SCL"
+    Here b′ is a view of another image. Its expectation is VICReg's at β = 1, but it compares only
+    first views with second views. In a config, and in Python:
+
+        loss: {name: scl, lambda: 1}
+        SpectralContrastive(lam=1, dim=256, batch_size=250).value(pairs)
+    """
+
+    title = "spectral contrastive"
+    short = "SCL"
     fixed: ClassVar = {"beta": 1}
 
     def contrast(self, pairs: Pairs) -> Tensor:
@@ -79,9 +101,18 @@ class SpectralContrastive(JointEmbedding):
 
 
 class BarlowTwins(JointEmbedding):
-    """‖E abᵀ − βI‖², for exchangeable views."""
+    """Barlow Twins (Zbontar et al., 2021) on unit embeddings: ‖E abᵀ − βI‖².
 
-    title, short, free_weight, lowest_contrast = "Barlow Twins", "BT", "beta", -1.0
+    The estimate assumes that the two views are exchangeable. In a config, and in Python:
+
+        loss: {name: bt, beta: 0.01}
+        BarlowTwins(beta=0.01, dim=256, batch_size=250).value(pairs)
+    """
+
+    title = "Barlow Twins"
+    short = "BT"
+    free_weight = "beta"
+    lowest_contrast = -1.0
     fixed: ClassVar = {"lambda": 1}
 
     def contrast(self, pairs: Pairs) -> Tensor:

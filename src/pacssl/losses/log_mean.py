@@ -1,7 +1,8 @@
-"""A user's loss with the logarithm of a mean, as uniformity and DCL have.
+"""`LogMeanLoss`, the base class of a user's loss that takes the logarithm of a mean.
 
-Like SimCLR's, it lies below a mean of terms: log K ≤ log g + K/g − 1 for any g > 0. The pivot g is
-the pilot's mean of the kernel, where this is tightest.
+Uniformity (Wang and Isola, 2020) and the decoupled contrastive loss (Yeh et al., 2022) are such
+losses. Like SimCLR's, they lie below a mean of terms, since log K ≤ log g + K/g − 1 for any g > 0.
+That is tightest where the pivot g is the kernel's mean, which is estimated on the prior split.
 """
 
 from __future__ import annotations
@@ -10,39 +11,53 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-from pacssl.losses.base import Loss, Range
+from pacssl.losses.loss import Loss, Range
 from pacssl.losses.pairs import Pairs, average
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_TANGENT = "log_mean"
+_TANGENT = "log_mean"  # the name of the term that stands for the logarithm
 
 
 class LogMeanLoss(Loss):
-    """`offset` + the means of `other_terms` + `log_weight` · log(the mean of `kernel`)."""
+    """A loss `offset` + the means of `other_terms` + `log_weight` · log(the mean of `kernel`).
+
+    A subclass defines `kernel` and `kernel_range`. The other four methods are optional:
+
+        class Uniformity(pacssl.LogMeanLoss):
+            def kernel(self, pairs):
+                return (4 * (pairs.gram - 1)).exp().mean((0, 2))
+
+            def kernel_range(self):
+                return math.exp(-8), 1
+    """
 
     per_anchor: ClassVar[bool] = False
-    """Take the logarithm of each row's mean, and average these."""
+    """Take the logarithm of the mean of each of the kernel's rows, and average these."""
 
     @abstractmethod
     def kernel(self, pairs: Pairs) -> Tensor:
-        """(r, r): entry i, j uses pairs i and j alone."""
+        """Return a kernel (r, r) whose entry i, j depends on images i and j alone."""
 
     @abstractmethod
     def kernel_range(self) -> Range:
-        """An interval above 0 that holds its entries, the diagonal aside."""
+        """Return an interval above 0 that holds the kernel's entries, except for its diagonal."""
 
     def other_terms(self, pairs: Pairs) -> dict[str, Tensor]:
+        """Return the terms outside the logarithm, as `Loss.terms` does."""
         return {}
 
     def other_ranges(self) -> dict[str, Range]:
+        """Return the range of each of `other_terms`."""
         return {}
 
     def log_weight(self) -> float:
+        """Return the factor of the logarithm, which must be positive."""
         return 1.0
 
     def offset(self) -> float:
+        """Return a constant that is added to the loss."""
         return 0.0
 
     def value(self, pairs: Pairs) -> Tensor:
@@ -74,6 +89,7 @@ class LogMeanLoss(Loss):
 
     @property
     def _g(self) -> float:
+        """The pivot. Until it is estimated, the geometric middle of the range stands in."""
         return self.pivot or math.sqrt(math.prod(self.kernel_range()))
 
     @property
@@ -88,7 +104,7 @@ class LogMeanLoss(Loss):
 
     @property
     def sensitivity(self) -> float:
-        """One of m pairs is in a share 2/m of the entries: a whole row, and one of each other."""
+        """One of m images is in 2/m of the entries: its whole row, and one in each other row."""
         (low, high), m = self.kernel_range(), self.batch_size
         if self.per_anchor:
             change = math.log(high / low) + (m - 1) * math.log1p((high / low - 1) / (m - 1))

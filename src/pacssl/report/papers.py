@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.augment.augmentation import AugmentSettings
 from pacssl.report.formatting import ABSENT
 from pacssl.report.headings import UNSET
 from pacssl.report.layouts import benchmark_of, dataset_name, paper_of, runs_shown_in

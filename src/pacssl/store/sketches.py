@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacssl.augment.augmentation import own_augmentation
+from pacssl.augment.augmentation import build_custom_step
 from pacssl.config.recipe import PriorRecipe, loss_of
 from pacssl.losses.pairs import Pairs
 from pacssl.models.backbone import Preprocessed
@@ -115,7 +115,7 @@ def _sketch_loss(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
 
 
 def _sketch_augmentation(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
-    step = own_augmentation(recipe.augment)
+    step = build_custom_step(recipe.augment)
     count = min(max(_MOST_VALUES_IN_VIEWS // math.prod(shape), _IMAGES), _MOST_VIEWS)
 
     def views(images: Tensor) -> Tensors:

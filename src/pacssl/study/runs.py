@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from pacssl.augment.augmentation import own_augmentation
+from pacssl.augment.augmentation import build_custom_step
 from pacssl.config.grid import encoder_at, grid, points, recipe_at, set_by_classes
 from pacssl.config.recipe import Recipe, loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.data.pixel_format import SIDES
-from pacssl.losses.base import CONTEXT
-from pacssl.losses.loss_settings import LossSettings
+from pacssl.losses.loss import CONTEXT
+from pacssl.losses.registry import LossSettings
 from pacssl.store.layout import STAGES
 from pacssl.study.datasets import ListedDataset, PlannedDataset, list_datasets
 from pacssl.utils.errors import InputError
@@ -247,7 +247,7 @@ def _check_recipe(recipe: Recipe, data: PlannedDataset) -> None:
         )
     if recipe.encoder.frozen and data.settings.prior_fraction == 0:
         raise InputError("prior_fraction: a frozen encoder needs a prior split. Set it above 0.")
-    own_augmentation(recipe.augment)  # imports a user's class, and checks its parameters
+    build_custom_step(recipe.augment)  # imports a user's class, and checks its parameters
     if recipe.encoder.published and not data.settings.size and data.survey.shape[0] == SIDES[-1]:
         raise InputError(
             f"datasets.size: {data.settings.name} would be stored at {SIDES[-1]} pixels, fewer "

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.training.curves import TERM
 from pacssl.utils.storage import Record

@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs, average
 
 Objective = Callable[..., Tensor]

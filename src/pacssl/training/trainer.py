@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.feeder import Feeder

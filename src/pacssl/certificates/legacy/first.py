@@ -9,7 +9,7 @@ from pacssl.certificates.legacy.second import BoundedInTurn
 from pacssl.certificates.origin import is_trained
 from pacssl.certificates.wording import Words, sentence
 from pacssl.evaluation.measurement import StatedLoss
-from pacssl.losses.base import Loss
+from pacssl.losses.loss import Loss
 from pacssl.utils.storage import Record
 
 _KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from pacssl.bounds import published
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.report.figures import canvas
 from pacssl.report.figures.canvas import BLUE, FORMULA_LOOKS, GRAY, RED, Look
 from pacssl.report.headings import cell_labels, labelled_cells

@@ -40,7 +40,7 @@ def save(folder, blind=False, **config):
         {"name": "timm/resnet18", "arguments": {"pretrained_cfg_overlay": {"file": "models/w.pt"}}},
     ],
 )
-def test_local_weights_certify_only_a_test_split_unless_vouched_for(encoder, images):
+def test_local_weights_certify_only_a_test_split_unless_stated_unseen(encoder, images):
     def plan(**data):
         return Study({"datasets": [DATA | data], "encoder": encoder, "batch_size": 10})
 

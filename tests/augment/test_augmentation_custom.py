@@ -11,11 +11,10 @@ import pytest
 import torch
 from core_support import CPU, augmenter_for, blocks, gaussian_for, pictures, seeded, tiny_recipe
 
-from pacssl.augment.augment_settings import AugmentSettings
-from pacssl.augment.augmentation import Augmentation, own_augmentation
+from pacssl.augment.augmentation import Augmentation, AugmentSettings, build_custom_step
 from pacssl.augment.augmenter import Augmenter
-from pacssl.augment.independence import refuse_dependence
-from pacssl.augment.steps import Blur, Rotation
+from pacssl.augment.independence import check_independent_views
+from pacssl.augment.transforms import Blur, Rotation
 from pacssl.config.grid import grid, recipe_at
 from pacssl.config.loading import parse_config
 from pacssl.config.recipe import loss_of
@@ -87,7 +86,7 @@ def test_the_example_trains_and_the_seed_decides_its_result(example):
 )
 def test_a_mistaken_block_is_explained(example, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        own_augmentation(AugmentSettings(**{"name": "mine:SensorNoise"} | settings))
+        build_custom_step(AugmentSettings(**{"name": "mine:SensorNoise"} | settings))
 
 
 def test_a_parameter_cannot_hide_behind_a_built_in_key(monkeypatch):
@@ -96,10 +95,10 @@ def test_a_parameter_cannot_hide_behind_a_built_in_key(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "steps", SimpleNamespace(Step=Step))
     with pytest.raises(InputError, match=r"augment\.hue is a built-in key"):
-        own_augmentation(AugmentSettings(name="steps:Step", probability=1))
+        build_custom_step(AugmentSettings(name="steps:Step", probability=1))
 
 
-FAULTS = {
+MISTAKES = {
     "randomness of its own": [
         lambda v, r: v * torch.rand(len(v), 1, 1, 1),
         lambda v, r: v * np.random.default_rng().random(),
@@ -129,7 +128,8 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(
-    ("message", "function"), [(message, f) for message, faults in FAULTS.items() for f in faults]
+    ("message", "function"),
+    [(message, f) for message, functions in MISTAKES.items() for f in functions],
 )
 def test_a_step_that_would_void_a_certificate_makes_no_view(named, message, function):
     with pytest.raises(InputError, match=f"augment.name: steps:Step .*{message}"):
@@ -153,5 +153,5 @@ def test_a_sound_step_acts_before_normalisation(named, function):
 
 
 @pytest.mark.parametrize("step", [Rotation(degrees=180), Blur(probability=0.5)], ids=repr)
-def test_the_built_in_steps_pass_the_trial(step):
-    refuse_dependence(step, "built in", (3, 48, 64))
+def test_the_built_in_steps_pass_the_check(step):
+    check_independent_views(step, "built in", (3, 48, 64))

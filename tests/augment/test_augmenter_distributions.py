@@ -5,8 +5,8 @@ from pydantic import ValidationError
 from scipy import stats
 from torchvision.transforms import ColorJitter, RandomResizedCrop
 
-from pacssl.augment.augment_settings import AugmentSettings
-from pacssl.augment.parameters import draw_parameters
+from pacssl.augment.augmentation import AugmentSettings
+from pacssl.augment.augmenter import draw_parameters
 
 LEVEL = 1e-4
 
@@ -65,7 +65,7 @@ def test_one_batch_holds_all_orders_equally_often():
     assert stats.chisquare(counts.numpy()).pvalue > LEVEL
 
 
-def test_coins_have_their_probabilities():
+def test_yes_or_no_choices_have_their_probabilities():
     drawn = draw(20_000)
     jittered = (drawn.jitter != torch.tensor([1, 1, 1, 0])).any(dim=1)
     for coin, probability in (drawn.flip, 0.5), (jittered, 0.8), (drawn.grayscale, 0.2):

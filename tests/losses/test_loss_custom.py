@@ -19,8 +19,7 @@ from pacssl.cli.main import main
 from pacssl.evaluation.own_loss import refuse_unsound
 from pacssl.jobs.planning import plan_study
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.losses.loss_settings import LossSettings
-from pacssl.losses.registry import build_loss
+from pacssl.losses.registry import LossSettings, build_loss
 
 EXAMPLE = blocks("extending.md", "python")[0]
 INVARIANCE = "2 * self.beta * (1 - pairs.positive)"

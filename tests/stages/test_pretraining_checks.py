@@ -109,7 +109,7 @@ def test_a_module_that_reads_weights_stops_before_any_training(kind, frozen):
         "self.rows = {'w': [torch.tensor(row) for row in W]}; self.w = torch.ones(3, 8)",
     ],
 )
-def test_a_frozen_module_s_table_counts_wherever_it_came_from(start):
+def test_a_frozen_modules_table_counts_wherever_it_came_from(start):
     write(top=f"W = {Path('w.json').read_text()}", start=start)
     with pytest.raises(InputError, match="holds parameters or a table"):
         run(frozen=True)
@@ -127,7 +127,7 @@ def test_a_frozen_module_with_a_few_constants_needs_no_flag():
     assert has_prior()
 
 
-def test_vouching_is_stated_and_cannot_be_taken_back_after_training():
+def test_unseen_is_stated_in_certificates_and_cannot_be_taken_back_after_training():
     write(**BRINGING["parameter"])
     run(frozen=False, until="certificate", unseen=True)
     (path,) = Path("results").glob("*/runs/*/certificates/holdout.top1_error.json")
@@ -170,7 +170,7 @@ class Learnt(pacssl.Augmentation):
     [{"top": "W = torch.load('w.pt')", "table": "W"}, BRINGING["once, in use"]],
     ids=["on import", "once, in use"],
 )
-def test_a_loss_or_an_augmentation_that_reads_weights_must_be_vouched_for(part, name, reading):
+def test_a_loss_or_an_augmentation_that_reads_weights_needs_unseen(part, name, reading):
     def run_with(**data):
         config = {"datasets": [{"name": "colours", "path": "images.npz"} | data], "batch_size": 10}
         config |= {part: {"name": f"parts:{name}"}, "prior": {"epochs": 1}}

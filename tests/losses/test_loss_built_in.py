@@ -7,9 +7,8 @@ import torch
 from core_support import off_diagonal, on_sphere, seeded
 
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
-from pacssl.losses.loss_settings import LossSettings
 from pacssl.losses.pairs import Pairs, average
-from pacssl.losses.registry import build_loss
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.losses.simclr import SimCLR
 from pacssl.runtime.tensors import unit_length
 
@@ -171,22 +170,6 @@ def test_a_collapsed_encoder_has_full_risk(dim):
     directions = torch.randn(20, dim, generator=seeded())
     for direction in (*directions, *directions.sign(), *directions.relu().add(1)):
         assert (off_diagonal(Pairs(unit_length(direction.repeat(16, 1))).zero_one) == 1).all()
-
-
-@pytest.mark.parametrize("scale", [1e-40, 1e-25, 1, 1e30])
-def test_unit_keeps_the_direction_at_any_scale(scale):
-    directions = on_sphere(5, D).float()
-    torch.testing.assert_close(unit_length(directions * scale), directions, atol=1e-4, rtol=0)
-
-
-def test_unit_of_zero_and_of_broken_rows():
-    rows = unit_length(torch.tensor([[0, 0], [math.nan, 1], [1, math.inf], [3, 4]]))
-    torch.testing.assert_close(rows[[0, 3]], torch.tensor([[1, 0], [0.6, 0.8]]))
-    assert rows[1:3].isnan().any(1).all()
-
-
-def test_unit_has_the_gradient_of_normalisation():
-    assert torch.autograd.gradcheck(unit_length, (3 * on_sphere(3, D)).requires_grad_())
 
 
 def test_settings_build_the_loss_that_they_name():

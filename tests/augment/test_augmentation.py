@@ -2,7 +2,7 @@
 
 import pytest
 
-from pacssl.augment.augment_settings import AugmentSettings
+from pacssl.augment.augmentation import AugmentSettings
 from pacssl.config.grid import recipe_at
 from pacssl.config.recipe import Recipe
 from pacssl.utils.errors import InputError

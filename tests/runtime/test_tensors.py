@@ -1,0 +1,25 @@
+import math
+
+import pytest
+import torch
+from core_support import on_sphere
+
+from pacssl.runtime.tensors import unit_length
+
+D = 4
+
+
+@pytest.mark.parametrize("scale", [1e-40, 1e-25, 1, 1e30])
+def test_unit_length_keeps_the_direction_at_any_scale(scale):
+    directions = on_sphere(5, D).float()
+    torch.testing.assert_close(unit_length(directions * scale), directions, atol=1e-4, rtol=0)
+
+
+def test_unit_length_of_zero_and_of_broken_rows():
+    rows = unit_length(torch.tensor([[0, 0], [math.nan, 1], [1, math.inf], [3, 4]]))
+    torch.testing.assert_close(rows[[0, 3]], torch.tensor([[1, 0], [0.6, 0.8]]))
+    assert rows[1:3].isnan().any(1).all()
+
+
+def test_unit_length_has_the_gradient_of_normalisation():
+    assert torch.autograd.gradcheck(unit_length, (3 * on_sphere(3, D)).requires_grad_())
