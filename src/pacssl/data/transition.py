@@ -17,7 +17,8 @@ def group_names(names: Any, columns: Any, settings: Any) -> Any:
 class Rows(ImageTable):
     def __init__(self, **fields: Any) -> None:
         names = {"given": "given_splits", "look_is": "look_kind", "are_files": "names_are_paths"}
-        super().__init__(**{names.get(key, key): value for key, value in fields.items()})
+        renamed = {new: fields.pop(old) for old, new in names.items() if old in fields}
+        super().__init__(**fields | renamed)
 
     @property
     def keys(self) -> Any:
