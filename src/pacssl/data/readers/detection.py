@@ -12,9 +12,9 @@ from typing import Protocol
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers import archives, cifar, folders, idx, npz, parquet
+from pacssl.data.readers import cifar, folders, idx, npz, parquet
 from pacssl.data.readers.labels.side_files import check_no_labels_beside
-from pacssl.data.readers.listing import Listing, image_files, sort_as_walked, walk
+from pacssl.data.readers.listing import Listing, image_files, sort_as_walked, unpack_zip_files, walk
 from pacssl.data.readers.named import KNOWN
 from pacssl.data.safeguards import check_not_special
 from pacssl.data.tables.vocabulary import TABLE_SUFFIXES
@@ -60,7 +60,7 @@ def read_images(listing: Listing) -> ImageTable:
         return _read_unzipped(listing)
     scratch = TemporaryDirectory(prefix="pacssl-")
     try:
-        table = _read_unzipped(archives.unpack(listing, Path(scratch.name)))
+        table = _read_unzipped(unpack_zip_files(listing, Path(scratch.name)))
     except InputError as error:
         scratch.cleanup()
         raise InputError(str(error).replace(scratch.name, str(listing.settings.path))) from error
@@ -114,7 +114,7 @@ def _add_labels_file(listing: Listing, setting: str) -> Listing:
         check_not_special(file)
         if file.is_file():
             return replace(listing, files=[*listing.files, file], labels_file=file)
-    if archives.find_files(listing) and not path.is_absolute():
+    if listing.with_suffix(".zip") and not path.is_absolute():
         return replace(listing, labels_file=listing.root / path)
     raise InputError(
         f"`labels` of {listing.settings.name} is {setting!r}, and there is no such file, here or "
@@ -124,7 +124,7 @@ def _add_labels_file(listing: Listing, setting: str) -> Listing:
 
 def _is_zipped(listing: Listing) -> bool:
     """Return whether the data is inside zip files, rather than beside them."""
-    if not archives.find_files(listing):
+    if not listing.with_suffix(".zip"):
         return False
     if any(reader.find_files(listing) for reader in PACKED_READERS):
         return False

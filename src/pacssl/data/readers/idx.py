@@ -10,8 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import check_no_label_column, join_parts, name_labels
-from pacssl.data.readers.image_arrays import StoredArray, make_array_part
+from pacssl.data.readers.assembly import (
+    StoredArray,
+    check_no_label_column,
+    join_parts,
+    make_array_part,
+    name_labels,
+)
 from pacssl.data.readers.listing import Listing, check_one_folder
 from pacssl.data.safeguards import check_count, report_unreadable
 from pacssl.data.tables.vocabulary import split_named_in

@@ -13,8 +13,7 @@ import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import join_parts, name_labels
-from pacssl.data.readers.image_arrays import StoredArray, make_array_part
+from pacssl.data.readers.assembly import StoredArray, join_parts, make_array_part, name_labels
 from pacssl.data.readers.listing import Listing, check_one_folder
 from pacssl.data.safeguards import report_unreadable
 from pacssl.data.tables.vocabulary import (

@@ -1,4 +1,4 @@
-"""Load a `Table` from a file: delimited text, a workbook, Parquet, or (by `json_tables`) JSON."""
+"""Load a `Table` from a file: delimited text, a workbook, JSON or Parquet."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from xml.parsers import expat
 
 import numpy as np
@@ -19,18 +19,22 @@ import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from pacssl.data.safeguards import check_cells, check_not_special, report_unreadable
-from pacssl.data.tables.json_tables import load_json, load_json_lines
 from pacssl.data.tables.table import HEAD_ROWS, Column, HeadScore, RowsByLine, Table
 from pacssl.data.tables.vocabulary import (
+    LABEL_TITLE,
+    LABEL_WORD,
     PARQUET_LABEL_TITLES,
     PREDICTION_WORD,
     SCORE_WORD,
+    SEVERAL_CLASSES,
     WORKBOOK_SUFFIXES,
     cell_text,
     has_word,
     label_text,
     mostly_single_labels,
     single_label,
+    split_named_in,
+    titles_matching,
 )
 from pacssl.utils.storage import read_text
 
@@ -55,9 +59,9 @@ def load_tables(file: Path, score: HeadScore, delimiters: str = ",;\t| ") -> lis
         if suffix in WORKBOOK_SUFFIXES:
             return load_workbook(file)
         if suffix == ".json":
-            return load_json(file, score)
+            return _load_json(file, score)
         if suffix == ".jsonl":
-            return [load_json_lines(file)]
+            return [_table_of_records(list(_parse_json_lines(file)), file)]
         if suffix == ".parquet":
             return [load_parquet(file)]
         return [_load_delimited(file, score, delimiters)]
@@ -166,6 +170,140 @@ def _find_merged_cells(ods_file: Path) -> dict[str, list[_CellRange]]:
     return ranges
 
 
+# JSON, in the many shapes that labelling tools and scripts give it
+
+
+_CLASS_LIST_KEYS = ("classes", "class_names", "categories", "names")
+"""The keys under which a list may give the names of numbered classes."""
+
+
+def _load_json(file: Path, score: HeadScore) -> list[Table]:
+    """Load the tables in a JSON file: the outermost entries that `score` above zero."""
+    try:
+        content = json.loads(read_text(file))
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+        content = list(_parse_json_lines(file))  # Hugging Face's `datasets` calls such files .json
+    class_names: list[str] = []
+    if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys():
+        content = _records_of_coco(content)
+    elif isinstance(content, dict):
+        lists = [content[key] for key in _CLASS_LIST_KEYS if isinstance(content.get(key), list)]
+        class_names = list(map(cell_text, lists[0])) if lists else []
+
+    def search(node: Any, value_title: str, sheet: str) -> Iterator[Table]:
+        """Yield the node's best and then shortest reading, or else search the node's values."""
+        readings = _possible_records(node, value_title)
+        tables = [_table_of_records(records, file, class_names) for records in readings]
+        scores = {table: score({0: table.titles} | table.head()) for table in tables}
+        if any(map(any, scores.values())):
+            best = max(tables, key=lambda table: (scores[table], -len(table)))
+            yield replace(best, sheet=sheet)
+        elif isinstance(node, dict):
+            for key, value in node.items():
+                yield from search(value, value_title if split_named_in(key) else key, key)
+
+    tables = list(search(content, file.stem, ""))
+    return tables if len(tables) > 1 else [replace(table, sheet="") for table in tables]
+
+
+def _parse_json_lines(file: Path) -> Iterator[object]:
+    for number, line in enumerate(io.StringIO(read_text(file), newline=None), 1):
+        try:
+            yield json.loads(line.strip() or "null")
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not one JSON object ({error.msg})") from error
+
+
+def _records_of_coco(content: dict[str, Any]) -> list[object]:
+    """Give each image of a COCO file the list of the categories of its annotations."""
+    names = {category["id"]: category["name"] for category in content["categories"]}
+    categories: dict[object, set[str]] = {image["id"]: set() for image in content["images"]}
+    for annotation in content["annotations"]:
+        categories[annotation["image_id"]].add(names[annotation["category_id"]])
+    return [image | {"category": sorted(categories[image["id"]])} for image in content["images"]]
+
+
+def _possible_records(node: Any, value_title: str) -> Iterator[Sequence[object]]:
+    """Yield each list of records that a node could stand for.
+
+    `value_title` becomes the title of values that have no key, such as `cat` in the examples.
+    """
+    if isinstance(node, list):
+        if all(isinstance(pair, list) and len(pair) == 2 for pair in node):  # [["1.png", "cat"]]
+            yield [{"file": name, value_title: value} for name, value in node]
+        else:  # [{"file": "1.png", "label": "cat"}]
+            yield node
+    if not isinstance(node, dict) or not node:
+        return
+    values = list(node.values())
+    all_dicts = all(isinstance(value, dict) for value in values)
+
+    # {"1.png": "cat"}
+    if not any(isinstance(value, dict) for value in values):
+        yield [{"file": key, value_title: value} for key, value in node.items()]
+    # {"1.png": {"label": "cat"}}
+    if all_dicts and max(map(len, values)) <= max(len(node), 20):
+        yield [{"key": key} | value for key, value in node.items()]
+    # {"cat": ["1.png"]}
+    if all(map(_is_list_of_text, values)):
+        yield [{"file": name, value_title: key} for key, names in node.items() for name in names]
+    # {"file": {"0": "1.png"}, "label": {"0": "cat"}}, as pandas writes it, becomes the next shape.
+    if all_dicts and all(value.keys() == values[0].keys() for value in values):
+        values = [[value[row] for row in values[0]] for value in values]
+    # {"file": ["1.png"], "label": ["cat"]}
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        rows = zip(*values, strict=True)
+        yield [dict(zip(node, row, strict=True)) for row in rows if dict not in map(type, row)]
+
+
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _table_of_records(
+    records: Sequence[object], file: Path, class_names: Sequence[str] = ()
+) -> Table:
+    """Make a row of each record. Columns of lists are left out, unless they hold labels."""
+    by_line = {
+        line: dict(_flatten_record(record))
+        for line, record in enumerate(records, 1)
+        if isinstance(record, dict)
+    }
+    flat = by_line.values()
+    keys = dict.fromkeys(key for record in flat for key in record)
+    lists = {key for record in flat for key, value in record.items() if isinstance(value, list)}
+    left_out = {
+        key for key in lists if not mostly_single_labels(key, [record.get(key) for record in flat])
+    }
+    titles = [key for key in keys if key not in left_out]
+    check_cells(len(flat), len(titles), file)
+    numbered = set(titles_matching(LABEL_TITLE, titles) if class_names else ())
+
+    def text(record: dict[str, object], title: str) -> str:
+        value = single_label(record.get(title))
+        if title in numbered and value != SEVERAL_CLASSES:
+            return label_text(value, class_names)
+        return cell_text(value)
+
+    rows = ((line, [text(record, title) for title in titles]) for line, record in by_line.items())
+    return replace(Table.from_rows(rows, file), titles=titles, list_titles=tuple(sorted(left_out)))
+
+
+def _flatten_record(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Join nested keys with dots. A list of one label or of one object stands for that item."""
+    for key, value in record.items():
+        if isinstance(value, list) and len(value) <= 1:
+            item = next(iter(value), None)
+            if LABEL_WORD.search(key) or isinstance(item, dict):
+                value = item
+        if not isinstance(value, dict):
+            yield prefix + key, value
+        elif key != "predictions":  # in a labelling tool, these are a model's suggestions
+            yield from _flatten_record(value, f"{prefix}{key}.")
+
+
 # Parquet
 
 
@@ -203,7 +341,7 @@ def load_parquet(file: Path) -> Table:
 
     columns: dict[str, Column] = {}
     list_titles = []
-    for title, cells in _flatten(zip(stored.column_names, stored.columns, strict=True)):
+    for title, cells in _flatten_columns(zip(stored.column_names, stored.columns, strict=True)):
         names = class_names.get(title, classes if has_word(PREDICTION_WORD, title) else [])
         if not _is_list(cells.type):
             columns[title] = _text_column(cells, names)
@@ -231,7 +369,7 @@ def _is_worth_loading(column: pa.Field) -> bool:
     return column.name in PARQUET_LABEL_TITLES or has_word(SCORE_WORD, column.name)
 
 
-def _flatten(
+def _flatten_columns(
     columns: Iterable[tuple[str, pa.ChunkedArray]],
 ) -> Iterator[tuple[str, pa.ChunkedArray]]:
     """Join the titles of nested columns with dots. A nested column with a `path` is that path."""
@@ -243,7 +381,7 @@ def _flatten(
         if "path" in inner:
             yield title, inner["path"]
         else:
-            yield from _flatten((f"{title}.{key}", column) for key, column in inner.items())
+            yield from _flatten_columns((f"{title}.{key}", column) for key, column in inner.items())
 
 
 def _split_lists(lists: pa.ChunkedArray) -> list[pa.ChunkedArray]:
