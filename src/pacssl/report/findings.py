@@ -128,7 +128,7 @@ def _posterior_against_prior(runs: list[RunEntry]) -> list[str]:
     if not kl:
         return ["The posterior equals the prior, so it improves no bound."]
     counts = ", and ".join(
-        f"{sum(wins)} of {len(wins)} for the {PREDICTORS[family].lower()}"
+        f"{sum(wins)} of {len(wins)} cases for the {PREDICTORS[family].lower()}"
         for family, wins in tighter.items()
     )
     return [

@@ -35,11 +35,11 @@ def test_a_collapsed_run_is_not_recommended(tmp_path):
 @pytest.mark.parametrize(
     ("values", "said"),
     [
-        ({}, "0 of 5 for the stored draw, and 0 of 5 for"),
+        ({}, "0 of 5 cases for the stored draw, and 0 of 5 cases for"),
         ({"kl": 0.0, "drawn.loss": 0.5}, "equals the prior"),
-        ({"drawn.loss": 0.83 - 1e-12}, "0 of 5 for the stored draw"),
-        ({"drawn.loss": 0.82}, "1 of 5 for the stored draw"),
-        ({"certified.zero_one": 0.08}, "1 of 5 for the posterior's average"),
+        ({"drawn.loss": 0.83 - 1e-12}, "0 of 5 cases for the stored draw"),
+        ({"drawn.loss": 0.82}, "1 of 5 cases for the stored draw"),
+        ({"certified.zero_one": 0.08}, "1 of 5 cases for the posterior's average"),
         ({}, "as tight as every published formula in 1 of 1"),
         ({"published.catoni": 0.85}, "as tight as every published formula in 0 of 1"),
     ],

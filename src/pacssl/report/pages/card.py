@@ -93,7 +93,8 @@ def _state_certificate(name: str, record: Certificate) -> Statement:
     template = _SENTENCES[name]
     if is_vacuous(record.bound):
         template = _VACUOUS_CLASSES if name == "class_error" else _VACUOUS
-    return Statement(label, record, template.format(**words), measured, test and test.value)
+    tested = test.value if test else None
+    return Statement(label, record, template.format(**words), measured, tested)
 
 
 def _classes_worst_first(record: Certificate) -> list[ClassError]:
