@@ -20,11 +20,11 @@ from statistics import fmean
 
 import psutil
 
-from pacssl.certificates.certificate import verify
+from pacssl.certificates.verification import verify
 from pacssl.cli.main import main as pacssl
 from pacssl.config.loading import read_config
 from pacssl.stages.running import run_study
-from pacssl.store.attempts import TRIES
+from pacssl.store.attempts import SHARED_ATTEMPTS
 from pacssl.study.study import Study
 
 OPTIONS = [
@@ -93,7 +93,7 @@ def seeds(clothing: Path, out: Path) -> None:
         print("seed  top-1 bound  classes in a set  abstention bound")
         for seed in range(20):
             # Each seed stands for a user of its own, whose first try it is.
-            shutil.rmtree(Path("results", TRIES), ignore_errors=True)
+            shutil.rmtree(Path("results", SHARED_ATTEMPTS), ignore_errors=True)
             plan = Study(config | {"datasets": [config["datasets"][0] | {"split_seed": seed}]})
             run_study(plan, until="certificate")
             found = {

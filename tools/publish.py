@@ -11,8 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from pacssl.certificates.certificate import verify
-from pacssl.certificates.verification import STUDY_FILE, save_study
+from pacssl.certificates.verification import STUDY_FILE, save_study, verify
 from pacssl.report.results_files import read_results
 
 ROOT = Path(__file__).parents[1]

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pacssl.adapters.embeddings import certify_embeddings
-    from pacssl.adapters.given import certify_predictions
+    from pacssl.adapters.tables import certify_predictions
     from pacssl.augment.augmentation import Augmentation
-    from pacssl.certificates.certificate import Certificate, verify
+    from pacssl.certificates.certificate import Certificate
+    from pacssl.certificates.verification import verify
     from pacssl.deploy.loading import load
     from pacssl.deploy.trained import TrainedEncoder
     from pacssl.losses.log_mean import LogMeanLoss
@@ -39,9 +40,9 @@ _MODULES = {
     "Pairs": "pacssl.losses.pairs",
     "TrainedEncoder": "pacssl.deploy.trained",
     "certify_embeddings": "pacssl.adapters.embeddings",
-    "certify_predictions": "pacssl.adapters.given",
+    "certify_predictions": "pacssl.adapters.tables",
     "load": "pacssl.deploy.loading",
-    "verify": "pacssl.certificates.certificate",
+    "verify": "pacssl.certificates.verification",
 }
 
 

@@ -81,8 +81,8 @@ def test_the_exact_chance_of_a_miss_and_that_of_the_bootstrap(kinds):
         return Tally(rows=rows).upper(0.2), np.quantile(weights @ shares.repeat(sample), 0.8)
 
     for first, second in combinations_with_replacement(range(21), 2):
-        chances = np.array([first, second - first, 20 - second]) / 20
-        missed = np.array([bounds(sample) for sample in samples]) < chances @ shares - 1e-12
-        one, other = multinomial.pmf(samples, 10, chances) @ missed
+        probabilities = np.array([first, second - first, 20 - second]) / 20
+        missed = np.array([bounds(sample) for sample in samples]) < probabilities @ shares - 1e-12
+        one, other = multinomial.pmf(samples, 10, probabilities) @ missed
         sound.append(one), unsound.append(other)
     assert 0.05 < max(sound) <= 0.2 < max(unsound) / 2

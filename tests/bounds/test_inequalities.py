@@ -85,9 +85,9 @@ def test_exact_failure_chances_on_coins(n, centre):
     ):
         # The chance of failure peaks just above a value of the bound.
         biases = np.minimum(np.array(bounds)[:, None] + 1e-13, 1)
-        chances = binom.pmf(np.arange(n + 1), n, biases) * (np.array(bounds) < biases)
-        assert chances.sum(1).max() <= delta
-    assert chances.sum(1).max() == pytest.approx(delta)  # Clopper–Pearson wastes nothing
+        probabilities = binom.pmf(np.arange(n + 1), n, biases) * (np.array(bounds) < biases)
+        assert probabilities.sum(1).max() <= delta
+    assert probabilities.sum(1).max() == pytest.approx(delta)  # Clopper–Pearson wastes nothing
 
 
 def after_terrible_draws(rate, terrible, draws, centre):

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from pacssl.bounds.transfer import joint_embedding_transfer, simclr_transfer
+from pacssl.bounds.published import joint_embedding_transfer, simclr_transfer
 from pacssl.cli.main import main
 from pacssl.losses.registry import LossSettings, build_loss
 

@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from pacssl.adapters.embeddings import read_archive
+from pacssl.adapters.embeddings import read_embeddings
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
@@ -42,7 +42,7 @@ def test_a_header_that_claims_more_than_its_array_holds(root, noise, prepared, k
     with zipfile.ZipFile(root / "data.npz", "a") as archive:
         archive.writestr(f"{key}.npy", header.getvalue() + bytes(100))
     with pytest.raises(InputError, match=f"header of {key} claims .* the array has 100"):
-        read_archive(root / "data.npz") if key == "clean" else prepared()
+        read_embeddings(root / "data.npz") if key == "clean" else prepared()
 
 
 def test_inspect_spells_out_the_control_characters_of_names(root, save, capsys):

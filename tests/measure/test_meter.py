@@ -26,7 +26,7 @@ from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Scores
 from pacssl.evaluation.terms import Probes
 from pacssl.evaluation.units import Units
-from pacssl.store.attempts import ATTEMPTS, TRIES
+from pacssl.store.attempts import SHARED_ATTEMPTS, STUDY_ATTEMPTS
 
 DATA, RECIPE = tiny_dataset(), tiny_recipe()
 SIGN = Probes(["+", "-"], {"top1_error": torch.tensor([[1.0, -1], [0, 0]])})
@@ -191,7 +191,7 @@ def test_many_draws_a_pass_tighten_the_posterior_s_bound_and_keep_the_papers(
     for units in (None, 2):
         measure = {"passes": 1, "fixed_passes": 1, "test_passes": 1, "units_per_draw": units}
         study = train(tmp_path, {"images": images["images"]}, measure=measure)
-        shutil.rmtree(tmp_path / "results" / TRIES), shutil.rmtree(study / ATTEMPTS)
+        shutil.rmtree(tmp_path / "results" / SHARED_ATTEMPTS), shutil.rmtree(study / STUDY_ATTEMPTS)
         records[units] = {path.stem: verify(path) for path in study.rglob("certified.*.json")}
     few, many = records.values()
     assert few["certified.mcdiarmid"].statistics == many["certified.mcdiarmid"].statistics

@@ -1,8 +1,11 @@
-"""Certify embeddings that were computed elsewhere: arrays in memory, or an .npz file."""
+"""Certify a frozen encoder from embeddings that were computed elsewhere, as arrays or an .npz file.
+
+The arrays `a` and `b` embed two views of each image, and certify a loss. `clean` and `labels`
+certify a linear probe. `groups` names the images that belong together.
+"""
 
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,89 +16,39 @@ from pydantic import Field
 
 from pacssl.adapters.matrix import Matrix
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import certify
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
+from pacssl.data.image_table import ImageTable
+from pacssl.data.pipeline import split_table
 from pacssl.data.readers.npz import array_sizes, read_array
-from pacssl.data.transition import split_rows
+from pacssl.data.splits import population_of
 from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.units import Units
 from pacssl.losses.registry import LOSSES, LossSettings, build_loss
+from pacssl.store.row_matching import ROWS, EvaluationSet, identify_rows
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record
 
-_VIEWS, _LABELLED = {"a", "b"}, {"clean", "labels"}
-_FEWEST_UNITS, _MOST_ASIDE, _MOST_EQUAL = 4, 512, 0.1
+_VIEW_ARRAYS, _LABELLED_ARRAYS = {"a", "b"}, {"clean", "labels"}
+_FEWEST_UNITS = 4
+_MOST_PILOT_UNITS = 512
+# If the two views are equal in a larger share of the rows, they are probably not independent.
+_MOST_EQUAL_VIEWS = 0.1
 
 
-class AskedLoss(Settings):
+class EmbeddingLoss(Settings):
+    """The loss to certify on stored embeddings."""
+
     loss: LossSettings
     batch_size: Annotated[int, int_range(2, 10**9)] = 250
-    """m in SimCLR's loss. No term's mean depends on the batches that measure it."""
+    """m in the definition of SimCLR's loss. The measurement may use batches of another size."""
     seed: Annotated[int, Field(ge=0)] = 0
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    """Split as images are. Each array has the prior split's rows first."""
-
-    views: tuple[Matrix, Matrix] | None
-    order: np.ndarray
-    """The rows of the given arrays."""
-    digests: np.ndarray
-    prior: Labelled
-    held_out: Labelled
-    label_names: list[str]
-    """The prior split's, which are the classes, and then the others."""
-    classes: list[str]
-    about: ClaimContext
-
-    @property
-    def names(self) -> list[str]:
-        return [f"row {row}" for row in self.order]
-
-    @property
-    def provenance(self) -> Record:
-        versions = {package: version(package) for package in ("pacssl", "numpy", "scipy")}
-        fitting = len(self.prior.labels)
-        return {"seed": self.prior.seed, "fitting_images": fitting, "versions": versions}
-
-    def measure(self, asked: AskedLoss) -> tuple[Pilot, list[Measurement], Predictions | None]:
-        if self.views:
-            pilot, measured, found = self._with_loss(self.views, asked)
-        else:
-            pilot, measured = fit_alone(self.prior, self.classes), []
-            found = predictions_of(pilot, Scorer(pilot, self.held_out))
-        return pilot, measured, found and with_mistakes(found, pilot, self.names, None)
-
-    def _with_loss(
-        self, views: tuple[Matrix, Matrix], asked: AskedLoss
-    ) -> tuple[Pilot, list[Measurement], Predictions | None]:
-        # A classifier alone needs no torch.
-        from pacssl.adapters.stored import StoredOutputs
-        from pacssl.evaluation.own_loss import refuse_unsound
-        from pacssl.evaluation.pilot import fit_pilot
-        from pacssl.evaluation.predictors import frozen_meter, measure_holdout
-        from pacssl.runtime.arithmetic import strict
-
-        loss, units = (
-            build_loss(asked.loss, views[0].shape[1], asked.batch_size),
-            self.held_out.units,
-        )
-        if not asked.loss.built_in:
-            refuse_unsound(loss)
-        meter = frozen_meter(loss, len(units), asked.seed, self.held_out.whole_groups)
-        first, rest = np.split(self.order, [len(self.prior.labels)])
-        prior = StoredOutputs(*views, first, self.prior)
-        pilot = strict(fit_pilot)(meter, prior, self.classes, len(units), [1])
-        held_out = StoredOutputs(*views, rest, self.held_out)
-        measured, predictions = strict(measure_holdout)(asked.loss, meter, pilot, held_out, 1)
-        return pilot, [measured], predictions
 
 
 def certify_embeddings(
@@ -116,40 +69,49 @@ def certify_embeddings(
 ) -> Certificate:
     """Bound a frozen encoder's expected loss, with probability at least 1 − `delta`.
 
-    Row i of `a` and of `b` (n × d) embed two independent views of image i. The images must be
-    independent, and the encoder must never have seen them. Rows are scaled to unit length.
-    Where images belong together, `groups` names each row's group, and the groups must be.
-    A few repeated rows count once. Many are refused, unless `copies` says whether they are one
-    image (`group`) or draws of their own (`keep`). Rows that resemble their neighbours, as the
-    frames of a video do, are refused without `groups`, unless you state they are `independent`.
+    Row i of `a` and of `b` (n × d) embed two independent views of image i. Rows are scaled to unit
+    length. The encoder must never have seen the images, and they must be independent. If some
+    belong together, `groups` names each row's group, and the groups must be independent.
+
+    A few repeated rows count once. Many raise an error, unless `copies` says whether they are one
+    image (`group`) or separate draws (`keep`). Rows that resemble their neighbours, as the frames
+    of a video do, raise an error without `groups`, unless you state that they are `independent`.
 
     `loss` is `vicreg` (takes `beta` and `lam`), `bt` (`beta`), `scl` (`lam`), `simclr` (by default
     `tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
     the rows, a few of which are set aside to tune the bound.
     """
-    if loss not in (names := [*LOSSES, "zero-one"]):
-        raise InputError(f"loss is {loss!r}; use one of {', '.join(names)}.")
-    # A weight left at its default says nothing about a loss that does not take it.
-    takes = (
-        set(LossSettings(name=loss).parameters) - set(LOSSES[loss].fixed) if loss in LOSSES else ()
+    loss_keys = _loss_keys(loss, {"beta": beta, "lambda": lam, "tau": tau, "variant": variant})
+    request = validate_as(
+        EmbeddingLoss, {"loss": loss_keys, "batch_size": batch_size, "seed": seed}
     )
-    beta = None if beta == 1 and "beta" not in takes else beta
-    lam = None if lam == 10 and "lambda" not in takes else lam
-    weights = {"beta": beta, "lambda": lam, "tau": tau, "variant": variant}
-    if loss == "zero-one" and (given := [k for k, v in weights.items() if v is not None]):
-        raise InputError(f"zero-one has no {given[0]}; leave it out.")
-    chosen = {"name": "vicreg" if loss == "zero-one" else loss, **weights}
-    asked = validate_as(AskedLoss, {"loss": chosen, "batch_size": batch_size, "seed": seed})
     settings = validate_as(CertificateSettings, {"delta": delta})
-    stated = {"split_seed": seed, "copies": copies, "independent": independent}
-    data = validate_as(DataSettings, {"name": "embeddings", **stated})
-    rows = split_embeddings({"a": a, "b": b} | ({} if groups is None else {"groups": groups}), data)
-    issued = certify(rows.measure(asked)[1], rows.about, settings, 1, {"holdout": rows.provenance})
-    wanted = "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
-    return next(certificate for certificate in issued if certificate.quantity == wanted)
+    data = {"name": "embeddings", "split_seed": seed, "copies": copies, "independent": independent}
+    arrays = {"a": a, "b": b} if groups is None else {"a": a, "b": b, "groups": groups}
+    model, _ = SplitEmbeddings(arrays, validate_as(DataSettings, data)).evaluate(request)
+    return certify(model, settings)["holdout.zero_one" if loss == "zero-one" else "holdout.loss"]
 
 
-def read_archive(path: Path) -> dict[str, np.ndarray]:
+def _loss_keys(name: str, parameters: Record) -> Record:
+    """Turn the arguments of `certify_embeddings` into the keys of `LossSettings`."""
+    if name not in (names := [*LOSSES, "zero-one"]):
+        raise InputError(f"loss is {name!r}; use one of {', '.join(names)}.")
+    adjustable = set()
+    if name in LOSSES:
+        adjustable = set(LossSettings(name=name).parameters) - set(LOSSES[name].fixed)
+    # An argument that is left at its default says nothing about a loss that does not take it.
+    for key, default in {"beta": 1, "lambda": 10}.items():
+        if parameters[key] == default and key not in adjustable:
+            parameters = parameters | {key: None}
+    if name != "zero-one":
+        return {"name": name, **parameters}
+    if given := [key for key, value in parameters.items() if value is not None]:
+        raise InputError(f"zero-one has no {given[0]}; leave it out.")
+    return {"name": "vicreg"}  # the measurement of any loss includes the 0-1 risk
+
+
+def read_embeddings(path: Path) -> dict[str, np.ndarray]:
+    """Read the arrays of an .npz file of embeddings, or raise InputError if it holds others."""
     remedy = (
         "Stored embeddings are an .npz of the arrays clean and labels, or a and b, or all four; "
         "and optionally groups. For images, name an --encoder."
@@ -159,108 +121,240 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
     if not (path.is_file() and zipfile.is_zipfile(path)):
         raise InputError(f"{path} is not an .npz file. {remedy}")
     keys = list(array_sizes(path))
-    if set(keys) - {"groups"} not in (_VIEWS, _LABELLED, _VIEWS | _LABELLED):
+    if set(keys) - {"groups"} not in (
+        _VIEW_ARRAYS,
+        _LABELLED_ARRAYS,
+        _VIEW_ARRAYS | _LABELLED_ARRAYS,
+    ):
         raise InputError(f"{path} holds {', '.join(keys) or 'nothing'}. {remedy}")
     return {key: read_array(path, key) for key in keys}
 
 
-def split_embeddings(arrays: Mapping[str, Any], settings: DataSettings) -> Embeddings:
-    """Half of the units fit the probes. Without labels, a few tune the bound."""
-    given = {
-        key: Matrix(key, arrays[key], key != "clean") for key in ("clean", *"ab") if key in arrays
-    }
-    (name, known_by), *others = given.items()
-    views, clean = (given["a"], given["b"]) if "a" in given else None, given.get("clean")
-    if views and views[0].shape != views[1].shape:
-        raise InputError(
-            f"a has shape {views[0].shape} and b has shape {views[1].shape}. Row i of each must "
-            "embed a view of image i."
+class SplitEmbeddings:
+    """Stored embeddings whose rows are grouped into units and split, as images are.
+
+    With labels, half of the units are the prior split, and fit the probes. Without labels, only a
+    few are, and tune the bound. The other units certify.
+    """
+
+    def __init__(self, arrays: Mapping[str, Any], data: DataSettings) -> None:
+        """Check and split the arrays, or raise InputError if no certificate on them would hold."""
+        self._clean, self._views = _read_matrices(arrays)
+        self._features = self._views[0] if self._clean is None and self._views else self._clean
+        assert self._features is not None
+        labels = _read_names(arrays, "labels", len(self._features))
+        groups = _read_names(arrays, "groups", len(self._features))
+        self._data = _with_shares(data, has_labels=self._clean is not None, groups=groups)
+        self._digests = self._features.digests()
+        rows = _as_image_table(self._features, self._digests, labels, groups, data)
+        self._rows = split_table(rows, self._data)
+
+        self.order = order = self._rows.order
+        """The rows of the arrays: first those of `prior`, and then those of `held_out`."""
+        units = self._rows.ordered_units
+        first = _count_pilot_rows(Units.of(units)) if labels is None else self._rows.sizes["prior"]
+        self._certifying = slice(first, None)
+        self.classes: list[str] = []
+        """The labels that occur in the prior split."""
+        self._label_names, self._labels = [], np.zeros(len(order), int)
+        if labels is not None:
+            known = np.unique(labels[order[:first]])
+            numbers = {label: n for n, label in enumerate([*known, *np.setdiff1d(labels, known)])}
+            self._label_names = [str(label) for label in numbers]
+            self._labels = np.array([numbers[label] for label in labels[order]])
+            self.classes = self._label_names[: len(known)]
+
+        self._context = ClaimContext(
+            population=population_of(self._rows, self._data), frozen=self._describe_encoder()
         )
-    if others and len(known_by) != len(others[0][1]):
-        raise InputError(f"`{name}` has {len(known_by):,} rows, and a has {len(others[0][1]):,}.")
-    labels, groups = (_names(arrays, key, len(known_by)) for key in ("labels", "groups"))
-    count, noun = (len(known_by), "rows") if groups is None else (len(set(groups)), "groups")
-    if count < _FEWEST_UNITS:
-        raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {count}.")
-    shares = {"prior_fraction": 0.5 if clean else 0.0, "test_fraction": 0.0}
-    named: Record = {} if groups is None else {"group": "`groups`"}
-    if named and settings.group_pattern:
-        raise InputError("The array `groups` names the groups already. Leave out `group_pattern`.")
-    settings = settings.model_copy(update=shares | named)
-    digests, sketches = known_by.digests(), known_by.sketches()
-    copies = digests if settings.copies == "keep" else known_by.joined(digests, sketches)
-    members = None if groups is None else [str(group) for group in groups]
-    numbered = None if labels is None else np.unique(labels, return_inverse=True)[1]
-    cut, population = split_rows(
-        copies, settings, groups=members, labels=numbered, looks=sketches[:, :-1]
-    )
-    aside, order = cut.sizes["prior"] if clean else _aside(Units.of(cut.groups)), cut.order
+        if self._views:
+            views = self._context.views + _describe_equal_views(*self._views, data)
+            self._context = self._context.model_copy(update={"views": views})
+        self.prior = self._sample(slice(first))
+        self.held_out = self._sample(self._certifying)
 
-    label_names, classes, numbers = [], [], np.zeros(len(order), int)
-    if labels is not None:
-        own, unseen = np.unique(labels[order[:aside]]), np.setdiff1d(labels, labels[order[:aside]])
-        number = {label: place for place, label in enumerate([*own, *unseen])}
-        label_names, numbers = list(map(str, number)), np.array([number[k] for k in labels[order]])
-        classes = label_names[: len(own)]
-        population = population.model_copy(update={"labels_from": "the array `labels`"})
+    def _describe_encoder(self) -> str:
+        sentence = "The fixed encoder that made these embeddings"
+        if not self._views:
+            return f"{sentence}."
+        sentence += ", with its outputs scaled to unit length."
+        return f"{sentence} The probe takes `clean` unscaled." if self._clean else sentence
 
-    def split(part: slice) -> Labelled:
-        def features(rows: np.ndarray) -> np.ndarray:
-            return known_by(order[part][rows]).astype(np.float32)
-
-        units, grouped = Units.of(cut.groups[part]), population.unit == "group"
+    def _sample(self, part: slice) -> Labelled:
+        """Return this part of the rows, in the order of the split."""
+        rows, matrix = self.order[part], self._features
+        assert matrix is not None
         return Labelled(
-            features, numbers[part], cut.faults[part], units, grouped, settings.split_seed
+            lambda chosen: matrix(rows[chosen]).astype(np.float32),
+            self._labels[part],
+            self._rows.leaked[rows],
+            Units.of(self._rows.ordered_units[part]),
+            self._rows.has_groups,
+            self._data.split_seed,
         )
 
-    about = ClaimContext(population=population, frozen=_predictor(bool(views), bool(clean)))
-    if views:
-        about = about.model_copy(update={"views": _described(views, about.views, settings)})
-    prior, held_out = split(slice(aside)), split(slice(aside, None))
-    return Embeddings(views, order, digests[order], prior, held_out, label_names, classes, about)
+    def _names(self) -> list[str]:
+        return [self._rows.names[row] for row in self.order.tolist()]
+
+    def certifying_names(self) -> list[str]:
+        """Return the name of each certifying row, such as "row 17"."""
+        return self._names()[self._certifying]
+
+    def evaluate(self, loss: EmbeddingLoss) -> tuple[EvaluatedModel, Pilot]:
+        """Fit the pilot on the prior split, and measure the certifying rows.
+
+        Return the results, ready for `certify`, and the pilot, which holds the probes.
+        """
+        held_out, measurements = self.held_out, []
+        if self._views:
+            pilot, measurement, predictions = self._measure_loss(self._views, held_out, loss)
+            measurements.append(measurement)
+        else:
+            pilot = fit_alone(self.prior, self.classes)
+            predictions = predictions_of(pilot, Scorer(pilot, held_out))
+        provenance = {
+            "seed": self._data.split_seed,
+            "fitting_images": len(self.prior.labels),
+            "versions": {package: version(package) for package in ("pacssl", "numpy", "scipy")},
+        }
+        model = EvaluatedModel(
+            context=self._context,
+            measurements=measurements,
+            predictions=predictions and with_mistakes(predictions, pilot, self._names(), None),
+            classes=self.classes,
+            provenance={"holdout": provenance},
+        )
+        return model, pilot
+
+    def _measure_loss(
+        self, views: tuple[Matrix, Matrix], held_out: Labelled, request: EmbeddingLoss
+    ) -> tuple[Pilot, Measurement, Predictions | None]:
+        # These import torch, which a classifier alone does not need.
+        from pacssl.adapters.stored import StoredOutputs
+        from pacssl.evaluation.own_loss import refuse_unsound
+        from pacssl.evaluation.pilot import fit_pilot
+        from pacssl.evaluation.predictors import frozen_meter, measure_holdout
+        from pacssl.runtime.arithmetic import strict
+
+        loss = build_loss(request.loss, views[0].shape[1], request.batch_size)
+        if not request.loss.built_in:
+            refuse_unsound(loss)
+        units = len(held_out.units)
+        meter = frozen_meter(loss, units, request.seed, held_out.whole_groups)
+        first, rest = np.split(self.order, [self._certifying.start])
+        prior = StoredOutputs(*views, first, self.prior)
+        pilot = strict(fit_pilot)(meter, prior, self.classes, units, [1])
+        outputs = StoredOutputs(*views, rest, held_out)
+        return pilot, *strict(measure_holdout)(request.loss, meter, pilot, outputs, 1)
+
+    def identify_rows(self, model: EvaluatedModel, checksum: str) -> EvaluationSet:
+        """Identify the rows by their embeddings. `checksum` is that of their file."""
+        return identify_rows(
+            model,
+            dataset=ROWS,
+            checksums=[checksum],
+            keys={"contents": self._digests[self.order]},
+            names=self._names(),
+            labels=self._labels,
+            label_names=self._label_names,
+            certifying=self._certifying,
+        )
 
 
-def _aside(units: Units) -> int:
-    """The rows of the first few units, which tune a bound."""
-    if (total := len(units)) < _FEWEST_UNITS:
+def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix | None, tuple[Matrix, Matrix] | None]:
+    """Return `clean`, and the views `a` and `b`, as far as they are given."""
+    clean = Matrix("clean", arrays["clean"]) if "clean" in arrays else None
+    if "a" not in arrays:
+        return clean, None
+    a, b = (Matrix(name, arrays[name], normalise=True) for name in ("a", "b"))
+    if a.shape != b.shape:
         raise InputError(
-            f"A certificate takes at least {_FEWEST_UNITS} distinct rows, not {total}."
+            f"a has shape {a.shape} and b has shape {b.shape}. Row i of each must embed a view of "
+            "image i."
         )
-    return int(units.edges[max(2, min(total // 5, max(total // 25, 32), _MOST_ASIDE))])
+    if clean is not None and len(clean) != len(a):
+        raise InputError(f"`clean` has {len(clean):,} rows, and a has {len(a):,}.")
+    return clean, (a, b)
 
 
-def _predictor(views: bool, clean: bool) -> str:
-    words = "The fixed encoder that made these embeddings"
-    if not views:
-        return f"{words}."
-    words += ", with its outputs scaled to unit length."
-    return f"{words} The probe takes `clean` unscaled." if clean else words
-
-
-def _described(views: tuple[Matrix, Matrix], augmentation: str, settings: DataSettings) -> str:
-    pairs = zip(*(view.parts() for view in views), strict=True)
-    distances = np.concatenate([np.linalg.norm(a - b, axis=1) for a, b in pairs])
-    if (equal := float(np.mean(distances <= views[0].tolerance))) <= _MOST_EQUAL:
-        return augmentation
-    if settings.copies != "keep":
-        raise InputError(
-            f"a and b are equal in {equal:.0%} of the rows, so they are no two independent views. "
-            "Embed such views; or leave both out, since a classifier needs only `clean` and "
-            "`labels`. If independent views do come out equal so often, set `copies: keep`."
-        )
-    return f"{augmentation}, which gave two equal views of {equal:.0%} of the images"
-
-
-def _names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
+def _read_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
+    """Return the array of `labels` or of `groups`, if it is given."""
     if key not in arrays:
         return None
-    given = arrays[key]
-    values = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
-    values = np.array(values.tolist()) if values.dtype == object else values
-    missing = values.dtype.kind == "f" and not (values == values.round()).all()
-    if values.shape != (count,) or values.dtype.kind not in "biufSU" or missing:
+    values = np.asarray(arrays[key].cpu() if hasattr(arrays[key], "cpu") else arrays[key])
+    if values.dtype == object:
+        values = np.array(values.tolist())
+    has_fractions = values.dtype.kind == "f" and not (values == values.round()).all()  # or NaN
+    if values.shape != (count,) or values.dtype.kind not in "biufSU" or has_fractions:
         raise InputError(
             f"`{key}` needs one integer or string for each of the {count:,} images. It has shape "
             f"{values.shape} and type {values.dtype}."
         )
     return values
+
+
+def _with_shares(data: DataSettings, has_labels: bool, groups: np.ndarray | None) -> DataSettings:
+    """Return the settings by which embeddings are grouped and split."""
+    changes: Record = {"prior_fraction": 0.5 if has_labels else 0.0, "test_fraction": 0.0}
+    if groups is not None:
+        if data.group_pattern:
+            raise InputError(
+                "The array `groups` names the groups already. Leave out `group_pattern`."
+            )
+        changes["group"] = "`groups`"
+    return data.model_copy(update=changes)
+
+
+def _as_image_table(
+    features: Matrix,
+    digests: np.ndarray,
+    labels: np.ndarray | None,
+    groups: np.ndarray | None,
+    data: DataSettings,
+) -> ImageTable:
+    """Describe the rows as images, whose copies and hidden groups show in their embeddings."""
+    count, noun = (len(features), "rows") if groups is None else (len(set(groups)), "groups")
+    if count < _FEWEST_UNITS:
+        raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {count}.")
+    sketches = features.sketches()
+    if data.copies != "keep":
+        digests = features.merge_near_copies(digests, sketches)
+    return ImageTable(
+        names=[f"row {row}" for row in range(len(features))],
+        digests=digests,
+        labels=np.full(len(features), -1)
+        if labels is None
+        else np.unique(labels, return_inverse=True)[1],
+        labels_from=None if labels is None else "the array `labels`",
+        groups=None if groups is None else [str(group) for group in groups],
+        looks=sketches[:, :-1],
+        look_kind="embedding",
+    )
+
+
+def _count_pilot_rows(units: Units) -> int:
+    """Return the number of rows in the first few units, which tune the bound on a loss."""
+    total = len(units)
+    if total < _FEWEST_UNITS:
+        raise InputError(
+            f"A certificate takes at least {_FEWEST_UNITS} distinct rows, not {total}."
+        )
+    # 4% of the units and at least 32, but no more than a fifth of a small sample.
+    count = min(max(total // 25, 32), total // 5, _MOST_PILOT_UNITS)
+    return int(units.edges[max(2, count)])
+
+
+def _describe_equal_views(a: Matrix, b: Matrix, data: DataSettings) -> str:
+    """Return a remark for the claim if `a` and `b` are often equal, which the user must allow."""
+    blocks = zip(a.parts(), b.parts(), strict=True)
+    distances = np.concatenate([np.linalg.norm(first - second, axis=1) for first, second in blocks])
+    equal = float(np.mean(distances <= a.tolerance))
+    if equal <= _MOST_EQUAL_VIEWS:
+        return ""
+    if data.copies != "keep":
+        raise InputError(
+            f"a and b are equal in {equal:.0%} of the rows, so they are not two independent views. "
+            "Embed such views; or leave both out, since a classifier needs only `clean` and "
+            "`labels`. If independent views do come out equal so often, set `copies: keep`."
+        )
+    return f", which gave two equal views of {equal:.0%} of the images"

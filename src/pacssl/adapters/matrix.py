@@ -1,4 +1,4 @@
-"""An encoder's outputs that were computed elsewhere, and come as an array or a tensor."""
+"""`Matrix`: a user's array or tensor of embeddings, checked and read a few rows at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,17 +9,16 @@ from scipy.spatial import KDTree
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 
-_AT_ONCE, _SKETCH = 1024, 8
+_ROWS_AT_ONCE = 1024
+_SKETCH_WIDTH = 8
 
 
 class Matrix:
-    """An n × d array, checked and then read a few rows at a time. It is never copied whole.
+    """An n × d array that may be too large to copy. Calling it returns some rows, in float64."""
 
-    `directions` are read at unit length.
-    """
-
-    def __init__(self, name: str, values: Any, directions: bool = False) -> None:
-        self._tensor, self._directions = hasattr(values, "detach"), directions
+    def __init__(self, name: str, values: Any, normalise: bool = False) -> None:
+        """Check `values`, which messages call `name`. With `normalise`, rows get unit length."""
+        self._tensor, self._normalise = hasattr(values, "detach"), normalise
         try:
             self._values: Any = values.detach() if self._tensor else np.asarray(values)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -27,18 +26,19 @@ class Matrix:
         self.shape, dtype = tuple(self._values.shape), self._values.dtype
         if len(self.shape) != 2 or not self.shape[1]:
             raise InputError(f"{name} has shape {self.shape}; it must be images × dimensions.")
-        if dtype.kind not in "fiu" if isinstance(dtype, np.dtype) else dtype.is_complex:
+        is_real = dtype.kind in "fiu" if isinstance(dtype, np.dtype) else not dtype.is_complex
+        if not is_real:
             raise InputError(f"{name} holds {dtype}; it must hold real numbers.")
-        for start in range(0, len(self), _AT_ONCE):
-            largest = np.abs(self._read(slice(start, start + _AT_ONCE))).max(1)
-            faults = {
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            largest = np.abs(self._read(slice(start, start + _ROWS_AT_ONCE))).max(1)
+            problems = {
                 "holds NaN or infinity": ~np.isfinite(largest),
-                "is all zeros, so it has no direction": (largest == 0) & directions,
+                "is all zeros, so it has no direction": (largest == 0) & normalise,
             }
-            for fault, rows in faults.items():
+            for problem, rows in problems.items():
                 if rows.any():
                     raise InputError(
-                        f"Row {start + rows.argmax()} of {name} {fault}. Repair the encoder: a "
+                        f"Row {start + rows.argmax()} of {name} {problem}. Repair the encoder: a "
                         "certificate without such rows would not cover their images."
                     )
 
@@ -47,42 +47,55 @@ class Matrix:
 
     def __call__(self, rows: np.ndarray | slice) -> np.ndarray:
         values = self._read(rows)
-        if self._directions:
+        if self._normalise:
             values /= np.abs(values).max(1, keepdims=True)  # so that no square overflows
             values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
         return values
 
     @property
     def tolerance(self) -> float:
-        """The relative distance that rounding explains. In few dimensions chance would, too."""
-        return 1e-3 if self.shape[1] >= _SKETCH else 1e-5
+        """The relative distance up to which two rows count as equal, except for rounding.
+
+        It is smaller in few dimensions, where different images come that close by chance.
+        """
+        return 1e-3 if self.shape[1] >= _SKETCH_WIDTH else 1e-5
 
     def parts(self) -> Iterator[np.ndarray]:
-        return (self(slice(start, start + _AT_ONCE)) for start in range(0, len(self), _AT_ONCE))
+        """Yield all rows, in blocks."""
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            yield self(slice(start, start + _ROWS_AT_ONCE))
 
     def digests(self) -> np.ndarray:
+        """Return a 64-bit digest of each row."""
+        # Adding 0 turns −0.0 into 0.0.
         return digests_of(row for part in self.parts() for row in part.astype("<f4") + 0)
 
     def sketches(self) -> np.ndarray:
-        """Each row's direction in a few dimensions, and then the logarithm of its length."""
+        """Return each row's direction in a few dimensions, followed by the log of its length.
+
+        Distances between sketches approximate the rows' relative distances (Johnson–Lindenstrauss).
+        """
         return np.concatenate([self._sketch(part) for part in self.parts()])
 
-    def joined(self, digests: np.ndarray, sketches: np.ndarray) -> np.ndarray:
-        """One of these digests for all rows that are equal but for rounding, as batching leaves."""
+    def merge_near_copies(self, digests: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+        """Return `digests`, with a common one for all rows that differ only by rounding.
+
+        One image gives such rows if it is encoded in different batches.
+        """
         distinct, first, which = np.unique(digests, return_index=True, return_inverse=True)
         sketches = sketches[first]
-        tree, least = KDTree(sketches), distinct.copy()
+        tree, merged = KDTree(sketches), distinct.copy()
         nearest = tree.query(sketches, [2], distance_upper_bound=self.tolerance)[0][:, 0]
         for row in np.flatnonzero(np.isfinite(nearest)):
-            if least[row] == distinct[row]:
-                least[tree.query_ball_point(sketches[row], self.tolerance)] = distinct[row]
-        return least[which]
+            if merged[row] == distinct[row]:
+                merged[tree.query_ball_point(sketches[row], self.tolerance)] = distinct[row]
+        return merged[which]
 
     def _sketch(self, part: np.ndarray) -> np.ndarray:
-        """Distances between these are about the relative ones (Johnson–Lindenstrauss)."""
         lengths, width = np.sqrt(np.einsum("ij,ij->i", part, part)).clip(1e-150), self.shape[1]
-        if width > _SKETCH:
-            part = part @ np.random.default_rng(0).normal(0, _SKETCH**-0.5, (width, _SKETCH))
+        if width > _SKETCH_WIDTH:
+            random = np.random.default_rng(0)
+            part = part @ random.normal(0, _SKETCH_WIDTH**-0.5, (width, _SKETCH_WIDTH))
         return np.column_stack([part / lengths[:, None], np.log(lengths)])
 
     def _read(self, rows: np.ndarray | slice) -> np.ndarray:

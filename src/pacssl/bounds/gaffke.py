@@ -1,6 +1,7 @@
-"""Gaffke's test of the mean of independent draws in [0, 1]. On coins it is the binomial test.
+"""Gaffke's test for the mean of independent variables in [0, 1].
 
-Its validity rests on a preprint; docs/certificates.md says which, and what was checked here.
+For Bernoulli variables it is the exact binomial test. In general, its validity rests on a
+preprint. docs/certificates.md ("One bound") says which, and what the tests here check.
 """
 
 import math
@@ -8,46 +9,53 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
-_LONGEST_RACE = 40
+# The exact recurrence is used if the positive or the negative weights are at most so many.
+_LONGEST_RECURRENCE = 40
+# The errors of the numerical integral lie so many nats below its largest term.
 _NEGLIGIBLE = 40.0
-"""Errors of the quadrature lie so many nats below its largest term."""
 
 
 def p_value(excesses: np.ndarray, counts: np.ndarray, mean: float) -> float:
-    """Against a mean of `mean` or more, if `counts` of the draws exceed it by `excesses`.
+    """Return the p-value of the hypothesis that the true mean is at least `mean`.
 
-    It is P((1 − mean)·E₀ + Σ excessᵢ·Eᵢ > 0), for independent unit exponentials E.
+    The sample has `counts[i]` values that equal `mean + excesses[i]`. The p-value is
+    P((1 − mean)·E₀ + Σ excessᵢ·Eᵢ > 0), for independent unit exponentials E (Gaffke, 2005).
     """
     weights, counts = np.append(excesses, 1 - mean), np.append(counts, 1).astype(int)
     above, below = weights > 0, weights < 0
-    if min(counts[above].sum(), counts[below].sum()) > _LONGEST_RACE:
-        return _by_inversion(weights, counts)
+    if min(counts[above].sum(), counts[below].sum()) > _LONGEST_RECURRENCE:
+        return _tail_by_inversion(weights, counts)
     gains, losses = weights[above].repeat(counts[above]), -weights[below].repeat(counts[below])
     if not len(losses):
         return 1.0
-    return _race(gains, losses, 0.0) if len(gains) < len(losses) else _race(losses, gains, 1.0)
+    if len(gains) < len(losses):
+        return _expected_payoff(gains, losses, payoff=0.0)
+    return _expected_payoff(losses, gains, payoff=1.0)
 
 
-def _race(short: np.ndarray, long: np.ndarray, prize: float) -> float:
-    """Two clocks run through exponential phases with these means, and the first to end decides.
+def _expected_payoff(few: np.ndarray, many: np.ndarray, payoff: float) -> float:
+    """Compare two sums of independent exponentials, whose means are `few` and `many`, exactly.
 
-    The payoff is `prize` if `short` ends first, and else 1 − `prize`. Having no memory, phase a
-    outlasts phase b with chance a/(a + b), so each row of expected payoffs solves a band system.
+    Return the expectation of `payoff` if the first sum is the smaller, and else of 1 − `payoff`.
+    Think of each sum as a clock that runs through its terms in turn. Exponentials have no memory,
+    so a term of mean a outlasts one of mean b with probability a/(a + b). Hence the expected
+    payoffs for each term of `few` solve one bidiagonal system.
     """
-    payoffs, band = np.full(len(long), prize), np.empty((2, len(long)), order="F")
-    for phase in short:
-        band[0], band[1] = -phase, phase + long
-        known = long * payoffs
-        known[-1] += phase * (1 - prize)
-        payoffs = dtbtrs(band, known)[0]
+    payoffs, band = np.full(len(many), payoff), np.empty((2, len(many)), order="F")
+    for mean in few:
+        band[0], band[1] = -mean, mean + many
+        right_side = many * payoffs
+        right_side[-1] += mean * (1 - payoff)
+        payoffs = dtbtrs(band, right_side)[0]
     return min(1.0, float(payoffs[0]))
 
 
-def _by_inversion(weights: np.ndarray, counts: np.ndarray) -> float:
-    """P(S > 0) = (1/2πi) ∫ M(s)/s ds along Re s = σ, for S's moment generating function M.
+def _tail_by_inversion(weights: np.ndarray, counts: np.ndarray) -> float:
+    """Return P(S > 0) for a weighted sum S of exponentials, from its moment generating function M.
 
-    By Poisson's summation formula, the trapezoidal rule with step 2π/T gives Σ e^(σkT)·P(S > kT)
-    over all integers k. T is so large that Chernoff's bound makes all but k = 0 negligible.
+    P(S > 0) = (1/2πi) ∫ M(s)/s ds along Re s = σ. By Poisson's summation formula, the trapezoidal
+    rule with step 2π/T gives Σ e^(σkT)·P(S > kT) over all integers k. T is so large that
+    Chernoff's bound makes all terms but k = 0 negligible.
     """
 
     def log_m(s: np.ndarray) -> np.ndarray:
@@ -55,14 +63,14 @@ def _by_inversion(weights: np.ndarray, counts: np.ndarray) -> float:
 
     options = 0.4 / weights.max() * 0.5 ** np.arange(60)
     sigma = options[np.argmin(log_m(options) - np.log(options))]
-    here, beyond = log_m(np.array([sigma, 2 * sigma]))
-    if here < -2 * _NEGLIGIBLE:
-        return math.exp(here)  # Chernoff's bound
-    step = 2 * math.pi * sigma / (_NEGLIGIBLE + max(beyond, 0) - min(here, 0))
+    at_sigma, at_twice_sigma = log_m(np.array([sigma, 2 * sigma]))
+    if at_sigma < -2 * _NEGLIGIBLE:
+        return math.exp(at_sigma)  # Chernoff's bound
+    step = 2 * math.pi * sigma / (_NEGLIGIBLE + max(at_twice_sigma, 0) - min(at_sigma, 0))
     reach = sigma
-    while log_m(np.array(sigma + 1j * reach)).real > here - _NEGLIGIBLE:
+    while log_m(np.array(sigma + 1j * reach)).real > at_sigma - _NEGLIGIBLE:
         reach *= 2
     points = sigma + 1j * np.arange(0, reach, step)
     terms = (np.exp(log_m(points)) / points).real
     integral = step / math.pi * (terms.sum() - terms[0] / 2)
-    return min(1.0, max(0.0, float(integral)) + 1e-15 * math.exp(min(here, 0)))
+    return min(1.0, max(0.0, float(integral)) + 1e-15 * math.exp(min(at_sigma, 0)))

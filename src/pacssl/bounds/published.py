@@ -1,7 +1,8 @@
-"""The papers' PAC-Bayes bounds as printed, for comparison. None of them is a certificate.
+"""The PAC-Bayes and transfer bounds of papers A and B, as printed, for comparison.
 
-They take a Monte Carlo mean for exact, and pick Catoni's rate and α at no cost.
-docs/papers.md lists these gaps and the misprints that are corrected here.
+None of them is a certificate. They treat a Monte Carlo mean as exact, choose Catoni's rate and α
+without paying for the choice, and plug in estimates of σ, σ′ and ζ. docs/papers.md lists these
+gaps, and the misprints that are corrected here.
 """
 
 import math
@@ -9,19 +10,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pacssl.bounds.inequalities import kl_inverse, mcdiarmid_slack
-from pacssl.losses.joint_embedding import JointEmbedding
+from pacssl.evaluation.measurement import Measurement
+from pacssl.losses.joint_embedding import BarlowTwins, JointEmbedding
 from pacssl.losses.loss import Loss
 from pacssl.losses.simclr import SimCLR
 
-ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
 LOSSES = ("vicreg", "scl", "bt", "simclr")
+"""The losses that the papers study."""
+ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5)
+"""The values of α over which paper B minimises its Theorems 4 and 7."""
 MODIFIED = {alpha: f"empirical.modified.{index}" for index, alpha in enumerate(ALPHAS)}
-"""The rows of results.csv with the ε-modified losses."""
+"""For each α, the key in results.csv of SimCLR's ε-modified loss."""
 CATONI_RATES = (0.01, 0.1, 0.5, 1, 5, 10, 100)
+"""The grid of rates that reproduces paper A's tables."""
 
 
 @dataclass(frozen=True)
 class PaperSample:
+    """What every published bound needs besides the empirical loss."""
+
     kl: float
     n: int
     batch_size: int
@@ -29,124 +36,206 @@ class PaperSample:
 
     @property
     def batch_complexity(self) -> float:
+        """The right side of the PAC-Bayes-kl inequality, if each batch is one independent draw."""
         batches = self.n / self.batch_size
         return (self.kl + math.log(2 * math.sqrt(batches) / self.delta)) / batches
 
     @property
     def catoni_complexity(self) -> float:
+        """(KL + log(1/δ)) divided by the number of batches."""
         return self.batch_size * (self.kl - math.log(self.delta)) / self.n
 
 
-def mcdiarmid(empirical: float, constant: float, s: PaperSample) -> float:
-    """A, Corollary 5; B, Theorems 3 and 6."""
-    return empirical + mcdiarmid_slack(constant, s.kl, s.n, s.delta)
-
-
-def classic(empirical: float, scale: float, s: PaperSample) -> float:
-    """A, Proposition 16; B, Propositions 1 and 5. Independent batches, losses in [0, scale]."""
-    return empirical + scale * math.sqrt(s.batch_complexity / 2)
-
-
-def kl(empirical: float, scale: float, s: PaperSample) -> float:
-    """B, Propositions 2 and 6. Independent batches, losses in [0, scale]."""
-    return scale * kl_inverse(empirical / scale, s.batch_complexity)
-
-
-def catoni(empirical: float, scale: float, s: PaperSample) -> float:
-    """A, Proposition 17, over the grid of rates that reproduces its tables."""
-    return scale * min(
-        math.expm1(min(-rate * empirical / scale - s.catoni_complexity, 700)) / math.expm1(-rate)
-        for rate in CATONI_RATES
-    )
-
-
-def catoni_infimum(empirical: float, scale: float, s: PaperSample) -> float:
-    """B, Propositions 3 and 7. The infimum over all rates is an inverse of kl."""
-    return scale * kl_inverse(empirical / scale, s.catoni_complexity)
-
-
-def f_divergence(empirical: float, scale: float, s: PaperSample) -> float:
-    """B, Propositions 4 and 8, with KL in place of χ² as in its tables."""
-    return empirical + scale * math.sqrt((s.batch_size - 1) / (s.n * s.delta) * (s.kl + 1))
-
-
-def epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
-    """The ε of B, Theorem 4; Remark 3 doubles it for the original loss."""
-    deviation = math.sqrt((loss.batch_size - 1) / (2 * alpha) * math.log(2 / delta))
-    return 2 * math.sinh(1 / loss.tau) * deviation * (2 if loss.original else 1)
-
-
-def extended_kl(loss: SimCLR, modified: float, alpha: float, s: PaperSample) -> float:
-    """B, Theorem 4, from the ε-modified empirical loss at this α."""
-    largest = (loss.negatives + 1) * math.exp(1 / loss.tau) + epsilon(loss, alpha, s.delta)
-    scale = 1 / loss.tau + math.log(largest)
-    return scale * _extended(modified / scale, alpha, s)
-
-
-def extended_kl_zero_one(empirical: float, alpha: float, s: PaperSample) -> float:
-    """B, Theorem 7."""
-    gamma = math.sqrt(math.log(2 / s.delta) / (2 * (s.batch_size - 1) * alpha))
-    return _extended(empirical + gamma, alpha, s) + gamma
-
-
-def _extended(empirical: float, alpha: float, s: PaperSample) -> float:
-    budget = (s.kl + math.log(math.sqrt(s.n) / s.delta)) / s.n
-    rare = s.delta / 2
-    return kl_inverse(empirical + rare ** ((1 - alpha) / alpha), budget) + rare ** (1 / alpha)
-
-
-def joint_embedding_bounds(
-    loss: JointEmbedding, empirical: float, s: PaperSample
+def published_bounds(
+    posterior: Measurement,
+    clustering: Mapping[str, float],
+    class_counts: Sequence[int],
+    delta: float,
 ) -> dict[str, float]:
-    scale = 2 * loss.beta + loss.lam + loss.constant()
-    return {
-        "mcdiarmid": mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, s),
-        "classic": classic(empirical, scale, s),
-        "catoni": catoni(empirical, scale, s),
+    """Return a run's `published.*` bounds and its ε-modified losses, keyed as in results.csv.
+
+    `clustering` holds the estimates of σ, σ′ and ζ. Without it there are no transfer bounds.
+    """
+    loss = posterior.build_loss()
+    if posterior.measured_batch != loss.batch_size:
+        return {}
+    sample = PaperSample(posterior.kl, posterior.n, loss.batch_size, delta)
+    means = {name: term.estimate for name, term in posterior.terms.items()}
+    modified = {
+        key: means[f"modified_{index}"]
+        for index, key in enumerate(MODIFIED.values())
+        if f"modified_{index}" in means
     }
+    empirical = {"empirical_loss": means["batch_loss"], "empirical_zero_one": means["zero_one"]}
+    bounds = pretext_bounds(loss, empirical | modified, sample)
+    if not clustering:
+        return bounds | modified
+
+    # A transfer bound starts from the best bound on the pretext loss, or from the test loss.
+    best = min(bounds["published.mcdiarmid"], bounds.get("published.extended_kl", math.inf))
+    pretext_losses = {"": best}
+    if posterior.test_terms:
+        pretext_losses["_from_test"] = posterior.test_terms["batch_loss"].estimate
+    for suffix, pretext in pretext_losses.items():
+        transfer = _transfer_bounds(loss, pretext, clustering, class_counts)
+        bounds |= {f"published.{name}{suffix}": value for name, value in transfer.items()}
+    return bounds | modified
 
 
-def simclr_bounds(
-    loss: SimCLR, empirical: float, modified: Mapping[float, float], s: PaperSample
+def pretext_bounds(
+    loss: Loss, values: Mapping[str, float], sample: PaperSample
 ) -> dict[str, float]:
-    """`modified` maps α to the ε-modified loss; without any, Theorem 4 is left out."""
-    bounds = {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, s)}
-    if modified:
-        bounds["extended_kl"] = min(extended_kl(loss, v, a, s) for a, v in modified.items())
-    return bounds | _batch_bounds(empirical, loss.range[1], s)
-
-
-def loss_bounds(
-    loss: Loss, empirical: float, modified: Mapping[float, float], s: PaperSample
-) -> dict[str, float]:
-    if isinstance(loss, SimCLR):
-        return simclr_bounds(loss, empirical, modified, s)
-    if isinstance(loss, JointEmbedding):
-        return joint_embedding_bounds(loss, empirical, s)
-    # A user's loss gets those that ask only for a range, which is shifted to begin at 0.
-    low, high = loss.range
-    shifted = _batch_bounds(empirical - low, high - low, s)
-    bounds = {name: low + value for name, value in shifted.items()}
-    return {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, s)} | bounds
-
-
-def zero_one_bounds(empirical: float, alphas: Sequence[float], s: PaperSample) -> dict[str, float]:
-    return {
-        "mcdiarmid": mcdiarmid(empirical, 2, s),
-        "extended_kl": min(extended_kl_zero_one(empirical, alpha, s) for alpha in alphas),
-    } | _batch_bounds(empirical, 1, s)
-
-
-def pretext_bounds(loss: Loss, values: Mapping[str, float], s: PaperSample) -> dict[str, float]:
-    """From a run's empirical values, with the names that results.csv has for both."""
+    """Return the bounds on the pretext task from a run's `values`, keyed as in results.csv."""
     modified = {alpha: values[key] for alpha, key in MODIFIED.items() if key in values}
-    bounds = loss_bounds(loss, values["empirical_loss"], modified, s)
+    bounds = loss_bounds(loss, values["empirical_loss"], modified, sample)
     if isinstance(loss, SimCLR):
-        risks = zero_one_bounds(values["empirical_zero_one"], ALPHAS, s)
+        risks = zero_one_bounds(values["empirical_zero_one"], ALPHAS, sample)
         bounds |= {f"zero_one.{name}": value for name, value in risks.items()}
     return {f"published.{name}": value for name, value in bounds.items()}
 
 
-def _batch_bounds(empirical: float, scale: float, s: PaperSample) -> dict[str, float]:
-    bounds = {"classic": classic, "kl": kl, "catoni": catoni_infimum, "f_divergence": f_divergence}
-    return {name: bound(empirical, scale, s) for name, bound in bounds.items()}
+def loss_bounds(
+    loss: Loss, empirical: float, modified: Mapping[float, float], sample: PaperSample
+) -> dict[str, float]:
+    """Return the bounds on the expected loss, by name.
+
+    `modified` maps α to SimCLR's ε-modified loss. If it is empty, paper B's Theorem 4 is left out.
+    """
+    if isinstance(loss, JointEmbedding):
+        scale = 2 * loss.beta + loss.lam + loss.constant()
+        return {
+            "mcdiarmid": _mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, sample),
+            "classic": _classic(empirical, scale, sample),
+            "catoni": _catoni_on_grid(empirical, scale, sample),
+        }
+    bounds = {"mcdiarmid": _mcdiarmid(empirical, loss.sensitivity, sample)}
+    low, high = loss.range
+    if isinstance(loss, SimCLR):
+        if modified:
+            bounds["extended_kl"] = min(
+                _extended_kl_loss(loss, value, alpha, sample) for alpha, value in modified.items()
+            )
+        return bounds | _batch_bounds(empirical, high, sample)
+    # A user-defined loss gets the bounds that need only a range, which is shifted to begin at 0.
+    shifted = _batch_bounds(empirical - low, high - low, sample)
+    return bounds | {name: low + value for name, value in shifted.items()}
+
+
+def zero_one_bounds(
+    empirical: float, alphas: Sequence[float], sample: PaperSample
+) -> dict[str, float]:
+    """Return paper B's bounds on the contrastive 0-1 risk, by name."""
+    return {
+        "mcdiarmid": _mcdiarmid(empirical, 2, sample),
+        "extended_kl": min(_extended_kl_zero_one(empirical, alpha, sample) for alpha in alphas),
+    } | _batch_bounds(empirical, 1, sample)
+
+
+def epsilons(loss: Loss, delta: float) -> list[float]:
+    """Return the ε at which paper B's Theorem 4 needs SimCLR's loss measured, one for each α."""
+    return [_epsilon(loss, alpha, delta) for alpha in ALPHAS] if isinstance(loss, SimCLR) else []
+
+
+def _mcdiarmid(empirical: float, sensitivity: float, sample: PaperSample) -> float:
+    """Paper A, Corollary 5; paper B, Theorems 3 and 6."""
+    return empirical + mcdiarmid_slack(sensitivity, sample.kl, sample.n, sample.delta)
+
+
+def _classic(empirical: float, scale: float, sample: PaperSample) -> float:
+    """Paper A, Proposition 16; paper B, Propositions 1 and 5. Losses lie in [0, scale]."""
+    return empirical + scale * math.sqrt(sample.batch_complexity / 2)
+
+
+def _catoni_on_grid(empirical: float, scale: float, sample: PaperSample) -> float:
+    """Paper A, Proposition 17, at the best of `CATONI_RATES`."""
+    complexity = sample.catoni_complexity
+    return scale * min(
+        math.expm1(min(-rate * empirical / scale - complexity, 700)) / math.expm1(-rate)
+        for rate in CATONI_RATES
+    )
+
+
+def _batch_bounds(empirical: float, scale: float, sample: PaperSample) -> dict[str, float]:
+    """Paper B's baselines, for independent batches whose losses lie in [0, scale]."""
+    variance_factor = (sample.batch_size - 1) / (sample.n * sample.delta)
+    return {
+        "classic": _classic(empirical, scale, sample),
+        # Propositions 2 and 6.
+        "kl": scale * kl_inverse(empirical / scale, sample.batch_complexity),
+        # Propositions 3 and 7. The infimum over all of Catoni's rates is an inverse of kl.
+        "catoni": scale * kl_inverse(empirical / scale, sample.catoni_complexity),
+        # Propositions 4 and 8, with KL in place of χ² as in the paper's tables.
+        "f_divergence": empirical + scale * math.sqrt(variance_factor * (sample.kl + 1)),
+    }
+
+
+def _epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
+    """The ε of paper B, Theorem 4. Remark 3 doubles it for the original loss."""
+    deviation = math.sqrt((loss.batch_size - 1) / (2 * alpha) * math.log(2 / delta))
+    return 2 * math.sinh(1 / loss.tau) * deviation * (2 if loss.original else 1)
+
+
+def _extended_kl_loss(loss: SimCLR, modified: float, alpha: float, sample: PaperSample) -> float:
+    """Paper B, Theorem 4, from the ε-modified empirical loss at this α."""
+    largest = (loss.negatives + 1) * math.exp(1 / loss.tau) + _epsilon(loss, alpha, sample.delta)
+    scale = 1 / loss.tau + math.log(largest)
+    return scale * _extended_kl(modified / scale, alpha, sample)
+
+
+def _extended_kl_zero_one(empirical: float, alpha: float, sample: PaperSample) -> float:
+    """Paper B, Theorem 7."""
+    gamma = math.sqrt(math.log(2 / sample.delta) / (2 * (sample.batch_size - 1) * alpha))
+    return _extended_kl(empirical + gamma, alpha, sample) + gamma
+
+
+def _extended_kl(empirical: float, alpha: float, sample: PaperSample) -> float:
+    """The part that Theorems 4 and 7 have in common, for a loss in [0, 1]."""
+    budget = (sample.kl + math.log(math.sqrt(sample.n) / sample.delta)) / sample.n
+    half_delta = sample.delta / 2
+    shifted = empirical + half_delta ** ((1 - alpha) / alpha)
+    return kl_inverse(shifted, budget) + half_delta ** (1 / alpha)
+
+
+def _transfer_bounds(
+    loss: Loss, pretext: float, clustering: Mapping[str, float], class_counts: Sequence[int]
+) -> dict[str, float]:
+    if isinstance(loss, SimCLR):
+        return simclr_transfer(loss, pretext, clustering["sigma"], len(class_counts))
+    if isinstance(loss, JointEmbedding):
+        return joint_embedding_transfer(loss, pretext, clustering, class_counts)
+    return {}  # neither paper has a transfer bound for a user-defined loss
+
+
+def joint_embedding_transfer(
+    loss: JointEmbedding,
+    pretext: float,
+    clustering: Mapping[str, float],
+    class_counts: Sequence[int],
+) -> dict[str, float]:
+    """Return paper A's bounds on the best linear map's loss, given the pretext loss.
+
+    A bound on the squared loss is included only if β and λ satisfy its premise.
+    """
+    zeta = clustering["zeta"] if isinstance(loss, BarlowTwins) else 0.0
+    bounds = {
+        # Theorem 7 and Remark 15: the best SupJE loss, for equally likely classes.
+        "transfer": pretext + 2 * loss.beta * clustering["sigma_prime"] + zeta,
+        "transfer_signed": pretext + 2 * loss.beta * clustering["sigma_prime_signed"] + zeta,
+    }
+    squared = (bounds["transfer"] + loss.beta - loss.constant()) / loss.beta
+    if math.isclose(loss.beta * len(class_counts), loss.lam):
+        bounds["squared_loss"] = squared  # Corollary 8: equally likely classes, and λ = βC
+    if loss.lam * min(class_counts) / sum(class_counts) >= loss.beta * (1 - 1e-9):
+        bounds["balanced_squared_loss"] = squared  # Appendix I, whose proof needs λ·p_min ≥ β
+    return bounds
+
+
+def simclr_transfer(loss: SimCLR, pretext: float, sigma: float, classes: int) -> dict[str, float]:
+    """Return two bounds on the best linear map's cross-entropy, given SimCLR's loss.
+
+    `transfer` is paper B's Theorem 5 with Remark 5, and `bao` is that of Bao et al. (2022).
+    """
+    gap = math.log(classes / loss.negatives * math.cosh(1 / loss.tau) ** 2)
+    bao = sigma / loss.tau + pretext + gap
+    offset = math.log(classes) + min(0.0, math.log(math.cosh(1) ** 2) - loss.tau * gap)
+    return {"transfer": min(bao, loss.tau * bao + offset), "bao": bao}

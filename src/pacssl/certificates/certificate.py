@@ -1,43 +1,45 @@
-"""The certificate record: issue it, store it, and recompute it."""
+"""`Certificate`: the record of one certified bound, and the function that issues it."""
 
 import json
-import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
 
-from pydantic import TypeAdapter
-
-from pacssl.certificates import origin
-from pacssl.certificates.certified import certified_bound
-from pacssl.certificates.evidence import Counts, Evidence, Statistics
-from pacssl.certificates.legacy import first, second
-from pacssl.certificates.premises import broken_premises
-from pacssl.certificates.wording import Words, words
-from pacssl.evaluation.quantities import ClassifierMetric, Quantity, quantity
-from pacssl.utils.errors import InputError
-from pacssl.utils.storage import FORMAT_VERSION, Record, digest, read_json, with_format, write_json
-from pacssl.utils.text import without_secrets
+from pacssl.certificates import legacy
+from pacssl.certificates.evidence import Evidence, read_evidence
+from pacssl.certificates.methods import compute_bound
+from pacssl.certificates.premises import find_broken_premises
+from pacssl.certificates.wording import compose_words
+from pacssl.utils.storage import FORMAT_VERSION, Record, digest, with_format, write_json
 
 
 @dataclass(frozen=True)
 class Certificate:
+    """An upper bound that holds with probability at least 1 − δ, with all that it rests on."""
+
     quantity: str
+    """What is bounded, as `FAMILY.QUANTITY`. An example is `holdout.top1_error`."""
     claim: str
+    """The sentence that states the bound."""
     predictor: str
+    """The network that the claim covers."""
     assumptions: list[str]
     bound: float
     n: int
+    """The number of independent units that were measured."""
     kl: float
+    """KL(posterior ‖ prior), in nats. It is 0 for a fixed network."""
     delta: float
     delta_scope: str
+    """Whether δ is for this claim alone, or for several claims together."""
     ledger: list[Record]
+    """The parts of δ, each with its purpose."""
     statistics: Record
+    """What the bound is computed from, as it is stored. `evidence` gives it with types."""
     provenance: Record
+    """Where the statistics came from: settings, versions and checksums."""
     format_version: int = FORMAT_VERSION
-    """Its wording and arithmetic are those of this version."""
+    """The record's wording and arithmetic are those of this version."""
 
     @property
     def warnings(self) -> list[str]:
@@ -45,111 +47,43 @@ class Certificate:
         return list(self.provenance.get("warnings", []))
 
     @property
-    def evidence(self) -> Evidence[Any]:
-        """What it was computed from, in today's types."""
-        record = vars(self)
-        if self.format_version < 3:
-            return (first if self.format_version == 1 else second).upgraded(record)
-        kind = Counts if self.statistics["method"] in get_args(ClassifierMetric) else Statistics
-        statistics = kind.model_validate(self.statistics)
-        return Evidence(n=self.n, kl=self.kl, delta=self.delta, statistics=statistics)
+    def evidence(self) -> Evidence:
+        """The statistics, validated and in today's types, whatever the format version."""
+        if self.format_version in legacy.VERSIONS:
+            return legacy.read_old_evidence(vars(self))
+        return read_evidence(vars(self))
 
-    def worded(self, evidence: Evidence[Any]) -> Words:
-        """The words that its evidence and bound have in its format version."""
-        if self.format_version < 3:
-            return (first if self.format_version == 1 else second).words(vars(self), evidence)
-        family, _, name = self.quantity.partition(".")
-        return words(family, quantity(name), evidence.statistics, self.bound, self.delta)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        write_json(Path(path), self.to_record())
+    def compute_seal(self) -> str:
+        """Return a checksum of all fields. It shows edits and damage, but is not a signature."""
+        # Integers count as floats, so that a tool that writes 1.0 as 1 does not break the seal.
+        return digest(json.loads(json.dumps(asdict(self)), parse_int=float))
 
     def to_record(self) -> Record:
-        seal = {"seal": _seal(self)} if self.format_version > 1 else {}
+        """Return the content of the certificate's JSON file."""
+        seal = {"seal": self.compute_seal()} if legacy.has_seal(self.format_version) else {}
         return with_format("certificate", asdict(self)) | seal
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the certificate to a JSON file, which `pacssl.verify` reads."""
+        write_json(Path(path), self.to_record())
 
-_TYPED, _WARNINGS = TypeAdapter(Certificate), TypeAdapter(list[str])
 
+def issue(evidence: Evidence, provenance: Record) -> Certificate:
+    """Compute the bound that `evidence` supports, and put it into words.
 
-def issue(family: str, entry: Quantity, evidence: Evidence[Any], provenance: Record) -> Certificate:
-    if fault := next(broken_premises(family, entry, evidence), None):
-        raise ValueError(f"Cannot certify {family}.{entry.name}: {fault}.")
-    bound, budget = certified_bound(evidence)
+    Raise ValueError if the evidence breaks a premise of the bound.
+    """
+    if reason := next(find_broken_premises(evidence), None):
+        raise ValueError(f"Cannot certify {evidence.full_name}: {reason}.")
+    bound, ledger = compute_bound(evidence)
     return Certificate(
-        quantity=f"{family}.{entry.name}",
+        quantity=evidence.full_name,
         bound=bound,
-        ledger=budget.ledger,
-        provenance=provenance,
-        **asdict(words(family, entry, evidence.statistics, bound, evidence.delta)),
         n=evidence.n,
         kl=evidence.kl,
         delta=evidence.delta,
-        statistics=evidence.statistics.model_dump(mode="json"),
+        ledger=ledger,
+        statistics=evidence.to_statistics(),
+        provenance=provenance,
+        **asdict(compose_words(evidence, bound)),
     )
-
-
-def verify(path: str | PathLike[str]) -> Certificate:
-    """Recompute a stored certificate from its statistics; raise InputError if it differs."""
-    return verify_record(read_json(Path(path), "certificate"), path)
-
-
-def verify_record(record: Record, path: object) -> Certificate:
-    try:
-        stored = _TYPED.validate_json(json.dumps(record), strict=True)
-        _WARNINGS.validate_python(stored.provenance.get("warnings", []), strict=True)
-        fault = next(_faults(stored, record), None)
-    except InputError:
-        raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        MemoryError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as e:
-        fault = f"it is incomplete or malformed ({type(e).__name__}: {e})"
-    if fault:
-        raise InputError(f"{path} does not verify: {fault}.")
-    # Versions 1 and 2 stored a Hub token with the encoder's arguments.
-    return replace(stored, provenance=without_secrets(stored.provenance))
-
-
-def _faults(stored: Certificate, record: Record) -> Iterator[str]:
-    sealed, (family, _, name) = stored.format_version > 1, stored.quantity.partition(".")
-    known = {"format", *(field.name for field in fields(stored))}
-    if unknown := set(record) - known - ({"seal"} if sealed else set()):
-        yield f"it has the unknown key {min(unknown)!r}"
-    evidence = stored.evidence
-    yield from broken_premises(family, quantity(name), evidence)
-    if not sealed:
-        yield from first.contradictions(family, evidence)
-    bound, budget = certified_bound(evidence)
-    if not math.isclose(stored.bound, bound, rel_tol=1e-11, abs_tol=1e-11):
-        yield f"it states {stored.bound}, and its statistics give {bound}"
-    if len(stored.ledger) != len(budget.ledger) or not all(
-        entry | {"delta": spent["delta"]} == spent and math.isclose(entry["delta"], spent["delta"])
-        for entry, spent in zip(stored.ledger, budget.ledger, strict=True)
-    ):
-        yield "its ledger is not the one that the bound uses"
-    expected = stored.worded(evidence)
-    if stored.claim != expected.claim:
-        yield "its claim is not the one that its statistics support"
-    if stored.predictor != expected.predictor:
-        yield "its predictor is not the one that was measured"
-    if stored.delta_scope != expected.delta_scope:
-        yield "it misstates the scope of its δ"
-    if sorted(stored.assumptions) != sorted(expected.assumptions):
-        yield "its assumptions are not those that the bound needs"
-    yield from origin.contradicted_settings(evidence, stored.provenance)
-    if sealed:
-        yield from origin.contradicted_subject(family, evidence, stored.provenance)
-        if record["seal"] != _seal(stored):
-            yield "it was edited after it was saved"
-
-
-def _seal(certificate: Certificate) -> str:
-    """It shows edits and damage, and is no signature. Tools that write 1.0 as 1 leave it whole."""
-    return digest(json.loads(json.dumps(asdict(certificate)), parse_int=float))

@@ -1,232 +1,236 @@
-"""From the measurements of a run's predictors to the certificates that they support."""
+"""`certify`: issue every certificate that a model's measurements and scores support.
+
+Each source of results, such as a study's run or a table of predictions, is first turned into an
+`EvaluatedModel`. `certify` only computes: it reads and writes no files.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.certificates.certificate import Certificate, issue
-from pacssl.certificates.certified import certified_bound
 from pacssl.certificates.evidence import (
     Attempt,
     ClaimContext,
-    Counts,
+    ClassifierEvidence,
     Evidence,
-    Found,
-    Observed,
-    SplitResult,
-    Statistics,
+    Scope,
+    TermEvidence,
 )
-from pacssl.certificates.premises import method_for, needed_terms
-from pacssl.certificates.reading import Issued, by_quantity, claims_asked, counts, request, tested
+from pacssl.certificates.methods import compute_bound
 from pacssl.certificates.request import CertificateSettings
+from pacssl.classifier.alarms import (
+    compare_error_with_bound,
+    compare_sources_with_bound,
+    compare_with_bound,
+    rows_by_source,
+)
 from pacssl.classifier.calibration import Calibration
-from pacssl.classifier.decisions import Sample
-from pacssl.classifier.edits import EDITED, EditedMistakes
-from pacssl.classifier.refuting import by_source, on_error, on_scores, on_sources
-from pacssl.classifier.tallies import Tally
+from pacssl.classifier.decisions import TARGET_KEYS, CountedRows, Targets
+from pacssl.classifier.edits import NO_EDITS, EditedMistakes
 from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.quantities import Family, Quantity, curve_labels, quantity
+from pacssl.evaluation.quantities import Family, Quantity, curve_labels
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.storage import Record
 
-_LIMITS = ("max_error", "coverage", "negative", "sensitivity")
-_UNEDITED = EditedMistakes()
+EDITS_KEY = "edited_mistakes"
+"""The key under which a provenance lists the edited mistakes, so that an export counts them too."""
 
 
-def _evidence(
-    self, entry: Quantity, about: ClaimContext, delta: float, **share: object
-) -> Evidence[Statistics]:
-    observed, method = self.observed, method_for(self.family, entry, about.population)
-    terms = {name: observed.terms[name] for name in needed_terms(entry, observed)}
-    own: Record = {
-        "terms": terms,
-        "norms": {name: norm for name, norm in observed.norms.items() if name in terms},
-        "class_counts": observed.class_counts if entry.trivial else [],
-    }
-    if method == "binomial":
-        errors = terms[entry.name].mean * self.n
-        if terms[entry.name].size != self.n or abs(errors - round(errors)) > 1e-3:
-            raise ValueError(f"{entry.name} is no count of errors among {self.n} images.")
-        own |= {"terms": {}, "errors": round(errors)}
-    statistics = Statistics.model_validate(
-        {k: getattr(observed, k) for k in Observed.model_fields}
-        | own
-        | share
-        | {"method": method, "about": about}
-    )
-    return Evidence(n=self.n, kl=self.kl, delta=delta, statistics=statistics)
+@dataclass(frozen=True, kw_only=True)
+class EvaluatedModel:
+    """A model's results on the certificate split: measurements, a classifier's scores, or both."""
+
+    context: ClaimContext = field(default_factory=ClaimContext)
+    measurements: Sequence[Measurement] = ()
+    """Of the model's predictors. Within a family, no two may hold the same term."""
+    predictions: Predictions | None = None
+    """Of the fixed classifier that never saw the certificate split, if there is one."""
+    classes: Sequence[str] = ()
+    """The names of that classifier's classes."""
+    splits: np.ndarray | None = None
+    """For each certifying row, the split that it had in the data: 0, 1, 2 for train, val, test."""
+    candidates: int = 1
+    """The number of runs of its study among which the model may be chosen."""
+    provenance: Mapping[Family, Record] = field(default_factory=dict)
+    """By family, where the results came from. It is copied into the certificates."""
+    exported_from: Mapping[str, Certificate] = field(default_factory=dict)
+    """For an export, the certificates of the run that it was made from, by quantity."""
 
 
 def certify(
-    predictors: Sequence[Measurement],
-    about: ClaimContext,
+    model: EvaluatedModel,
     settings: CertificateSettings,
-    candidates: int,
-    provenance: Mapping[Family, Record],
-    predictions: Predictions | None = None,
-    classes: Sequence[str] = (),
     attempt: Attempt | None = None,
-    edits: EditedMistakes = _UNEDITED,
-    splits: np.ndarray | None = None,
-) -> list[Certificate]:
-    """Every claim about one run. `provenance` is by family, and `predictions` are `holdout`'s.
+    edits: EditedMistakes = NO_EDITS,
+) -> dict[str, Certificate]:
+    """Return all certificates that the model's results support, by quantity.
 
-    `splits` has the data's own split of each certifying row. With `edits`, only the claims on the
-    `predictions` are made, since the means of other measurements cannot count them.
+    `attempt` says how often the certifying units have been used, if that is counted. `edits` are
+    the mistakes of earlier attempts that were since removed or relabelled. If there are any, only
+    the classifier is certified, since a measurement's means cannot count them.
     """
-    claims = [
-        (predictor, entry)
-        for predictor in predictors
-        for entry in predictor.quantities()
-        if not (predictions and (predictor.family, entry.name) == ("holdout", "top1_error"))
-    ]
-    points = Counter(p.family for p, entry in claims if curve_labels(entry.name))
-    shared: Record = {"candidates": candidates * settings.candidates, "attempt": attempt}
+    targets = _read_targets(settings, model.classes) if model.predictions else None
+    scope: Record = {
+        "context": model.context,
+        "delta": settings.delta,
+        "attempt": attempt,
+        "candidates": model.candidates * settings.candidates,
+    }
     if settings.joint:
-        # The data may rule a claim out, but never hands its share of δ to the others.
-        observed = [predictor.observed for predictor in predictors]
-        transfers = sum(2 for o in observed if o.class_counts and "centre_distance" not in o.terms)
-        shared["claims"] = len(claims) + transfers + (claims_asked(settings) if predictions else 0)
-    certificates, void = [], unbalanced(predictors, settings)
-    for predictor, entry in claims:
-        if edits or (entry.method == "mcdiarmid" and about.population.faults):
-            continue
-        share = dict(shared)
-        if curve_labels(entry.name) and not settings.joint:
-            share |= {"claims": points[predictor.family], "shared_over": "curve"}
-        if "centre_distance" in entry.terms:
-            if void:
-                continue
-            share["uniform_classes"] = settings.class_balance == "uniform"
-        evidence = _evidence(predictor, entry, about, settings.delta, **share)
-        if entry.error and (error := _test_error(predictor, entry.name)):
-            evidence = _with(evidence, test=on_error(*error, certified_bound(evidence)[0]))
-        certificates.append(issue(predictor.family, entry, evidence, provenance[predictor.family]))
-    if predictions:
-        asked = _asked(settings, classes, about=about, **shared)
-        error = next(
-            (_test_error(p, "top1_error") for p in predictors if p.family == "holdout"), None
+        scope["claims"] = _count_term_claims(model) + (targets.claim_count if targets else 0)
+        # The run's claims have spent their δ, so an export's claims share a δ of their own.
+        scope["shared_over"] = "export" if model.exported_from else "run"
+
+    claims: Iterable[Evidence] = () if edits else _term_evidence(model, settings, scope)
+    if model.predictions and targets:
+        claims = chain(
+            claims, _classifier_evidence(model, model.predictions, targets, edits, scope)
         )
-        sources = by_source(predictions, splits, edits, about)
-        for found in _decided(predictions, classes, asked, settings.delta, error, edits):
-            pooled = on_sources(found.statistics, certified_bound(found)[0], sources)
-            certificates.append(_issued(_with(found, sources=pooled), provenance["holdout"]))
+    certificates = {}
+    for evidence in claims:
+        provenance = model.provenance.get(evidence.family, {})
+        if edits:
+            provenance = provenance | {EDITS_KEY: edits.model_dump()}
+        certificates[evidence.full_name] = issue(evidence, provenance)
     return certificates
 
 
-def certify_classifier(
-    predictions: Predictions,
-    classes: Sequence[str],
-    about: ClaimContext,
-    settings: CertificateSettings,
-    provenance: Record,
-    candidates: int = 1,
-    attempt: Attempt | None = None,
-) -> list[Certificate]:
-    """All claims on a fixed classifier, from its scores alone."""
-    origins: dict[Family, Record] = {"holdout": provenance}
-    return certify([], about, settings, candidates, origins, predictions, classes, attempt)
+def _read_targets(settings: CertificateSettings, classes: Sequence[str]) -> Targets:
+    settings.check_classes(classes)
+    column = None if settings.negative is None else classes.index(settings.negative)
+    return Targets(negative_column=column, **{key: getattr(settings, key) for key in TARGET_KEYS})
 
 
-def recertify(
-    certificates: Issued,
-    predictions: Predictions,
-    classes: Sequence[str],
-    predictor: str,
-    provenance: Record,
-) -> list[Certificate]:
-    """The classifier's claims afresh, for a `predictor` with other logits on the same rows."""
-    top1 = (given := by_quantity(certificates))["holdout.top1_error"]
-    old = request(given) or counts(top1)
-    limits = {key: getattr(old, key) for key in _LIMITS}
-    about = old.about.model_copy(update={"frozen": predictor})
-    shared: Record = {"about": about, "candidates": old.candidates, "attempt": old.attempt}
-    if old.claims > 1:  # the run's claims have spent their δ, so these share one of their own
-        shared |= {"claims": claims_asked(old), "shared_over": "export"}
-    asked = _asked(CertificateSettings(**limits), classes, **shared)
-    # Evidence against the run's error is evidence against this one's.
-    error = (test.value, test.units) if (test := tested(top1)) else None
-    edits = EditedMistakes.model_validate(top1.provenance.get(EDITED, {}))
-    pooled = {name: record.evidence.statistics.sources for name, record in given.items()}
+def _term_claims(model: EvaluatedModel) -> list[tuple[Measurement, Quantity]]:
+    """List the quantities to bound from each measurement."""
+    # Given the classifier's scores, its top-1 error is certified from those.
+    from_scores = ("holdout", "top1_error") if model.predictions else None
     return [
-        _issued(
-            _with(found, sources=pooled.get(f"holdout.{found.statistics.method}", [])), provenance
-        )
-        for found in _decided(predictions, classes, asked, top1.delta, error, edits)
+        (measurement, entry)
+        for measurement in model.measurements
+        for entry in measurement.quantities()
+        if (measurement.family, entry.name) != from_scores
     ]
 
 
-def _asked(settings: CertificateSettings, classes: Sequence[str], **scope: Any) -> Counts:
-    settings.check_classes(classes)
-    column = None if settings.negative is None else classes.index(settings.negative)
-    limits = {key: getattr(settings, key) for key in _LIMITS}
-    return Counts(method="top1_error", negative_column=column, **limits, **scope)
+def _count_term_claims(model: EvaluatedModel) -> int:
+    """Count the claims on measurements that share δ, including those that the data rule out.
+
+    A claim's share must not pass to the others, or the data would choose how δ is divided.
+    """
+    # A label outside the classes rules out the two transfer bounds.
+    without_transfer = sum(
+        bool(measurement.class_counts) and "centre_distance" not in measurement.terms
+        for measurement in model.measurements
+    )
+    return len(_term_claims(model)) + 2 * without_transfer
 
 
-def _decided(
-    predictions: Predictions,
-    classes: Sequence[str],
-    asked: Counts,
-    delta: float,
-    test_error: tuple[float, int] | None,
-    edits: EditedMistakes,
-) -> Iterator[Evidence[Counts]]:
-    """`test_error` serves where the test split's scores were not kept."""
-    certifying = edits.applied_to(predictions).held_out
-    held_out, trial = (Sample.of(s, asked.about) for s in (certifying, predictions.trial))
-    if predictions.held_out.logits.shape[1] not in (0, len(classes)):  # `TopScores` have none
-        raise ValueError(f"The classifier's scores are not those of {len(classes)} classes.")
-    test = predictions.test and Sample.of(predictions.test.unmarked, asked.about)
-    asked = asked.model_copy(update={"scores": predictions.held_out.digest})
-    n = held_out.errors().units
-    for claim in Calibration(held_out, trial, asked, asked.share_of(delta)).claims(classes):
-        evidence = Evidence(n=n, delta=delta, statistics=claim)
-        if test:
-            evidence = _with(evidence, test=on_scores(claim, certified_bound(evidence)[0], test))
-        elif test_error and claim.method == "top1_error":
-            evidence = _with(evidence, test=on_error(*test_error, certified_bound(evidence)[0]))
+def _term_evidence(
+    model: EvaluatedModel, settings: CertificateSettings, scope: Record
+) -> Iterator[TermEvidence]:
+    """Yield the evidence for each claim on the measurements."""
+    claims = _term_claims(model)
+    curve_points = Counter(
+        measured.family for measured, entry in claims if curve_labels(entry.name)
+    )
+    imbalanced = bool(explain_refuted_balance(model, settings))
+    for measurement, entry in claims:
+        is_transfer_bound = "centre_distance" in entry.terms
+        if is_transfer_bound and imbalanced:
+            continue
+        if entry.method == "mcdiarmid" and model.context.population.leaked_images:
+            continue  # a whole batch's loss has no worst value to give one leaked image
+        fields = scope | {
+            "uniform_classes": is_transfer_bound and settings.class_balance == "uniform"
+        }
+        if curve_labels(entry.name) and not settings.joint:
+            fields |= {"claims": curve_points[measurement.family], "shared_over": "curve"}
+        evidence = TermEvidence.of(measurement, entry, **fields)
+        if entry.error and (term := measurement.test_terms.get(entry.name)):
+            result = compare_error_with_bound(term.mean, term.size, compute_bound(evidence)[0])
+            evidence = evidence.model_copy(update={"test": result})
         yield evidence
 
 
-def _issued(evidence: Evidence[Counts], provenance: Record) -> Certificate:
-    return issue("holdout", quantity(evidence.statistics.method), evidence, provenance)
+def explain_refuted_balance(model: EvaluatedModel, settings: CertificateSettings) -> list[str]:
+    """Return a message if the class counts refute `class_balance: uniform`, and else none.
 
-
-def _with(
-    evidence: Evidence[Found], **tests: SplitResult | list[SplitResult] | None
-) -> Evidence[Found]:
-    statistics = evidence.statistics.model_copy(update=tests)
-    return evidence.model_copy(update={"statistics": statistics})
-
-
-def outlook(certificate: Certificate, factor: int = 4) -> float:
-    """The bound that `factor` times the units would give at equal errors. It is no certificate."""
-    found = counts(certificate)
-    rows = [(*row[:3], row[3] * factor) for row in (found.tally.rows if found.tally else [])]
-    return Tally(rows=rows).upper(found.share_of(certificate.delta))
-
-
-def unbalanced(predictors: Sequence[Measurement], settings: CertificateSettings) -> list[str]:
-    """Why there are no transfer bounds, if the counts refute the equal shares that they assume."""
-    found = predictors[0].observed.class_counts if predictors else []
-    if not (
-        found and settings.class_balance == "uniform" and refuted_balance(found, settings.delta)
-    ):
+    They do if equally likely classes would leave a class so rare with a probability below δ/10.
+    """
+    counts = model.measurements[0].class_counts if model.measurements else []
+    if not counts or settings.class_balance != "uniform":
+        return []
+    rarest = clopper_pearson_upper(min(counts), sum(counts), settings.delta / 10 / len(counts))
+    if rarest >= 1 / len(counts):
         return []
     return [
-        f"`class_balance: uniform` is refuted: a class has only {min(found):,} of the "
-        f"{sum(found):,} certifying units. So there are no transfer bounds. Use `measured`."
+        f"`class_balance: uniform` is refuted: a class has only {min(counts):,} of the "
+        f"{sum(counts):,} certifying units. So there are no transfer bounds. Use `measured`."
     ]
 
 
-def refuted_balance(counts: Sequence[int], delta: float) -> bool:
-    """Whether equally likely classes would give so rare a class with a chance below δ/10."""
-    rarest = clopper_pearson_upper(min(counts), sum(counts), delta / 10 / len(counts))
-    return rarest < 1 / len(counts)
+def _classifier_evidence(
+    model: EvaluatedModel,
+    predictions: Predictions,
+    targets: Targets,
+    edits: EditedMistakes,
+    scope: Record,
+) -> Iterator[ClassifierEvidence]:
+    """Yield the evidence for each claim on the classifier, with its results on other splits."""
+    grouped, scores = model.context.population.grouped, predictions.held_out
+    held_out = CountedRows.of(edits.restore(scores), grouped)
+    validation = CountedRows.of(predictions.validation, grouped)
+    if scores.logits.shape[1] not in (0, len(model.classes)):  # `TopScores` have no logits
+        raise ValueError(f"The classifier's scores are not those of {len(model.classes)} classes.")
+    test = predictions.test and CountedRows.of(predictions.test.without_forced_errors, grouped)
+    sources = rows_by_source(scores, model.splits, edits, grouped)
+
+    common = Scope(family="holdout", name="top1_error", n=held_out.errors().units, **scope)
+    calibration = Calibration(held_out, validation, targets, common.claim_budget().delta)
+    fields = dict(common) | {"scores": scores.digest}
+    for claim in calibration.claims(model.classes):
+        evidence = ClassifierEvidence.model_validate(fields | dict(claim) | {"name": claim.method})
+        bound, _ = compute_bound(evidence)
+        results: Record = {"sources": compare_sources_with_bound(claim, bound, sources)}
+        if test:
+            results["test"] = compare_with_bound(claim, bound, test)
+        elif claim.method == "top1_error" and (known := _known_test_error(model)):
+            results["test"] = compare_error_with_bound(*known, bound)
+        # Evidence against a run's claim is evidence against the same claim about its export.
+        if original := model.exported_from.get(evidence.full_name):
+            results["sources"] = original.evidence.sources
+        yield evidence.model_copy(update=results)
 
 
-def _test_error(m, name):
-    return (term.mean, term.size) if (term := m.test_terms.get(name)) else None
+def _known_test_error(model: EvaluatedModel) -> tuple[float, int] | None:
+    """Return the classifier's test error and its number of units, if only these were stored."""
+    if original := model.exported_from.get("holdout.top1_error"):
+        result = original.evidence.test
+        return (result.value, result.units) if result else None
+    for measurement in model.measurements:
+        if measurement.family == "holdout" and (term := measurement.test_terms.get("top1_error")):
+            return term.mean, term.size
+    return None
+
+
+# SHIM-BEGIN
+def certify_classifier(
+    predictions, classes, about, settings, provenance, candidates=1, attempt=None
+):
+    model = EvaluatedModel(
+        context=about,
+        predictions=predictions,
+        classes=classes,
+        candidates=candidates,
+        provenance={"holdout": provenance},
+    )
+    return list(certify(model, settings, attempt).values())
+
+
+# SHIM-END

@@ -1,198 +1,196 @@
-"""All that a certificate is computed and worded from. It is stored with the certificate."""
+"""`Evidence`: everything that a certificate's bound and sentences are computed from.
 
-from typing import Generic, Literal, TypeVar
+It is stored with the certificate, as its `statistics`, so that `verify` can compute them again.
+There are two kinds: `TermEvidence` comes from a `Measurement`, and `ClassifierEvidence` from a
+classifier's `Scores`. Both have the fields of `Scope`.
+"""
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from typing import Any, Literal, Self, get_args
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from pacssl.bounds.inequalities import posterior_upper
 from pacssl.bounds.ledger import Budget
 from pacssl.certificates.population import Population
-from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.measurement import StatedLoss
-from pacssl.evaluation.moments import Moments, MonteCarlo, UnitInterval
-from pacssl.evaluation.quantities import ClassifierMetric, Method
-from pacssl.losses.loss import Loss
-from pacssl.losses.registry import LossSettings, build_loss
+from pacssl.classifier.alarms import SplitResult
+from pacssl.classifier.decisions import ClassifierClaim
+from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.moments import MonteCarlo
+from pacssl.evaluation.quantities import ClassifierMetric, Family, Method, Quantity, quantity
 from pacssl.utils.schema import Settings
+from pacssl.utils.storage import Record
 
-
-class Observed(Settings):
-    """What the measurement of one predictor found."""
-
-    loss: LossSettings
-    dim: PositiveInt
-    batch_size: PositiveInt
-    """m in the loss's definition."""
-    custom_loss: StatedLoss | None = Field(default=None, alias="own_loss")
-    pivot: PositiveFloat | None = None
-    measured_batch: PositiveInt | None = None
-    """r: the units in each batch of the measurement."""
-    log_ratio: float | None = None
-    """log (dQ/dP) at one drawn network."""
-    terms: dict[str, Moments] = Field(default_factory=dict)
-    norms: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """Of the probe that a term uses; it sets the term's range."""
-    class_counts: list[NonNegativeInt] = Field(default_factory=list)
-    """Over the units of the certificate split, by one image of each."""
-
-    def build_loss(self) -> Loss:
-        if self.loss.built_in == (self.custom_loss is not None):
-            raise ValueError("a user's loss, and no other, must state its ranges")
-        return self.custom_loss or build_loss(self.loss, self.dim, self.batch_size, self.pivot)
+# A record has these at its top, or not at all. Its `statistics` hold all other fields.
+_NOT_IN_STATISTICS = {"family", "name", "n", "kl", "delta", "test_terms"}
 
 
 class ClaimContext(Settings):
-    """What a claim is about, beyond its numbers."""
+    """What a claim is about: the population, the augmentation and the kind of model."""
 
     population: Population = Population()
     views: str = "your own augmentation"
+    """The augmentation, in words."""
     frozen: str | None = None
-    """A frozen encoder, in words."""
+    """A sentence that describes the model, if it is a frozen encoder or an external classifier."""
     external: bool = False
-    """The classifier is known by its predictions alone. `frozen` describes it."""
+    """Whether the classifier is known only by its predictions."""
     set_by_classes: list[str] = Field(default_factory=list)
-    """Settings that follow from the number of classes."""
+    """The settings that were derived from the number of classes."""
 
 
 class Attempt(Settings):
-    """One of the classifiers and requests that the same certifying units have judged."""
+    """One use of the certifying units, to certify one classifier with one request.
+
+    Whoever makes several attempts may keep the best, so all attempts share δ.
+    """
 
     number: int = Field(default=1, ge=1, le=10**9)
     labels_changed: bool = False
-    """Whether a label that certified an earlier try has changed, or its image is gone."""
+    """Whether an image that certified an earlier attempt has been relabelled or removed."""
     edited_mistakes: NonNegativeInt = 0
-    """Those of them that counted against an earlier claim, and so count against every one."""
+    """How many of those counted against an earlier claim. They count against every claim here."""
     blind_edits: bool = False
-    """The user vouched that the changes were blind, so that none counts as an error."""
+    """The user stated that the edits ignored any model's output, so none counts as an error."""
     unreadable: bool = False
-    """An earlier attempt's record is damaged or missing, so changes since then are unknown."""
+    """An earlier attempt's record is damaged or missing, so the edits since then are unknown."""
 
     @property
     def share(self) -> float:
-        """Of δ. The shares of all tries sum to 1."""
+        """This attempt's share of δ. The shares of all attempts sum to 1."""
         return 0.8 if self.number == 1 else 0.2 / (self.number * (self.number - 1))
 
 
-class SplitResult(Settings):
-    """The claim's quantity on a test split, or on a part of the certifying images."""
-
-    value: UnitInterval
-    units: PositiveInt
-    refutes: bool
-    """It lies three standard errors above the bound."""
-    name: str | None = None
-    """For `class_error`, the class that speaks most against its bound."""
-    source: Literal["train", "val", "test"] | None = None
-    """For certifying images, the data's own split that they come from."""
-
-
 class Scope(Settings):
-    """What every record states: whom it is about, and with what it shares δ."""
+    """What every certificate states: what it is about, and what it shares δ with."""
 
-    about: ClaimContext = ClaimContext()
+    family: Family
+    name: str
+    """The quantity's name, without the family."""
+    n: PositiveInt
+    """The number of independent units that were measured."""
+    kl: NonNegativeFloat = 0.0
+    delta: float = Field(gt=0, lt=1)
+    """The whole failure probability, before it is shared."""
+    context: ClaimContext = Field(
+        default=ClaimContext(), validation_alias="about", serialization_alias="about"
+    )
     attempt: Attempt | None = None
-    """Unset in the papers' studies, which are a function of their config."""
+    """None if attempts are not counted, as in the papers' studies, which their config fixes."""
     candidates: PositiveInt = 1
-    """K: the runs among which this one may be chosen."""
+    """K: the number of runs among which this one may be chosen."""
     claims: PositiveInt = 1
-    """The claims that share δ."""
+    """The number of claims that share δ, so that they hold together."""
     shared_over: Literal["run", "curve", "export"] = "run"
+    """What those claims are about."""
     test: SplitResult | None = None
+    """The quantity on the test split."""
     sources: list[SplitResult] = Field(default_factory=list)
-    """If the data's own splits were pooled, the quantity on each one's certifying images."""
+    """If several of the data's splits were pooled, the quantity on each one's certifying images."""
+
+    about = property(lambda self: self.context)  # SHIM
+
+    @classmethod
+    def from_statistics(cls, statistics: Record, record: Record) -> Self:
+        """Validate stored `statistics`, together with the quantity, n, KL and δ of their record."""
+        if misplaced := _NOT_IN_STATISTICS & set(statistics):
+            raise ValueError(f"statistics have no {min(misplaced)}")
+        family, _, name = record["quantity"].partition(".")
+        numbers = {key: record[key] for key in ("n", "kl", "delta")}
+        fields = statistics | numbers | {"family": family, "name": name}
+        return cls.model_validate(fields, by_name=False)
+
+    def to_statistics(self) -> Record:
+        """Return the fields that a record stores under `statistics`."""
+        return self.model_dump(mode="json", exclude=_NOT_IN_STATISTICS)
 
     @property
-    def refuting(self) -> list[SplitResult]:
-        """The tests that refute the claim."""
-        return [test for test in (self.test, *self.sources) if test and test.refutes]
+    def quantity(self) -> Quantity:
+        """The quantity that is bounded."""
+        return quantity(self.name)
 
-    def own_part(self, whole: Budget) -> Budget:
-        """What the other tries, candidates and claims leave to this one."""
+    @property
+    def full_name(self) -> str:
+        """The certificate's name, such as `holdout.top1_error`."""
+        return f"{self.family}.{self.name}"
+
+    @property
+    def population(self) -> Population:
+        """What one independent draw is."""
+        return self.context.population
+
+    def claim_budget(self) -> Budget:
+        """Return the part of δ that the other attempts, candidates and claims leave to this claim.
+
+        Their shares are already entered in its ledger.
+        """
+        budget = Budget(self.delta)
         if self.attempt:
-            whole.spend("the other tries, past and future", 1 - self.attempt.share)
-            whole = whole.part(self.attempt.share)
-        budget = whole.one_of(self.candidates, "the other candidates of the search")
+            budget.spend("the other attempts, past and future", 1 - self.attempt.share)
+            budget = budget.part(self.attempt.share)
+        budget = budget.one_of(self.candidates, "the other candidates of the search")
         return budget.one_of(self.claims, "the other claims about this run")
 
-    def share_of(self, delta: float) -> float:
-        return self.own_part(Budget(delta)).delta
 
-
-class Statistics(Observed, Scope):
-    """With n, KL and δ, all that a bound on measured terms is computed from."""
+class TermEvidence(Measurement, Scope):
+    """The evidence for a bound on measured terms: the part of a measurement that the bound uses."""
 
     method: Method
     errors: NonNegativeInt = 0
-    """Misclassified images, for `binomial`."""
+    """For the method `binomial`: the number of misclassified images."""
     uniform_classes: bool = False
     """Assume that the classes are equally likely, instead of bounding the rarest one's share."""
 
-    def average_upper(self, name: str, sampled: MonteCarlo, kl: float, budget: Budget) -> float:
-        """Bound the mean of a scaled term over the population and the posterior."""
+    @classmethod
+    def of(
+        cls, measurement: Measurement, entry: Quantity, context: ClaimContext, **more: Any
+    ) -> Self:
+        """Take what a bound on `entry` needs from `measurement`. `more` has δ and the rest."""
+        method = choose_method(measurement.family, entry, context.population)
+        terms = {name: measurement.terms[name] for name in measurement.terms_needed(entry)}
+        used: Record = {
+            "terms": terms,
+            "test_terms": {},
+            "norms": {name: norm for name, norm in measurement.norms.items() if name in terms},
+            "class_counts": measurement.class_counts if entry.trivial else [],
+        }
+        if method == "binomial":
+            term, n = terms[entry.name], measurement.n
+            errors = term.mean * n
+            if term.size != n or abs(errors - round(errors)) > 1e-3:
+                raise ValueError(f"{entry.name} is no count of errors among {n} images.")
+            used |= {"terms": {}, "errors": round(errors)}
+        claim = {"name": entry.name, "method": method, "context": context}
+        return cls.model_validate(dict(measurement) | used | claim | more)
+
+    def bound_posterior_term(self, name: str, sampled: MonteCarlo, budget: Budget) -> float:
+        """Bound the mean of a scaled term over the population and over the posterior."""
         term = self.terms[name]
         delta = budget.spend(f"{name}: from the sample and its weight draws to the population")
-        return posterior_upper(term.mean, term.spread, sampled, term.centre, term.size, kl, delta)
+        return posterior_upper(
+            term.mean, term.spread, sampled, term.centre, term.size, self.kl, delta
+        )
 
 
-class ClassError(Settings):
-    name: str
-    units: NonNegativeInt
-    """Those that have the class."""
-    error: UnitInterval | None
-    """As measured. A class with no unit has none, and its bound is 1."""
-    bound: UnitInterval
-    tally: Tally
+class ClassifierEvidence(ClassifierClaim, Scope):
+    """The evidence for a claim about a fixed classifier's decisions."""
 
-    @classmethod
-    def of(cls, name: str, tally: Tally, delta: float) -> "ClassError":
-        bound = tally.upper(delta)
-        return cls(name=name, units=tally.units, error=tally.rate, bound=bound, tally=tally)
-
-
-class Counts(Scope):
-    """With n and δ, all that a claim on a fixed classifier's decisions is computed from."""
-
-    method: ClassifierMetric
     scores: str = ""
-    """A checksum of what the classifier said of the certificate split."""
-
-    # What was asked for. Each of a classifier's records has it, since a failed test leaves none.
-    max_error: float | None = Field(default=None, gt=0, lt=1)
-    coverage: float | None = Field(default=None, gt=0, lt=1)
-    sensitivity: float | None = Field(default=None, gt=0, lt=1)
-    negative: str | None = None
-    negative_column: NonNegativeInt | None = None
-
-    tally: Tally | None = None
-    """At the threshold, if there is one."""
-    errors: NonNegativeInt | None = None
-    """For `top1_error`: the images that count as wrong."""
-    classes: list[ClassError] = Field(default_factory=list)
-    threshold: UnitInterval | None = None
-    thresholds: list[UnitInterval] = Field(default_factory=list)
-    """All that might have been chosen for abstention, in the order of testing."""
-    p_values: list[UnitInterval] = Field(default_factory=list)
-    """Of those that passed."""
-    mean_set_size: NonNegativeFloat | None = None
-    mixed_units: NonNegativeInt | None = None
-    """For `false_alarm`: the groups that have both positive and negative images."""
-
-    @property
-    def limit(self) -> float:
-        """The rate that is tested: just inside the one asked for, which 0.1 as a float is not."""
-        if self.method == "answered_error" and self.max_error:
-            return self.max_error * (1 - 1e-11)
-        if hits := {"set_miss": self.coverage, "miss_rate": self.sensitivity}.get(self.method):
-            return (1 - hits) * (1 - 1e-11)
-        raise ValueError("it does not state the rate that was asked for")
+    """A checksum of the classifier's scores on the certificate split."""
 
 
-Found = TypeVar("Found", bound=Statistics | Counts)
+Evidence = TermEvidence | ClassifierEvidence
 
 
-class Evidence(Settings, Generic[Found]):
-    n: PositiveInt
-    """The units that were measured."""
-    kl: NonNegativeFloat = 0.0
-    delta: float = Field(gt=0, lt=1)
-    statistics: Found
+def read_evidence(record: Record) -> Evidence:
+    """Return the evidence of a stored certificate. Raise ValueError if it is malformed."""
+    statistics = record["statistics"]
+    if statistics["method"] in get_args(ClassifierMetric):
+        return ClassifierEvidence.from_statistics(statistics, record)
+    return TermEvidence.from_statistics(statistics, record)
+
+
+def choose_method(family: str, entry: Quantity, population: Population) -> Method:
+    """Return the one method by which `entry` may be bounded for this predictor and population."""
+    # The errors of a network that never saw the split are binomial, unless groups are averaged.
+    is_binomial = entry.error and family == "holdout" and not population.grouped
+    return "binomial" if is_binomial else entry.method

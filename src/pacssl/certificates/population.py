@@ -73,7 +73,7 @@ class Population(Settings):
         if self.leaked_images:
             sentences.append(
                 "Certifying images that share a group or a copy with the prior split count as "
-                f"faults: {self.leaked_images:,}."
+                f"errors: {self.leaked_images:,}."
             )
         if self.independent:
             sentences.append(f"The user stated that the {self.noun}s are independent.")

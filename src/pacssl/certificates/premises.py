@@ -1,142 +1,218 @@
-"""What a proof needs of its statistics, as far as they show it. Checked on issue and on verify."""
+"""Check that `Evidence` meets the premises of its bound's proof, as far as its numbers show.
+
+The checks run when a certificate is issued, and again when it is verified. Each function yields a
+reason for each premise that is broken. In the reasons, "it" is the certificate.
+"""
 
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
-from pacssl.certificates.evidence import Counts, Evidence, Observed, Statistics
-from pacssl.certificates.population import Population
-from pacssl.classifier.decided import broken_decisions
+from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence, choose_method
+from pacssl.classifier.tallies import ClassError, Tally
 from pacssl.evaluation.measurement import StatedLoss
 from pacssl.evaluation.moments import Moments
 from pacssl.evaluation.quantities import (
     CLASSIFIER_QUANTITIES,
     SQUARED_DISTANCE,
-    Method,
-    Quantity,
+    ClassifierMetric,
     curve_labels,
 )
 from pacssl.losses.loss import Range
 from pacssl.losses.simclr import SimCLR
 
 _ROUNDING = 1e-9
+# The optional fields of `ClassifierClaim` that each metric must set. It must set no others.
+_FIELDS_OF: dict[ClassifierMetric, set[str]] = {
+    "top1_error": {"tally", "errors"},
+    "class_error": {"classes"},
+    "answered_error": {"threshold", "tally", "thresholds", "p_values"},
+    "abstention": {"threshold", "tally", "thresholds"},
+    "set_miss": {"threshold", "tally", "mean_set_size"},
+    "miss_rate": {"threshold", "tally"},
+    "false_alarm": {"threshold", "tally", "mixed_units"},
+}
 
 
-def method_for(family: str, quantity: Quantity, population: Population) -> Method:
-    """Errors are binomial for a network that never saw the split, unless groups are averaged."""
-    coins = quantity.error and family == "holdout" and population.unit != "group"
-    return "binomial" if coins else quantity.method
+def find_broken_premises(evidence: Evidence) -> Iterator[str]:
+    """Yield the reasons why this evidence cannot certify its quantity.
 
-
-def needed_terms(quantity: Quantity, observed: Observed) -> list[str]:
-    if quantity.method == "loss":
-        return list(observed.build_loss().ranges())
-    return ["batch_loss"] if quantity.method == "mcdiarmid" else list(quantity.terms)
-
-
-def broken_premises(family: str, quantity: Quantity, evidence: Evidence[Any]) -> Iterator[str]:
-    """Why these statistics cannot certify this quantity, if they cannot."""
-    statistics, population = evidence.statistics, evidence.statistics.about.population
-    if family != "certified" and evidence.kl:
-        yield "a bound on one fixed network has a KL of 0"
-    if statistics.shared_over == "curve" and not curve_labels(quantity.name):
-        yield "it shares δ with a curve that it is no point of"
-    if (population.unit == "group") != bool(population.grouped_by):
-        yield "groups, and no other units, say what names them"
+    Later checks rely on earlier ones, so use only the first reason.
+    """
+    population = evidence.population
+    if evidence.family != "certified" and evidence.kl:
+        yield "a bound on one fixed network must have a KL of 0"
+    if evidence.shared_over == "curve" and not curve_labels(evidence.name):
+        yield "it shares δ with the label curve, but is not a point of that curve"
+    if population.grouped != bool(population.grouped_by):
+        yield "it must say what names its groups if, and only if, its units are groups"
     if population.unit == "image" and population.copies:
-        yield "it counts copies, and takes each file for a draw"
-    if not isinstance(statistics, Counts):
-        yield from _broken_terms(family, quantity, statistics, evidence.n)
-    elif (family, quantity.name) != ("holdout", statistics.method):
-        yield f"its statistics are not those of {family}.{quantity.name}"
+        yield "it counts copies, but takes each file for an independent draw"
+    if isinstance(evidence, TermEvidence):
+        yield from _problems_with_method(evidence)
+        yield from _problems_with_unused_fields(evidence)
+        yield from _problems_with_sample_size(evidence)
+        for name in evidence.terms:
+            yield from _problems_with_term(name, evidence)
+    elif evidence.full_name != f"holdout.{evidence.method}":
+        yield f"its statistics are not those of {evidence.full_name}"
     else:
-        yield from broken_decisions(statistics, evidence.n, statistics.share_of(evidence.delta))
+        yield from _problems_with_tallies(evidence)
+        if evidence.tally:
+            yield from _problems_with_threshold(evidence, evidence.tally)
 
 
-def _broken_terms(family: str, quantity: Quantity, statistics: Statistics, n: int) -> Iterator[str]:
-    method = method_for(family, quantity, statistics.about.population)
-    needed = [] if method == "binomial" else needed_terms(quantity, statistics)
-    # On groups, the classifier's error has one bound, so that no minimum of two is taken.
-    counted = quantity.name in CLASSIFIER_QUANTITIES or (
-        (family, quantity.name, method) == ("holdout", "top1_error", "rate")
+def _problems_with_method(evidence: TermEvidence) -> Iterator[str]:
+    """The method and the terms must be those of the quantity and of the family."""
+    family, entry = evidence.family, evidence.quantity
+    method = choose_method(family, entry, evidence.population)
+    needed = [] if method == "binomial" else evidence.terms_needed(entry)
+    # On groups, the classifier's error has only Gaffke's bound, so nobody takes the better of two.
+    needs_tally = entry.name in CLASSIFIER_QUANTITIES or (
+        evidence.full_name == "holdout.top1_error" and method == "rate"
     )
-    found = statistics.method, set(statistics.terms)
-    if counted or family not in quantity.families or found != (method, set(needed)):
-        yield f"its statistics are not those of {family}.{quantity.name}"
-    if (statistics.log_ratio is not None) != (family == "drawn"):
-        yield "a drawn network, and no other predictor, pays its log ratio"
-    if statistics.attempt and statistics.attempt.edited_mistakes:
+    fits = evidence.method == method and set(evidence.terms) == set(needed)
+    if needs_tally or family not in entry.families or not fits:
+        yield f"its statistics are not those of {evidence.full_name}"
+    if (evidence.log_ratio is not None) != (family == "drawn"):
+        yield "it must have a log ratio if, and only if, it is about a drawn network"
+    if evidence.attempt and evidence.attempt.edited_mistakes:
         yield "a mean of measured terms cannot count the mistakes that were removed or relabelled"
-    if statistics.about.frozen and family != "holdout":
+    if evidence.context.frozen and family != "holdout":
         yield "a frozen encoder has no posterior"
-    yield from _stray_parts(quantity, statistics)
-    batch, counts = statistics.measured_batch or 0, statistics.class_counts
-    if batch < 2 or n % batch or statistics.errors > n or sum(counts) >= n + batch:
-        yield f"its batches or counts are not those of {n} units"
-    if "centre_distance" in statistics.terms and sum(counts) < n:
-        yield "a transfer bound needs a class for every unit"
-    if method == "mcdiarmid" and statistics.about.population.faults:
-        yield "McDiarmid's bound cannot count faults"
-    if method == "mcdiarmid" and batch != statistics.batch_size:
-        yield "its batches are not those of the loss"
-    for name, term in statistics.terms.items():
-        order, limits = _expected(name, quantity, statistics)
-        if term.order != order or term.size != n // batch * (batch // order if order else 1):
-            yield f"{name} does not count the independent terms that {n} units give"
-        if not all(map(math.isclose, (term.low, term.high), limits)):
-            yield f"{name} is not scaled to its range"
-        if family == "certified" and not term.monte_carlo:
-            yield f"{name} leaves out the Monte Carlo error of a posterior"
-        if term.monte_carlo and (family != "certified" or term.monte_carlo.draws % (n // batch)):
-            yield f"{name} has Monte Carlo statistics of another measurement"
-        if not _possible(term) or term.estimate < _least(name, quantity, statistics) - 1e-4:
-            yield f"no sample has the moments of {name}"
 
 
-def _stray_parts(quantity: Quantity, statistics: Statistics) -> Iterator[str]:
-    """Each of these is stated exactly where the claim rests on it."""
-    own = statistics.custom_loss
-    if bool(statistics.class_counts) != bool(quantity.trivial):
+def _problems_with_unused_fields(evidence: TermEvidence) -> Iterator[str]:
+    """A field must be set exactly if the claim rests on it, so that no assumption is dropped."""
+    entry, custom = evidence.quantity, evidence.custom_loss
+    if bool(evidence.class_counts) != bool(entry.trivial):
         yield "a bound on a linear map, and no other, counts the classes"
-    if statistics.uniform_classes and "centre_distance" not in quantity.terms:
+    if evidence.uniform_classes and "centre_distance" not in entry.terms:
         yield "only a transfer bound assumes equally likely classes"
-    if statistics.errors and statistics.method != "binomial":
+    if evidence.errors and evidence.method != "binomial":
         yield "only a binomial bound counts errors"
-    if own and (own.dim, own.batch_size, own.pivot) != (
-        statistics.dim,
-        statistics.batch_size,
-        None,
-    ):
-        yield "what its loss stated is for another width, batch size or pivot"
-    if statistics.pivot and not (own or isinstance(statistics.build_loss(), SimCLR)):
-        yield "its loss has no pivot"
+    expected = (evidence.dim, evidence.batch_size, None)
+    if custom and (custom.dim, custom.batch_size, custom.pivot) != expected:
+        yield "its user-defined loss is stated for another width, batch size or pivot"
+    if evidence.pivot and not (custom or isinstance(evidence.build_loss(), SimCLR)):
+        yield "it has a pivot, but its loss uses none"
 
 
-def _expected(name: str, quantity: Quantity, observed: Observed) -> tuple[int, Range]:
-    """A term's order and range."""
-    loss = observed.build_loss()
-    if kind := quantity.terms.get(name):
-        norm, classes = observed.norms.get(name, 0.0), len(observed.class_counts)
+def _problems_with_sample_size(evidence: TermEvidence) -> Iterator[str]:
+    n, batch, labelled = evidence.n, evidence.measured_batch or 0, sum(evidence.class_counts)
+    if batch < 2 or n % batch or evidence.errors > n or labelled >= n + batch:
+        yield f"its batches or counts are not those of {n} units"
+    if "centre_distance" in evidence.terms and labelled < n:
+        yield "a transfer bound needs a class for every unit"
+    if evidence.method == "mcdiarmid" and evidence.population.leaked_images:
+        yield "McDiarmid's bound cannot count leaked images as errors"
+    if evidence.method == "mcdiarmid" and batch != evidence.batch_size:
+        yield "its batches are not those of the loss"
+
+
+def _problems_with_term(name: str, evidence: TermEvidence) -> Iterator[str]:
+    term, is_posterior = evidence.terms[name], evidence.family == "certified"
+    order, limits = _order_and_range(name, evidence)
+    batch = evidence.measured_batch or 0
+    batches = evidence.n // batch
+    if term.order != order or term.size != batches * (batch // order if order else 1):
+        yield f"{name} does not count the independent terms that {evidence.n} units give"
+    if not all(map(math.isclose, (term.low, term.high), limits)):
+        yield f"{name} is not scaled to its range"
+    if is_posterior and not term.monte_carlo:
+        yield f"{name} leaves out the Monte Carlo error of a posterior"
+    if term.monte_carlo and (not is_posterior or term.monte_carlo.draws % batches):
+        yield f"{name} has Monte Carlo statistics of another measurement"
+    if not _are_possible(term) or term.estimate < _least_value(name, evidence) - 1e-4:
+        yield f"no sample has the moments of {name}"
+
+
+def _order_and_range(name: str, evidence: TermEvidence) -> tuple[int, Range]:
+    """Return what the quantity and the loss imply for a term, whatever its moments state."""
+    loss, entry = evidence.build_loss(), evidence.quantity
+    if kind := entry.terms.get(name):
+        norm, classes = evidence.norms.get(name, 0.0), len(evidence.class_counts)
         return kind.order, (0.0, kind.high(norm, classes))
-    if quantity.method == "mcdiarmid":
+    if entry.method == "mcdiarmid":
         return 0, loss.range
-    single = isinstance(loss, StatedLoss) and name in loss.single_terms
-    return 1 if single else 2, loss.ranges()[name]
+    is_single = isinstance(loss, StatedLoss) and name in loss.single_terms
+    return 1 if is_single else 2, loss.ranges()[name]
 
 
-def _least(name: str, quantity: Quantity, observed: Observed) -> float:
-    """A unit vector is at least 1 − ρ from any of length ρ. This shows a range that was shrunk."""
-    if quantity.terms.get(name) is not SQUARED_DISTANCE:
+def _least_value(name: str, evidence: TermEvidence) -> float:
+    """Return a lower limit for a term's mean. It exposes a probe's norm that was understated."""
+    if evidence.quantity.terms.get(name) is not SQUARED_DISTANCE:
         return -math.inf
-    return max(0.0, 1 - observed.norms[name]) ** 2
+    # A unit vector lies at least 1 − ρ away from any vector of length ρ.
+    return max(0.0, 1 - evidence.norms[name]) ** 2
 
 
-def _possible(term: Moments) -> bool:
-    """By Jensen's inequality, mean squares grow from the sample to batches to terms to coins."""
+def _are_possible(term: Moments) -> bool:
+    """Return whether some sample has these moments, by Jensen's inequality.
+
+    Mean squares about the centre can only grow: from the sample's mean, to the batches' means, to
+    single terms, to Bernoulli variables with the same mean.
+    """
     centre, sampled = term.centre, term.monte_carlo
-    coin = term.mean * (1 - centre.mean) ** 2 + (1 - term.mean) * centre.mean**2
-    batches = [sampled.mean_scatter] if sampled else []
-    chains = [[(term.mean - centre.mean) ** 2, *batches, term.spread, coin]]
-    chains += [[(term.spread - centre.variance) ** 2, sampled.spread_scatter]] if sampled else []
-    return all(low <= high + _ROUNDING for chain in chains for low, high in pairwise(chain))
+    of_sample = (term.mean - centre.mean) ** 2
+    of_bernoulli = term.mean * (1 - centre.mean) ** 2 + (1 - term.mean) * centre.mean**2
+    if not sampled:
+        return _ascends(of_sample, term.spread, of_bernoulli)
+    spread_is_possible = _ascends((term.spread - centre.variance) ** 2, sampled.spread_scatter)
+    return spread_is_possible and _ascends(
+        of_sample, sampled.mean_scatter, term.spread, of_bernoulli
+    )
+
+
+def _ascends(*values: float) -> bool:
+    return all(low <= high + _ROUNDING for low, high in pairwise(values))
+
+
+def _problems_with_tallies(evidence: ClassifierEvidence) -> Iterator[str]:
+    metric, grouped, n = evidence.method, evidence.population.grouped, evidence.n
+    optional = set().union(*_FIELDS_OF.values())
+    if {name for name in optional if getattr(evidence, name) not in (None, [])} != _FIELDS_OF[
+        metric
+    ]:
+        yield "its thresholds and tallies are not those of its quantity"
+    tallies = [evidence.tally] if evidence.tally else [row.tally for row in evidence.classes]
+    if not grouped and (evidence.mixed_units or not all(tally.is_binomial for tally in tallies)):
+        yield "its units are not groups, but have several images"
+    if metric != "answered_error" and any(tally.has_abstentions for tally in tallies):
+        yield "only the error among answers leaves images out"
+    units = [tally.units for tally in tallies]
+    counted = max(units) if grouped else sum(units)  # a group may have several classes
+    counts_every_unit = metric not in ("class_error", "miss_rate", "false_alarm")
+    if counted > n or (counted < n and counts_every_unit):
+        yield f"its tallies are not those of {n} units"
+    if evidence.errors not in (None, tallies[0].wrong_images):
+        yield "its errors are not those of its tally"
+    names_negative = evidence.negative is not None and evidence.negative_column is not None
+    if metric in ("miss_rate", "false_alarm") and not names_negative:
+        yield "it does not name the negative class"
+    delta = evidence.claim_budget().delta
+    for row in evidence.classes:
+        expected = ClassError.of(row.name, row.tally, delta / len(evidence.classes))
+        same_counts = (row.units, row.error) == (expected.units, expected.error)
+        if not same_counts or abs(row.bound - expected.bound) > 1e-11:
+            yield f"the row of the class {row.name!r} is not what its tally gives"
+
+
+def _problems_with_threshold(evidence: ClassifierEvidence, tally: Tally) -> Iterator[str]:
+    """The threshold must have passed its test, and so must all before it in a fixed sequence."""
+    metric, delta = evidence.method, evidence.claim_budget().delta
+    threshold, sequence, p_values = evidence.threshold, evidence.thresholds, evidence.p_values
+    descends_to_zero = sequence == sorted({*sequence, 0.0}, reverse=True)
+    if sequence and not (descends_to_zero and threshold in sequence):
+        yield "its threshold is not on a list that runs from strict to 0"
+    if metric == "answered_error":
+        last = tally.p_value(evidence.limit)
+        matches_tally = math.isclose(p_values[-1], last, rel_tol=1e-6, abs_tol=1e-14)
+        if sequence[len(p_values) - 1] != threshold or not matches_tally:
+            yield "its p-values are not those of the tests up to its threshold"
+        if max(p_values) > delta:
+            yield "its sequence of tests went on after a failure"
+    if metric == "abstention" and not threshold and tally.errors:
+        yield "it counts abstentions, but at a threshold of 0 every image is answered"
+    if metric in ("set_miss", "miss_rate") and tally.p_value(evidence.limit) > delta:
+        yield "its threshold does not pass the test"

@@ -1,55 +1,134 @@
-"""What a certified classifier decides, and the faults that it makes in doing so."""
+"""What a fixed classifier decides at its thresholds, and the errors that it makes in doing so.
+
+`Targets` is what the user requests of it. A `ClassifierClaim` holds the threshold and the counts
+behind one claim. `Decisions` applies the thresholds to new outputs, and `CountedRows` counts the
+errors that they give on labelled images.
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from pacssl.certificates.evidence import ClaimContext, Counts
-from pacssl.certificates.reading import Issued, by_quantity, request
-from pacssl.classifier.tallies import Tally
+from pacssl.classifier.tallies import ClassError, Tally
+from pacssl.evaluation.moments import UnitInterval
+from pacssl.evaluation.quantities import ClassifierMetric
 from pacssl.evaluation.scores import Scores
+from pacssl.utils.schema import Settings
 
-_STEPS = 50
-_ABOVE_ALL = 2.0
+TARGET_KEYS = ("max_error", "coverage", "sensitivity", "negative")
+"""The settings by which a user requests `Targets`."""
+
+_THRESHOLD_STEPS = 50
+_ALWAYS_ABSTAIN = 2.0  # a confidence that no prediction reaches
 
 
-def positivities(chances: np.ndarray, predicted: np.ndarray, negative: int) -> np.ndarray:
-    if chances.shape[-1] == 1:
-        return (predicted != negative).astype(float)
-    return np.asarray(np.delete(np.asarray(chances, float), negative, axis=-1).sum(axis=-1))
+class Targets(Settings):
+    """The guarantees that were requested of a classifier, beyond a bound on its error."""
+
+    max_error: float | None = Field(default=None, gt=0, lt=1)
+    """The largest error among the images that it answers. It may abstain on the others."""
+    coverage: float | None = Field(default=None, gt=0, lt=1)
+    """The least share of prediction sets that hold the true class."""
+    sensitivity: float | None = Field(default=None, gt=0, lt=1)
+    """The least share of positives that it calls positive."""
+    negative: str | None = None
+    """The one class that is not positive."""
+    negative_column: NonNegativeInt | None = None
+
+    @property
+    def claim_count(self) -> int:
+        """The number of claims about the classifier. One whose test fails has spent its δ too."""
+        count = 2  # the top-1 error, and the errors of the classes
+        count += 2 if self.max_error else 0  # answered_error and abstention
+        count += 1 if self.coverage else 0  # set_miss
+        count += 2 if self.sensitivity else 0  # miss_rate and false_alarm
+        return count
+
+    def limit_for(self, metric: ClassifierMetric) -> float:
+        """Return the rate that this metric's threshold is tested against.
+
+        It lies just below the requested rate, since a float such as 0.1 may lie just above.
+        """
+        if metric == "answered_error" and self.max_error:
+            return self.max_error * (1 - 1e-11)
+        if hit_rate := {"set_miss": self.coverage, "miss_rate": self.sensitivity}.get(metric):
+            return (1 - hit_rate) * (1 - 1e-11)
+        raise ValueError("it does not state the rate that was asked for")
+
+
+class ClassifierClaim(Targets):
+    """The threshold and the counts behind one claim about a classifier.
+
+    Each claim repeats all targets, since a target that could not be certified leaves no record.
+    """
+
+    method: ClassifierMetric
+    tally: Tally | None = None
+    """The errors at the threshold, if there is one. `class_error` has `classes` instead."""
+    errors: NonNegativeInt | None = None
+    """For `top1_error`: the number of images that count as wrong."""
+    classes: list[ClassError] = Field(default_factory=list)
+    threshold: UnitInterval | None = None
+    thresholds: list[UnitInterval] = Field(default_factory=list)
+    """For abstention: all thresholds that might have been chosen, in the order of testing."""
+    p_values: list[UnitInterval] = Field(default_factory=list)
+    """For `answered_error`: the p-values of the thresholds that passed."""
+    mean_set_size: NonNegativeFloat | None = None
+    """For `set_miss`. It is measured, and not certified."""
+    mixed_units: NonNegativeInt | None = None
+    """For `false_alarm`: the number of groups that have both positive and negative images."""
+
+    @property
+    def limit(self) -> float:
+        """The rate that this claim's threshold was tested against."""
+        return self.limit_for(self.method)
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """The certified thresholds. `chances` are softmax outputs, a row for each image."""
+    """The certified thresholds, whose names are those of an export's metadata.
+
+    The methods take softmax probabilities, with a row for each image.
+    """
 
     least_confidence: float | None = None
+    """The classifier abstains if its largest probability is below this."""
     least_chance: float | None = None
+    """A prediction set holds each class whose probability is at least this."""
     negative: int | None = None
     """The negative class's column."""
     least_positive: float | None = None
+    """An image is called positive if the other classes' probabilities sum to at least this."""
 
     @classmethod
-    def of(cls, certificates: Issued) -> Self:
-        """Where a limit could not be certified, the decision that keeps it all the same."""
-        if not (asked := request(certificates := by_quantity(certificates))):
-            return cls()
-        found = {name: record.statistics.get("threshold") for name, record in certificates.items()}
+    def for_targets(cls, targets: Targets, thresholds: Mapping[str, float | None]) -> Self:
+        """Return the decisions that meet `targets`, given the certified `thresholds` by metric.
+
+        A target without a certified threshold is met trivially: the classifier abstains on every
+        image, or calls every image positive.
+        """
         return cls(
-            found.get("holdout.answered_error", _ABOVE_ALL if asked.max_error else None),
-            found.get("holdout.set_miss"),
-            asked.negative_column,
-            found.get("holdout.miss_rate", 0.0 if asked.sensitivity else None),
+            thresholds.get("answered_error", _ALWAYS_ABSTAIN if targets.max_error else None),
+            thresholds.get("set_miss"),
+            targets.negative_column,
+            thresholds.get("miss_rate", 0.0 if targets.sensitivity else None),
         )
+
+    @classmethod  # SHIM
+    def of(cls, certificates):  # SHIM
+        reading = __import__("pacssl.certificates.reading", fromlist="_")  # SHIM
+        return reading.certified_decisions(certificates)  # SHIM
 
     @property
     def unmet(self) -> list[str]:
-        """What its user must know of limits that could not be certified."""
+        """Sentences that warn of the targets that are only met trivially."""
         sentences = []
-        if self.least_confidence == _ABOVE_ALL:
+        if self.least_confidence == _ALWAYS_ABSTAIN:
             sentences.append(
                 "The error among answers that was asked for could not be certified, so the "
                 "classifier abstains on every image."
@@ -61,109 +140,169 @@ class Decisions:
             )
         return sentences
 
-    def abstains(self, chances: np.ndarray) -> np.ndarray:
-        """Never, if no limit on the error was asked for."""
-        return np.asarray(np.asarray(chances, float).max(axis=-1) < (self.least_confidence or 0))
+    def abstains(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return whether it abstains on each image. Without a `max_error`, it never does."""
+        confidences = np.asarray(probabilities, float).max(axis=-1)
+        return np.asarray(confidences < (self.least_confidence or 0))
 
-    def sets(self, chances: np.ndarray) -> np.ndarray:
-        """Which classes each image's set holds: none, if no sets are certified."""
+    def sets(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return whether each class is in each image's set. Without certified sets, none is."""
         least = math.inf if self.least_chance is None else self.least_chance
-        return np.asarray(chances, float) >= least
+        return np.asarray(probabilities, float) >= least
 
-    def positive(self, chances: np.ndarray, predicted: np.ndarray | None = None) -> np.ndarray:
-        """`predicted` is needed only beside the one column of `TopScores`."""
+    def positive(
+        self, probabilities: np.ndarray, predicted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return whether it calls each image positive. Only `TopScores` need `predicted`."""
         if self.negative is None or self.least_positive is None:
             raise ValueError("No sensitivity was asked for.")
-        predicted = np.argmax(chances, axis=-1) if predicted is None else predicted
-        return positivities(np.asarray(chances), predicted, self.negative) >= self.least_positive
+        if predicted is None:
+            predicted = np.argmax(probabilities, axis=-1)
+        scores = _positive_probabilities(np.asarray(probabilities), predicted, self.negative)
+        return scores >= self.least_positive
+
+    def find_mistakes(self, scores: Scores) -> np.ndarray:
+        """Return whether the classifier's output on each image counts against a certified claim."""
+        mistakes = scores.without_forced_errors.wrong
+        if self.least_confidence not in (None, _ALWAYS_ABSTAIN):
+            mistakes |= self.abstains(scores.probabilities)
+        if self.least_chance is not None:
+            # A label outside the classes has no column, but its image is a mistake already.
+            columns = np.where(mistakes, 0, scores.labels)
+            mistakes |= ~self.sets(scores.probabilities[np.arange(len(columns)), columns])
+        if self.least_positive:
+            called_positive = self.positive(scores.probabilities, scores.predicted)
+            mistakes |= called_positive != (scores.labels != self.negative)
+        return mistakes
+
+
+def _positive_probabilities(
+    probabilities: np.ndarray, predicted: np.ndarray, negative: int
+) -> np.ndarray:
+    """Sum the probabilities of all classes but `negative`. For `TopScores`, it is 0 or 1."""
+    if probabilities.shape[-1] == 1:
+        return (predicted != negative).astype(float)
+    return np.asarray(np.delete(np.asarray(probabilities, float), negative, axis=-1).sum(axis=-1))
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The images that a bound counts, and the tallies that they give."""
+class CountedRows:
+    """The rows of `Scores` that bounds count, with a method for the tally of each kind of error.
+
+    A forced error counts against every claim. Every bound rises with each error, so forcing
+    errors can never make a claim false.
+    """
 
     scores: Scores
-    """Of all images, also of those that are not counted."""
+    """All rows, including those that are not counted. The other fields hold the counted ones."""
     predicted: np.ndarray
     labels: np.ndarray
     wrong: np.ndarray
     units: np.ndarray
-    faults: np.ndarray
-    """These count against every claim. All bounds rise with each fault, so any may be marked."""
+    forced_errors: np.ndarray
 
     @classmethod
-    def of(cls, scores: Scores, about: ClaimContext) -> Self:
+    def of(cls, scores: Scores, grouped: bool) -> Self:
+        """Select the counted rows. Unless they are `grouped`, each is a unit of its own."""
+        if not isinstance(grouped, bool):  # SHIM
+            grouped = grouped.population.grouped  # SHIM
         rows = np.flatnonzero(scores.counted)
-        predicted, labels, faults = scores.predicted[rows], scores.labels[rows], scores.faults[rows]
+        predicted, labels = scores.predicted[rows], scores.labels[rows]
         # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.
         if scores.logits.size and not np.isfinite(scores.logits[rows, predicted]).all():
             raise ValueError("The classifier's scores are not finite.")
-        units = scores.groups[rows] if about.population.unit == "group" else rows
-        return cls(scores, predicted, labels, (predicted != labels) | faults, units, faults)
+        forced_errors = scores.forced_errors[rows]
+        wrong = (predicted != labels) | forced_errors
+        units = scores.groups[rows] if grouped else rows
+        return cls(scores, predicted, labels, wrong, units, forced_errors)
 
     @cached_property
-    def chances(self) -> np.ndarray:
-        return self.scores.chances[np.flatnonzero(self.scores.counted)]
+    def probabilities(self) -> np.ndarray:
+        """Each image's softmax probabilities."""
+        return self.scores.probabilities[np.flatnonzero(self.scores.counted)]
 
     @cached_property
-    def _by_label(self) -> dict[int, np.ndarray]:
+    def confidences(self) -> np.ndarray:
+        """Each image's largest probability."""
+        confidences = self.scores.probabilities.max(axis=1)
+        return np.asarray(confidences[np.flatnonzero(self.scores.counted)])
+
+    @cached_property
+    def true_class_probabilities(self) -> np.ndarray:
+        """The probability of each image's true class, or −1 if every set must miss it."""
+        classes = self.probabilities.shape[1]
+        coverable = (self.labels >= 0) & (self.labels < classes) & ~self.forced_errors
+        columns = np.where(coverable, self.labels, 0)
+        return np.where(coverable, self.probabilities[np.arange(len(columns)), columns], -1.0)
+
+    @cached_property
+    def _rows_by_label(self) -> dict[int, np.ndarray]:
         order = np.argsort(self.labels, kind="stable")
         labels, starts = np.unique(self.labels[order], return_index=True)
         return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
 
-    @cached_property
-    def confidences(self) -> np.ndarray:
-        return np.asarray(self.scores.chances.max(axis=1)[np.flatnonzero(self.scores.counted)])
+    def positive_probabilities(self, negative: int) -> np.ndarray:
+        """Return each image's probability of any class but `negative`."""
+        return _positive_probabilities(self.probabilities, self.predicted, negative)
 
-    @cached_property
-    def truths(self) -> np.ndarray:
-        """The chance that each image's own class was given, or −1 if no set can hold it."""
-        known = (self.labels >= 0) & (self.labels < self.chances.shape[1]) & ~self.faults
-        own = self.chances[np.arange(len(known)), np.where(known, self.labels, 0)]
-        return np.where(known, own, -1.0)
-
-    def positivities(self, negative: int) -> np.ndarray:
-        return positivities(self.chances, self.predicted, negative)
-
-    def thresholds(self) -> list[float]:
-        """From strict to 0, in steps that each answer an equal share more of these images."""
+    def abstention_thresholds(self) -> list[float]:
+        """Return thresholds from strict down to 0. Each answers 2% more of these images."""
         ranked = np.sort(self.confidences)
-        steps = ranked[np.arange(1, _STEPS) * len(ranked) // _STEPS] if len(ranked) else ranked
-        return sorted({0.0, *map(float, steps)}, reverse=True)
+        if len(ranked):
+            ranked = ranked[np.arange(1, _THRESHOLD_STEPS) * len(ranked) // _THRESHOLD_STEPS]
+        return sorted({0.0, *map(float, ranked)}, reverse=True)
 
     def errors(self, label: int | None = None) -> Tally:
-        rows = slice(None) if label is None else self._by_label.get(label, slice(0))
+        """Count the top-1 errors of all images, or of those with this label."""
+        rows = slice(None) if label is None else self._rows_by_label.get(label, slice(0))
         return Tally.of(self.units[rows], self.wrong[rows])
 
-    def answers(self, threshold: float) -> Tally:
-        silent = (self.confidences < threshold) & ~self.faults
-        return Tally.of(self.units, self.wrong & ~silent, silent)
+    def answered_errors(self, threshold: float) -> Tally:
+        """Count the errors among the images whose confidence is at least `threshold`."""
+        abstained = (self.confidences < threshold) & ~self.forced_errors
+        return Tally.of(self.units, self.wrong & ~abstained, abstained)
+
+    answers = answered_errors  # SHIM
 
     def abstentions(self, threshold: float) -> Tally:
-        return Tally.of(self.units, np.where(self.faults, 0.0, self.confidences) < threshold)
+        """Count the images whose confidence is below `threshold`."""
+        return Tally.of(self.units, np.where(self.forced_errors, 0.0, self.confidences) < threshold)
 
-    def misses(self, threshold: float) -> Tally:
-        return Tally.of(self.units, self.truths < threshold)
+    def set_misses(self, threshold: float) -> Tally:
+        """Count the images whose true class has a probability below `threshold`."""
+        return Tally.of(self.units, self.true_class_probabilities < threshold)
 
     def missed_positives(self, negative: int, threshold: float) -> Tally:
-        rows, missed = self.labels != negative, self.positivities(negative) < threshold
-        return Tally.of(self.units[rows], (missed | self.faults)[rows])
+        """Count the positive images that are not called positive."""
+        positives = self.labels != negative
+        missed = self.positive_probabilities(negative) < threshold
+        return Tally.of(self.units[positives], (missed | self.forced_errors)[positives])
 
     def false_alarms(self, negative: int, threshold: float) -> Tally:
-        rows, called = self.labels == negative, self.positivities(negative) >= threshold
-        return Tally.of(self.units[rows], (called | self.faults)[rows])
+        """Count the negative images that are called positive."""
+        negatives = self.labels == negative
+        called = self.positive_probabilities(negative) >= threshold
+        return Tally.of(self.units[negatives], (called | self.forced_errors)[negatives])
 
-    def against(self, claim: Counts, bound: float) -> list[tuple[str | None, Tally, float]]:
-        """These images' tally for a claim and its bound, or for each named class."""
+    def recount(
+        self, claim: ClassifierClaim, bound: float
+    ) -> list[tuple[str | None, Tally, float]]:
+        """Count the errors of a claim on these images, at the claim's threshold.
+
+        For `class_error`, return each class's name, tally and bound. For any other claim, return
+        one such triple, whose name is None.
+        """
         if claim.classes:
-            return [(row.name, self.errors(c), row.bound) for c, row in enumerate(claim.classes)]
+            return [
+                (row.name, self.errors(label), row.bound) for label, row in enumerate(claim.classes)
+            ]
         threshold, negative = claim.threshold or 0.0, claim.negative_column or 0
-        tally = {
+        count = {
             "top1_error": self.errors,
-            "answered_error": lambda: self.answers(threshold),
+            "answered_error": lambda: self.answered_errors(threshold),
             "abstention": lambda: self.abstentions(threshold),
-            "set_miss": lambda: self.misses(threshold),
+            "set_miss": lambda: self.set_misses(threshold),
             "miss_rate": lambda: self.missed_positives(negative, threshold),
             "false_alarm": lambda: self.false_alarms(negative, threshold),
-        }[claim.method]()
-        return [(None, tally, bound)]
+        }[claim.method]
+        return [(None, count(), bound)]

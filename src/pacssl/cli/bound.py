@@ -1,4 +1,4 @@
-"""`pacssl bound`."""
+"""`pacssl bound`: evaluate the papers' published bounds for numbers that the user gives."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pacssl.utils.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     add = parser.add_argument
     add("--loss", required=True, choices=["vicreg", "bt", "scl", "simclr", "zero-one"])
     add("--beta", type=float, help="weight of the invariance term")
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    bounds = _bounds(arguments)
+    """Print the bounds."""
+    bounds = _compute_bounds(arguments)
     if arguments.json:
         print(json.dumps(bounds))
     else:
@@ -35,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _bounds(given: argparse.Namespace) -> dict[str, float]:
+def _compute_bounds(given: argparse.Namespace) -> dict[str, float]:
     from pacssl.bounds import published
     from pacssl.losses.registry import LossSettings, build_loss
     from pacssl.utils.schema import validate_as
@@ -56,10 +58,10 @@ def _bounds(given: argparse.Namespace) -> dict[str, float]:
     )
     low, high = loss.range
     _require(low <= given.empirical <= high, f"--empirical must lie between {low:g} and {high:g}")
-    modified = {} if given.modified is None else {given.alpha: given.modified}
-    _require(
-        all(v >= given.empirical for v in modified.values()), "--modified is at least --empirical"
-    )
+    modified = {}
+    if given.modified is not None:
+        _require(given.modified >= given.empirical, "--modified must be at least --empirical")
+        modified[given.alpha] = given.modified
     return published.loss_bounds(loss, given.empirical, modified, sample)
 
 

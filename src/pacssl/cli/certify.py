@@ -1,7 +1,8 @@
-"""`pacssl certify`: a frozen encoder, its stored embeddings, or anyone's predictions."""
+"""`pacssl certify`: certify a frozen encoder on images, stored embeddings, or any predictions."""
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from pacssl.cli.options import (
@@ -21,13 +22,17 @@ from pacssl.cli.options import (
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
-_OF_A_LOSS = ("loss", "beta", "lambda", "tau", "variant", "batch_size")
-_OF_IMAGES = (*READING_OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
-_OF_ROWS = ("copies", "independent", "unseen", "group_pattern")
-_OF_A_TABLE = (*_OF_ROWS, "group", "label_column", "exclude_labels", "keep_labels")
+# The flags that apply to only some kinds of input, by the names of their settings.
+_LOSS_PARAMETERS = ("beta", "lambda", "tau", "variant")
+_LOSS_FLAGS = ("loss", *_LOSS_PARAMETERS, "batch_size")
+_IMAGE_FLAGS = (*READING_OPTIONS, *ENCODER_OPTIONS, "passes", "no_crop")
+# Those of the flags for images that embeddings, and tables of predictions, take too.
+_EMBEDDING_FLAGS = ("copies", "independent", "unseen", "group_pattern")
+_TABLE_FLAGS = (*_EMBEDDING_FLAGS, "group", "label_column", "exclude_labels", "keep_labels")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.epilog = "The certificates hold only if the encoder has never seen these images."
     add = parser.add_argument
     add(
@@ -57,68 +62,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.adapters import certifying
-    from pacssl.adapters.embeddings import AskedLoss, read_archive
+    """Certify the input, write the result to `--out`, and print a summary of it."""
+    from pacssl.adapters import command
+    from pacssl.adapters.embeddings import EmbeddingLoss, read_embeddings
     from pacssl.certificates.request import CertificateSettings
     from pacssl.config.data_settings import DataSettings
     from pacssl.data.tables.vocabulary import TABLE_SUFFIXES
-    from pacssl.store import answer
+    from pacssl.store.output_folder import check_output_folder, lock_output_folder
     from pacssl.utils.schema import validate_as
 
     path, out = Path(arguments.path).expanduser(), arguments.out
-    asked = validate_as(CertificateSettings, certificate_keys(arguments), "--")
-    weights = given_keys(_OF_A_LOSS[1:-1], arguments)
-    given = {"loss": {"name": arguments.loss or "vicreg"} | weights, "seed": arguments.seed}
-    loss = validate_as(AskedLoss, given | given_keys(["batch_size"], arguments))
+    settings = validate_as(CertificateSettings, certificate_keys(arguments), "--")
+    loss_keys = {"name": arguments.loss or "vicreg"} | given_keys(_LOSS_PARAMETERS, arguments)
+    loss = validate_as(
+        EmbeddingLoss, {"loss": loss_keys} | given_keys(["seed", "batch_size"], arguments)
+    )
     if arguments.limit is not None and arguments.limit < 4:
         raise InputError("--limit must be at least 4.")
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.resolve() == out.resolve():
         raise InputError("The results would be read as images. Give --out another folder.")
-    source = with_absolute_paths(dataset_keys(arguments.path, arguments)) | {
+    data_keys = with_absolute_paths(dataset_keys(arguments.path, arguments)) | {
         "split_seed": arguments.seed
     }
-    source |= given_keys(["limit"], arguments)
-    data = validate_as(DataSettings, source | {"name": "rows"}, "--")
+    data_keys |= given_keys(["limit"], arguments)
+    data = validate_as(DataSettings, data_keys | {"name": "rows"}, "--")
     sys.path.append(str(Path.cwd()))  # the study runs in `out`, and must find a user's module here
 
     is_table = not arguments.encoder and path.suffix.lower() in (*TABLE_SUFFIXES, ".parquet")
     if not is_table:
-        _refuse(arguments, ("prediction_column",), (), "is for a table of predictions")
+        _check_not_given(arguments, ["prediction_column"], "is for a table of predictions")
 
-    with answer.claimed(out):
-        answer.refuse_foreign(out)
+    with lock_output_folder(out):
+        check_output_folder(out)
         if arguments.encoder:
-            said = certifying.certify_images(_study(arguments, source, given["loss"]), out)
+            summary = command.certify_images(_study_config(arguments, data_keys, loss_keys), out)
         elif is_table:
-            _refuse(arguments, _OF_A_LOSS, (), "does not apply to a table of predictions")
-            _refuse(arguments, _OF_IMAGES, _OF_A_TABLE)
-            said = certifying.certify_table(path, data, asked, out, arguments.prediction_column)
+            _check_not_given(arguments, _LOSS_FLAGS, "does not apply to a table of predictions")
+            _check_no_image_flags(arguments, allowed=_TABLE_FLAGS)
+            column = arguments.prediction_column
+            summary = command.certify_table_file(path, data, settings, out, column)
         else:
-            _refuse(arguments, _OF_IMAGES, _OF_ROWS)
-            if "a" not in (arrays := read_archive(path)):
-                _refuse(arguments, _OF_A_LOSS, (), "needs two views of each image, `a` and `b`")
-            said = certifying.certify_arrays(path, arrays, data, loss, asked, out)
-    print(said.text)
-    return said.status
+            _check_no_image_flags(arguments, allowed=_EMBEDDING_FLAGS)
+            arrays = read_embeddings(path)
+            if "a" not in arrays:
+                _check_not_given(
+                    arguments, _LOSS_FLAGS, "needs two views of each image, `a` and `b`"
+                )
+            summary = command.certify_embeddings_file(path, arrays, data, loss, settings, out)
+    print(summary.text)
+    return summary.status
 
 
-def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Record:
+def _study_config(arguments: argparse.Namespace, data_keys: Record, loss_keys: Record) -> Record:
+    """Return the config of a study that certifies one frozen encoder on one data set."""
     from pacssl.cli.configs import find_preprocessing
     from pacssl.config.starter import dataset_for_encoder, name_dataset
-    from pacssl.store.answer import WORK
+    from pacssl.store.output_folder import WORK_FOLDER
 
     encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
-    downloads, source = (
-        arguments.out.absolute() / WORK,
-        name_dataset(source) | {"purpose": "certify"},
-    )
+    downloads = arguments.out.absolute() / WORK_FOLDER
+    source = name_dataset(data_keys) | {"purpose": "certify"}
     return given_keys(["batch_size"], arguments) | {
         "study": source["name"],
         "datasets": [dataset_for_encoder(source, find_preprocessing(encoder, downloads))],
         "encoder": encoder,
-        "loss": loss,
+        "loss": loss_keys,
         "seed": arguments.seed,
         "augment": {"crop": not arguments.no_crop},
         "measure": {"fixed_passes": 1 if arguments.passes is None else arguments.passes},
@@ -128,13 +138,14 @@ def _study(arguments: argparse.Namespace, source: Record, loss: Record) -> Recor
     }
 
 
-def _refuse(
-    arguments: argparse.Namespace,
-    keys: tuple[str, ...],
-    allowed: tuple[str, ...],
-    why: str = "is for images, and needs an --encoder",
-) -> None:
-    for key in given_keys((key for key in keys if key not in allowed), arguments):
+def _check_no_image_flags(arguments: argparse.Namespace, allowed: Sequence[str]) -> None:
+    keys = [key for key in _IMAGE_FLAGS if key not in allowed]
+    _check_not_given(arguments, keys, "is for images, and needs an --encoder")
+
+
+def _check_not_given(arguments: argparse.Namespace, keys: Sequence[str], reason: str) -> None:
+    """Raise InputError, with this reason, if the flag of any of these settings was given."""
+    for key in given_keys(keys, arguments):
         flag = FLAGS.get(key, "--" + key.replace("_", "-"))
         hint = " For embeddings, store an array `groups`." if key == "group" else ""
-        raise InputError(f"{flag} {why}.{hint}")
+        raise InputError(f"{flag} {reason}.{hint}")

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
-    from pacssl.certificates.reading import refutations, request
+    from pacssl.certificates.reading import refutations, requested_targets
     from pacssl.deploy.deployed import Deployed
     from pacssl.deploy.exporting import export, records_folder
     from pacssl.deploy.onnx_file import OPSET
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     coverage = export(deployed, out, arguments.data)
     records, judged = coverage.certificates.values(), coverage.certificates or deployed.certificates
     failures = refutations(judged) + coverage.decisions.unmet
-    if (asked := request(judged)) and asked.coverage and "holdout.set_miss" not in judged:
+    if (asked := requested_targets(judged)) and asked.coverage and "holdout.set_miss" not in judged:
         failures.append(
             "The coverage that was asked for could not be certified, so it has no sets."
         )

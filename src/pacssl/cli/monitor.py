@@ -14,7 +14,7 @@ from pacssl.utils.errors import GUARANTEE_FAILED
 from pacssl.utils.text import escape_controls
 
 if TYPE_CHECKING:
-    from pacssl.classifier.alarms import Check
+    from pacssl.classifier.alarms import ClaimCheck
     from pacssl.deploy.monitoring import Verdict
 
 _FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")
@@ -89,7 +89,7 @@ def _in_words(verdict: Verdict) -> str:
     return "\n".join(lines)
 
 
-def _line(check: Check) -> str:
+def _line(check: ClaimCheck) -> str:
     from pacssl.report.formatting import format_percent, is_vacuous
 
     name = check.quantity.removeprefix("holdout.")

@@ -1,66 +1,89 @@
-"""`pacssl verify`."""
+"""`pacssl verify`: compute stored certificates again, and report those that differ."""
 
 import argparse
-import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pacssl.evaluation.quantities import FAMILIES
-from pacssl.store.answer import RECORD
 from pacssl.utils.errors import InputError
 from pacssl.utils.output_files import EARLIER
-from pacssl.utils.text import escape_controls
+from pacssl.utils.text import print_notice
+
+if TYPE_CHECKING:
+    from pacssl.certificates.certificate import Certificate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
     parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="FILE", help="a record, or a folder to search"
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a certificate, a study's certificates.jsonl, or a folder to search for either",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.certificates.certificate import verify
-    from pacssl.certificates.origin import mixture
+    """Print each claim that verifies, after any evidence against it. Return 1 if one does not."""
     from pacssl.certificates.reading import refutations
 
-    verified, faults = {}, []
+    verified: dict[str, Certificate] = {}
+    problems: list[str] = []
     for path in arguments.paths:
-        folders = defaultdict(list)
-        for file in _records(path):
-            if file.suffix == ".jsonl":
-                from pacssl.certificates.verification import read_study
+        _verify_files(_find_files(path), verified, problems)
 
-                runs, problems = read_study(file)
-                faults += problems
-                verified |= {file / r / f"{q}.json": c for r in runs for q, c in runs[r].items()}
-                continue
-            try:
-                verified[file] = verify(file)
-                folders[file.parent].append(verified[file])
-            except InputError as error:
-                faults.append(str(error))
-        for folder, records in folders.items():
-            if difference := mixture(records):
-                faults.append(f"{folder} mixes the records of different runs: {difference}.")
-    refuted = {file: " ".join(said) for file in verified if (said := refutations([verified[file]]))}
-    for file in sorted(refuted, key=lambda file: file.stem != "holdout.top1_error"):
-        print(escape_controls(f"{refuted[file]} ({file})"))
-    for file, record in verified.items():
-        print(escape_controls(f"{file}: verified. {record.claim}"))
-    for warning in dict.fromkeys(text for record in verified.values() for text in record.warnings):
-        print(f"Warning: {escape_controls(warning)}")
-    for fault in faults:
-        print(escape_controls(fault), file=sys.stderr)
-    return int(bool(faults))
+    top1_first = sorted(verified.items(), key=lambda item: item[1].quantity != "holdout.top1_error")
+    for location, certificate in top1_first:
+        if messages := refutations([certificate]):
+            print(*messages, f"({location})")
+    for location, certificate in verified.items():
+        print(f"{location}: verified. {certificate.claim}")
+    warnings = (warning for certificate in verified.values() for warning in certificate.warnings)
+    for warning in dict.fromkeys(warnings):
+        print(f"Warning: {warning}")
+    for problem in problems:
+        print_notice(problem)
+    return int(bool(problems))
 
 
-def _records(path: Path) -> list[Path]:
+def _find_files(path: Path) -> list[Path]:
+    """Return `path` if it is a file, and else the current certificate files below it."""
+    from pacssl.certificates.verification import STUDY_FILE
+    from pacssl.store.output_folder import CERTIFY_RECORD
+
     if not path.is_dir():
         return [path]
-    # What `pacssl certify` keeps below its answer is the study that the answer was copied from.
-    search = path.glob if (path / RECORD).is_file() else path.rglob
-    found = [file for family in FAMILIES for file in search(f"{family}.*.json")]
-    found += search("certificates.jsonl")
-    if not (current := [file for file in found if EARLIER not in file.relative_to(path).parts]):
+    # Below a result of `pacssl certify` lies the study that its certificates were copied from.
+    search = path.glob if (path / CERTIFY_RECORD).is_file() else path.rglob
+    patterns = [STUDY_FILE, *(f"{family}.*.json" for family in FAMILIES)]
+    files = [file for pattern in patterns for file in search(pattern)]
+    current = [file for file in files if EARLIER not in file.relative_to(path).parts]
+    if not current:
         raise InputError(f"{path} holds no certificate record.")
     return sorted(current)
+
+
+def _verify_files(
+    files: list[Path], verified: "dict[str, Certificate]", problems: list[str]
+) -> None:
+    """Add each certificate to `verified`, by its location, or a message on it to `problems`."""
+    from pacssl.certificates.verification import find_mixed_runs, read_study, verify
+
+    by_folder = defaultdict(list)
+    for file in files:
+        try:
+            if file.suffix == ".jsonl":
+                study = read_study(file)
+                problems += study.problems
+                for name, certificates in study.runs.items():
+                    verified |= {f"{file}, {key} of {name}": c for key, c in certificates.items()}
+            else:
+                verified[str(file)] = certificate = verify(file)
+                by_folder[file.parent].append(certificate)
+        except InputError as error:
+            problems.append(str(error))
+    for folder, in_folder in by_folder.items():
+        if difference := find_mixed_runs(in_folder):
+            problems.append(f"{folder} mixes the records of different runs: {difference}.")

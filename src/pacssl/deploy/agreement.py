@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import softmax
 
+from pacssl.adapters.exports import certify_export
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import recertify
 from pacssl.certificates.reading import by_quantity
 from pacssl.classifier.decisions import Decisions
 from pacssl.data.store import Split
@@ -70,7 +70,7 @@ def compare(deployed: Deployed, exported: Runner, split: Split) -> Coverage:
     network = deployed.model.predictor
     predictor = f"The ONNX export, in float32 under onnxruntime, of this network: {network}"
     own = by_quantity(
-        recertify(certificates, predictions, deployed.classes, predictor, top1.provenance)
+        certify_export(certificates, predictions, deployed.classes, predictor, top1.provenance)
     )
     said += f" {cause}, so the export itself was certified."
     return Coverage(said, Decisions.of(own), own, own=True)

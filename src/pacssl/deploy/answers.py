@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.certificates.reading import circumstances
-from pacssl.classifier.alarms import check_likeness
+from pacssl.certificates.reading import claim_context
+from pacssl.classifier.alarms import monitor_likeness
 from pacssl.data.readers.listing import image_files
 from pacssl.deploy.deployed import Deployed
 from pacssl.utils.errors import InputError
@@ -45,7 +45,7 @@ class Answerer:
         )
         if not (top1 and certified) or certified.distances is None:
             return None
-        population = circumstances(top1).population
+        population = claim_context(top1).population
         # Equal images count as they did on the certificate split.
         drawn = self._distances if population.recurring else dict(self._distances).items()
         if len(distances := np.array([distance for _, distance in drawn])) < 2:
@@ -58,7 +58,7 @@ class Answerer:
                 "certifying ones did."
             )
         else:
-            likeness = check_likeness(certified, distances, np.arange(len(distances)))
+            likeness = monitor_likeness(certified, distances, np.arange(len(distances)))
             if not likeness.alarm:
                 return None
             evidence = (

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pacssl.certificates.certificate import verify
 from pacssl.certificates.reading import refutations
+from pacssl.certificates.verification import verify
 from pacssl.deploy.agreement import Coverage, compare, uncompared
 from pacssl.deploy.certifying import certifying_split
 from pacssl.deploy.deployed import Deployed

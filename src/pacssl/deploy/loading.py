@@ -9,7 +9,8 @@ from typing import Literal
 import torch
 from torch import nn
 
-from pacssl.certificates.certificate import Certificate, verify
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.verification import verify
 from pacssl.certificates.wording import PREDICTORS
 from pacssl.deploy.trained import TrainedEncoder
 from pacssl.evaluation.probe_file import Pilot

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from pacssl.certificates.reading import circumstances
-from pacssl.classifier.alarms import Checked, Likeness, check_claims, check_likeness
+from pacssl.certificates.reading import claim_context, monitor_claims
+from pacssl.classifier.alarms import ClaimChecks, Likeness, monitor_likeness
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.assembly import UnknownLabelsError
 from pacssl.data.readers.detection import list_files
@@ -35,7 +35,7 @@ class Verdict:
     units: int
     fitted: int
     """Images that look identical to one on which the classifier was fitted."""
-    claims: Checked | None
+    claims: ClaimChecks | None
     likeness: Likeness | None
     labels_from: str | None
 
@@ -62,10 +62,10 @@ def monitor(deployed: Deployed, given: Record) -> Verdict:
     logits, distances = map(np.concatenate, zip(*parts, strict=True))
     claims, likeness, certified = None, None, deployed.certified
     if certified and certified.distances is not None:
-        likeness = check_likeness(certified, distances, units)
+        likeness = monitor_likeness(certified, distances, units)
     if labels is not None:
         scores = Scores(logits, labels, units, counted=np.ones(len(units), bool))
-        claims = check_claims(deployed.certificates, scores)
+        claims = monitor_claims(deployed.certificates, scores)
     elif not likeness:
         raise InputError(
             "These images have no labels, and the run is of an earlier version, which kept nothing "
@@ -96,7 +96,7 @@ def _read(
             f"{error}\nThe claims are about groups by {certified.grouped_by}, so new images need "
             "groups too. If each is of another group, say so with `independent`."
         ) from error
-    origin = circumstances(deployed.certificates["holdout.top1_error"]).population.labels_from
+    origin = claim_context(deployed.certificates["holdout.top1_error"]).population.labels_from
     own, new = (set(_COLUMN.findall((text or "").casefold())) for text in (origin, source))
     if names and not source:  # the reader does not say where a single class comes from
         source, new = f"the column {settings.label_column or 'that has one label'}", {""}

@@ -167,4 +167,6 @@ class Measurement(Settings):
     def model_copy(self, *, update=None, deep=False):
         return super().model_copy(update=self._flat(dict(update or {})), deep=deep)
 
-    # SHIM-END
+
+Observed = dict
+# SHIM-END

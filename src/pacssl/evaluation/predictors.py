@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from pacssl.certificates.evidence import Observed
-from pacssl.evaluation.measurement import Measurement, StatedLoss
+from pacssl.evaluation.measurement import Measurement, Observed, StatedLoss
 from pacssl.evaluation.meter import Meter
 from pacssl.evaluation.outputs import Outputs, pick
 from pacssl.evaluation.predictions import Scorer, predictions_of

@@ -149,7 +149,7 @@ _FROM_TERMS = [
 QUANTITIES = {entry.name: entry for entry in _FROM_TERMS}
 """The quantities that are bounded from a `Measurement`, by name."""
 
-_POSITIVE = "the softmax chances of all classes but {negative} sum to at least {threshold!r}"
+_POSITIVE = "the softmax probabilities of all classes but {negative} sum to at least {threshold!r}"
 _FROM_SCORES = [
     _classifier_metric(
         "class_error",
@@ -160,20 +160,20 @@ _FROM_SCORES = [
     _classifier_metric(
         "answered_error",
         "Error among answers",
-        "the top-1 error of {classifier}, given that its largest softmax chance is at least "
+        "the top-1 error of {classifier}, given that its largest softmax probability is at least "
         "{threshold!r} so that it answers,",
     ),
     _classifier_metric(
         "abstention",
         "Share not answered",
-        "the chance that {classifier} abstains, as its largest softmax chance is below "
+        "the chance that {classifier} abstains, as its largest softmax probability is below "
         "{threshold!r},",
     ),
     _classifier_metric(
         "set_miss",
         "Prediction set misses",
         "the chance that the true class is not among those to which {classifier} gives a softmax "
-        "chance of at least {threshold!r}",
+        "probability of at least {threshold!r}",
     ),
     _classifier_metric(
         "miss_rate",

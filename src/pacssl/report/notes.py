@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from pacssl.certificates.evidence import SplitResult
-from pacssl.certificates.wording import tested_images
+from pacssl.certificates.wording import describe_images
+from pacssl.classifier.alarms import SplitResult
 from pacssl.report.formatting import COLLAPSED, format_confidence, format_percent
 from pacssl.report.headings import precisions_used, predictor_titles
 from pacssl.report.metrics import TOP1_ERROR, Kind, parse_metric
@@ -71,7 +71,7 @@ def describe_refutations(results: Results, runs: list[RunEntry]) -> list[str]:
         else:
             bound = f"the bound of “{test.name}”"
         sentences.append(
-            f"The {tested_images(test)} of {results.title(dataset)} refute "
+            f"The {describe_images(test)} of {results.title(dataset)} refute "
             f"{format_count(count, 'bound')} for their source: they show {shown}, three standard "
             f"errors or more above {bound}."
         )

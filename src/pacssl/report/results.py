@@ -14,11 +14,10 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import TypeVar
 
-from pacssl.certificates.certificate import Certificate, verify
-from pacssl.certificates.evidence import SplitResult
-from pacssl.certificates.reading import tests
-from pacssl.certificates.verification import STUDY_FILE, verify_study
-from pacssl.classifier.refuting import on_error
+from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.reading import split_results
+from pacssl.certificates.verification import STUDY_FILE, verify, verify_study
+from pacssl.classifier.alarms import SplitResult, compare_error_with_bound
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, Quantity
 from pacssl.report.formatting import ABSENT, COLLAPSED, format_number
 from pacssl.report.metrics import (
@@ -231,10 +230,10 @@ class Results:
             record = self._published_record(row)
             statistics = record.statistics if record else {}
         if "test" in statistics:
-            return tests(statistics)
+            return split_results(statistics)
         # A record from before format version 3 holds no test, so the same test is made here.
         units, error = self.test_units(row.run), row.test_value
-        return [on_error(error, units, row.value)] if units and error else []
+        return [compare_error_with_bound(error, units, row.value)] if units and error else []
 
     def _record_path(self, row: ResultRow) -> Path:
         return self.folder / "runs" / row.run.name / "certificates" / f"{row.metric.name}.json"

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from pacssl.config.loading import nest_dotted_keys
 from pacssl.runner.journal import JobStatus, Journal, describe_progress, prefix_paths, share_done
 from pacssl.runner.supervisor import REPORT_VARIABLE, ChildReport, run_snakemake
-from pacssl.store.answer import shelve
 from pacssl.store.fingerprints import HOME
+from pacssl.store.output_folder import move_result_aside
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import SILENCE_SECONDS
 from pacssl.utils.storage import Record, digest, write_text
@@ -109,7 +109,7 @@ class Launcher:
         _notify(*report.notices, f"Snakemake's log: {self._log}")
         if report.dry_run:
             return
-        shelve(self._out)
+        move_result_aside(self._out)
         if report.scheduled_logs:
             self._display = ProgressDisplay(self._out, report.folder)
         else:

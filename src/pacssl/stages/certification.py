@@ -1,28 +1,25 @@
-"""Turn a run's statistics into certificates and published bounds. This is arithmetic alone."""
+"""Certify a model and save its certificates, and the stage that does so for a study's run.
+
+Nothing is measured here. It is arithmetic on what earlier stages stored, and needs no torch.
+"""
 
 import math
 import re
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-
-from pacssl.certificates.assessment import published_bounds
+from pacssl.bounds.published import published_bounds
+from pacssl.certificates import reading
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import certify, outlook, unbalanced
+from pacssl.certificates.claims import EvaluatedModel, certify, explain_refuted_balance
 from pacssl.certificates.evidence import ClaimContext
-from pacssl.certificates.matching import EvaluationSet, file_digests, pictured_mistakes
-from pacssl.certificates.reading import measured, tested
 from pacssl.certificates.request import CertificateSettings
-from pacssl.classifier.decisions import Decisions
-from pacssl.classifier.edits import EDITED
-from pacssl.classifier.shortfalls import shortfalls
+from pacssl.classifier.edits import NO_EDITS, EditedMistakes
 from pacssl.config.recipe import Recipe
 from pacssl.data.store import (
-    ARRAYS,
     DIGESTS,
     GIVEN_SPLITS,
-    GROUPS,
     LABELS,
     PIXEL_DIGESTS,
     Manifest,
@@ -31,17 +28,61 @@ from pacssl.data.store import (
 )
 from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.quantities import Family
-from pacssl.evaluation.scores import Predictions
 from pacssl.report.predictions_file import write_predictions
 from pacssl.stages.running import StageContext
-from pacssl.store import attempts as tries
+from pacssl.store.attempts import AttemptLog
 from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord
+from pacssl.store.row_matching import EvaluationSet, file_name_keys, identify_rows
+from pacssl.store.scores_file import read_scores
 from pacssl.utils.digests import digests_of
 from pacssl.utils.storage import Record, digest
 
-_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")
+
+
+@dataclass(frozen=True)
+class Certification:
+    """The outcome of `certify_and_save`."""
+
+    certificates: dict[str, Certificate]
+    unmet_targets: list[str]
+    """A message for each thing that was requested and could not be certified."""
+    edits: EditedMistakes
+    """The mistakes of earlier attempts that were removed or relabelled, and count as errors."""
+
+
+def certify_and_save(
+    model: EvaluatedModel,
+    settings: CertificateSettings,
+    attempts: AttemptLog | None,
+    names: Sequence[str],
+    folder: Path,
+    predictions_folder: Path | None,
+) -> Certification:
+    """Certify `model`, and save each certificate in `folder` as `QUANTITY.json`.
+
+    The attempt is counted in `attempts`, unless that is None. If there is a `predictions_folder`,
+    it gets a predictions.csv, in which the certifying images have these `names`.
+    """
+    if attempts:
+        certificates, edits = attempts.certify(model, settings)
+    else:
+        certificates, edits = certify(model, settings), NO_EDITS
+    folder.mkdir(parents=True, exist_ok=True)
+    for quantity, certificate in certificates.items():
+        certificate.save(folder / f"{quantity}.json")
+
+    scores = model.predictions.held_out if model.predictions else None
+    if predictions_folder:
+        listed = scores and edits.mark_relabelled(scores)
+        decisions = reading.certified_decisions(certificates)
+        write_predictions(predictions_folder, listed, names, model.classes, decisions)
+    unmet = explain_refuted_balance(model, settings)
+    if scores:
+        unmet += reading.unmet_targets(certificates, edits.restore(scores))
+    return Certification(certificates, unmet, edits)
 
 
 def certify_run(
@@ -57,128 +98,142 @@ def certify_run(
     measure: StageRecord | None = None,
     sigma: StageRecord | None = None,
 ) -> Assessment:
-    manifest, asked, folder = data.content_as(Manifest), certificate, out.record.parent
-    records: dict[Family, StageRecord | None] = {
+    """Certify every predictor of a run that was measured, and compute the papers' bounds.
+
+    An encoder that lost to another in validation was not measured, and gets no certificate.
+    """
+    manifest, fitted, data_folder = (
+        data.content_as(Manifest),
+        prior.content_as(Fitted),
+        data.path.parent,
+    )
+    stages: dict[Family, StageRecord | None] = {
         "holdout": holdout,
         "drawn": drawn,
         "certified": measure,
     }
-    found = {
-        family: stored.content_as(MeasurementRecord) for family, stored in records.items() if stored
+    records = {
+        family: stage.content_as(MeasurementRecord) for family, stage in stages.items() if stage
     }
-    predictors = [record.measured for record in found.values() if record.measured]
-    certifying = [part for record in found.values() for part in record.measurements_to_certify()]
-    checksum, classes, fitted = holdout.weights_file, manifest.classes, prior.content_as(Fitted)
-    predictions = Predictions.read(weights_of(holdout.path), checksum) if checksum else None
-
-    shared = out.provenance.model_dump(mode="json", exclude_defaults=True)
-    shared |= {"code": digest(out.provenance.code), "run": folder.name}
-    shared |= {"warnings": manifest.warnings} | (
-        {"encoder": fitted.encoder} if fitted.encoder else {}
-    )
-    provenance: dict[Family, Record] = {
-        family: shared | {"weights": found[family].weights, "measurement": s.provenance.settings}
-        for family, s in records.items()
-        if s
+    provenance = {
+        family: _provenance(out, manifest, fitted, stage, records[family])
+        for family, stage in stages.items()
+        if stage
     }
-    for family, measurement in found.items():
-        if measurement.check_values:
-            provenance[family]["check_values"] = measurement.check_values
-    about = ClaimContext(
-        population=manifest.population,
-        views=recipe.augment.description,
-        frozen=fitted.frozen,
-        set_by_classes=set_by_classes,
+    first = manifest.sizes["prior"]
+    certifying = slice(first, first + manifest.sizes["certificate"])
+    given_splits = read_array(data_folder, manifest, GIVEN_SPLITS)
+    checksum = holdout.weights_file
+    model = EvaluatedModel(
+        context=ClaimContext(
+            population=manifest.population,
+            views=recipe.augment.description,
+            frozen=fitted.frozen,
+            set_by_classes=set_by_classes,
+        ),
+        measurements=[
+            one for record in records.values() for one in record.measurements_to_certify()
+        ],
+        predictions=read_scores(weights_of(holdout.path), checksum) if checksum else None,
+        classes=manifest.classes,
+        splits=None if given_splits is None else given_splits[certifying],
+        candidates=candidates,
+        provenance=provenance,
     )
-    stored, names = data.path.parent, read_names(data.path.parent, manifest)
-    rows = slice(first := manifest.sizes["prior"], first + manifest.sizes["certificate"])
-    given = read_array(stored, manifest, GIVEN_SPLITS)
-    splits = None if given is None else given[rows]
-    counting: AbstractContextManager[tries.OpenAttempt] = nullcontext(tries.OpenAttempt())
-    if (plan := out.options.attempt_key) and (predictors or predictions):
-        images = _evaluation_set(data, names, rows, splits, predictions)
-        counting = tries.attempt_of(
-            out.study.parent, out.study, images, certifying, predictions, asked, plan, candidates
-        )
-    with counting as attempt:
-        if edits := attempt.edits:
-            provenance["holdout"][EDITED] = edits.model_dump()
-        issued = attempt.issued = certify(
-            certifying,
-            about,
-            asked,
-            candidates,
-            provenance,
-            predictions,
-            classes,
-            attempt.scope,
-            edits,
-            splits,
-        )
-    certificates, predictions_file = out.files
-    certificates.mkdir(parents=True, exist_ok=True)  # empty if it lost the trial
-    for record in issued:
-        record.save(certificates / f"{record.quantity}.json")
 
-    quantities = _estimates(predictors) | _bounds(issued)
-    if measure and not edits:  # like the claims on a loss, these cannot count edited mistakes
-        spread = sigma.content_as(Estimates) if sigma else Estimates()
-        quantities |= published_bounds(
-            predictors[-1], spread.quantities, spread.class_counts, asked.delta
+    names, attempts = read_names(data_folder, manifest), None
+    if out.options.attempt_key and (model.measurements or model.predictions):
+        images = _identify_images(model, data, names, certifying)
+        attempts = AttemptLog(out.study.parent, out.study, images, out.options.attempt_key)
+    folder, predictions_file = out.files
+    outcome = certify_and_save(
+        model, certificate, attempts, names[certifying], folder, predictions_file.parent
+    )
+
+    measurements = [record.measurement for record in records.values() if record.measurement]
+    values = _estimates(measurements) | _certified_values(outcome.certificates)
+    if measure and not outcome.edits:  # like the claims on a loss, these cannot count edits
+        clustering = sigma.content_as(Estimates) if sigma else Estimates()
+        values |= published_bounds(
+            measurements[-1], clustering.quantities, clustering.class_counts, certificate.delta
         )
-    scores = edits.marked_in(predictions.held_out) if predictions else None
-    write_predictions(predictions_file.parent, scores, names[rows], classes, Decisions.of(issued))
-    unmet = shortfalls(issued, edits.applied_to(predictions)) if predictions else []
-    return Assessment(quantities=quantities, shortfalls=unbalanced(predictors, asked) + unmet)
+    return Assessment(quantities=values, unmet_targets=outcome.unmet_targets)
 
 
-def _evaluation_set(
-    data: StageRecord,
-    names: list[str],
-    certifying: slice,
-    splits: np.ndarray | None,
-    predictions: Predictions | None,
+def _provenance(
+    out: StageContext,
+    manifest: Manifest,
+    prior: Fitted,
+    stage: StageRecord,
+    record: MeasurementRecord,
+) -> Record:
+    """Return the provenance of the certificates that rest on one stage's measurement."""
+    provenance = out.provenance.model_dump(mode="json", exclude_defaults=True)
+    provenance |= {
+        "code": digest(out.provenance.code),
+        "run": out.record.parent.name,
+        "warnings": manifest.warnings,
+    }
+    if prior.encoder:
+        provenance["encoder"] = prior.encoder
+    provenance |= {"weights": record.weights, "measurement": stage.provenance.settings}
+    if record.check_values:
+        provenance["check_values"] = record.check_values
+    return provenance
+
+
+def _identify_images(
+    model: EvaluatedModel, data: StageRecord, names: list[str], certifying: slice
 ) -> EvaluationSet:
-    manifest, folder, made = data.content_as(Manifest), data.path.parent, data.provenance.settings
-    # Data that earlier versions prepared lacks some of these arrays.
-    read = {name: read_array(folder, manifest, name) for name in ARRAYS}
-    arrays = {GROUPS: np.arange(len(names))} | {k: v for k, v in read.items() if v is not None}
-    kinds = {"pixels": PIXEL_DIGESTS, "contents": DIGESTS}
-    keys = {kind: arrays[file] for kind, file in kinds.items() if file in arrays}
-    # A name outlasts saving its image again, also in another format.
-    stems = [_SUFFIX.sub("", name) for name in names]
-    keys |= {} if (files := file_digests(stems)) is None else {"file names": files}
-    keys["names"] = digests_of(stems)
-    return EvaluationSet(
-        name=made.get("data", {}).get("name", manifest.title),
-        checksums=[made.get("source_checksum", manifest.checksum)],
-        keys=keys,
-        labels=arrays[LABELS].clip(0),
-        label_names=manifest.label_names or [""],
-        first_certifying=certifying.start,
-        units=arrays[GROUPS][certifying],
-        grouped=manifest.population.unit == "group",
-        splits=splits,
-        validation_mistakes=pictured_mistakes(predictions, names),
+    """Identify each image by its pixels, by its file's content and by its name, in that order."""
+    manifest, folder, settings = (
+        data.content_as(Manifest),
+        data.path.parent,
+        data.provenance.settings,
+    )
+    # A name without its suffix survives saving the image again, even in another format.
+    stems = [_FILE_SUFFIX.sub("", name) for name in names]
+    keys = {
+        # Data that an earlier release prepared may lack these two.
+        "pixels": read_array(folder, manifest, PIXEL_DIGESTS),
+        "contents": read_array(folder, manifest, DIGESTS),
+        "file names": file_name_keys(stems),
+        "names": digests_of(stems),
+    }
+    labels = read_array(folder, manifest, LABELS)
+    assert labels is not None
+    return identify_rows(
+        model,
+        dataset=settings.get("data", {}).get("name", manifest.title),
+        checksums=[settings.get("source_checksum", manifest.checksum)],
+        keys={kind: digests for kind, digests in keys.items() if digests is not None},
+        names=names,
+        labels=labels.clip(0),
+        label_names=manifest.label_names,
+        certifying=certifying,
     )
 
 
-def _estimates(predictors: Sequence[Measurement]) -> dict[str, float]:
-    values = {k: value for predictor in predictors for k, value in predictor.estimates().items()}
-    if predictors and (counts := predictors[0].observed.class_counts):  # what the map W = 0 scores
-        values |= {"trivial.squared_loss": 1.0, "trivial.cross_entropy": math.log(len(counts))}
-        if (loss := predictors[0].observed.build_loss()).supje_weights:
+def _estimates(measurements: Sequence[Measurement]) -> dict[str, float]:
+    """Return the measured values for results.csv, and the losses of the trivial map W = 0."""
+    values: dict[str, float] = {}
+    for measurement in measurements:
+        values |= measurement.estimates()
+    if measurements and (classes := len(measurements[0].class_counts)):
+        values |= {"trivial.squared_loss": 1.0, "trivial.cross_entropy": math.log(classes)}
+        if (loss := measurements[0].build_loss()).supje_weights:
             values["trivial.supje"] = loss.constant()
     return values
 
 
-def _bounds(issued: Sequence[Certificate]) -> dict[str, float]:
-    values = {record.quantity: record.bound for record in issued}
-    for top1 in (record for record in issued if record.quantity == "holdout.top1_error"):
-        values["outlook.top1_error"] = outlook(top1)
-        values["empirical.holdout.top1_error"] = measured(top1) or 0.0
-        if test := tested(top1):
+def _certified_values(certificates: Mapping[str, Certificate]) -> dict[str, float]:
+    """Return the bounds for results.csv, and the values that only the classifier's record has."""
+    values = {quantity: certificate.bound for quantity, certificate in certificates.items()}
+    if top1 := certificates.get("holdout.top1_error"):
+        values["outlook.top1_error"] = reading.forecast_bound(top1)
+        values["empirical.holdout.top1_error"] = reading.measured_value(top1) or 0.0
+        if test := reading.result_on_test_split(top1):
             values["test.holdout.top1_error"] = test.value
-        if not any(record.quantity == "holdout.loss" for record in issued):
+        if "holdout.loss" not in certificates:
             values["n"] = top1.n
     return values

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.store import answer
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of
 from pacssl.store.migration import upgrade_data_settings
+from pacssl.store.output_folder import CERTIFY_RECORD, TENSOR_FILES
 from pacssl.store.records import StageRecord, fill_in_defaults, read_stage_record
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, read_record
 
-_ANCHORS = ("posterior.json", "certificate.json", answer.RECORD)
+_ANCHORS = ("posterior.json", "certificate.json", CERTIFY_RECORD)
 
 
 class FrozenRecord(Settings):
     """What `pacssl certify` leaves beside its certificates."""
 
     checksums: dict[str, str]
-    """Of those answer.FILES that it wrote."""
+    """Of those TENSOR_FILES that it wrote."""
     data: DataSettings | None = None
     data_checksum: str | None = None
     files: tuple[str, ...] = ()
@@ -42,11 +42,11 @@ class StoredRun:
 def open_run(folder: Path) -> StoredRun:
     """A run's folder, or one above it that holds a single run, or the single choice of a search."""
     run = _find_run(folder)
-    if (path := run / answer.RECORD).exists():
+    if (path := run / CERTIFY_RECORD).exists():
         saved = read_record(path, "frozen")
         content = {key: value for key, value in saved.items() if not key.startswith("format")}
         record = validate_as(FrozenRecord, content, f"{path}: ")
-        files = {k: (run / answer.FILES[k], checksum) for k, checksum in record.checksums.items()}
+        files = {k: (run / TENSOR_FILES[k], checksum) for k, checksum in record.checksums.items()}
         if (data := record.data) and saved["format_version"] < 3:
             data = DataSettings(**upgrade_data_settings(data.model_dump()))
         return StoredRun(run, run, files, record.data_checksum, data)

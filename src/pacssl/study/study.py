@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from pacssl.certificates.assessment import epsilons
+from pacssl.bounds.published import epsilons
 from pacssl.config.recipe import loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation.pilot_sizes import REPEATS

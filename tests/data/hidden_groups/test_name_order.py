@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pacssl import certify_predictions
-from pacssl.adapters.embeddings import certify_embeddings, split_embeddings
+from pacssl.adapters.embeddings import SplitEmbeddings, certify_embeddings
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import assign_groups, assign_units, capture_groups
 from pacssl.data.hidden_groups.advice import describe_hidden_groups
@@ -193,9 +193,9 @@ def test_embeddings_of_frames_are_refused_until_they_are_grouped(rng):
     clips = clips_of(rng)
     arrays = {"clean": frames(rng, clips) @ rng.normal(size=(20, 100)), "labels": clips % 3}
     with pytest.raises(InputError, match="follow each other") as refusal:
-        split_embeddings(arrays, DataSettings(name="rows"))
+        SplitEmbeddings(arrays, DataSettings(name="rows"))
     settings = DataSettings(name="rows", group_pattern=pattern_in(str(refusal.value)))
-    rows = split_embeddings(arrays, settings)
+    rows = SplitEmbeddings(arrays, settings)
     assert rows.held_out.whole_groups and len(rows.held_out.units) < 30
     certifying, prior = np.split(clips[rows.order][::-1], [len(rows.held_out.labels)])
     assert np.isin(certifying, prior).mean() < 0.08

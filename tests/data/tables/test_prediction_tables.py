@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 from scipy.stats import beta
 
 from pacssl import verify
-from pacssl.adapters.given import read_predictions
+from pacssl.adapters.tables import read_predictions
 from pacssl.certificates.claims import certify_classifier
 from pacssl.certificates.reading import by_quantity, class_errors
 from pacssl.certificates.request import CertificateSettings

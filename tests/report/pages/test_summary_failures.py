@@ -11,10 +11,12 @@ from PIL import Image
 from report.classifiers import prose, scores
 
 from pacssl import verify
+from pacssl.adapters.exports import certify_export
 from pacssl.certificates import reading
-from pacssl.certificates.claims import certify, recertify
+from pacssl.certificates.claims import certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
+from pacssl.certificates.reading import split_results
 from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
 from pacssl.deploy.agreement import uncompared
@@ -41,7 +43,7 @@ def test_the_certifying_images_of_a_pooled_split_test_each_claim(hard, refuted, 
     for name, record in records.items():
         record.save(tmp_path / name)
         assert verify(tmp_path / name).bound == pooled[name].bound
-    tests = reading.tests(records["holdout.top1_error"].statistics)
+    tests = split_results(records["holdout.top1_error"].statistics)
     assert [test.value for test in tests] == pytest.approx(
         [held_out.wrong[splits == split].mean() for split in range(3)]
     )
@@ -49,7 +51,9 @@ def test_the_certifying_images_of_a_pooled_split_test_each_claim(hard, refuted, 
     assert len(said) >= 3 if refuted else not said
     assert all(f"from the {['train', 'val', 'test'][hard]} split" in text for text in said)
     assert records["holdout.top1_error"].claim.startswith("The certifying images") == refuted
-    assert reading.refutations(recertify(records, predictions, list("abc"), "Other.", {})) == said
+    assert (
+        reading.refutations(certify_export(records, predictions, list("abc"), "Other.", {})) == said
+    )
 
 
 def write_scans(folder, shade):

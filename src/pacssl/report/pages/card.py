@@ -16,9 +16,15 @@ from PIL import Image
 
 from pacssl.certificates import reading
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.claims import outlook
-from pacssl.certificates.evidence import ClaimContext, ClassError
-from pacssl.classifier.decisions import Sample
+from pacssl.certificates.evidence import ClaimContext
+from pacssl.certificates.reading import (
+    claim_context,
+    forecast_bound,
+    joint_confidence,
+    split_results,
+)
+from pacssl.classifier.decisions import CountedRows
+from pacssl.classifier.tallies import ClassError
 from pacssl.evaluation.quantities import quantity
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.findings import describe_selection
@@ -72,7 +78,7 @@ def state_certificates(certificates: Mapping[str, Certificate]) -> list[Statemen
 
 
 def _state_certificate(name: str, record: Certificate) -> Statement:
-    label, population = quantity(name).label, reading.circumstances(record).population
+    label, population = quantity(name).label, claim_context(record).population
     measured, test = reading.measured(record), reading.tested(record)
     words: dict[str, object] = {
         "label": label,
@@ -149,7 +155,7 @@ class Card:
     @cached_property
     def context(self) -> ClaimContext:
         """The population and the kind of model that the claims are about."""
-        return reading.circumstances(self.top1)
+        return claim_context(self.top1)
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -172,7 +178,7 @@ class Card:
     def confidence(self) -> str:
         """A sentence on the probability that each claim holds, and that all of them do."""
         each = format_confidence(self.top1.delta)
-        together = format_confidence(round(1 - reading.together(self.certificates), 12))
+        together = format_confidence(round(1 - joint_confidence(self.certificates), 12))
         if together == each:
             return f"They all hold together with probability at least {together}."
         return (
@@ -211,7 +217,7 @@ class Card:
         )
         by_source = [
             f"{format_percent(test.value)} of {format_count(test.units, noun)} from {test.source}"
-            for test in reading.tests(self.top1.statistics)
+            for test in split_results(self.top1.statistics)
             if test.source
         ]
         if by_source:
@@ -229,7 +235,7 @@ class Card:
         """A sentence on the bound that a larger certificate split would give."""
         return (
             f"Four times as many {self.context.population.noun}s like these would bring the bound "
-            f"to about {outlook(self.top1):.1%}."
+            f"to about {forecast_bound(self.top1):.1%}."
         )
 
     @property
@@ -297,7 +303,7 @@ class Card:
     def abstention_bars(self) -> Iterator[Bar]:
         """Yield the error among the answered images, as ever fewer of them are answered."""
         assert self.shown_scores
-        sample = Sample.of(self.shown_scores, self.context)
+        sample = CountedRows.of(self.shown_scores, self.context)
         for threshold in dict.fromkeys(np.quantile(sample.confidences, [0, 0.1, 0.25, 0.5, 0.75])):
             tally = sample.answers(float(threshold))
             if tally.answered:

@@ -1,0 +1,163 @@
+"""The real pilot, measurement and bounds, on samples of the population in `risks`.
+
+A network has one weight for each image, and makes that image bad if the weight is negative.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+from certificates.exact_risks import BATCH, DIM, IMAGES, LABELS, NOISE, VIEWS, exact_risks
+from scipy.stats import norm
+
+from pacssl.certificates.claims import EvaluatedModel, certify
+from pacssl.certificates.evidence import ClaimContext, TermEvidence
+from pacssl.certificates.methods import compute_bound
+from pacssl.certificates.request import CertificateSettings
+from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.outputs import Outputs
+from pacssl.evaluation.pilot import fit_pilot
+from pacssl.evaluation.predictors import measure_holdout, measure_predictor
+from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.units import Units
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LossSettings, build_loss
+from pacssl.models.gaussian import Gaussian
+
+DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), ClaimContext()
+LOSSES = {
+    "vicreg": LossSettings(name="vicreg", beta=1, lam=3),
+    "bt": LossSettings(name="bt", beta=0.5),
+    "scl": LossSettings(name="scl", lam=3),
+    "simclr": LossSettings(name="simclr", tau=1),
+    "simclr-original": LossSettings(name="simclr", tau=0.5, variant="original"),
+    "own": LossSettings(name="certificates.finite_population:Spread"),
+}
+_VIEWS, _NOISE = torch.tensor(VIEWS).float(), torch.tensor(NOISE).float()
+
+
+class Spread(Loss):
+    def terms(self, pairs):
+        return {"apart": 1 - pairs.positive, "crowded": 2 * pairs.squared_cosine}
+
+    def ranges(self):
+        return {"apart": (0.0, 2.0), "crowded": (0.0, 2.0)}
+
+
+class Table(Outputs):
+    def __init__(self, weights, images, groups=None):
+        self._source, self._images = weights, torch.from_numpy(images)
+        self._weights = torch.empty(IMAGES) if isinstance(weights, Gaussian) else weights
+        self.units = Units.of(np.arange(len(images)) if groups is None else groups)
+        self.labels = torch.from_numpy(LABELS[images])
+
+    def redraw(self, generator):
+        if isinstance(self._source, Gaussian):
+            self._source.draw(generator, self._weights)
+
+    def views(self, rows, generator, count):
+        kinds = self._kinds(rows).repeat(count)
+        return _VIEWS[kinds, torch.randint(2, kinds.shape, generator=generator)]
+
+    def clean(self, rows):
+        embeddings = _VIEWS[self._kinds(rows), 0]
+        features = torch.hstack([embeddings, _NOISE[self._images[rows]]])
+        return {"features": features, "embeddings": embeddings}
+
+    def _kinds(self, rows):
+        return 2 * self.labels[rows] + (self._weights[self._images[rows]] < 0)
+
+
+def network(bad):
+    """Weights that make this share of the images bad."""
+    return torch.where(torch.arange(IMAGES) < round(bad * IMAGES), -2.0, 2.0)
+
+
+def sample(seed, n):
+    return np.random.default_rng(seed).integers(IMAGES, size=n)
+
+
+def badness(weights):
+    """For a Gaussian, risks at this mean are within about 1/IMAGES of the mean of the risks."""
+    if isinstance(weights, Gaussian):
+        return norm.cdf(-weights.mean / weights.deviation)
+    return (weights < 0).double().numpy()
+
+
+@dataclass(frozen=True)
+class Experiment:
+    settings: LossSettings
+    meter: Meter
+    pilot: Pilot
+
+    def risks(self, weights, chance=UNIFORM):
+        probes = {name: probe.astype(float) for name, probe in self.pilot.probes.items()}
+        return exact_risks(self.settings, probes, chance, badness(weights))
+
+    def measure(self, family, weights, images, seed, passes=1, cost=0.0, groups=None):
+        """`cost` is the KL or the log ratio."""
+        meter = replace(self.meter, seed=seed, whole_groups=groups is not None)
+        outputs = Table(weights, images, groups)
+        measured = measure_predictor(family, self.settings, meter, self.pilot, outputs, passes)
+        return paying(measured, cost)
+
+    def predictions(self, weights, images, seed, groups):
+        """The hold-out classifier's scores, which its bound on groups needs."""
+        meter = replace(self.meter, seed=seed, whole_groups=True)
+        outputs = Table(weights, images, groups)
+        return measure_holdout(self.settings, meter, self.pilot, outputs, 1)[1]
+
+
+@cache
+def _labelled_pilot(bad):
+    meter = Meter(build_loss(LOSSES["vicreg"], DIM, BATCH), BATCH, 0)
+    return fit_pilot(meter, Table(network(bad), sample(10**6, 600)), ["a", "b"], 200, [1, 4])
+
+
+@cache
+def experiment(loss, bad, probes=True):
+    """With a pilot on images of its own. The probes do not depend on the loss, so are shared."""
+    meter, labelled = Meter(build_loss(LOSSES[loss], DIM, BATCH), BATCH, 0), _labelled_pilot(bad)
+    own = fit_pilot(meter, Table(network(bad), sample(10**6, 300)), [], 200, [1, 4])
+    centres = {count: labelled.centres[count] | own.centres[count] for count in own.centres}
+    pilot = replace(labelled if probes else Pilot(), centres=centres, pivot=own.pivot)
+    return Experiment(LOSSES[loss], meter, pilot)
+
+
+def paying(measured, cost):
+    return measured.model_copy(update={"log_ratio" if measured.family == "drawn" else "kl": cost})
+
+
+def issued(predictors, context=IMAGE_BY_IMAGE, candidates=1, delta=DELTA, scores=None, **settings):
+    model = EvaluatedModel(
+        context=context,
+        measurements=predictors,
+        predictions=scores,
+        classes=["a", "b"],
+        candidates=candidates,
+    )
+    return certify(model, CertificateSettings(delta=delta, **settings))
+
+
+def missed(measured, risks, context=IMAGE_BY_IMAGE, scores=None):
+    """The quantities whose certificate lies below the truth."""
+    found = issued([measured], context, scores=scores)
+    found.pop("holdout.class_error", None)  # which has a simulation of its own
+    bounds = {name.partition(".")[2]: certificate.bound for name, certificate in found.items()}
+    return {name for name, bound in bounds.items() if bound < risks[name]}
+
+
+def missed_unchecked(measured, risks, **changes):
+    """The same at δ a claim, after each term's fields were changed in ways that `issue` refuses."""
+    terms = {
+        name: term.model_copy(update={key: change(term) for key, change in changes.items()})
+        for name, term in measured.terms.items()
+    }
+    found = set()
+    for entry in measured.quantities():
+        evidence = TermEvidence.of(measured, entry, IMAGE_BY_IMAGE, delta=DELTA)
+        used = {name: terms[name] for name in evidence.terms}
+        bound, _ = compute_bound(evidence.model_copy(update={"terms": used}))
+        found |= {entry.name} if bound < risks[entry.name] else set()
+    return found
