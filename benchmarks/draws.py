@@ -31,7 +31,7 @@ def _passes(case: Case, batches: int) -> list[float]:
     from benchmarks.product import LOSS, posterior_outputs
     from pacssl.data.store import Split
     from pacssl.evaluation.meter import Meter
-    from pacssl.evaluation.pilot import fit_pilot
+    from pacssl.evaluation.old_pilot import fit_pilot
     from pacssl.evaluation.predictors import measure_predictor
     from pacssl.losses.registry import LossSettings
     from pacssl.runtime.devices import tune_process

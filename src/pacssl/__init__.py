@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from pacssl.augment.augmentation import Augmentation
     from pacssl.certificates.certificate import Certificate
     from pacssl.certificates.verification import verify
-    from pacssl.deploy.loading import load
-    from pacssl.deploy.trained import TrainedEncoder
+    from pacssl.deploy.trained import TrainedEncoder, load
     from pacssl.losses.log_mean import LogMeanLoss
     from pacssl.losses.loss import Loss
     from pacssl.losses.pairs import Pairs
@@ -41,7 +40,7 @@ _MODULES = {
     "TrainedEncoder": "pacssl.deploy.trained",
     "certify_embeddings": "pacssl.adapters.embeddings",
     "certify_predictions": "pacssl.adapters.tables",
-    "load": "pacssl.deploy.loading",
+    "load": "pacssl.deploy.trained",
     "verify": "pacssl.certificates.verification",
 }
 

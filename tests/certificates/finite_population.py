@@ -16,8 +16,8 @@ from pacssl.certificates.evidence import ClaimContext, TermEvidence
 from pacssl.certificates.methods import compute_bound
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.old_pilot import fit_pilot
 from pacssl.evaluation.outputs import Outputs
-from pacssl.evaluation.pilot import fit_pilot
 from pacssl.evaluation.predictors import measure_holdout, measure_predictor
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.units import Units

@@ -13,9 +13,8 @@ from pacssl.cli.main import main
 from pacssl.config.loading import read_config
 from pacssl.data.preparing import prepare
 from pacssl.stages import training as fitting
+from pacssl.store.finished_runs import open_run, read_data_settings
 from pacssl.store.records import read_stage_record
-from pacssl.store.runs import open_run
-from pacssl.store.sources import data_settings
 from pacssl.study.study import Study
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -45,7 +44,8 @@ def test_a_finished_run_gives_the_outputs_that_it_gave(predictor):
 def test_its_images_are_cut_again_as_they_were(tmp_path):
     run = open_run(STUDY)
     assert (
-        prepare(data_settings(run), tmp_path / "again", tmp_path, {}).checksum == run.data_checksum
+        prepare(read_data_settings(run), tmp_path / "again", tmp_path, {}).checksum
+        == run.data_checksum
     )
 
 

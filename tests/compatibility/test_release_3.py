@@ -10,7 +10,7 @@ from miniature import ROOT, numbers, run_in_process
 import pacssl
 from pacssl.config.loading import read_config
 from pacssl.stages import training as fitting
-from pacssl.store.runs import open_run
+from pacssl.store.finished_runs import open_run
 
 FIXTURES = ROOT / "tests" / "fixtures"
 IMAGES = np.load(FIXTURES / "release-1" / "stripes.npz")["images"][:8]

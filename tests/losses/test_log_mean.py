@@ -13,7 +13,7 @@ from core_support import blocks, on_sphere
 
 import pacssl
 from pacssl.cli.main import main
-from pacssl.evaluation.own_loss import refuse_unsound
+from pacssl.evaluation.terms import check_custom_loss
 from pacssl.losses.pairs import average
 from pacssl.losses.registry import LossSettings, build_loss
 
@@ -76,7 +76,7 @@ def test_no_batch_of_signs_leaves_the_range_or_moves_more_than_the_sensitivity(k
 def test_mistakes_are_explained(old, new, message, folder):
     (folder / "logged.py").write_text(EXAMPLE.replace(old, new))
     with pytest.raises(pacssl.InputError, match=message):
-        refuse_unsound(build_loss(LossSettings(name="logged:Uniformity"), dim=8, batch_size=10))
+        check_custom_loss(build_loss(LossSettings(name="logged:Uniformity"), dim=8, batch_size=10))
 
 
 def test_it_is_trained_certified_and_set_beside_the_published_bounds(folder, train, images):

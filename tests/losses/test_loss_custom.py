@@ -16,7 +16,7 @@ from core_support import blocks, on_sphere
 import pacssl
 from pacssl import InputError
 from pacssl.cli.main import main
-from pacssl.evaluation.own_loss import refuse_unsound
+from pacssl.evaluation.terms import check_custom_loss
 from pacssl.jobs.planning import plan_study
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.losses.registry import LossSettings, build_loss
@@ -138,4 +138,4 @@ def test_a_faulty_loss_is_refused_while_the_workflow_plans(write, folder):
 def test_mistakes_are_explained(old, new, message, write):
     write(old, new)
     with pytest.raises(InputError, match=message):
-        refuse_unsound(build_loss(LossSettings(**NAMED, fourth=10), dim=8, batch_size=10))
+        check_custom_loss(build_loss(LossSettings(**NAMED, fourth=10), dim=8, batch_size=10))

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from pacssl import load, verify
 from pacssl.cli.main import main
-from pacssl.deploy.deployed import Deployed
+from pacssl.deploy.deployed import DeployedModel
 from pacssl.stages.running import run_study
 from pacssl.store import fingerprints as code
 from pacssl.store.fingerprints import fingerprint_custom_module
@@ -276,7 +276,7 @@ def test_under_kept_weights_certificates_cover_the_module_that_was_measured(
 
 def test_a_frozen_classifier_s_certificates_follow_its_module_too():
     def deployed():
-        return Deployed(Path("results/study"), "pack.parts:frozen").certificates
+        return DeployedModel(Path("results/study"), "pack.parts:frozen").certificates
 
     config = STUDY | {"encoder": {"name": "pack.parts:frozen", "frozen": True}}
     run_study(Study(config), until="certificate")

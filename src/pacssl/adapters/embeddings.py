@@ -231,14 +231,14 @@ class SplitEmbeddings:
     ) -> tuple[Pilot, Measurement, Predictions | None]:
         # These import torch, which a classifier alone does not need.
         from pacssl.adapters.stored import StoredOutputs
-        from pacssl.evaluation.own_loss import refuse_unsound
-        from pacssl.evaluation.pilot import fit_pilot
+        from pacssl.evaluation.old_pilot import fit_pilot
         from pacssl.evaluation.predictors import frozen_meter, measure_holdout
+        from pacssl.evaluation.terms import check_custom_loss
         from pacssl.runtime.arithmetic import strict
 
         loss = build_loss(request.loss, views[0].shape[1], request.batch_size)
         if not request.loss.built_in:
-            refuse_unsound(loss)
+            check_custom_loss(loss)
         units = len(held_out.units)
         meter = frozen_meter(loss, units, request.seed, held_out.whole_groups)
         first, rest = np.split(self.order, [self._certifying.start])

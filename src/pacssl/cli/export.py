@@ -1,4 +1,4 @@
-"""`pacssl export`."""
+"""`pacssl export`: write a run's certified network as an ONNX file."""
 
 import argparse
 from importlib.util import find_spec
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pacssl.cli.predict import add_run_arguments
 from pacssl.utils.errors import GUARANTEE_FAILED, InputError
-from pacssl.utils.text import escape_controls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     add_run_arguments(parser)
     add = parser.add_argument
     add("--out", metavar="FILE", type=Path, default="model.onnx", help="default: %(default)s")
@@ -17,27 +17,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the file and print its claims. A refuted claim or an unmet target gives status 3."""
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
     from pacssl.certificates.reading import refutations, requested_targets
-    from pacssl.deploy.deployed import Deployed
-    from pacssl.deploy.exporting import export, records_folder
+    from pacssl.deploy.deployed import DeployedModel
+    from pacssl.deploy.exporting import certificates_folder, export
     from pacssl.deploy.onnx_file import OPSET
 
-    out, deployed = arguments.out, Deployed(arguments.folder, arguments.encoder)
-    coverage = export(deployed, out, arguments.data)
-    records, judged = coverage.certificates.values(), coverage.certificates or deployed.certificates
-    failures = refutations(judged) + coverage.decisions.unmet
-    if (asked := requested_targets(judged)) and asked.coverage and "holdout.set_miss" not in judged:
+    out, model = arguments.out, DeployedModel(arguments.folder, arguments.encoder)
+    claims = export(model, out, arguments.data)
+
+    # An export without claims still inherits what is wrong with the run's.
+    relevant = claims.certificates or model.certificates
+    failures = refutations(relevant) + claims.decisions.unmet
+    if (
+        (targets := requested_targets(relevant))
+        and targets.coverage
+        and "holdout.set_miss" not in relevant
+    ):
         failures.append(
             "The coverage that was asked for could not be certified, so it has no sets."
         )
-    lines = [f"Warning: {text}" for text in failures]
-    lines.append(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB, ONNX opset {OPSET}).")
-    lines.append(coverage.comparison)
-    lines += [f"  {record.claim}" for record in records]
-    lines += dict.fromkeys(f"Warning: {text}" for record in records for text in record.warnings)
-    if coverage.own:
-        lines.append(f"Its records are in {records_folder(out)}; `pacssl verify` recomputes them.")
-    print(escape_controls("\n".join(lines)))
+    for failure in failures:
+        print(f"Warning: {failure}")
+    print(f"Wrote {out} ({out.stat().st_size / 1e6:,.1f} MB, ONNX opset {OPSET}).")
+    print(claims.comparison)
+    certificates = claims.certificates.values()
+    for certificate in certificates:
+        print(f"  {certificate.claim}")
+    for warning in dict.fromkeys(text for each in certificates for text in each.warnings):
+        print(f"Warning: {warning}")
+    if claims.recertified:
+        folder = certificates_folder(out)
+        print(f"Its certificates are in {folder}; `pacssl verify` recomputes them.")
     return GUARANTEE_FAILED if failures else 0

@@ -1,17 +1,16 @@
-"""`pacssl monitor`."""
+"""`pacssl monitor`: check on new images that a classifier's claims still hold."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from pacssl.cli.options import FLAGS, add_reading_options, dataset_keys, with_absolute_paths
 from pacssl.cli.predict import add_run_arguments
 from pacssl.utils.errors import GUARANTEE_FAILED
-from pacssl.utils.text import escape_controls
+from pacssl.utils.text import print_notice
 
 if TYPE_CHECKING:
     from pacssl.classifier.alarms import ClaimCheck
@@ -21,6 +20,7 @@ _FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     add_run_arguments(parser)
     parser.add_argument("images", metavar="IMAGES", help="new images, with labels or without")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -28,20 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.deploy.deployed import Deployed
+    """Print the verdict on the new images. The exit status is 3 if an alarm is raised."""
+    from pacssl.deploy.deployed import DeployedModel
     from pacssl.deploy.monitoring import monitor
 
-    deployed = Deployed(arguments.folder, arguments.encoder)
-    given, cautions = (
+    model = DeployedModel(arguments.folder, arguments.encoder)
+    options, warnings = (
         with_absolute_paths(dataset_keys(arguments.images, arguments)),
-        deployed.cautions,
+        model.warnings(),
     )
-    if unused := [FLAGS[key] for key in _FIXED_BY_THE_RUN if given.pop(key, None)]:
-        cautions.append(f"Images are decoded as the run's were, whatever {unused[0]} says.")
-    for caution in cautions:
-        print(f"Warning: {escape_controls(caution)}", file=sys.stderr)
-    verdict = monitor(deployed, given)
-    print(_as_json(verdict) if arguments.json else escape_controls(_in_words(verdict)))
+    if ignored := [FLAGS[key] for key in _FIXED_BY_THE_RUN if options.pop(key, None)]:
+        warnings.append(f"Images are decoded as the run's were, whatever {ignored[0]} says.")
+    for warning in warnings:
+        print_notice(f"Warning: {warning}")
+    verdict = monitor(model, options)
+    print(_as_json(verdict) if arguments.json else _as_text(verdict))
     return GUARANTEE_FAILED if verdict.alarm else 0
 
 
@@ -54,14 +55,14 @@ def _as_json(verdict: Verdict) -> str:
         "false_alarm_rate": verdict.false_alarm_rate,
         "images": verdict.images,
         "labels_from": verdict.labels_from,
-        "fitted": verdict.fitted,
+        "fitted": verdict.fitted_images,
         "claims": [asdict(check) for check in claims.claims] if claims else [],
         "likeness": asdict(likeness) if likeness else None,
     }
     return json.dumps(content, indent=1)
 
 
-def _in_words(verdict: Verdict) -> str:
+def _as_text(verdict: Verdict) -> str:
     claims, likeness = verdict.claims, verdict.likeness
     headline = "No alarm, which does not prove that the claims hold."
     if claims and claims.alarm:
@@ -69,35 +70,38 @@ def _in_words(verdict: Verdict) -> str:
     elif verdict.alarm:
         headline = "ALARM: these images are unlike the certified ones. The claims may not hold."
     lines = [headline, f"Images: {verdict.images:,}. Independent units: {verdict.units:,}."]
-    lines += [f"The labels are from {verdict.labels_from}."] if claims else []
-    lines += map(_line, claims.claims) if claims else ["They have no labels to count errors by."]
+    if claims:
+        lines.append(f"The labels are from {verdict.labels_from}.")
+        lines += map(_describe_check, claims.claims)
+    else:
+        lines.append("They have no labels, so errors cannot be counted.")
     if likeness:
         finding = "farther" if likeness.alarm else "not clearly farther"
         lines.append(
             f"They lie {finding} from the fitted images than the certifying ones did "
             f"(p = {likeness.p_value:.2g})."
         )
-    if verdict.fitted:
+    if verdict.fitted_images:
         lines.append(
-            f"Images that look identical to a fitted one: {verdict.fitted:,}. If they are the "
-            "run's own, leave them out, since they hide a change."
+            f"Images that look identical to a fitted one: {verdict.fitted_images:,}. If the run "
+            "has read them, leave them out, since they hide a change."
         )
     lines.append(
-        "On images of the certified source, for which the claims hold, the chance of an alarm is "
-        f"at most {100 * verdict.false_alarm_rate:g}%."
+        "On images of the certified source, for which the claims hold, the probability of an "
+        f"alarm is at most {100 * verdict.false_alarm_rate:g}%."
     )
     return "\n".join(lines)
 
 
-def _line(check: ClaimCheck) -> str:
+def _describe_check(check: ClaimCheck) -> str:
     from pacssl.report.formatting import format_percent, is_vacuous
 
     name = check.quantity.removeprefix("holdout.")
     if check.name is not None:
         name += f" of {check.name!r}"
-    found = "no such image" if check.measured is None else f"{check.measured:.1%}"
+    measured = "no such image" if check.measured is None else f"{check.measured:.1%}"
     bound = (
         "nothing" if is_vacuous(check.bound) else f"at most {format_percent(check.bound, up=True)}"
     )
-    line = f"  {name}: {found} here, certified {bound}"
+    line = f"  {name}: {measured} here, certified {bound}"
     return f"{line}. REFUTED" if check.alarm else line

@@ -1,4 +1,4 @@
-"""`pacssl predict`."""
+"""`pacssl predict`: classify image files with a run's certified classifier."""
 
 import argparse
 import csv
@@ -7,48 +7,52 @@ import sys
 from pathlib import Path
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.text import escape_controls
+from pacssl.utils.text import print_notice
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that name a finished run, which `monitor` and `export` take too."""
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path, help="the output of `pacssl run` or `pacssl certify`")
     add("--encoder", metavar="MODULE:CLASS", help="your own module, if the run has one")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
     add_run_arguments(parser)
     parser.add_argument("images", metavar="IMAGES", nargs="+", type=Path, help="files or folders")
     parser.add_argument("--json", action="store_true", help="print JSON instead of CSV")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pacssl.deploy.answers import Answerer
-    from pacssl.deploy.deployed import Deployed
+    """Print a prediction for each image. The exit status is 1 if any could not be read."""
+    from pacssl.deploy.deployed import DeployedModel
+    from pacssl.deploy.predicting import FileClassifier
     from pacssl.report.predictions_file import escape_name
 
-    answerer = Answerer(deployed := Deployed(arguments.folder, arguments.encoder))
-    for caution in deployed.cautions:
-        print(f"Warning: {escape_controls(caution)}", file=sys.stderr)
-    table, listed, failed = csv.writer(sys.stdout, lineterminator="\n"), [], False
+    model = DeployedModel(arguments.folder, arguments.encoder)
+    classifier = FileClassifier(model)
+    for warning in model.warnings():
+        print_notice(f"Warning: {warning}")
+    table, rows, failed = csv.writer(sys.stdout, lineterminator="\n"), [], False
     if not arguments.json:
-        table.writerow(answerer.fields)
-    for answer in answerer.answers(arguments.images):
-        if isinstance(answer, InputError):
-            print(f"pacssl predict: {escape_controls(str(answer))}", file=sys.stderr)
+        table.writerow(classifier.fields)
+    for row in classifier.classify(arguments.images):
+        if isinstance(row, InputError):
+            print_notice(f"pacssl predict: {row}")
             failed = True
         elif arguments.json:
-            listed.append(answer)
+            rows.append(row)
         else:
-            table.writerow(escape_name(_text(value)) for value in answer.values())
+            table.writerow(escape_name(_as_text(value)) for value in row.values())
     if arguments.json:
-        print(json.dumps(listed, indent=1))
-    if warning := answerer.unlikeness():
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(json.dumps(rows, indent=1))
+    if shift := classifier.shift_warning():
+        print_notice(f"Warning: {shift}")
     return int(failed)
 
 
-def _text(value: object) -> str:
+def _as_text(value: object) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,7 @@
-"""The network that is deployed: the prior's mean, or the frozen encoder."""
+"""The fixed network that `predict`, `monitor` and `export` work with.
+
+It is the prior's mean, or the frozen encoder, which the `holdout.*` certificates cover.
+"""
 
 import sys
 from contextlib import redirect_stdout
@@ -12,69 +15,78 @@ from torch import nn
 from pacssl.certificates.reading import refutations
 from pacssl.classifier.decisions import Decisions
 from pacssl.data.decoding import Decoding
-from pacssl.deploy.loading import rebuild
-from pacssl.evaluation.distances import nearest_distances
-from pacssl.evaluation.inference import Inference
-from pacssl.evaluation.probe_file import Pilot
+from pacssl.deploy.trained import load_predictor
+from pacssl.evaluation.pilot import nearest_distances
 from pacssl.evaluation.scores import Predictions
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.store.runs import open_run
+from pacssl.store.finished_runs import open_run
+from pacssl.store.pilots import read_pilot
+from pacssl.store.scores_file import read_scores
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import import_object
 
 
-class Deployed:
-    """`encoder` is the user's `module:Class`. It must come from the user, never from a file."""
+class DeployedModel:
+    """A run's fixed network on the CPU, with its certificates and their thresholds.
+
+    `encoder` names the user's `module:Class`, if the run has one. It is imported, so it must come
+    from the user and never from a file.
+    """
 
     def __init__(self, folder: Path, encoder: str | None = None) -> None:
-        self.run, own_module = open_run(folder), partial(_own_module, encoder)
-        with redirect_stdout(sys.stderr):  # what a module prints is no answer
-            self.model = rebuild(self.run, "prior-mean", own_module, torch.device("cpu"))
-        self.module: Inference = self.model.module()
-        self.precision = str(self.module.precision.dtype).removeprefix("torch.")
-        self.decoding = Decoding(**self.model.decoding)
-        self.classes, self.certificates = self.model.classes, self.model.certificates
+        self.run = open_run(folder)
+        with redirect_stdout(sys.stderr):  # what a user's module prints must not enter the output
+            trained = load_predictor(
+                self.run, "prior-mean", partial(_build_backbone, encoder), torch.device("cpu")
+            )
+        self.module, self.description = trained.module(), trained.predictor
+        self.precision = self.module.encoder.precision
+        self.decoding = Decoding(**trained.decoding)
+        self.classes, self.certificates = trained.classes, trained.certificates
         self.decisions = Decisions.of(self.certificates)
 
     @cached_property
-    def certified(self) -> Predictions | None:
-        """Its outputs on the certificate split. Version 1 and runs without labels kept none."""
-        files = self.run.files
-        return Predictions.read(*files["scores"]) if "scores" in files else None
+    def certified_predictions(self) -> Predictions | None:
+        """Its outputs on the certificate split. Runs without labels, or of version 1, have none."""
+        return read_scores(*self.run.files["scores"]) if "scores" in self.run.files else None
 
-    @property
-    def cautions(self) -> list[str]:
-        """What speaks against its claims, or departs from what was asked."""
-        cautions = refutations(self.certificates) + self.decisions.unmet
+    def warnings(self) -> list[str]:
+        """List the evidence against its claims, and where it falls short of what was requested."""
+        warnings = refutations(self.certificates) + self.decisions.unmet
         if self.precision != "float32":
-            cautions.append(
+            warnings.append(
                 f"It was certified in {self.precision}, which rounds differently on other "
                 "hardware. `pacssl export` certifies it in float32."
             )
-        return cautions
+        return warnings
 
-    def require_classifier(self) -> None:
+    def check_has_classifier(self) -> None:
+        """Raise an `InputError` if the run can only embed images."""
         if not self.classes:
             raise InputError(
                 f"{self.run.folder} has no classifier: its images had no labels, or it is only in "
                 "the sweep. `pacssl export` and `pacssl.load` give its embeddings."
             )
 
-    def judge(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logits of decoded images, and each one's distance to the nearest fitted image."""
+    def classify(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits of decoded images, and each one's distance to the nearest fitted image.
+
+        The distances are NaN for a run of an earlier version, which kept no features to compare.
+        """
         logits, features = (part.numpy() for part in self.module.classify(torch.tensor(pixels)))
         if not np.isfinite(logits).all():
             raise InputError("The encoder gave values that are not finite.")
-        if self._fitted is None:
+        if self._reference_features is None:
             return logits, np.full(len(logits), np.nan)
-        return logits, nearest_distances(features, self._fitted)
+        return logits, nearest_distances(features, self._reference_features)
 
     @cached_property
-    def _fitted(self) -> np.ndarray | None:
-        return Pilot.read(*self.run.files["pilot"]).fitted
+    def _reference_features(self) -> np.ndarray | None:
+        return read_pilot(*self.run.files["pilot"]).reference_features
 
 
-def _own_module(encoder: str | None, settings: EncoderSettings) -> nn.Module | None:
+def _build_backbone(encoder: str | None, settings: EncoderSettings) -> nn.Module | None:
+    """Build the module that `--encoder` names with the run's stored arguments, if it needs one."""
     name, arguments = settings.name, settings.arguments
     if not settings.custom:
         if encoder not in (None, name):

@@ -1,4 +1,4 @@
-"""A module as an ONNX graph: convert it, run it, and store it with what its user must know."""
+"""The ONNX format: convert a module to a graph, run the graph, and store it with metadata."""
 
 import json
 import logging
@@ -18,27 +18,31 @@ from torch import nn
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, with_format
 
-# Otherwise onnxruntime stores a device id and reports to its maker. It reads this as it starts,
-# and the exporter imports it too.
+# Otherwise onnxruntime stores a device id and reports to its maker. It reads this variable
+# when it is imported, which PyTorch's exporter does too.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Runner = Callable[[np.ndarray], list[np.ndarray]]
-"""From stored pixels to the outputs, in the file's order."""
+"""Maps a batch of stored pixels to the network's outputs, in the order that the file has."""
 
-OPSET = 20  # the exporter's default follows the version of PyTorch
+OPSET = 20  # fixed, since the exporter's default changes with the version of PyTorch
 _LARGEST_BYTES = 2 * 10**9  # protobuf's limit, less room for the graph
 _TOLERANCE = 1e-3  # of an output's largest value; float32 itself differs by about 1e-6
 
 
 def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) -> onnx.ModelProto:
-    """`module` computes in float32."""
+    """Convert a float32 module that takes any number of uint8 images of this `shape`.
+
+    `outputs` names what it returns. Raise an `InputError` if it cannot be converted, or if the
+    graph computes something else on random images.
+    """
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > _LARGEST_BYTES:
         raise InputError("One ONNX file holds at most 2 GB. Use `pacssl.load(...).module()`.")
     noise = np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8)
     try:
         with _quiet():
-            example, free = (torch.from_numpy(noise[:2]),), [{0: torch.export.Dim.DYNAMIC}]
-            program = torch.export.export(module, example, dynamic_shapes=free)
+            example, any_count = (torch.from_numpy(noise[:2]),), [{0: torch.export.Dim.DYNAMIC}]
+            program = torch.export.export(module, example, dynamic_shapes=any_count)
             converted = torch.onnx.export(
                 program,
                 input_names=["images"],
@@ -50,15 +54,18 @@ def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) 
         assert converted
         _rename_inner_values(converted.model.graph)
         graph = converted.model_proto
-        found = onnx_runner(graph)(noise)
-    except Exception as error:  # the tracer, the converter and the runtime each have their own
+        in_onnx = onnx_runner(graph)(noise)
+    except Exception as error:  # the tracer, the converter and the runtime raise many types
+        first_line = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"The encoder cannot be exported: {str(error).strip().partition(chr(10))[0]}\n"
+            f"The encoder cannot be exported: {first_line}\n"
             "A module of your own must not branch on its images, and must count them by "
             "`images.shape[0]`, not `len(images)`. `pacssl predict` needs neither."
         ) from error
-    for name, one, other in zip(outputs, found, torch_runner(module)(noise), strict=True):
-        if not np.allclose(one, other, rtol=0, atol=_TOLERANCE * max(1, np.abs(other).max())):
+    in_torch = torch_runner(module)(noise)
+    for name, actual, expected in zip(outputs, in_onnx, in_torch, strict=True):
+        tolerance = _TOLERANCE * max(1, np.abs(expected).max())
+        if not np.allclose(actual, expected, rtol=0, atol=tolerance):
             raise InputError(
                 f"The encoder cannot be exported: in ONNX it gives other {name} than in PyTorch. "
                 "Use `pacssl predict`, or `pacssl.load(...).module()`."
@@ -69,7 +76,7 @@ def convert_module(module: nn.Module, shape: Sequence[int], outputs: list[str]) 
 
 
 def _rename_inner_values(graph: ir.Graph) -> None:
-    """An operator may have given its result the name of an output, as CLIP's `embedding` does."""
+    """Rename values that have the name of an input or an output, as CLIP's `embedding` does."""
     outer = [*graph.inputs, *graph.outputs]
     names = {value.name for value in outer}
     nodes = ir.traversal.RecursiveGraphIterator(graph)
@@ -79,6 +86,7 @@ def _rename_inner_values(graph: ir.Graph) -> None:
 
 
 def onnx_runner(graph: onnx.ModelProto) -> Runner:
+    """Return a function that runs the graph in onnxruntime, on the CPU."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -90,6 +98,8 @@ def onnx_runner(graph: onnx.ModelProto) -> Runner:
 
 
 def torch_runner(module: nn.Module) -> Runner:
+    """Return a function that runs the module in PyTorch, for comparison with its graph."""
+
     def run(images: np.ndarray) -> list[np.ndarray]:
         outputs = module(torch.tensor(images))
         return [part.numpy() for part in (outputs if isinstance(outputs, tuple) else [outputs])]
@@ -98,7 +108,7 @@ def torch_runner(module: nn.Module) -> Runner:
 
 
 def write_onnx(path: Path, graph: onnx.ModelProto, metadata: Record) -> None:
-    """Each value of the metadata is stored as JSON."""
+    """Write the graph to `path`, with each value of the metadata as JSON."""
     texts = {key: json.dumps(value) for key, value in with_format("export", metadata).items()}
     onnx.helper.set_model_props(graph, texts)
     with atomic(path) as scratch:
@@ -106,6 +116,7 @@ def write_onnx(path: Path, graph: onnx.ModelProto, metadata: Record) -> None:
 
 
 def is_export(path: Path) -> bool:
+    """Return whether `path` is an ONNX file that pacssl wrote."""
     if path.is_file() and path.stat().st_size < 2**31:
         with suppress(DecodeError):
             entries = onnx.ModelProto.FromString(path.read_bytes()).metadata_props
@@ -115,7 +126,7 @@ def is_export(path: Path) -> bool:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns of its own insides. What matters is checked by running its result."""
+    """Silence the exporter's warnings about its internals. Its result is checked by running it."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

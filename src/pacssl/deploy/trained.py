@@ -1,45 +1,113 @@
-"""A finished run as a predictor for new images, with the certificates that cover it."""
+"""`load`: one predictor of a finished run, with the certificates that cover it."""
 
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.reading import refutations
 from pacssl.certificates.wording import PREDICTORS
 from pacssl.data.decoding import Decoding, Picture
-from pacssl.evaluation.inference import Inference
-from pacssl.evaluation.terms import Probes, classify
-from pacssl.models.gaussian import Gaussian
-from pacssl.models.network import Network
+from pacssl.evaluation.pilot import Pilot
+from pacssl.evaluation.terms import apply_probe, classify
+from pacssl.models.backbone import Backbone
+from pacssl.models.encoder import Encoder, Model, build_encoder, encoder_of
+from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import strict
+from pacssl.runtime.devices import pick_device
 from pacssl.runtime.tensors import copy_module
-from pacssl.store.weights_file import Weights
+from pacssl.store.finished_runs import FinishedRun, open_run
+from pacssl.store.pilots import read_pilot
+from pacssl.store.weights_file import Weights, check_values_agree
 from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
 
+_PREDICTORS = {  # the stage that stores each, and the family of certificates that covers it
+    "posterior": ("posterior", "certified"),
+    "drawn": ("drawn", "drawn"),
+    "prior-mean": ("prior", "holdout"),
+    "posterior-mean": ("posterior", None),
+}
+_HINTS_IF_MISSING = {
+    "prior": "Keep a study's priors folder beside its runs. Embeddings and predictions have none.",
+    "posterior": "A frozen encoder has none.",
+    "drawn": "A frozen encoder has none; for a trained one, run the workflow again.",
+}
+_UNCERTIFIED = "The posterior's mean weights, which no certificate covers."
 _IMAGES_AT_ONCE = 256
 
 
+class InferenceModule(nn.Module):
+    """The normalisation, the encoder and the probe as one module, from stored pixels to logits.
+
+    It computes to the last bit what was measured of clean images, in a form that `torch.export`
+    accepts. It shares the encoder's weights. `float()` converts a bfloat16 encoder to float32.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    probe: Tensor | None
+
+    def __init__(
+        self, encoder: Encoder, mean: Sequence[float], std: Sequence[float], probe: Tensor | None
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.register_buffer("mean", torch.tensor(mean, device=encoder.device))
+        self.register_buffer("scale", 1 / torch.tensor(std, device=encoder.device))
+        self.register_buffer("probe", probe)
+        self.eval()
+
+    @strict
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor] | Tensor:
+        """Map uint8 images (n, height, width, channels) to float32 logits and unit embeddings.
+
+        Without a probe, it returns the embeddings alone.
+        """
+        features, embeddings = self.encode(images)
+        return embeddings if self.probe is None else (apply_probe(self.probe, features), embeddings)
+
+    @strict
+    def classify(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the logits, and the backbone's features from which the probe computed them."""
+        assert self.probe is not None
+        features, _ = self.encode(images)
+        return apply_probe(self.probe, features), features
+
+    def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the backbone's features, and the unit embeddings."""
+        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[3] != len(self.mean):
+            raise ValueError(
+                f"Images must be uint8 of shape (n, height, width, {len(self.mean)}), "
+                f"not {images.dtype} of shape {tuple(images.shape)}."
+            )
+        normalised = (images.float() * (1 / 255) - self.mean) * self.scale
+        return self.encoder.encode(normalised.contiguous().permute(0, 3, 1, 2))
+
+
 class TrainedEncoder:
-    """One predictor of a run. `pacssl.load` makes it; the constructor is private."""
+    """One predictor of a run, ready for new images. Get one from `pacssl.load`."""
 
     run: Path
+    """The run's folder."""
     predictor: str
-    """In words, what computes the outputs."""
+    """A sentence that says what computes the outputs."""
     classes: list[str]
-    """Empty if the run has no probe."""
+    """The class names, in the order of the logits. Empty if the run has no probe."""
     certificates: dict[str, Certificate]
-    """Those that cover this predictor and these very weights, by quantity."""
+    """The certificates that cover this predictor and these very weights, by quantity."""
     decoding: Record
     """How an image becomes stored pixels: their `shape`, `fit`, `interpolation` and more."""
 
@@ -48,58 +116,65 @@ class TrainedEncoder:
         run: Path,
         predictor: str,
         certificates: dict[str, Certificate],
-        stored: Weights,
-        network: Network,
+        weights: Weights,
+        model: Model,
+        pilot: Pilot,
         generator: torch.Generator,
-        probes: Probes | None,
     ) -> None:
         self.run, self.predictor, self.certificates = run, predictor, certificates
-        self.classes, images = list(probes.classes) if probes else [], stored.header["images"]
-        self._network, self._generator, self._probes = network, generator, probes
-        draws = predictor == PREDICTORS["certified"]
-        self._weights = stored.gaussian(network) if draws else stored.vector(network)
-        probe = probes.tensors["top1_error"] if probes else None
-        self._inference = Inference(network, images["mean"], images["std"], probe)
-        self.decoding = stored.decoding.model_dump(mode="json")
+        self.classes = list(pilot.classes) if pilot.probes else []
+        self.decoding = weights.decoding.model_dump(mode="json")
+        encoder, images = encoder_of(model), weights.header["images"]
+        self._probes = {
+            name: torch.tensor(probe, device=encoder.device) for name, probe in pilot.probes.items()
+        }
+        probe = self._probes.get("top1_error")
+        self._module = InferenceModule(encoder, images["mean"], images["std"], probe)
+        self._redraw = model.sampler() if isinstance(model, GaussianModule) else None
+        self._generator = generator
 
     @strict
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
-        """Unit embeddings, or the backbone's features: (n, width), or (width,) for one image.
+        """Return unit embeddings or, with `head=False`, the backbone's features.
 
-        The posterior makes one fresh draw a call, so embed together what you will compare.
+        The result has shape (n, width), or (width,) for a single image. The posterior makes one
+        fresh draw in each call, so embed together the images that you will compare.
         """
-        many, single = _listed(images, self.decoding["shape"][2])
-        outputs = torch.cat(list(self._outputs(many, head))).cpu().numpy()
+        each_image, single = _iterate_images(images, self.decoding["shape"][2])
+        outputs = torch.cat(list(self._encode(each_image, head))).cpu().numpy()
         return outputs[0] if single else outputs
 
     @strict
     def classify(self, images: Images, *, head: bool = False) -> str | list[str]:
-        """Each image's class, by the stored probe on the backbone's features or the embedding."""
+        """Return each image's class name, or one name for a single image.
+
+        The stored probe reads the backbone's features or, with `head=True`, the embedding.
+        """
         if not self._probes:
             raise InputError(
                 f"{self.run.name} can embed but not classify: no probe was found. Its data had no "
                 "labels, it is only in the sweep, or the study's priors folder is missing."
             )
-        probe = self._probes.tensors["top1_error_projection" if head else "top1_error"]
-        many, single = _listed(images, self.decoding["shape"][2])
-        numbers = torch.cat([classify(probe, part) for part in self._outputs(many, head)])
-        if (numbers < 0).any():
+        probe = self._probes["top1_error_projection" if head else "top1_error"]
+        each_image, single = _iterate_images(images, self.decoding["shape"][2])
+        labels = torch.cat([classify(probe, batch) for batch in self._encode(each_image, head)])
+        if (labels < 0).any():
             raise InputError("The encoder gave values that are not finite.")
-        names = [self.classes[number] for number in numbers.tolist()]
+        names = [self.classes[label] for label in labels.tolist()]
         return names[0] if single else names
 
-    def module(self) -> Inference:
-        """A copy in evaluation mode: uint8 (n, height, width, channels) to (logits, embedding).
+    def module(self) -> InferenceModule:
+        """Return a fixed predictor as an independent module, in evaluation mode.
 
-        Images must have the stored size. A run without a probe gives the embedding alone.
+        It maps uint8 images (n, height, width, channels) of the stored size to (logits,
+        embedding), or to the embedding alone if the run has no probe.
         """
-        if isinstance(self._weights, Gaussian):
+        if self._redraw:
             raise InputError(
                 "The posterior draws new weights for every call, so no one module stands for it. "
                 'Load the predictor "prior-mean" or "drawn", which are fixed and certified.'
             )
-        self._network.take(self._weights, self._generator)
-        return copy_module(self._inference).requires_grad_(False)
+        return copy_module(self._module).requires_grad_(False)
 
     def __repr__(self) -> str:
         claims = [f"  {name}: {record.claim}" for name, record in self.certificates.items()]
@@ -112,30 +187,143 @@ class TrainedEncoder:
         return "\n".join(lines)
 
     @torch.no_grad()
-    def _outputs(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
-        pixels = map(Decoding(**self.decoding).pixels, map(_plain, images))
-        self._network.take(self._weights, self._generator)
-        if not (chunk := list(islice(pixels, _IMAGES_AT_ONCE))):
+    def _encode(self, images: Iterator[Any], head: bool) -> Iterator[Tensor]:
+        """Decode and encode the images in batches, all with one draw of the weights."""
+        decoding = Decoding(**self.decoding)
+        pixels = (decoding.pixels(_to_numpy(image)) for image in images)
+        if self._redraw:
+            self._redraw(self._generator)
+        if not (batch := list(islice(pixels, _IMAGES_AT_ONCE))):
             raise InputError("There are no images.")
-        while chunk:
-            batch = torch.from_numpy(np.stack(chunk)).to(self._network.device)
-            features, embeddings = self._inference.encode(batch)
+        while batch:
+            stacked = torch.from_numpy(np.stack(batch)).to(self._module.encoder.device)
+            features, embeddings = self._module.encode(stacked)
             yield embeddings if head else features
-            chunk = list(islice(pixels, _IMAGES_AT_ONCE))
+            batch = list(islice(pixels, _IMAGES_AT_ONCE))
 
 
-def _plain(images: Any) -> Any:
+@strict
+def load(
+    run: str | os.PathLike[str],
+    predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] | None = None,
+    *,
+    backbone: nn.Module | None = None,
+    device: str | torch.device = "cpu",
+    seed: int | None = None,
+) -> TrainedEncoder:
+    """Load one predictor of a finished run.
+
+    Args:
+        run: A run's folder, or a study's or output folder that holds exactly one run.
+        predictor: `posterior` draws fresh weights for every call, and has the `certified.*`
+            certificates. The others are fixed: `drawn` has `drawn.*`, `prior-mean` has
+            `holdout.*`, and `posterior-mean` has none. The default is `posterior`, or
+            `prior-mean` for a frozen encoder, which has no other.
+        backbone: An instance of your own architecture, if the run has one. Loading never runs
+            code that a file names.
+        device: `cpu`, `cuda`, one card as in `cuda:1`, or `auto`.
+        seed: Makes the posterior's sequence of draws repeatable.
+    """
+    if predictor is not None and predictor not in _PREDICTORS:
+        raise InputError(f"predictor is {predictor!r}; use one of {', '.join(_PREDICTORS)}.")
+    chosen_device = pick_device(device)
+
+    def custom_backbone(settings: EncoderSettings) -> nn.Module | None:
+        if not settings.custom and backbone is not None:
+            kind = "built-in" if settings.built_in else "published"
+            raise InputError(
+                f"This run has the {kind} encoder {settings.name}. Leave `backbone` out."
+            )
+        if settings.custom and not isinstance(backbone, nn.Module):
+            raise InputError(
+                f"This run has {settings.name} with the arguments {settings.arguments}. Loading "
+                "runs no code that a file names, so build that module and pass it as `backbone=`."
+            )
+        return None if backbone is None else copy_module(backbone)  # loading overwrites its weights
+
+    finished = open_run(Path(run).expanduser())
+    predictor = predictor or ("posterior" if "posterior" in finished.files else "prior-mean")
+    return load_predictor(finished, predictor, custom_backbone, chosen_device, seed)
+
+
+def load_predictor(
+    run: FinishedRun,
+    predictor: str,
+    custom_backbone: Callable[[EncoderSettings], nn.Module | None],
+    device: torch.device,
+    seed: int | None = None,
+) -> TrainedEncoder:
+    """Rebuild a predictor from a run's files, with the certificates that cover it.
+
+    `custom_backbone` gets the stored settings, and returns the user's module if they name one.
+    """
+    stage, family = _PREDICTORS[predictor]
+    if stage not in run.files:
+        raise InputError(f"{run.folder.name} has no {stage} weights. {_HINTS_IF_MISSING[stage]}")
+    weights = Weights.read(*run.files[stage])
+    header, shape = weights.header, weights.header["images"]["shape"]
+    settings = validate_as(EncoderSettings, header["encoder"], f"{weights.path}: ")
+    backbone = None
+    if (module := custom_backbone(settings)) is not None:
+        backbone = Backbone(module.cpu(), Preprocessing(**header.get("preprocessing") or {}))
+    encoder = build_encoder(settings, shape, 0, backbone, header)
+    model: Model
+    if predictor == "posterior":
+        model = weights.load_gaussian(encoder, device)
+    else:
+        model = weights.load_mean(encoder, device, deployed=predictor == "prior-mean")
+    pilot = read_pilot(*run.files["pilot"]) if "pilot" in run.files else Pilot()
+
+    certificates, problems = run.read_certificates(family) if family else ({}, [])
+    if problems:
+        warnings.warn("\n  ".join(["Certificates were left out:", *problems]), stacklevel=4)
+    if certificates and settings.custom:
+        check_values = weights.check_values(encoder_of(model))
+        certificates = _certificates_of_module(certificates, check_values, settings.name)
+
+    description = encoder_of(model).describe(shape)  # only a frozen encoder has one
+    description = description or (PREDICTORS[family] if family else _UNCERTIFIED)
+    generator = torch.Generator(device)
+    generator.manual_seed(generator.seed() if seed is None else seed)
+    return TrainedEncoder(run.folder, description, certificates, weights, model, pilot, generator)
+
+
+def _certificates_of_module(
+    certificates: dict[str, Certificate], check_values: list[float], name: str
+) -> dict[str, Certificate]:
+    """Keep the certificates that were measured on a module with these outputs on a fixed input.
+
+    Those of format version 3 or earlier store no such outputs, and are kept.
+    """
+    matching = {
+        quantity: certificate
+        for quantity, certificate in certificates.items()
+        if check_values_agree(
+            check_values, certificate.provenance.get("check_values", check_values)
+        )
+    }
+    if len(matching) < len(certificates):
+        warnings.warn(
+            f"No certificate covers this module: it computes other features than {name} did when "
+            "it was measured. Restore its code and the files that it reads, or run again.",
+            stacklevel=5,
+        )
+    return matching
+
+
+def _to_numpy(images: Any) -> Any:
     if not isinstance(images, Tensor):
         return images
     return (images.float() if images.is_floating_point() else images).numpy(force=True)
 
 
-def _listed(images: Images, channels: int) -> tuple[Iterator[Any], bool]:
-    """The images one by one, and whether the caller gave a single one."""
-    given = _plain(images)
-    if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
-        planes = given.ndim == 3 and (given.shape[2] <= 4 or given.shape[0] == channels == 3)
-        single = given.ndim < 3 or planes
+def _iterate_images(images: Images, channels: int) -> tuple[Iterator[Any], bool]:
+    """Return the images one by one, and whether the caller gave a single image."""
+    given = _to_numpy(images)
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":  # pixels, and not paths
+        # Three axes are one image with channels last or first, or else a stack of gray images.
+        has_channels = given.ndim == 3 and (given.shape[2] <= 4 or given.shape[0] == channels == 3)
+        single = given.ndim < 3 or has_channels
     else:
         single = isinstance(given, str | os.PathLike | bytes | Image.Image)
         single = single or not isinstance(given, Iterable)

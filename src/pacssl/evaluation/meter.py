@@ -9,8 +9,8 @@ from torch import Generator
 
 from pacssl.evaluation.accumulator import Accumulator, Term, Terms
 from pacssl.evaluation.moments import Centre, Moments
+from pacssl.evaluation.old_terms import Probes, pretext_terms
 from pacssl.evaluation.outputs import Outputs, pick
-from pacssl.evaluation.terms import Probes, pretext_terms
 from pacssl.evaluation.units import Units
 from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs

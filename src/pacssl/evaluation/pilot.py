@@ -1,163 +1,171 @@
-"""Make the pilot, from the prior and the prior split alone.
+"""The pilot, which is all that is fixed before a certificate sees its split, and its classifier.
 
-Probes are fitted on most units and tried on the rest: on its own images a probe is overconfident,
-and would mislead the centres.
+A classifier on given features is fitted and applied here, without torch. To certify a loss too,
+`tuning.fit_pilot` makes a pilot that also has centres, a pivot and more probes.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
-from torch import Generator, Tensor
+from PIL import Image
 
-from pacssl.evaluation.accumulator import centres_from
-from pacssl.evaluation.logistic import fit_logistic
-from pacssl.evaluation.meter import Meter
-from pacssl.evaluation.outputs import Outputs, class_means, pick
-from pacssl.evaluation.pilot_sizes import MAP_IMAGES, PIVOT_UNITS, TRIAL_UNITS
-from pacssl.evaluation.predictions import pilot_with
-from pacssl.evaluation.probe_file import Pilot
-from pacssl.evaluation.probe_selection import (
-    fit_classifier,
-    fitted_rows,
-    last_fold,
-    refuse_infinite,
-)
-from pacssl.evaluation.quantities import curve_point
-from pacssl.evaluation.supervised import normal_equations, solve
-from pacssl.evaluation.terms import PROBE_TERMS, Probes
-from pacssl.evaluation.units import Units
-from pacssl.losses.pairs import Pairs, average
-from pacssl.runtime.reproducibility import stream
-from pacssl.utils.progress import progress
+from pacssl.evaluation.moments import Centre
+from pacssl.evaluation.probe_selection import Selection, probe_logits, select_probe
+from pacssl.evaluation.sample import Sample, fitting_rows
+from pacssl.evaluation.scores import Candidate, Predictions, Scores
 
-_COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
+_SHOWN_MISTAKES = 24
+_THUMBNAIL_SIDE = 96
+_SCORED_AT_ONCE = 4096
+_COMPARED_AT_ONCE = 1024
+_MAX_REFERENCE_ROWS = 4096
+_MAX_REFERENCE_VALUES = 2**21
 
 
-def fit_pilot(
-    meter: Meter, outputs: Outputs, classes: list[str], certifying: int, repeats: Sequence[int]
-) -> Pilot:
-    """For a certificate on so many units, and with centres for each number of `repeats`."""
-    if not len(outputs.units):
-        return Pilot(centres={1: {}})
-    generator, units = stream(outputs.labels.device, meter.seed, "probe"), outputs.units
-    # A batch takes two units, which the last fold of very few lacks.
-    trial = last_fold(units) if classes and len(units) >= 8 else units[:TRIAL_UNITS]
-    pilot, pivot = Pilot(), _pivot(meter, outputs, trial[:PIVOT_UNITS], generator)
-    if classes:
-        pilot, tried, known = _fit_probes(meter, outputs, trial, classes, certifying, generator)
-        meter, first = replace(meter, probes=tried), trial.edges[0]
-        outputs = outputs.with_clean(lambda rows: {k: v[rows - first] for k, v in known.items()})
-    meter = replace(meter, loss=meter.loss.model_copy(update={"pivot": pivot}))
-    centres = {}
-    for count in repeats:
-        sample = trial[: max(TRIAL_UNITS // count, 2)]
-        moments = replace(meter, repeats=count).measure(outputs, "pilot", units=sample)
-        centres[count] = centres_from(moments)
-    return replace(pilot, centres=centres, pivot=pivot)
+@dataclass(frozen=True)
+class Pilot:
+    """What was learnt from the prior split for use in the bounds. No bound pays for it."""
+
+    centres: dict[int, dict[str, Centre]] = field(default_factory=dict)
+    """Guesses of each term's mean and variance, by the number of passes that a term averages."""
+    pivot: float | None = None
+    """The pivot of a loss that has one, such as SimCLR's mean denominator."""
+    classes: list[str] = field(default_factory=list)
+    probes: dict[str, np.ndarray] = field(default_factory=dict)
+    """Linear maps, by the name of the term that uses each. `top1_error` has the classifier."""
+    validation: Scores | None = None
+    """Scores of units of the prior split, each by a classifier that was fitted without it."""
+    validation_rows: np.ndarray | None = None
+    """The rows of the prior split that `validation` has."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """The kinds of probe that were compared in validation."""
+    reference_features: np.ndarray | None = None
+    """Unit-length features of some of the fitted images, for `nearest_distances`."""
+
+    @classmethod
+    def of_classifier(
+        cls,
+        selection: Selection,
+        prior: Sample,
+        rows: np.ndarray,
+        features: np.ndarray,
+        classes: list[str],
+    ) -> "Pilot":
+        """Make the pilot of a probe that was selected on the `features` of these `rows`."""
+        validation_rows = rows[-len(selection.validation_logits) :]
+        return cls(
+            classes=classes,
+            probes={"top1_error": selection.probe},
+            validation=prior.scores(validation_rows, selection.validation_logits),
+            validation_rows=validation_rows,
+            candidates=[
+                Candidate(name=method, error=error, chosen=method == selection.method)
+                for method, error in selection.errors.items()
+            ],
+            reference_features=reference_features(features),
+        )
+
+    def centres_for(self, repeats: int) -> dict[str, Centre]:
+        """Return the centres that were fitted for the nearest number of averaged passes."""
+        return self.centres[min(self.centres, key=lambda fitted: abs(fitted - repeats))]
 
 
-@torch.no_grad()
-def _pivot(meter: Meter, outputs: Outputs, units: Units, generator: Generator) -> float | None:
-    means = []
-    for batch in units.batches(min(meter.batch_size, len(units))):
-        outputs.redraw(generator)
-        term = meter.loss.pivot_term(Pairs(outputs.views(pick(batch, generator), generator, 2)))
-        if term is None:
-            return None
-        means.append(float(average(term.double())))
-    return sum(means) / len(means)
+def fit_classifier(prior: Sample, classes: list[str]) -> Pilot:
+    """Fit the pilot of a classifier that is certified without a loss, on `prior.features`."""
+    assert prior.features
+    rows = fitting_rows(prior)
+    features = prior.features(rows)
+    selection = select_probe(prior, rows, features, len(classes))
+    return Pilot.of_classifier(selection, prior, rows, features, classes)
 
 
-def _fit_probes(
-    meter: Meter,
-    outputs: Outputs,
-    trial: Units,
-    classes: list[str],
-    certifying: int,
-    generator: Generator,
-) -> tuple[Pilot, Probes, dict[str, Tensor]]:
-    """The final probes, those for the trial units to judge, and these units' clean outputs."""
-    units, count, judged = outputs.units, len(classes), len(trial.rows)
-    rows = fitted_rows(units, meter.seed)
-    labels = outputs.labels_of(rows)
-    # Places in `rows`, at random. Very few units are all tried, and must serve for fitting too.
-    order = np.random.default_rng([meter.seed, 3]).permutation(len(rows) - judged or judged)
-    few = order[:MAP_IMAGES]
-    # Each batch has its own draw, so the probes learn to bear the weights' noise.
-    with progress("pilot images", len(rows) + len(few) + judged) as bar:
-        read = outputs.all_clean(rows, generator, bar)
-        views = outputs.all_views(np.concatenate([rows[few], trial.rows]), generator, bar)
-    arrays = {name: part.numpy(force=True) for name, part in read.items()}
-    refuse_infinite(views.numpy(force=True), *arrays.values())
-    known = {name: part[-judged:] for name, part in read.items()}
-    sources = {"views": (views[: len(few)], views[len(few) :])}
-    if "embeddings" in read:
-        sources["embeddings"] = read["embeddings"][few], known["embeddings"]
-
-    maps = {"centre_distance": class_means(sources["views"][0], labels[few], count)}
-    for name, fit in _MAPS.items():
-        # One class has no cross-entropy to speak of.
-        if count > 1 and (source := sources.get(PROBE_TERMS[name].reads)):
-            fitted = (Probes(classes, {name: w}) for w in fit(source[0], labels[few], count))
-            maps |= _tightest(fitted, source[1], labels[-judged:], certifying).tensors
-    shared = {name: tensor.numpy(force=True) for name, tensor in maps.items()}
-
-    features, targets = arrays["features"], labels.numpy(force=True)
-    for size in (step * 10**power for power in range(1, 5) for step in (1, 3)):
-        if count <= size < len(order):
-            some = order[:size]
-            shared[curve_point(size).name] = fit_logistic(features[some], targets[some], count)
-    classifiers = {
-        name: fit_classifier(arrays[reads], targets, units, rows, count)
-        for name in ("top1_error", "top1_error_projection")
-        if (reads := PROBE_TERMS[name].reads) in arrays
-    }
-    classifiers[curve_point(len(rows)).name] = classifier = classifiers["top1_error"]
-    prior = outputs.labelled(meter.whole_groups, meter.seed)
-    pilot = pilot_with(classifier, prior, rows, features, classes)
-    tried = shared | {name: fitted.tried for name, fitted in classifiers.items()}
-    return (
-        replace(pilot, probes=shared | {name: c.probe for name, c in classifiers.items()}),
-        Probes(classes, {name: torch.tensor(w, device=labels.device) for name, w in tried.items()}),
-        known,
-    )
+def predict(pilot: Pilot, held_out: Sample, test: Sample | None = None) -> Predictions:
+    """Apply the pilot's classifier to the features of the certificate split and a test split."""
+    return Scorer(pilot, held_out).predictions(Scorer(pilot, test) if test else None)
 
 
-def _ridge_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
-    equations = normal_equations(embeddings, labels, embeddings.new_ones(classes))
-    return (solve(equations, 10 ** (-power / 2)) for power in range(-4, 9))
+class Scorer:
+    """Collects the classifier's outputs on one sample.
+
+    A measurement adds the features that it computes anyway, so that no image is encoded twice.
+    """
+
+    def __init__(self, pilot: Pilot, sample: Sample) -> None:
+        count = len(sample.labels)
+        self._pilot, self._sample = pilot, sample
+        self._logits = np.zeros((count, len(pilot.classes)), np.float32)
+        self._distances = np.zeros(count, np.float32)
+        self._scored = np.zeros(count, bool)
+
+    def add(self, rows: np.ndarray, features: np.ndarray) -> None:
+        """Classify these rows, given their features."""
+        self._logits[rows] = probe_logits(self._pilot.probes["top1_error"], features)
+        self._scored[rows] = True
+        if self._pilot.reference_features is not None:
+            self._distances[rows] = nearest_distances(features, self._pilot.reference_features)
+
+    def scores(self) -> Scores:
+        """Classify the rows that were never added, and return the scores of all rows."""
+        assert self._sample.features
+        missing = np.flatnonzero(~self._scored)
+        for start in range(0, len(missing), _SCORED_AT_ONCE):
+            rows = missing[start : start + _SCORED_AT_ONCE]
+            self.add(rows, self._sample.features(rows))
+        return self._sample.scores(self._sample.units.rows, self._logits)
+
+    def predictions(self, test: "Scorer | None" = None) -> Predictions:
+        """Return all that a classifier's certificates need, with this as the certificate split."""
+        assert self._pilot.validation
+        return Predictions(
+            self.scores(),
+            self._pilot.validation,
+            distances=self._distances,
+            compared=self._pilot.candidates,
+            test=test.scores() if test else None,
+        )
 
 
-def _logistic_maps(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
-    rows, targets, probe = embeddings.numpy(force=True), labels.numpy(force=True), None
-    for penalty in (10, 1, 0.1, 0.01):
-        probe = fit_logistic(rows, targets, classes, penalty=penalty, bias=False, start=probe)
-        yield torch.from_numpy(probe[:-1]).to(embeddings)
+def with_mistakes(
+    predictions: Predictions, pilot: Pilot, names: Sequence[str], images: np.ndarray | None
+) -> Predictions:
+    """Add the most confident mistakes in validation, with their names and thumbnails.
+
+    Showing those of the certificate split would invite relabelling it. `names` and `images` must
+    begin with the rows of the prior split.
+    """
+    assert pilot.validation and pilot.validation_rows is not None
+    worst = pilot.validation.worst_mistakes(_SHOWN_MISTAKES)
+    rows = pilot.validation_rows[worst]
+    named = replace(predictions, mistakes=worst, mistaken_files=[names[row] for row in rows])
+    if images is None or not len(rows):
+        return named
+    return replace(named, pictures=np.array([_thumbnail(images[row]) for row in rows]))
 
 
-_MAPS: dict[str, Callable[[Tensor, Tensor, int], Iterator[Tensor]]] = {
-    "probe_squared_loss": _ridge_maps,
-    "probe_squared_loss_clean": _ridge_maps,
-    "probe_cross_entropy": _logistic_maps,
-    "probe_cross_entropy_clean": _logistic_maps,
-}
-"""Candidates for a term's linear map, from the strongest penalty to the weakest."""
+def reference_features(features: np.ndarray) -> np.ndarray:
+    """Return an evenly spaced subsample of the features, at unit length and in float16."""
+    most = min(_MAX_REFERENCE_ROWS, max(_MAX_REFERENCE_VALUES // features.shape[1], 256))
+    step = math.ceil(len(features) / most)
+    return _unit_length(features[::step]).astype(np.float16)
 
 
-def _tightest(maps: Iterator[Probes], embeddings: Tensor, labels: Tensor, n: int) -> Probes:
-    """The map with the least predicted bound. A larger one fits better, and has a wider range."""
+def nearest_distances(features: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return each row's cosine distance to the nearest of the `reference_features`.
 
-    def predicted(probes: Probes) -> float:
-        (term,) = probes.terms({"views": embeddings, "embeddings": embeddings}, labels).values()
-        slack = math.sqrt(2 * term.scaled.var() * _COMPLEXITY / n) + _COMPLEXITY / n
-        return term.range[1] * (float(term.scaled.mean()) + slack)
+    It says how unlike the fitted images an image is. `pacssl monitor` compares new images by it.
+    """
+    columns = reference.astype(np.float32).T
+    parts = np.split(features, range(_COMPARED_AT_ONCE, len(features), _COMPARED_AT_ONCE))
+    return 1 - np.concatenate([(_unit_length(part) @ columns).max(1) for part in parts])
 
-    best = next(maps)
-    for candidate in maps:
-        if not predicted(candidate) < predicted(best):
-            break
-        best = candidate
-    return best
+
+def _unit_length(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+
+
+def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    image = Image.fromarray(pixels.squeeze())
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    return np.atleast_3d(np.asarray(image))

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from pacssl.evaluation.distances import nearest_distances, reference
+from pacssl.evaluation.old_probe_selection import Classifier, fit_classifier, fitted_rows, logits_of
 from pacssl.evaluation.probe_file import Pilot
-from pacssl.evaluation.probe_selection import Classifier, fit_classifier, fitted_rows, logits_of
 from pacssl.evaluation.scores import Candidate, Predictions, Scores
 from pacssl.evaluation.units import Units
 

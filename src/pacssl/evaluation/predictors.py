@@ -8,12 +8,12 @@ from torch import Tensor
 
 from pacssl.evaluation.measurement import Measurement, Observed, StatedLoss
 from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.old_terms import Probes
 from pacssl.evaluation.outputs import Outputs, pick
 from pacssl.evaluation.predictions import Scorer, predictions_of
 from pacssl.evaluation.probe_file import Pilot
 from pacssl.evaluation.quantities import Family, curve_labels
 from pacssl.evaluation.scores import Predictions
-from pacssl.evaluation.terms import Probes
 from pacssl.losses.loss import Loss
 from pacssl.losses.registry import LossSettings
 from pacssl.runtime.reproducibility import Checkpoint, stream

@@ -1,62 +1,94 @@
-"""The probe that gets certified: of several, the one that does best on the trial.
+"""Choose the probe that gets certified, by validation on the prior split.
 
-The trial is units of the prior split, each scored by a probe that was fitted without it. The
-certificate split has no part in the choice, so the choice costs no δ.
+Each validation unit is scored by a probe that was fitted without it. The certificate split has no
+part in the choice, so the choice costs no δ. This module needs no torch.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from pacssl.evaluation.logistic import fit_logistic, principal_axes, threads_for, with_absent
-from pacssl.evaluation.pilot_sizes import MAP_IMAGES, PROBE_IMAGES, TRIAL_UNITS
-from pacssl.evaluation.units import Units
+from pacssl.evaluation.linear_models import (
+    RegularisationPath,
+    discriminant_path,
+    limit_threads,
+    logistic_path,
+)
+from pacssl.evaluation.sample import FOLDS, Sample, last_fold
 from pacssl.utils.errors import InputError
 
-# With more images, regularisation hardly matters. With more units, one fold is trial enough.
-_FEW_IMAGES, _FEW_UNITS, _FOLDS = 10_000, 2_000, 4
-_NEVER = 1e4  # a class that the prior split lacks has the chance 0, and so is in no set
+Item = TypeVar("Item")
 
-Fit = Callable[[float], np.ndarray]
-"""A probe for the same rows, from a strength of regularisation."""
+_MANY_IMAGES = 10_000  # above this, regularisation hardly matters
+_MANY_UNITS = 2_000  # from here on, one fold is validation enough
+_IMPOSSIBLE = 1e4  # a logit this much lower is a probability of 0, which is in no prediction set
 
 
 @dataclass(frozen=True)
-class Classifier:
+class _Method:
+    """A kind of probe."""
+
     name: str
+    path: Callable[..., RegularisationPath]
+    strengths: tuple[float, ...]
+    """The strengths of regularisation to compare, the strongest first."""
+
+
+_METHODS = (
+    _Method("logistic regression", logistic_path, (1, 0.3, 0.1, 0.03)),
+    _Method("shrinkage LDA", discriminant_path, (0.8, 0.6, 0.4, 0.2, 0.05)),
+)
+_METHODS_FOR_MANY_IMAGES = (_Method("logistic regression", logistic_path, (0.05,)),)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen probe, and what validation showed. Logits are calibrated."""
+
+    method: str
     probe: np.ndarray
     """Fitted on all rows."""
-    tried: np.ndarray
+    validation_probe: np.ndarray
     """Fitted without the last fold."""
-    logits: np.ndarray
-    """Of the trial, which is the last so many rows."""
+    validation_logits: np.ndarray
+    """Of the validation rows, which are the last rows that were given."""
     errors: dict[str, float]
-    """The trial's top-1 error of each kind of probe."""
+    """The top-1 error in validation, for each method that was compared."""
 
 
-def last_fold(units: Units) -> Units:
-    room = max(MAP_IMAGES * len(units) // len(units.rows), 2)  # few of very large groups
-    return units[-max(min(len(units) // _FOLDS, TRIAL_UNITS, room), 1) :]
+def select_probe(prior: Sample, rows: np.ndarray, features: np.ndarray, classes: int) -> Selection:
+    """Compare methods and strengths of regularisation, and fit the best on all rows.
+
+    `rows` must be `fitting_rows(prior)`, and `features` has one row for each of them.
+    """
+    check_finite(features)
+    labels = prior.labels[rows]
+    validation = _CrossValidation(prior, rows, features, classes)
+    methods = _METHODS if len(rows) <= _MANY_IMAGES else _METHODS_FOR_MANY_IMAGES
+    with limit_threads(features.size * classes):
+        results = [first_minimum(validation.run(method), _brier_score) for method in methods]
+        best = min(results, key=_brier_score)
+        probe = best.method.path(features, labels, classes, best.last_probe)(best.strength)
+    probe *= best.scale
+    probe[-1, np.setdiff1d(np.arange(classes), labels)] -= _IMPOSSIBLE
+    errors = {result.method.name: result.error for result in results}
+    return Selection(best.method.name, probe, best.scale * best.last_probe, best.logits, errors)
 
 
-def fitted_rows(units: Units, seed: int) -> np.ndarray:
-    """The rows of the prior split that probes take: all, unless there are very many."""
-    last = last_fold(units).rows
-    others = np.random.default_rng([seed, 2]).permutation(units.rows[: -len(last)])
-    return np.concatenate([np.sort(others[:PROBE_IMAGES]), last])
-
-
-def logits_of(probe: np.ndarray, features: np.ndarray) -> np.ndarray:
-    refuse_infinite(features)
+def probe_logits(probe: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Apply a probe of shape (width + 1, classes), whose last row is the bias."""
+    check_finite(features)
     return features @ probe[:-1] + probe[-1]
 
 
-def refuse_infinite(*outputs: np.ndarray) -> None:
+def check_finite(*outputs: np.ndarray) -> None:
+    """Raise an `InputError` if an encoder's outputs hold NaN or infinity."""
     if not all(np.isfinite(part).all() for part in outputs):
         raise InputError(
             "The encoder gave features that are not finite for some images, such as blank ones. "
@@ -64,137 +96,95 @@ def refuse_infinite(*outputs: np.ndarray) -> None:
         )
 
 
-def fit_classifier(
-    features: np.ndarray, labels: np.ndarray, units: Units, rows: np.ndarray, classes: int
-) -> Classifier:
-    """`features` and `labels` are those of `rows`, which `fitted_rows` gave for `units`."""
-    refuse_infinite(features)
-    trial = _Trial(features, labels, units, rows, classes)
-    families = _FAMILIES if len(rows) <= _FEW_IMAGES else _OF_MANY_IMAGES
-    with threads_for(features.size * classes):
-        found = {name: trial.best(*family) for name, family in families.items()}
-        name, best = min(found.items(), key=lambda item: item[1].brier)
-        probe = families[name][0](features, labels, classes, best.tried)(best.strength)
-    probe *= best.scale
-    probe[-1, np.setdiff1d(np.arange(classes), labels)] -= _NEVER
-    errors = {name: tried.error for name, tried in found.items()}
-    return Classifier(name, probe, best.scale * best.tried, best.logits, errors)
+def first_minimum(candidates: Iterable[Item], cost: Callable[[Item], float]) -> Item:
+    """Take candidates for as long as their cost falls, and return the last that lowered it."""
+    remaining = iter(candidates)
+    best = next(remaining)
+    for candidate in remaining:
+        if not cost(candidate) < cost(best):
+            break
+        best = candidate
+    return best
 
 
 @dataclass(frozen=True)
-class _Tried:
+class _Result:
+    """How one method did in validation, at one strength of regularisation."""
+
+    method: _Method
     strength: float
-    tried: np.ndarray
+    last_probe: np.ndarray
+    """Fitted without the last fold, and not calibrated."""
     scale: float
+    """The factor that calibrates the logits."""
     logits: np.ndarray
     error: float
-    brier: float
-    """It chooses among probes: it is less noisy than the error, and rewards good chances too."""
+    brier_score: float
 
 
-class _Trial:
-    def __init__(
-        self, features: np.ndarray, labels: np.ndarray, units: Units, rows: np.ndarray, classes: int
-    ) -> None:
+def _brier_score(result: _Result) -> float:
+    """Rank by the Brier score, which is less noisy than the error and rewards calibration too."""
+    return result.brier_score
+
+
+class _CrossValidation:
+    """Folds of whole units: `FOLDS` of them for a small sample, and only the last for a large."""
+
+    def __init__(self, prior: Sample, rows: np.ndarray, features: np.ndarray, classes: int) -> None:
+        units, labels = prior.units, prior.labels[rows]
         self._features, self._labels, self._classes = features, labels, classes
-        cut = len(units) - len(last_fold(units))
-        firsts = np.linspace(0, cut, _FOLDS, dtype=int) if len(units) < _FEW_UNITS else [cut]
-        edges = np.unique(rows.searchsorted([*units.edges[firsts], units.edges[-1]]))
-        self._folds = [slice(*ends) for ends in pairwise(edges)]
+        last_start = len(units) - len(last_fold(units))
+        starts = [last_start]
+        if len(units) < _MANY_UNITS:
+            starts = np.linspace(0, last_start, FOLDS, dtype=int).tolist()
+        edges = np.unique(rows.searchsorted([*units.edges[starts], units.edges[-1]]))
+        self._folds = [slice(start, stop) for start, stop in pairwise(edges)]
         self._truth = labels[edges[0] :]
         # Each unit counts once, as in the certificate.
-        _, unit, sizes = np.unique(
-            units.edges.searchsorted(rows[edges[0] :], "right"),
-            return_inverse=True,
-            return_counts=True,
+        _, unit_of_row, sizes = np.unique(
+            units.containing(rows[edges[0] :]), return_inverse=True, return_counts=True
         )
-        self._weights = 1 / sizes[unit] / len(sizes)
-        self._known = np.concatenate(
+        self._weights = 1 / sizes[unit_of_row] / len(sizes)
+        self._class_was_fitted = np.concatenate(
             [np.isin(labels[fold], _without(labels, fold)) for fold in self._folds]
         )
 
-    def best(self, family: Callable[..., Fit], strengths: tuple[float, ...]) -> _Tried:
-        """From the strongest regularisation on, for as long as it gets better."""
-        candidates = self._candidates(family, strengths)
-        best = next(candidates)
-        for candidate in candidates:
-            if candidate.brier >= best.brier:
-                break
-            best = candidate
-        return best
+    def run(self, method: _Method) -> Iterator[_Result]:
+        """Yield the method's result at each strength, fitting only when the next is asked for."""
+        paths = [
+            method.path(_without(self._features, fold), _without(self._labels, fold), self._classes)
+            for fold in self._folds
+        ]
+        for strength in method.strengths:
+            probes = [fit(strength) for fit in paths]
+            logits = np.concatenate(
+                [
+                    probe_logits(probe, self._features[fold])
+                    for probe, fold in zip(probes, self._folds, strict=True)
+                ]
+            )
+            scale = self._calibration_scale(logits)
+            residuals = softmax(scale * logits, axis=1)
+            residuals[np.arange(len(logits)), self._truth] -= 1
+            error = float(self._weights @ (logits.argmax(1) != self._truth))
+            brier_score = float(self._weights @ np.square(residuals).sum(1))
+            yield _Result(method, strength, probes[-1], scale, scale * logits, error, brier_score)
 
-    def _candidates(
-        self, family: Callable[..., Fit], strengths: tuple[float, ...]
-    ) -> Iterator[_Tried]:
-        features, labels, folds = self._features, self._labels, self._folds
-        fits = [family(_without(features, f), _without(labels, f), self._classes) for f in folds]
-        for strength in strengths:
-            probes = [fit(strength) for fit in fits]
-            logits = np.concatenate(list(map(logits_of, probes, (features[f] for f in folds))))
-            scale = self._temperature(logits)
-            misfit = softmax(scale * logits, axis=1)
-            misfit[np.arange(len(logits)), self._truth] -= 1
-            error = self._weights @ (logits.argmax(1) != self._truth)
-            brier = self._weights @ np.square(misfit).sum(1)
-            yield _Tried(strength, probes[-1], scale, scale * logits, float(error), float(brier))
+    def _calibration_scale(self, logits: np.ndarray) -> float:
+        """Find the inverse temperature by temperature scaling. Label smoothing keeps it finite."""
+        weights = self._weights * self._class_was_fitted
+        smoothing = 1 / (len(logits) + 2)  # as in Platt scaling
 
-    def _temperature(self, logits: np.ndarray) -> float:
-        """The factor that calibrates the logits. Platt's smoothing keeps it finite."""
-        weights, doubt = self._weights * self._known, 1 / (len(logits) + 2)
+        def cross_entropy(log_scale: float) -> float:
+            logs = log_softmax(math.exp(log_scale) * logits, axis=1)
+            of_truth = logs[np.arange(len(logs)), self._truth]
+            return -float(weights @ ((1 - smoothing) * of_truth + smoothing * logs.mean(1)))
 
-        def loss(power: float) -> float:
-            logs = log_softmax(math.exp(power) * logits, axis=1)
-            own = logs[np.arange(len(logs)), self._truth]
-            return -float(weights @ ((1 - doubt) * own + doubt * logs.mean(1)))
-
-        even = -math.log(max(float(logits.std(1).mean()), 0.01))  # gives a deviation of 1
-        bounds = even - 3, even + 4
-        return math.exp(minimize_scalar(loss, bounds=bounds, options={"xatol": 0.02}).x)
+        unit_deviation = -math.log(max(float(logits.std(1).mean()), 0.01))
+        bounds = unit_deviation - 3, unit_deviation + 4
+        return math.exp(minimize_scalar(cross_entropy, bounds=bounds, options={"xatol": 0.02}).x)
 
 
 def _without(rows: np.ndarray, fold: slice) -> np.ndarray:
+    """Leave a fold out. For the last fold, which may be the only one, this copies nothing."""
     return rows[: fold.start] if fold.stop == len(rows) else np.delete(rows, fold, axis=0)
-
-
-def _logistic(
-    features: np.ndarray, labels: np.ndarray, classes: int, start: np.ndarray | None = None
-) -> Fit:
-    def fit(penalty: float) -> np.ndarray:
-        nonlocal start
-        start = fit_logistic(features, labels, classes, penalty=penalty, start=start)
-        return start
-
-    return fit
-
-
-def _discriminant(
-    features: np.ndarray, labels: np.ndarray, classes: int, start: np.ndarray | None = None
-) -> Fit:
-    """Gaussian classes with one covariance, (1 − s)·Σ + s·(tr Σ / width)·I for a strength s."""
-    present, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    centre = features.mean(0)
-    means = np.stack([features[labels == label].mean(0) for label in range(len(present))])
-    variances, axes = principal_axes(features - means[labels])
-    means -= centre
-    # The classes may have no spread at all.
-    level = max(float(variances.sum()), 1e-3 * float(features.var(0).sum()), 1e-12) / len(centre)
-
-    def fit(strength: float) -> np.ndarray:
-        rest = 1 / (strength * level)
-        along = 1 / ((1 - strength) * variances + strength * level)
-        weights = rest * means + (means @ axes.T * (along - rest)) @ axes
-        offsets = np.log(counts / len(labels)) - (weights * (means / 2 + centre)).sum(1)
-        fitted = np.column_stack([weights, offsets]).T.astype(features.dtype)
-        return with_absent(fitted, present, classes, math.log(len(labels) + 1))
-
-    return fit
-
-
-Families = dict[str, tuple[Callable[..., Fit], tuple[float, ...]]]
-"""By name, each kind of probe with its strengths of regularisation, the strongest first."""
-
-_FAMILIES: Families = {
-    "logistic regression": (_logistic, (1, 0.3, 0.1, 0.03)),
-    "shrinkage LDA": (_discriminant, (0.8, 0.6, 0.4, 0.2, 0.05)),
-}
-_OF_MANY_IMAGES: Families = {"logistic regression": (_logistic, (0.05,))}

@@ -49,9 +49,9 @@ def _check_custom_losses(study: Study) -> None:
     """Raise an error for a user's unsound loss now, and not after its job has waited in a queue."""
     recipes = (run.recipe for run in study.runs if not run.recipe.loss.built_in)
     for recipe in {recipe.loss.model_dump_json(): recipe for recipe in recipes}.values():
-        from pacssl.evaluation.own_loss import refuse_unsound  # it imports PyTorch
+        from pacssl.evaluation.terms import check_custom_loss  # it imports PyTorch
 
-        refuse_unsound(loss_of(recipe))
+        check_custom_loss(loss_of(recipe))
 
 
 def _download_models(study: Study) -> None:

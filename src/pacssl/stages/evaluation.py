@@ -1,24 +1,32 @@
-"""The stages that measure a run's predictors for their certificates."""
+"""The stages that fit the pilot, and measure a run's three predictors for their certificates."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pacssl.config.recipe import PriorRecipe, Recipe
-from pacssl.evaluation.accumulator import Term, Terms
-from pacssl.evaluation.own_loss import refuse_unsound
-from pacssl.evaluation.pilot import fit_pilot
-from pacssl.evaluation.predictors import measure_holdout, measure_predictor
+from pacssl.data.store import Split
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.measuring import Meter, even_batch_size, measure, measure_holdout
+from pacssl.evaluation.terms import COLLAPSED_ABOVE, Term, Terms, check_custom_loss
+from pacssl.evaluation.tuning import fit_pilot
+from pacssl.losses.loss import Loss
 from pacssl.losses.pairs import Pairs
 from pacssl.losses.simclr import SimCLR
+from pacssl.models.encoder import Model
 from pacssl.runtime.reproducibility import stream
-from pacssl.stages.classifying import has_lost, pilot_in, recorded, save_pilot, save_predictions
-from pacssl.stages.encoding import EncoderRun, weights_in
-from pacssl.stages.measuring import fixed_outputs, measure, meter_of
+from pacssl.runtime.tensors import to_device, unit_length
+from pacssl.stages.encoding import EncoderRun
+from pacssl.stages.frozen import input_weights, sample_of, sample_with_features, save_predictions
 from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted, MeasurementRecord
+from pacssl.store.pilots import load_pilot, lost_in_validation, record_pilot
 from pacssl.store.records import StageRecord
 
 
@@ -31,12 +39,18 @@ def run_pilot(
 ) -> Fitted:
     """Fix the pivot, the centres and the certified probes, from the prior and the prior split."""
     job = EncoderRun(out, data, recipe)
-    if not recipe.loss.built_in:  # its code may have changed under kept weights
-        refuse_unsound(job.loss)
-    outputs = fixed_outputs(job, prior, *job.load(prior), job.dataset.prior)
-    manifest = job.dataset.manifest
-    certifying = manifest.units["certificate"]
-    return save_pilot(out, fit_pilot(meter_of(job), outputs, manifest.classes, certifying, repeats))
+    if not recipe.loss.built_in:  # its code may have changed since kept weights were trained
+        check_custom_loss(job.loss)
+    model = job.load_mean(prior) if recipe.encoder.frozen else job.load_gaussian(prior)
+    pilot = fit_pilot(
+        _encoded_with_cache(job, model, job.dataset.prior, prior),
+        job.loss,
+        job.dataset.classes,
+        certificate_units=job.dataset.manifest.units["certificate"],
+        batch_size=_batch_size(job),
+        repeats=repeats,
+    )
+    return record_pilot(out.weights, pilot)
 
 
 def measure_prior_mean(
@@ -47,33 +61,40 @@ def measure_prior_mean(
     recipe: PriorRecipe,
     passes: int,
     test_passes: int,
-    rivals: Sequence[StageRecord] = (),
+    other_pilots: Sequence[StageRecord] = (),
     unseen: bool = False,
 ) -> MeasurementRecord:
     """Measure the prior's mean network, which has never seen the certificate split.
 
-    `unseen` is in the record so that a user's code is checked again if it is taken back.
+    A frozen encoder is skipped if one of `other_pilots` did better in validation. `unseen` is a
+    setting only so that withdrawing it reruns this stage, which checks a user's code again.
     """
-    if has_lost(pilot, rivals):
-        return recorded(out, None, {})
-    job, fitted = EncoderRun(out, data, recipe), pilot_in(pilot)
-    (network, weights), splits, quantities = job.load(prior, fixed=True), job.dataset, {}
-    meter, check_values = meter_of(job), job.check_values(network, weights.mean)
-    if not recipe.encoder.pretrained and splits.manifest.units["test"] >= 2:
-        fresh = job.new_network()
-        untrained = meter.measure(job.outputs(fresh, fresh.initial, splits.test), "untrained")
-        quantities["untrained_test_loss"] = untrained["batch_loss"].estimate
-    held_out, test = (
-        fixed_outputs(job, prior, network, weights.mean, split)
-        for split in (splits.certificate, splits.test)
+    weights = input_weights(out)
+    if lost_in_validation(pilot, other_pilots):
+        return MeasurementRecord(measurement=None, weights=weights, quantities={})
+    job, fitted_pilot = EncoderRun(out, data, recipe), load_pilot(pilot)
+    encoder, dataset = job.load_mean(prior), job.dataset
+    check_values, quantities = job.check_values(encoder), {}
+    if not recipe.encoder.pretrained and dataset.manifest.units["test"] >= 2:
+        quantities["untrained_test_loss"] = _untrained_test_loss(job)
+    measurement, predictions = measure_holdout(
+        _encoded_with_cache(job, encoder, dataset.certificate, prior),
+        job.loss,
+        recipe.loss,
+        fitted_pilot,
+        passes=passes,
+        batch_size=_batch_size(job),
+        test=_encoded_with_cache(job, encoder, dataset.test, prior),
+        test_passes=test_passes,
     )
-    measured, predictions = measure_holdout(
-        recipe.loss, meter, fitted, held_out, passes, test, test_passes
+    if predictions:
+        weights["scores"] = save_predictions(out, data, dataset, fitted_pilot, predictions)
+    return MeasurementRecord(
+        measurement=measurement,
+        weights=weights,
+        check_values=check_values,
+        quantities=quantities | _fixed_network_quantities(measurement),
     )
-    if not predictions:
-        return recorded(out, measured, quantities, check_values)
-    scores = save_predictions(out, data, splits, fitted, predictions)
-    return recorded(out, measured, quantities, check_values, scores=scores)
 
 
 def measure_drawn_network(
@@ -88,17 +109,27 @@ def measure_drawn_network(
 ) -> MeasurementRecord:
     """Draw one network from the posterior, store it, and measure it."""
     job = EncoderRun(out, data, recipe)
-    network, learnt = job.load(posterior)
-    start = weights_in(prior).gaussian(network)
+    gaussian = job.load_gaussian(posterior, prior)
     # On the CPU and by the seed alone, so that a rerun anywhere gives no second draw to pick from.
-    draw, log_ratio = learnt.draw_once(start, stream(torch.device("cpu"), recipe.seed, "draw"))
-    weights = draw.to(job.device, torch.float32)
-    measured = measure(job, "drawn", meter_of(job), pilot, network, weights, passes, test_passes)
-    observed = measured.observed.model_copy(update={"log_ratio": log_ratio})
-    quantities = {"kl": learnt.kl(start), "log_ratio": log_ratio}
-    measured = measured.model_copy(update={"observed": observed})
-    check_values = job.check_values(network, weights)
-    return recorded(out, measured, quantities, check_values, drawn=job.save(network, weights))
+    draw, log_ratio = gaussian.draw_once(stream(torch.device("cpu"), recipe.seed, "draw"))
+    encoder = gaussian.module_with(draw)
+    measurement = measure(
+        "drawn",
+        _encoded(job, encoder, job.dataset.certificate),
+        job.loss,
+        recipe.loss,
+        load_pilot(pilot),
+        passes=passes,
+        test=_encoded(job, encoder, job.dataset.test),
+        test_passes=test_passes,
+    )
+    quantities = {"kl": gaussian.exact_kl(), "log_ratio": log_ratio}
+    return MeasurementRecord(
+        measurement=measurement.model_copy(update={"log_ratio": log_ratio}),
+        weights=input_weights(out) | {"drawn": job.save(gaussian, draw)},
+        check_values=job.check_values(gaussian, draw),
+        quantities=quantities | _fixed_network_quantities(measurement),
+    )
 
 
 def measure_posterior(
@@ -113,28 +144,81 @@ def measure_posterior(
     units_per_draw: int | None,
     epsilons: list[float],
 ) -> MeasurementRecord:
-    """Measure the average over the posterior, by Monte Carlo."""
+    """Measure the average over the posterior, by Monte Carlo.
+
+    The papers' bounds need batches of the loss's own size. pacssl's take any size, and gain from
+    more weight draws, so `units_per_draw` adds a second measurement in smaller batches.
+    """
     job = EncoderRun(out, data, recipe)
-    network, learnt = job.load(posterior)
+    gaussian = job.load_gaussian(posterior, prior)
+    held_out = _encoded(job, gaussian, job.dataset.certificate)
+    measure_average = partial(
+        measure, "certified", held_out, job.loss, recipe.loss, load_pilot(pilot), passes=passes
+    )
+    measurement = measure_average(
+        test=_encoded(job, gaussian, job.dataset.test),
+        test_passes=test_passes,
+        extra_terms=partial(_modified_simclr_losses, job.loss, epsilons),
+        checkpoint=job.checkpoint,
+    )
+    shared = {"kl": gaussian.exact_kl(), "test_terms": measurement.test_terms}
+    many_draws = measure_average(batch_size=units_per_draw) if units_per_draw else None
+    return MeasurementRecord(
+        measurement=measurement.model_copy(update=shared),
+        many_draws=many_draws.model_copy(update=shared) if many_draws else None,
+        weights=input_weights(out),
+        check_values=job.check_values(gaussian),
+        quantities={},
+    )
 
-    def modified_losses(pairs: Pairs) -> Terms:
-        """For paper B's Theorem 4."""
-        values = job.loss.modified(pairs, epsilons) if isinstance(job.loss, SimCLR) else []
-        return {
-            f"modified_{i}": Term.of(value, (0.0, job.loss.range[1] + math.log1p(2 * epsilons[i])))
-            for i, value in enumerate(values)
-        }
 
-    meter = replace(meter_of(job), more_terms=modified_losses)
-    measured = measure(job, "certified", meter, pilot, network, learnt, passes, test_passes)
-    kl = learnt.kl(weights_in(prior).gaussian(network))
-    check_values = job.check_values(network, learnt.mean)
-    record = recorded(out, measured.model_copy(update={"kl": kl}), {}, check_values)
-    if not units_per_draw:
-        return record
-    # The papers' bounds need the loss's own batches. Ours take any, and gain from the many draws.
-    held_out = job.outputs(network, learnt, job.dataset.certificate)
-    meter = replace(meter_of(job), batch_size=units_per_draw)
-    often = measure_predictor("certified", recipe.loss, meter, pilot_in(pilot), held_out, passes)
-    often = often.model_copy(update={"kl": kl, "tested": measured.tested})
-    return record.model_copy(update={"many_draws": often})
+def _encoded(job: EncoderRun, model: Model, split: Split) -> EncodedSample:
+    sample = sample_of(job.dataset, split, job.recipe.seed)
+    return EncodedSample.of_images(sample, split.images, model, job.augmenter)
+
+
+def _encoded_with_cache(
+    job: EncoderRun, model: Model, split: Split, prior: StageRecord
+) -> EncodedSample:
+    """Like `_encoded`, but take a frozen encoder's features of clean images from their cache."""
+    encoded = _encoded(job, model, split)
+    if not (job.recipe.encoder.frozen and job.dataset.classes):
+        return encoded
+    cached = sample_with_features(job.out, job.dataset, split, prior, job.recipe)
+
+    def clean(rows: np.ndarray) -> dict[str, Tensor]:
+        assert cached.features
+        features = to_device(cached.features(rows), job.device)
+        return {"features": features, "embeddings": unit_length(features)}  # it has no head
+
+    return replace(encoded, clean=clean)
+
+
+def _batch_size(job: EncoderRun) -> int:
+    if job.recipe.encoder.frozen:
+        return even_batch_size(job.dataset.manifest.units["certificate"])
+    return job.recipe.batch_size
+
+
+def _untrained_test_loss(job: EncoderRun) -> float:
+    """Estimate the test loss of the encoder as it was initialised, for comparison."""
+    test = _encoded(job, job.untrained_encoder(), job.dataset.test)
+    return Meter(job.loss, _batch_size(job)).moments(test, "untrained")["batch_loss"].estimate
+
+
+def _fixed_network_quantities(measurement: Measurement) -> dict[str, float]:
+    terms = measurement.test_terms or measurement.terms
+    return {"n": measurement.n, "collapsed": terms["squared_cosine"].estimate > COLLAPSED_ABOVE}
+
+
+def _modified_simclr_losses(loss: Loss, epsilons: list[float], pairs: Pairs) -> Terms:
+    """Compute the modified loss of paper B's Theorem 4, for each ε. Other losses have none."""
+    if not isinstance(loss, SimCLR):
+        return {}
+    values = loss.modified(pairs, epsilons)
+    return {
+        f"modified_{number}": Term.of(
+            value, (0.0, loss.range[1] + math.log1p(2 * epsilons[number]))
+        )
+        for number, value in enumerate(values)
+    }

@@ -1,86 +1,196 @@
-"""A frozen encoder's weights and features, kept for all studies of an output folder.
+"""The stages of a frozen encoder: encode the images, fit a classifier, and score with it.
 
-Nothing here imports torch before an image is new to the encoder.
+The encoder's weights and features are cached for all studies of an output folder, and torch is
+imported only once an image is new to it. The stages in `evaluation` share the helpers here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pacssl.config.recipe import PriorRecipe
-from pacssl.data.store import Dataset, Split
-from pacssl.evaluation.predictions import Labelled
-from pacssl.evaluation.units import Units
+from pacssl.data.store import Dataset, Split, open_dataset, read_names
+from pacssl.evaluation.pilot import Pilot, fit_classifier, predict, with_mistakes
+from pacssl.evaluation.sample import Sample
+from pacssl.evaluation.scores import Predictions
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.stages.running import StageContext
 from pacssl.store.behaviour import behaviour_label
-from pacssl.store.contents import Fitted
-from pacssl.store.features import Encode, kept_features
-from pacssl.store.fingerprints import stage_code
+from pacssl.store.contents import Fitted, MeasurementRecord
+from pacssl.store.features import Encode, cached_features
+from pacssl.store.fingerprints import fingerprint_frozen_encoding
+from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
+from pacssl.store.pilots import load_pilot, lost_in_validation, record_pilot
 from pacssl.store.records import StageRecord
-from pacssl.utils.storage import digest
+from pacssl.store.scores_file import write_scores
+from pacssl.utils.errors import InputError
+from pacssl.utils.schema import validate_as
+from pacssl.utils.storage import digest, file_digest, read_record, write_record
 
-FEATURES = ".features"
-"""A folder in `results/`."""
-
-
-def kept_under(out: StageContext, encoder: EncoderSettings, *more: object) -> Path:
-    """A name for what this encoder, with today's code, makes of `more`."""
-    stated = encoder.model_dump(mode="json", exclude={"weights"})
-    code = stage_code("frozen_network", {"recipe": {"encoder": stated}})
-    return out.study.parent / FEATURES / digest([stated, code, *more])
+_CACHE_FOLDER = ".features"  # in `results/`
 
 
-def features_of(
+def encode_images(
     out: StageContext,
-    fitted: Fitted,
-    encoder: EncoderSettings,
-    images: np.ndarray,
-    load_frozen_encoder: Callable[[], Encode],
-) -> np.ndarray:
-    made_by = fitted.weights, fitted.precision, (fitted.encoder or {}).get("files")
-    own = out.provenance.code.get(behaviour_label(encoder.name)) if encoder.custom else None
-    return kept_features(
-        kept_under(out, encoder, *made_by, own, images.shape[1:]), images, load_frozen_encoder
+    data: StageRecord,
+    recipe: PriorRecipe,
+    source_checksum: str,
+    weights_checksum: str = "",
+) -> Fitted:
+    """In place of training a prior, store a frozen encoder and cache the features of all images.
+
+    The checksums are settings, so that a change reruns the stage. `source_checksum` covers the
+    images and the statement `unseen`, and `weights_checksum` the file `encoder.weights`.
+    """
+    dataset, settings = open_dataset(data.path.parent), recipe.encoder
+    _check_weights_origin(settings, dataset)
+    origin = [weights_checksum, out.provenance.code.get(behaviour_label(settings.name))]
+    seed = recipe.seed if settings.random_weights else None
+    decoding = dataset.manifest.decoding.model_dump(mode="json")
+    cache = _cache_path(out, settings, origin, seed, decoding).with_suffix(".json")
+    encode = None
+    if not out.options.recompute and (fitted := _read_cached_encoder(cache)):
+        link_or_copy(weights_of(cache), out.weights)
+    else:
+        from pacssl.stages.frozen_network import build_frozen_encoder
+
+        fitted, encode = build_frozen_encoder(out.options, out.weights, dataset.manifest, recipe)
+        if fitted.encoder and (settings.folder or settings.named_files):
+            # An edited config.json changes the features, though the tensors stay the same.
+            fitted.encoder["files"] = digest(origin)
+        link_or_copy(out.weights, weights_of(cache))
+        content = {"fitted": fitted.model_dump(), "file": file_digest(out.weights)}
+        write_record(cache, "encoder", content)
+    if dataset.classes:
+        _features(
+            out,
+            fitted,
+            settings,
+            dataset.everything.images,
+            lambda: encode or _load_encoder(out, out.weights, fitted, recipe),
+        )
+    return fitted
+
+
+def fit_probe(
+    out: StageContext, data: StageRecord, prior: StageRecord, recipe: PriorRecipe
+) -> Fitted:
+    """Choose and fit a probe on the prior split's features. It is the pilot of a classifier."""
+    dataset = open_dataset(data.path.parent)
+    sample = sample_with_features(out, dataset, dataset.prior, prior, recipe)
+    return record_pilot(out.weights, fit_classifier(sample, dataset.classes))
+
+
+def score_images(
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
+    recipe: PriorRecipe,
+    other_pilots: Sequence[StageRecord] = (),
+) -> MeasurementRecord:
+    """Classify the certificate split, unless another encoder did better in validation."""
+    weights = input_weights(out)
+    if lost_in_validation(pilot, other_pilots):
+        return MeasurementRecord(measurement=None, weights=weights, quantities={})
+    dataset, fitted_pilot = open_dataset(data.path.parent), load_pilot(pilot)
+    _check_weights_origin(recipe.encoder, dataset)  # again, since the prior may be a kept result
+    held_out, test = sample_with_features(out, dataset, dataset.certificate, prior, recipe), None
+    if len(dataset.test):
+        test = sample_with_features(out, dataset, dataset.test, prior, recipe)
+    predictions = predict(fitted_pilot, held_out, test)
+    weights["scores"] = save_predictions(out, data, dataset, fitted_pilot, predictions)
+    return MeasurementRecord(
+        measurement=None, weights=weights, check_values=_check_values(prior, recipe), quantities={}
     )
 
 
-def stored_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
+def sample_of(dataset: Dataset, split: Split, seed: int) -> Sample:
+    """Describe one split of a data set for measuring."""
+    whole_groups = dataset.manifest.population.unit == "group"
+    return Sample.of(
+        split.labels, split.groups, split.forced_errors, whole_groups=whole_groups, seed=seed
+    )
+
+
+def sample_with_features(
+    out: StageContext, dataset: Dataset, split: Split, prior: StageRecord, recipe: PriorRecipe
+) -> Sample:
+    """Describe one split together with the frozen encoder's features, from the cache."""
+    fitted = prior.content_as(Fitted)
+    load_encoder = partial(_load_encoder, out, weights_of(prior.path), fitted, recipe)
+    features = _features(out, fitted, recipe.encoder, split.images, load_encoder)
+    return replace(sample_of(dataset, split, recipe.seed), features=features.__getitem__)
+
+
+def save_predictions(
+    out: StageContext, data: StageRecord, dataset: Dataset, pilot: Pilot, predictions: Predictions
+) -> str:
+    """Store predictions, with examples of mistakes, as the stage's tensors. Return the checksum."""
+    names = read_names(data.path.parent, dataset.manifest)
+    return write_scores(out.weights, with_mistakes(predictions, pilot, names, dataset.prior.images))
+
+
+def input_weights(out: StageContext) -> dict[str, str]:
+    """Return the checksums of the tensors that the stage reads, by the stage that made each."""
+    stages = [stage for stage in ("prior", "pilot", "posterior") if stage in out.inputs]
+    return {stage: out.inputs[stage].content_as(Fitted).weights for stage in stages}
+
+
+def _cache_path(out: StageContext, settings: EncoderSettings, *inputs: object) -> Path:
+    """Return a path that depends on the encoder's settings, its code, and `inputs`."""
+    encoder = settings.model_dump(mode="json", exclude={"weights"})
+    code = fingerprint_frozen_encoding(encoder)
+    return out.study.parent / _CACHE_FOLDER / digest([encoder, code, *inputs])
+
+
+def _read_cached_encoder(record: Path) -> Fitted | None:
+    """Return what an earlier job stored about the encoder, unless a file is missing or damaged."""
+    with suppress(InputError, OSError):
+        stored = read_record(record, "encoder")
+        if stored["file"] == file_digest(weights_of(record)):
+            return validate_as(Fitted, stored["fitted"])
+    return None
+
+
+def _features(
+    out: StageContext,
+    fitted: Fitted,
+    settings: EncoderSettings,
+    images: np.ndarray,
+    load_encoder: Callable[[], Encode],
+) -> np.ndarray:
+    files = (fitted.encoder or {}).get("files")
+    behaviour = None
+    if settings.custom:
+        behaviour = out.provenance.code.get(behaviour_label(settings.name))
+    key = fitted.weights, fitted.precision, files, behaviour, images.shape[1:]
+    return cached_features(_cache_path(out, settings, *key), images, load_encoder)
+
+
+def _load_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
     from pacssl.stages.frozen_network import load_frozen_encoder
 
     return load_frozen_encoder(out.options, weights, fitted, recipe)
 
 
-def check_origin(encoder: EncoderSettings, dataset: Dataset) -> None:
-    """Refuse a user's module that brings weights which nobody has vouched for."""
-    if encoder.custom:
+def _check_weights_origin(settings: EncoderSettings, dataset: Dataset) -> None:
+    """A user's module that brings weights needs the statement that they never saw the images."""
+    if settings.custom:
         from pacssl.stages.pretraining_checks import check_custom_encoder
 
-        check_custom_encoder(encoder, dataset.manifest)
+        check_custom_encoder(settings, dataset.manifest)
 
 
-def check_values_of(prior: StageRecord, recipe: PriorRecipe) -> list[float] | None:
-    """By which loading knows a user's module as the one that was measured."""
+def _check_values(prior: StageRecord, recipe: PriorRecipe) -> list[float] | None:
+    """Return a user's module's outputs on a fixed input, by which `load` later recognises it."""
     if not recipe.encoder.custom:
         return None
     from pacssl.stages.frozen_network import frozen_check_values
 
     return frozen_check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)
-
-
-def labelled(
-    out: StageContext, dataset: Dataset, split: Split, prior: StageRecord, recipe: PriorRecipe
-) -> Labelled:
-    fitted, weights = prior.content_as(Fitted), weights_of(prior.path)
-    features = features_of(
-        out,
-        fitted,
-        recipe.encoder,
-        split.images,
-        lambda: stored_encoder(out, weights, fitted, recipe),
-    )
-    grouped = dataset.manifest.population.unit == "group"
-    units = Units.of(split.groups)
-    return Labelled(features.__getitem__, split.labels, split.faults, units, grouped, recipe.seed)

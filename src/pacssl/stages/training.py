@@ -8,7 +8,7 @@ from torch import Tensor
 from pacssl.augment.augmenter import Augmenter
 from pacssl.config.recipe import PriorRecipe, Recipe, loss_of
 from pacssl.data.store import Dataset, Split
-from pacssl.evaluation.own_loss import refuse_unsound
+from pacssl.evaluation.terms import check_custom_loss
 from pacssl.models.encoder import Encoder
 from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
@@ -34,7 +34,7 @@ def train_prior(
     """
     job = EncoderRun(out, data, recipe)
     if not recipe.loss.built_in:
-        refuse_unsound(job.loss)
+        check_custom_loss(job.loss)
     prior = job.untrained_prior()
     with live_curve_writer(out.record) as show:
         curve = fit_prior(recipe, prior, job.augmenter, job.dataset.prior, job.checkpoint, show)

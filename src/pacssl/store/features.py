@@ -1,66 +1,72 @@
-"""One frozen encoder's features, kept by image, so that no image is encoded twice."""
+"""A cache of one frozen encoder's features, keyed by pixels, so that no image is encoded twice."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 
 import numpy as np
 
-from pacssl.evaluation.probe_selection import refuse_infinite
+from pacssl.evaluation.probe_selection import check_finite
 from pacssl.utils.arrays import read_arrays, write_arrays
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
 from pacssl.utils.storage import file_lock
 
-_BATCH, _IMAGES_A_FILE = 64, 1024  # a killed job loses at most one file's
-_FILES = "features-*.safetensors"
-
 Encode = Callable[[np.ndarray], np.ndarray]
-"""From stored pixels to float32 features."""
+"""Maps a batch of stored pixels to float32 features."""
+
+_BATCH_SIZE = 64
+_IMAGES_PER_FILE = 1024  # a killed job loses at most one file's work
+_FILE_PATTERN = "features-*.safetensors"
 
 
-def kept_features(folder: Path, images: np.ndarray, load: Callable[[], Encode]) -> np.ndarray:
-    """A row for each image. The encoder is loaded only for pixels that `folder` has never met."""
+def cached_features(
+    folder: Path, images: np.ndarray, load_encoder: Callable[[], Encode]
+) -> np.ndarray:
+    """Return a row of features for each image, and add the new ones to the cache in `folder`.
+
+    The encoder is loaded only if some image is not in the cache. Several jobs may share a folder.
+    """
     keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest()[:16] for image in images]
-    rows = {key: row for row, key in enumerate(keys)}
-    found: dict[bytes, np.ndarray] = {}
-    known = set(folder.glob(_FILES))  # each is whole, so reading takes no lock
-    for file in sorted(known):
-        found |= _read(file, rows)
-    if len(found) == len(rows):
-        return np.array([found[key] for key in keys], np.float32)
-    # Loading claims a GPU. Every job takes its GPU first and this lock second, or two deadlock.
-    encode = load()
-    with file_lock(folder / "features.lock"):
-        for file in sorted(set(folder.glob(_FILES)) - known):
-            found |= _read(file, rows)
-        missing = [key for key in rows if key not in found]
-        with progress("features", len(rows), len(found), unit="images") as bar:
-            for start in range(0, len(missing), _IMAGES_A_FILE):
-                some, parts = missing[start : start + _IMAGES_A_FILE], []
-                for first in range(0, len(some), _BATCH):
-                    parts.append(encode(images[[rows[k] for k in some[first : first + _BATCH]]]))
-                    refuse_infinite(parts[-1])
-                    bar.update(len(parts[-1]))
-                found |= _write(folder, some, np.concatenate(parts))
-    return np.array([found[key] for key in keys], np.float32)
+    row_of = {key: row for row, key in enumerate(keys)}
+    files = set(folder.glob(_FILE_PATTERN))  # each was written atomically, so reading needs no lock
+    features = _read_files(files, row_of)
+    if len(features) < len(row_of):
+        # Loading claims a GPU. Every job takes its GPU first and this lock second, or two deadlock.
+        encode = load_encoder()
+        with file_lock(folder / "features.lock"):
+            features |= _read_files(set(folder.glob(_FILE_PATTERN)) - files, row_of)
+            missing = [key for key in row_of if key not in features]
+            with progress("features", len(row_of), len(features), unit="images") as bar:
+                for file_keys in _chunks(missing, _IMAGES_PER_FILE):
+                    batches = []
+                    for batch in _chunks(file_keys, _BATCH_SIZE):
+                        batches.append(encode(images[[row_of[key] for key in batch]]))
+                        check_finite(batches[-1])
+                        bar.update(len(batch))
+                    _write_file(folder, file_keys, new := np.concatenate(batches))
+                    features |= dict(zip(file_keys, new, strict=True))
+    return np.array([features[key] for key in keys], np.float32)
 
 
-def _read(file: Path, wanted: dict[bytes, int]) -> dict[bytes, np.ndarray]:
-    try:
-        arrays, _ = read_arrays(file, "features")
-    except InputError:  # a damaged file's images are encoded again
-        return {}
-    pairs = zip(map(bytes, arrays["images"]), arrays["features"], strict=True)
-    return {key: row.copy() for key, row in pairs if key in wanted}
+def _chunks(keys: list[bytes], size: int) -> list[list[bytes]]:
+    return [keys[start : start + size] for start in range(0, len(keys), size)]
 
 
-def _write(folder: Path, keys: list[bytes], features: np.ndarray) -> dict[bytes, np.ndarray]:
+def _read_files(files: Iterable[Path], wanted: Container[bytes]) -> dict[bytes, np.ndarray]:
+    features = {}
+    for file in sorted(files):
+        try:
+            arrays, _ = read_arrays(file, "features")
+        except InputError:  # a damaged file's images are encoded again
+            continue
+        rows = zip(map(bytes, arrays["images"]), arrays["features"], strict=True)
+        features |= {key: row.copy() for key, row in rows if key in wanted}
+    return features
+
+
+def _write_file(folder: Path, keys: list[bytes], features: np.ndarray) -> None:
     joined = b"".join(keys)
-    arrays = {
-        "images": np.frombuffer(joined, np.uint8).reshape(len(keys), -1),
-        "features": features,
-    }
-    name = hashlib.sha256(joined).hexdigest()[:16]
-    write_arrays(folder / f"features-{name}.safetensors", "features", arrays, {})
-    return dict(zip(keys, features, strict=True))
+    images = np.frombuffer(joined, np.uint8).reshape(len(keys), -1)
+    path = folder / f"features-{hashlib.sha256(joined).hexdigest()[:16]}.safetensors"
+    write_arrays(path, "features", {"images": images, "features": features}, {})

@@ -19,7 +19,7 @@ from pacssl.certificates.population import Population
 from pacssl.certificates.reading import split_results
 from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
-from pacssl.deploy.agreement import uncompared
+from pacssl.deploy.exporting import claims_without_comparison
 from pacssl.evaluation.scores import Predictions
 
 
@@ -95,7 +95,9 @@ def test_an_unmet_target_comes_first_and_fails_run_and_export(folder, capsys, mo
     assert words(capsys).startswith("NOT AS ASKED: No prediction sets")
     pytest.importorskip("onnxscript")
     Path("model.onnx").touch()  # converting the network is slow, and is tested elsewhere
-    monkeypatch.setattr("pacssl.deploy.exporting.export", lambda run, *_: uncompared(run, ""))
+    monkeypatch.setattr(
+        "pacssl.deploy.exporting.export", lambda run, *_: claims_without_comparison(run, "")
+    )
     assert main(["export", ".", "--encoder", "torch.nn:Flatten"]) == 3
     assert words(capsys).startswith("Warning: The coverage")
 

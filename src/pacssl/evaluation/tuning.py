@@ -1,0 +1,214 @@
+"""Fit the pilot for a loss, from the prior and the prior split alone.
+
+That is the loss's pivot, the probes, and each term's centre. The centres come from validation
+units, scored by probes that were fitted without them: a probe is overconfident on its own images.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from pacssl.evaluation.encoded import EncodedSample, pick_rows
+from pacssl.evaluation.linear_models import fit_logistic
+from pacssl.evaluation.measuring import Meter
+from pacssl.evaluation.moments import Centre, Moments
+from pacssl.evaluation.pilot import Pilot
+from pacssl.evaluation.probe_selection import check_finite, first_minimum, select_probe
+from pacssl.evaluation.quantities import curve_point
+from pacssl.evaluation.sample import (
+    MAX_MAP_IMAGES,
+    MAX_PIVOT_UNITS,
+    MAX_VALIDATION_UNITS,
+    Units,
+    fitting_rows,
+    last_fold,
+)
+from pacssl.evaluation.terms import PROBE_TERMS, Probes, class_means, normal_equations, solve_ridge
+from pacssl.losses.loss import Loss
+from pacssl.losses.pairs import Pairs, average
+from pacssl.runtime.reproducibility import stream
+from pacssl.utils.progress import progress
+
+_CURVE_LABELS = (10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000)
+_TYPICAL_COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
+
+
+def fit_pilot(
+    prior: EncodedSample,
+    loss: Loss,
+    classes: list[str],
+    *,
+    certificate_units: int,
+    batch_size: int | None = None,
+    repeats: Sequence[int] = (1,),
+) -> Pilot:
+    """Fit all that a bound needs to have fixed before it sees the certificate split.
+
+    Args:
+        prior: The prior split, with an encoder that has not seen the certificate split.
+        classes: The names of the labels 0, 1, …. Without any, no probes are fitted.
+        certificate_units: The size of the certificate split, which the probes are tuned for.
+        batch_size: The units in a batch. Default: the loss's.
+        repeats: Each number of averaged passes for which centres are wanted.
+    """
+    units, batch_size = prior.units, batch_size or loss.batch_size
+    if not len(units):
+        return Pilot(centres={1: {}})
+    generator = stream(prior.device, prior.sample.seed, "probe")
+    # A batch needs two units, which the last fold of a very small split does not have.
+    validation = last_fold(units) if classes and len(units) >= 8 else units[:MAX_VALIDATION_UNITS]
+    pivot = _estimate_pivot(prior, loss, validation[:MAX_PIVOT_UNITS], batch_size, generator)
+    pilot, probes = Pilot(), None
+    if classes:
+        pilot, probes, prior = _fit_probes(prior, validation, classes, certificate_units, generator)
+    loss = loss.model_copy(update={"pivot": pivot})
+    centres = {}
+    for count in repeats:
+        sample = replace(prior.sample, units=validation[: max(MAX_VALIDATION_UNITS // count, 2)])
+        meter = Meter(loss, batch_size, probes, repeats=count)
+        centres[count] = centres_from(meter.moments(replace(prior, sample=sample), "pilot"))
+    return replace(pilot, centres=centres, pivot=pivot)
+
+
+def centres_from(moments: Mapping[str, Moments]) -> dict[str, Centre]:
+    """Turn each term's measured mean and variance into its centre for other images."""
+    centres = {}
+    for name, term in moments.items():
+        variance = term.spread - (term.mean - term.centre.mean) ** 2
+        centres[name] = Centre(mean=min(term.mean, 0.999), variance=min(max(variance, 0.0), 0.25))
+    return centres
+
+
+@torch.no_grad()
+def _estimate_pivot(
+    prior: EncodedSample, loss: Loss, units: Units, batch_size: int, generator: Generator
+) -> float | None:
+    """Return the mean of the loss's `pivot_term` on these units, if it has one."""
+    means = []
+    for batch in units.batches(min(batch_size, len(units))):
+        prior.redraw(generator)
+        term = loss.pivot_term(Pairs(prior.views(pick_rows(batch, generator), generator, 2)))
+        if term is None:
+            return None
+        means.append(float(average(term.double())))
+    return sum(means) / len(means)
+
+
+def _fit_probes(
+    prior: EncodedSample,
+    validation: Units,
+    classes: list[str],
+    certificate_units: int,
+    generator: Generator,
+) -> tuple[Pilot, Probes, EncodedSample]:
+    """Fit the probe of each term that needs labels.
+
+    Returns:
+        The pilot, whose classifiers were fitted on all rows; the same probes as fitted without the
+        validation units; and `prior` with the clean outputs of those units cached.
+    """
+    rows, held_back = fitting_rows(prior.sample), len(validation.rows)
+    # Positions in `rows`. In a very small split all rows validate, and must be fitted on too.
+    fitted_count = len(rows) - held_back or held_back
+    shuffled = np.random.default_rng([prior.sample.seed, 3]).permutation(fitted_count)
+    for_maps = shuffled[:MAX_MAP_IMAGES]
+    # Each chunk has its own draw of the weights, so the probes learn to bear their noise.
+    with progress("pilot images", len(rows) + len(for_maps) + held_back) as bar:
+        clean = prior.encode_clean(rows, generator, bar)
+        view_rows = np.concatenate([rows[for_maps], validation.rows])
+        views = prior.encode_views(view_rows, generator, bar)
+    arrays = {kind: outputs.numpy(force=True) for kind, outputs in clean.items()}
+    check_finite(views.numpy(force=True), *arrays.values())
+
+    fitting, validating = {"views": views[: len(for_maps)]}, {"views": views[len(for_maps) :]}
+    if "embeddings" in clean:
+        fitting["embeddings"] = clean["embeddings"][for_maps]
+        validating["embeddings"] = clean["embeddings"][-held_back:]
+    labels = prior.labels(rows)
+    predicted_bound = partial(_predicted_bound, validating, labels[-held_back:], certificate_units)
+    probes = _fit_maps(fitting, labels[for_maps], classes, predicted_bound)
+
+    features, targets = arrays["features"], prior.sample.labels[rows]
+    for count in _CURVE_LABELS:
+        if len(classes) <= count < len(shuffled):
+            subset = shuffled[:count]
+            probe = fit_logistic(features[subset], targets[subset], len(classes))
+            probes[curve_point(count).name] = probe
+
+    selections = {
+        name: select_probe(prior.sample, rows, arrays[kind], len(classes))
+        for name in ("top1_error", "top1_error_projection")
+        if (kind := PROBE_TERMS[name].reads) in arrays
+    }
+    selections[curve_point(len(rows)).name] = selections["top1_error"]  # the curve's last point
+    final = probes | {name: selection.probe for name, selection in selections.items()}
+    unbiased = probes | {name: selection.validation_probe for name, selection in selections.items()}
+    pilot = Pilot.of_classifier(selections["top1_error"], prior.sample, rows, features, classes)
+
+    cache, first_row = (
+        {kind: part[-held_back:] for kind, part in clean.items()},
+        validation.edges[0],
+    )
+
+    def cached(rows: np.ndarray) -> dict[str, Tensor]:
+        return {kind: outputs[rows - first_row] for kind, outputs in cache.items()}
+
+    return (
+        replace(pilot, probes=final),
+        Probes.on_device(classes, unbiased, prior.device),
+        replace(prior, clean=cached),
+    )
+
+
+def _fit_maps(
+    inputs: Mapping[str, Tensor],
+    labels: Tensor,
+    classes: list[str],
+    predicted_bound: Callable[[Probes], float],
+) -> dict[str, np.ndarray]:
+    """Fit the class centres, and a linear map without bias for each loss on the embedding.
+
+    A larger map fits better, but widens its term's range. The penalty that gives the least
+    predicted bound is chosen.
+    """
+    maps = {"centre_distance": class_means(inputs["views"], labels, len(classes))}
+    for name, fit in _MAP_PATHS.items():
+        kind = PROBE_TERMS[name].reads
+        if len(classes) > 1 and kind in inputs:  # with one class, the cross-entropy is always 0
+            path = fit(inputs[kind], labels, len(classes))
+            candidates = (Probes(classes, {name: weights}) for weights in path)
+            maps |= first_minimum(candidates, predicted_bound).tensors
+    return {name: weights.numpy(force=True) for name, weights in maps.items()}
+
+
+def _predicted_bound(inputs: Mapping[str, Tensor], labels: Tensor, n: int, probe: Probes) -> float:
+    """Predict the bound on one probe's term for n units, in the form of Bernstein's inequality."""
+    (term,) = probe.terms(inputs, labels).values()
+    slack = math.sqrt(2 * term.scaled.var() * _TYPICAL_COMPLEXITY / n) + _TYPICAL_COMPLEXITY / n
+    return term.range[1] * (float(term.scaled.mean()) + slack)
+
+
+def _ridge_path(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
+    equations = normal_equations(embeddings, labels, embeddings.new_ones(classes))
+    return (solve_ridge(equations, 10 ** (-power / 2)) for power in range(-4, 9))
+
+
+def _logistic_path(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
+    rows, targets, probe = embeddings.numpy(force=True), labels.numpy(force=True), None
+    for penalty in (10, 1, 0.1, 0.01):
+        probe = fit_logistic(rows, targets, classes, penalty=penalty, bias=False, start=probe)
+        yield torch.from_numpy(probe[:-1]).to(embeddings)
+
+
+_MAP_PATHS: dict[str, Callable[[Tensor, Tensor, int], Iterator[Tensor]]] = {
+    "probe_squared_loss": _ridge_path,
+    "probe_squared_loss_clean": _ridge_path,
+    "probe_cross_entropy": _logistic_path,
+    "probe_cross_entropy_clean": _logistic_path,
+}
+"""For each term, what yields its candidate maps, from the strongest penalty to the weakest."""
