@@ -9,10 +9,12 @@ import sys
 from collections import Counter
 from contextlib import chdir
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
 
+from pacssl.stages import training
 from pacssl.stages.running import run_tasks
 from pacssl.store.layout import STAGES
 from pacssl.study.study import Study
@@ -47,15 +49,37 @@ CONFIG = {
 }
 
 
+# Enough test images for their mean to be near the true risk, and about 400 others.
+PROJECT_IMAGES = 1400
+PROJECT_CONFIG = CONFIG | {"datasets": [CONFIG["datasets"][0] | {"test_fraction": 0.7}]}
+
+
+def watch_training(monkeypatch):
+    """Return a list that gets the name of each stage that trains in this process."""
+    stages = []
+
+    def watch(stage, function):
+        @wraps(function)
+        def watched(*arguments, **keywords):
+            stages.append(stage)
+            return function(*arguments, **keywords)
+
+        monkeypatch.setattr(training, function.__name__, watched)
+
+    watch("prior", training.train_prior)
+    watch("posterior", training.train_posterior)
+    return stages
+
+
 def run_in_process(folder, config, until="results", skip=()):
-    """The jobs that Snakemake would start, without its processes. Returns the study's folder."""
+    """Run a study's jobs in this process, except the stages in `skip`. Returns its folder."""
     with chdir(folder):
-        plan = Study(config)
-        for task in plan.tasks.values():
+        study = Study(config)
+        for task in study.tasks.values():
             task.inputs = {name: t for name, t in task.inputs.items() if name not in skip}
         stages = set(list(STAGES)[: list(STAGES).index(until) + 1]) - set(skip)
-        run_tasks(plan, (task for task in plan.wanted() if task.stage in stages))
-        return Path(folder) / plan.folder
+        run_tasks(study, (task for task in study.wanted() if task.stage in stages))
+        return Path(folder) / study.folder
 
 
 @dataclass
@@ -71,7 +95,7 @@ class Project:
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )
         shutil.copy(ROOT / "Snakefile", folder)
-        write_images(folder / "stripes.npz")
+        write_images(folder / "stripes.npz", PROJECT_IMAGES)
         return cls(folder)
 
     @property
@@ -79,7 +103,7 @@ class Project:
         return self.folder / "results" / "mini"
 
     def start(self, *arguments, environment=None, **config):
-        (self.folder / "mini.json").write_text(json.dumps(CONFIG | config))
+        (self.folder / "mini.json").write_text(json.dumps(PROJECT_CONFIG | config))
         command = ["-m", "snakemake", "--configfile", "mini.json", "--cores", "2", *arguments]
         return subprocess.Popen(
             [sys.executable, *command],
@@ -104,8 +128,8 @@ class Project:
         return Counter(rule.split()[1].rstrip(":") for rule in rules if " all:" not in rule)
 
     def edit(self, module, addition="\nEDITED = 1\n"):
-        with (self.folder / "src" / "pacssl" / module).open("a") as file:
-            file.write(addition)
+        path = self.folder / "src" / "pacssl" / module
+        path.write_text(path.read_text() + addition)
 
 
 def numbers(study):

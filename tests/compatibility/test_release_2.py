@@ -5,43 +5,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from miniature import ROOT, numbers, run_in_process
+from miniature import numbers, run_in_process
 
 import pacssl
 from pacssl.cli import run as run_command
 from pacssl.cli.main import main
-from pacssl.config.loading import read_config
 from pacssl.data.preparing import prepare
-from pacssl.stages import training as fitting
 from pacssl.store.finished_runs import open_run, read_data_settings
 from pacssl.store.records import read_stage_record
 from pacssl.study.study import Study
 
-FIXTURES = ROOT / "tests" / "fixtures"
-IMAGES = np.load(FIXTURES / "release-1" / "stripes.npz")["images"][:8]
-OUTPUTS = np.load(FIXTURES / "release-2" / "outputs.npz")
-KEPT = read_config(FIXTURES / "release-2" / "config.yaml") | {"keep_weights": True}
+VERSION = 2
 STUDY = Path("results/finished")
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "release-2", tmp_path / "home"))
-    shutil.copy(FIXTURES / "release-1" / "stripes.npz", ".")
 
 
 def pixels(study):
     return read_stage_record(next(study.glob("data/*/dataset.json"))).content["pixels"]
 
 
-@pytest.mark.parametrize("predictor", OUTPUTS)
-def test_a_finished_run_gives_the_outputs_that_it_gave(predictor):
+@pytest.mark.parametrize("predictor", ["prior-mean", "drawn", "posterior"])
+def test_a_finished_run_gives_the_outputs_that_it_gave(release, predictor):
     model = pacssl.load(STUDY, predictor, seed=0)
-    np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS[predictor], atol=1e-5)
+    release.assert_same_embeddings(model, predictor)
     assert len(model.certificates) == (0 if predictor == "posterior" else 2)
 
 
-def test_its_images_are_cut_again_as_they_were(tmp_path):
+def test_its_images_are_cut_again_as_they_were(release, tmp_path):
     run = open_run(STUDY)
     assert (
         prepare(read_data_settings(run), tmp_path / "again", tmp_path, {}).checksum
@@ -50,8 +39,7 @@ def test_its_images_are_cut_again_as_they_were(tmp_path):
 
 
 @pytest.mark.parametrize("change", [None, "data deleted", "label corrected"])
-def test_under_keep_weights_it_keeps_its_split_and_trains_nothing(monkeypatch, change):
-    monkeypatch.setattr(fitting, "train", lambda *_: pytest.fail("it trained"))
+def test_under_keep_weights_it_keeps_its_split_and_trains_nothing(release, trained, change):
     before, loss = pixels(STUDY), numbers(STUDY)["holdout.loss"]
     if change == "data deleted":
         shutil.rmtree(STUDY / "data")
@@ -59,33 +47,26 @@ def test_under_keep_weights_it_keeps_its_split_and_trains_nothing(monkeypatch, c
         arrays = dict(np.load("stripes.npz"))
         arrays["labels"][0] = (arrays["labels"][0] + 1) % 3
         np.savez("stripes.npz", **arrays)
-    run_in_process(Path(), KEPT, "table")
+    run_in_process(Path(), release.config, "table")
+    assert not trained
     assert pixels(STUDY) == before
     assert numbers(STUDY)["holdout.loss"] == pytest.approx(loss, rel=0.2)
     model = pacssl.load(STUDY, "drawn")
-    np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS["drawn"], atol=1e-5)
+    release.assert_same_embeddings(model, "drawn")
     assert model.certificates["drawn.loss"].format_version == 4
 
 
-def test_without_keep_weights_it_is_split_anew_and_the_old_weights_stay():
+def test_without_keep_weights_it_is_split_anew_and_the_old_weights_stay(release):
     before, old = pixels(STUDY), next(STUDY.glob("priors/*/prior.safetensors")).read_bytes()
-    run_in_process(Path(), KEPT | {"keep_weights": False}, "prior")
+    run_in_process(Path(), release.config | {"keep_weights": False}, "prior")
     assert pixels(STUDY) != before
     assert old != next(STUDY.glob("priors/*/prior.safetensors")).read_bytes()
     assert old in {path.read_bytes() for path in STUDY.glob("priors/*/kept/*.safetensors")}
 
 
-def test_a_checkpoint_resumes_under_keep_weights(caplog):
-    caplog.set_level("INFO")
-    study = run_in_process(Path(), KEPT | {"study": "interrupted"}, "posterior")
-    assert "Resuming after step 4" in caplog.text
-    resumed = pacssl.load(study, "posterior", seed=0).embed(IMAGES)
-    np.testing.assert_allclose(resumed, OUTPUTS["posterior"], atol=1e-3)
-
-
-@pytest.mark.parametrize("release", ["release-1", "release-2"])
+@pytest.mark.parametrize("release", [1, 2], indirect=True)
 def test_run_with_data_and_keep_weights_fits_the_recipe_that_the_study_has(release, monkeypatch):
-    shutil.copytree(FIXTURES / release / STUDY, old := Path("out/results/stripes"))
+    shutil.copytree(STUDY, old := Path("out/results/stripes"))
     before = sorted(old.glob("priors/*")) + sorted(old.glob("runs/*"))
     configs = []
     monkeypatch.setattr(

@@ -3,44 +3,32 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from miniature import ROOT, numbers, run_in_process
+from miniature import numbers, run_in_process
 
 import pacssl
-from pacssl.config.loading import read_config
-from pacssl.stages import training as fitting
 from pacssl.store.finished_runs import open_run
 
-FIXTURES = ROOT / "tests" / "fixtures"
-IMAGES = np.load(FIXTURES / "release-1" / "stripes.npz")["images"][:8]
-OUTPUTS = np.load(FIXTURES / "release-3" / "outputs.npz")
-KEPT = read_config(FIXTURES / "release-3" / "config.yaml") | {"keep_weights": True}
+VERSION = 3
 STUDY = Path("results/finished")
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "release-3", tmp_path / "home"))
-    shutil.copy(FIXTURES / "release-1" / "stripes.npz", ".")
-
-
-@pytest.mark.parametrize("predictor", OUTPUTS)
-def test_a_finished_run_gives_the_outputs_that_it_gave(predictor):
+@pytest.mark.parametrize("predictor", ["prior-mean", "drawn", "posterior"])
+def test_a_finished_run_gives_the_outputs_that_it_gave(release, predictor):
     model = pacssl.load(STUDY, predictor, seed=0)
-    np.testing.assert_allclose(model.embed(IMAGES), OUTPUTS[predictor], atol=1e-5)
+    release.assert_same_embeddings(model, predictor)
     assert [record.format_version for record in model.certificates.values()] == [3, 3]
 
 
 @pytest.mark.parametrize("data_deleted", [False, True])
-def test_under_keep_weights_it_trains_nothing_and_measures_the_same(monkeypatch, data_deleted):
-    monkeypatch.setattr(fitting, "train", lambda *_: pytest.fail("it trained"))
+def test_under_keep_weights_it_trains_nothing_and_measures_the_same(release, trained, data_deleted):
     (run,) = STUDY.glob("runs/*")
     old = {path.name: pacssl.verify(path) for path in run.glob("certificates/*.json")}
     checksum, before = open_run(STUDY).data_checksum, numbers(STUDY)
     if data_deleted:
         shutil.rmtree(STUDY / "data")
-    run_in_process(Path(), KEPT, "table")
+    run_in_process(Path(), release.config, "table")
+    assert not trained
     assert open_run(STUDY).data_checksum == checksum
     new = {name: pacssl.verify(run / "certificates" / name) for name in old}
     assert {record.format_version for record in new.values()} == {4}
@@ -51,9 +39,9 @@ def test_under_keep_weights_it_trains_nothing_and_measures_the_same(monkeypatch,
     assert {path.name for path in run.glob("earlier/1/*.json")} == set(old)
 
 
-def test_a_checkpoint_resumes_under_keep_weights(caplog):
+@pytest.mark.parametrize("release", [2, 3], indirect=True)
+def test_a_checkpoint_resumes_under_keep_weights(release, caplog):
     caplog.set_level("INFO")
-    study = run_in_process(Path(), KEPT | {"study": "interrupted"}, "posterior")
+    study = run_in_process(Path(), release.config | {"study": "interrupted"}, "posterior")
     assert "Resuming after step 4" in caplog.text
-    resumed = pacssl.load(study, "posterior", seed=0).embed(IMAGES)
-    np.testing.assert_allclose(resumed, OUTPUTS["posterior"], atol=1e-3)
+    release.assert_same_embeddings(pacssl.load(study, "posterior", seed=0), "posterior", 1e-3)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from miniature import CONFIG, ROOT, Project, numbers
+from miniature import CONFIG, PROJECT_CONFIG, ROOT, Project, numbers
 
 from pacssl.cli.main import main
 from pacssl.evaluation.quantities import QUANTITIES
@@ -39,13 +39,13 @@ def weights(project):
 
 def test_training_helps_and_certificates_lie_above_test_values(finished):
     values = numbers(finished.study)
+    (manifest,) = finished.study.glob("data/*/dataset.json")
+    assert json.loads(manifest.read_text())["sizes"]["test"] > 900
     assert values["test_loss"] < 0.8 * values["untrained_test_loss"]
     assert 0 < values["kl"] < 5
     for name, entry in QUANTITIES.items():
         for family in entry.families:
-            # A mean of about 40 test images may itself be off by a tenth.
-            # Twenty test images have a standard error of up to 0.1.
-            assert values[f"{family}.{name}"] > values[entry.tested(family)] - 0.1
+            assert values[f"{family}.{name}"] > values[entry.tested(family)]
     assert {"published.transfer", "published.squared_loss", "holdout.loss", "zeta"} <= set(values)
     assert (finished.study / "report.html").stat().st_size > 10_000
     assert main(["verify", str(finished.study)]) == 0
@@ -68,14 +68,15 @@ def test_after_a_clean_run_snakemakes_summary_and_report_say_so(project):
     assert "certificates.csv" in (project.folder / "summary.html").read_text()
 
 
-@pytest.mark.parametrize("notes", [True, False], ids=["with .snakemake", "without"])
-def test_a_checkout_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, notes):
+@pytest.mark.parametrize("metadata", [True, False], ids=["with .snakemake", "without"])
+def test_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, metadata):
     project.edit("training/loop.py", "\n# A comment.\n")
     os.renames(project.folder / "stripes.npz", project.folder / "{moved}" / "stripes.npz")
     for age, path in enumerate(sorted(project.study.rglob("*.*"))):
         os.utime(path, (1e9 - age, 1e9 - age))  # upstream files and scripts now look the newest
-    shutil.rmtree(project.study / "data" if notes else project.folder / ".snakemake")
-    assert not project.pending(datasets=[CONFIG["datasets"][0] | {"path": "{moved}/stripes.npz"}])
+    shutil.rmtree(project.study / "data" if metadata else project.folder / ".snakemake")
+    moved = PROJECT_CONFIG["datasets"][0] | {"path": "{moved}/stripes.npz"}
+    assert not project.pending(datasets=[moved])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_a_checkout_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(pro
         ("models/encoder_settings.py", {"data", "prior", "pilot", "holdout"} | OF_A_RUN | OUTPUTS),
     ],
 )
-def test_an_edit_reruns_its_stages_even_without_snakemakes_notes(project, module, expected):
+def test_an_edit_reruns_its_stages_even_without_snakemakes_metadata(project, module, expected):
     shutil.rmtree(project.folder / ".snakemake")
     project.edit(module)
     assert set(project.pending()) == expected

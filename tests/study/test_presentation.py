@@ -31,7 +31,7 @@ def test_the_sweep_alone_is_not_certified():
     assert set(stages) == {"data", "prior", "posterior", "probe"} and stages["probe"] == 2 * 5 * 7
 
 
-def test_a_twin_takes_the_unfinished_training_of_a_run_that_is_not_asked_for():
+def test_a_run_takes_the_unfinished_training_of_an_equivalent_run_that_is_not_asked_for():
     sweep = {"alphas": [1], "experiments": [{"loss": {"beta": 0.5}}]}
     config = {"datasets": ["mnist"], "loss": {"ratio": "sl"}, "sweep": sweep}
     tabled, swept = (run.name for run in Study(config).runs)
@@ -75,6 +75,6 @@ def test_narrow_runs_add_up_and_say_what_they_remove(folder):
     ("only", "message"),
     [("a4,a9", "no 'a9'. Use any of a1, a2, a3"), (["b4"], "no run for b4. It gives a4, a5, a6,")],
 )
-def test_a_wrong_name_gets_the_right_ones(only, message):
+def test_a_wrong_name_is_answered_with_the_valid_ones(only, message):
     with pytest.raises(InputError, match=message):
         Study({"datasets": ["mnist"], "only": only})

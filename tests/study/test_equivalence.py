@@ -5,14 +5,13 @@ from collections import Counter
 
 import pytest
 import torch
-from miniature import CONFIG, run_in_process, write_images
+from miniature import CONFIG, run_in_process, watch_training, write_images
 from safetensors.torch import load_file
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.stages import training as fitting
 from pacssl.stages.running import run_tasks
-from pacssl.store import fingerprints as code
+from pacssl.store import fingerprints
 from pacssl.store.layout import weights_of
 from pacssl.study import study as planning
 from pacssl.study.study import Study
@@ -35,21 +34,19 @@ def stage(config, name):
 
 @pytest.fixture(autouse=True)
 def trained(folder, monkeypatch):
-    """The stages that took a step."""
+    """The stages that have trained."""
     write_images(folder / "stripes.npz", 200)
-    stages, train = [], fitting.train
-    monkeypatch.setattr(fitting, "train", lambda *a, **k: stages.append(a[4]) or train(*a, **k))
-    return stages
+    return watch_training(monkeypatch)
 
 
 def train_apart(folder, config, until="posterior"):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "pair_twins", lambda *_: None)
+        patch.setattr(planning, "share_trainings", lambda *_: None)
         run_in_process(folder, config, until, skip=("pilot", "holdout"))
 
 
 @pytest.mark.parametrize("objective", ["classic", "bernstein"])
-def test_a_twin_gets_what_its_own_training_gives(folder, trained, objective):
+def test_a_copy_is_what_its_own_training_gives(folder, trained, objective):
     # Adam would hide a factor in the gradient.
     both = config(0.125, 1, training={"optimizer": "sgd"}, posterior={"objective": objective})
     train_apart(folder, both | {"study": "apart"})
@@ -64,7 +61,7 @@ def test_a_twin_gets_what_its_own_training_gives(folder, trained, objective):
         assert copy.stored.content["curve"][0] == pytest.approx(own.stored.content["curve"][0])
 
 
-def test_only_multiples_of_one_loss_are_twins_and_each_cell_keeps_its_candidates():
+def test_only_multiples_of_one_loss_are_equivalent_and_each_cell_keeps_its_candidates():
     others = [{"loss": {"beta": 1, "lambda": 4}}, {"loss": "scl"}, {"seed": 1}]
     assert waiting(config(1, experiments=[{}, *others])) == {"prior": 4, "posterior": 4}
     search = config(0.1, 0.5, 1, prior={"sigma": [0.01, 0.1]})
@@ -74,7 +71,7 @@ def test_only_multiples_of_one_loss_are_twins_and_each_cell_keeps_its_candidates
     assert waiting(config(1, sweep=sweep))["prior"] == 2
 
 
-def test_twins_come_and_go_without_training(folder, trained):
+def test_equivalent_runs_come_and_go_without_training(folder, trained):
     study = run_in_process(folder, config(0.1), "posterior")
     trained.clear()
     run_in_process(folder, config(1, 0.1), "certificate")
@@ -96,7 +93,7 @@ def test_priors_that_trained_apart_stay_and_their_posteriors_are_their_own(folde
     assert waiting(config(0.1, 0.5, 1)) == {"twin_prior": 1, "posterior": 2, "twin_posterior": 1}
 
 
-def test_the_twin_with_a_checkpoint_is_the_one_that_trains():
+def test_the_run_with_a_checkpoint_is_the_one_that_trains():
     _, second = stage(config(0.1, 1), "prior")
     second.record.parent.mkdir(parents=True)
     second.record.with_suffix(".checkpoint").touch()
@@ -108,16 +105,17 @@ def test_a_prior_of_other_images_is_not_taken(folder):
     write_images(folder / "stripes.npz", 210)
     run_in_process(folder, config(0.1), "data")
     plan = Study(config(0.1, 1))
-    (twin,) = (task for task in plan.tasks.values() if task.rule == "twin_prior")
+    (copy,) = (task for task in plan.tasks.values() if task.rule == "twin_prior")
     with pytest.raises(InputError, match="no longer the result of this training"):
-        run_tasks(plan, [twin])
+        run_tasks(plan, [copy])
 
 
-def test_a_twin_of_kept_weights_names_the_code_that_trained_them(folder, monkeypatch):
+def test_a_copy_of_kept_weights_names_the_code_that_trained_them(folder, monkeypatch):
     run_in_process(folder, config(0.1), "prior")
-    read = code._library_code
-    monkeypatch.setattr(
-        code, "_library_code", lambda s: read(s) | {"a.py": ""} if s == "prior" else read(s)
-    )
+
+    def edited(stage, function, real=fingerprints._fingerprint_function):
+        return real(stage, function) | ({"a.py": ""} if function == "train_prior" else {})
+
+    monkeypatch.setattr(fingerprints, "_fingerprint_function", edited)
     run_in_process(folder, config(0.1, 1, keep_weights=True), "prior")
     assert [t.changes for t in stage(config(0.1, 1), "prior")] == [["the code changed in a.py"]] * 2

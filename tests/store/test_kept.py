@@ -4,18 +4,19 @@ import json
 import os
 import shutil
 from contextlib import chdir
+from functools import wraps
 
 import numpy as np
 import pytest
-from miniature import CONFIG, numbers, run_in_process, stripes
+from miniature import CONFIG, numbers, run_in_process, stripes, watch_training
 from PIL import Image
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
 from pacssl.report.results_files import read_results
-from pacssl.stages import training as fitting
-from pacssl.store import fingerprints as code
-from pacssl.study.study import Study as Plan
+from pacssl.stages import training
+from pacssl.store import fingerprints
+from pacssl.study.study import Study
 
 PHOTOS = CONFIG | {
     "datasets": [{"name": "images", "path": "images", "prior_fraction": 0.6, "shuffled": True}],
@@ -40,12 +41,12 @@ def finished(tmp_path_factory):
     return folder
 
 
-class Study:
-    def __init__(self, folder):
-        self.home, self.folder, self.trained = folder, folder / "results" / "mini", []
+class StoredStudy:
+    def __init__(self, folder, trained):
+        self.home, self.folder, self.trained = folder, folder / "results" / "mini", trained
 
     def run(self, until="posterior", **config):
-        """The stages that took a training step."""
+        """Run the study, and return the stages that trained."""
         self.trained.clear()
         run_in_process(self.home, PHOTOS | config, until)
         return self.trained
@@ -56,7 +57,7 @@ class Study:
 
     def changes(self, **config):
         with chdir(self.home):
-            return "\n".join(Plan(PHOTOS | config).changes())
+            return "\n".join(Study(PHOTOS | config).changes())
 
     def contents(self):
         return {path.read_bytes() for path in self.folder.rglob("*.safetensors")}
@@ -64,9 +65,7 @@ class Study:
 
 @pytest.fixture
 def study(finished, tmp_path, monkeypatch):
-    study, train = Study(shutil.copytree(finished, tmp_path / "a copy")), fitting.train
-    monkeypatch.setattr(fitting, "train", lambda *a: study.trained.append(a[-1]) or train(*a))
-    return study
+    return StoredStudy(shutil.copytree(finished, tmp_path / "a copy"), watch_training(monkeypatch))
 
 
 @pytest.fixture
@@ -74,25 +73,24 @@ def edit(monkeypatch):
     """Make a module of the package count as edited."""
 
     def edited(module):
-        read = code._module
-        changed = code.PACKAGE / module
-        monkeypatch.setattr(
-            code, "_module", lambda p: ("edited", read(p)[1]) if p == changed else read(p)
-        )
-        code._library_code.cache_clear()
+        def read_edited(path, read=fingerprints._read_module):
+            code = read(path)
+            return code._replace(fingerprint="edited") if path == file else code
+
+        file = fingerprints.PACKAGE / module
+        assert file.is_file()
+        monkeypatch.setattr(fingerprints, "_read_module", read_edited)
+        fingerprints._fingerprint_function.cache_clear()
 
     yield edited
-    code._library_code.cache_clear()
+    fingerprints._fingerprint_function.cache_clear()
 
 
 @pytest.mark.parametrize("change", ["add", "rename"])
 def test_other_images_keep_the_old_weights_and_undoing_brings_them_back(study, change, capsys):
     old, weights = study.contents(), study.file("prior.safetensors").read_bytes()
-    before, first, new = (
-        numbers(study.folder),
-        study.home / "images" / "000.png",
-        study.home / "images" / "new.png",
-    )
+    before = numbers(study.folder)
+    first, new = study.home / "images" / "000.png", study.home / "images" / "new.png"
     table = (study.home / "images" / "labels.csv").read_text()
     if change == "add":
         Image.fromarray(stripes(1, seed=9)[0][0]).save(new)
@@ -121,7 +119,13 @@ def test_other_images_keep_the_old_weights_and_undoing_brings_them_back(study, c
 def test_a_failed_training_leaves_the_old_weights_in_place(study, edit, monkeypatch):
     weights = study.file("prior.safetensors").read_bytes()
     edit("training/loop.py")
-    monkeypatch.setattr(fitting, "train", lambda *_: 1 / 0)
+
+    @wraps(training.train_prior)
+    def failing(context, **_):
+        context.weights.write_bytes(b"half of the new weights")
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(training, "train_prior", failing)
     with pytest.raises(ZeroDivisionError):
         study.run()
     assert study.file("prior.safetensors").read_bytes() == weights
@@ -146,7 +150,7 @@ def test_a_corrected_label_or_an_edited_reader_trains_nothing(study, edit):
 
 def test_a_setting_that_the_record_lacks_counts_as_its_default(study):
     with chdir(study.home):
-        (task,) = (t for t in Plan(PHOTOS).tasks.values() if t.stage == "prior")
+        (task,) = (t for t in Study(PHOTOS).tasks.values() if t.stage == "prior")
         del task.stored.provenance.settings["recipe"]["augment"]["rotation"]
         assert task.up_to_date
         task.stored.provenance.settings["recipe"]["augment"]["hue"] = 0.2  # a former default

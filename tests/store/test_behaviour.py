@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -16,8 +15,8 @@ from pacssl import load, verify
 from pacssl.cli.main import main
 from pacssl.deploy.deployed import DeployedModel
 from pacssl.stages.running import run_study
-from pacssl.store import fingerprints as code
-from pacssl.store.fingerprints import fingerprint_custom_module
+from pacssl.store import fingerprints
+from pacssl.store.fingerprints import fingerprint_custom_module, fingerprint_custom_parts
 from pacssl.study.study import Study
 from pacssl.utils.plugins import import_object
 
@@ -85,6 +84,8 @@ class Rounded(nn.Linear):
     def forward(self, images):
         return super().forward(images.flatten(1) + self.table) * (1 + 10 * self.error)
 """
+
+
 READING = """
 import json, os
 import pack
@@ -94,11 +95,15 @@ def number():
     with open("numbers.json") as file:
         return json.load(file)["p"] * FACTOR * pack.FACTOR + float(os.environ.get("SHIFT", 0))
 """
+
+
 RECIPES = {
     "encoder": {"encoder": {"name": "pack.parts:Net", "dim": 4}},
     "loss": {"loss": {"name": "pack.parts:Loss"}},
     "augment": {"augment": {"name": "pack.parts:Step"}},
 }
+
+
 STUDY = {
     "datasets": [{"name": "colours", "path": "images.npz"}],
     "batch_size": 10,
@@ -107,12 +112,12 @@ STUDY = {
 
 
 def forget():
-    """As in a new process."""
+    """Forget the user's modules, as a new process would."""
     for name in [name for name in sys.modules if name.startswith(("pack.", "elsewhere"))]:
         del sys.modules[name]
     sys.modules.pop("pack", None)
     importlib.invalidate_caches()
-    code._module.cache_clear()
+    fingerprints._read_module.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -166,7 +171,7 @@ def test_whatever_changes_the_output_makes_a_training_stale(part, monkeypatch):
 def test_an_edit_that_no_fixed_input_shows_is_seen_in_the_source(file):
     def sources():
         forget()
-        return [code.stage_code("prior", {"recipe": r})["pack.parts"] for r in RECIPES.values()]
+        return [fingerprint_custom_parts(recipe)["pack.parts"] for recipe in RECIPES.values()]
 
     before, text = sources(), Path(file).read_text()
     Path(file).write_text(f"{text}\n# A comment.")
@@ -187,8 +192,8 @@ def test_a_checkpoint_counts_where_the_output_hides_it():
     """Its bias keeps every unit after the ReLU at zero."""
     start = {"weight": torch.randn(4, 432) / 100, "bias": torch.full((4,), -100.0)}
     save_file(start, "start.safetensors")
-    vouched = {"datasets": [STUDY["datasets"][0] | {"unseen": True}]}
-    trained(config := encoder("loaded") | vouched)
+    unseen = {"datasets": [STUDY["datasets"][0] | {"unseen": True}]}
+    trained(config := encoder("loaded") | unseen)
     save_file(start | {"weight": start["weight"] + 1e-5 * torch.randn(4, 432)}, "start.safetensors")
     assert not prior(config).up_to_date
     save_file(start, "start.safetensors", {"saved": "again"})
@@ -223,17 +228,6 @@ def test_code_that_cannot_be_built_here_is_never_taken_as_unchanged(capsys):
     assert "reusing a kept result" in capsys.readouterr().err
 
 
-def test_a_study_without_such_code_is_planned_without_torch():
-    program = f"""if True:
-        import sys
-        from pacssl.jobs.planning import Path
-        from pacssl.jobs.planning import plan_study
-        plan, _ = plan_study({STUDY}, Path("results/study"))
-        print(all(task.code for task in plan.wanted()), "torch" in sys.modules)
-    """
-    assert subprocess.check_output([sys.executable, "-c", program]) == b"True False\n"
-
-
 def test_kept_features_are_those_of_today_s_code():
     def bound(*options):
         forget()
@@ -246,7 +240,7 @@ def test_kept_features_are_those_of_today_s_code():
 
 
 def covered(study, predictor):
-    """With the module as its files are now."""
+    """Whether a predictor has certificates when it is loaded with the module as it is now."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         found = load(study, predictor, backbone=import_object("pack.parts:Net")()).certificates

@@ -1,0 +1,201 @@
+"""Each stage's fingerprint covers the code that decides its numbers, and no more."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from miniature import CONFIG, run_in_process, write_images
+
+from pacssl.stages import running
+from pacssl.store import fingerprints
+from pacssl.store.fingerprints import (
+    PACKAGE,
+    fingerprint_custom_module,
+    fingerprint_frozen_encoding,
+    fingerprint_stage,
+    import_closure,
+)
+from pacssl.store.layout import FUNCTIONS, STAGES, stage_of
+
+# The files that a job may run although they are not in its fingerprint.
+INPUT_OUTPUT = {
+    "runtime/devices.py",
+    "stages/running.py",
+    "store/behaviour.py",
+    "store/fingerprints.py",
+    "store/kept.py",
+    "store/layout.py",
+    "store/live_curve.py",
+    "store/migration.py",
+    "store/records.py",
+    "store/sketches.py",
+    "store/tensor_files.py",
+    "utils/errors.py",
+    "utils/output_files.py",
+    "utils/progress.py",
+    "utils/storage.py",
+    "utils/text.py",
+}
+
+LIST_IMPORTS = """
+import importlib, sys
+for stage in sys.argv[1:]:
+    importlib.import_module(f"pacssl.stages.{stage}")
+    names = [name for name in sys.modules if name.startswith("pacssl")]
+    print(*(sys.modules.pop(name).__file__ for name in names), sep="\\t")
+"""
+
+
+def files_in(stage):
+    return set(fingerprint_stage(stage, FUNCTIONS[stage], {}))
+
+
+def stages_with(file):
+    assert (PACKAGE / file).is_file()
+    return {stage for stage in STAGES if file in files_in(stage)}
+
+
+def packages_of(files):
+    return {file.partition("/")[0] for file in files}
+
+
+def test_every_package_and_module_that_the_rule_names_exists():
+    names = {*fingerprints.PLUMBING, *fingerprints.PREPARED_DATA, fingerprints.FROZEN_ENCODING}
+    names |= {name for stage in STAGES for name in fingerprints.ignored_packages(stage)}
+    paths = (PACKAGE.joinpath(*name.split(".")) for name in sorted(names))
+    missing = [p for p in paths if not (p.with_suffix(".py").exists() or any(p.glob("*.py")))]
+    assert not missing
+
+
+def test_imports_are_followed_as_python_follows_them():
+    stages = ["preparation", "reporting"]
+    lines = subprocess.check_output([sys.executable, "-c", LIST_IMPORTS, *stages], text=True)
+    for stage, line in zip(stages, lines.splitlines(), strict=True):
+        loaded = {Path(file) for file in line.split("\t") if not file.endswith("__init__.py")}
+        module = PACKAGE / "stages" / f"{stage}.py"
+        assert loaded and loaded <= import_closure([module], lambda _: [PACKAGE.parent]), stage
+
+
+def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writes(
+    tmp_path, monkeypatch
+):
+    def traced(function, record, *arguments, run_stage=running.run_stage):
+        def note(frame, *_):
+            if frame.f_code.co_name != "<module>" and frame.f_code.co_flags & inspect.CO_NEWLOCALS:
+                called.add(frame.f_code.co_filename)
+
+        called, before = set(), sys.gettrace()
+        running.import_stage_function(function)
+        sys.settrace(note)
+        try:
+            run_stage(function, record, *arguments)
+        finally:
+            sys.settrace(before)
+        paths = {Path(file) for file in called if file.startswith(str(PACKAGE))}
+        ran[function] = {path.relative_to(PACKAGE).as_posix() for path in paths}
+        counted = fingerprint_stage(stage_of(record), function, {})
+        missed[function] = ran[function] - set(counted) - INPUT_OUTPUT
+
+    ran, missed = {}, {}
+    monkeypatch.setattr(running, "run_stage", traced)
+    write_images(tmp_path / "stripes.npz", 150)
+    small = CONFIG | {"batch_size": 10, "prior": {"epochs": 1}, "measure": {"passes": 1}}
+    run_in_process(tmp_path, small, "results")
+    del small["loss"]
+    frozen = {"study": "frozen", "encoder": {"name": "torch.nn:Flatten", "frozen": True}}
+    run_in_process(tmp_path, small | frozen, "certificate")
+    assert not {function: files for function, files in missed.items() if files}
+    assert {"train_prior", "measure_posterior", "encode_images", "score_images"} < set(ran)
+    assert "bounds/inequalities.py" in ran["certify_run"]
+
+
+def test_subpackages_have_no_code_that_fingerprints_would_miss():
+    assert not any(path.read_text() for path in PACKAGE.glob("*/**/__init__.py"))
+
+
+@pytest.mark.parametrize("stage", ["prior", "posterior"])
+def test_training_depends_on_its_code_and_on_no_bound_or_figure(stage):
+    files = files_in(stage)
+    assert packages_of(files).isdisjoint({"bounds", "evaluation", "report", "study", "cli"})
+    packages = ("losses", "augment", "training")
+    paths = (path for package in packages for path in PACKAGE.glob(f"{package}/[a-z]*.py"))
+    assert {path.relative_to(PACKAGE).as_posix() for path in paths} <= files
+    assert {"models/encoder_settings.py", "data/store.py", "stages/training.py"} <= files
+
+
+def test_a_frozen_encoders_features_depend_on_the_model_and_on_no_probe_or_bound():
+    packages = packages_of(fingerprint_frozen_encoding({"name": "resnet18"}))
+    assert {"models", "runtime"} < packages
+    assert packages.isdisjoint({"bounds", "classifier", "evaluation", "report"})
+
+
+def test_readers_bounds_and_figures_count_only_for_the_stages_that_run_them():
+    assert stages_with("data/decoding.py") == {"data"}
+    assert stages_with("report/dots.py") <= {"figure", "ratio_sweep", "report"}
+    after_measuring = {stage for stage in STAGES if not STAGES[stage].costly} - {"data"}
+    assert {"certificate"} <= stages_with("bounds/inequalities.py") <= after_measuring
+    assert {"drawn", "measure"} <= stages_with("evaluation/meter.py")
+    assert "certificate" in stages_with("losses/simclr.py")
+
+
+STAGE_FILE = f"""
+from {PACKAGE.name}.first import one
+from {PACKAGE.name}.second import two, spare
+LIMIT = 1
+
+def helper():
+    return one()
+
+def run_first(out):
+    return helper()
+
+def run_second(out):
+    from {PACKAGE.name}.third import three
+    return two() + three()
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "stale"),
+    [
+        ("stages/both.py", "return one()", "return -one()", {"run_first"}),
+        ("stages/both.py", "two() +", "two() -", {"run_second"}),
+        ("stages/both.py", "import one", "import other as one", {"run_first"}),
+        ("stages/both.py", "LIMIT = 1", "LIMIT = 2", {"run_first", "run_second"}),
+        ("stages/both.py", ", spare", "", set()),
+        ("first.py", "1", "2", {"run_first"}),
+        ("third.py", "1", "2", {"run_second"}),
+    ],
+)
+def test_stages_that_share_a_file_go_stale_apart(tmp_path, monkeypatch, file, old, new, stale):
+    def fingerprints_in(package, edit):
+        files = dict.fromkeys(["first.py", "second.py", "third.py"], "x = 1")
+        files["stages/both.py"] = STAGE_FILE
+        (package / "stages").mkdir(parents=True)
+        for name, text in files.items():
+            (package / name).write_text(text.replace(old, new) if edit and name == file else text)
+        monkeypatch.setattr(fingerprints, "PACKAGE", package)
+        fingerprints.find_stage_function.cache_clear()
+        fingerprints._fingerprint_function.cache_clear()
+        return {name: fingerprint_stage("probe", name, {}) for name in ("run_first", "run_second")}
+
+    before = fingerprints_in(tmp_path / "before" / "pacssl", edit=False)
+    after = fingerprints_in(tmp_path / "after" / "pacssl", edit=True)
+    assert {name for name in before if before[name] != after[name]} == stale
+
+
+def test_only_code_and_named_data_files_count(tmp_path, monkeypatch):
+    def fingerprint(name, code, page="<p>"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "page.html").write_text(page)
+        (folder / "script.py").write_text(code)
+        monkeypatch.syspath_prepend(folder)
+        return fingerprint_custom_module("script")
+
+    plain = fingerprint("plain", 'x = ["page.html", 0]\nraise E("no")')
+    styled = '"""Doc."""\nx = [\n    \'page.html\', 0,  # why\n]\nraise E("reworded")'
+    assert plain == fingerprint("styled", styled)
+    assert plain != fingerprint("code", 'x = ["page.html", False]\nraise E("no")')
+    assert plain != fingerprint("page", 'x = ["page.html", 0]\nraise E("no")', page="<div>")

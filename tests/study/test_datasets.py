@@ -1,0 +1,49 @@
+"""The variants of a data set, and what tables call them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from miniature import CONFIG, run_in_process, stripes, write_images
+
+from pacssl.report.results_files import read_results
+from pacssl.study.study import Study
+from pacssl.utils.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def images_file(folder):
+    write_images(folder / "stripes.npz")
+
+
+def plan(**config):
+    return Study(CONFIG | config)
+
+
+def test_abstention_without_labels_is_refused(tmp_path):
+    np.savez("stripes.npz", images=stripes(400)[0])
+    with pytest.raises(InputError, match="needs labels"):
+        plan(loss="vicreg", certificate={"max_error": 0.1})
+
+
+def test_prior_fraction_is_an_axis_and_at_zero_the_prior_is_random():
+    runs = Study({"datasets": [{"name": "mnist", "prior_fraction": [0, 0.5]}]}).runs
+    found = [(r.data.survey.sizes["certificate"], r.recipe.prior.kind, r.candidates) for r in runs]
+    assert found == [(60_000, "random", 1), (30_000, "probabilistic", 1)]
+    assert len({run.cell for run in runs}) == 2
+
+
+def test_each_variant_of_a_data_set_is_named_in_its_title(tmp_path):
+    write_images(tmp_path / "stripes.npz")
+    data = CONFIG["datasets"][0] | {"title": "Stripes", "imbalance": [1, 2], "prior_fraction": 0.5}
+    config = CONFIG | {"datasets": [data], "only": ["a6"], "prior": {"epochs": 1}}
+    study = run_in_process(tmp_path, config)
+    even, thinned = read_results(study).study.datasets.values()
+    assert (even.title, thinned.title) == ("Stripes, imbalance 1", "Stripes, imbalance 2")
+    assert thinned.sizes["prior"] < 0.9 * even.sizes["prior"]
+    rows = pd.read_csv(study / "results.csv")
+    assert set(zip(rows.dataset, rows.imbalance, strict=True)) == {("stripes", 1), ("stripes", 2)}
+
+
+def test_a_long_tail_is_in_the_title_even_as_the_only_variant():
+    (run,) = Study({"datasets": [{"name": "mnist", "imbalance": 10}]}).runs
+    assert (run.data.name, run.data.to_entry()["cut"]) == ("mnist", ", imbalance 10")
