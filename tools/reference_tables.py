@@ -218,7 +218,7 @@ def _classifier_table(study: str) -> list[Row]:
             "**At most**": _bold(statement.record.bound),
             "Measured": f"{statement.measured_value:.4f}",
         }
-        for statement in build_card(results, run).statements
+        for statement in build_card(results, run, read_scores=None).statements
     ]
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 from report.synthetic import AWKWARD
 
-from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.request import CertificateSettings
@@ -31,17 +31,15 @@ def scores(seed, count, margin=2.2, classes=3):
 def card(test=None, attempt=None, classes=CLASSES, external=False, **asked):
     validation = scores(1, 200, classes=len(classes))
     mistakes = validation.worst_mistakes(3)
-    pictures, files = (
-        np.zeros((3, 4, 4, 3), np.uint8),
-        [f"validation-{row}.png" for row in mistakes],
-    )
+    pictures = np.zeros((3, 4, 4, 3), np.uint8)
+    files = [f"validation-{row}.png" for row in mistakes]
     held_out = scores(0, 900, classes=len(classes))
     predictions = Predictions(held_out, validation, mistakes, pictures, files, test=test)
-    about = ClaimContext(population=POPULATION, frozen="An encoder.", external=external)
-    settings = CertificateSettings(**asked)
-    issued = certify_classifier(predictions, classes, about, settings, {}, attempt=attempt)
+    context = ClaimContext(population=POPULATION, frozen="An encoder.", external=external)
+    model = EvaluatedModel(context=context, predictions=predictions, classes=classes)
+    certificates = certify(model, CertificateSettings(**asked), attempt)
     data = DatasetEntry(title=AWKWARD, classes=classes, population=POPULATION)
-    return Card(data, {record.quantity: record for record in issued}, predictions)
+    return Card(data, certificates, predictions)
 
 
 def prose(markup):

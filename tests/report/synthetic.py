@@ -43,18 +43,18 @@ def run(loss="vicreg", beta=1.0, lam=10.0, tau=None, seed=0, tag="", values=None
 def numbers(s):
     noise = 0.004 * s["seed"]
     top1 = 0.9 - 0.02 * math.log(s["alpha"] or 1) ** 2 - 0.02 * (s["beta"] or 0) ** 0.5 + 3 * noise
-    found = {"top1.projection": top1 - 0.08, "top1.backbone": top1}
+    values = {"top1.projection": top1 - 0.08, "top1.backbone": top1}
     simclr = s["loss"] == "simclr"
     for features in ("projection", "backbone"):
         for loss in ["cross_entropy"] + ["supje"] * (not simclr):
             for fit in ("adam_unit", "adam"):
-                found[f"probe.{features}.{loss}.{fit}.top1"] = found[f"top1.{features}"]
-                found[f"probe.{features}.{loss}.{fit}.loss"] = 1.2 + noise
+                values[f"probe.{features}.{loss}.{fit}.top1"] = values[f"top1.{features}"]
+                values[f"probe.{features}.{loss}.{fit}.loss"] = 1.2 + noise
     if not s["in_tables"]:
-        return found
+        return values
     scale = s["lambda"] / 10 if s["loss"] == "vicreg" else 0.5
     test = (254 if s["loss"] == "bt" else 4 if simclr else 0.8 * scale) + noise
-    found |= {
+    values |= {
         "n": 1000, "kl": 0.3 + noise, "log_ratio": 0.2, "untrained_test_loss": test + 5 * scale,
         "published.transfer": 2.5 * scale, "published.transfer_from_test": 1.9 * scale,
         "trivial.cross_entropy": math.log(10), "trivial.squared_loss": 1.0,
@@ -70,17 +70,17 @@ def numbers(s):
         for family in quantity.families:
             worse, slack = PREDICTORS[family]
             truth = truths.get(quantity.name, 0.4) + worse
-            found.setdefault(quantity.test_key(family), truth)
-            found[f"{family}.{quantity.name}"] = round(
+            values.setdefault(quantity.test_key(family), truth)
+            values[f"{family}.{quantity.name}"] = round(
                 truth + slack + 0.4 * bool(quantity.tested_as), 9
             )
     for name, gap in list(FORMULAS.items())[: 6 if simclr else 3]:
-        found[f"published.{name}"] = test + gap * scale
+        values[f"published.{name}"] = test + gap * scale
         if simclr:
-            found[f"published.zero_one.{name}"] = 0.06 + gap / 10
+            values[f"published.zero_one.{name}"] = 0.06 + gap / 10
     if simclr:
-        return found | {"published.bao": 4.0, "published.bao_from_test": 3.0}
-    return found | {"trivial.supje": 1.5}
+        return values | {"published.bao": 4.0, "published.bao_from_test": 3.0}
+    return values | {"trivial.supje": 1.5}
 
 
 def without_average(one):
@@ -103,16 +103,16 @@ def paper_grid(**changes):
 
 
 def sweep_grid(seeds=(0, 1)):
-    found = []
+    runs = []
     for alpha in (0.1, 0.4, 1, 2.5, 10):
         weights = [("vicreg", beta, 10 * alpha * beta) for beta in (0.1, 0.5, 1.0)]
         weights += [("scl", 1.0, 10 * alpha), ("bt", 0.1 / alpha, 1.0)]
-        found += [
+        runs += [
             run(*setting, seed=seed, alpha=alpha, in_tables=False, tag="-sweep")
             for setting in weights
             for seed in seeds
         ]
-    return found
+    return runs
 
 
 def write_study(

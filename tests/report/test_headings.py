@@ -78,8 +78,8 @@ def test_the_papers_config_does_not_differ_from_the_papers(tmp_path):
     config = PAPER | {"datasets": PAPER["datasets"][1:], "sweep": {}}
     config["experiments"] = [PAPER["experiments"][1], PAPER["experiments"][2]]
     config["experiments"][1] = config["experiments"][1] | {"loss": {"name": "simclr"}}
-    found = tables(tmp_path, planned(**config), settings={"probe": {"epochs": 20}})
-    assert [difference(found[name]) for name in ("a4", "a6", "b4", "b6")] == [""] * 4
+    by_name = tables(tmp_path, planned(**config), settings={"probe": {"epochs": 20}})
+    assert [difference(by_name[name]) for name in ("a4", "a6", "b4", "b6")] == [""] * 4
 
 
 def test_a_cheaper_recipe_is_listed_as_a_departure(tmp_path):
@@ -89,8 +89,8 @@ def test_a_cheaper_recipe_is_listed_as_a_departure(tmp_path):
         measure={"passes": 10},
         augment={"flip_probability": 0},
     )
-    found = tables(tmp_path, runs, settings={"probe": {"epochs": 5}})
-    assert set(difference(found["a4"]).partition(": ")[2].rstrip(".").split(", ")) == {
+    by_name = tables(tmp_path, runs, settings={"probe": {"epochs": 5}})
+    assert set(difference(by_name["a4"]).partition(": ")[2].rstrip(".").split(", ")) == {
         "encoder small (mnist)", "prior kind deterministic (probabilistic)",
         "prior optimizer muon (adamw)", "prior epochs 8 (100)", "posterior epochs 0 (100)",
         "passes 10 (100)", "probe epochs 5 (20)", "candidates searched 1 (3)",
@@ -100,16 +100,16 @@ def test_a_cheaper_recipe_is_listed_as_a_departure(tmp_path):
 
 def test_priors_and_heads_get_tables_of_their_own(tmp_path):
     changes = [{}, {"prior": {"kind": "random"}}, {"encoder": {"head": "truncate"}}]
-    found = tables(tmp_path, planned(loss={"name": "simclr"}, experiments=changes))
-    assert last_headings(found["priors"]) == ["prior.kind = probabilistic", "prior.kind = random"]
-    assert last_headings(found["heads"]) == ["encoder.head = mlp", "encoder.head = truncate"]
-    assert len(found["b4"].header) == 2
-    assert "prior kind" not in difference(found["priors"])
+    by_name = tables(tmp_path, planned(loss={"name": "simclr"}, experiments=changes))
+    assert last_headings(by_name["priors"]) == ["prior.kind = probabilistic", "prior.kind = random"]
+    assert last_headings(by_name["heads"]) == ["encoder.head = mlp", "encoder.head = truncate"]
+    assert len(by_name["b4"].header) == 2
+    assert "prior kind" not in difference(by_name["priors"])
 
 
 def test_a_table_whose_runs_were_not_all_planned_is_left_out(tmp_path):
-    found = tables(tmp_path, [run()], settings={"only": ["a4"]})
-    assert list(found) == ["headline", "a4", "certificates", "comparison", "glossary"]
+    by_name = tables(tmp_path, [run()], settings={"only": ["a4"]})
+    assert list(by_name) == ["headline", "a4", "certificates", "comparison", "glossary"]
 
 
 def test_settings_that_train_alike_get_a_note(tmp_path):

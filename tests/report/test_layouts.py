@@ -49,6 +49,6 @@ def test_a_changed_prior_or_head_is_set_against_the_same_setting_without_the_cha
 
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_an_output_picks_the_same_runs_once_the_others_are_left_out(name):
-    found = needs(name, STUDY)
-    assert found
-    assert needs(name, [one for one in STUDY if one["name"] in found]) == found
+    required = needs(name, STUDY)
+    assert required
+    assert needs(name, [one for one in STUDY if one["name"] in required]) == required

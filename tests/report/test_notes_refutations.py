@@ -11,15 +11,15 @@ from pacssl.report.notes import study_warnings
 from pacssl.report.results_files import read_results
 
 
-@pytest.mark.parametrize("own", [False, True])
+@pytest.mark.parametrize("is_custom", [False, True])
 @pytest.mark.parametrize("errors", [12, 13, 14, 15])
-def test_the_page_refutes_by_the_exact_binomial_tail(tmp_path, errors, own):
+def test_the_page_refutes_by_the_exact_binomial_tail(tmp_path, errors, is_custom):
     values = {"holdout.top1_error": 0.01, "test.holdout.top1_error": errors / 500}
-    data = {"sizes": {"prior": 3000, "certificate": 1000, "test": 500}, "own": own}
+    data = {"sizes": {"prior": 3000, "certificate": 1000, "test": 500}, "own": is_custom}
     results = read_results(write_study(tmp_path, [run(values=values)], data=data))
     refuted = binom.sf(errors - 1, 500, 0.01) <= 0.00135
     assert bool(study_warnings(results)) == refuted == (errors > 13)
-    assert guarantee_failed(results) == (refuted and own)
+    assert guarantee_failed(results) == (refuted and is_custom)
 
 
 @pytest.mark.parametrize("margin", [2.2, 1.0])

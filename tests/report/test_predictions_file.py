@@ -8,19 +8,20 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import beta, binom
 
-from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import Attempt, ClaimContext
 from pacssl.certificates.population import Population
+from pacssl.certificates.reading import certified_decisions
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.decisions import Decisions
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.predictions_file import write_predictions
 
-DELTA, NAMES = 0.8 * 0.04, ["NA", "b, c", "猫"]  # a first try's share
+DELTA, NAMES = 0.8 * 0.04, ["NA", "b, c", "猫"]  # a first attempt's share
 
 
 def certified(folder, population):
-    """With a few faults, and a few labels outside the classes."""
+    """With a few forced errors, and a few labels outside the classes."""
     rng, count = np.random.default_rng(0), 800
     labels = rng.integers(3, size=count)
     logits = 2.5 * np.eye(3)[labels] + rng.normal(size=(count, 3))
@@ -28,36 +29,35 @@ def certified(folder, population):
     groups = rng.integers(300, size=count) if population.unit == "group" else rows
     scores = Scores(logits, labels, groups, np.ones(count, bool), rows > 795)
     asked = CertificateSettings(max_error=0.1, coverage=0.9, negative="NA", sensitivity=0.9)
-    about = ClaimContext(population=population, frozen="An encoder.")
-    issued = certify_classifier(
-        Predictions(scores, scores), NAMES, about, asked, {}, attempt=Attempt()
-    )
-    write_predictions(folder, scores, list(map(str, rows)), NAMES, Decisions.of(issued))
+    context = ClaimContext(population=population, frozen="An encoder.")
+    model = EvaluatedModel(context=context, predictions=Predictions(scores, scores), classes=NAMES)
+    issued = certify(model, asked, Attempt())
+    write_predictions(folder, scores, list(map(str, rows)), NAMES, certified_decisions(issued))
     table = pd.read_csv(folder / "predictions.csv", dtype={"label": str}, na_filter=False)
     table["wrong"] = (table.label != table.prediction) | (table.fault == 1)
-    return table, {record.quantity.removeprefix("holdout."): record for record in issued}
+    return table, {name.removeprefix("holdout."): record for name, record in issued.items()}
 
 
 def test_single_images_are_recounted_with_the_binomial(tmp_path):
     rows, records = certified(tmp_path, Population())
-    faulty = rows.fault == 1
+    forced = rows.fault == 1
 
-    def upper(faults, delta):
-        return pytest.approx(beta.ppf(1 - delta, faults.sum() + 1, (~faults).sum()))
+    def upper(errors, delta):
+        return pytest.approx(beta.ppf(1 - delta, errors.sum() + 1, (~errors).sum()))
 
-    def passes(faults):
-        return binom.cdf(faults.sum(), len(faults), 0.1) <= DELTA
+    def passes(errors):
+        return binom.cdf(errors.sum(), len(errors), 0.1) <= DELTA
 
     assert list(rows.label[:4]) == ["(another class)"] * 4
     assert records["top1_error"].bound == upper(rows.wrong, DELTA)
     classes = records["class_error"].statistics["classes"]
     for row in classes[:3]:
         assert row["bound"] == upper(rows.wrong[rows.label == row["name"]], DELTA / len(classes))
-    assert passes(rows.wrong[(rows.abstain == 0) | faulty])
+    assert passes(rows.wrong[(rows.abstain == 0) | forced])
     lacking = [a not in json.loads(b) for a, b in zip(rows.label, rows["set"], strict=True)]
-    assert passes(faulty | np.array(lacking))
-    assert passes(((rows.positive == 0) | faulty)[rows.label != "NA"])
-    alarms = ((rows.positive == 1) | faulty)[rows.label == "NA"]
+    assert passes(forced | np.array(lacking))
+    assert passes(((rows.positive == 0) | forced)[rows.label != "NA"])
+    alarms = ((rows.positive == 1) | forced)[rows.label == "NA"]
     assert records["false_alarm"].bound == upper(alarms, DELTA)
 
 

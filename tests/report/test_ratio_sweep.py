@@ -51,8 +51,8 @@ def test_the_test_is_welchs():
 def test_a_tie_with_a_far_point_is_seldom_called():
     """The hardest case: only one far α is as good as the near ones."""
     rng, means = np.random.default_rng(0), (0.1, 0.1, 0.8, 0.8, 0.8, 0.8, 0.1)
-    found = [verdict(means, rng.normal(0, 0.01, (7, 3))) for _ in range(300)]
-    assert found.count("undecided") >= 0.95 * len(found)
+    verdicts = [verdict(means, rng.normal(0, 0.01, (7, 3))) for _ in range(300)]
+    assert verdicts.count("undecided") >= 0.95 * len(verdicts)
 
 
 def test_the_page_answers_for_every_line(tmp_path):

@@ -11,8 +11,8 @@ from pacssl.utils.errors import InputError
 def test_names_stay_text_and_numbers_exact(tmp_path):
     value = 0.30000000000000004 / 7
     runs = [run(values={"NA": value}) | {"name": name} for name in ("NA", "007")]
-    found = read_results(write_study(tmp_path, runs)).study.runs
-    assert [one.values["NA"] for one in found] == [value, value]
+    read_back = read_results(write_study(tmp_path, runs)).study.runs
+    assert [one.values["NA"] for one in read_back] == [value, value]
 
 
 def test_an_edited_number_reaches_no_table(tmp_path):

@@ -169,9 +169,9 @@ def test_each_bound_stands_beside_its_own_predictors_test_value(tmp_path):
 def test_a_transfer_bounds_test_value_is_an_estimate_from_above(tmp_path, fitted, shown):
     values = {"test_squared_loss": fitted, "test.holdout.probe_squared_loss": fitted}
     rows = read(tabulate(tmp_path, [run(values=values)]) / "certificates.csv")
-    found = {texts[3]: texts[5:10:2] for texts in rows}
-    assert found["Squared loss, transfer bound"] == [shown, "≤ 0.4200", shown]
-    assert found["Squared loss, stored probe"][0] == f"{fitted:.4f}"
+    test_values = {texts[3]: texts[5:10:2] for texts in rows}
+    assert test_values["Squared loss, transfer bound"] == [shown, "≤ 0.4200", shown]
+    assert test_values["Squared loss, stored probe"][0] == f"{fitted:.4f}"
 
 
 def test_without_the_average_the_fixed_networks_are_still_tabulated(tmp_path):

@@ -31,7 +31,7 @@ def test_the_printed_tables_bear_out_every_claim_but_one(claim, printed_runs):
 
 
 def test_a_verdict_needs_every_case_and_at_least_one():
-    found = [verdict(held) for held in ([True, True], [True, False], [False, False])]
-    assert found == ["Confirmed", "**Mixed**", "**Contradicted**"]
+    verdicts = [verdict(held) for held in ([True, True], [True, False], [False, False])]
+    assert verdicts == ["Confirmed", "**Mixed**", "**Contradicted**"]
     with pytest.raises(ValueError, match="No run"):
         verdict([])

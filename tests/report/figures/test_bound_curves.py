@@ -17,8 +17,10 @@ from pacssl.report.results_files import read_results
 def test_the_lines_against_the_kl_pass_through_the_runs_own_bounds():
     results = read_results(Path(__file__).parents[3] / "results/reference/mnist-method")
     for one in results.study.runs:
-        found = published_bounds_at(one, one.values["kl"], results.study.delta)
-        assert len(found) >= 3 and found == pytest.approx({key: one.values[key] for key in found})
+        bounds = published_bounds_at(one, one.values["kl"], results.study.delta)
+        assert len(bounds) >= 3 and bounds == pytest.approx(
+            {key: one.values[key] for key in bounds}
+        )
 
 
 def test_the_papers_bounds_are_marked_at_the_papers_kl(tmp_path):

@@ -15,9 +15,9 @@ TERMS = {"simclr": {"alignment": -1, "denominator": 2}}
 def with_new_columns(folder, runs):
     curves = pd.read_csv(write_study(folder, runs) / "curves.csv")
     for entry in runs:
-        own = curves.run == entry["name"]
+        rows = curves.run == entry["name"]
         for name, share in TERMS.get(entry["loss"], {"invariance": 0.2, "contrast": 0.8}).items():
-            curves.loc[own, f"term.{name}"] = share * curves.loss
+            curves.loc[rows, f"term.{name}"] = share * curves.loss
     curves["effective_rank"], curves["accuracy"] = 60 / curves.loss, 1 / (1 + curves.loss)
     curves.to_csv(folder / "curves.csv", index=False)
     study = read_record(folder / "study.json", "study")

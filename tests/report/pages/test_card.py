@@ -16,8 +16,7 @@ from report.classifiers import (
 )
 from report.synthetic import run, write_study
 
-from pacssl.certificates import reading
-from pacssl.certificates.claims import certify
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import Attempt
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.scores import Predictions
@@ -61,7 +60,7 @@ def test_a_later_attempt_says_so(tmp_path):
     for text in first_page_and_summary(
         card(attempt=Attempt(number=3, labels_changed=True)), tmp_path
     ):
-        assert "try 3" in text and "labels changed" in text
+        assert "attempt 3" in text and "labels changed" in text
 
 
 def test_matrix_and_mistakes_are_those_of_validation(tmp_path):
@@ -111,11 +110,10 @@ def test_a_study_of_frozen_encoders_is_its_winners_card(tmp_path):
 def test_a_bound_of_100_percent_is_no_guarantee(tmp_path):
     shown, useless = card(), scores(0, 900, margin=-30)
     asked = CertificateSettings(negative="a", sensitivity=0.9)
-    issued = certify(
-        [], shown.context, asked, 1, {"holdout": {}}, Predictions(useless, useless), "abc"
-    )
+    predictions = Predictions(useless, useless)
+    model = EvaluatedModel(context=shown.context, predictions=predictions, classes=list("abc"))
     for text in first_page_and_summary(
-        replace(shown, certificates=reading.by_quantity(issued)), tmp_path
+        replace(shown, certificates=certify(model, asked)), tmp_path
     ):
         assert "at most 100" not in text and text.lower().count("nothing is guaranteed") == 3
     write_study(tmp_path, [run(values={"holdout.top1_error": 0.99996})])

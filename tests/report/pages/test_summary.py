@@ -22,8 +22,8 @@ def test_no_sentence_states_the_least_of_several_bounds(tmp_path):
     results = read_results(
         write_study(tmp_path, [run(seed=s, values=v) for s, v in enumerate(values)])
     )
-    said = " ".join(describe_findings(results))
-    assert "each of 2 runs gets at most 9.40%" in said and "7.77" not in said and "7.11" not in said
+    text = " ".join(describe_findings(results))
+    assert "each of 2 runs gets at most 9.40%" in text and "7.77" not in text and "7.11" not in text
 
 
 def test_a_collapsed_run_is_not_recommended(tmp_path):
@@ -33,7 +33,7 @@ def test_a_collapsed_run_is_not_recommended(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "said"),
+    ("values", "expected"),
     [
         ({}, "0 of 5 cases for the stored draw, and 0 of 5 cases for"),
         ({"kl": 0.0, "drawn.loss": 0.5}, "equals the prior"),
@@ -44,8 +44,8 @@ def test_a_collapsed_run_is_not_recommended(tmp_path):
         ({"published.catoni": 0.85}, "as tight as every published formula in 0 of 1"),
     ],
 )
-def test_the_numbers_decide_whether_the_posterior_improves_a_bound(tmp_path, values, said):
-    assert said in words(write_study(tmp_path, [run(values=values)]))
+def test_the_numbers_decide_whether_the_posterior_improves_a_bound(tmp_path, values, expected):
+    assert expected in words(write_study(tmp_path, [run(values=values)]))
 
 
 def test_the_unit_is_named_with_what_was_left_out(tmp_path):
@@ -55,7 +55,7 @@ def test_the_unit_is_named_with_what_was_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("values", "said"),
+    ("values", "expected"),
     [
         ({"test.drawn.top1_error": 0.2}, "refute 1 bound"),
         ({"test.holdout.top1_error": 0.1}, "by up to 1.2 standard errors"),
@@ -63,9 +63,9 @@ def test_the_unit_is_named_with_what_was_left_out(tmp_path):
         ({"holdout.probe_cross_entropy": 2.4}, "says nothing"),
     ],
 )
-def test_a_bound_that_is_exceeded_or_vacuous_is_pointed_out(tmp_path, values, said):
-    assert said not in words(write_study(tmp_path, [run()]))
-    assert said in words(write_study(tmp_path, [run(values=values)]))
+def test_a_bound_that_is_exceeded_or_vacuous_is_pointed_out(tmp_path, values, expected):
+    assert expected not in words(write_study(tmp_path, [run()]))
+    assert expected in words(write_study(tmp_path, [run(values=values)]))
 
 
 def test_unlabelled_data_gets_no_word_on_probes(tmp_path):

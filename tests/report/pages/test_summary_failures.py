@@ -13,7 +13,7 @@ from report.classifiers import prose, scores
 from pacssl import verify
 from pacssl.adapters.exports import certify_export
 from pacssl.certificates import reading
-from pacssl.certificates.claims import certify
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.reading import split_results
@@ -36,10 +36,10 @@ def test_the_certifying_images_of_a_pooled_split_test_each_claim(hard, refuted, 
         held_out = replace(held_out, groups=np.arange(900) // 2)
     population = Population(unit="group", grouped_by="patient") if grouped else Population()
     asked = CertificateSettings(coverage=0.7, negative="a", sensitivity=0.7)
-    given = ClaimContext(population=population), asked, 1, {"holdout": {}}
     predictions = Predictions(held_out, held_out)
-    records = reading.by_quantity(certify([], *given, predictions, list("abc"), splits=splits))
-    pooled = reading.by_quantity(certify([], *given, predictions, list("abc")))
+    context = ClaimContext(population=population)
+    model = EvaluatedModel(context=context, predictions=predictions, classes=list("abc"))
+    records, pooled = certify(replace(model, splits=splits), asked), certify(model, asked)
     for name, record in records.items():
         record.save(tmp_path / name)
         assert verify(tmp_path / name).bound == pooled[name].bound
@@ -47,12 +47,13 @@ def test_the_certifying_images_of_a_pooled_split_test_each_claim(hard, refuted, 
     assert [test.value for test in tests] == pytest.approx(
         [held_out.wrong[splits == split].mean() for split in range(3)]
     )
-    said = reading.refutations(records)
-    assert len(said) >= 3 if refuted else not said
-    assert all(f"from the {['train', 'val', 'test'][hard]} split" in text for text in said)
+    sentences = reading.refutations(records)
+    assert len(sentences) >= 3 if refuted else not sentences
+    assert all(f"from the {['train', 'val', 'test'][hard]} split" in text for text in sentences)
     assert records["holdout.top1_error"].claim.startswith("The certifying images") == refuted
     assert (
-        reading.refutations(certify_export(records, predictions, list("abc"), "Other.", {})) == said
+        reading.refutations(certify_export(records, predictions, list("abc"), "Other.", {}))
+        == sentences
     )
 
 
@@ -103,13 +104,14 @@ def test_an_unmet_target_comes_first_and_fails_run_and_export(folder, capsys, mo
 
 
 @pytest.mark.parametrize(("options", "status"), [("", 0), ("--max-error 0.01", 3)])
-def test_a_table_s_summary_names_its_columns_and_its_status(options, status, folder, capsys):
-    found = scores(0, 200)
+def test_a_tables_summary_names_its_columns_and_its_status(options, status, folder, capsys):
+    made_up = scores(0, 200)
     rows = [
-        ",".join(map(str, [k, *p])) for k, p in zip(found.labels, found.probabilities, strict=True)
+        ",".join(map(str, [k, *p]))
+        for k, p in zip(made_up.labels, made_up.probabilities, strict=True)
     ]
     Path("table.csv").write_text("\n".join(["y_true,0,1,2", *rows]))
     assert main(["certify", "table.csv", *options.split()]) == status
-    said = words(capsys)
-    assert said.startswith("NOT AS ASKED") == bool(status)
-    assert "y_true" in said and "The 3 classes are 0, 1, 2." in said
+    sentences = words(capsys)
+    assert sentences.startswith("NOT AS ASKED") == bool(status)
+    assert "y_true" in sentences and "The 3 classes are 0, 1, 2." in sentences

@@ -14,13 +14,18 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from pacssl.certificates import reading
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.reading import (
     claim_context,
+    class_errors,
+    classifier_evidence,
+    describe_conditions,
     forecast_bound,
     joint_confidence,
+    measured_value,
+    refutations,
+    result_on_test_split,
     split_results,
 )
 from pacssl.classifier.decisions import CountedRows
@@ -79,14 +84,14 @@ def state_certificates(certificates: Mapping[str, Certificate]) -> list[Statemen
 
 def _state_certificate(name: str, record: Certificate) -> Statement:
     label, population = quantity(name).label, claim_context(record).population
-    measured, test = reading.measured(record), reading.tested(record)
+    measured, test = measured_value(record), result_on_test_split(record)
     words: dict[str, object] = {
         "label": label,
         "bound": f"at most {format_percent(record.bound, up=True)}",
         "averaged": ", on average over groups" if population.unit == "group" else "",
     }
     if name != "top1_error":
-        evidence = reading.counts(record)
+        evidence = classifier_evidence(record)
         words |= {"negative": evidence.negative, "size": evidence.mean_set_size}
     if name == "class_error":
         classes = _classes_worst_first(record)
@@ -104,7 +109,7 @@ def _state_certificate(name: str, record: Certificate) -> Statement:
 
 
 def _classes_worst_first(record: Certificate) -> list[ClassError]:
-    return sorted(reading.class_errors(record), key=lambda row: (-row.bound, -(row.error or 0)))
+    return sorted(class_errors(record), key=lambda row: (-row.bound, -(row.error or 0)))
 
 
 class Bar(NamedTuple):
@@ -144,10 +149,6 @@ class Card:
     """By metric, the test values from results.csv, since not every certificate holds its own."""
 
     @property
-    def shortfalls(self) -> Sequence[str]:
-        return self.unmet_targets
-
-    @property
     def top1(self) -> Certificate:
         """The certificate on the classifier's top-1 error."""
         return self.certificates[CLASSIFIER_ERROR]
@@ -168,11 +169,11 @@ class Card:
     @property
     def warnings(self) -> list[str]:
         """The evidence against the claims, which is shown before them."""
-        refutations = reading.refutations(self.certificates)
-        if len(refutations) > 2:
-            refutations[1:] = [f"They refute {len(refutations) - 1} more bounds."]
+        refuted = refutations(self.certificates)
+        if len(refuted) > 2:
+            refuted[1:] = [f"They refute {len(refuted) - 1} more bounds."]
         doubts = [*self.study_warnings, *self.data.warnings, *self.top1.warnings]
-        return list(dict.fromkeys([*refutations, *doubts]))
+        return list(dict.fromkeys([*refuted, *doubts]))
 
     @property
     def confidence(self) -> str:
@@ -200,7 +201,7 @@ class Card:
         if self.context.frozen:
             model = "classifier" if self.context.external else "encoder"
             sentences.append(f"They are void if the {model} was made or tuned with these images.")
-        return [*sentences, *reading.conditions(self.top1)]
+        return [*sentences, *describe_conditions(self.top1)]
 
     @property
     def data_notes(self) -> list[str]:
@@ -303,9 +304,9 @@ class Card:
     def abstention_bars(self) -> Iterator[Bar]:
         """Yield the error among the answered images, as ever fewer of them are answered."""
         assert self.shown_scores
-        sample = CountedRows.of(self.shown_scores, self.context)
-        for threshold in dict.fromkeys(np.quantile(sample.confidences, [0, 0.1, 0.25, 0.5, 0.75])):
-            tally = sample.answers(float(threshold))
+        rows = CountedRows.of(self.shown_scores, self.context.population.grouped)
+        for threshold in dict.fromkeys(np.quantile(rows.confidences, [0, 0.1, 0.25, 0.5, 0.75])):
+            tally = rows.answered_errors(float(threshold))
             if tally.answered:
                 share = tally.answered / tally.units
                 yield Bar(f"answers {share:.0%}", tally.errors / tally.answered, None)
@@ -315,7 +316,7 @@ class Card:
         curve = {parse_metric(name).label_count: c for name, c in self.certificates.items()}
         for count in sorted(filter(None, curve)):
             record = curve[count]
-            yield Bar(format_count(count, "label"), reading.measured(record), record.bound)
+            yield Bar(format_count(count, "label"), measured_value(record), record.bound)
 
     def mistakes(self) -> Iterator[Mistake]:
         """Yield the most confident errors of validation."""
@@ -345,15 +346,15 @@ def find_sole_classifier(results: Results) -> RunEntry | None:
     return runs[0] if len(runs) == 1 and has_card(results, runs[0]) else None
 
 
-def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None = None) -> Card:
+def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None) -> Card:
     """Verify a run's certificates on its fixed classifier, and return its card.
 
-    Without `read_scores`, the card has no confusion matrix and shows no mistakes.
+    If `read_scores` is None, the card has no confusion matrix and shows no mistakes.
     """
     rows = [row for row in certificate_rows([run]) if row.metric.family == "holdout"]
     certificates = {row.metric.name: results.verify_certificate(row) for row in rows}
     warnings = list(results.study.warnings)
-    if not reading.refutations(certificates):  # another of the run's claims may be refuted
+    if not refutations(certificates):  # another of the run's claims may be refuted
         warnings = [*describe_refutations(results, [run]), *warnings]
     if run.collapsed:
         warnings.append("The encoder collapsed: it maps all images to nearly one point.")

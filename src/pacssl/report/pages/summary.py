@@ -25,7 +25,7 @@ def summarise_study(folder: Path) -> str:
     results = read_results(folder)
     tables = f"Tables: {folder / 'tables'}"
     if run := find_sole_classifier(results):
-        card = summarise_card(build_card(results, run), folder)
+        card = summarise_card(build_card(results, run, read_scores=None), folder)
         return _paragraphs([card] if run.frozen else [card, tables], _encoder_advice(results))
     cells = results.certified_cells()
     quantities = HEADLINE[:2] if len(cells) > 1 else HEADLINE
