@@ -1,5 +1,6 @@
 """A study small enough to run the real workflow in a test."""
 
+import ast
 import csv
 import json
 import os
@@ -130,6 +131,13 @@ class Project:
     def edit(self, module, addition="\nEDITED = 1\n"):
         path = self.folder / "src" / "pacssl" / module
         path.write_text(path.read_text() + addition)
+
+    def edit_function(self, module, name):
+        path = self.folder / "src" / "pacssl" / module
+        tree = ast.parse(path.read_text())
+        (function,) = (node for node in tree.body if getattr(node, "name", None) == name)
+        function.body.append(ast.Pass())
+        path.write_text(ast.unparse(tree))
 
 
 def numbers(study):

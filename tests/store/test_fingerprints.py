@@ -133,10 +133,10 @@ def test_a_frozen_encoders_features_depend_on_the_model_and_on_no_probe_or_bound
 
 def test_readers_bounds_and_figures_count_only_for_the_stages_that_run_them():
     assert stages_with("data/decoding.py") == {"data"}
-    assert stages_with("report/dots.py") <= {"figure", "ratio_sweep", "report"}
+    assert stages_with("report/figures/dot_plots.py") <= {"figure", "ratio_sweep", "report"}
     after_measuring = {stage for stage in STAGES if not STAGES[stage].costly} - {"data"}
     assert {"certificate"} <= stages_with("bounds/inequalities.py") <= after_measuring
-    assert {"drawn", "measure"} <= stages_with("evaluation/meter.py")
+    assert {"drawn", "measure"} <= stages_with("evaluation/measuring.py")
     assert "certificate" in stages_with("losses/simclr.py")
 
 

@@ -118,7 +118,7 @@ def test_other_images_keep_the_old_weights_and_undoing_brings_them_back(study, c
 
 def test_a_failed_training_leaves_the_old_weights_in_place(study, edit, monkeypatch):
     weights = study.file("prior.safetensors").read_bytes()
-    edit("training/loop.py")
+    edit("training/trainer.py")
 
     @wraps(training.train_prior)
     def failing(context, **_):
@@ -133,8 +133,8 @@ def test_a_failed_training_leaves_the_old_weights_in_place(study, edit, monkeypa
 
 def test_a_corrected_label_or_an_edited_reader_trains_nothing(study, edit):
     table, before = study.home / "images" / "labels.csv", numbers(study.folder)
-    edit("data/decode.py")
-    assert "data: the code changed in data/decode.py" in study.changes()
+    edit("data/decoding.py")
+    assert "data: the code changed in data/decoding.py" in study.changes()
     assert study.run("results") == [] and numbers(study.folder) == before
     table.write_text(table.read_text().replace("1.png,a", "1.png,b").replace("2.png,c", "2.png,a"))
     assert study.run("results") == []
@@ -160,8 +160,8 @@ def test_a_setting_that_the_record_lacks_counts_as_its_default(study):
 
 
 def test_edited_training_code_retrains_unless_weights_are_kept(study, edit):
-    edit("training/loop.py")
-    assert "prior: the code changed in training/loop.py" in study.changes()
+    edit("training/trainer.py")
+    assert "prior: the code changed in training/trainer.py" in study.changes()
     assert not study.changes(keep_weights=True)
     study.file("posterior.json").unlink()
     assert study.run(keep_weights=True) == []

@@ -70,7 +70,7 @@ def test_after_a_clean_run_snakemakes_summary_and_report_say_so(project):
 
 @pytest.mark.parametrize("metadata", [True, False], ids=["with .snakemake", "without"])
 def test_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, metadata):
-    project.edit("training/loop.py", "\n# A comment.\n")
+    project.edit("training/trainer.py", "\n# A comment.\n")
     os.renames(project.folder / "stripes.npz", project.folder / "{moved}" / "stripes.npz")
     for age, path in enumerate(sorted(project.study.rglob("*.*"))):
         os.utime(path, (1e9 - age, 1e9 - age))  # upstream files and scripts now look the newest
@@ -82,8 +82,8 @@ def test_a_comment_a_copy_or_moved_or_deleted_data_reruns_nothing(project, metad
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("report/dots.py", {"figure", "report"}),
-        ("certificates/certified.py", {"certificate"} | OUTPUTS),
+        ("report/figures/dot_plots.py", {"figure", "report"}),
+        ("bounds/inequalities.py", {"certificate"} | OUTPUTS),
         ("models/encoder_settings.py", {"data", "prior", "pilot", "holdout"} | OF_A_RUN | OUTPUTS),
     ],
 )
@@ -205,7 +205,7 @@ def test_snakemake_lists_a_changed_key_and_cannot_pass_it_off_as_current(project
         lines = project.run("probes", "sigmas", "--list-changes", kind, **config).splitlines()
         return {line.rpartition("/")[2] for line in lines if line.startswith("results/")}
 
-    project.edit("stages/downstream.py")
+    project.edit_function("stages/downstream.py", "estimate_sigma")
     assert listed("params", probe={"epochs": 3}) == {"probe.json"}
     assert listed("code", probe={"epochs": 3}) == {"sigma.json"}
     for options in (["--touch"], ["--rerun-triggers", "mtime", "params"]):

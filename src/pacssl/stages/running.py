@@ -73,10 +73,6 @@ class JobOptions(Settings):
     outdated: dict[Path, int] = Field(default_factory=dict)
     """For `results`: the stale tables and figures to remove, with their modification times."""
 
-    @property
-    def counted(self) -> bool:
-        return self.gpu_assigned
-
 
 @dataclass(frozen=True)
 class StageContext:
@@ -164,8 +160,6 @@ def _call(name: str, records: InputRecords, settings: Record, context: StageCont
     """Call a stage function, with each setting converted to the type of its parameter."""
     function = import_stage_function(name)
     types = get_type_hints(function)
-    if "rivals" in types and "other_pilots" in records:
-        records["rivals"] = records.pop("other_pilots")
     typed = {key: TypeAdapter(types[key]).validate_python(value) for key, value in settings.items()}
     result = function(context, **records, **typed)
     return result.model_dump(mode="json") if result else {}

@@ -24,10 +24,7 @@ HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent
 """The folder of the Snakefile. A wheel has it inside the package, and a checkout at the top."""
 
 PLUMBING = (
-    "runtime.cards",
-    "runtime.checkpoint",
     "runtime.devices",
-    "runtime.slots",
     "stages.running",
     "store.behaviour",
     "store.fingerprints",
@@ -45,7 +42,7 @@ PLUMBING = (
 )
 """Modules that count for no stage. They read and write files, find devices or show progress."""
 CERTIFICATES_LAYER = ("bounds", "certificates", "classifier")
-PREPARED_DATA = ("data.store", "data.rows", "certificates.population")
+PREPARED_DATA = ("data.store", "certificates.population")
 """Modules that open a prepared data set. They count although the rest of their package does not."""
 FROZEN_ENCODING = "stages.frozen_network"
 """The module that builds and runs a frozen encoder."""
@@ -103,10 +100,6 @@ def fingerprint_frozen_encoding(encoder: Record) -> dict[str, str]:
     return _fingerprint_library("prior", [module]) | fingerprint_custom_parts({"encoder": encoder})
 
 
-def stage_code(module: str, settings: Record) -> dict[str, str]:
-    return fingerprint_frozen_encoding(settings["recipe"]["encoder"])
-
-
 def custom_parts(recipe: Record) -> dict[str, str]:
     """Return the `module:Class` of a recipe's `encoder`, `loss` and `augment`, if user-defined."""
     names = {
@@ -121,8 +114,9 @@ def custom_parts(recipe: Record) -> dict[str, str]:
 def find_stage_function(function: str) -> tuple[Path, list[str]]:
     """Return the file in `stages/` that defines a stage function, and its parameters' names."""
     for path in sorted(PACKAGE.glob("stages/*.py")):
-        if f"\ndef {function}(".encode() in path.read_bytes():
-            functions = (node for node in _parse(path).body if isinstance(node, ast.FunctionDef))
+        if f"\ndef {function}(".encode() in (source := path.read_bytes()):
+            statements = _parse(path, source).body
+            functions = (node for node in statements if isinstance(node, ast.FunctionDef))
             parameters = next(node.args for node in functions if node.name == function)
             return path, [parameter.arg for parameter in parameters.args + parameters.kwonlyargs]
     raise LookupError(f"No module of pacssl.stages defines the function {function}.")
@@ -131,7 +125,7 @@ def find_stage_function(function: str) -> tuple[Path, list[str]]:
 @cache
 def _fingerprint_function(stage: str, function: str) -> dict[str, str]:
     path = find_stage_function(function)[0]
-    code = _summarise(path, _without_unused(_parse(path), function))
+    code = _summarise(path, _without_unused(_parse(path, _read_once(path)), function))
     imported = _imported_files(path, code, partial(_library_roots, stage))
     fingerprint = {path.relative_to(PACKAGE).as_posix(): code.fingerprint}
     return fingerprint | _fingerprint_library(stage, imported)
@@ -275,12 +269,18 @@ def _find_file(root: Path, module: str) -> Path | None:
 
 @cache
 def _read_module(path: Path) -> ParsedCode:
-    return _summarise(path, _parse(path))
+    return _summarise(path, _parse(path, path.read_bytes()))
 
 
-def _parse(path: Path) -> ast.Module:
+@cache
+def _read_once(path: Path) -> bytes:
+    """The fork server imports a file once, so all its stages must be known by the same text."""
+    return path.read_bytes()
+
+
+def _parse(path: Path, source: bytes) -> ast.Module:
     try:
-        return ast.parse(path.read_bytes(), path)
+        return ast.parse(source, path)
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
 

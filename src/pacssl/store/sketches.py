@@ -51,10 +51,8 @@ def sketch_part(part: str, recipe: PriorRecipe, shape: Sequence[int]) -> Sketche
     `shape` is the height, width and channels of the images.
     """
     sketchers = {"encoder": _sketch_encoder, "loss": _sketch_loss, "augment": _sketch_augmentation}
-    with (
-        seed_globally(0),
-        watch_part(part, recipe),
-    ):  # the code may read files on its first use only
+    # Watch it already, since the user's code may read files on its first use only.
+    with seed_globally(0), watch_part(part, recipe):
         return sketchers[part](recipe, shape)
 
 
@@ -72,7 +70,7 @@ def _sketch_encoder(recipe: PriorRecipe, shape: Sequence[int]) -> Sketches:
 
     def build() -> nn.Module:
         module = instantiate_backbone(settings, shape).module.cpu().float().eval()
-        if settings.prepared:
+        if settings.has_preprocessing:
             steps = Preprocessing.model_validate(settings.preprocessing)
             module = Preprocessed(module, steps, tuple(shape)).eval()
         if not settings.frozen:
@@ -170,9 +168,8 @@ def _fill_temporarily(tensors: list[Tensor]) -> Iterator[None]:
     try:
         for tensor in tensors:
             fan_in = math.prod(tensor.shape[1:])
-            tensor.detach().copy_(
-                _fixed_noise(*tensor.shape) / fan_in**0.5 * tensor.is_floating_point()
-            )
+            values = _fixed_noise(*tensor.shape) / fan_in**0.5
+            tensor.detach().copy_(values * tensor.is_floating_point())  # integers become zeros
         yield
     finally:
         for tensor, original in zip(tensors, originals, strict=True):

@@ -40,10 +40,6 @@ class Task:
     """The training of an equivalent run, if this task copies that in place of training."""
 
     @property
-    def module(self) -> str:
-        return self.rule
-
-    @property
     def function(self) -> str:
         """The name of the stage function that the job calls."""
         return FUNCTIONS[self.rule]
