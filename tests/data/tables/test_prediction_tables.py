@@ -13,38 +13,38 @@ from scipy.special import expit, softmax
 from scipy.stats import beta
 
 from pacssl import verify
-from pacssl.adapters.tables import read_predictions
-from pacssl.certificates.claims import certify_classifier
-from pacssl.certificates.reading import by_quantity, class_errors
+from pacssl.adapters.tables import SplitPredictions
+from pacssl.certificates.claims import certify
+from pacssl.certificates.reading import class_errors
 from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.evaluation.scores import Predictions
+from pacssl.store.scores_file import read_scores, write_scores
 from pacssl.utils.errors import InputError
 
 COUNT, RNG = 600, np.random.default_rng(0)
 FRUIT = np.array(["fig", "green pear", "plum", "sloe"])
 TRUTH = RNG.integers(4, size=COUNT)
 SCORES = softmax(2 * np.eye(4)[TRUTH] + RNG.normal(size=(COUNT, 4)), axis=1)
-SAID, RANKED = SCORES.argmax(axis=1), np.argsort(-SCORES)
-OTHER = np.where(RNG.random(COUNT) < 0.3, RNG.integers(4, size=COUNT), SAID)
+PREDICTED, RANKED = SCORES.argmax(axis=1), np.argsort(-SCORES)
+OTHER = np.where(RNG.random(COUNT) < 0.3, RNG.integers(4, size=COUNT), PREDICTED)
 ILL = (RNG.random(COUNT) < 0.3).astype(int)
 RISK = expit(2.5 * ILL - 1.8 + 1.3 * RNG.normal(size=COUNT))
 CALLED, TUNED = (RISK > 0.5).astype(int), (RISK > 0.25).astype(int)
 STATE = np.array(["well", "ill"])
-NAMED = {"label": FRUIT[TRUTH], "prediction": FRUIT[SAID]}
-ERRORS, MISSES = int((SAID != TRUTH).sum()), int((CALLED != ILL).sum())
+NAMED = {"label": FRUIT[TRUTH], "prediction": FRUIT[PREDICTED]}
+ERRORS, MISSES = int((PREDICTED != TRUTH).sum()), int((CALLED != ILL).sum())
 
 
 def each(title, values=SCORES, names=FRUIT):
     return {title.format(name): column for name, column in zip(names, values.T, strict=True)}
 
 
-def read(path, prediction=None, asked=None, **data):
-    asked = CertificateSettings(**asked or {})
-    given = read_predictions(path, asked, DataSettings(name="rows", **data), prediction)
-    found = certify_classifier(given.predictions, given.classes, given.about, asked, {})
-    return given, {name.removeprefix("holdout."): x for name, x in by_quantity(found).items()}
+def read(path, prediction=None, request=None, **data):
+    request = CertificateSettings(**request or {})
+    split = SplitPredictions.read(path, request, DataSettings(name="rows", **data), prediction)
+    found = certify(split.model(), request)
+    return split, {name.removeprefix("holdout."): x for name, x in found.items()}
 
 
 def counts(path, **keys):
@@ -64,15 +64,18 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "errors"),
     [
-        ({"y_true": TRUTH, "y_pred": SAID}, ERRORS),
-        ({"Predicted Class": FRUIT[SAID], "Actual": FRUIT[TRUTH]}, ERRORS),
-        ({"predLabel": SAID, "groundTruth": TRUTH + 0.0, "correct": SAID == TRUTH}, ERRORS),
-        (NAMED | {"label_id": TRUTH, "pred_id": SAID, "second": FRUIT[RANKED[:, 1]]}, ERRORS),
-        ({"label": FRUIT[TRUTH], "target": TRUTH, "pred": SAID}, ERRORS),
-        ({"true_label": FRUIT[TRUTH], "Label": FRUIT[SAID]} | each("Score_{}"), ERRORS),
+        ({"y_true": TRUTH, "y_pred": PREDICTED}, ERRORS),
+        ({"Predicted Class": FRUIT[PREDICTED], "Actual": FRUIT[TRUTH]}, ERRORS),
+        (
+            {"predLabel": PREDICTED, "groundTruth": TRUTH + 0.0, "correct": PREDICTED == TRUTH},
+            ERRORS,
+        ),
+        (NAMED | {"label_id": TRUTH, "pred_id": PREDICTED, "second": FRUIT[RANKED[:, 1]]}, ERRORS),
+        ({"label": FRUIT[TRUTH], "target": TRUTH, "pred": PREDICTED}, ERRORS),
+        ({"true_label": FRUIT[TRUTH], "Label": FRUIT[PREDICTED]} | each("Score_{}"), ERRORS),
         ({"class": FRUIT[TRUTH]} | each("{} (prob)") | each("logit {}", np.log(SCORES)), ERRORS),
         ({"label": FRUIT[TRUTH]} | each("p{}", names=["Fig", "GreenPear", "Plum", "Sloe"]), ERRORS),
-        ({"label": FRUIT[TRUTH], "pred": SAID} | each("{}"), ERRORS),
+        ({"label": FRUIT[TRUTH], "pred": PREDICTED} | each("{}"), ERRORS),
         (NAMED | {"worker": np.arange(COUNT) % 4, "weight": RISK, "indoor": ILL}, ERRORS),
         ({"label": ILL, "prediction": RISK.round(4)}, MISSES),
         (
@@ -96,18 +99,24 @@ def test_everyday_forms_need_no_flag(columns, errors, saved):
 @pytest.mark.parametrize(
     ("columns", "doubt", "truth", "prediction", "errors"),
     [
-        # The column that is titled like the labels is the model's answer.
+        # The column that is titled like the labels is the model's prediction.
         (
-            {"fruit": FRUIT[TRUTH], "class": FRUIT[SAID]} | each("{}"),
+            {"fruit": FRUIT[TRUTH], "class": FRUIT[PREDICTED]} | each("{}"),
             "fruit",
             "fruit",
             "fig",
             ERRORS,
         ),
-        ({"kind": TRUTH, "label": SAID, "pred": SAID}, "kind could", "kind", "pred", ERRORS),
+        (
+            {"kind": TRUTH, "label": PREDICTED, "pred": PREDICTED},
+            "kind could",
+            "kind",
+            "pred",
+            ERRORS,
+        ),
         ({"dx": ILL, "Label": TUNED, "score": RISK}, "dx could", "dx", "Label", sum(TUNED != ILL)),
         (
-            {"is": TRUTH, "said": FRUIT[SAID], "label": SAID, "pred": SAID},
+            {"is": TRUTH, "said": FRUIT[PREDICTED], "label": PREDICTED, "pred": PREDICTED},
             "is could",
             "is",
             "pred",
@@ -126,13 +135,13 @@ def test_everyday_forms_need_no_flag(columns, errors, saved):
         ({"label": ILL, "pred_0": CALLED, "pred_1": 1 - CALLED}, "pred_1", None, "pred_0", MISSES),
         ({"label": ILL, "prob_a": RISK, "prob_b": RISK**2}, "prob_b", None, "prob_a", MISSES),
         (
-            {"label": TRUTH + 1, "best": SAID + 1} | each("top{}", -np.sort(-SCORES), "1234"),
+            {"label": TRUTH + 1, "best": PREDICTED + 1} | each("top{}", -np.sort(-SCORES), "1234"),
             "order of rank",
             None,
             "best",
             ERRORS,
         ),
-        ({"human": TRUTH, "machine": SAID}, "human, machine", "human", "machine", ERRORS),
+        ({"human": TRUTH, "machine": PREDICTED}, "human, machine", "human", "machine", ERRORS),
     ],
 )
 def test_doubt_stops_and_the_flags_settle_it(columns, doubt, truth, prediction, errors, saved):
@@ -149,15 +158,19 @@ def test_the_truth_in_other_words_is_noticed(saved):
 @pytest.mark.parametrize(
     "columns",
     [
-        {"label": FRUIT[SAID]} | each("p_{}"),
-        {"label": FRUIT[SAID], "pred": FRUIT[SAID], "confidence": SCORES.max(axis=1)},
+        {"label": FRUIT[PREDICTED]} | each("p_{}"),
+        {"label": FRUIT[PREDICTED], "pred": FRUIT[PREDICTED], "confidence": SCORES.max(axis=1)},
         {"label": TUNED, "score": RISK},
-        {"label": SAID, "pred": SAID, "path": [f"a/{x}/{row}.png" for row, x in enumerate(TRUTH)]},
+        {
+            "label": PREDICTED,
+            "pred": PREDICTED,
+            "path": [f"a/{x}/{row}.png" for row, x in enumerate(TRUTH)],
+        },
         {"label": FRUIT[TRUTH]} | each("is_{}", np.eye(4, dtype=int)[TRUTH]),
     ],
 )
 def test_labels_that_follow_from_the_outputs_must_be_named(columns, saved):
-    with pytest.raises(InputError, match=r"own answer.*--label-column"):
+    with pytest.raises(InputError, match=r"own prediction.*--label-column"):
         read(path := saved(columns))
     assert counts(path, label_column="label")[1] == COUNT
 
@@ -172,7 +185,7 @@ def test_labels_that_follow_from_the_outputs_must_be_named(columns, saved):
         ({"label": ILL, "logit": 9 * RISK - 4}, {"prediction": "logit"}, "neither classes nor"),
         (
             NAMED | each("p_{}") | {"p_sloe": ["#DIV/0!", *SCORES[1:, 3]]},
-            {"asked": {"max_error": 0.1}},
+            {"request": {"max_error": 0.1}},
             "in row 1 are not probabilities",
         ),
         (NAMED | {"label": [""] * COUNT}, {}, "column label of .* is empty"),
@@ -180,31 +193,32 @@ def test_labels_that_follow_from_the_outputs_must_be_named(columns, saved):
         (NAMED, {"prediction": "label", "label_column": "Label"}, "cannot be both"),
     ],
 )
-def test_what_is_no_prediction_is_refused(columns, keys, reason, saved):
+def test_columns_that_are_not_predictions_are_refused(columns, keys, reason, saved):
     with pytest.raises(InputError, match=reason):
         read(saved(columns), **keys)
 
 
 def test_a_confidence_serves_abstention_as_the_probabilities_do(saved, tmp_path):
-    asked, top = {"max_error": 0.15}, SCORES.max(axis=1)
-    whole = read(saved({"label": FRUIT[TRUTH]} | each("{}")), asked=asked)[1]
-    given, found = read(path := saved(NAMED | {"conf": top}), asked=asked)
+    request, top = {"max_error": 0.15}, SCORES.max(axis=1)
+    whole = read(saved({"label": FRUIT[TRUTH]} | each("{}")), request=request)[1]
+    split, found = read(path := saved(NAMED | {"conf": top}), request=request)
     assert found["abstention"].bound == whole["abstention"].bound < 0.6
-    assert "Predictions: the column prediction, with the confidence in conf." in given.notes
-    stored = Predictions.read(tmp_path / "s", given.predictions.write(tmp_path / "s")).held_out
-    assert list(stored.predicted) == list(SAID[given.positions[-len(stored.labels) :]])
+    assert "Predictions: the column prediction, with the confidence in conf." in split.table.notes
+    stored = read_scores(tmp_path / "s", write_scores(tmp_path / "s", split.model().predictions))
+    rows = [int(name.removeprefix("row ")) - 1 for name in split.certifying_names()]
+    assert list(stored.held_out.predicted) == list(PREDICTED[rows])
     with pytest.raises(InputError, match="`coverage` needs"):
-        read(path, asked={"coverage": 0.9})
-    for cheat in (SCORES[np.arange(COUNT), TRUTH], (SAID == TRUTH).astype(float)):
+        read(path, request={"coverage": 0.9})
+    for cheat in (SCORES[np.arange(COUNT), TRUTH], (PREDICTED == TRUTH).astype(float)):
         with pytest.raises(InputError, match="or a confidence"):
-            read(saved(NAMED | {"score": cheat}), asked=asked)
+            read(saved(NAMED | {"score": cheat}), request=request)
 
 
 def test_every_form_of_two_classes_gives_the_same_threshold(saved):
-    asked, named = {"negative": "0", "sensitivity": 0.9}, {"label": ILL, "pred": CALLED}
+    request, named = {"negative": "0", "sensitivity": 0.9}, {"label": ILL, "pred": CALLED}
     forms = [{"label": ILL, "prob": RISK}, named | {"prob": 1 - RISK}]
     for columns in [*forms, named | {"confidence": np.maximum(RISK, 1 - RISK)}]:
-        found = read(saved(columns), asked=asked)[1]
+        found = read(saved(columns), request=request)[1]
         alarms = (RISK[ILL == 0] >= found["miss_rate"].statistics["threshold"]).sum()
         upper = beta.ppf(0.96, alarms + 1, (ILL == 0).sum() - alarms)
         assert found["false_alarm"].bound == pytest.approx(upper) and upper < 0.7
@@ -226,7 +240,7 @@ SPLITS = np.repeat(["train", "test"], [200, 400])
     ],
 )
 def test_only_the_test_rows_certify_wherever_the_split_is_stated(column, saved):
-    assert counts(saved(column | NAMED)) == ((SAID != TRUTH)[200:].sum(), 400)
+    assert counts(saved(column | NAMED)) == ((PREDICTED != TRUTH)[200:].sum(), 400)
 
 
 @pytest.mark.parametrize("title", ["split", "Set", "kfold", "data_split", "fold_id", "is_train"])
@@ -269,16 +283,16 @@ def test_names_are_found_by_their_cells_and_show_groups(title, name, saved):
 
 def test_a_column_that_was_in_doubt_is_still_searched_for_groups(saved):
     target = np.arange(COUNT) // 50
-    said = (TRUTH + (target % 3 == 0)) % 4
-    path = saved({"target_id": [f"T{x}" for x in target], "label": TRUTH, "pred": said})
+    predicted = (TRUTH + (target % 3 == 0)) % 4
+    path = saved({"target_id": [f"T{x}" for x in target], "label": TRUTH, "pred": predicted})
     with pytest.raises(InputError, match="--group target_id"):
         read(path, label_column="label", prediction="pred")
 
 
 def test_the_notes_account_for_every_column(saved):
     files = [f"{row}.png" for row in range(COUNT)]
-    columns = {"f": files, "gt": TRUTH, "pred": SAID, "indoor": ILL, "logit": 9 * RISK}
-    assert read(saved(columns, index=True))[0].notes == (
+    columns = {"f": files, "gt": TRUTH, "pred": PREDICTED, "indoor": ILL, "logit": 9 * RISK}
+    assert read(saved(columns, index=True))[0].table.notes == (
         "Labels: the column gt.",
         "Predictions: the column pred.",
         "Names of rows: f.",
@@ -287,9 +301,9 @@ def test_the_notes_account_for_every_column(saved):
     )
 
 
-def test_marks_for_no_label_are_no_right_answers(saved):
+def test_marks_for_no_label_do_not_count_as_correct_predictions(saved):
     marked = {title: ["NA"] * 3 + list(cells[3:]) for title, cells in NAMED.items()}
-    assert counts(path := saved(marked)) == ((SAID != TRUTH)[3:].sum(), COUNT - 3)
+    assert counts(path := saved(marked)) == ((PREDICTED != TRUTH)[3:].sum(), COUNT - 3)
     assert counts(path, keep_labels=["NA"])[1] == COUNT
 
 
@@ -340,7 +354,7 @@ def test_the_example_of_the_docs(tmp_path, monkeypatch):
 
 
 def test_the_command_takes_both_columns_and_says_which_it_used(saved, tmp_path, capsys):
-    path = saved({"human": TRUTH, "machine": SAID})
+    path = saved({"human": TRUTH, "machine": PREDICTED})
     flags = ["--label-column", "human", "--prediction-column", "machine"]
     assert main(["certify", str(path), *flags, "--out", str(tmp_path / "out")]) == 0
     assert "Predictions: the column machine." in " ".join(capsys.readouterr().out.split())

@@ -324,7 +324,7 @@ def make_array_part(
 
 
 def _unflatten(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A row of 784 is a gray square. A flat colour row does not say how its channels are laid."""
+    """Take a flat row, as of 784 values, for a gray square. Flat colour rows are ambiguous."""
     if len(shape) == 1 and (side := math.isqrt(shape[0])) ** 2 == shape[0]:
         return side, side
     return shape

@@ -23,7 +23,7 @@ _IMAGE_BYTES = 3 * 32 * 32
 
 
 class _ArrayUnpickler(pickle.Unpickler):
-    """A pickle may call any function that it names, so allow only those that rebuild arrays."""
+    """An unpickler that only rebuilds arrays, since a pickle may call any function it names."""
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")
@@ -73,7 +73,7 @@ def find_class_names_beside(file: Path) -> list[Path]:
 
 
 def _read_part(file: Path, class_names: Sequence[str]) -> ImageTable:
-    """The pixels are loaded again when they are needed, so that one batch is held at a time."""
+    """Read a batch's labels. Its pixels are loaded again when needed, one batch at a time."""
     _, labels = _load_batch(file)
     return make_part(
         split_named_in(file.name) or "train",

@@ -91,7 +91,7 @@ def _list_path(settings: DataSettings) -> Listing:
 
 
 def _add_images_named_in_parquet(listing: Listing) -> Listing:
-    """A Parquet file without images is a table, and the images that it names may lie elsewhere."""
+    """Add the images that Parquet files name by their paths, since they may lie outside `path`."""
     tables = parquet.find_files(listing)
     if not tables or len(folders.find_files(listing)) > _MAX_ILLUSTRATIONS:
         return listing
@@ -114,7 +114,7 @@ def _add_labels_file(listing: Listing, setting: str) -> Listing:
         check_not_special(file)
         if file.is_file():
             return replace(listing, files=[*listing.files, file], labels_file=file)
-    if listing.with_suffix(".zip") and not path.is_absolute():
+    if listing.files_with_suffix(".zip") and not path.is_absolute():
         return replace(listing, labels_file=listing.root / path)
     raise InputError(
         f"`labels` of {listing.settings.name} is {setting!r}, and there is no such file, here or "
@@ -124,7 +124,7 @@ def _add_labels_file(listing: Listing, setting: str) -> Listing:
 
 def _is_zipped(listing: Listing) -> bool:
     """Return whether the data is inside zip files, rather than beside them."""
-    if not listing.with_suffix(".zip"):
+    if not listing.files_with_suffix(".zip"):
         return False
     if any(reader.find_files(listing) for reader in PACKED_READERS):
         return False

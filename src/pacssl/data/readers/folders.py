@@ -86,7 +86,7 @@ def read(listing: Listing) -> ImageTable:
 def _read_split(
     split: str, labelling: Labelling, hierarchy: Hierarchy, listing: Listing, notes: list[str]
 ) -> ImageTable:
-    """Make the part for one split. Beside labelled images, unlabelled ones go, with a note."""
+    """Make the part for one split. If some images are labelled, leave out and note the others."""
     labels = labelling.labels
     files = [file for file, its_split in labelling.splits.items() if its_split == split]
     labelled = [file for file in files if file in labels]
@@ -117,7 +117,7 @@ def _read_split(
 
 
 def _note_similar_classes(classes: set[str]) -> list[str]:
-    """`A` and `a` may be two letters or one typo, so they stay apart and the user is told."""
+    """Note classes that differ only in case. `A` and `a` may be two letters, or one typo."""
     spellings = defaultdict(list)
     for name in sorted(classes):
         spellings[name.casefold()].append(name)

@@ -31,6 +31,7 @@ _DATA_SUFFIXES = (
     *TABLE_SUFFIXES,
     *(".npz", ".parquet", ".zip", ".gz", ".bin", "ubyte"),
 )
+"""A pipe or a device with such a name is reported. Others are passed over."""
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
@@ -51,16 +52,12 @@ class Listing:
     class_names: Sequence[str] = ()
     """The classes in the order of their numbers, for a data set that is known by name."""
 
-    @property
-    def labels(self) -> Path | None:  # the older name
-        return self.labels_file
-
     def name(self, file: Path) -> str:
         """Return the file's path below the root, spelt the same on every system."""
         path, root = file.as_posix(), self.root.as_posix().rstrip("/") + "/"
         return _portable(path.removeprefix(root) if path.startswith(root) else file.name)
 
-    def with_suffix(self, suffix: str) -> list[Path]:
+    def files_with_suffix(self, suffix: str) -> list[Path]:
         """Return the files that have this suffix, in either case."""
         return [file for file in self.files if file.suffix.lower() == suffix]
 
@@ -122,7 +119,10 @@ def check_one_folder(folders: Iterable[Path]) -> None:
 
 
 def _portable(name: str) -> str:
-    """macOS stores an accent apart from its letter, and old archives hold bytes of any kind."""
+    """Return a file's name as text that is the same on every system.
+
+    macOS stores an accent apart from its letter, and old archives hold bytes of any kind.
+    """
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
@@ -136,7 +136,7 @@ def unpack_zip_files(listing: Listing, scratch: Path) -> Listing:
 
     Each of several archives becomes a folder of its name. Other files, such as tables, stay listed.
     """
-    archives = listing.with_suffix(".zip")
+    archives = listing.files_with_suffix(".zip")
     for file in archives:
         folder = listing.name(file)[: -len(".zip")] if len(archives) > 1 else ""
         _extract(file, scratch / folder)
@@ -173,7 +173,7 @@ def _extract(file: Path, folder: Path) -> None:
 
 
 def _open_zip(file: Path) -> zipfile.ZipFile:
-    """macOS writes names in UTF-8 without saying so."""
+    """Open a zip file, trying UTF-8 first, since macOS writes names in it without saying so."""
     try:
         return zipfile.ZipFile(file, metadata_encoding="utf-8")
     except UnicodeDecodeError:

@@ -129,7 +129,7 @@ def fetch_dataset(settings: DataSettings, downloads: Path) -> ImageTable:
 
 
 def _unfinished_mark(known: KnownDataset, downloads: Path) -> Path:
-    """This file exists during a download, and after one that was killed."""
+    """Return the file that exists during a download, and after one that was killed."""
     return downloads / f".{known.loader}.unfinished"
 
 

@@ -44,7 +44,7 @@ class _Role(NamedTuple):
 
 def find_files(listing: Listing) -> list[Path]:
     """Return the listed .npz files."""
-    return listing.with_suffix(".npz")
+    return listing.files_with_suffix(".npz")
 
 
 def read(listing: Listing) -> ImageTable:
@@ -139,7 +139,7 @@ def _read_part(
     settings: DataSettings,
     class_names: Sequence[str],
 ) -> ImageTable:
-    """Every other array of the split that has one value for each image becomes a column."""
+    """Read the images' labels, and make a column of each other array with a value for each."""
     file, count, split = images.file, images.shape[0], _role(images_key).split
     keys_by_title = {
         _title(key): key
@@ -151,9 +151,8 @@ def _read_part(
         labels_key = keys_by_title.get(find_title(settings.label_column, keys_by_title) or "")
     labels = None
     if labels_key is not None:
-        labels = _read_labels(
-            file, labels_key, class_names if labels_key == usual_labels_key else ()
-        )
+        names = class_names if labels_key == usual_labels_key else ()  # they name no other array
+        labels = _read_labels(file, labels_key, names)
 
     columns = {}
     group_title = find_title(settings.group, keys_by_title)
@@ -166,7 +165,7 @@ def _read_part(
 
 
 def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] | None:
-    """The labels may be a vector, a single column or one-hot rows."""
+    """Read labels from a vector, a single column or one-hot rows."""
     values = np.atleast_1d(read_array(file, key))
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -181,7 +180,7 @@ def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] 
 
 
 def _read_header(file: Path, key: str, allow_objects: bool = False) -> StoredArray:
-    """Raise an error for Python objects, and for a shape that the stored bytes cannot fill."""
+    """Read an array's header. Refuse Python objects, and a shape that the bytes cannot fill."""
     with report_unreadable(file), _open_array(file, key) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
             shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)

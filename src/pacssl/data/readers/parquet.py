@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 def find_files(listing: Listing) -> list[Path]:
     """Return the listed Parquet files."""
-    return listing.with_suffix(".parquet")
+    return listing.files_with_suffix(".parquet")
 
 
 def read(listing: Listing) -> ImageTable:

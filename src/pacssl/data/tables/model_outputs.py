@@ -304,7 +304,7 @@ def _add_scores(
 
 
 def _binary_distributions(outputs: ModelOutputs, scores: Columns) -> Iterator[ModelOutputs]:
-    """With two classes, a score is the probability of the second, the first or the predicted."""
+    """Yield each score as the probability of the second, the first and the predicted class."""
     if len(outputs.classes) != 2:
         return
     for title, column in scores.items():
@@ -408,7 +408,7 @@ def _read_one_probability(
 
 
 def _choose_probabilities(candidates: list[ModelOutputs]) -> ModelOutputs:
-    """Take the first probabilities. No column of classes confirms them, so all others must."""
+    """Return the first probabilities, or raise an error if others disagree or they look ranked."""
     first = candidates[0]
     assert first.probabilities is not None
     for other in candidates[1:]:

@@ -296,7 +296,7 @@ def _load_columns(path: Path, named: list[str | None]) -> tuple[Columns, tuple[s
 
 
 def _load_only_table(path: Path, named: list[str | None]) -> Table:
-    """Of a workbook's sheets, only one may have the titles of a prediction table."""
+    """Load the file's one table. Of several sheets, just one must have the usual titles."""
     if not path.is_file():
         raise InputError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
 

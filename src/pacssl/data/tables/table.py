@@ -250,7 +250,7 @@ class Table:
 
 
 def _parse_numbers(cells: pa.ChunkedArray) -> np.ndarray:
-    """Decimal commas and percent signs are understood, and other text becomes NaN."""
+    """Parse numbers, also with decimal commas or percent signs. Other text becomes NaN."""
     with suppress(pa.ArrowInvalid):
         pc.cast(cells[:HEAD_ROWS], pa.float64())  # a cast of all rows is slow to fail
         return pc.cast(cells, pa.float64()).to_numpy()

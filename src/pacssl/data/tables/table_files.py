@@ -71,7 +71,7 @@ def load_tables(file: Path, score: HeadScore, delimiters: str = ",;\t| ") -> lis
 
 
 def _load_delimited(file: Path, score: HeadScore, delimiters: str) -> Table:
-    """Cells hold commas and spaces too, so the delimiter is the one whose rows score best."""
+    """Split the text at the delimiter that scores best, since cells hold commas and spaces too."""
     content = read_text(file).encode()
 
     def split(delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -93,7 +93,7 @@ def _is_data_row(row: list[str]) -> bool:
 
 
 def _split_with_arrow(content: bytes, delimiter: str, file: Path) -> Table | None:
-    """Give what `csv.reader` would, four times as fast. None unless each line is one full row."""
+    """Split as `csv.reader` does, four times as fast. Return None for irregular text."""
     # Arrow knows no comments, and does not skip the spaces before a cell.
     if delimiter == " " or _COMMENT.encode() in content or b' "' in content:
         return None
@@ -363,7 +363,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _is_worth_loading(column: pa.Field) -> bool:
-    """Lists may be huge, as embeddings are, so only lists of labels or of scores are loaded."""
+    """Return False for lists other than labels and scores. They may be huge, as embeddings are."""
     if not _is_list(column.type):
         return True
     return column.name in PARQUET_LABEL_TITLES or has_word(SCORE_WORD, column.name)

@@ -147,7 +147,7 @@ def find_no_label_marks(
 
 
 def _outline(name: str) -> tuple[tuple[bool, bool], ...]:
-    """The kind of each character, which is the same for `NA` and `EU`."""
+    """Return the kind of each character, which is the same for `NA` and `EU`."""
     return tuple((letter.isalnum(), letter.isupper()) for letter in name)
 
 

@@ -147,7 +147,7 @@ def _strip_shared_folders(paths: FolderPaths, keep: int) -> FolderPaths:
 
 
 def _splits_with_class_folders(splits: list[FolderPaths]) -> list[FolderPaths]:
-    """A split's only folder, such as `val/images`, is a class only if another split has it too."""
+    """Keep the splits that are sorted by class. A lone folder like `val/images` may not be one."""
     top_folders = [{path[0] for path in files.values() if path} for files in splits]
     classes = {name for names in top_folders if len(names) > 1 for name in names}
     if not classes:
@@ -191,7 +191,7 @@ def _choose_level(
 
 
 def _are_mostly_codes(names: Collection[str]) -> bool:
-    """`P017` and `patient_3` among others are codes. `Milk-1.5` and `012.Warbler` are not."""
+    """Return whether most names are like `P017` or `patient_3`, and unlike `012.Warbler`."""
     patterns = Counter(map(_without_numbers, names))
     with_digits = (name for name in names if re.search(r"\d", name))
     codes = sum(

@@ -115,12 +115,12 @@ class ImageFinder:
 
 
 def _fold_case(name: str) -> str:
-    """This also turns a no-break space into a plain one."""
+    """Return a name in lower case, and with plain spaces for no-break ones."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _upload_name(name: str) -> str:
-    """Web frameworks store `pic (1).png` as `pic_1.png`."""
+    """Return the name under which web frameworks store an upload: `pic_1.png` for `pic (1).png`."""
     return re.sub(r"[^-\w.]", "", _fold_case(name).replace(" ", "_"))
 
 

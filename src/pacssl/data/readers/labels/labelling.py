@@ -251,7 +251,7 @@ def _stated_splits(
 def _report_unmatched_rows(
     labelling: Labelling, table: LabelTable, title: str, unused_labels: set[str]
 ) -> None:
-    """A labelled row that matches no file is a missing image, unless it is a total or a remark."""
+    """Record labelled rows that match no file as missing, except for totals and remarks."""
     has_extensions = table.has_extensions
     rows = zip(table.lines, table.image_names, table.matches, table.columns[title], strict=True)
     for line, name, images, label in rows:
@@ -266,7 +266,7 @@ def _report_unmatched_rows(
 def _collect_other_columns(
     tables: list[LabelTable], label_titles: _LabelTitles, settings: DataSettings
 ) -> dict[str, dict[Path, str]]:
-    """The column that `group` names is read strictly, since a certificate rests on it."""
+    """Collect the other columns. Groups are read strictly, since certificates rest on them."""
     columns: dict[str, dict[Path, str]] = {}
     for table in tables:
         group_title = find_title(settings.group, table.columns)
@@ -310,7 +310,7 @@ def _find_other_spellings(one: _Labels, other: _Labels) -> list[Path]:
 
 
 def _check_agrees_with_tables(table: LabelTable, labels: _Labels, labelling: Labelling) -> None:
-    """A later table may number the classes, but it must not give them other names."""
+    """Raise an error if a table contradicts earlier ones. It may only number their classes."""
     earlier = labelling.labels
     compare = _find_disagreements if are_numbers(set(labels.values())) else _find_other_spellings
     if images := compare(labels, earlier):

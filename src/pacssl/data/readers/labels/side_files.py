@@ -139,7 +139,7 @@ class SideFiles:
         return not classes or are_numbered(classes)
 
     def _read(self, file: Path, finder: ImageFinder) -> list[LabelTable]:
-        """Read a file's tables. A .txt or .json file may be anything, so it has to name enough."""
+        """Read a file's tables. Text and JSON may be anything, so they must name many images."""
         suffix = file.suffix.lower()
         if file == self._listing.labels_file or suffix in (".csv", ".tsv", ".jsonl", ".parquet"):
             return list(read_label_tables(file, self._listing, finder))
@@ -223,7 +223,7 @@ def check_no_labels_beside(packed: ImageTable, listing: Listing) -> None:
 
 
 def _is_named_like_table(file: Path) -> bool:
-    """As `train.txt` and `labels.json` are."""
+    """Return whether a file has a name like `train.txt` or `labels.json`."""
     return bool(split_named_in(file.stem) or LABEL_WORD.search(file.stem))
 
 
