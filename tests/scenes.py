@@ -7,7 +7,7 @@ _CLASSES = np.random.default_rng(7).normal(size=(2, SIDE, SIDE))
 
 
 def looks(rng, labels, signal=0.0):
-    """One look for each label. At `signal` 0 no classifier beats a coin."""
+    """One look for each label. At `signal` 0 no classifier beats guessing."""
     signal = np.reshape(signal, (-1, 1, 1))
     return signal * _CLASSES[labels] + rng.normal(size=(len(labels), SIDE, SIDE))
 

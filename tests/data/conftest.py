@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.preparing import prepare, survey
 from pacssl.data.store import open_dataset
@@ -52,3 +55,14 @@ def run_survey(root, tmp_path, save):
     return lambda path=root: survey(
         DataSettings(name="own", path=str(path)), tmp_path / "downloads"
     )
+
+
+@pytest.fixture
+def inspect(root, capsys):
+    """`inspect(*flags)` returns what `pacssl inspect --json` prints for `root`."""
+
+    def run(*flags):
+        assert main(["inspect", str(root), "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run

@@ -55,7 +55,7 @@ def test_a_column_makes_whole_groups(arrays, prepared):
     assert np.array_equal(np.diff(stored) != 0, np.diff(data.everything.groups))
     counts = [len(set(split.groups)) for split in (data.prior, data.certificate, data.test)]
     assert counts == list(data.manifest.units.values()) and sum(counts) == 40
-    assert data.manifest.population.one == "a group of images with the same plant_no"
+    assert data.manifest.population.unit_description == "a group of images with the same plant_no"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_groups_that_share_a_frame_stay_apart_and_the_frame_counts_as_an_error(a
     data = prepared(group="Plant No")
     assert sum(data.manifest.units.values()) == 60
     assert np.array_equal(data.certificate.forced_errors, ~data.certificate.images.any((1, 2, 3)))
-    assert data.everything.forced_errors.sum() == data.manifest.population.faults > 0
+    assert data.everything.forced_errors.sum() == data.manifest.population.leaked_images > 0
     assert not prepared(group="Plant No", copies="keep").everything.forced_errors.any()
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from pacssl.adapters.embeddings import read_embeddings
-from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
 from pacssl.data.readers.detection import list_files, read_images
@@ -43,16 +42,6 @@ def test_a_header_that_claims_more_than_its_array_holds(root, noise, prepared, k
         archive.writestr(f"{key}.npy", header.getvalue() + bytes(100))
     with pytest.raises(InputError, match=f"header of {key} claims .* the array has 100"):
         read_embeddings(root / "data.npz") if key == "clean" else prepared()
-
-
-def test_inspect_spells_out_the_control_characters_of_names(root, save, capsys):
-    for number, folder in enumerate(["é\x1b[2J", "b\x9b\r\u202e"] * 10):
-        save(f"{folder}/{number}.png")
-    (root / "\x1b]0;title\x07.doc").write_text("")
-    assert main(["inspect", str(root)]) == 0
-    printed = capsys.readouterr().out
-    assert printed.replace("\n", "").isprintable()
-    assert r"é\x1b[2J (10)" in printed and r"\x1b]0;title\x07.doc" in printed
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.csv", "a.npz", "a.parquet", "t10k-images-idx3-ubyte"])

@@ -8,17 +8,17 @@ import pytest
 from scenes import looks, pixels, shots
 from scipy.spatial.distance import cdist
 
-from pacssl.certificates.claims import certify_classifier
+from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.utils.errors import InputError
 
-DELTA, TRIALS, FRESH = 0.1, 10, 2000
+DELTA, REPEATS, FRESH = 0.1, 10, 2000
 
 
 def grouped(rng, count):
-    """The labels are coin flips, and a subject's three photos are alike."""
+    """The labels are random, and a subject's three photos are alike."""
     subject, labels = np.arange(count) // 3, rng.integers(2, size=count)
     return shots(rng, looks(rng, labels)[subject], 0.5), labels[subject], subject
 
@@ -48,9 +48,9 @@ def scores(known, images, labels, groups, counted, forced_errors=None):
 
 @pytest.fixture
 def misses(root, prepared):
-    def count(source, trials, **settings):
+    def count(source, repeats, **settings):
         missed = 0
-        for seed in range(trials):
+        for seed in range(repeats):
             rng = np.random.default_rng(seed)
             images, labels, subjects = source(rng, 210)
             np.savez(root / "data.npz", images=images, labels=labels, subject=subjects)
@@ -61,15 +61,12 @@ def misses(root, prepared):
                 prior, split.images, split.labels, split.groups, counted, split.forced_errors
             )
             fresh = scores(prior, *source(rng, FRESH), np.ones(FRESH, bool))
-            about = ClaimContext(population=population, frozen="The nearest neighbour.")
-            issued = certify_classifier(
-                Predictions(held_out, fresh),
-                data.classes,
-                about,
-                CertificateSettings(delta=DELTA),
-                {},
+            model = EvaluatedModel(
+                context=ClaimContext(population=population, frozen="The nearest neighbour."),
+                predictions=Predictions(held_out, fresh),
+                classes=data.classes,
             )
-            (bound,) = (r.bound for r in issued if r.quantity == "holdout.top1_error")
+            bound = certify(model, CertificateSettings(delta=DELTA))["holdout.top1_error"].bound
             assert bound < fresh.wrong.mean() + 0.35
             missed += bound < fresh.wrong.mean()
         return missed
@@ -88,6 +85,6 @@ def misses(root, prepared):
 def test_the_default_refuses_and_the_flag_that_it_names_holds(misses, source, right, wrong, named):
     with pytest.raises(InputError, match=named):
         misses(source, 1)
-    assert misses(source, TRIALS, **right) <= DELTA * TRIALS
+    assert misses(source, REPEATS, **right) <= DELTA * REPEATS
     if wrong:
         assert misses(source, 2, **wrong) == 2

@@ -1,4 +1,4 @@
-"""Images with more bits, bands or pages than the stored pixels have."""
+"""The stored size and framing, and images with more bits, bands or pages than are stored."""
 
 import struct
 
@@ -135,3 +135,36 @@ def test_many_bands_are_refused_by_number(root):
     write_tiff(root / "scene.tif", np.zeros((8, 8, 11)), photometric=1)
     with pytest.raises(InputError, match="11 bands"):
         Decoding(shape=(8, 8, 3)).pixels(root / "scene.tif")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "settings", "stored"),
+    [
+        ([(20, 12), (20, 12)], {}, [20, 12, 1]),
+        ([(20, 12), (20, 12, 3)], {}, [20, 12, 3]),
+        ([(30, 30), (28, 40), (900, 900)], {}, [32, 32, 1]),
+        ([(96, 96, 3)], {}, [64, 64, 3]),
+        ([(4, 4)], {}, [8, 8, 1]),
+        ([(96, 96, 3)], {"size": 80, "channels": 1}, [80, 80, 1]),
+    ],
+)
+def test_the_stored_shape_is_fitted_to_the_images(root, save, noise, shapes, settings, stored):
+    for row, shape in enumerate(shapes):
+        save(f"{row}.png", noise(*shape))
+    assert list(choose_decoding(read(root), DataSettings(name="own", **settings)).shape) == stored
+
+
+@pytest.mark.parametrize(
+    ("shapes", "given", "fit"),
+    [
+        ([(90, 160), (160, 90), (20, 400)], None, "crop"),
+        ([(70, 140)], None, "crop"),
+        ([(70, 210), (210, 70), (80, 80)], None, "whole"),
+        ([(70, 210)], "crop", "crop"),
+        ([(80, 90)], "whole", "whole"),
+    ],
+)
+def test_a_crop_keeps_at_least_half_of_a_typical_image(root, save, noise, shapes, given, fit):
+    for row, shape in enumerate(shapes):
+        save(f"{row}.png", noise(*shape))
+    assert choose_decoding(read(root), DataSettings(name="own", fit=given)).fit == fit

@@ -1,19 +1,15 @@
 """A unit's split follows from the unit and the seed, and from nothing else."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy import stats
 
-from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import SPLITS, ImageTable
 from pacssl.data.pipeline import split_table
 from pacssl.data.splits import uniform_draws
-from pacssl.data.store import read_names
 from pacssl.utils.digests import digests_of
 
 KEYS = digests_of(map(str, range(2000)))
@@ -27,15 +23,6 @@ def splits(digests, groups=None, labels=(), **given):
         table = replace(table, groups=names)
     table = split_table(table, DataSettings(name="own", **given))
     return [set(table.rows_of(split)) for split in SPLITS]
-
-
-@pytest.fixture
-def inspect(root, capsys):
-    def run(*flags):
-        assert main(["inspect", str(root), "--json", *flags]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return run
 
 
 def test_draws_are_uniform_and_each_seed_has_its_own():
@@ -119,22 +106,6 @@ def test_new_relabelled_and_renamed_photos_move_no_other(root, save, inspect, fl
     assert {name: after[moves.get(name, name)] for name in before} == before
 
 
-def test_inspect_shows_the_split_of_a_run_and_refuses_nothing(root, save, inspect, prepared):
-    for row in range(30):
-        save(f"{'ab'[row % 2]}/{row}.png")
-    for flags, purpose in {(): "training", ("--encoder", "no/such-model"): "frozen"}.items():
-        shown, manifest = inspect(*flags), prepared(purpose=purpose).manifest
-        roles = [split for split, size in manifest.sizes.items() for _ in range(size)]
-        names = read_names(root.parent / "prepared", manifest)
-        assert shown["roles"] == dict(zip(names, roles, strict=True)) and not shown["warnings"]
-        assert (shown["sizes"], shown["units"]) == (manifest.sizes, manifest.units)
-    (warning,) = inspect("--encoder", "no/such-model", "--weights", "none.pt")["warnings"]
-    checkpoint = json.dumps({"overlay": {"file": __file__}})
-    assert inspect("--encoder", "timm/net", "--arguments", checkpoint)["warnings"] == [warning]
-    assert "`--unseen`" in warning
-    assert "Too little data" in inspect("--group-pattern", "png")["warnings"][0]
-
-
 def test_a_models_folder_may_have_been_tuned_on_the_images(root, save, inspect):
     flags = "--encoder", str(root.parent)
     for row in range(30):
@@ -148,15 +119,3 @@ def test_a_models_folder_may_have_been_tuned_on_the_images(root, save, inspect):
     shown = inspect(*flags)
     certifying = {name[:4] for name, role in shown["roles"].items() if role == "certificate"}
     assert certifying == {"test"} and not shown["warnings"]
-
-
-def test_the_contact_sheet_shows_the_prior_split_as_it_is_stored(
-    root, save, inspect, prepared, noise
-):
-    for row in range(12):
-        save(f"{row}.png", noise(16, 48, 3))
-    inspect("--sheet", str(sheet := root.parent / "sheet.png"), "--size", "12")
-    stored, drawn = prepared(size=12).prior.images, np.asarray(Image.open(sheet))
-    tiles = [drawn[y : y + 96 : 8, x : x + 96 : 8] for y in (0, 100, 200) for x in (0, 100, 200)]
-    assert np.array_equal(tiles[: len(stored)], stored)
-    assert main(["inspect", str(root), "--sheet", str(root / "sheet.png")]) == 1

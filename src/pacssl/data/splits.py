@@ -109,7 +109,7 @@ def population_of(table: ImageTable, settings: DataSettings) -> Population:
         unit=unit,
         grouped_by=(settings.grouped_by or "`groups`") if table.has_groups else None,
         copies=copies,
-        faults=int(table.leaked.sum()),
+        leaked_images=int(table.leaked.sum()),
         given_test=table.test_certifies,
         labels_from=table.labels_from,
         left_out={reason: count for reason, count in table.left_out.items() if count},
