@@ -22,6 +22,8 @@ ERROR = 0.1
 
 
 class TableCase(NamedTuple):
+    """The size of a table, and whether it has file names and probabilities."""
+
     rows: int
     classes: int
     files: bool = False
@@ -37,7 +39,7 @@ CASES = {
 
 
 def write_table(case: TableCase, file: Path) -> None:
-    """Of a classifier that errs on about a tenth of the rows."""
+    """Write the predictions of a classifier that errs on about a tenth of the rows."""
     import pandas as pd
 
     rng = np.random.default_rng(0)
@@ -54,7 +56,10 @@ def write_table(case: TableCase, file: Path) -> None:
 
 
 def certify(file: Path, checkout: Path, most_gb: float) -> dict[str, float | str]:
-    """The memory limit makes a release that needs too much fail, and spares the machine."""
+    """Run `pacssl certify` on `file`, and return its time, memory and bound, or why it failed.
+
+    The limit of `most_gb` makes code that needs too much memory fail before the machine does.
+    """
 
     def limit() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (int(most_gb * 1e9),) * 2)
@@ -74,17 +79,18 @@ def certify(file: Path, checkout: Path, most_gb: float) -> dict[str, float | str
     ) as process:
         output = process.stdout.read() if process.stdout else ""
         _, status, usage = os.wait4(process.pid, 0)
-    found: dict[str, float | str] = {
+    result: dict[str, float | str] = {
         "seconds": round(time.perf_counter() - start, 2),
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "peak_gb": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
     }
     if status:
-        return found | {"failed": output.strip().rpartition("\n")[2]}
-    return found | {"bound": json.loads((out / "holdout.top1_error.json").read_text())["bound"]}
+        return result | {"failed": output.strip().rpartition("\n")[2]}
+    return result | {"bound": json.loads((out / "holdout.top1_error.json").read_text())["bound"]}
 
 
 def main() -> None:
+    """Print one line of JSON for each case."""
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
@@ -98,8 +104,8 @@ def main() -> None:
             file = Path(folder, "predictions.csv")
             with ProcessPoolExecutor(1) as maker:  # a child's peak memory starts at its parent's
                 maker.submit(write_table, CASES[name], file).result()
-            found = certify(file, arguments.checkout, arguments.most_gb)
-        print(json.dumps({"case": name} | found), flush=True)
+            result = certify(file, arguments.checkout, arguments.most_gb)
+        print(json.dumps({"case": name} | result), flush=True)
 
 
 if __name__ == "__main__":

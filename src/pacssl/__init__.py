@@ -1,4 +1,7 @@
-"""Certificates for self-supervised encoders. The names in `__all__` are the whole public API."""
+"""pacssl trains image encoders, and certifies bounds on their losses and errors.
+
+The names in `__all__` are the whole public API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -29,7 +32,7 @@ __all__ = [
     "verify",
 ]
 
-# Imported on first use, so that `pacssl --help` is instant and `verify` needs no torch.
+# Each name is imported on first use, so that `pacssl --help` is fast and `verify` needs no torch.
 _MODULES = {
     "Augmentation": "pacssl.augment.augmentation",
     "Certificate": "pacssl.certificates.certificate",

@@ -46,7 +46,7 @@ class Population:
         ]
 
         def mean(function):
-            return sum(chance * function(a, b) for chance, a, b in pairs)
+            return sum(probability * function(a, b) for probability, a, b in pairs)
 
         distance = mean(lambda a, b: np.square(a - b).sum())
         spread = np.square(mean(lambda a, _: np.outer(a, a)) - np.eye(4) / 4).sum()

@@ -31,7 +31,7 @@ def table(scores, probabilities=True, prediction=True, prefix=""):
 @pytest.fixture
 def certified(tmp_path):
     def certify_file(frame, asked=None, csv=None, **data):
-        frame.to_csv(path := tmp_path / "answers.csv", **{"index": False, **(csv or {})})
+        frame.to_csv(path := tmp_path / "table.csv", **{"index": False, **(csv or {})})
         asked = CertificateSettings(**asked or {})
         split = SplitPredictions.read(path, asked, DataSettings(name="rows", **data))
         return certify(split.model(), asked)
@@ -55,7 +55,7 @@ def test_all_rows_certify_with_the_exact_bound(layout, csv, certified, tmp_path)
     top1 = found[NAMES[0]]
     assert (top1.n, top1.bound) == (600, exact(SINGLE.wrong))
     assert [row.name for row in class_errors(found[NAMES[1]])] == CLASSES
-    assert "labels from the column label of answers.csv" in top1.claim and "probe" not in top1.claim
+    assert "labels from the column label of table.csv" in top1.claim and "probe" not in top1.claim
     assert main(["verify", saved(found, tmp_path / "out")]) == 0
 
 

@@ -44,13 +44,13 @@ def test_the_bound_is_the_quantile_of_a_dirichlet_mean(count, error):
 
 @pytest.mark.parametrize("delta", [0.7, 0.04, 1e-7])
 @pytest.mark.parametrize(
-    ("faults", "count"), [(0, 1), (0, 50_000), (3, 40), (41, 90), (45, 10**5), (3 * 10**5, 10**6)]
+    ("errors", "count"), [(0, 1), (0, 50_000), (3, 40), (41, 90), (45, 10**5), (3 * 10**5, 10**6)]
 )
 def test_groups_that_are_all_right_or_all_wrong_have_clopper_and_pearsons_bound(
-    faults, count, delta
+    errors, count, delta
 ):
-    rows = [row for row in [(0, 0, 2, count - faults), (5, 0, 5, faults)] if row[3]]
-    expected = beta.isf(delta, faults + 1, count - faults)
+    rows = [row for row in [(0, 0, 2, count - errors), (5, 0, 5, errors)] if row[3]]
+    expected = beta.isf(delta, errors + 1, count - errors)
     assert 0 <= Tally(rows=rows).upper(delta) - expected < 1e-9
 
 
@@ -69,7 +69,7 @@ def test_the_extremes():
 
 
 @pytest.mark.parametrize("kinds", [[(0, 4), (1, 4), (4, 4)], [(0, 9), (1, 9), (5, 9)]])
-def test_the_exact_chance_of_a_miss_and_that_of_the_bootstrap(kinds):
+def test_the_exact_probability_of_a_miss_and_that_of_the_bootstrap(kinds):
     """All samples of 10 groups of three kinds. Without the weight at 1, the bound is unsound."""
     shares, sound, unsound = np.array([f / size for f, size in kinds]), [], []
     samples = [(a, b - a, 10 - b) for a, b in combinations_with_replacement(range(11), 2)]

@@ -61,10 +61,10 @@ def test_kl_inverse_at_the_edges():
 
 @seeded
 @given(units, units, st.floats(0.001, 0.999), st.floats(0, 0.99), st.floats(0.001, 0.999))
-def test_the_exponential_moment_behind_bernstein_is_at_most_one(x, y, chance, centre, rate):
+def test_the_exponential_moment_behind_bernstein_is_at_most_one(x, y, probability, centre, rate):
     """The bound is linear in its complexity; the one at which it equals E X has E e^that ≤ 1."""
-    truth, moment = chance * x + (1 - chance) * y, 0.0
-    for value, weight in ((x, chance), (y, 1 - chance)):
+    truth, moment = probability * x + (1 - probability) * y, 0.0
+    for value, weight in ((x, probability), (y, 1 - probability)):
         at = [
             unexpected_bernstein(value, (value - centre) ** 2, centre, 1, c, rate) for c in (0, 1)
         ]
@@ -74,7 +74,7 @@ def test_the_exponential_moment_behind_bernstein_is_at_most_one(x, y, chance, ce
 
 @pytest.mark.parametrize("n", [1, 10, 300])
 @pytest.mark.parametrize("centre", [0.0, 0.1, 0.9])
-def test_exact_failure_chances_on_coins(n, centre):
+def test_exact_failure_probabilities_on_bernoulli_variables(n, centre):
     delta, rates, guess = 0.1, np.arange(n + 1) / n, Centre(mean=centre, variance=0.1)
     moments = [(r, r * (1 - centre) ** 2 + (1 - r) * centre**2) for r in rates]
     for bounds in (
@@ -83,7 +83,7 @@ def test_exact_failure_chances_on_coins(n, centre):
         [clopper_pearson_upper(count, n, delta) for count in range(n + 1)],
         [1 - clopper_pearson_lower(n - count, n, delta) for count in range(n + 1)],
     ):
-        # The chance of failure peaks just above a value of the bound.
+        # The probability of failure peaks just above a value of the bound.
         biases = np.minimum(np.array(bounds)[:, None] + 1e-13, 1)
         probabilities = binom.pmf(np.arange(n + 1), n, biases) * (np.array(bounds) < biases)
         assert probabilities.sum(1).max() <= delta
@@ -102,16 +102,16 @@ def after_terrible_draws(rate, terrible, draws, centre):
     return weights @ rates, weights @ spreads, sampled, centre
 
 
-def exponential_moment(n, draws, bias, chance):
+def exponential_moment(n, draws, bias, probability):
     """The exact mean of 1/δ, at the δ whose bound is the truth. At most 1, it gives coverage."""
-    truth, moment = chance + (1 - chance) * bias, 0.0
+    truth, moment = probability + (1 - probability) * bias, 0.0
     for errors, terrible in np.ndindex(n + 1 if bias else 1, draws + 1):
         found = after_terrible_draws(errors / n, terrible, draws, Centre(mean=0, variance=0))
 
         def excess(nats, found=found):
             return posterior_upper(*found, n, 0, math.exp(-nats)) - truth
 
-        weight = binom.pmf(errors, n, bias) * binom.pmf(terrible, draws, chance)
+        weight = binom.pmf(errors, n, bias) * binom.pmf(terrible, draws, probability)
         if weight and excess(-30) < 0:
             moment += weight * math.exp(brentq(excess, -30, 100))
     return moment
@@ -126,7 +126,9 @@ def test_the_sample_and_the_draws_pay_for_delta_once(n, draws):
 
 def test_few_draws_pay_for_their_own_scatter():
     """On a large sample the rate is low, and the spread's term does not cover them."""
-    assert 0.5 < max(exponential_moment(10**5, 30, 0, chance) for chance in (0.01, 0.3)) <= 1
+    assert (
+        0.5 < max(exponential_moment(10**5, 30, 0, probability) for probability in (0.01, 0.3)) <= 1
+    )
 
 
 def test_endless_draws_cost_nothing():

@@ -25,9 +25,9 @@ _A, _B = VIEWS[:, [0, 0, 1, 1]].reshape(16, DIM), VIEWS[:, [0, 1, 0, 1]].reshape
 _POSITIVE = (_A * _B).sum(1)
 
 
-def exact_risks(settings, probes, chance, bad):
-    """`chance` and `bad` hold each image's probability of being drawn, and of being bad."""
-    states = np.concatenate([chance * (1 - bad), chance * bad])
+def exact_risks(settings, probes, probability, bad):
+    """`probability` and `bad` hold each image's probability of being drawn, and of being bad."""
+    states = np.concatenate([probability * (1 - bad), probability * bad])
     kinds, labels = np.concatenate([2 * LABELS, 2 * LABELS + 1]), np.tile(LABELS, 2)
     of_kind = np.bincount(kinds, states, 4)
     view, pair = of_kind.repeat(2) / 2, of_kind.repeat(4) / 4
@@ -100,10 +100,15 @@ def _simclr(own, pair):
     return pair @ (0.25 * (np.exp(-t) - np.exp(-t * np.exp(positive)) * others).sum(0) - positive)
 
 
-def simclr_tangent(settings, pivot, chance, bad):
+def simclr_tangent(settings, pivot, probability, bad):
     """SimCLR's loss with log D replaced by its tangent at the pivot: what the kernel estimates."""
     own, kinds = settings.parameters, np.concatenate([2 * LABELS, 2 * LABELS + 1])
-    pair = np.bincount(kinds, np.concatenate([chance * (1 - bad), chance * bad]), 4).repeat(4) / 4
+    pair = (
+        np.bincount(kinds, np.concatenate([probability * (1 - bad), probability * bad]), 4).repeat(
+            4
+        )
+        / 4
+    )
     positive = _POSITIVE / own["tau"]
     denominator = pair @ (np.exp(positive) + (BATCH - 1) * _negatives(own) @ pair)
     return np.log(pivot) + denominator / pivot - 1 - pair @ positive

@@ -91,9 +91,9 @@ class Experiment:
     meter: Meter
     pilot: Pilot
 
-    def risks(self, weights, chance=UNIFORM):
+    def risks(self, weights, probability=UNIFORM):
         probes = {name: probe.astype(float) for name, probe in self.pilot.probes.items()}
-        return exact_risks(self.settings, probes, chance, badness(weights))
+        return exact_risks(self.settings, probes, probability, badness(weights))
 
     def measure(self, family, weights, images, seed, passes=1, cost=0.0, groups=None):
         """`cost` is the KL or the log ratio."""

@@ -125,7 +125,7 @@ def test_groups_of_one_kind_pay_half_of_delta_for_their_false_alarms():
     assert found[NAMES[-1]].bound == exact(called[predictions.held_out.labels == 0], 0.02)
 
 
-def test_tries_candidates_and_joint_claims_divide_delta(tmp_path):
+def test_attempts_candidates_and_joint_claims_divide_delta(tmp_path):
     unit, attempt = "images", Attempt(number=3, labels_changed=True)
     shared = issued(*DRAWN[unit], 2, attempt=attempt, joint=True, delta=0.84, **ASKED)
     divided = issued(*DRAWN[unit], delta=0.84 * 0.2 / 6 / 2 / 7, **ASKED)
@@ -139,7 +139,7 @@ def test_tries_candidates_and_joint_claims_divide_delta(tmp_path):
     assert (joint_confidence(shared), joint_confidence(FOUND[unit])) == (0.16, 0.72)
 
 
-def test_the_shares_of_all_tries_sum_to_one():
+def test_the_shares_of_all_attempts_sum_to_one():
     shares = [Attempt(number=number).share for number in range(1, 1001)]
     assert shares[:2] == [0.8, 0.1] and sum(shares) == pytest.approx(1 - 0.2 / 1000)
 
@@ -155,8 +155,8 @@ def test_rows_that_are_not_counted_change_nothing(unit):
     assert [(c.n, c.claim) for c in one.values()] == [(100, c.claim) for c in other.values()]
 
 
-def test_a_marked_fault_counts_against_every_claim():
-    """Of 800 images that are all right and sure, the marked ones are the only errors."""
+def test_a_forced_error_counts_against_every_claim():
+    """Of 800 images that are all right and sure, the forced ones are the only errors."""
     labels = np.arange(800) % 10
     logits = 9 * np.eye(10)[labels]
     scores = replace(IMAGES.draw(np.random.default_rng(0), 800), logits=logits, labels=labels)
@@ -185,9 +185,9 @@ def test_a_label_outside_the_classes_is_an_error_a_miss_and_a_positive(outside):
 
 
 @pytest.mark.parametrize("population", [IMAGES, GROUPS], ids=DRAWN)
-@pytest.mark.parametrize("tried", [0, 3])
-def test_what_fails_its_test_is_not_claimed_and_not_decided(population, tried):
-    predictions, names = population.predictions(1, 2, tried), [*CLASSES[:9], "{threshold} <b>"]
+@pytest.mark.parametrize("validation", [0, 3])
+def test_what_fails_its_test_is_not_claimed_and_not_decided(population, validation):
+    predictions, names = population.predictions(1, 2, validation), [*CLASSES[:9], "{threshold} <b>"]
     found = issued(predictions, population.context, classes=names, joint=True, **ASKED)
     classes, decisions = found["holdout.class_error"], certified_decisions(found)
     assert list(found) == NAMES[:2] and classes.delta_scope == "joint over the 7 claims of this run"
@@ -201,10 +201,10 @@ def test_what_fails_its_test_is_not_claimed_and_not_decided(population, tried):
     assert not certified_decisions(issued(predictions, population.context)).abstains(sure / 9).any()
 
 
-def test_the_units_that_a_shortfall_names_are_enough():
+def test_the_units_that_an_unmet_target_names_are_enough():
     few = GROUPS.predictions(0, 30)
-    (said,) = unmet_targets(issued(few, GROUPS.context, max_error=0.1), few.held_out)
-    more = GROUPS.predictions(0, int(re.search(r"about (\d+) certifying groups", said)[1]))
+    (advice,) = unmet_targets(issued(few, GROUPS.context, max_error=0.1), few.held_out)
+    more = GROUPS.predictions(0, int(re.search(r"about (\d+) certifying groups", advice)[1]))
     assert not unmet_targets(issued(more, GROUPS.context, max_error=0.1), more.held_out)
 
 

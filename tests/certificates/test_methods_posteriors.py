@@ -27,11 +27,11 @@ from pacssl.runtime.reproducibility import _PURPOSES, stream
 
 CPU = torch.device("cpu")
 PRIOR = Gaussian.around(torch.zeros(IMAGES), 1.0)
-"""It makes each image bad with chance 1/2."""
+"""It makes each image bad with probability 1/2."""
 
 
 def memorising(images, mean, prior=PRIOR):
-    """A posterior that makes its own sample good, and learns nothing context other images."""
+    """A posterior that makes its own sample good, and learns nothing about other images."""
     return Gaussian(prior.mean.index_fill(0, torch.from_numpy(images), mean), prior.deviation)
 
 

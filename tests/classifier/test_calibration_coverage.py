@@ -112,7 +112,7 @@ def test_false_alarms_in_mixed_groups_are_covered_whichever_threshold_their_posi
     assert sound <= DELTA * trials < unsound / 3
 
 
-def test_the_best_of_ten_tries_is_covered_and_without_their_shares_is_not():
+def test_the_best_of_ten_attempts_is_covered_and_without_their_shares_is_not():
     """Ten classifiers err alike, and independently, on 30% of images."""
     trials, random, paid, free = 30, np.random.default_rng(0), 0, 0
     for _ in range(trials):

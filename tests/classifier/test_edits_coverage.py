@@ -21,7 +21,7 @@ def data_of(keys, scores, grouped):
 @pytest.mark.parametrize("relabel", [False, True])
 @pytest.mark.parametrize("size", [1, 4])
 def test_counting_edited_mistakes_keeps_the_coverage_that_dropping_them_loses(size, relabel):
-    """Between the attempts the user also deletes right answers, and adds new units."""
+    """Between the attempts the user also deletes right predictions, and adds new units."""
     grouped, rng = size > 1, np.random.default_rng(0)
     counted = dropped = 0
     for _ in range(TRIALS):

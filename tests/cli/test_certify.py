@@ -184,7 +184,7 @@ def test_a_second_certify_waits_for_the_first():
         assert waiting.result() == 0
 
 
-def test_a_module_that_loads_its_own_weights_is_built_again_and_must_be_vouched_for(capsys):
+def test_a_module_that_loads_its_own_weights_is_built_again_and_must_be_stated_unseen(capsys):
     bounds = []
     for factor in (1, 0):
         Path("factor.txt").write_text(str(factor))
@@ -235,7 +235,7 @@ def test_stored_embeddings_get_the_exact_binomial_bound_and_keep_their_splits():
     assert "removed" in certifying(280)[0].claim
 
 
-def test_repeated_rows_with_coin_flips_for_labels_certify_nothing(capsys):
+def test_repeated_rows_with_random_labels_certify_nothing(capsys):
     rng = np.random.default_rng(0)
     clean, labels = rng.normal(size=(200, 256)).repeat(4, 0), rng.integers(2, size=200).repeat(4)
     np.savez("repeated.npz", clean=clean + 1e-4 * rng.normal(size=clean.shape), labels=labels)

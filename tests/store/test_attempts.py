@@ -39,17 +39,17 @@ def attempt(record):
 def table(count=300, seed=0, accuracy=0.8, group=1):
     rng = np.random.default_rng(seed)
     labels = np.sort(rng.integers(2, size=count))
-    said = np.where(rng.random(count) < accuracy, labels, 1 - labels)
+    predicted = np.where(rng.random(count) < accuracy, labels, 1 - labels)
     return [
         {
             "file": f"{rng.integers(2**40):x}.png",
             "patient": f"p{row // group}",
             "label": ["cat", "dog"][label],
-            "prediction": ["cat", "dog"][answer],
-            "cat": (sure := rng.uniform(0.5, 1)) * (1 - 2 * answer) + answer,
-            "dog": sure * (2 * answer - 1) + 1 - answer,
+            "prediction": ["cat", "dog"][guess],
+            "cat": (sure := rng.uniform(0.5, 1)) * (1 - 2 * guess) + guess,
+            "dog": sure * (2 * guess - 1) + 1 - guess,
         }
-        for row, (label, answer) in enumerate(zip(labels, said, strict=True))
+        for row, (label, guess) in enumerate(zip(labels, predicted, strict=True))
     ]
 
 
@@ -82,8 +82,8 @@ def test_edited_mistakes_of_a_table_give_the_bounds_of_the_unedited_one(columns,
     assert (record.n, record.bound) == (300, exact(errors, 300, 2))
     cat = class_errors(verify("certificates/holdout.class_error.json"))[0]
     assert (cat.units, cat.error) == (cats, missed_cats / cats)
-    said = " ".join(capsys.readouterr().out.split())
-    assert f"still count as errors: {len(edited)}" in said and "--blind-edits" in said
+    printed = " ".join(capsys.readouterr().out.split())
+    assert f"still count as errors: {len(edited)}" in printed and "--blind-edits" in printed
 
     stated = certified(rows, *options, "--blind-edits", columns=columns)
     units = 300 - len(edited) * (edit != "relabel")
@@ -116,7 +116,7 @@ def test_a_deleted_mistake_returns_to_its_group(columns):
     ("options", "name"),
     [("--max-error 0.3", "abstention"), ("--coverage 0.45", "set_miss")],
 )
-def test_right_answers_that_counted_against_another_claim_count_too(options, name):
+def test_right_predictions_that_counted_against_another_claim_count_too(options, name):
     rows = table(600)
     for row in rows:  # the least sure are often wrong
         if max(row["cat"], row["dog"]) < 0.65 and row["file"][0] < "c":
@@ -202,7 +202,7 @@ def test_a_fresh_test_split_is_no_edit():
     assert (found.number, found.edited_mistakes) == (2, 0)
 
 
-def test_renamed_classes_and_deleted_right_answers_add_no_errors():
+def test_renamed_classes_and_deleted_right_predictions_add_no_errors():
     certified(rows := table(), columns="file label prediction")
     errors = len(wrong(rows))
     for row in rows:
@@ -244,8 +244,8 @@ def test_a_gap_in_the_numbers_shows_that_an_attempt_is_missing(capsys):
 
 
 def test_the_attempts_of_version_3_count():
-    """It knew no mistakes, so each edited row is taken for one."""
-    tries = shutil.copytree(THIRD / "tries", "certificates/results/.tries")
+    """That version stored no mistakes, so each edited row counts as one."""
+    folder = shutil.copytree(THIRD / "tries", "certificates/results/.tries")
     with (THIRD / "table.csv").open() as file:
         rows = list(csv.DictReader(file))
     found = attempt(certified(rows[3:]))
@@ -253,8 +253,8 @@ def test_the_attempts_of_version_3_count():
     assert attempt(certified(rows, "--coverage", "0.5")).number == 2
     assert attempt(certified(rows)).number == 1
     shutil.rmtree("certificates")
-    shutil.copytree(THIRD / "tries", tries)
-    next(Path(tries).iterdir()).write_text("{")
+    shutil.copytree(THIRD / "tries", folder)
+    next(Path(folder).iterdir()).write_text("{")
     assert attempt(certified(table())).number >= 3
 
 
@@ -336,6 +336,17 @@ class TestPhotos:
         scores, classes = read_scores(*run.files["scores"]), ["green", "red"]
         exported = certify_export(records, scores, classes, "An export.", {})
         assert exported["holdout.top1_error"].bound == second.bound
+
+    def test_a_deleted_mistake_returns_to_its_group_of_photos(self):
+        for file in list(Path("photos").rglob("*.png")):
+            file.rename(file.with_stem(f"patient{int(file.stem) // 4}_{file.stem}"))
+        datasets = [{"group_pattern": r"(patient\d+)_"}]
+        first = self.run(datasets=datasets)
+        for row in wrong(listed(self.runs[0])):
+            Path("photos", row["file"]).unlink()
+        second = self.run(datasets=datasets)
+        assert attempt(second).edited_mistakes == first.statistics["errors"] > 0
+        assert (second.n, second.statistics["tally"]) == (first.n, first.statistics["tally"])
 
     def test_the_mistakes_on_the_card_may_be_deleted_until_the_split_changes(self):
         self.run()

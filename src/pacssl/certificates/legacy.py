@@ -284,14 +284,14 @@ def _words_of_version_1(record: Record, evidence: TermEvidence) -> Words:
             "The prior, its settings, the normalisation, the centres and the probe were all made "
             "without the certificate split."
         )
+    elif evidence.family != "holdout":
+        raise ValueError("a frozen encoder has no posterior")
     else:
         predictor = _frozen_predictor_of_version_1(record["provenance"])
         assumptions.append(
             "The encoder has never seen the certificate images, in training, tuning or "
             "selection. The centres and any probe were made without them."
         )
-    if evidence.family == "drawn" or (evidence.family != "holdout" and not _was_trained(record)):
-        raise ValueError(f"version 1 has no family {evidence.family} for this encoder")
     if classes := len(evidence.class_counts):
         assumptions.append(f"Every image, and each of its views, has one of the {classes} labels.")
     if evidence.uniform_classes:
