@@ -1,10 +1,10 @@
 import copy
-import io
 
 import pytest
 import torch
 from core_encoders import Plain, with_batch_norm
 from core_support import assert_same, seeded
+from safetensors.torch import load, save
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
@@ -149,10 +149,11 @@ def test_without_its_prior_it_gives_no_kl():
 
 
 def test_a_state_dict_holds_the_distribution_its_prior_and_the_constants():
-    model = moved(moved(GaussianModule(Plain().eval(), sigma=0.1)).posterior())
-    torch.save(nn.Sequential(model).state_dict(), file := io.BytesIO())
-    file.seek(0)
-    other, state = GaussianModule(Plain().eval(), sigma=1), torch.load(file)
+    model = moved(GaussianModule(Plain().eval(), sigma=0.1))
+    model.set_distribution(model.distribution(), model.prior)
+    other = GaussianModule(Plain().eval(), sigma=1)
+    other.load_state_dict(load(save(other.state_dict())))
+    state = load(save(nn.Sequential(model).state_dict()))
     nn.Sequential(other).load_state_dict(state)
     assert_same(fixed_draw(other), fixed_draw(model))
     assert other.exact_kl() == model.exact_kl()

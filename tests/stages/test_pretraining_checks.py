@@ -1,9 +1,10 @@
-"""A user's module that brings weights must be vouched for. One from scratch need not."""
+"""Custom code that brings weights needs `unseen: true`. Code that starts from scratch does not."""
 
 import json
 import sys
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 
 from pacssl import verify
+from pacssl.stages import pretraining_checks
 from pacssl.stages.running import run_study
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
@@ -182,3 +184,11 @@ def test_a_loss_or_an_augmentation_that_reads_weights_needs_unseen(part, name, r
     assert not has_prior()
     run_with(unseen=True)
     assert has_prior()
+
+
+def test_a_job_runs_a_custom_loss_once_for_both_its_fingerprint_and_this_check(monkeypatch):
+    monkeypatch.setattr(pretraining_checks, "sketch_part", second_run := Mock())
+    Path("parts.py").write_text(PARTS.format(top="", table="torch.ones(1)"))
+    config = {"datasets": [{"name": "colours", "path": "images.npz"}], "batch_size": 10}
+    run_study(Study(config | {"loss": {"name": "parts:Guided"}, "prior": {"epochs": 0}}), "prior")
+    assert has_prior() and not second_run.called

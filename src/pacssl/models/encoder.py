@@ -93,7 +93,7 @@ class Encoder(nn.Module):
         """
         self.to(device, self._dtype_on(device, precision))
         if self.settings.built_in:
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.to(memory_format=torch.channels_last)
         return self
 
     def into_gaussian(

@@ -88,6 +88,7 @@ class GaussianModule(nn.Module, Generic[Module]):
     prior_mean: Tensor | None
     prior_deviation: Tensor | None
     initial_deviation: Tensor
+    """The deviations from which `rho` was last set; see `distribution`."""
 
     def __init__(
         self,
@@ -135,9 +136,13 @@ class GaussianModule(nn.Module, Generic[Module]):
     def posterior(self) -> Self:
         """Return an independent copy that has the present distribution as its prior."""
         posterior = deepcopy(self)
-        start = self.distribution()
-        posterior.set_distribution(start, prior=start)
+        posterior.reset_prior()
         return posterior
+
+    def reset_prior(self) -> None:
+        """Make the present distribution the prior. This is `posterior` without the copy."""
+        start = self.distribution()
+        self.set_distribution(start, prior=start)
 
     @torch.no_grad()
     def mean_module(self) -> Module:
@@ -170,9 +175,11 @@ class GaussianModule(nn.Module, Generic[Module]):
         """Replace the parameters and the prior by copies of these flat vectors."""
         self.mean = nn.Parameter(distribution.mean.clone())
         self.rho = nn.Parameter(_inverse_softplus(distribution.deviation))
-        self.register_buffer("initial_deviation", distribution.deviation.clone())
         self.register_buffer("prior_mean", prior.mean.clone() if prior else None)
         self.register_buffer("prior_deviation", prior.deviation.clone() if prior else None)
+        # Where the two are equal they share their memory, until a state dict is loaded.
+        initial = self.prior_deviation if prior is distribution else distribution.deviation.clone()
+        self.register_buffer("initial_deviation", initial)
 
     def exact_kl(self) -> float:
         """Return the KL divergence from the prior in nats, computed in float64, for a bound."""
@@ -257,10 +264,13 @@ class GaussianModule(nn.Module, Generic[Module]):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.network._apply(fn)
+        self._flat_weights = None
         return super()._apply(fn, recurse)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        # safetensors refuses tensors that share their memory.
+        destination[f"{prefix}initial_deviation"] = self.initial_deviation.clone()
         for name, constant in self._constants().items():
             destination[f"{prefix}network.{name}"] = constant.detach()
 
@@ -274,6 +284,7 @@ class GaussianModule(nn.Module, Generic[Module]):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        self.initial_deviation = self.initial_deviation.clone()
         for name, constant in self._constants().items():
             key = f"{prefix}network.{name}"
             if (saved := state_dict.pop(key, None)) is None:

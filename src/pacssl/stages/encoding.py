@@ -68,7 +68,7 @@ class EncoderRun:
     ) -> GaussianModule[Encoder]:
         """Load the distribution that a training stage stored. Its KL needs the `prior`'s record."""
         weights = _read_weights(fitted)
-        prior_weights = weights if prior is fitted else prior and _read_weights(prior)
+        prior_weights = _read_weights(prior) if prior else None
         return weights.load_gaussian(self._build(weights.header), self.device, prior_weights)
 
     def load_mean(self, prior: StageRecord) -> Encoder:

@@ -46,7 +46,8 @@ def train_posterior(
 ) -> Fitted:
     """Learn the posterior, starting from the prior, and store it."""
     job = EncoderRun(out, data, recipe)
-    posterior = job.load_gaussian(prior, prior=prior)
+    posterior = job.load_gaussian(prior)
+    posterior.reset_prior()
     with live_curve_writer(out.record) as show:
         curve = fit_posterior(recipe, posterior, job.augmenter, job.dataset, job.checkpoint, show)
     return Fitted(weights=job.save(posterior), precision=posterior.network.precision, curve=curve)

@@ -118,11 +118,8 @@ class Weights:
         """Return the stored distribution, around the encoder. Its KL needs the `prior`'s file."""
         model = encoder.into_gaussian(1.0, device, self.header["precision"])
         self._load_constants(encoder)
-        distribution = self._distribution(model)
-        if prior is self:
-            model.set_distribution(distribution, distribution)
-        else:
-            model.set_distribution(distribution, prior._distribution(model) if prior else None)
+        prior_distribution = prior._distribution(model) if prior else None
+        model.set_distribution(self._distribution(model), prior_distribution)
         self._check_unchanged(encoder)
         return model
 

@@ -54,7 +54,8 @@ def estimate_statistics(module: nn.Module, batches: Iterable[Tensor]) -> None:
         stack.enter_context(batch_statistics(layers))
         for images in batches:
             module(images)
-    for layer, of_batches in moments.items():
-        means, variances = torch.stack(of_batches).unbind(1)
-        layer.get_buffer("running_mean").copy_(means.mean(0))
-        layer.get_buffer("running_var").copy_(variances.mean(0) + means.var(0, correction=0))
+    for norm, batch_moments in moments.items():
+        means, variances = torch.stack(batch_moments).unbind(1)
+        norm.get_buffer("running_mean").copy_(means.mean(0))
+        # The variance over all batches is the mean variance within one, plus that of their means.
+        norm.get_buffer("running_var").copy_(variances.mean(0) + means.var(0, correction=0))

@@ -16,7 +16,7 @@ from pacssl.training.fit_settings import FitSettings
 from pacssl.training.optimizers import FlatOptimizer
 
 _BLOCK = 2**18  # weights that a CPU takes at a time, so that they stay in its cache
-_NOISE_OFFSETS = 2**20
+_NOISE_OFFSETS = 2**20  # places in the pool of noise at which a step may start to read
 
 
 class MeanUpdater:
