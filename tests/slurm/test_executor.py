@@ -198,9 +198,9 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     twin = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
     stages = sorted([*costly, *twin] * 2)
     for job in jobs:
-        assert sorted(re.findall(r"(\w+):name=", job)) == stages
+        assert sorted(re.findall(r"(\w+):(?:prior|run)=", job)) == stages
         assert "-A 1234 " in job
-    assert len(set(re.findall(r"\bposterior:name=([^ ']+)", " ".join(jobs)))) == 4
+    assert len(set(re.findall(r"\bposterior:run=([^ ']+)", " ".join(jobs)))) == 4
     assert "ended as TIMEOUT" in output
 
 

@@ -17,9 +17,9 @@ SNAKEMAKE = """
 from snakemake.cli import main
 from pacssl.study.study import Study
 
-def shown(plan, task, real=Study.options, **more):
-    options = real(plan, task, **more)
-    print("told", task.stage, options["device"], options.get("counted"))
+def shown(study, task, real=Study.options, **more):
+    options = real(study, task, **more)
+    print("told", task.stage, options["device"], options["gpu_assigned"])
     return options
 
 Study.options = shown

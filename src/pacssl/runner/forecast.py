@@ -106,8 +106,8 @@ def forecast_cost(study: Study, tasks: list[Task], cores: int) -> Forecast:
             encoder = timed_encoder(task.run)
             seconds[task] = encoder.seconds(left, task.run.recipe, task.stage)
             shares[task] = slowdown / forecast.at_once
-            weights = len(encoder.network.initial)
-            forecast.disk_bytes += 4 * _STORED_PER_WEIGHT.get(task.stage, 0) * weights
+            stored = _STORED_PER_WEIGHT.get(task.stage, 0) * encoder.weight_count
+            forecast.disk_bytes += 4 * stored
         stage = forecast.stages.setdefault(task.stage, {"jobs": 0, "seconds": 0})
         stage["jobs"] += 1
         stage["seconds"] += seconds[task]

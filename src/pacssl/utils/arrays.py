@@ -27,21 +27,21 @@ class TensorFiles:
     """The name that safetensors has for it."""
     serialise: Callable[[dict[str, Any], dict[str, str]], bytes]
     """Safetensors' `save`. Its `save_file` would make files that only their owner can read."""
-    plain: Callable[[Any], Any]
+    to_contiguous: Callable[[Any], Any]
     """Returns a tensor in contiguous CPU memory that it shares with no other."""
-    content: Callable[[Any], bytes | memoryview]
+    to_bytes: Callable[[Any], bytes | memoryview]
 
     def checksum(self, tensors: Mapping[str, Any]) -> str:
         """Return the SHA-256 hash of the tensors' names and values."""
         digest = hashlib.sha256()
         for name in sorted(tensors):
             digest.update(name.encode())
-            digest.update(self.content(tensors[name]))
+            digest.update(self.to_bytes(tensors[name]))
         return digest.hexdigest()
 
     def write(self, path: Path, kind: str, tensors: Mapping[str, Any], header: Record) -> str:
         """Write tensors and a JSON header atomically, and return the tensors' checksum."""
-        contiguous = {name: self.plain(tensor) for name, tensor in tensors.items()}
+        contiguous = {name: self.to_contiguous(tensor) for name, tensor in tensors.items()}
         header = with_format(kind, {**header, "checksum": self.checksum(contiguous)})
         header["seal"] = _header_checksum(header, contiguous)
         with atomic(path) as scratch:
@@ -59,7 +59,7 @@ class TensorFiles:
             with safe_open(path, self.framework) as file:
                 header = json.loads((file.metadata() or {}).get("pacssl", "null"))
                 names = file.keys()
-                tensors = {name: self.plain(file.get_tensor(name)) for name in names}
+                tensors = {name: self.to_contiguous(file.get_tensor(name)) for name in names}
         except (OSError, TypeError, ValueError, RecursionError, SafetensorError) as error:
             raise unreadable_file_error(path, error) from error
         if check_format(header, kind, path).get("checksum") != self.checksum(tensors):

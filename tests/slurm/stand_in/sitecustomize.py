@@ -46,15 +46,15 @@ def note(stage):
 
 
 def hold_after_checkpoints(hold):
-    from pacssl.runtime.reproducibility import Checkpoint
+    from pacssl.store.tensor_files import CheckpointFile
 
-    def save(*arguments, real=Checkpoint.save):
+    def save(*arguments, real=CheckpointFile.save):
         real(*arguments)
         while hold.exists():
             (FOLDER / f"held-{os.getpid()}").touch()
             time.sleep(0.2)
 
-    Checkpoint.save = save
+    CheckpointFile.save = save
 
 
 os.register_at_fork(after_in_child=stand_in)
