@@ -49,14 +49,14 @@ def shortest_training(recipe: dict[str, Any], precision: str) -> dict[str, Any]:
 def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, float]:
     """Train on the prior split of 5,000 digits, and score the prior's mean on the others."""
     # Only the worker may load torch.
-
     from pacssl.augment.augmenter import Augmenter
     from pacssl.config.data_settings import DataSettings
     from pacssl.config.recipe import PriorRecipe
     from pacssl.data.preparing import prepare
     from pacssl.data.store import open_dataset
-    from pacssl.evaluation.logistic import fit_logistic
-    from pacssl.evaluation.outputs import ImageOutputs
+    from pacssl.evaluation.encoded import EncodedSample
+    from pacssl.evaluation.linear_models import fit_logistic
+    from pacssl.evaluation.sample import Sample
     from pacssl.models.encoder import build_encoder
     from pacssl.runtime.devices import pick_device, tune_process
     from pacssl.runtime.reproducibility import stream
@@ -75,15 +75,12 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
         start = time.perf_counter()
         fit_prior(recipe, model, augmenter, data.prior)
         seconds = time.perf_counter() - start
-        from pacssl.models.network import new_network
-
-        network = new_network(model.mean_module(), device)
-        sides = [
-            ImageOutputs(network, network.initial, augmenter, s)
-            for s in (data.prior, data.certificate)
+        network, generator = model.mean_module(), stream(device, 0, "views")
+        splits = [
+            EncodedSample.of_images(Sample.of(split.labels), split.images, network, augmenter)
+            for split in (data.prior, data.certificate)
         ]
-        generator = stream(device, 0, "views")
-        seen, unseen = (side.all_views(side.units.rows, generator) for side in sides)
+        seen, unseen = (split.encode_views(split.units.rows, generator) for split in splits)
         probe = fit_logistic(seen.cpu().numpy(), data.prior.labels, len(manifest.classes))
         logits = unseen.cpu().numpy() @ probe[:-1] + probe[-1]
         return seconds, float((logits.argmax(1) == data.certificate.labels).mean())

@@ -12,14 +12,13 @@ from benchmarks.cases import BETA, DIM, LAMBDA, MEAN, PRIOR_SD, STD, TRAINING_IM
 from pacssl.augment.augmentation import AugmentSettings
 from pacssl.augment.augmenter import Augmenter
 from pacssl.data.store import Split
-from pacssl.evaluation.accumulator import Accumulator
-from pacssl.evaluation.meter import Meter
-from pacssl.evaluation.outputs import ImageOutputs
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measuring import Accumulator, Meter
+from pacssl.evaluation.sample import Sample
 from pacssl.losses.joint_embedding import VICReg
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.gaussian import Gaussian, GaussianModule
-from pacssl.models.network import Network
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import pick_precision
 from pacssl.runtime.devices import pick_device, tune_process
 from pacssl.runtime.reproducibility import stream
@@ -68,53 +67,44 @@ def build_loss(case: Case) -> VICReg:
     return LOSS.model_copy(update={"batch_size": case.batch_size})
 
 
-def _training(case: Case, images: Tensor) -> Step:
-    settings, augmenter, steps = PriorSettings(), build_augmenter(case), itertools.count()
-    model = build_model(case, case.dataset)
-    trainer = Trainer(model, build_loss(case), classic, settings, TRAINING_IMAGES)
-
-    def step() -> Tensor:
-        number = next(steps)
-        with trainer.attached():
-            return trainer.step(
-                number, images, augmenter, settings.learning_rate_at(number, 10_000)
-            )[1]
-
-    return step
-
-
-def unlabelled(images: np.ndarray) -> Split:
-    return Split(images, np.full(len(images), -1), np.arange(len(images)))
-
-
-def posterior_outputs(case: Case, split: Split) -> ImageOutputs:
-    network = _network(case, case.dataset)
-    posterior = Gaussian.around(network.initial, PRIOR_SD)
-    return ImageOutputs(network, posterior, build_augmenter(case), split)
-
-
-def _measurement(case: Case, generator: torch.Generator) -> Step:
-    """Fresh weights and views at every step. Probes are left out, as the baseline has none."""
-    outputs = posterior_outputs(case, unlabelled(case.images()))
-    observe = partial(
-        Meter(LOSS, case.batch_size, seed=0).observe, outputs, outputs.units, generator
-    )
-    tally = Accumulator(observe(), centres={}, rows=1, size=case.batch_size)
-
-    def step() -> Tensor:
-        tally.record(0, observe())
-        return tally.state["batch_loss"]
-
-    return step
-
-
-def _network(case: Case, name: str) -> Network:
-    device = pick_device()
-    encoder = build_encoder(EncoderSettings(name=name, dim=DIM), case.shape, seed=0)
-    return Network(encoder, pick_precision(case.precision, device), device)
-
-
 def build_augmenter(case: Case) -> Augmenter:
     """Return the default augmentation, for the case's images."""
     channels = case.shape[2]
     return Augmenter(AugmentSettings(), [MEAN] * channels, [STD] * channels, pick_device())
+
+
+def posterior_outputs(case: Case, split: Split) -> EncodedSample:
+    """Return a split's images under an untrained posterior, ready to be measured."""
+    model = build_model(case, case.dataset)
+    return EncodedSample.of_images(
+        Sample.of(split.labels), split.images, model, build_augmenter(case)
+    )
+
+
+def _training(case: Case, images: Tensor) -> Step:
+    settings, augmenter, numbers = PriorSettings(), build_augmenter(case), itertools.count()
+    model = build_model(case, case.dataset)
+    trainer = Trainer(model, build_loss(case), classic, settings, TRAINING_IMAGES)
+
+    def step() -> Tensor:
+        number = next(numbers)
+        learning_rate = settings.learning_rate_at(number, 10_000)
+        with trainer.attached():
+            _, loss, _ = trainer.step(number, images, augmenter, learning_rate)
+        return loss
+
+    return step
+
+
+def _measurement(case: Case, generator: torch.Generator) -> Step:
+    """Each step has fresh weights and views. Probes are left out, as the baseline has none."""
+    rows = np.arange(case.batch_size)
+    encoded = posterior_outputs(case, Split(case.images(), np.full(len(rows), -1), rows))
+    terms = partial(Meter(LOSS, case.batch_size).terms, encoded, encoded.units, generator)
+    accumulator = Accumulator(terms(), centres={}, steps=1, batch_size=case.batch_size)
+
+    def step() -> Tensor:
+        accumulator.record(0, terms())
+        return accumulator.state["batch_loss"]
+
+    return step

@@ -9,10 +9,7 @@ import torch
 from pacssl.augment.augmenter import Augmenter
 from pacssl.config.recipe import Recipe
 from pacssl.data.store import Dataset, Manifest, Split
-from pacssl.evaluation.outputs import ImageOutputs
 from pacssl.models.encoder import build_encoder
-from pacssl.models.gaussian import Gaussian
-from pacssl.models.network import Network
 from pacssl.store.tensor_files import CheckpointFile
 
 CPU = torch.device("cpu")
@@ -69,18 +66,8 @@ def assert_same(first, second):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
-def network_for(recipe, precision="float32", device=CPU, seed=0):
-    return Network(build_encoder(recipe.encoder, SHAPE, seed), precision, device)
-
-
 def augmenter_for(recipe, device=CPU):
     return Augmenter(recipe.augment, [0.4] * 3, [0.3] * 3, device)
-
-
-def outputs_of(network, split, recipe, deviation=0.01):
-    """Of a Gaussian around the network's initial weights; of these alone at a deviation of 0."""
-    weights = Gaussian.around(network.initial, deviation) if deviation else network.initial
-    return ImageOutputs(network, weights, augmenter_for(recipe, network.device), split)
 
 
 def checkpoint_at(path, key="key"):

@@ -10,7 +10,7 @@ from benchmarks import accuracy, arithmetic, baseline, baseline_network, draws, 
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
-from pacssl.evaluation import predictors as measurement
+from pacssl.evaluation import measuring
 
 
 @pytest.mark.parametrize("name", ["train.mnist", "measure.mnist", "augment.cifar10"])
@@ -28,14 +28,14 @@ def test_the_scaling_case_trains_on_a_file_of_all_its_batches(tmp_path, monkeypa
 
 def test_the_draws_case_draws_once_for_each_batch_of_either_size(monkeypatch):
     monkeypatch.setattr("pacssl.runtime.devices.tune_process", lambda: None)
-    counts, measure = [], measurement.measure_predictor
+    counts, measure = [], measuring.measure
 
     def counting(*arguments, **keywords):
-        terms = (measured := measure(*arguments, **keywords)).observed.terms
+        terms = (measured := measure(*arguments, **keywords)).terms
         counts.append(terms["top1_error"].monte_carlo.draws)
         return measured
 
-    monkeypatch.setattr(measurement, "measure_predictor", counting)
+    monkeypatch.setattr(measuring, "measure", counting)
     draws._passes(Case("measure.mnist", "float32", batch_size=20), 2)
     assert counts[-2:] == [2, 4]
 

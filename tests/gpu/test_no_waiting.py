@@ -5,8 +5,6 @@ import torch
 from core_support import (
     augmenter_for,
     gaussian_for,
-    network_for,
-    outputs_of,
     tiny_dataset,
     tiny_recipe,
 )
@@ -14,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pacssl.config.recipe import loss_of
-from pacssl.evaluation.accumulator import Accumulator
-from pacssl.evaluation.meter import Meter
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measuring import Accumulator, Meter
+from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.terms import PROBE_TERMS, Probes
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.trainer import Trainer
@@ -25,7 +24,7 @@ META = torch.device("meta")
 
 
 class NoWaiting(TorchDispatchMode):
-    """Nor may a tensor of the host enter an operation, but by a copy that does not block."""
+    """Fails if a host tensor enters an operation on the device, except by a non-blocking copy."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **kwargs or {})
@@ -63,10 +62,12 @@ def test_a_measured_batch_stays_on_the_device(name):
     tensors = {term: torch.empty(shapes.get(term, (6, 3)), device=META) for term in PROBE_TERMS}
     probes = Probes(["r", "g", "b"], tensors)
     vars(probes)["norms"] = {}  # read from the device once, not for each batch
-    outputs = outputs_of(network_for(recipe, device=META), tiny_dataset().test, recipe)
-    meter = Meter(loss_of(recipe), 16, 0, probes, repeats=2)
+    split, model = tiny_dataset().test, gaussian_for(recipe, device=META)
+    augmenter = augmenter_for(recipe, META)
+    encoded = EncodedSample.of_images(Sample.of(split.labels), split.images, model, augmenter)
+    meter = Meter(loss_of(recipe), 16, probes, repeats=2)
     with NoWaiting():
-        terms = meter.observe(outputs, outputs.units[:16], None)
-        tally = Accumulator(terms, {}, 2, 16)
-        tally.record(1, terms)
-    assert {rows.device for rows in tally.state.values()} == {META}
+        terms = meter.terms(encoded, encoded.units[:16], None)
+        accumulator = Accumulator(terms, {}, 2, 16)
+        accumulator.record(1, terms)
+    assert {rows.device for rows in accumulator.state.values()} == {META}

@@ -123,9 +123,6 @@ class Encoder(nn.Module):
             f"images of {height} × {width} pixels."
         )
 
-    def described(self, precision: str, shape: Shape) -> str | None:  # TEMPORARY
-        return self.describe(shape)
-
     def provenance(self) -> Record:
         """Return which model this is, its preprocessing, and the versions of its libraries."""
         libraries = filter(None, ("torch", self.origin.library))

@@ -178,8 +178,6 @@ class EncoderSettings(SettingsWithFlags):
         """Whether it preprocesses images itself, in place of the data set's normalisation."""
         return self.published or self.frozen or bool(self.preprocessing)
 
-    prepared = has_preprocessing  # TEMPORARY
-
     @property
     def precision_follows_hardware(self) -> bool:
         """Whether its precision is `auto`, and may so be bfloat16.

@@ -13,15 +13,14 @@ import torch
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.config.recipe import Recipe, loss_of
-from pacssl.data.store import Split
-from pacssl.evaluation.meter import Meter
-from pacssl.evaluation.outputs import ImageOutputs
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measuring import Meter
+from pacssl.evaluation.sample import Sample
 from pacssl.models.encoder import Model, build_encoder
-from pacssl.models.gaussian import Gaussian, GaussianModule
-from pacssl.models.network import Network
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runner.work import Work
 from pacssl.runtime.reproducibility import stream
-from pacssl.runtime.tensors import copy_module, learnable_parameters
+from pacssl.runtime.tensors import learnable_parameters
 from pacssl.study.runs import Run
 from pacssl.training.batch_norm import batch_statistics, learnable_batch_norms
 from pacssl.training.fit_settings import PriorSettings
@@ -68,8 +67,7 @@ class TimedEncoder:
         self._model: Model = (
             encoder.place(device) if recipe.encoder.frozen else encoder.into_gaussian(0.01, device)
         )
-        self.encoder = encoder
-        self.network = Network(copy_module(encoder), encoder.precision, device)  # TEMPORARY
+        self._encoder = encoder
         self.weight_count = sum(weight.numel() for weight in learnable_parameters(encoder).values())
         self._loss = loss_of(recipe).model_copy(update={"dim": encoder.dim})
         self._augmenter = Augmenter(recipe.augment, [0.5] * shape[2], [0.3] * shape[2], device)
@@ -91,10 +89,10 @@ class TimedEncoder:
     def _time_training(self, optimizer: str, deterministic: bool) -> float:
         """Return the seconds of training for each view."""
         assert isinstance(self._model, GaussianModule)
-        images = torch.from_numpy(self._images).to(self.encoder.device)
+        images = torch.from_numpy(self._images).to(self._encoder.device)
         settings = PriorSettings.model_validate({"optimizer": optimizer})
         trainer = Trainer(self._model, self._loss, classic, settings, len(images), 0, deterministic)
-        norms = [] if self.encoder.settings.pretrained else learnable_batch_norms(self.encoder)
+        norms = [] if self._encoder.settings.pretrained else learnable_batch_norms(self._encoder)
         with trainer.attached(), batch_statistics(norms):
             step = median_seconds(lambda: trainer.step(0, images, self._augmenter, _LEARNING_RATE))
         return step / (2 * len(images))
@@ -109,10 +107,9 @@ class TimedEncoder:
         return self._time_measuring(2)
 
     def _time_measuring(self, units: int) -> float:
-        rows = np.arange(units)
-        split = Split(self._images[:units], rows % 2, rows)
-        outputs = ImageOutputs(
-            self.network, Gaussian.around(self.network.initial, 0.01), self._augmenter, split
+        sample = Sample.of(np.arange(units) % 2)
+        encoded = EncodedSample.of_images(
+            sample, self._images[:units], self._model, self._augmenter
         )
-        meter, generator = Meter(self._loss, units, 0), stream(self.encoder.device, 0, "views")
-        return median_seconds(lambda: meter.observe(outputs, outputs.units, generator))
+        meter, generator = Meter(self._loss, units), stream(self._encoder.device, 0, "views")
+        return median_seconds(lambda: meter.terms(encoded, encoded.units, generator))

@@ -20,8 +20,6 @@ class Feeder:
 
     def __init__(self, images: np.ndarray | Tensor, device: torch.device) -> None:
         self.device = device
-        if hasattr(images, "groups"):  # TEMPORARY
-            self.labels, images = torch.tensor(images.labels, device=device), images.images
         self._images = images
         self._uploaded: Tensor | None = None
         if isinstance(images, Tensor) and images.device == device:

@@ -10,12 +10,10 @@ from torch import Tensor
 
 from pacssl.augment.augmenter import Augmenter
 from pacssl.config.recipe import PriorRecipe, loss_of
-from pacssl.data.store import Split, open_dataset
-from pacssl.evaluation.outputs import ImageOutputs
+from pacssl.data.store import open_dataset
 from pacssl.models.encoder import Encoder, Model, build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.gaussian import Gaussian, GaussianModule
-from pacssl.models.network import Network
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import pick_precision, set_strict
 from pacssl.runtime.devices import claim_device, tune_process
 from pacssl.runtime.reproducibility import derive_seed
@@ -78,38 +76,18 @@ class EncoderRun:
 
     def save(self, model: Model, weights: Tensor | None = None) -> str:
         """Write the stage's weights file as `write_weights` does, and return its checksum."""
-        if isinstance(model, Network):  # TEMPORARY
-            model = model.as_gaussian()
         return write_weights(self.out.weights, model, self.dataset.manifest, weights)
 
     def check_values(self, model: Model, weights: Tensor | None = None) -> list[float] | None:
         """Return the values by which loading recognises a custom module, or None for any other."""
         if not self.recipe.encoder.custom:
             return None
-        if isinstance(model, Network):  # TEMPORARY
-            model = model.as_gaussian()
         return compute_check_values(model, self.dataset.manifest.shape, weights)
-
-    def new_network(self) -> Network:
-        """TEMPORARY"""
-        precision = self.untrained_encoder().precision
-        return Network(self._build(), precision, self.device)
-
-    def load(self, fitted: StageRecord, fixed: bool = False) -> tuple[Network, Gaussian]:
-        """TEMPORARY"""
-        weights = _read_weights(fitted)
-        network = weights.network(self._build(weights.header), self.device, fixed=fixed)
-        return network, weights.gaussian(network)
-
-    def outputs(self, network: Network, weights: Gaussian | Tensor, split: Split) -> ImageOutputs:
-        """TEMPORARY"""
-        return ImageOutputs(network, weights, self.augmenter, split)
 
     def _build(self, stored: Record | None = None) -> Encoder:
         seed = derive_seed(self.recipe.seed, "initialisation")
-        encoder = build_encoder(
-            self.recipe.encoder, self.dataset.manifest.shape, seed, None, stored
-        )
+        shape = self.dataset.manifest.shape
+        encoder = build_encoder(self.recipe.encoder, shape, seed, stored=stored)
         set_strict()  # only now, since importing the user's modules may have changed the switches
         # A frozen encoder's width is known only once it is built.
         self.loss = self.loss.model_copy(update={"dim": encoder.dim})
@@ -126,11 +104,6 @@ class EncoderRun:
                 "Computing in %s like the study's other runs, and not in %s", shared, native
             )
         return shared
-
-
-def weights_in(fitted: StageRecord) -> Weights:
-    """TEMPORARY"""
-    return _read_weights(fitted)
 
 
 def _read_weights(fitted: StageRecord) -> Weights:

@@ -21,8 +21,7 @@ from pacssl.data.store import Manifest
 from pacssl.models.encoder import Encoder, Model, encoder_of
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian, GaussianModule
-from pacssl.models.network import Network
-from pacssl.runtime.arithmetic import pick_precision, strict
+from pacssl.runtime.arithmetic import strict
 from pacssl.runtime.tensors import Tensors, copy_module, learnable_parameters, named_tensors
 from pacssl.store.tensor_files import read_tensors, write_tensors
 from pacssl.utils.errors import InputError
@@ -125,28 +124,8 @@ class Weights:
 
     def check_values(self, encoder: Encoder) -> list[float]:
         """Return the check values of a loaded encoder, with this file's mean weights."""
-        if isinstance(encoder, Network):  # TEMPORARY
-            encoder = encoder.encoder
         shape = self.header["images"]["shape"]
         return _features_of_pattern(encoder, self._learnt(encoder, "mean"), shape)
-
-    def network(self, encoder: Encoder, device: torch.device, fixed: bool = False) -> Network:
-        """TEMPORARY"""
-        precision = self.header["precision"]
-        if fixed:
-            precision = self.header.get("fixed_precision", precision)
-        network = Network(encoder, pick_precision(precision, device), device)
-        self._load_constants(encoder)
-        self._check_unchanged(encoder)
-        return network
-
-    def vector(self, network: Network, group: str = "mean") -> Tensor:
-        """TEMPORARY"""
-        return network.flatten(self._learnt(network.encoder, group))
-
-    def gaussian(self, network: Network) -> Gaussian:
-        """TEMPORARY"""
-        return Gaussian(self.vector(network), self.vector(network, "deviation"))
 
     def _distribution(self, model: GaussianModule[Encoder]) -> Gaussian:
         mean = model.flatten(self._learnt(model.network, "mean"))
