@@ -38,7 +38,7 @@ def _options_of(*models: type[BaseModel]) -> dict[str, Option]:
     for key, field in (item for model in models for item in model.model_fields.items()):
         for mark in (mark for mark in field.metadata if isinstance(mark, Flag)):
             summary = (field.description or "").partition("\n")[0].replace("%", "%%")
-            keywords = {"dest": key, "help": summary, "default": None}
+            keywords: Record = {"dest": key, "help": summary, "default": None}
             keywords |= _keywords_for_type(field.annotation)
             if mark.metavar:
                 keywords["metavar"] = mark.metavar
