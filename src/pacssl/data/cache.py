@@ -5,13 +5,13 @@ It lies in `downloads/.scans`, in one folder for each data set:
     DECODING/pixels       the decoded images, by their files' content, in the order of arrival
     DECODING/CODE.npy     an IMAGE_RECORD for each of them
     SETTINGS.survey.npz   what planning found, valid until a file of the data changes
-    SETTINGS.table.npz    the finished table and its manifest, valid as long
+    SETTINGS.table.npz    the finished table and its manifest, valid for the same time
 
 Damage is noticed, and only costs time. The cache may be deleted whenever no run is going.
 
 The pixels are stored a second time in a prepared data set's `images.npy`, and neither file can
 serve for the other. Planning has to decode before it knows the splits, and must write no results.
-`images.npy` holds only the images of one split of one study, in the order of that split, and stays
+`images.npy` holds only the images that one study uses, in the order of its splits, and it must stay
 whole when the cache is deleted. Without the cached pixels, every added photo, new seed or new study
 would decode all images again.
 """
@@ -23,7 +23,7 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -43,11 +43,17 @@ from pacssl.utils.storage import Record, atomic, digest, file_lock
 
 CACHE_FOLDER = ".scans"
 
-# The fields of a table that storing it reads.
+# The fields of a table that `prepare` needs in order to store it.
 _TABLE_LISTS = ("names", "classes", "other_classes")
 _TABLE_ARRAYS = (
-    *("labels", "given_splits", "digests", "pixel_digests"),
-    *("splits", "ranks", "leaked", "order"),
+    "labels",
+    "given_splits",
+    "digests",
+    "pixel_digests",
+    "splits",
+    "ranks",
+    "leaked",
+    "order",
 )
 
 
@@ -64,7 +70,7 @@ class Cache:
 
     def read_survey(self) -> Record | None:
         """Return what `write_survey` was given, unless a file has changed since."""
-        content = self._read("survey")
+        content = self._read("survey", ())
         return content and content["survey"]
 
     def write_survey(self, survey: Record) -> None:
@@ -73,7 +79,7 @@ class Cache:
 
     def read_table(self) -> tuple[ImageTable, Manifest] | None:
         """Return as much of the table as storing it needs, unless a file has changed since."""
-        if not (content := self._read("table")):
+        if not (content := self._read("table", _TABLE_ARRAYS)):
             return None
         table = ImageTable(**{name: content[name] for name in _TABLE_LISTS + _TABLE_ARRAYS})
         return table, Manifest.model_validate(content["manifest"])
@@ -126,14 +132,13 @@ class Cache:
         with suppress(InputError), atomic(path) as scratch:  # a cache need not be writable
             np.savez(scratch, allow_pickle=False, texts=encoded, **arrays)
 
-    def _read(self, kind: str) -> Record | None:
+    def _read(self, kind: str, arrays: Sequence[str]) -> Record | None:
         path = self._folder / f"{self._key}.{kind}.npz"
         damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
             texts = json.loads(archive["texts"].tobytes())
             if texts["stamp"] == self._stamp:
-                names = _TABLE_ARRAYS if kind == "table" else ()
-                return texts | {name: archive[name] for name in names}
+                return texts | {name: archive[name] for name in arrays}
         return None
 
 

@@ -9,7 +9,6 @@ correlate and its *tones* (brightness, contrast and colour) agree.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -19,9 +18,6 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable, first_equal
 from pacssl.utils.text import format_list
 
-if TYPE_CHECKING:
-    from pacssl.data.scan import DecodedImages
-
 MIN_COPY_CORRELATION = 0.94
 """The least correlation between the patterns of two copies."""
 MAX_SAMPLES, MAX_SAMPLE_SIZE = 8, 4
@@ -29,9 +25,9 @@ MAX_SAMPLES, MAX_SAMPLE_SIZE = 8, 4
 
 _MAX_BRIGHTNESS_CHANGE, _MAX_TINT = 3, 5  # between copies, in levels of 255
 _NOISE_AMPLITUDE = 4  # weaker frequencies are mostly the noise of compression
-# More than so many images that correlate by so much share a background, as under a fixed camera.
+# If more than 8 images correlate by 0.8, they share a background, as under a fixed camera.
 _MAX_LOOKALIKES, _MIN_LOOKALIKE_CORRELATION = 8, 0.8
-# Noise changes no place by more than so many levels, plus so many times the median change.
+# Noise changes no place by more than this many levels, plus this multiple of the median change.
 _SPOT_LEVELS, _SPOT_TO_NOISE = 1.5, 6
 
 _TILE_SIZE, _NEIGHBOURS = 1024, 4
@@ -58,7 +54,7 @@ _TRANSPOSITION = np.lexsort((_DOWN, _ACROSS, _CHANNEL))
 _MIRROR_SIGNS = np.array(
     [(-1) ** flips for flips in (0 * _DOWN, _DOWN, _ACROSS, _DOWN + _ACROSS)], np.float32
 )
-"""The signs of the entries if the image is not mirrored, flipped, mirrored, or both."""
+"""The signs of the entries if the image is unchanged, upside down, mirrored, or both."""
 
 SKETCH = np.dtype((np.float16, len(_CHANNEL)))
 _PAIR = np.dtype(
@@ -66,8 +62,13 @@ _PAIR = np.dtype(
 )
 
 
-def find_copies(table: ImageTable, images: "DecodedImages", settings: DataSettings) -> ImageTable:
-    """Fill `originals` and `copy_samples` in a decoded table. A copy of a copy is a copy too."""
+def find_copies(
+    table: ImageTable, sketches: np.ndarray, indices: np.ndarray, settings: DataSettings
+) -> ImageTable:
+    """Fill `originals` and `copy_samples` in a decoded table. A copy of a copy is a copy too.
+
+    `indices` gives each row's place in `sketches`, which are too large to be copied into the table.
+    """
     rows = np.arange(len(table))
     if settings.copies == "keep":
         return replace(table, originals=rows)
@@ -76,11 +77,11 @@ def find_copies(table: ImageTable, images: "DecodedImages", settings: DataSettin
     if not settings.benchmark:
         # The search is approximate, so it gets an order that no name or label changes.
         distinct = np.unique(table.pixel_digests, return_index=True)[1]
-        indices = images.locate(table.digests[distinct])
-        row_at = np.zeros(len(images.records), int)
-        row_at[indices] = distinct
-        pairs = np.r_[row_at[find_near_copies(images.records["sketch"], indices)], pairs]
-    table = replace(table, originals=first_equal(connected_components(pairs, len(table))))
+        row_of_sketch = np.zeros(len(sketches), int)
+        row_of_sketch[indices[distinct]] = distinct
+        near_pairs = row_of_sketch[find_near_copies(sketches, indices[distinct])]
+        pairs = np.r_[near_pairs, pairs]
+    table = replace(table, originals=first_equal(_connected_components(pairs, len(table))))
     return replace(
         table,
         copy_samples=[] if settings.benchmark else _sample_copies(pairs, table.originals),
@@ -113,13 +114,13 @@ def find_near_copies(sketches: np.ndarray, rows: np.ndarray) -> np.ndarray:
     compared += [_compare(sketches, pairs[in_doubt[pairs].any(1)]) for pairs in distant]
 
     lookalikes = np.concatenate(compared)
-    components = connected_components(lookalikes["rows"], len(sketches))
+    components = _connected_components(lookalikes["rows"], len(sketches))
     on_background = np.bincount(components)[components[lookalikes["rows"][:, 0]]] > _MAX_LOOKALIKES
     copies = lookalikes[lookalikes["is_copy"] & ~(lookalikes["has_spot"] & on_background)]
     return copies["rows"][np.argsort(copies["correlation"], kind="stable")]
 
 
-def connected_components(pairs: np.ndarray, count: int) -> np.ndarray:
+def _connected_components(pairs: np.ndarray, count: int) -> np.ndarray:
     """Return for each of `count` nodes the number of its component, with `pairs` as the edges."""
     from scipy.sparse import coo_array, csgraph  # slow to import
 

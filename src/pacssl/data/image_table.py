@@ -30,10 +30,20 @@ PRIOR, CERTIFICATE, TEST, UNUSED = range(4)
 SPLITS = ("prior", "certificate", "test")
 
 _EARLY_COLUMNS = (
-    *("names", "labels", "given_splits", "shapes", "predicted", "value_ranges"),
-    *("exif_times", "exif_cameras", "digests", "pixel_digests", "looks", "groups"),
+    "names",
+    "labels",
+    "given_splits",
+    "shapes",
+    "predicted",
+    "value_ranges",
+    "exif_times",
+    "exif_cameras",
+    "digests",
+    "pixel_digests",
+    "looks",
+    "groups",
 )
-"""The columns that are filled while rows may still be removed."""
+"""The columns that are filled before copies are found, and which `select` therefore filters."""
 
 
 def _unfilled() -> np.ndarray:

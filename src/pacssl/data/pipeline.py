@@ -86,7 +86,7 @@ def split_table(table: ImageTable, settings: DataSettings) -> ImageTable:
 def decode_new_images(
     table: ImageTable, settings: DataSettings, decoding: Decoding
 ) -> tuple[ImageTable, np.ndarray]:
-    """Decode a reader's table as a run's images were, and return it with its units, and its pixels.
+    """Decode new images as those of a run were. Return their table, with its units, and the pixels.
 
     It raises an error if the units show signs of not being independent.
     """
@@ -108,5 +108,5 @@ def _decode_to_units(
     table: ImageTable, images: DecodedImages, settings: DataSettings
 ) -> ImageTable:
     table = decode_images(table, images, settings)
-    table = find_copies(table, images, settings)
+    table = find_copies(table, images.records["sketch"], images.locate(table.digests), settings)
     return assign_units(table)

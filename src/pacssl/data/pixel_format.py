@@ -49,7 +49,7 @@ def choose_decoding(
     scales = shapes[:, :2] / (height, width)
     kept_by_crop = np.median(scales.min(axis=1) / scales.max(axis=1))
     levels, float_levels = _choose_levels(table, rows, settings.pixel_range)
-    # The releases that split with `shuffled` always cropped, and applied no colour profiles.
+    # `shuffled` reproduces format versions 1 and 2, which cropped and ignored colour profiles.
     crop = kept_by_crop >= 0.5 or settings.shuffled
     return Decoding(
         shape=(height, width, settings.channels or int(shapes[:, 2].max())),

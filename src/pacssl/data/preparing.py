@@ -168,7 +168,7 @@ def _open_finished_table(
                     yield table, images, manifest
                     return
         table = read_images(listing)
-        if not settings.benchmark:  # planning does not decode those, so they are decoded once
+        if not settings.benchmark:  # planning decodes no named data set, so it needs no cache
             storage = cache
     with complete_table(table, settings, storage) as (table, images):
         yield table, images, _make_manifest(table, images, settings)

@@ -109,7 +109,8 @@ def decode_images(table: ImageTable, images: DecodedImages, settings: DataSettin
     reasons = _decode_missing(table, images, settings.benchmark)
     failed = np.isin(table.digests, np.array(list(reasons), "<u8"))
     unreadable = list(table.missing) + [
-        f"{table.names[row]}: {reasons[table.digests[row]]}" for row in np.flatnonzero(failed)
+        f"{name}: {reasons[digest]}"
+        for name, digest in zip(compress(table.names, failed), table.digests[failed], strict=True)
     ]
     if unreadable and (failed.all() or not settings.skip_unreadable):
         skip = "" if failed.all() else ", or set `skip_unreadable: true` to leave them out"
@@ -223,7 +224,7 @@ def _pixel_digest(pixels: np.ndarray) -> int:
 def _map_pictures(
     function: Callable[[Picture], _T], pictures: Iterable[Picture], are_files: bool
 ) -> Iterator[_T]:
-    """Apply a function to each picture in order. Threads only pay for files, and not for arrays."""
+    """Apply a function to each picture in order. Threads speed up files, but not arrays."""
     granted = os.environ.get("OMP_NUM_THREADS", "")  # how Snakemake passes on a job's threads
     threads = min(int(granted) if granted.isdecimal() else os.cpu_count() or 1, MAX_THREADS)
     if threads <= 1 or not are_files:

@@ -45,14 +45,14 @@ MAY_HAVE_SEEN = (
 
 
 def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
-    """Give each row of a table with groups and copies its split, and put the rows in order."""
+    """Fill `splits`, `ranks`, `leaked` and `order` in a table whose units are known."""
     given, notes = _dissolve_mixed_splits(table, settings)
     held_out = table.held_out & (given != TRAIN)
     may_have_seen = settings.encoder_may_have_seen(has_splits=bool(table.held_out.any()))
     test_certifies = (
         bool(held_out.any())
         and (may_have_seen or settings.purpose == "certify")
-        and (settings.unseen or GIVEN_TEST in given)  # a validation split has helped to tune it
+        and (settings.unseen or GIVEN_TEST in given)  # validation images may have tuned it
         and not (settings.by_count or settings.rehearsal)
     )
     problems = [" ".join([*notes, MAY_HAVE_SEEN])] if may_have_seen and not test_certifies else []
@@ -73,10 +73,11 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
     thinned = _thin_to_long_tail(table, settings)
     splits[thinned | (table.is_copy & settings.benchmark)] = UNUSED
     if settings.limit and not settings.by_count:
-        limit = settings.limit
-        prior = round(limit * prior_fraction)
-        each_in_full = test_certifies or settings.purpose == "certify"
-        _limit_units(splits, ranks, [limit] * 3 if each_in_full else [prior, limit - prior, limit])
+        limits = [settings.limit] * len(SPLITS)
+        if not (test_certifies or settings.purpose == "certify"):  # the first two share one limit
+            limits[PRIOR] = round(settings.limit * prior_fraction)
+            limits[CERTIFICATE] -= limits[PRIOR]
+        _limit_units(splits, ranks, limits)
 
     if VAL in given[~held_out]:
         pool = "training images" if settings.by_count or settings.unseen else "prior split"
@@ -210,7 +211,7 @@ def _split_by_hash(
 
 
 def _cut_draws(draws: np.ndarray, prior_fraction: float, test_fraction: float) -> np.ndarray:
-    """The prior split takes the lowest draws, so that a larger fraction only ever adds to it."""
+    """Return the split of each draw. The prior takes the lowest, so a larger share only adds."""
     ends = [prior_fraction * (1 - test_fraction), 1 - test_fraction]
     return np.searchsorted(ends, draws, side="right")
 
@@ -243,6 +244,7 @@ def _split_by_count(
 def _cut_pools(
     train: int, test: int, settings: DataSettings, prior_fraction: float
 ) -> tuple[int, int, int]:
+    """Return the sizes of the three splits, given those of the training and the test pool."""
     if not test:
         test = round(train * settings.fractions()[1])
         train -= test
@@ -269,7 +271,7 @@ def _thin_to_long_tail(table: ImageTable, settings: DataSettings) -> np.ndarray:
 
 
 def _shares_with(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Tell for each row whether some `chosen` row has its number, which is below the row count."""
+    """Tell for each row whether some `chosen` row has the same unit or original as it has."""
     return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]
 
 
