@@ -36,7 +36,10 @@ _MARK = "PACSSL_BENCHMARK"
 
 
 def cpu_seconds(command: list[str]) -> float:
-    """Of all its processes. They are sampled, since no parent waits for the server's jobs."""
+    """Run a command, and return the CPU time of all its processes.
+
+    They are sampled, since no parent waits for the jobs of the fork server.
+    """
     mark, ours, seconds = str(time.time_ns()), dict[psutil.Process, bool](), {}
     with subprocess.Popen(command, env=os.environ | {_MARK: mark}) as child:
         while child.poll() is None:
@@ -53,7 +56,7 @@ def cpu_seconds(command: list[str]) -> float:
 
 
 def times(clothing: Path, out: Path) -> None:
-    """Both sides compute in float32. The model should be downloaded already."""
+    """Time a run, a rerun and the plain script, in float32. Download the model beforehand."""
     photos = shutil.copytree(clothing, out / "clothing")
     run = [
         sys.executable,
@@ -84,6 +87,7 @@ def times(clothing: Path, out: Path) -> None:
 
 
 def seeds(clothing: Path, out: Path) -> None:
+    """Print the bounds for 20 seeds of the split, and their means."""
     with contextlib.chdir(out):
         Path("seeds.yaml").unlink(missing_ok=True)
         if pacssl(["init", "seeds.yaml", "--data", str(clothing), *OPTIONS]):
@@ -92,25 +96,25 @@ def seeds(clothing: Path, out: Path) -> None:
         config["study"] = "seeds"
         print("seed  top-1 bound  classes in a set  abstention bound")
         for seed in range(20):
-            # Each seed stands for a user of its own, whose first try it is.
+            # Each seed stands for another user, who is making a first attempt.
             shutil.rmtree(Path("results", SHARED_ATTEMPTS), ignore_errors=True)
-            plan = Study(config | {"datasets": [config["datasets"][0] | {"split_seed": seed}]})
-            run_study(plan, until="certificate")
+            study = Study(config | {"datasets": [config["datasets"][0] | {"split_seed": seed}]})
+            run_study(study, until="certificate")
             found = {
-                path.stem: verify(path) for path in plan.folder.glob("runs/*/*/holdout.*.json")
+                path.stem: verify(path) for path in study.folder.glob("runs/*/*/holdout.*.json")
             }
-            sets, silent = found.get("holdout.set_miss"), found.get("holdout.abstention")
+            sets, abstention = found.get("holdout.set_miss"), found.get("holdout.abstention")
             rows.append(
                 (
                     found["holdout.top1_error"].bound,
                     sets.statistics["mean_set_size"]
                     if sets
-                    else len(plan.runs[0].data.survey.classes),
-                    silent.bound if silent else 1.0,
+                    else len(study.runs[0].data.survey.classes),
+                    abstention.bound if abstention else 1.0,
                 )
             )
             print("{:4}  {:11.4f}  {:16.2f}  {:16.4f}".format(seed, *rows[-1]), flush=True)
-            shutil.rmtree(plan.folder)
+            shutil.rmtree(study.folder)
     print("mean  {:11.4f}  {:16.2f}  {:16.4f}".format(*map(fmean, zip(*rows, strict=True))))
 
 

@@ -1,7 +1,6 @@
-"""What many weight draws a pass cost: one pass over a certificate split, at two sizes of batch."""
+"""The cost of many weight draws: one pass over a certificate split, at two batch sizes."""
 
 import time
-from dataclasses import replace
 from typing import Any
 
 from benchmarks import worker
@@ -11,7 +10,7 @@ UNITS_PER_DRAW, PAPERS_PASSES = 10, 100
 
 
 def draws(precision: str, batches: int = 48) -> dict[str, Any]:
-    """By default, of the 12,000 images that certify on MNIST."""
+    """Time both batch sizes. By default there are 12,000 images, as certify on MNIST."""
     case = Case("measure.mnist", precision)
     with worker.process() as process:
         few, many = process.submit(_passes, case, batches).result()
@@ -24,28 +23,31 @@ def draws(precision: str, batches: int = 48) -> dict[str, Any]:
 
 
 def _passes(case: Case, batches: int) -> list[float]:
-    """Their seconds, with every term and probe that the stage measures."""
+    """Return the seconds of a pass at each size, with every term that the stage measures."""
     # Only the worker may load torch.
     import numpy as np
 
     from benchmarks.product import LOSS, posterior_outputs
     from pacssl.data.store import Split
-    from pacssl.evaluation.meter import Meter
-    from pacssl.evaluation.old_pilot import fit_pilot
-    from pacssl.evaluation.predictors import measure_predictor
+    from pacssl.evaluation.measuring import measure
+    from pacssl.evaluation.tuning import fit_pilot
     from pacssl.losses.registry import LossSettings
     from pacssl.runtime.devices import tune_process
 
     tune_process()
     rows = np.arange(batches * case.batch_size)
     split = Split(np.concatenate([case.images()] * batches), rows % 10, rows)
-    meter, first = Meter(LOSS, case.batch_size, seed=0), split[: case.batch_size]
-    pilot = fit_pilot(meter, posterior_outputs(case, first), list("0123456789"), len(rows), [1])
+    pilot = fit_pilot(
+        posterior_outputs(case, split[: case.batch_size]),
+        LOSS,
+        list("0123456789"),
+        certificate_units=len(rows),
+        batch_size=case.batch_size,
+    )
 
     def one_pass(size: int, images: Split) -> float:
-        outputs, start = posterior_outputs(case, images), time.perf_counter()
-        sized = replace(meter, batch_size=size)
-        measure_predictor("certified", LossSettings(name="vicreg"), sized, pilot, outputs, passes=1)
+        encoded, start = posterior_outputs(case, images), time.perf_counter()
+        measure("certified", encoded, LOSS, LossSettings(name="vicreg"), pilot, batch_size=size)
         return time.perf_counter() - start
 
     sizes = case.batch_size, UNITS_PER_DRAW

@@ -12,7 +12,8 @@ from PIL import Image
 from scipy.stats import beta
 
 from pacssl import load, verify
-from pacssl.certificates.reading import counts
+from pacssl.certificates.reading import classifier_evidence
+from pacssl.cli import configs
 from pacssl.cli.main import main
 from pacssl.config.loading import read_config
 from pacssl.stages.running import run_study
@@ -80,7 +81,11 @@ def test_the_classifier_alone_encodes_each_image_once_and_counts_its_attempts():
 
     def attempt(*options, **more):
         record, encoded = run(*options, **more)
-        return counts(record).attempt.number, counts(record).attempt.labels_changed, encoded
+        return (
+            classifier_evidence(record).attempt.number,
+            classifier_evidence(record).attempt.labels_changed,
+            encoded,
+        )
 
     assert attempt(f"{COLOURS} --coverage 0.8") == (2, False, 0)
     assert attempt(COLOURS, data={"split_seed": 1}) == (3, False, 0)
@@ -96,13 +101,16 @@ def test_the_classifier_alone_encodes_each_image_once_and_counts_its_attempts():
 def test_a_deleted_certifying_image_is_stated_in_the_claim():
     run(COLOURS)
     Path("photos", certifying()[0]).unlink()
-    assert "try 2, after certifying labels changed or were removed" in run(COLOURS)[0].claim
+    assert "attempt 2, after certifying labels changed or were removed" in run(COLOURS)[0].claim
 
 
 def test_a_grid_shares_one_attempt_and_other_images_are_counted_apart():
     def attempts(study, **more):
         run_study(plan := Study(config | {"study": study} | more), until="certificate")
-        found = (counts(verify(path)) for path in plan.folder.rglob("holdout.top1_error.json"))
+        found = (
+            classifier_evidence(verify(path))
+            for path in plan.folder.rglob("holdout.top1_error.json")
+        )
         return [(one.attempt.number, one.candidates) for one in found]
 
     config = {"datasets": [{"name": "photos", "path": "photos"}]}
@@ -133,12 +141,10 @@ def test_only_the_best_encoder_in_validation_sees_the_certificate_split():
 
 
 def test_encoders_that_store_images_differently_share_one_split_and_one_choice(monkeypatch):
-    from pacssl.cli import configs as own_images
+    def find_preprocessing(keys, _):
+        return configs.Preprocessing(size=8 if "Colours" in keys["name"] else 10)
 
-    def inputs_of(keys, _):
-        return own_images.Preprocessing(size=8 if "Colours" in keys["name"] else 10)
-
-    monkeypatch.setattr(own_images, "inputs_of", inputs_of)
+    monkeypatch.setattr(configs, "find_preprocessing", find_preprocessing)
     alone, _ = run(COLOURS)
     chosen, encoded = run(f"{CORNER} {COLOURS}")
     assert [data["size"] for data in read_config(Path("pacssl.yaml"))["datasets"]] == [10, 8]

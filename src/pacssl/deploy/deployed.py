@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from pacssl.certificates.reading import refutations
-from pacssl.classifier.decisions import Decisions
+from pacssl.certificates.reading import certified_decisions, refutations
 from pacssl.data.decoding import Decoding
 from pacssl.deploy.trained import load_predictor
 from pacssl.evaluation.pilot import nearest_distances
@@ -43,7 +42,7 @@ class DeployedModel:
         self.precision = self.module.encoder.precision
         self.decoding = Decoding(**trained.decoding)
         self.classes, self.certificates = trained.classes, trained.certificates
-        self.decisions = Decisions.of(self.certificates)
+        self.decisions = certified_decisions(self.certificates)
 
     @cached_property
     def certified_predictions(self) -> Predictions | None:

@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from pacssl.adapters.exports import certify_export
 from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.reading import by_quantity, refutations
+from pacssl.certificates.reading import certified_decisions, refutations
 from pacssl.certificates.verification import verify
 from pacssl.classifier.decisions import Decisions
 from pacssl.config.data_settings import DataSettings
@@ -164,11 +164,9 @@ def compare_export(model: DeployedModel, exported: Runner, split: Split) -> Expo
     predictor = (
         f"The ONNX export, in float32 under onnxruntime, of this network: {model.description}"
     )
-    issued = by_quantity(
-        certify_export(certificates, predictions, model.classes, predictor, top1.provenance)
-    )
+    issued = certify_export(certificates, predictions, model.classes, predictor, top1.provenance)
     comparison += f" {cause}, so the export itself was certified."
-    return ExportClaims(comparison, Decisions.of(issued), issued, recertified=True)
+    return ExportClaims(comparison, certified_decisions(issued), issued, recertified=True)
 
 
 def claims_without_comparison(model: DeployedModel, reason: str) -> ExportClaims:
@@ -188,7 +186,7 @@ def _no_claims(model: DeployedModel, comparison: str) -> ExportClaims:
     if not model.decisions.unmet:
         return ExportClaims(comparison, Decisions())
     others = {name: c for name, c in model.certificates.items() if name not in _WITH_THRESHOLDS}
-    return ExportClaims(comparison, Decisions.of(others))
+    return ExportClaims(comparison, certified_decisions(others))
 
 
 def _moved_to(path: str, settings: DataSettings) -> DataSettings:

@@ -99,6 +99,9 @@ class Sample:
         The rows of a group must be consecutive. Without `groups`, each row is a unit of its own.
         """
         units = Units.of(np.arange(len(labels)) if groups is None else groups)
+        if groups is not None and len(units) != len(np.unique(groups)):
+            # Each part of a scattered group would count as an independent unit.
+            raise ValueError("The rows of each group must be consecutive.")
         if forced_errors is None:
             forced_errors = np.zeros(len(labels), bool)
         return cls(units, labels, forced_errors, whole_groups, seed, features)

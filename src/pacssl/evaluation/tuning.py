@@ -147,20 +147,19 @@ def _fit_probes(
     }
     selections[curve_point(len(rows)).name] = selections["top1_error"]  # the curve's last point
     final = probes | {name: selection.probe for name, selection in selections.items()}
-    unbiased = probes | {name: selection.validation_probe for name, selection in selections.items()}
+    without_validation = probes | {
+        name: selection.validation_probe for name, selection in selections.items()
+    }
     pilot = Pilot.of_classifier(selections["top1_error"], prior.sample, rows, features, classes)
 
-    cache, first_row = (
-        {kind: part[-held_back:] for kind, part in clean.items()},
-        validation.edges[0],
-    )
+    cache = {kind: outputs[-held_back:] for kind, outputs in clean.items()}
 
     def cached(rows: np.ndarray) -> dict[str, Tensor]:
-        return {kind: outputs[rows - first_row] for kind, outputs in cache.items()}
+        return {kind: outputs[rows - validation.edges[0]] for kind, outputs in cache.items()}
 
     return (
         replace(pilot, probes=final),
-        Probes.on_device(classes, unbiased, prior.device),
+        Probes.on_device(classes, without_validation, prior.device),
         replace(prior, clean=cached),
     )
 

@@ -215,10 +215,8 @@ def _modified_simclr_losses(loss: Loss, epsilons: list[float], pairs: Pairs) -> 
     """Compute the modified loss of paper B's Theorem 4, for each ε. Other losses have none."""
     if not isinstance(loss, SimCLR):
         return {}
-    values = loss.modified(pairs, epsilons)
-    return {
-        f"modified_{number}": Term.of(
-            value, (0.0, loss.range[1] + math.log1p(2 * epsilons[number]))
-        )
-        for number, value in enumerate(values)
-    }
+    terms = {}
+    for number, value in enumerate(loss.modified(pairs, epsilons)):
+        highest = loss.range[1] + math.log1p(2 * epsilons[number])
+        terms[f"modified_{number}"] = Term.of(value, (0.0, highest))
+    return terms

@@ -201,9 +201,9 @@ def _stage_records(run: Path) -> dict[str, StageRecord]:
     records = {}
     if (run / "posterior.json").exists():
         records["posterior"] = read_stage_record(run / "posterior.json")
-    if prior := _find_prior(
-        records.get("posterior") or read_stage_record(run / "certificate.json")
-    ):
+    # A frozen encoder's run has no posterior, and only its certificate names the prior.
+    naming_prior = records.get("posterior") or read_stage_record(run / "certificate.json")
+    if prior := _find_prior(naming_prior):
         records["prior"] = prior
     for stage, source in (("pilot", "prior"), ("holdout", "pilot"), ("drawn", "posterior")):
         if source in records and (path := records[source].path.with_stem(stage)).exists():
