@@ -230,7 +230,7 @@ def test_the_public_names_are_lazy():
     assert not hasattr(pacssl, "certify")
     code = """import sys, pacssl, pacssl.cli.main, pacssl.cli.certify
 assert not {"torch", "numpy"} & set(sys.modules)
-import pacssl.adapters.command, pacssl.stages.frozen_stages
+import pacssl.adapters.command, pacssl.stages.frozen
 pacssl.verify
 assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -15,12 +15,11 @@ from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext, TermEvidence
 from pacssl.certificates.methods import compute_bound
 from pacssl.certificates.request import CertificateSettings
-from pacssl.evaluation.meter import Meter
-from pacssl.evaluation.old_pilot import fit_pilot
-from pacssl.evaluation.outputs import Outputs
-from pacssl.evaluation.predictors import measure_holdout, measure_predictor
-from pacssl.evaluation.probe_file import Pilot
-from pacssl.evaluation.units import Units
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measuring import measure, measure_holdout
+from pacssl.evaluation.pilot import Pilot
+from pacssl.evaluation.sample import Sample
+from pacssl.evaluation.tuning import fit_pilot
 from pacssl.losses.loss import Loss
 from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.models.gaussian import Gaussian
@@ -45,28 +44,30 @@ class Spread(Loss):
         return {"apart": (0.0, 2.0), "crowded": (0.0, 2.0)}
 
 
-class Table(Outputs):
-    def __init__(self, weights, images, groups=None):
-        self._source, self._images = weights, torch.from_numpy(images)
-        self._weights = torch.empty(IMAGES) if isinstance(weights, Gaussian) else weights
-        self.units = Units.of(np.arange(len(images)) if groups is None else groups)
-        self.labels = torch.from_numpy(LABELS[images])
+def encoded(weights, images, groups=None, seed=0, whole_groups=None):
+    """Return these images as a network encodes them. Its `weights` may be a Gaussian."""
+    images, labels = torch.from_numpy(images), torch.from_numpy(LABELS[images])
+    current = torch.empty(IMAGES) if isinstance(weights, Gaussian) else weights
 
-    def redraw(self, generator):
-        if isinstance(self._source, Gaussian):
-            self._source.draw(generator, self._weights)
+    def redraw(generator):
+        if isinstance(weights, Gaussian):
+            weights.draw(generator, current)
 
-    def views(self, rows, generator, count):
-        kinds = self._kinds(rows).repeat(count)
+    def kinds_of(rows):
+        return 2 * labels[rows] + (current[images[rows]] < 0)
+
+    def views(rows, generator, count):
+        kinds = kinds_of(rows).repeat(count)
         return _VIEWS[kinds, torch.randint(2, kinds.shape, generator=generator)]
 
-    def clean(self, rows):
-        embeddings = _VIEWS[self._kinds(rows), 0]
-        features = torch.hstack([embeddings, _NOISE[self._images[rows]]])
+    def clean(rows):
+        embeddings = _VIEWS[kinds_of(rows), 0]
+        features = torch.hstack([embeddings, _NOISE[images[rows]]])
         return {"features": features, "embeddings": embeddings}
 
-    def _kinds(self, rows):
-        return 2 * self.labels[rows] + (self._weights[self._images[rows]] < 0)
+    whole_groups = groups is not None if whole_groups is None else whole_groups
+    split = Sample.of(labels.numpy(), groups, whole_groups=whole_groups, seed=seed)
+    return EncodedSample(split, views, clean, redraw)
 
 
 def network(bad):
@@ -88,7 +89,7 @@ def badness(weights):
 @dataclass(frozen=True)
 class Experiment:
     settings: LossSettings
-    meter: Meter
+    loss: Loss
     pilot: Pilot
 
     def risks(self, weights, probability=UNIFORM):
@@ -97,39 +98,45 @@ class Experiment:
 
     def measure(self, family, weights, images, seed, passes=1, cost=0.0, groups=None):
         """`cost` is the KL or the log ratio."""
-        meter = replace(self.meter, seed=seed, whole_groups=groups is not None)
-        outputs = Table(weights, images, groups)
-        measured = measure_predictor(family, self.settings, meter, self.pilot, outputs, passes)
+        split = encoded(weights, images, groups, seed)
+        measured = measure(family, split, self.loss, self.settings, self.pilot, passes=passes)
         return paying(measured, cost)
 
     def predictions(self, weights, images, seed, groups):
         """The hold-out classifier's scores, which its bound on groups needs."""
-        meter = replace(self.meter, seed=seed, whole_groups=True)
-        outputs = Table(weights, images, groups)
-        return measure_holdout(self.settings, meter, self.pilot, outputs, 1)[1]
+        split = encoded(weights, images, groups, seed)
+        return measure_holdout(split, self.loss, self.settings, self.pilot)[1]
+
+
+def _pilot(loss, bad, count, classes):
+    prior = encoded(network(bad), sample(10**6, count))
+    return fit_pilot(prior, loss, classes, certificate_units=200, repeats=[1, 4])
 
 
 @cache
 def _labelled_pilot(bad):
-    meter = Meter(build_loss(LOSSES["vicreg"], DIM, BATCH), BATCH, 0)
-    return fit_pilot(meter, Table(network(bad), sample(10**6, 600)), ["a", "b"], 200, [1, 4])
+    return _pilot(build_loss(LOSSES["vicreg"], DIM, BATCH), bad, 600, ["a", "b"])
 
 
 @cache
-def experiment(loss, bad, probes=True):
-    """With a pilot on images of its own. The probes do not depend on the loss, so are shared."""
-    meter, labelled = Meter(build_loss(LOSSES[loss], DIM, BATCH), BATCH, 0), _labelled_pilot(bad)
-    own = fit_pilot(meter, Table(network(bad), sample(10**6, 300)), [], 200, [1, 4])
-    centres = {count: labelled.centres[count] | own.centres[count] for count in own.centres}
-    pilot = replace(labelled if probes else Pilot(), centres=centres, pivot=own.pivot)
-    return Experiment(LOSSES[loss], meter, pilot)
+def experiment(name, bad, probes=True):
+    """With a pilot on separate images. The probes do not depend on the loss, so they are shared."""
+    loss = build_loss(LOSSES[name], DIM, BATCH)
+    labelled, unlabelled = _labelled_pilot(bad), _pilot(loss, bad, 300, [])
+    centres = {
+        count: labelled.centres[count] | unlabelled.centres[count] for count in unlabelled.centres
+    }
+    pilot = replace(labelled if probes else Pilot(), centres=centres, pivot=unlabelled.pivot)
+    return Experiment(LOSSES[name], loss, pilot)
 
 
 def paying(measured, cost):
+    """Return the measurement with this KL, or with this log ratio if its network was drawn."""
     return measured.model_copy(update={"log_ratio" if measured.family == "drawn" else "kl": cost})
 
 
 def issued(predictors, context=IMAGE_BY_IMAGE, candidates=1, delta=DELTA, scores=None, **settings):
+    """Certify these measurements, and the classifier with these `scores`."""
     model = EvaluatedModel(
         context=context,
         measurements=predictors,

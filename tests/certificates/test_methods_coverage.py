@@ -94,7 +94,7 @@ def test_simclr_is_covered_at_any_pivot(loss, factor):
     estimate = large.terms["loss_kernel"].estimate + large.build_loss().constant()
     assert estimate == pytest.approx(tangent, rel=0.015)
     bounds = [issued([measured(seed, 100)])["holdout.loss"].bound for seed in range(trials)]
-    assert sum(bound < min(tangent, run.meter.loss.range[1]) for bound in bounds) <= DELTA * trials
+    assert sum(bound < min(tangent, run.loss.range[1]) for bound in bounds) <= DELTA * trials
 
 
 def test_the_points_of_the_label_curve_hold_together():

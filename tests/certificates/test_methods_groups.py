@@ -1,17 +1,17 @@
 """Unequal groups of nearly equal images: bounds on groups hold, and those on images do not."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from certificates.exact_risks import BATCH, IMAGES, LABELS, VIEWS
-from certificates.finite_population import DELTA, Table, badness, experiment, missed, network
+from certificates.finite_population import DELTA, badness, encoded, experiment, missed, network
 from scipy.stats import binom
 
 import pacssl
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
+from pacssl.evaluation.measuring import Meter
 from pacssl.evaluation.terms import Probes
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.reproducibility import stream
@@ -77,8 +77,10 @@ def test_groups_are_covered_where_images_are_not(family, passes):
 @pytest.mark.parametrize("unit", ["group", "distinct"])
 def test_a_large_group_counts_no_more_than_a_small_one(unit):
     run, (images, groups, _) = experiment("vicreg", 0.3), sample(0, 2500)
-    meter = replace(run.meter, probes=Probes.of(run.pilot, "cpu"), whole_groups=unit == "group")
-    terms = meter.measure(Table(WEIGHTS, images, groups), "hold-out")
+    meter = Meter(run.loss, BATCH, Probes.on_device(run.pilot.classes, run.pilot.probes, "cpu"))
+    terms = meter.moments(
+        encoded(WEIGHTS, images, groups, whole_groups=unit == "group"), "hold-out"
+    )
     right, wrong = run.risks(WEIGHTS, OF_A_GROUP), run.risks(WEIGHTS, OF_ALL_IMAGES)
     for name in (
         "top1_error_projection",

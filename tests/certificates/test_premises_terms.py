@@ -6,7 +6,7 @@ import pytest
 import torch
 from certificates.finite_population import LOSSES
 
-from pacssl.evaluation.accumulator import Accumulator
+from pacssl.evaluation.measuring import Accumulator
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, pretext_terms
 from pacssl.losses.pairs import Pairs, average
 from pacssl.losses.registry import build_loss

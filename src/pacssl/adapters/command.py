@@ -4,8 +4,7 @@ Each function leaves the certificates and a model card in the folder `out`, and 
 """
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from pacssl.certificates.reading import by_quantity, refutations
 from pacssl.certificates.request import CertificateSettings
 from pacssl.certificates.verification import verify
 from pacssl.config.data_settings import DataSettings
-from pacssl.evaluation.units import Units
+from pacssl.evaluation.pilot import Pilot
+from pacssl.evaluation.sample import Units
 from pacssl.report.pages.card import Card, build_card, find_sole_classifier
 from pacssl.report.pages.html_pages import REPORT, write_card
 from pacssl.report.pages.summary import summarise_card
@@ -31,6 +31,7 @@ from pacssl.stages.running import run_study
 from pacssl.store.attempts import AttemptLog
 from pacssl.store.finished_runs import open_run
 from pacssl.store.output_folder import TENSOR_FILES, WORK_FOLDER, publish_result
+from pacssl.store.pilots import write_pilot
 from pacssl.store.row_matching import EvaluationSet
 from pacssl.store.scores_file import read_scores, write_scores
 from pacssl.study.study import Study
@@ -85,15 +86,10 @@ def certify_embeddings_file(
     settings.check_classes(embeddings.classes)
     model, pilot = embeddings.evaluate(loss)
     sha256 = file_digest(path)
-    with _draft_in(out, settings) as draft:
-        if model.predictions:
-            draft.checksums["pilot"] = pilot.write(draft.folder / TENSOR_FILES["pilot"])
-        return draft.publish(
-            _with_provenance(model, {"embeddings": {"file": path.name, "sha256": sha256}}),
-            embeddings.identify_rows(model, sha256),
-            embeddings.certifying_names(),
-            _describe_data(path, model, prior=embeddings.prior.units),
-        )
+    model = _with_provenance(model, {"embeddings": {"file": path.name, "sha256": sha256}})
+    rows, names = embeddings.identify_rows(model, sha256), embeddings.certifying_names()
+    description = _describe_data(path, model, prior=embeddings.prior.units)
+    return _certify_and_publish(model, settings, rows, names, description, out, pilot)
 
 
 def certify_table_file(
@@ -109,44 +105,36 @@ def certify_table_file(
     rows, names = predictions.identify_rows(model), predictions.certifying_names()
     description = _describe_data(path, model, notes=predictions.table.notes)
     del predictions  # the table's cells may take gigabytes
-    with _draft_in(out, settings) as draft:
-        return draft.publish(model, rows, names, description)
+    return _certify_and_publish(model, settings, rows, names, description, out)
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """The files of a result that has no study, collected in a scratch folder."""
-
-    out: Path
-    settings: CertificateSettings
-    folder: Path
-    checksums: dict[str, str]
-    """Of the tensor files that have been written so far."""
-
-    def publish(
-        self, model: EvaluatedModel, rows: EvaluationSet, names: list[str], data: DatasetEntry
-    ) -> Summary:
-        """Certify `model`, write its model card, and replace the result in `out`."""
-        model = _with_provenance(model, {"files": dict(self.checksums)})
-        attempts = AttemptLog(self.out / "results", self.out / WORK_FOLDER, rows)
-        predictions, card = model.predictions, None
-        listing = self.folder if predictions else None
-        outcome = certify_and_save(model, self.settings, attempts, names, self.folder, listing)
+def _certify_and_publish(
+    model: EvaluatedModel,
+    settings: CertificateSettings,
+    rows: EvaluationSet,
+    names: list[str],
+    description: DatasetEntry,
+    out: Path,
+    pilot: Pilot | None = None,
+) -> Summary:
+    """Certify a model that has no study, and replace the result in `out` with its files."""
+    predictions, card, checksums = model.predictions, None, {}
+    attempts = AttemptLog(out / "results", out / WORK_FOLDER, rows)
+    with tempfile.TemporaryDirectory(dir=out / WORK_FOLDER) as scratch:
+        folder = Path(scratch)
+        if predictions and pilot:
+            checksums["pilot"] = write_pilot(folder / TENSOR_FILES["pilot"], pilot)
+        model = _with_provenance(model, {"files": dict(checksums)})
+        predictions_folder = folder if predictions else None
+        outcome = certify_and_save(model, settings, attempts, names, folder, predictions_folder)
         if predictions:
-            self.checksums["scores"] = write_scores(
-                self.folder / TENSOR_FILES["scores"], predictions
-            )
-            card = Card(data, outcome.certificates, predictions, outcome.unmet_targets)
-            write_card(card, self.folder / REPORT)
-        files = {file.name: file for file in self.folder.iterdir()}
-        publish_result(self.out, files, {"checksums": self.checksums})
-        return _summarise(card, outcome.certificates, self.out)
-
-
-@contextmanager
-def _draft_in(out: Path, settings: CertificateSettings) -> Iterator[_Draft]:
-    with tempfile.TemporaryDirectory(dir=out / WORK_FOLDER) as folder:
-        yield _Draft(out, settings, Path(folder), {})
+            checksums["scores"] = write_scores(folder / TENSOR_FILES["scores"], predictions)
+            card = Card(description, outcome.certificates, predictions, outcome.unmet_targets)
+            write_card(card, folder / REPORT)
+        publish_result(
+            out, {file.name: file for file in folder.iterdir()}, {"checksums": checksums}
+        )
+    return _summarise(card, outcome.certificates, out)
 
 
 def _with_provenance(model: EvaluatedModel, more: Record) -> EvaluatedModel:

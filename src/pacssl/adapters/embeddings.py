@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
 
 from pacssl.adapters.matrix import Matrix
 from pacssl.certificates.certificate import Certificate
@@ -25,10 +24,9 @@ from pacssl.data.pipeline import split_table
 from pacssl.data.readers.npz import array_sizes, read_array
 from pacssl.data.splits import population_of
 from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.predictions import Labelled, Scorer, fit_alone, predictions_of, with_mistakes
-from pacssl.evaluation.probe_file import Pilot
+from pacssl.evaluation.pilot import Pilot, fit_classifier, predict, with_mistakes
+from pacssl.evaluation.sample import Sample, Units
 from pacssl.evaluation.scores import Predictions
-from pacssl.evaluation.units import Units
 from pacssl.losses.registry import LOSSES, LossSettings, build_loss
 from pacssl.store.row_matching import ROWS, EvaluationSet, identify_rows
 from pacssl.utils.errors import InputError
@@ -48,7 +46,6 @@ class EmbeddingLoss(Settings):
     loss: LossSettings
     batch_size: Annotated[int, int_range(2, 10**9)] = 250
     """m in the definition of SimCLR's loss. The measurement may use batches of another size."""
-    seed: Annotated[int, Field(ge=0)] = 0
 
 
 def certify_embeddings(
@@ -82,9 +79,7 @@ def certify_embeddings(
     the rows, a few of which are set aside to tune the bound.
     """
     loss_keys = _loss_keys(loss, {"beta": beta, "lambda": lam, "tau": tau, "variant": variant})
-    request = validate_as(
-        EmbeddingLoss, {"loss": loss_keys, "batch_size": batch_size, "seed": seed}
-    )
+    request = validate_as(EmbeddingLoss, {"loss": loss_keys, "batch_size": batch_size})
     settings = validate_as(CertificateSettings, {"delta": delta})
     data = {"name": "embeddings", "split_seed": seed, "copies": copies, "independent": independent}
     arrays = {"a": a, "b": b} if groups is None else {"a": a, "b": b, "groups": groups}
@@ -137,64 +132,62 @@ class SplitEmbeddings:
     few are, and tune the bound. The other units certify.
     """
 
+    order: np.ndarray
+    """The rows of the arrays: first those of `prior`, and then those of `held_out`."""
+    prior: Sample
+    held_out: Sample
+    """The certificate split."""
+    classes: list[str]
+    """The labels that occur in the prior split."""
+
     def __init__(self, arrays: Mapping[str, Any], data: DataSettings) -> None:
         """Check and split the arrays, or raise InputError if no certificate on them would hold."""
-        self._clean, self._views = _read_matrices(arrays)
-        self._features = self._views[0] if self._clean is None and self._views else self._clean
-        assert self._features is not None
+        self._features, self._views = _read_matrices(arrays)
         labels = _read_names(arrays, "labels", len(self._features))
         groups = _read_names(arrays, "groups", len(self._features))
-        self._data = _with_shares(data, has_labels=self._clean is not None, groups=groups)
-        self._digests = self._features.digests()
-        rows = _as_image_table(self._features, self._digests, labels, groups, data)
-        self._rows = split_table(rows, self._data)
+        data = _split_settings(data, has_labels=labels is not None, groups=groups)
+        self._digests, self._seed = self._features.digests(), data.split_seed
+        table = _as_image_table(self._features, self._digests, labels, groups, data)
+        table = split_table(table, data)
+        self.order = table.order
 
-        self.order = order = self._rows.order
-        """The rows of the arrays: first those of `prior`, and then those of `held_out`."""
-        units = self._rows.ordered_units
-        first = _count_pilot_rows(Units.of(units)) if labels is None else self._rows.sizes["prior"]
-        self._certifying = slice(first, None)
-        self.classes: list[str] = []
-        """The labels that occur in the prior split."""
-        self._label_names, self._labels = [], np.zeros(len(order), int)
-        if labels is not None:
-            known = np.unique(labels[order[:first]])
+        if labels is None:
+            prior_size = _count_pilot_rows(Units.of(table.ordered_units))
+            self.classes, self._label_names = [], []
+            self._labels = np.zeros(len(self.order), int)
+        else:
+            prior_size = table.sizes["prior"]
+            known = np.unique(labels[self.order[:prior_size]])
+            # The labels that the prior split lacks are numbered after the classes.
             numbers = {label: n for n, label in enumerate([*known, *np.setdiff1d(labels, known)])}
             self._label_names = [str(label) for label in numbers]
-            self._labels = np.array([numbers[label] for label in labels[order]])
             self.classes = self._label_names[: len(known)]
+            self._labels = np.array([numbers[label] for label in labels[self.order]])
+        self._certifying = slice(prior_size, None)
+        self.prior = self._sample(table, slice(prior_size))
+        self.held_out = self._sample(table, self._certifying)
 
-        self._context = ClaimContext(
-            population=population_of(self._rows, self._data), frozen=self._describe_encoder()
-        )
+        context: Record = {
+            "population": population_of(table, data),
+            "frozen": _describe_encoder(has_views="a" in arrays, has_clean="clean" in arrays),
+        }
         if self._views:
-            views = self._context.views + _describe_equal_views(*self._views, data)
-            self._context = self._context.model_copy(update={"views": views})
-        self.prior = self._sample(slice(first))
-        self.held_out = self._sample(self._certifying)
+            context["views"] = ClaimContext().views + _describe_equal_views(*self._views, data)
+        self._context = ClaimContext(**context)
 
-    def _describe_encoder(self) -> str:
-        sentence = "The fixed encoder that made these embeddings"
-        if not self._views:
-            return f"{sentence}."
-        sentence += ", with its outputs scaled to unit length."
-        return f"{sentence} The probe takes `clean` unscaled." if self._clean else sentence
-
-    def _sample(self, part: slice) -> Labelled:
-        """Return this part of the rows, in the order of the split."""
-        rows, matrix = self.order[part], self._features
-        assert matrix is not None
-        return Labelled(
-            lambda chosen: matrix(rows[chosen]).astype(np.float32),
+    def _sample(self, table: ImageTable, part: slice) -> Sample:
+        rows = self.order[part]
+        return Sample.of(
             self._labels[part],
-            self._rows.leaked[rows],
-            Units.of(self._rows.ordered_units[part]),
-            self._rows.has_groups,
-            self._data.split_seed,
+            table.ordered_units[part],
+            table.leaked[rows],
+            whole_groups=table.has_groups,
+            seed=self._seed,
+            features=lambda chosen: self._features(rows[chosen]).astype(np.float32),
         )
 
     def _names(self) -> list[str]:
-        return [self._rows.names[row] for row in self.order.tolist()]
+        return [f"row {row}" for row in self.order.tolist()]
 
     def certifying_names(self) -> list[str]:
         """Return the name of each certifying row, such as "row 17"."""
@@ -205,15 +198,15 @@ class SplitEmbeddings:
 
         Return the results, ready for `certify`, and the pilot, which holds the probes.
         """
-        held_out, measurements = self.held_out, []
+        measurements = []
         if self._views:
-            pilot, measurement, predictions = self._measure_loss(self._views, held_out, loss)
+            pilot, measurement, predictions = self._measure_loss(*self._views, loss)
             measurements.append(measurement)
         else:
-            pilot = fit_alone(self.prior, self.classes)
-            predictions = predictions_of(pilot, Scorer(pilot, held_out))
+            pilot = fit_classifier(self.prior, self.classes)
+            predictions = predict(pilot, self.held_out)
         provenance = {
-            "seed": self._data.split_seed,
+            "seed": self._seed,
             "fitting_images": len(self.prior.labels),
             "versions": {package: version(package) for package in ("pacssl", "numpy", "scipy")},
         }
@@ -227,25 +220,34 @@ class SplitEmbeddings:
         return model, pilot
 
     def _measure_loss(
-        self, views: tuple[Matrix, Matrix], held_out: Labelled, request: EmbeddingLoss
+        self, a: Matrix, b: Matrix, request: EmbeddingLoss
     ) -> tuple[Pilot, Measurement, Predictions | None]:
         # These import torch, which a classifier alone does not need.
-        from pacssl.adapters.stored import StoredOutputs
-        from pacssl.evaluation.old_pilot import fit_pilot
-        from pacssl.evaluation.predictors import frozen_meter, measure_holdout
+        from pacssl.evaluation.encoded import EncodedSample
+        from pacssl.evaluation.measuring import even_batch_size, measure_holdout
         from pacssl.evaluation.terms import check_custom_loss
+        from pacssl.evaluation.tuning import fit_pilot
         from pacssl.runtime.arithmetic import strict
 
-        loss = build_loss(request.loss, views[0].shape[1], request.batch_size)
+        def with_views(sample: Sample, rows: np.ndarray) -> EncodedSample:
+            return EncodedSample.of_embeddings(
+                sample, lambda chosen: a(rows[chosen]), lambda chosen: b(rows[chosen])
+            )
+
+        loss = build_loss(request.loss, a.shape[1], request.batch_size)
         if not request.loss.built_in:
             check_custom_loss(loss)
-        units = len(held_out.units)
-        meter = frozen_meter(loss, units, request.seed, held_out.whole_groups)
-        first, rest = np.split(self.order, [self._certifying.start])
-        prior = StoredOutputs(*views, first, self.prior)
-        pilot = strict(fit_pilot)(meter, prior, self.classes, units, [1])
-        outputs = StoredOutputs(*views, rest, held_out)
-        return pilot, *strict(measure_holdout)(request.loss, meter, pilot, outputs, 1)
+        prior = with_views(self.prior, self.order[: self._certifying.start])
+        held_out = with_views(self.held_out, self.order[self._certifying])
+        units = len(self.held_out.units)
+        size = even_batch_size(units)
+        pilot = strict(fit_pilot)(
+            prior, loss, self.classes, certificate_units=units, batch_size=size
+        )
+        measurement, predictions = strict(measure_holdout)(
+            held_out, loss, request.loss, pilot, batch_size=size
+        )
+        return pilot, measurement, predictions
 
     def identify_rows(self, model: EvaluatedModel, checksum: str) -> EvaluationSet:
         """Identify the rows by their embeddings. `checksum` is that of their file."""
@@ -261,20 +263,20 @@ class SplitEmbeddings:
         )
 
 
-def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix | None, tuple[Matrix, Matrix] | None]:
-    """Return `clean`, and the views `a` and `b`, as far as they are given."""
-    clean = Matrix("clean", arrays["clean"]) if "clean" in arrays else None
+def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix, tuple[Matrix, Matrix] | None]:
+    """Return the matrix that stands for the images, which is `clean` or else `a`, and the views."""
     if "a" not in arrays:
-        return clean, None
+        return Matrix("clean", arrays["clean"]), None
     a, b = (Matrix(name, arrays[name], normalise=True) for name in ("a", "b"))
     if a.shape != b.shape:
         raise InputError(
             f"a has shape {a.shape} and b has shape {b.shape}. Row i of each must embed a view of "
             "image i."
         )
-    if clean is not None and len(clean) != len(a):
-        raise InputError(f"`clean` has {len(clean):,} rows, and a has {len(a):,}.")
-    return clean, (a, b)
+    features = Matrix("clean", arrays["clean"]) if "clean" in arrays else a
+    if len(features) != len(a):
+        raise InputError(f"`clean` has {len(features):,} rows, and a has {len(a):,}.")
+    return features, (a, b)
 
 
 def _read_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
@@ -293,7 +295,9 @@ def _read_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray |
     return values
 
 
-def _with_shares(data: DataSettings, has_labels: bool, groups: np.ndarray | None) -> DataSettings:
+def _split_settings(
+    data: DataSettings, has_labels: bool, groups: np.ndarray | None
+) -> DataSettings:
     """Return the settings by which embeddings are grouped and split."""
     changes: Record = {"prior_fraction": 0.5 if has_labels else 0.0, "test_fraction": 0.0}
     if groups is not None:
@@ -319,15 +323,16 @@ def _as_image_table(
     sketches = features.sketches()
     if data.copies != "keep":
         digests = features.merge_near_copies(digests, sketches)
+    label_numbers = np.full(len(features), -1)
+    if labels is not None:
+        label_numbers = np.unique(labels, return_inverse=True)[1]
     return ImageTable(
         names=[f"row {row}" for row in range(len(features))],
         digests=digests,
-        labels=np.full(len(features), -1)
-        if labels is None
-        else np.unique(labels, return_inverse=True)[1],
+        labels=label_numbers,
         labels_from=None if labels is None else "the array `labels`",
         groups=None if groups is None else [str(group) for group in groups],
-        looks=sketches[:, :-1],
+        looks=sketches[:, :-1].astype(np.float32),
         look_kind="embedding",
     )
 
@@ -342,6 +347,14 @@ def _count_pilot_rows(units: Units) -> int:
     # 4% of the units and at least 32, but no more than a fifth of a small sample.
     count = min(max(total // 25, 32), total // 5, _MOST_PILOT_UNITS)
     return int(units.edges[max(2, count)])
+
+
+def _describe_encoder(has_views: bool, has_clean: bool) -> str:
+    sentence = "The fixed encoder that made these embeddings"
+    if not has_views:
+        return f"{sentence}."
+    sentence += ", with its outputs scaled to unit length."
+    return f"{sentence} The probe takes `clean` unscaled." if has_clean else sentence
 
 
 def _describe_equal_views(a: Matrix, b: Matrix, data: DataSettings) -> str:

@@ -146,9 +146,8 @@ def _term_evidence(
             continue
         if entry.method == "mcdiarmid" and model.context.population.leaked_images:
             continue  # a whole batch's loss has no worst value to give one leaked image
-        fields = scope | {
-            "uniform_classes": is_transfer_bound and settings.class_balance == "uniform"
-        }
+        fields = dict(scope)
+        fields["uniform_classes"] = is_transfer_bound and settings.class_balance == "uniform"
         if curve_labels(entry.name) and not settings.joint:
             fields |= {"claims": curve_points[measurement.family], "shared_over": "curve"}
         evidence = TermEvidence.of(measurement, entry, **fields)

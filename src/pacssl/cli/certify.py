@@ -74,9 +74,9 @@ def run(arguments: argparse.Namespace) -> int:
     path, out = Path(arguments.path).expanduser(), arguments.out
     settings = validate_as(CertificateSettings, certificate_keys(arguments), "--")
     loss_keys = {"name": arguments.loss or "vicreg"} | given_keys(_LOSS_PARAMETERS, arguments)
-    loss = validate_as(
-        EmbeddingLoss, {"loss": loss_keys} | given_keys(["seed", "batch_size"], arguments)
-    )
+    loss = validate_as(EmbeddingLoss, {"loss": loss_keys} | given_keys(["batch_size"], arguments))
+    if arguments.seed < 0:
+        raise InputError("--seed must not be negative.")
     if arguments.limit is not None and arguments.limit < 4:
         raise InputError("--limit must be at least 4.")
     if not path.exists():
