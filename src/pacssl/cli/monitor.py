@@ -33,10 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     from pacssl.deploy.monitoring import monitor
 
     model = DeployedModel(arguments.folder, arguments.encoder)
-    options, warnings = (
-        with_absolute_paths(dataset_keys(arguments.images, arguments)),
-        model.warnings(),
-    )
+    options = with_absolute_paths(dataset_keys(arguments.images, arguments))
+    warnings = model.warnings()
     if ignored := [FLAGS[key] for key in _FIXED_BY_THE_RUN if options.pop(key, None)]:
         warnings.append(f"Images are decoded as the run's were, whatever {ignored[0]} says.")
     for warning in warnings:

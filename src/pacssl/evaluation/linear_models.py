@@ -1,7 +1,8 @@
 """The two kinds of probe, in NumPy: multinomial logistic regression and shrinkage LDA.
 
 Each gives a matrix of shape (width + 1, classes), whose last row is the bias. scikit-learn has
-both, but it is slow to import, and its solver lacks the preconditioner that keeps this one fast.
+both, but importing it would add about a second to each job, and its solver would give slightly
+different probes and hence other certificates.
 """
 
 import math

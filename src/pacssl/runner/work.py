@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from safetensors import SafetensorError, safe_open
 
-from pacssl.evaluation.pilot_sizes import pilot_images
+from pacssl.evaluation.sample import count_pilot_images
 from pacssl.store.kept import KeptResults
 from pacssl.store.layout import STAGES
 from pacssl.store.records import StageRecord
@@ -123,7 +123,7 @@ def _steps_in_checkpoint(task: Task) -> int:
 
 def _pilot_work(run: Run) -> Work:
     survey = run.data.survey
-    views, images = pilot_images(survey.sizes["prior"], bool(survey.classes))
+    views, images = count_pilot_images(survey.sizes["prior"], bool(survey.classes))
     # A frozen encoder's features of the unaugmented images are stored already.
     forward = views if run.recipe.encoder.frozen else views + images
     return Work(_START_SECONDS + _FIT_SECONDS * images, forward=forward)

@@ -8,7 +8,7 @@ from pathlib import Path
 from pacssl.bounds.published import epsilons
 from pacssl.config.recipe import loss_of
 from pacssl.config.study_settings import StudySettings
-from pacssl.evaluation.pilot_sizes import REPEATS
+from pacssl.evaluation.sample import PILOT_REPEATS
 from pacssl.store.behaviour import fingerprint_behaviour
 from pacssl.store.fingerprints import custom_parts, fingerprint_custom_parts
 from pacssl.store.layout import STAGES
@@ -180,7 +180,7 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
         rules["score"] = {"recipe": prior_recipe}
     else:
         # A frozen encoder's views are costly, and it has no posterior that sees each image once.
-        repeats = [measure.fixed_passes] if frozen else list(REPEATS)
+        repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
         rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
         rules["holdout"] = {"recipe": prior_recipe, **passes}
         if data.settings.unseen and custom_parts(recipe):

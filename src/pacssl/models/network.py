@@ -1,5 +1,0 @@
-"""TEMPORARY"""
-
-from typing import Any
-
-Network = Any
