@@ -116,10 +116,6 @@ class Split:
             if not len(array := getattr(self, name)):
                 object.__setattr__(self, name, np.zeros(len(self), array.dtype))
 
-    @property
-    def faults(self) -> np.ndarray:
-        return self.forced_errors
-
     def __len__(self) -> int:
         return len(self.images)
 
