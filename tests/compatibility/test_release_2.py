@@ -69,9 +69,7 @@ def test_run_with_data_and_keep_weights_fits_the_recipe_that_the_study_has(relea
     shutil.copytree(STUDY, old := Path("out/results/stripes"))
     before = sorted(old.glob("priors/*")) + sorted(old.glob("runs/*"))
     configs = []
-    monkeypatch.setattr(
-        run_command, "_run_snakemake", lambda _, config: configs.append(config) or 0
-    )
+    monkeypatch.setattr(run_command, "_run_workflow", lambda _, config: configs.append(config) or 0)
     main(["run", "--data", "stripes.npz", "--out", "out", "--", "--config", "keep_weights=True"])
     plan = Study(configs[0] | {"keep_weights": True}, Path("out"))
     trainings = [task for task in plan.wanted() if task.trains]

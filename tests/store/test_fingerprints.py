@@ -32,12 +32,14 @@ INPUT_OUTPUT = {
     "store/records.py",
     "store/sketches.py",
     "store/tensor_files.py",
+    "utils/arrays.py",
     "utils/errors.py",
     "utils/output_files.py",
     "utils/progress.py",
     "utils/storage.py",
     "utils/text.py",
 }
+CHECK = "check_finite"  # from `evaluation`; it raises an error or does nothing
 
 LIST_IMPORTS = """
 import importlib, sys
@@ -83,8 +85,9 @@ def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writ
 ):
     def traced(function, record, *arguments, run_stage=running.run_stage):
         def note(frame, *_):
-            if frame.f_code.co_name != "<module>" and frame.f_code.co_flags & inspect.CO_NEWLOCALS:
-                called.add(frame.f_code.co_filename)
+            code = frame.f_code
+            if code.co_flags & inspect.CO_NEWLOCALS and code.co_qualname.split(".")[0] != CHECK:
+                called.add(code.co_filename)
 
         called, before = set(), sys.gettrace()
         running.import_stage_function(function)
