@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from pacssl.certificates.verification import verify
     from pacssl.deploy.trained import TrainedEncoder, load
     from pacssl.losses.log_mean import LogMeanLoss
-    from pacssl.losses.loss import Loss
-    from pacssl.losses.pairs import Pairs
+    from pacssl.losses.loss import Loss, Pairs
     from pacssl.utils.errors import InputError
 
 __all__ = [
@@ -39,7 +38,7 @@ _MODULES = {
     "InputError": "pacssl.utils.errors",
     "LogMeanLoss": "pacssl.losses.log_mean",
     "Loss": "pacssl.losses.loss",
-    "Pairs": "pacssl.losses.pairs",
+    "Pairs": "pacssl.losses.loss",
     "TrainedEncoder": "pacssl.deploy.trained",
     "certify_embeddings": "pacssl.adapters.embeddings",
     "certify_predictions": "pacssl.adapters.tables",

@@ -13,7 +13,7 @@ import torch
 import pacssl
 from pacssl import InputError
 from pacssl.adapters.matrix import Matrix
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Pairs
 
 # A population of twelve views repeats them.
 certify_embeddings = partial(pacssl.certify_embeddings, copies="keep")

@@ -8,7 +8,7 @@ from certificates.finite_population import LOSSES
 
 from pacssl.evaluation.measuring import Accumulator
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, pretext_terms
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Pairs, average
 from pacssl.losses.registry import build_loss
 from pacssl.runtime.tensors import unit_length
 

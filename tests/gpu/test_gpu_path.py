@@ -1,4 +1,4 @@
-"""Every stage and command on a GPU: in full on a real card, or in small on a simulated one."""
+"""Every stage and command on a GPU: in full on a real card, or scaled down on a simulated one."""
 
 import json
 import os
@@ -39,7 +39,7 @@ COMPACT = {
     "prior": {"kind": "deterministic", "optimizer": "muon", "views": {"size": 8}},
 }
 FROZEN = {"encoder": {"name": "torch.nn:Flatten", "frozen": True}}
-OWN_PARTS = """
+CUSTOM_PARTS = """
     import pacssl
     from torch import nn
 
@@ -137,7 +137,7 @@ def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study)
     images = pictures()["images"][:16]
     for folder in study.glob("runs/*"):
         exact = pacssl.load(folder, "prior-mean").module()
-        rounding = 5e-5 if exact.precision.dtype == torch.float32 else 0.1
+        rounding = 5e-5 if exact.encoder.precision == "float32" else 0.1
         expected = exact.double().encode(torch.from_numpy(images))[1].numpy()
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.allow_tf32 = True
@@ -215,7 +215,7 @@ def test_images_that_do_not_fit_on_the_card_give_the_same_weights(study, tmp_pat
 
 
 def test_a_users_own_encoder_loss_and_augmentation_train_and_certify(folder):
-    (folder / "own_parts.py").write_text(dedent(OWN_PARTS))
+    (folder / "own_parts.py").write_text(dedent(CUSTOM_PARTS))
     own = {"encoder": "Net", "loss": "Aligned", "augment": "Dimmed"}
     parts = {key: {"name": f"own_parts:{name}"} for key, name in own.items()}
     assert 0 < numbers(run(folder, [parts]))["certified.loss"] <= 2

@@ -14,7 +14,7 @@ from core_support import blocks, on_sphere
 import pacssl
 from pacssl.cli.main import main
 from pacssl.evaluation.terms import check_custom_loss
-from pacssl.losses.pairs import average
+from pacssl.losses.loss import average
 from pacssl.losses.registry import LossSettings, build_loss
 
 EXAMPLE = blocks("extending.md", "python")[1]

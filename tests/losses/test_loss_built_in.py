@@ -7,7 +7,7 @@ import torch
 from core_support import off_diagonal, on_sphere, seeded
 
 from pacssl.losses.joint_embedding import BarlowTwins, SpectralContrastive, VICReg
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Pairs, average
 from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.losses.simclr import SimCLR
 from pacssl.runtime.tensors import unit_length

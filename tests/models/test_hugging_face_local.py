@@ -1,4 +1,4 @@
-"""A model on this machine is the user's own, and one elsewhere is fetched before any job."""
+"""A model in a local folder may have seen the images. One on the Hub is fetched before any job."""
 
 import os
 from pathlib import Path

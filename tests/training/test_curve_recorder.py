@@ -8,8 +8,7 @@ from core_support import DyingCheckpoint, Killed, assert_same, off_diagonal, on_
 from training.support import DATA, trained_posterior
 
 from pacssl.losses.joint_embedding import VICReg
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Loss, Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.store import live_curve
 from pacssl.store.live_curve import live_curve_path, live_curve_writer, read_live_curve

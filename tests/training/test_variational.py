@@ -20,7 +20,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import normalize, softplus
 
 from pacssl.config.recipe import loss_of
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian, GaussianModule
@@ -118,7 +118,7 @@ def test_a_step_is_the_one_that_the_modules_own_autograd_gives(monkeypatch):
 
 
 @pytest.mark.parametrize("batch", ["spread out", "two clusters"])
-def test_the_bernstein_objective_bears_the_lowest_temperature(batch):
+def test_the_bernstein_objective_stays_finite_at_the_lowest_temperature(batch):
     loss = SimCLR(tau=0.03, variant="original", dim=128, batch_size=300)
     embeddings = on_sphere(600, 128)
     if batch == "two clusters":

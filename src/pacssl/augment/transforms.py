@@ -117,9 +117,8 @@ def _blend(
     """Overwrite each image by a weighted sum of itself, its gray version and its mean gray."""
     gray = _gray(images)
     shift = gray.mean(dim=(2, 3), keepdim=True) * mean_weight
-    return torch.addcmul(
-        gray.mul_(gray_weight).add_(shift), images, image_weight, out=images
-    ).clamp_(0, 1)
+    gray.mul_(gray_weight).add_(shift)
+    return torch.addcmul(gray, images, image_weight, out=images).clamp_(0, 1)
 
 
 def _gray(images: Tensor) -> Tensor:

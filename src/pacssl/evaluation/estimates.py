@@ -14,8 +14,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from pacssl.evaluation.encoded import EncodedSample
 from pacssl.evaluation.terms import COLLAPSED_ABOVE, class_means, normal_equations, solve_ridge
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import average
+from pacssl.losses.loss import Loss, average
 from pacssl.runtime.tensors import unit_length
 from pacssl.utils.progress import progress
 

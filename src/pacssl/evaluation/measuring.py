@@ -19,8 +19,7 @@ from pacssl.evaluation.quantities import Family, curve_labels
 from pacssl.evaluation.sample import Units
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.terms import Probes, Term, Terms, check_range, pretext_terms
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Loss, Pairs, average
 from pacssl.losses.registry import LossSettings
 from pacssl.runtime.reproducibility import Checkpoint, stream
 from pacssl.runtime.tensors import to_device

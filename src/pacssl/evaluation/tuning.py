@@ -29,8 +29,7 @@ from pacssl.evaluation.sample import (
     last_fold,
 )
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, class_means, normal_equations, solve_ridge
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Loss, Pairs, average
 from pacssl.runtime.reproducibility import stream
 from pacssl.utils.progress import progress
 

@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from pacssl.losses.loss import Loss, Range
-from pacssl.losses.pairs import Pairs, symmetric
+from pacssl.losses.loss import Loss, Pairs, Range, symmetric
 
 if TYPE_CHECKING:
     from torch import Tensor

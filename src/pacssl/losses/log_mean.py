@@ -11,8 +11,7 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
-from pacssl.losses.loss import Loss, Range
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Loss, Pairs, Range, average
 
 if TYPE_CHECKING:
     from torch import Tensor

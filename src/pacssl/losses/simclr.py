@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from pacssl.losses.loss import Loss, Range
-from pacssl.losses.pairs import Pairs, over_views
+from pacssl.losses.loss import Loss, Pairs, Range, over_views
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -2,6 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from pacssl.models.encoder_settings import Preprocessing
-from pacssl.models.hub import cached_commit, import_extra
 from pacssl.runtime.tensors import Tensors, named_tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
@@ -116,6 +117,29 @@ def _resampling_matrix(side: int, steps: Preprocessing) -> Tensor:
     matrix = identity.resize((side, resized), Image.Resampling[steps.interpolation.upper()])
     first = round((resized - size) / 2)
     return torch.tensor(np.asarray(matrix)[first : first + size])
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or raise an error that names the extra which has it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{module} is not installed; install the extra, pacssl[{extra}]"
+        ) from error
+
+
+def cached_commit(repository: str, arguments: Record) -> str | None:
+    """Return the commit of the repository that has just been downloaded, from the Hub's cache."""
+    hub, folder = import_module("huggingface_hub"), arguments.get("subfolder") or ""
+    for name in ("model.safetensors", "pytorch_model.bin", "config.json"):
+        file = Path(folder, name)
+        cached = hub.try_to_load_from_cache(
+            repository, file.as_posix(), arguments.get("cache_dir"), arguments.get("revision")
+        )
+        if isinstance(cached, str):  # .../snapshots/COMMIT/FILE
+            return Path(cached).parts[-1 - len(file.parts)]
+    return None
 
 
 def check_none_missing(missing: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The settings that say which encoder to build, and how it takes its images. No PyTorch."""
+"""Settings that say which encoder to build, and how it takes its images. They need no PyTorch."""
 
 import math
 import os
@@ -19,7 +19,8 @@ BUILT_IN: dict[str, dict[str, int]] = {
     "resnet18": {"groups": 64},
 }
 """The built-in backbones, with the largest value of each argument that they take."""
-
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_HUB_OPTIONS = "revision", "cache_dir", "subfolder", "local_files_only", "force_download", "token"
 
 Side = Annotated[int, int_range(8, 4096)]
 
@@ -41,6 +42,43 @@ class Preprocessing(SettingsWithFlags):
     """The deviation by which to divide pixels in [0, 1]. Unset: the model's own, or 1."""
     bgr: bool = False
     """Whether the model takes the colour channels in reverse order."""
+
+    @classmethod
+    def from_processor(cls, processor: dict[str, Any]) -> Self:
+        """Translate the dictionary of one of the image processors of transformers."""
+        import numpy as np  # slow to import, and reading a config does without it
+
+        sizes, class_name = processor["size"], processor.get("image_processor_type", "")
+        size = resized = sizes.get("shortest_edge") or sizes["height"]
+        squashed = not sizes.get("shortest_edge")
+        if class_name.startswith("ConvNext") and size >= 384:
+            squashed = True
+        elif crop_share := processor.get("crop_pct"):
+            resized, squashed = int(size / crop_share), False
+        elif class_name.startswith("Levit") and not squashed:
+            resized = int(256 / 224 * size)
+        if processor.get("do_center_crop"):
+            size = processor["crop_size"]["height"]
+
+        # Each step on the pixel values is affine, so together they are one mean and one deviation.
+        scale = 255 * (processor["rescale_factor"] if processor.get("do_rescale") else 1)
+        mean, std = np.full(1, float(processor.get("rescale_offset") or 0)), np.ones(1)
+        if processor.get("do_normalize"):
+            mean, std = mean + processor["image_mean"], std * processor["image_std"]
+        if processor.get("include_top"):  # EfficientNet divides twice
+            std = std * processor["image_std"]
+        return cls.model_validate(
+            {
+                "size": size,
+                "crop": min(size / resized, 1),
+                "fit": "whole" if squashed else "crop",
+                "interpolation": _PILLOW_FILTERS.get(processor.get("resample", 2), "bilinear"),
+                "channels": 3,
+                "mean": (mean / scale).round(9).tolist(),
+                "std": (std / scale).round(9).tolist(),
+                "bgr": bool(processor.get("do_flip_channel_order")),
+            }
+        )
 
     @property
     def resized_side(self) -> int | None:
@@ -68,9 +106,9 @@ class EncoderSettings(SettingsWithFlags):
     head: Literal["mlp", "truncate"] = "mlp"
     """The projection head: two linear layers, or the first `dim` features (paper B, Remark 4)."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Flag()] = "auto"
-    """The type in which the encoder computes. For a frozen encoder, `auto` is float32.
+    """The type in which the encoder computes. For a frozen or custom one, `auto` is float32.
 
-    So it is for your own module. Other encoders train in bfloat16 where the hardware has it.
+    For any other, `auto` is bfloat16 where the hardware has it.
     """
     frozen: bool = False
     """Train nothing, and use the features as the embedding. The default for a published model."""
@@ -164,6 +202,11 @@ class EncoderSettings(SettingsWithFlags):
         return path if self.published and os.path.isdir(path) else None  # noqa: PTH112
 
     @property
+    def hub_options(self) -> dict[str, Any]:
+        """Those of its arguments that say which files of the Hugging Face Hub to take."""
+        return {key: self.arguments[key] for key in _HUB_OPTIONS if key in self.arguments}
+
+    @property
     def named_files(self) -> list[str]:
         """The existing files and folders that its arguments name, such as a checkpoint."""
         return list(_existing_paths(self.arguments))
@@ -180,7 +223,7 @@ class EncoderSettings(SettingsWithFlags):
 
     @property
     def precision_follows_hardware(self) -> bool:
-        """Whether its precision is `auto`, and may so be bfloat16.
+        """Whether it computes in bfloat16 or in float32 depending on the hardware.
 
         A frozen encoder is deployed as it is certified, and only float32 agrees on all hardware. A
         custom module may mix in float32 tensors of its own. So both must ask for bfloat16.

@@ -17,9 +17,15 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pacssl.models.backbone import Backbone, Preprocessed, TensorNames, check_none_missing
+from pacssl.models.backbone import (
+    Backbone,
+    Preprocessed,
+    TensorNames,
+    cached_commit,
+    check_none_missing,
+    import_extra,
+)
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
-from pacssl.models.hub import cached_commit, download_options, from_processor, import_extra
 from pacssl.runtime.tensors import Tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
@@ -47,9 +53,9 @@ def from_hugging_face(settings: EncoderSettings, download: bool) -> Backbone:
     # The mask token is used in pretraining only.
     check_none_missing([k for k in model.state_dict() if k in missing and "mask_token" not in k])
     processor = transformers.AutoImageProcessor.from_pretrained(
-        name, **download_options(arguments), **_NO_REMOTE_CODE
+        name, **settings.hub_options, **_NO_REMOTE_CODE
     )
-    steps = from_processor(processor.to_dict())
+    steps = Preprocessing.from_processor(processor.to_dict())
     if "mean" not in settings.preprocessing:
         _check_processor(processor, steps)
     commit = None if Path(name).is_dir() else cached_commit(name, arguments)

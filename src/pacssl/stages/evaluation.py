@@ -16,8 +16,7 @@ from pacssl.evaluation.measurement import Measurement
 from pacssl.evaluation.measuring import Meter, even_batch_size, measure, measure_holdout
 from pacssl.evaluation.terms import COLLAPSED_ABOVE, Term, Terms, check_custom_loss
 from pacssl.evaluation.tuning import fit_pilot
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Loss, Pairs
 from pacssl.losses.simclr import SimCLR
 from pacssl.models.encoder import Model
 from pacssl.runtime.reproducibility import stream

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from pacssl.augment.augmentation import build_custom_step
 from pacssl.config.recipe import PriorRecipe, loss_of
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Pairs
 from pacssl.models.backbone import Preprocessed
 from pacssl.models.encoder import instantiate_backbone
 from pacssl.models.encoder_settings import Preprocessing

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Loss, Pairs
 from pacssl.training.curves import TERM
 from pacssl.utils.storage import Record
 

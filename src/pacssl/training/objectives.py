@@ -18,8 +18,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs, average
+from pacssl.losses.loss import Loss, Pairs, average
 
 Objective = Callable[..., Tensor]
 

@@ -18,8 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacssl.losses.loss import Loss
-from pacssl.losses.pairs import Pairs
+from pacssl.losses.loss import Loss, Pairs
 from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
