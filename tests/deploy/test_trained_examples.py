@@ -15,7 +15,7 @@ from pacssl import InputError, load
 from pacssl.cli.main import main
 
 
-def test_python_page(folder, train, images):
+def test_the_examples_of_load_and_certify_embeddings_run(folder, train, images):
     train(folder / "out", images)
     for name, pixels in zip(("new.png", "other.png"), images["images"], strict=False):
         Image.fromarray(pixels).save(name)
@@ -29,7 +29,7 @@ def test_python_page(folder, train, images):
     assert len(scope["embeddings"]) == 2
 
 
-def test_encoders_page(folder, train, images):
+def test_the_examples_of_a_custom_encoder_run(folder, train, images):
     module, *examples = blocks("encoders.md", "python")
     Path("my_encoder.py").write_text(module)
     train(folder / "out", images, **yaml.safe_load(blocks("encoders.md", "yaml")[0]))
@@ -48,7 +48,7 @@ def test_encoders_page(folder, train, images):
         load("out", backbone=scope["Tiny"]())
 
 
-def test_certify_page(folder, images):
+def test_the_examples_of_certify_run(folder, images):
     Path("my_encoder.py").write_text(blocks("encoders.md", "python")[0])
     torch.save(import_module("my_encoder").Tiny().state_dict(), "tiny.pt")
     exec("".join(blocks("certify.md", "python")), {})

@@ -254,7 +254,10 @@ def _output_files(out: Path) -> OutputFiles:
 
 
 def _origin_of_unlisted(file: Path) -> Origin:
-    """An export can be recognised by its content, but only the list shows that it is unedited."""
+    """Say who wrote a file that the list of an earlier export lacks.
+
+    An export is recognised by its content, but may have been edited, so it is only moved aside.
+    """
     if file.name == _MARKER:
         return "own"
     with suppress(InputError):

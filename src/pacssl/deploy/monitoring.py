@@ -160,12 +160,14 @@ def _read_images(model: DeployedModel, run_settings: DataSettings, options: Reco
     return images
 
 
-def _decode(model: DeployedModel, settings: DataSettings, user_excludes: bool) -> _NewImages:
-    """An excluded label that no image has is an error only if the user has just named it."""
+def _decode(
+    model: DeployedModel, settings: DataSettings, user_named_exclusions: bool
+) -> _NewImages:
+    """Read and decode the images. They need not have each label that the run excluded."""
     try:
         table = read_images(list_files(settings))
     except UnknownLabelsError as error:
-        if user_excludes:
+        if user_named_exclusions:
             raise
         present = [label for label in settings.exclude_labels if label not in error.labels]
         settings = settings.model_copy(update={"exclude_labels": present})

@@ -43,7 +43,7 @@ class EncodedSample:
 
     @classmethod
     def of_images(
-        cls, sample: Sample, images: np.ndarray, model: Model, augmenter: Augmenter
+        cls, sample: Sample, images: np.ndarray | Tensor, model: Model, augmenter: Augmenter
     ) -> "EncodedSample":
         """Run a fixed encoder, or a `GaussianModule` around one, on uint8 images."""
         encoder = encoder_of(model)

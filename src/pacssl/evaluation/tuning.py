@@ -111,13 +111,15 @@ def _fit_probes(
         The pilot, whose classifiers were fitted on all rows; the same probes as fitted without the
         validation units; and `prior` with the clean outputs of those units cached.
     """
-    rows, held_back = fitting_rows(prior.sample), len(validation.rows)
-    # Positions in `rows`. In a very small split all rows validate, and must be fitted on too.
-    fitted_count = len(rows) - held_back or held_back
+    rows, validation_count = fitting_rows(prior.sample), len(validation.rows)
+    # In a very small split all rows validate, so the probes must be fitted on those same rows.
+    fitted_count = (
+        len(rows) - validation_count if len(rows) > validation_count else validation_count
+    )
     shuffled = np.random.default_rng([prior.sample.seed, 3]).permutation(fitted_count)
-    for_maps = shuffled[:MAX_MAP_IMAGES]
+    for_maps = shuffled[:MAX_MAP_IMAGES]  # like `shuffled`, these are positions in `rows`
     # Each chunk has its own draw of the weights, so the probes learn to bear their noise.
-    with progress("pilot images", len(rows) + len(for_maps) + held_back) as bar:
+    with progress("pilot images", len(rows) + len(for_maps) + validation_count) as bar:
         clean = prior.encode_clean(rows, generator, bar)
         view_rows = np.concatenate([rows[for_maps], validation.rows])
         views = prior.encode_views(view_rows, generator, bar)
@@ -127,17 +129,14 @@ def _fit_probes(
     fitting, validating = {"views": views[: len(for_maps)]}, {"views": views[len(for_maps) :]}
     if "embeddings" in clean:
         fitting["embeddings"] = clean["embeddings"][for_maps]
-        validating["embeddings"] = clean["embeddings"][-held_back:]
+        validating["embeddings"] = clean["embeddings"][-validation_count:]
     labels = prior.labels(rows)
-    predicted_bound = partial(_predicted_bound, validating, labels[-held_back:], certificate_units)
+    predicted_bound = partial(
+        _predicted_bound, validating, labels[-validation_count:], certificate_units
+    )
     probes = _fit_maps(fitting, labels[for_maps], classes, predicted_bound)
-
-    features, targets = arrays["features"], prior.sample.labels[rows]
-    for count in _CURVE_LABELS:
-        if len(classes) <= count < len(shuffled):
-            subset = shuffled[:count]
-            probe = fit_logistic(features[subset], targets[subset], len(classes))
-            probes[curve_point(count).name] = probe
+    features = arrays["features"]
+    probes |= _fit_label_curve(features, prior.sample.labels[rows], shuffled, len(classes))
 
     selections = {
         name: select_probe(prior.sample, rows, arrays[kind], len(classes))
@@ -151,7 +150,7 @@ def _fit_probes(
     }
     pilot = Pilot.of_classifier(selections["top1_error"], prior.sample, rows, features, classes)
 
-    cache = {kind: outputs[-held_back:] for kind, outputs in clean.items()}
+    cache = {kind: outputs[-validation_count:] for kind, outputs in clean.items()}
 
     def cached(rows: np.ndarray) -> dict[str, Tensor]:
         return {kind: outputs[rows - validation.edges[0]] for kind, outputs in cache.items()}
@@ -161,6 +160,18 @@ def _fit_probes(
         Probes.on_device(classes, without_validation, prior.device),
         replace(prior, clean=cached),
     )
+
+
+def _fit_label_curve(
+    features: np.ndarray, labels: np.ndarray, shuffled: np.ndarray, classes: int
+) -> dict[str, np.ndarray]:
+    """Fit classifiers on ever more of the `shuffled` rows, to show what more labels are worth."""
+    probes = {}
+    for count in _CURVE_LABELS:
+        if classes <= count < len(shuffled):
+            rows = shuffled[:count]
+            probes[curve_point(count).name] = fit_logistic(features[rows], labels[rows], classes)
+    return probes
 
 
 def _fit_maps(

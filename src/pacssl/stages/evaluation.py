@@ -145,8 +145,8 @@ def measure_posterior(
 ) -> MeasurementRecord:
     """Measure the average over the posterior, by Monte Carlo.
 
-    The papers' bounds need batches of the loss's own size. pacssl's take any size, and gain from
-    more weight draws, so `units_per_draw` adds a second measurement in smaller batches.
+    The papers' bounds need batches of the loss's own size. The other bounds take any size and gain
+    from more weight draws, so `units_per_draw` adds a second measurement in smaller batches.
     """
     job = EncoderRun(out, data, recipe)
     gaussian = job.load_gaussian(posterior, prior)

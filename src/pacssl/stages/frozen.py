@@ -1,7 +1,7 @@
 """The stages of a frozen encoder: encode the images, fit a classifier, and score with it.
 
 The encoder's weights and features are cached for all studies of an output folder, and torch is
-imported only once an image is new to it. The stages in `evaluation` share the helpers here.
+imported only once an image is new to it. `stages.evaluation` shares the public helpers here.
 """
 
 from collections.abc import Callable, Sequence
@@ -180,7 +180,7 @@ def _load_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: Prio
 
 
 def _check_weights_origin(settings: EncoderSettings, dataset: Dataset) -> None:
-    """A user's module that brings weights needs the statement that they never saw the images."""
+    """If a user's module brings weights, require the statement that they never saw the images."""
     if settings.custom:
         from pacssl.stages.pretraining_checks import check_custom_encoder
 

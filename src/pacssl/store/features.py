@@ -54,7 +54,7 @@ def _chunks(keys: list[bytes], size: int) -> list[list[bytes]]:
 
 
 def _read_files(files: Iterable[Path], wanted: Container[bytes]) -> dict[bytes, np.ndarray]:
-    features = {}
+    features: dict[bytes, np.ndarray] = {}
     for file in sorted(files):
         try:
             arrays, _ = read_arrays(file, "features")

@@ -12,6 +12,7 @@ from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord
 from pacssl.utils.arrays import read_arrays, write_arrays
 
+# Stored files call validation the trial.
 _VALIDATION = "trial/"
 _VALIDATION_ROWS = "trial/rows"
 _REFERENCE_FEATURES = "fitted/features"
