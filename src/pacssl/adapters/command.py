@@ -49,21 +49,18 @@ class Summary:
 
 def certify_images(config: Record, out: Path) -> Summary:
     """Run the study of one frozen encoder in this process, and copy its results to `out`."""
-    plan = Study(config, out)
-    run_study(plan, until="results")
-    run, results = open_run(plan.folder / "runs" / plan.runs[0].name), read_results(plan.folder)
+    study = Study(config, out)
+    run_study(study, until="results")
+    run, results = open_run(study.folder / "runs" / study.runs[0].name), read_results(study.folder)
     files = {file.name: file for file in run.certificates.glob("holdout.*.json")}
     certificates = by_quantity(map(verify, files.values()))
-    card = (
-        build_card(results, entry, read_scores)
-        if (entry := find_sole_classifier(results))
-        else None
-    )
+    classifier = find_sole_classifier(results)
+    card = build_card(results, classifier, read_scores) if classifier else None
     tensors = run.files if card else {"prior": run.files["prior"]}
     files |= {TENSOR_FILES[name]: path for name, (path, _) in tensors.items()}
     record = {
         "checksums": {name: checksum for name, (_, checksum) in tensors.items()},
-        "data": plan.runs[0].data.settings.model_dump(mode="json", exclude_unset=True),
+        "data": study.runs[0].data.settings.model_dump(mode="json", exclude_unset=True),
         "data_checksum": run.data_checksum,
     }
     if card:
@@ -131,9 +128,8 @@ def _certify_and_publish(
             checksums["scores"] = write_scores(folder / TENSOR_FILES["scores"], predictions)
             card = Card(description, outcome.certificates, predictions, outcome.unmet_targets)
             write_card(card, folder / REPORT)
-        publish_result(
-            out, {file.name: file for file in folder.iterdir()}, {"checksums": checksums}
-        )
+        files = {file.name: file for file in folder.iterdir()}
+        publish_result(out, files, {"checksums": checksums})
     return _summarise(card, outcome.certificates, out)
 
 

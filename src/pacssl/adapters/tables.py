@@ -99,7 +99,7 @@ class SplitPredictions:
         self.table, self._settings = table, settings
         self._file = file and {"file": file.name, "sha256": file_digest(file)}
         self._stated_splits = table.stated_splits(data.unseen)
-        # Rows that are marked `train` or `val` are treated like the data of a user's own weights.
+        # The classifier may have seen the rows that are marked `train` or `val`.
         only_test_rows = self._stated_splits is not None and not data.unseen
         if only_test_rows and GIVEN_TEST not in np.asarray(self._stated_splits):
             raise InputError(
@@ -110,9 +110,9 @@ class SplitPredictions:
         share = _VALIDATION_SHARE if settings.max_error else 0.0
         changes: Record = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
         if only_test_rows:
-            changes["own_weights"] = True
+            changes["own_weights"] = True  # so that only the rows marked `test` certify
         self._data = data.model_copy(update=changes)
-        rows = _as_image_table(table, data, self._stated_splits if only_test_rows else None)
+        rows = _as_image_table(table, self._stated_splits if only_test_rows else None)
         self._rows = split_table(rows, self._data)
         stated_independent = data.independent or data.grouped_by or data.copies == "keep"
         if table.probabilities is not None and not stated_independent:
@@ -196,13 +196,12 @@ class SplitPredictions:
         table, rows = self.table, self._rows.order[part]
         truth = table.labels[rows], self._rows.ordered_units[part], counted, forced_errors
         if table.probabilities is None:
+            confidence = np.ones(len(rows)) if table.confidence is None else table.confidence[rows]
             return TopScores(
                 np.zeros((len(rows), 0)),
                 *truth,
                 top_class=table.predicted[rows],
-                confidence=np.ones(len(rows))
-                if table.confidence is None
-                else table.confidence[rows],
+                confidence=confidence,
             )
         logits = table.probabilities.take(rows, axis=0)
         with np.errstate(divide="ignore"):
@@ -233,25 +232,23 @@ class SplitPredictions:
         label_names = [*table.classes, ""]  # the last stands for any label outside the classes
         labels = table.labels[order] % len(label_names)
         # Another classifier's table of the same rows has the same labels in the same order.
-        contents = digests_of(label_names)[labels] + (
-            0 if by_stable_name is None else by_stable_name
-        )
+        contents = digests_of(label_names)[labels]
+        if by_stable_name is not None:
+            contents += by_stable_name
         labels_checksum = checksum({"labels": contents[np.argsort(table.rows[order])]})
         return identify_rows(
             model,
             dataset=ROWS,
             checksums=[self._file["sha256"], labels_checksum],
             keys={kind: digests for kind, digests in keys.items() if digests is not None},
-            names=(),
+            names=(),  # only needed to find the mistakes that a card shows
             labels=labels,
             label_names=label_names,
             certifying=self._certifying,
         )
 
 
-def _as_image_table(
-    table: PredictionTable, data: DataSettings, given_splits: np.ndarray | None
-) -> ImageTable:
+def _as_image_table(table: PredictionTable, given_splits: np.ndarray | None) -> ImageTable:
     """Describe the rows as images, whose hidden groups show in shared labels and shared errors."""
     columns, count = table.column_texts(), len(table.labels)
     cells = columns[table.name_column] if table.name_column else [""] * count
@@ -260,7 +257,7 @@ def _as_image_table(
         names=names,
         names_are_paths=bool(table.name_column),
         name_column=table.name_column,
-        digests=digests_of(names),
+        digests=digests_of(names),  # so rows that have the same name are copies
         labels=np.where(table.labels < 0, len(table.classes), table.labels),
         given_splits=np.full(count, TRAIN) if given_splits is None else given_splits,
         columns=columns,
@@ -270,7 +267,7 @@ def _as_image_table(
         labels_from=table.labels_from,
         left_out=table.left_out,
     )
-    # Rows are copies of each other if they have the same name, so unnamed rows never are.
+    # Rows without names of their own have no copies, so the search for them is skipped.
     return rows if table.name_column else replace(rows, originals=np.arange(count))
 
 
@@ -297,21 +294,3 @@ def _output_keys(scores: Scores, classes: list[str]) -> tuple[np.ndarray, np.nda
     bits = outputs.astype(np.float32).view(np.uint32)
     multipliers = digests_of(map(str, range(bits.shape[1])))
     return by_class, np.einsum("ij,j->i", bits, multipliers) + by_class
-
-
-# SHIM-BEGIN
-def read_predictions(path, asked, data, prediction_column=None):
-    from types import SimpleNamespace
-
-    split = SplitPredictions.read(path, asked, data, prediction_column)
-    model = split.model()
-    return SimpleNamespace(
-        **vars(model),
-        about=model.context,
-        names=split.certifying_names(),
-        notes=split.table.notes,
-        positions=split.table.rows[split._rows.order],
-    )
-
-
-# SHIM-END

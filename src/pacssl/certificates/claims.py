@@ -216,20 +216,3 @@ def _known_test_error(model: EvaluatedModel) -> tuple[float, int] | None:
         if measurement.family == "holdout" and (term := measurement.test_terms.get("top1_error")):
             return term.mean, term.size
     return None
-
-
-# SHIM-BEGIN
-def certify_classifier(
-    predictions, classes, about, settings, provenance, candidates=1, attempt=None
-):
-    model = EvaluatedModel(
-        context=about,
-        predictions=predictions,
-        classes=classes,
-        candidates=candidates,
-        provenance={"holdout": provenance},
-    )
-    return list(certify(model, settings, attempt).values())
-
-
-# SHIM-END

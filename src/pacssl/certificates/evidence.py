@@ -87,8 +87,6 @@ class Scope(Settings):
     sources: list[SplitResult] = Field(default_factory=list)
     """If several of the data's splits were pooled, the quantity on each one's certifying images."""
 
-    about = property(lambda self: self.context)  # SHIM
-
     @classmethod
     def from_statistics(cls, statistics: Record, record: Record) -> Self:
         """Validate stored `statistics`, together with the quantity, n, KL and δ of their record."""

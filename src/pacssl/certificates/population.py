@@ -57,9 +57,6 @@ class Population(Settings):
             return f"a group of images with the same {self.grouped_by}"
         return "an image" if self.unit == "image" else "an image with its copies"
 
-    faults = property(lambda self: self.leaked_images)  # SHIM
-    one = property(lambda self: self.unit_description)  # SHIM
-
     def conditions(self) -> list[str]:
         """Return sentences on which images a claim covers, and on what it takes on trust."""
         sentences = []

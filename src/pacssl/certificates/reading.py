@@ -178,9 +178,3 @@ def _describe_earlier_attempts(attempt: Attempt, from_table: bool) -> Iterator[s
             "The record of an earlier attempt is damaged or missing. The claims hold only if none "
             "of its mistakes was removed or relabelled since."
         )
-
-
-measured = measured_value  # SHIM
-counts = classifier_evidence  # SHIM
-tested = result_on_test_split  # SHIM
-conditions = describe_conditions  # SHIM

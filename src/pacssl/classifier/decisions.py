@@ -119,11 +119,6 @@ class Decisions:
             thresholds.get("miss_rate", 0.0 if targets.sensitivity else None),
         )
 
-    @classmethod  # SHIM
-    def of(cls, certificates):  # SHIM
-        reading = __import__("pacssl.certificates.reading", fromlist="_")  # SHIM
-        return reading.certified_decisions(certificates)  # SHIM
-
     @property
     def unmet(self) -> list[str]:
         """Sentences that warn of the targets that are only met trivially."""
@@ -204,8 +199,6 @@ class CountedRows:
     @classmethod
     def of(cls, scores: Scores, grouped: bool) -> Self:
         """Select the counted rows. Unless they are `grouped`, each is a unit of its own."""
-        if not isinstance(grouped, bool):  # SHIM
-            grouped = grouped.population.grouped  # SHIM
         rows = np.flatnonzero(scores.counted)
         predicted, labels = scores.predicted[rows], scores.labels[rows]
         # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.
@@ -261,8 +254,6 @@ class CountedRows:
         """Count the errors among the images whose confidence is at least `threshold`."""
         abstained = (self.confidences < threshold) & ~self.forced_errors
         return Tally.of(self.units, self.wrong & ~abstained, abstained)
-
-    answers = answered_errors  # SHIM
 
     def abstentions(self, threshold: float) -> Tally:
         """Count the images whose confidence is below `threshold`."""

@@ -81,8 +81,6 @@ class Tally(Settings):
         """The sum over units of the share of their images that are errors."""
         return math.fsum(errors / images * units for errors, _, images, units in self.rows)
 
-    faults = errors  # SHIM
-
     @property
     def answered(self) -> float:
         """The sum over units of the share of their images that were answered."""

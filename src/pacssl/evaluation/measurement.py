@@ -148,25 +148,5 @@ class Measurement(Settings):
         beta, lam = weights
         return loss.constant() + beta**2 * len(self.class_counts) / lam * (squared_loss - 1)
 
-    # SHIM-BEGIN
-    observed = property(lambda self: self)
-    tested = property(lambda self: self.test_terms)
 
-    @classmethod
-    def _flat(cls, fields):
-        if "tested" in fields:
-            fields["test_terms"] = fields.pop("tested")
-        if "observed" in fields:
-            old = dict(fields.pop("observed"))
-            fields |= {k: old[k] for k in old if k not in ("family", "n", "kl", "test_terms")}
-        return fields
-
-    def __init__(self, **fields):
-        super().__init__(**self._flat(fields))
-
-    def model_copy(self, *, update=None, deep=False):
-        return super().model_copy(update=self._flat(dict(update or {})), deep=deep)
-
-
-Observed = dict
-# SHIM-END
+Observed = dict  # SHIM

@@ -76,8 +76,6 @@ class Quantity:
             return f"test.{family}.{self.tested_as or self.name}"
         return "test_loss" if self.method == "mcdiarmid" else f"test_{self.name}"
 
-    tested = test_key  # SHIM
-
 
 def _error_rate(name: str, label: str, subject: str) -> Quantity:
     terms = {name: TermKind()}

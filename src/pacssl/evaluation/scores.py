@@ -92,10 +92,6 @@ class Scores:
         fields["forced_errors"] = fields.pop(_STORED_FORCED_ERRORS, np.zeros(0, bool))
         return TopScores(**fields) if "top_class" in fields else Scores(**fields)
 
-    faults = property(lambda self: self.forced_errors)  # SHIM
-    chances = property(lambda self: self.probabilities)  # SHIM
-    unmarked = property(lambda self: self.without_forced_errors)  # SHIM
-
 
 @dataclass(frozen=True, kw_only=True)
 class TopScores(Scores):
@@ -144,12 +140,3 @@ class Predictions:
     """The kinds of probe among which the classifier was chosen."""
     test: Scores | None = None
     """On the test split, if there is one."""
-
-    trial = property(lambda self: self.validation)  # SHIM
-
-    def write(self, path):  # SHIM
-        return __import__("pacssl.store.scores_file", fromlist="_").write_scores(path, self)  # SHIM
-
-    @classmethod  # SHIM
-    def read(cls, path, sha):  # SHIM
-        return __import__("pacssl.store.scores_file", fromlist="_").read_scores(path, sha)  # SHIM

@@ -102,28 +102,18 @@ def certify_run(
 
     An encoder that lost to another in validation was not measured, and gets no certificate.
     """
-    manifest, fitted, data_folder = (
-        data.content_as(Manifest),
-        prior.content_as(Fitted),
-        data.path.parent,
-    )
-    stages: dict[Family, StageRecord | None] = {
-        "holdout": holdout,
-        "drawn": drawn,
-        "certified": measure,
-    }
-    records = {
-        family: stage.content_as(MeasurementRecord) for family, stage in stages.items() if stage
-    }
-    provenance = {
-        family: _provenance(out, manifest, fitted, stage, records[family])
-        for family, stage in stages.items()
-        if stage
-    }
+    manifest, fitted = data.content_as(Manifest), prior.content_as(Fitted)
+    stages: dict[Family, StageRecord | None]
+    stages = {"holdout": holdout, "drawn": drawn, "certified": measure}
+    records, provenance = [], {}
+    for family, stage in stages.items():
+        if stage:
+            records.append(record := stage.content_as(MeasurementRecord))
+            provenance[family] = _provenance(out, manifest, fitted, stage, record)
     first = manifest.sizes["prior"]
     certifying = slice(first, first + manifest.sizes["certificate"])
-    given_splits = read_array(data_folder, manifest, GIVEN_SPLITS)
-    checksum = holdout.weights_file
+    given_splits = read_array(data.path.parent, manifest, GIVEN_SPLITS)
+    checksum = holdout.weights_file  # of the classifier's scores, if the data has labels
     model = EvaluatedModel(
         context=ClaimContext(
             population=manifest.population,
@@ -131,9 +121,7 @@ def certify_run(
             frozen=fitted.frozen,
             set_by_classes=set_by_classes,
         ),
-        measurements=[
-            one for record in records.values() for one in record.measurements_to_certify()
-        ],
+        measurements=[one for record in records for one in record.measurements_to_certify()],
         predictions=read_scores(weights_of(holdout.path), checksum) if checksum else None,
         classes=manifest.classes,
         splits=None if given_splits is None else given_splits[certifying],
@@ -141,7 +129,7 @@ def certify_run(
         provenance=provenance,
     )
 
-    names, attempts = read_names(data_folder, manifest), None
+    names, attempts = read_names(data.path.parent, manifest), None
     if out.options.attempt_key and (model.measurements or model.predictions):
         images = _identify_images(model, data, names, certifying)
         attempts = AttemptLog(out.study.parent, out.study, images, out.options.attempt_key)
@@ -150,7 +138,7 @@ def certify_run(
         model, certificate, attempts, names[certifying], folder, predictions_file.parent
     )
 
-    measurements = [record.measurement for record in records.values() if record.measurement]
+    measurements = [record.measurement for record in records if record.measurement]
     values = _estimates(measurements) | _certified_values(outcome.certificates)
     if measure and not outcome.edits:  # like the claims on a loss, these cannot count edits
         clustering = sigma.content_as(Estimates) if sigma else Estimates()
@@ -186,11 +174,8 @@ def _identify_images(
     model: EvaluatedModel, data: StageRecord, names: list[str], certifying: slice
 ) -> EvaluationSet:
     """Identify each image by its pixels, by its file's content and by its name, in that order."""
-    manifest, folder, settings = (
-        data.content_as(Manifest),
-        data.path.parent,
-        data.provenance.settings,
-    )
+    manifest, folder = data.content_as(Manifest), data.path.parent
+    settings = data.provenance.settings
     # A name without its suffix survives saving the image again, even in another format.
     stems = [_FILE_SUFFIX.sub("", name) for name in names]
     keys = {

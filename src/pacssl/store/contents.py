@@ -69,8 +69,6 @@ class MeasurementRecord(Settings):
     quantities: dict[str, float]
     """Values for results.csv."""
 
-    measured = property(lambda self: self.measurement)  # SHIM
-
     def measurements_to_certify(self) -> list[Measurement]:
         """Return measurements that hold each term once.
 
