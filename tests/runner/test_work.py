@@ -65,4 +65,4 @@ def test_each_stage_does_the_work_that_is_counted(folder, monkeypatch):
     assert (counted["prior"], counted["posterior"]) == (seen["prior"], seen["posterior"])
     ((task, work),) = ((task, work) for task, work in left.items() if work.draws)
     many_draws = read_stage_record(task.record).content_as(MeasurementRecord).many_draws
-    assert work.draws == many_draws.observed.terms["zero_one"].monte_carlo.draws
+    assert work.draws == many_draws.terms["zero_one"].monte_carlo.draws

@@ -1,4 +1,4 @@
-"""The Slurm that `run` has started, and a study on it. The working folder is a temporary one."""
+"""Helpers that run a study, in a temporary folder, on the Slurm that `run` has started."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def slurm_jobs() -> list[SlurmJob]:
 
 
 def start(config: Path, *arguments: str, stand_in: bool = True, **more: str) -> subprocess.Popen:
-    """The shipped profile, with only the time between its checks shortened."""
+    """Start a study with the shipped profile, but less time between its status checks."""
     command = [sys.executable, "-m", "pacssl", "run", config, "--out", OUT, "--"]
     command += [
         "--profile",
@@ -90,28 +90,28 @@ def wait(until: Callable[[], object], seconds: float = PATIENCE) -> bool:
     return True
 
 
-def status(study: subprocess.Popen) -> int:
+def exit_status(study: subprocess.Popen) -> int:
     if not wait(lambda: study.poll() is not None):
         check(False, f"the study ends within {PATIENCE} s")
     return study.returncode
 
 
-def reported() -> dict[str, dict]:
+def latest_jobs() -> dict[str, dict]:
     """What `pacssl status` says of the latest job of each stage."""
     command = [sys.executable, "-m", "pacssl", "status", OUT, "--json"]
     (study,) = json.loads(subprocess.check_output(command))["studies"]
     return {job["stage"]: job for job in study["jobs"]}
 
 
-def seen() -> list[dict]:
+def gpu_stages() -> list[dict]:
     """What the stand-in noted of each stage that was told to use the GPU."""
     return [json.loads(line) for line in Path("seen.jsonl").read_text().splitlines()]
 
 
-def alive(process: int | str) -> bool:
+def is_alive(process: int | str) -> bool:
     return Path("/proc", str(process)).exists()
 
 
-def held() -> list[Path]:
+def paused_stages() -> list[Path]:
     """The stages that are waiting after a checkpoint."""
-    return [mark for mark in Path().glob("held-*") if alive(mark.name.removeprefix("held-"))]
+    return [mark for mark in Path().glob("held-*") if is_alive(mark.name.removeprefix("held-"))]

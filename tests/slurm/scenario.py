@@ -1,4 +1,4 @@
-"""What `run` checks once its Slurm is up."""
+"""The checks that the script `run` makes, once it has started a Slurm cluster."""
 
 import re
 import signal
@@ -8,15 +8,15 @@ from one_node import (
     HERE,
     LOG,
     STUDY,
-    alive,
     check,
-    held,
-    reported,
-    seen,
+    exit_status,
+    gpu_stages,
+    is_alive,
+    latest_jobs,
+    paused_stages,
     slurm,
     slurm_jobs,
     start,
-    status,
     wait,
 )
 
@@ -28,14 +28,14 @@ def prior_log() -> str:
     return "".join(log.read_text() for log in STUDY.glob("priors/*/prior.log"))
 
 
-def latest_job_ends(how: str) -> None:
-    last = seen()[-1]
-    ended = wait(lambda: not (held() or alive(last["server"])), seconds=20)
+def check_latest_job_ends(how: str) -> None:
+    last = gpu_stages()[-1]
+    ended = wait(lambda: not (paused_stages() or is_alive(last["server"])), seconds=20)
     check(ended, f"{how} ends the stages and their fork server, before Slurm would kill them")
 
 
 def a_missing_gpu_is_an_error() -> None:
-    failed = status(start(ONE_RUN, "--retries=0", stand_in=False))
+    failed = exit_status(start(ONE_RUN, "--retries=0", stand_in=False))
     jobs = [(job.rule, job.gpus, job.state) for job in slurm_jobs()]
     check(jobs[:1] == [("data", 0, "COMPLETED")], "data runs as a job without a GPU")
     check(jobs[1:] == [("prior", 1, "FAILED")], "prior is given the fake GPU, and fails")
@@ -47,23 +47,23 @@ def a_job_resumes_however_it_ends() -> None:
     earlier, hold = len(slurm_jobs()), Path("hold-prior")
     hold.touch()
     study = start(ONE_RUN)
-    check(wait(held), "with the stand-in for a card, prior writes a checkpoint")
-    prior, pilot = (reported()[stage] for stage in ("prior", "pilot"))
+    check(wait(paused_stages), "with the stand-in for a card, prior writes a checkpoint")
+    prior, pilot = (latest_jobs()[stage] for stage in ("prior", "pilot"))
     found = prior["state"], prior["host"], pilot["state"]
     check(found == ("running", "node", "waiting"), "status shows it running")
     slurm("scancel", slurm_jobs()[-1].number)
-    latest_job_ends("scancel")
-    check(wait(held), "a cancelled job is submitted again")
+    check_latest_job_ends("scancel")
+    check(wait(paused_stages), "a cancelled job is submitted again")
     slurm("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
-    latest_job_ends("pre-emption")
-    check(wait(held), "a pre-empted job is submitted again")
+    check_latest_job_ends("pre-emption")
+    check(wait(paused_stages), "a pre-empted job is submitted again")
     slurm("scontrol", "update", "nodename=node", "state=down", "reason=test")
     slurm("scontrol", "update", "nodename=node", "state=resume")
-    latest_job_ends("a node's failure")
+    check_latest_job_ends("a node's failure")
     hold.unlink()
-    check(status(study) == 0, "the study finishes")
+    check(exit_status(study) == 0, "the study finishes")
 
-    check({job["state"] for job in reported().values()} == {"done"}, "status says so")
+    check({job["state"] for job in latest_jobs().values()} == {"done"}, "status says so")
     jobs = slurm_jobs()[earlier:]
     priors = [(job.state, job.memory, job.restarts) for job in jobs if job.rule == "prior"]
     expected = [("CANCELLED", "8000M", 0), ("PREEMPTED", "16000M", 0), ("COMPLETED", "24000M", 1)]
@@ -82,33 +82,36 @@ def runs_share_a_job() -> None:
     hold, fail = Path("hold-posterior"), Path("fail-sigma")
     hold.touch()
     study = start(config, PACSSL_RUNS_PER_JOB="2")
-    check(wait(lambda: len(held()) == 2), "two posteriors train at once")
+    check(wait(lambda: len(paused_stages()) == 2), "two posteriors train at once")
     jobs = [(job.rule, job.gpus, job.cpus, job.memory) for job in slurm_jobs()[earlier:]]
     check(jobs == [("runs", 1, 2, "16000M")], "in one job, with one GPU and the CPUs of both")
     slurm("scancel", slurm_jobs()[-1].number)
-    latest_job_ends("scancel")
-    check(wait(lambda: len(held()) == 2), "a cancelled shared job is submitted again")
+    check_latest_job_ends("scancel")
+    check(wait(lambda: len(paused_stages()) == 2), "a cancelled shared job is submitted again")
     trained = prior_log().count("Running on") - 1  # a start begins a new log; one is seed 0's
     check(trained == 0 and "reusing a kept result" in prior_log(), "and trains no prior again")
     study.send_signal(signal.SIGINT)
-    latest_job_ends("Ctrl-C")
+    check_latest_job_ends("Ctrl-C")
     cancelled = wait(lambda: slurm_jobs()[-1].state == "CANCELLED", seconds=20)
-    check(status(study) and cancelled, "and cancels the shared job")
+    check(exit_status(study) and cancelled, "and cancels the shared job")
 
     hold.unlink()
     fail.touch()
-    check(status(start(config, "--retries=0", PACSSL_RUNS_PER_JOB="2")), "one stage fails")
+    check(exit_status(start(config, "--retries=0", PACSSL_RUNS_PER_JOB="2")), "one stage fails")
     fail.unlink()
-    done = len(seen())
-    check(status(start(config, PACSSL_RUNS_PER_JOB="2")) == 0, "the study finishes")
-    check([stage["stage"] for stage in seen()[done:]] == ["sigma"] * 2, "only it was left")
+    done = len(gpu_stages())
+    check(exit_status(start(config, PACSSL_RUNS_PER_JOB="2")) == 0, "the study finishes")
+    check([stage["stage"] for stage in gpu_stages()[done:]] == ["sigma"] * 2, "only it was left")
     check(len(list(STUDY.glob("runs/*/certificate.json"))) == 5, "every run has its certificates")
     submitted = len(slurm_jobs())
-    check(not status(start(config)) and len(slurm_jobs()) == submitted, "unshared, nothing reruns")
+    check(
+        not exit_status(start(config)) and len(slurm_jobs()) == submitted,
+        "unshared, nothing reruns",
+    )
 
 
 def each_stage_has_its_jobs_surroundings() -> None:
-    stages = seen()
+    stages = gpu_stages()
     check({stage["stage"] for stage in stages} == GPU_STAGES, "eight stages were told to use CUDA")
     check({stage["cards"] for stage in stages} == {"-1"}, "each saw its job's CUDA_VISIBLE_DEVICES")
     check({stage["threads"] for stage in stages} == {1}, "each had the config's threads")

@@ -116,7 +116,7 @@ def shown_in(stage, *outputs):
 
     def shown(wildcards):
         task = find_task(stage, wildcards)
-        call_or_exit(output_files_of(task.record).refuse_foreign)  # a target may name any table
+        call_or_exit(output_files_of(task.record).check_replaceable)  # a target may name any table
         return [path for tasks in task.input_lists.values() for path in paths(tasks)]
 
     return for_jobs(shown)

@@ -79,7 +79,10 @@ def _draw_sheet(table: ImageTable, decoding: Decoding) -> Image.Image:
 def _write_sheet(sheet: Image.Image, path: Path) -> None:
     """Save a sheet, without overwriting a file of the user's."""
     outputs = OutputFiles.at(
-        path, "give --sheet another name", unlisted=_guess_origin, shelf=f"{path.name}.{EARLIER}"
+        path,
+        "give --sheet another name",
+        unlisted=_guess_origin,
+        earlier_folder=f"{path.name}.{EARLIER}",
     )
     with outputs.replacing() as scratch:
         sheet.save(scratch / path.name)

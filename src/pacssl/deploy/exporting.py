@@ -70,7 +70,7 @@ def export(model: DeployedModel, out: Path, data: str | None) -> ExportClaims:
     `data` says where the run's images are, if they have moved. If they are not found, the file is
     written without claims.
     """
-    (files := _output_files(out)).refuse_foreign()
+    (files := _output_files(out)).check_replaceable()
     with tempfile.TemporaryDirectory(prefix="pacssl-") as scratch:
         split = None
         try:
@@ -250,7 +250,9 @@ def _output_files(out: Path) -> OutputFiles:
     folder = certificates_folder(out).name
     patterns = (f"{glob.escape(folder)}/{name}" for name in ("holdout.*.json", _MARKER))
     remedy, shelf = "give --out another name", f"{folder}/{EARLIER}"
-    return OutputFiles.at(out, remedy, *patterns, unlisted=_origin_of_unlisted, shelf=shelf)
+    return OutputFiles.at(
+        out, remedy, *patterns, unlisted=_origin_of_unlisted, earlier_folder=shelf
+    )
 
 
 def _origin_of_unlisted(file: Path) -> Origin:

@@ -51,7 +51,7 @@ def check_output_folder(out: Path) -> None:
     """Raise InputError if a new result would replace a file that no earlier result wrote."""
     if any(out.glob("certified.*.json")) or any(out.glob("drawn.*.json")):
         raise InputError(f"{out} holds a trained run's certificates. Give --out another folder.")
-    _result_files(out).refuse_foreign()
+    _result_files(out).check_replaceable()
 
 
 def publish_result(out: Path, files: Mapping[str, Path], record: Record) -> None:

@@ -145,7 +145,7 @@ class Presentation:
         final = self._results.input_lists["runs"]
         due = [task for task in final if task.stage == "certificate" and not task.up_to_date]
         for task in (*due, *self.targets):
-            output_files_of(task.record).refuse_foreign()
+            output_files_of(task.record).check_replaceable()
 
 
 def _record_paths(final: list[Task]) -> list[str]:

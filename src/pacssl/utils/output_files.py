@@ -39,7 +39,7 @@ class OutputFiles:
     """What the user can do apart from moving a foreign file, as in "give --out another folder"."""
     unlisted: Callable[[Path], Origin] = lambda _: "foreign"
     """Gives the origin of a file when there is no list, as after format versions 1 to 3."""
-    shelf: str = EARLIER
+    earlier_folder: str = EARLIER
     """The folder below `folder` to which earlier files are moved."""
     keeps_earlier: bool = False
     """Whether to move all listed files aside instead of replacing them."""
@@ -56,9 +56,9 @@ class OutputFiles:
         files = self._files_by_origin()
         return files["own"] + files["earlier"]
 
-    def refuse_foreign(self) -> None:
+    def check_replaceable(self) -> None:
         """Raise an error if a user's file is in the way. Call this before any costly work."""
-        self._refuse(self._files_by_origin()["foreign"])
+        self._check_none_in_the_way(self._files_by_origin()["foreign"])
 
     def withdraw(self) -> None:
         """Delete the unchanged outputs, move the earlier ones aside, and delete the list."""
@@ -89,7 +89,9 @@ class OutputFiles:
         new = {file: file_digest(path) for file, path in staged.items() if path.is_file()}
         existing = self._files_by_origin(new)
         # Writing the same bytes again loses nothing.
-        self._refuse([f for f in existing["foreign"] if not _has_digest(f, [new.get(f)])])
+        self._check_none_in_the_way(
+            [f for f in existing["foreign"] if not _has_digest(f, [new.get(f)])]
+        )
         self._move_aside(existing["earlier"])
         # The list is written first, with the old and the new checksums. Whichever files a kill or
         # a rollback then leaves, they are recognised.
@@ -134,7 +136,7 @@ class OutputFiles:
     def _listed_name(self, file: Path) -> str:
         return ascii(file.relative_to(self.folder).as_posix())[1:-1]  # a name need not be UTF-8
 
-    def _refuse(self, files: list[Path]) -> None:
+    def _check_none_in_the_way(self, files: list[Path]) -> None:
         if files:
             others = f" The same holds for {', '.join(map(str, files[1:]))}." if files[1:] else ""
             raise InputError(
@@ -145,9 +147,9 @@ class OutputFiles:
     def _move_aside(self, files: list[Path]) -> None:
         if not files:
             return
-        (self.folder / self.shelf).mkdir(parents=True, exist_ok=True)
+        (self.folder / self.earlier_folder).mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
-            destination = self.folder / self.shelf / str(number)
+            destination = self.folder / self.earlier_folder / str(number)
             with suppress(FileExistsError):
                 destination.mkdir()
                 break
