@@ -1,4 +1,4 @@
-"""Anyone's classifier, from a table of its predictions or from arrays."""
+"""Certifying any classifier, from a table of its predictions or from arrays."""
 
 import numpy as np
 import pandas as pd

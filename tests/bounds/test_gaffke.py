@@ -58,7 +58,7 @@ def test_groups_that_are_all_right_or_all_wrong_have_clopper_and_pearsons_bound(
 def test_both_algorithms_agree_on_thousands_of_groups(error, monkeypatch):
     tally, _ = groups(2, 2000, error=error)
     bound = tally.upper(0.04)
-    monkeypatch.setattr(gaffke, "_LONGEST_RACE", 10**9)
+    monkeypatch.setattr(gaffke, "_LONGEST_RECURRENCE", 10**9)
     assert tally.p_value(bound - 1e-10) == pytest.approx(0.04, rel=1e-8)
 
 

@@ -25,8 +25,8 @@ def test_a_plan_is_the_least_number_that_passes_nine_times_in_ten(error, target,
     ("error", "target", "reason"),
     [
         ("0.1", "0.1", "exceed"),
-        ("5", "10", "shares"),
-        ("nan", ".1", "shares"),
+        ("5", "10", "between 0 and 1"),
+        ("nan", ".1", "between 0 and 1"),
         (".3", ".3000001", "billion"),
     ],
 )

@@ -11,7 +11,7 @@ from pacssl.utils.errors import InputError
 
 @pytest.fixture
 def refusal(tmp_path):
-    """Why a record is refused, if it is. It is sealed anew, so the seal is never the reason."""
+    """Gives the message with which a record fails to verify, or "". By default it is resealed."""
 
     def check(record, reseal=True):
         path = tmp_path / "record.json"

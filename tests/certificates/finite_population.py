@@ -156,7 +156,7 @@ def missed(measured, risks, context=IMAGE_BY_IMAGE, scores=None):
 
 
 def missed_unchecked(measured, risks, **changes):
-    """The same at δ a claim, after each term's fields were changed in ways that `issue` refuses."""
+    """Like `missed`, with the whole δ for each claim, after unsound changes to each term."""
     terms = {
         name: term.model_copy(update={key: change(term) for key, change in changes.items()})
         for name, term in measured.terms.items()

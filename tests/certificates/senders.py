@@ -48,7 +48,7 @@ class Senders:
 
 @cache
 def senders(size=13, skill=2.5, variety=0.5, count=3000, lean=0.0):
-    """Of unequal sizes. Each has a skill of its own, and mostly sends a few of the classes.
+    """Return groups of unequal sizes, which differ in difficulty and in their usual classes.
 
     With a `lean` towards the negative class, a sensitivity needs a threshold below one half.
     """
@@ -63,7 +63,7 @@ def senders(size=13, skill=2.5, variety=0.5, count=3000, lean=0.0):
 
 
 class Risks:
-    """Written without the package's thresholds or tallies."""
+    """A population's exact risks, computed without the package's thresholds or tallies."""
 
     def __init__(self, population):
         self.groups, self.labels = population.groups, population.labels
@@ -110,6 +110,7 @@ class Risks:
 
 
 def issued(predictions, context, candidates=1, classes=CLASSES, attempt=None, **settings):
+    """Certify the classifier with these predictions."""
     model = EvaluatedModel(
         context=context, predictions=predictions, classes=classes, candidates=candidates
     )

@@ -1,6 +1,7 @@
 """All certificates of a study in one file."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from certificates.stored_records import FIRST, SECOND, THIRD
@@ -56,6 +57,13 @@ def test_the_record_that_fails_is_named_and_the_others_still_verify(study, capsy
 def test_a_malformed_or_misplaced_line_is_refused(study, change, message):
     replace_last_line(study, change)
     with pytest.raises(InputError, match=message):
+        verify_study(study)
+
+
+def test_a_record_must_be_listed_under_the_run_that_issued_it(study):
+    record = replace(RUNS["third"]["holdout.top1_error"], provenance={"run": "third"})
+    save_study(study, {"third": [record], "other": [record]})
+    with pytest.raises(InputError, match=r"^[^\n]*line 2 .* names another run\.$"):
         verify_study(study)
 
 

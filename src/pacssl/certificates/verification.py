@@ -74,10 +74,8 @@ def recompute(stored: Certificate, evidence: Evidence) -> Certificate:
     """
     bound, ledger = compute_bound(evidence)
     if stored.format_version in legacy.VERSIONS:
-        words, ledger = (
-            legacy.compose_old_words(vars(stored), evidence),
-            legacy.reword_ledger(ledger),
-        )
+        words = legacy.compose_old_words(vars(stored), evidence)
+        ledger = legacy.reword_ledger(ledger)
     else:
         words = compose_words(evidence, stored.bound)
     return replace(stored, bound=bound, ledger=ledger, **asdict(words))
@@ -283,4 +281,7 @@ def _verify_line(line: bytes, location: str) -> tuple[str, Certificate]:
         location = f"{location} ({record['quantity']} of {run})"
     except _MALFORMED as error:
         raise InputError(f"{location} is not a run's name with a certificate.") from error
-    return run, _verify_record(check_format(record, "certificate", Path(location)), location)
+    certificate = _verify_record(check_format(record, "certificate", Path(location)), location)
+    if certificate.provenance.get("run", run) != run:
+        raise InputError(f"{location} does not verify: its provenance names another run.")
+    return run, certificate

@@ -147,6 +147,3 @@ class Measurement(Settings):
             raise ValueError("SupJE needs a loss with β and λ")
         beta, lam = weights
         return loss.constant() + beta**2 * len(self.class_counts) / lam * (squared_loss - 1)
-
-
-Observed = dict  # SHIM

@@ -214,13 +214,8 @@ def _compare_rows(
     splits = np.zeros(count, int)
     if old.splits is not None:
         splits[old.certifying] = old.splits
-    columns = (
-        identities.view(np.int64),
-        rows,
-        labels,
-        _units_today(old, data, rows, next_unit),
-        splits,
-    )
+    units = _units_today(old, data, rows, next_unit)
+    columns = identities.view(np.int64), rows, labels, units, splits
     counted = edited & matters & was_mistake
     table = np.column_stack([column[counted] for column in columns])
     return bool((edited & matters).any()), table if data.grouped else _with_copies(table, data)
