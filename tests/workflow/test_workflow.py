@@ -45,7 +45,7 @@ def test_training_helps_and_certificates_lie_above_test_values(finished):
     assert 0 < values["kl"] < 5
     for name, entry in QUANTITIES.items():
         for family in entry.families:
-            assert values[f"{family}.{name}"] > values[entry.tested(family)]
+            assert values[f"{family}.{name}"] > values[entry.test_key(family)]
     assert {"published.transfer", "published.squared_loss", "holdout.loss", "zeta"} <= set(values)
     assert (finished.study / "report.html").stat().st_size > 10_000
     assert main(["verify", str(finished.study)]) == 0
