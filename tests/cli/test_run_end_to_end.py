@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import numpy as np
+from core_support import blocks
 from miniature import ROOT, numbers, stripes
 from PIL import Image
 
@@ -38,7 +39,8 @@ def pacssl(folder, *arguments, **environment):
 def test_the_commands_in_the_docs(tmp_path, capsys):
     (home := tmp_path / "my work [é]").mkdir()
     write_folder(home / "photos", ["café", "a & b", "=1+1"], [120, 50, 20])
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    training = blocks("certify.md#Train an encoder on your images", "console")
+    page = "".join(training + blocks("reproduce.md", "console"))
     outputs = [
         pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
     ]

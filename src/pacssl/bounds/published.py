@@ -1,8 +1,8 @@
 """The PAC-Bayes and transfer bounds of papers A and B, as printed, for comparison.
 
 None of them is a certificate. They treat a Monte Carlo mean as exact, choose Catoni's rate and α
-without paying for the choice, and plug in estimates of σ, σ′ and ζ. docs/papers.md lists these
-gaps, and the misprints that are corrected here.
+without dividing δ among the choices, and plug in estimates of σ, σ′ and ζ. docs/papers.md lists
+these gaps, and the misprints that are corrected here.
 """
 
 import math
@@ -104,16 +104,16 @@ def loss_bounds(
     if isinstance(loss, JointEmbedding):
         scale = 2 * loss.beta + loss.lam + loss.constant()
         return {
-            "mcdiarmid": _mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, sample),
-            "classic": _classic(empirical, scale, sample),
-            "catoni": _catoni_on_grid(empirical, scale, sample),
+            "mcdiarmid": mcdiarmid(empirical, 4 * loss.beta + 2 * loss.lam, sample),
+            "classic": classic(empirical, scale, sample),
+            "catoni": catoni(empirical, scale, sample),
         }
-    bounds = {"mcdiarmid": _mcdiarmid(empirical, loss.sensitivity, sample)}
+    bounds = {"mcdiarmid": mcdiarmid(empirical, loss.sensitivity, sample)}
     low, high = loss.range
     if isinstance(loss, SimCLR):
         if modified:
             bounds["extended_kl"] = min(
-                _extended_kl_loss(loss, value, alpha, sample) for alpha, value in modified.items()
+                extended_kl(loss, value, alpha, sample) for alpha, value in modified.items()
             )
         return bounds | _batch_bounds(empirical, high, sample)
     # A user-defined loss gets the bounds that need only a range, which is shifted to begin at 0.
@@ -126,8 +126,8 @@ def zero_one_bounds(
 ) -> dict[str, float]:
     """Return paper B's bounds on the contrastive 0-1 risk, by name."""
     return {
-        "mcdiarmid": _mcdiarmid(empirical, 2, sample),
-        "extended_kl": min(_extended_kl_zero_one(empirical, alpha, sample) for alpha in alphas),
+        "mcdiarmid": mcdiarmid(empirical, 2, sample),
+        "extended_kl": min(extended_kl_zero_one(empirical, alpha, sample) for alpha in alphas),
     } | _batch_bounds(empirical, 1, sample)
 
 
@@ -136,17 +136,17 @@ def epsilons(loss: Loss, delta: float) -> list[float]:
     return [_epsilon(loss, alpha, delta) for alpha in ALPHAS] if isinstance(loss, SimCLR) else []
 
 
-def _mcdiarmid(empirical: float, sensitivity: float, sample: PaperSample) -> float:
+def mcdiarmid(empirical: float, sensitivity: float, sample: PaperSample) -> float:
     """Paper A, Corollary 5; paper B, Theorems 3 and 6."""
     return empirical + mcdiarmid_slack(sensitivity, sample.kl, sample.n, sample.delta)
 
 
-def _classic(empirical: float, scale: float, sample: PaperSample) -> float:
+def classic(empirical: float, scale: float, sample: PaperSample) -> float:
     """Paper A, Proposition 16; paper B, Propositions 1 and 5. Losses lie in [0, scale]."""
     return empirical + scale * math.sqrt(sample.batch_complexity / 2)
 
 
-def _catoni_on_grid(empirical: float, scale: float, sample: PaperSample) -> float:
+def catoni(empirical: float, scale: float, sample: PaperSample) -> float:
     """Paper A, Proposition 17, at the best of `CATONI_RATES`."""
     complexity = sample.catoni_complexity
     return scale * min(
@@ -155,18 +155,26 @@ def _catoni_on_grid(empirical: float, scale: float, sample: PaperSample) -> floa
     )
 
 
+def catoni_infimum(empirical: float, scale: float, sample: PaperSample) -> float:
+    """Paper B, Propositions 3 and 7. The infimum over all of Catoni's rates is an inverse of kl."""
+    return scale * kl_inverse(empirical / scale, sample.catoni_complexity)
+
+
+def kl(empirical: float, scale: float, sample: PaperSample) -> float:
+    """Paper B, Propositions 2 and 6: the PAC-Bayes-kl bound."""
+    return scale * kl_inverse(empirical / scale, sample.batch_complexity)
+
+
+def f_divergence(empirical: float, scale: float, sample: PaperSample) -> float:
+    """Paper B, Propositions 4 and 8, with KL in place of χ² as in the paper's tables."""
+    variance_factor = (sample.batch_size - 1) / (sample.n * sample.delta)
+    return empirical + scale * math.sqrt(variance_factor * (sample.kl + 1))
+
+
 def _batch_bounds(empirical: float, scale: float, sample: PaperSample) -> dict[str, float]:
     """Paper B's baselines, for independent batches whose losses lie in [0, scale]."""
-    variance_factor = (sample.batch_size - 1) / (sample.n * sample.delta)
-    return {
-        "classic": _classic(empirical, scale, sample),
-        # Propositions 2 and 6.
-        "kl": scale * kl_inverse(empirical / scale, sample.batch_complexity),
-        # Propositions 3 and 7. The infimum over all of Catoni's rates is an inverse of kl.
-        "catoni": scale * kl_inverse(empirical / scale, sample.catoni_complexity),
-        # Propositions 4 and 8, with KL in place of χ² as in the paper's tables.
-        "f_divergence": empirical + scale * math.sqrt(variance_factor * (sample.kl + 1)),
-    }
+    bounds = {"classic": classic, "kl": kl, "catoni": catoni_infimum, "f_divergence": f_divergence}
+    return {name: bound(empirical, scale, sample) for name, bound in bounds.items()}
 
 
 def _epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
@@ -175,20 +183,20 @@ def _epsilon(loss: SimCLR, alpha: float, delta: float) -> float:
     return 2 * math.sinh(1 / loss.tau) * deviation * (2 if loss.original else 1)
 
 
-def _extended_kl_loss(loss: SimCLR, modified: float, alpha: float, sample: PaperSample) -> float:
+def extended_kl(loss: SimCLR, modified: float, alpha: float, sample: PaperSample) -> float:
     """Paper B, Theorem 4, from the ε-modified empirical loss at this α."""
     largest = (loss.negatives + 1) * math.exp(1 / loss.tau) + _epsilon(loss, alpha, sample.delta)
     scale = 1 / loss.tau + math.log(largest)
-    return scale * _extended_kl(modified / scale, alpha, sample)
+    return scale * _shared_kl_term(modified / scale, alpha, sample)
 
 
-def _extended_kl_zero_one(empirical: float, alpha: float, sample: PaperSample) -> float:
+def extended_kl_zero_one(empirical: float, alpha: float, sample: PaperSample) -> float:
     """Paper B, Theorem 7."""
     gamma = math.sqrt(math.log(2 / sample.delta) / (2 * (sample.batch_size - 1) * alpha))
-    return _extended_kl(empirical + gamma, alpha, sample) + gamma
+    return _shared_kl_term(empirical + gamma, alpha, sample) + gamma
 
 
-def _extended_kl(empirical: float, alpha: float, sample: PaperSample) -> float:
+def _shared_kl_term(empirical: float, alpha: float, sample: PaperSample) -> float:
     """The part that Theorems 4 and 7 have in common, for a loss in [0, 1]."""
     budget = (sample.kl + math.log(math.sqrt(sample.n) / sample.delta)) / sample.n
     half_delta = sample.delta / 2

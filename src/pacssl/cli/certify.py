@@ -118,8 +118,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _study_config(arguments: argparse.Namespace, data_keys: Record, loss_keys: Record) -> Record:
     """Return the config of a study that certifies one frozen encoder on one data set."""
     from pacssl.cli.configs import find_preprocessing
-    from pacssl.config.starter import dataset_for_encoder, name_dataset
     from pacssl.store.output_folder import WORK_FOLDER
+    from pacssl.study.starter import dataset_for_encoder, name_dataset
 
     encoder = encoder_keys(arguments.encoder, arguments) | {"frozen": True}
     downloads = arguments.out.absolute() / WORK_FOLDER

@@ -43,7 +43,7 @@ def add_starter_options(parser: argparse.ArgumentParser) -> None:
 
 def fit_starter_config(dataset: Record, arguments: argparse.Namespace, out: Path) -> str:
     """Return the YAML text of a starter config for a data set, with the flags' settings in it."""
-    from pacssl.config.starter import dataset_for_encoder, name_dataset, starter_config
+    from pacssl.study.starter import dataset_for_encoder, name_dataset, starter_config
 
     if not arguments.encoder and (given_keys(ENCODER_OPTIONS, arguments) or arguments.adapt):
         raise InputError("The options of a pretrained encoder need --encoder.")

@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Print the description of the data. Problems in it are warnings, so the status is 0."""
     from pacssl.config.data_settings import DataSettings
-    from pacssl.config.starter import name_dataset
     from pacssl.data.inspection import describe
     from pacssl.models.encoder_settings import EncoderSettings
+    from pacssl.study.starter import name_dataset
     from pacssl.utils.schema import validate_as
 
     _check_arguments(arguments)

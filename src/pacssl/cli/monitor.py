@@ -14,7 +14,7 @@ from pacssl.utils.text import print_notice
 
 if TYPE_CHECKING:
     from pacssl.classifier.alarms import ClaimCheck
-    from pacssl.deploy.monitoring import Verdict
+    from pacssl.deploy.monitoring import MonitoringResult
 
 _FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")
 
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     return GUARANTEE_FAILED if verdict.alarm else 0
 
 
-def _as_json(verdict: Verdict) -> str:
+def _as_json(verdict: MonitoringResult) -> str:
     claims, likeness = verdict.claims, verdict.likeness
     content = {
         "units": verdict.units,
@@ -60,7 +60,7 @@ def _as_json(verdict: Verdict) -> str:
     return json.dumps(content, indent=1)
 
 
-def _as_text(verdict: Verdict) -> str:
+def _as_text(verdict: MonitoringResult) -> str:
     claims, likeness = verdict.claims, verdict.likeness
     headline = "No alarm, which does not prove that the claims hold."
     if claims and claims.alarm:

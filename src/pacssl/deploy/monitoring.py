@@ -31,7 +31,7 @@ _LABEL_COLUMN = re.compile(r"the column (.+?) of (?:(?! of ).)+?\.\w")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class MonitoringResult:
     """What the new images say about the claims."""
 
     images: int
@@ -65,7 +65,7 @@ class _NewImages:
     labels_from: str | None
 
 
-def monitor(model: DeployedModel, options: Record) -> Verdict:
+def monitor(model: DeployedModel, options: Record) -> MonitoringResult:
     """Classify new images, and test whether they refute a claim or come from another source.
 
     `options` has the data settings that the user gave: where the images are and how to read them.
@@ -99,7 +99,7 @@ def monitor(model: DeployedModel, options: Record) -> Verdict:
             "These images have no labels, and the run is of an earlier version, which kept nothing "
             "to compare them with. Label them, or run it again."
         )
-    return Verdict(
+    return MonitoringResult(
         images=len(units),
         units=len(np.unique(units)),
         fitted_images=int((distances < _SAME_IMAGE_DISTANCE).sum()),

@@ -1,7 +1,8 @@
 """The candidates for hidden groups: every column, and every part of the names.
 
 Each candidate divides the rows by their values. Its title and the form of its values decide its
-`Kind`, which says how much evidence `search` needs before it takes the candidate for groups.
+`GroupingKind`, which says how much evidence `search` needs before it takes the candidate for
+groups.
 """
 
 import math
@@ -53,7 +54,7 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _T = TypeVar("_T")
 
 
-class Kind(IntEnum):
+class GroupingKind(IntEnum):
     """What a candidate seems to be. The first three are identifiers."""
 
     SUBJECT = 0
@@ -71,7 +72,7 @@ class Kind(IntEnum):
     @property
     def is_identifier(self) -> bool:
         """Whether values of this kind name individuals, so that a repeated one means a group."""
-        return self < Kind.UNKNOWN
+        return self < GroupingKind.UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Grouping:
     """Whether each row has a value. A row without one has a code of its own."""
     numeric: bool
     """Whether the values are numbers or times."""
-    kind: Kind = Kind.UNKNOWN
+    kind: GroupingKind = GroupingKind.UNKNOWN
     in_folders: bool = False
     """Whether the pattern captures from the folders of the names."""
 
@@ -114,7 +115,7 @@ class Grouping:
     @cached_property
     def looks_like_ids(self) -> bool:
         """Whether most of the repeated values have the form of an identifier, such as P7."""
-        ruled_out = self.numeric or self.kind == Kind.CATEGORY
+        ruled_out = self.numeric or self.kind == GroupingKind.CATEGORY
         return not ruled_out and _mostly(map(_ID.fullmatch, self.examples))
 
     def divides(self, strata: np.ndarray) -> bool:
@@ -144,7 +145,7 @@ def list_groupings(table: ImageTable, strata: np.ndarray) -> list[Grouping]:
         if names_the_rows and not column.numeric and _are_paths(cells):
             groupings += _groupings_in_names(title, cells, strata, labels)
     # A column of patients counts even if each class has just one patient in each split.
-    return [g for g in groupings if g.divides(labels if g.kind == Kind.SUBJECT else strata)]
+    return [g for g in groupings if g.divides(labels if g.kind == GroupingKind.SUBJECT else strata)]
 
 
 def group_by_pattern(column: str | None, names: Sequence[str], pattern: str) -> Grouping:
@@ -155,28 +156,28 @@ def group_by_pattern(column: str | None, names: Sequence[str], pattern: str) -> 
     return _encode(column, pattern, values)
 
 
-def _classify_column(title: str, column: Grouping) -> Kind:
+def _classify_column(title: str, column: Grouping) -> GroupingKind:
     if not column.examples or title in (BURST_COLUMN, CAMERA_COLUMN):
-        return Kind.UNKNOWN
+        return GroupingKind.UNKNOWN
     # The words of the title, also of one in camel case.
     words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", title)).casefold()
     titled_as_category = _CATEGORY_TITLE.fullmatch(words)
     if not titled_as_category and (match := _ID_TITLE.fullmatch(words)):
-        return Kind.IDENTIFIER if match["of"] in _WORDS_FOR_A_ROW else Kind.SUBJECT
+        return GroupingKind.IDENTIFIER if match["of"] in _WORDS_FOR_A_ROW else GroupingKind.SUBJECT
 
     values, count = column.examples, column.count_values()
     yes_or_no = count <= 2 and {value.casefold() for value in values} <= _YES_OR_NO
     if _SUBJECT_TITLE.fullmatch(words) and not yes_or_no:
-        return Kind.SUBJECT
+        return GroupingKind.SUBJECT
     if _AMBIGUOUS_TITLE.fullmatch(words) and count >= MIN_WORDS:
-        return Kind.SUBJECT
+        return GroupingKind.SUBJECT
     if _mostly(map(is_time, values)):
-        return Kind.UNKNOWN
+        return GroupingKind.UNKNOWN
     if column.numeric and not all(re.fullmatch(r"-?\d+([.,]0*)?", value) for value in values):
-        return Kind.PROPERTY  # fractions are measurements
+        return GroupingKind.PROPERTY  # fractions are measurements
     if titled_as_category:
-        return Kind.CATEGORY
-    return Kind.IDENTIFIER if _cells_are_identifiers(column) else Kind.UNKNOWN
+        return GroupingKind.CATEGORY
+    return GroupingKind.IDENTIFIER if _cells_are_identifiers(column) else GroupingKind.UNKNOWN
 
 
 def _cells_are_identifiers(column: Grouping) -> bool:
@@ -206,7 +207,7 @@ def _groupings_in_names(
     size = min(len(names), max(2000, 10 * math.isqrt(len(names))))
     rows = np.sort(np.random.default_rng(0).choice(len(names), size, replace=False))
     sample = [names[row] for row in rows.tolist()]
-    by_partition: dict[bytes, tuple[NamePart, Kind]] = {}
+    by_partition: dict[bytes, tuple[NamePart, GroupingKind]] = {}
     for part in list_name_parts(_spaced_sample(sample)):
         grouping = _blank_fixed_words(group_by_pattern(column, sample, part.pattern), labels[rows])
         if grouping.count_values() < MIN_IDS or not grouping.divides(strata[rows]):
@@ -223,12 +224,12 @@ def _groupings_in_names(
         yield _blank_fixed_words(grouping, labels)
 
 
-def _classify_name_part(part: NamePart, grouping: Grouping, names: list[str]) -> Kind:
+def _classify_name_part(part: NamePart, grouping: Grouping, names: list[str]) -> GroupingKind:
     search = re.compile(part.pattern).search
     rows = _spaced_sample(grouping.repeating_rows.tolist())
     matches = [match for row in rows if (match := search(names[row]))]
     if part.place == "path" or _is_counter(grouping, matches, names):
-        return Kind.PROPERTY
+        return GroupingKind.PROPERTY
 
     meaningful = _mostly(not is_incidental(m.string, *m.span(1)) for m in matches)
     if part.place == "number":  # a random token has numbers too, but after varying letters
@@ -248,8 +249,8 @@ def _classify_name_part(part: NamePart, grouping: Grouping, names: list[str]) ->
         enough = regular and _many_values_repeat(grouping, categories)
 
     if meaningful and enough:
-        return Kind.PHRASE if several_words else Kind.IDENTIFIER
-    return Kind.PROPERTY if several_words else Kind.UNKNOWN
+        return GroupingKind.PHRASE if several_words else GroupingKind.IDENTIFIER
+    return GroupingKind.PROPERTY if several_words else GroupingKind.UNKNOWN
 
 
 def _many_values_repeat(grouping: Grouping, categories: int) -> bool:

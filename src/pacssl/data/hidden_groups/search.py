@@ -19,7 +19,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pacssl.data.hidden_groups.groupings import MIN_IDS, MIN_NUMBERS, Grouping, Kind, list_groupings
+from pacssl.data.hidden_groups.groupings import (
+    MIN_IDS,
+    MIN_NUMBERS,
+    Grouping,
+    GroupingKind,
+    list_groupings,
+)
 from pacssl.data.hidden_groups.intraclass import CentredVectors
 from pacssl.data.hidden_groups.name_order import NameOrder
 from pacssl.data.image_table import ImageTable, dense_ranks
@@ -110,7 +116,7 @@ class GroupSearch:
 
         `rows` holds one row for each of its values in each unit.
         """
-        codes, is_subject = identifier.codes[rows], identifier.kind == Kind.SUBJECT
+        codes, is_subject = identifier.codes[rows], identifier.kind == GroupingKind.SUBJECT
         if _count_pairs(codes) <= (0 if is_subject else IGNORED_PAIRS_PER_ROW * len(rows)):
             return False
         with_several_rows = np.count_nonzero(np.bincount(units) > 1)
@@ -198,7 +204,7 @@ class _Sample:
         strata_count = self.strata.max() + 1
         finer = np.count_nonzero(np.bincount(within_splits[filled])) >= 1.5 * strata_count
         label = 0.0
-        if many and finer and grouping.kind not in (Kind.PHRASE, Kind.PROPERTY):
+        if many and finer and grouping.kind not in (GroupingKind.PHRASE, GroupingKind.PROPERTY):
             label = self._one_hot_labels.intraclass_correlation(within_splits, ordered)
 
         threshold = MIN_CORRELATION_OF_FEW
@@ -214,7 +220,7 @@ def _likeliest_first(finding: Finding) -> tuple[object, ...]:
     assert grouping
     look, label = finding.correlations
     # Plain numbers that repeat may be only the ages of the subjects.
-    is_vague = grouping.kind != Kind.SUBJECT and not grouping.looks_like_ids
+    is_vague = grouping.kind != GroupingKind.SUBJECT and not grouping.looks_like_ids
     # The number of an image within its subject gets rarer as it rises.
     steps = np.diff(np.bincount(grouping.codes[grouping.filled]))
     is_index = bool(steps.min() < 0 and steps.max() <= 0)

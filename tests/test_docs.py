@@ -1,5 +1,6 @@
 """The docs keep in step with the settings."""
 
+import pkgutil
 import re
 from collections import Counter
 
@@ -19,6 +20,7 @@ from pacssl.training.fit_settings import FitSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGURATION = (ROOT / "docs" / "configuration.md").read_text()
+STUDIES = (ROOT / "docs" / "studies.md").read_text()
 
 
 def keys(model, prefix=""):
@@ -36,7 +38,7 @@ def test_every_key_is_documented():
 
 def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```yaml\n(.*?)```", CONFIGURATION, re.S)
+    (example,) = re.findall(r"```yaml\n(.*?)```", STUDIES, re.S)
     plan = Study(parse_config(example, "the docs"))
     assert sum(run.in_tables for run in plan.runs) == 2 * 2 * 2 + 2 * 2
 
@@ -54,7 +56,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_a_new_quantity_is_the_entry_and_the_term_that_the_docs_show(tmp_path):
-    (example,) = blocks("extending.md#A new quantity", "python")
+    (example,) = blocks("architecture.md#A new quantity", "python")
     write_images(tmp_path / "stripes.npz")
     try:
         exec(example, vars(quantities) | {"PAIR_TERMS": PAIR_TERMS})
@@ -75,3 +77,25 @@ def test_no_two_classes_share_a_name():
         name for path in files for name in re.findall(r"^class (\w+)", path.read_text(), re.M)
     ]
     assert [name for name, count in Counter(classes).items() if count > 1] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`((?:\w+/)+\w+\.(?:py|smk|yaml))`", page.read_text())
+    assert not [
+        p for p in paths if not any((top / p).exists() for top in (ROOT, ROOT / "src/pacssl"))
+    ]
+
+
+def test_the_code_that_implements_the_papers_is_where_the_docs_say():
+    table = (ROOT / "docs" / "papers.md").read_text().split("## ")[1]
+    code = "".join(re.findall(r"^\|.*?\|(.*?)\|", table, re.M))
+    names = re.findall(r"`([\w.]+)`", code)
+    assert len(names) > 10
+    for name in names:
+        pkgutil.resolve_name(f"pacssl.{name}")
+
+
+def test_no_two_modules_share_a_name():
+    stems = [path.stem for path in (ROOT / "src").rglob("[a-z]*.py")]
+    assert [stem for stem, count in Counter(stems).items() if count > 1] == []
