@@ -112,6 +112,8 @@ def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writ
     assert not {function: files for function, files in missed.items() if files}
     assert {"train_prior", "measure_posterior", "encode_images", "score_images"} < set(ran)
     assert "bounds/inequalities.py" in ran["certify_run"]
+    encoding = {file for file in ran["encode_images"] if file.startswith(("models", "runtime"))}
+    assert encoding and encoding - INPUT_OUTPUT <= set(fingerprint_frozen_encoding({}))
 
 
 def test_subpackages_have_no_code_that_fingerprints_would_miss():

@@ -13,9 +13,8 @@ from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
 
-from pacssl.config.loading import read_config
 from pacssl.config.grid import merge_settings
-from pacssl.config.loading import restore_override_types
+from pacssl.config.loading import read_config, restore_override_types
 from pacssl.config.study_settings import StudySettings
 from pacssl.jobs.planning import make_python_shell_safe, plan_study
 from pacssl.jobs.triggers import CHANGED, check_rerun_triggers, check_touch, list_changes_by_key
@@ -40,7 +39,8 @@ def call_or_exit(function, *arguments):
     return call_or_stop(function, *arguments, error_type=SystemExit)
 
 
-config.update(call_or_stop(restore_override_types, config, workflow.config_settings.config_args or ()))
+OVERRIDES = workflow.config_settings.config_args or ()  # what follows `--config`
+config.update(call_or_stop(restore_override_types, config, OVERRIDES))
 if "datasets" not in config:  # then the config adjusts the demo
     config.update(merge_settings(read_config(DEMO), config))
 
@@ -62,7 +62,7 @@ wildcard_constraints:
 
 
 def load_study(folder):
-    """Plan the study whose results are in `folder`, and say what has changed since they were made."""
+    """Plan the study in `folder`, and say what has changed since its results were made."""
     study, changes = call_or_stop(plan_study, config, folder)
     logger.info(f"Study: {study.folder}", extra={"study": study, "workflow": workflow})
     if changes:
@@ -78,17 +78,21 @@ def load_study(folder):
 def of_run(output):
     """The output of the job's own data set, prior or run."""
     stage, pattern = parse_output(output)
-    return for_jobs(lambda wildcards: pattern.format(name=find_run(wildcards).folder_name(stage)))
+
+    def path(wildcards):
+        return pattern.format(name=find_run(wildcards).folder_name(stage))
+
+    return cache_signature(path)
 
 
 def of_run_if_any(output):
     """The output of the job's own run, or nothing if the config leaves out that stage."""
     stage, pattern = parse_output(output)
-    return for_jobs(
-        lambda wildcards: (
-            pattern.format(name=wildcards.run) if (stage, wildcards.run) in plan.tasks else []
-        )
-    )
+
+    def path(wildcards):
+        return pattern.format(name=wildcards.run) if (stage, wildcards.run) in plan.tasks else []
+
+    return cache_signature(path)
 
 
 def of_equivalent_run(output):
@@ -99,15 +103,17 @@ def of_equivalent_run(output):
         copy = find_task("posterior" if wildcards.get("run") else "prior", wildcards)
         return pattern.format(name=copy.original.run.folder_name(stage))
 
-    return for_jobs(path)
+    return cache_signature(path)
 
 
 def of_other_candidates(output):
     """The outputs of the frozen encoders that the job's encoder competes with in validation."""
     paths = paths_among(output)
-    return for_jobs(
-        lambda wildcards: paths(find_task("holdout", wildcards).input_lists.get("other_pilots", []))
-    )
+
+    def others(wildcards):
+        return paths(find_task("holdout", wildcards).input_lists.get("other_pilots", []))
+
+    return cache_signature(others)
 
 
 def shown_in(stage, *outputs):
@@ -119,7 +125,7 @@ def shown_in(stage, *outputs):
         call_or_exit(output_files_of(task.record).check_replaceable)  # a target may name any table
         return [path for tasks in task.input_lists.values() for path in paths(tasks)]
 
-    return for_jobs(shown)
+    return cache_signature(shown)
 
 
 def every(*outputs):
@@ -143,7 +149,7 @@ def changed(stage):
             call_or_exit(check_rerun_triggers, task, triggers)
         return new
 
-    return for_jobs(file)
+    return cache_signature(file)
 
 
 # Params and wildcard constraints
@@ -154,17 +160,17 @@ def settings_of(stage):
     if STAGES[stage].presents_results:
         # These list every run. Snakemake stores no copy of a param whose function takes `input`.
         return lambda wildcards, input: find_task(stage, wildcards).settings
-    return for_jobs(lambda wildcards: find_task(stage, wildcards).settings)
+    return cache_signature(lambda wildcards: find_task(stage, wildcards).settings)
 
 
 def how_to_run(stage, **more_options):
     """The job's options, such as its device, and its fork server. Neither makes a result stale."""
 
-    def how(wildcards, resources):  # Snakemake does not track a param that depends on `resources`
+    def how(wildcards, resources):  # Snakemake does not track a param that takes `resources`
         options = plan.options(find_task(stage, wildcards), gpu=bool(resources.get("gpu")))
         return {"options": options | more_options, "server": FORK_SERVER}
 
-    return for_jobs(how)
+    return cache_signature(how)
 
 
 def names_for(rule):
@@ -173,12 +179,12 @@ def names_for(rule):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
-# What those functions share
+# Helpers of the functions above
 
 
 def find_task(stage, wildcards):
     """The planned task of a job. A rule has one wildcard at most, which is the task's name."""
-    name = wildcards[0] if wildcards else ""
+    name = next(iter(wildcards), "")
     if (stage, name) not in plan.tasks:
         raise WorkflowError(f"This config has no run for {stage} {name}.")
     return plan.tasks[stage, name]
@@ -210,7 +216,7 @@ def paths_among(*outputs):
     ]
 
 
-def for_jobs(function):
-    """Cache a function's signature, which Snakemake would otherwise work out for every job."""
+def cache_signature(function):
+    """Store a function's signature, which Snakemake would otherwise work out for every job."""
     function.__signature__ = signature(function)
     return function

@@ -1,7 +1,10 @@
+STAMP = f"{STUDY}/.stamps/{{source}}.downloaded"
+
+
 rule download:
     """Fetch a named data set. On a cluster this runs on the login node."""
     output:
-        stamp=touch(f"{STUDY}/.stamps/{{source}}.downloaded"),
+        touch(STAMP),
     log:
         f"{STUDY}/logs/download-{{source}}.log",
     localrule: True
@@ -12,9 +15,9 @@ rule download:
 
 
 def download_stamp(wildcards):
-    """The output of `download`, or nothing for a user's own images."""
+    """The output of the rule `download`, or nothing for a user's own images."""
     data = find_task("data", wildcards).run.data.settings
-    return [] if data.path else ancient(f"{STUDY}/.stamps/{data.name}.downloaded")
+    return [] if data.path else ancient(STAMP.format(source=data.name))
 
 
 rule data:

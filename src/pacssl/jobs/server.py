@@ -73,7 +73,8 @@ def _become_job(request: Record, client: socket.socket, streams: list[int]) -> N
         for number, stream in enumerate([os.open(os.devnull, os.O_RDONLY), *streams]):
             os.dup2(stream, number)
         os.environ.update(request["environment"])
-        threadpool_limits(request["threads"])  # these have read the server's environment already
+        # The libraries have already read the server's environment, so tell them directly.
+        threadpool_limits(request["threads"])
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(request["threads"])
         threading.Thread(target=_end_with, args=[client], daemon=True).start()

@@ -65,6 +65,10 @@ class Study:
 
     def wanted(self) -> list[Task]:
         """Return the tasks that the default target needs, each after its inputs."""
+        return list(self._wanted)
+
+    @cached_property
+    def _wanted(self) -> list[Task]:
         needed = upstream(self.targets)
         return self.in_order(task for task in self.tasks.values() if task in needed)
 

@@ -117,7 +117,8 @@ class Task:
         """The fingerprints that a current result has, or None if any code will do."""
         if self.accepts_any_code:
             return None
-        function = FUNCTIONS[self.stage] if self.original else self.function  # a copy names that
+        # The record of a copy holds the code that trained the original.
+        function = FUNCTIONS[self.stage] if self.original else self.function
         return fingerprint_stage(self.stage, function, self.settings) | self.behaviours
 
     @cached_property
