@@ -12,7 +12,7 @@ from statistics import fmean
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.evaluation.quantities import QUANTITIES, quantity
 from pacssl.report.formatting import ABSENT
-from pacssl.report.metrics import PREDICTORS
+from pacssl.report.metrics import PREDICTORS, parse_metric
 from pacssl.report.pages.card import build_card
 from pacssl.report.papers import printed_values
 from pacssl.report.ratio_sweep import ACCURACIES, peak_verdict, sweep_lines
@@ -55,8 +55,8 @@ def _runs(study: str) -> list[RunEntry]:
     return read_study(study).study.runs
 
 
-def _round_up(bound: float) -> str:
-    return str(Decimal(bound).quantize(Decimal("0.0001"), ROUND_CEILING))
+def _round_up(bound: float, places: int = 4) -> str:
+    return str(Decimal(bound).quantize(Decimal(10) ** -places, ROUND_CEILING))
 
 
 def _bold(bound: float) -> str:
@@ -107,10 +107,15 @@ def _probe_columns(run: RunEntry) -> Row:
         "Unit logits: SupJE top-1": "probe.projection.supje.adam_unit.top1",
         "Unit logits: cross-entropy top-1": "top1.projection",
     }
-    return {
-        heading: f"{values[metric]:.3f}" if metric in values else ABSENT
-        for heading, metric in metrics.items()
-    }
+    columns = {}
+    for heading, metric in metrics.items():
+        if metric not in values:
+            columns[heading] = ABSENT
+        elif parse_metric(metric).is_bound:
+            columns[heading] = _round_up(values[metric], places=3)
+        else:
+            columns[heading] = f"{values[metric]:.3f}"
+    return columns
 
 
 # Whole tables.

@@ -79,6 +79,15 @@ def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
     assert list(errors.values())[2::2] == ["0.0600", "0.0800", "0.0700"]
 
 
+def test_the_docs_round_transfer_bounds_up_and_estimates_to_the_nearest(tmp_path, monkeypatch):
+    names = ("published.transfer_from_test", "published.bao_from_test", "sigma")
+    run = synthetic.run("simclr", tau=0.5, values=dict.fromkeys(names, 0.1231))
+    synthetic.write_study(tmp_path / "example", [run])
+    monkeypatch.setattr(reference_tables, "REFERENCE", tmp_path)
+    (row,) = reference_tables.TABLES["evidence"]("example")
+    assert [row["Transfer bound"], row["Bao et al."], row["σ"]] == ["0.124", "0.124", "0.123"]
+
+
 @pytest.mark.parametrize("study", ["mnist-main", "cifar10-main"])
 def test_the_bound_on_each_split_is_where_so_few_errors_become_unlikely(study):
     rows = reference_tables.TABLES["both_splits"](study)
