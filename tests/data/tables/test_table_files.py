@@ -27,7 +27,7 @@ def test_the_rows_are_those_of_the_csv_module(tmp_path_factory, rows, end, close
         if cell.strip() and not row[0].startswith("# ")
     }
     (table,) = load_tables(file, lambda rows: (0, 0), delimiters=",")
-    rows = table.rows()
+    rows = table.head()
     cells = {(line, place): x for line, row in rows.items() for place, x in enumerate(row) if x}
     assert cells == expected
 
@@ -38,4 +38,4 @@ def test_the_rows_are_those_of_the_csv_module(tmp_path_factory, rows, end, close
 def test_the_delimiter_with_the_best_score_is_taken(root, content):
     (root / "t.csv").write_bytes(content.encode("utf-8-sig"))
     (table,) = load_tables(root / "t.csv", lambda rows: (len(rows[1]), 0))
-    assert table.rows() == {1: ["label", "p"], 3: ["a b", "0,5"]}
+    assert table.head() == {1: ["label", "p"], 3: ["a b", "0,5"]}

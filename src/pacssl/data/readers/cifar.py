@@ -3,14 +3,15 @@
 import pickle
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import check_no_label_column, join_parts, make_part, name_labels
-from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.readers.assembly import Part, join_parts, name_labels
+from pacssl.data.readers.listing import Listing
 from pacssl.data.safeguards import report_unreadable
 from pacssl.data.tables.vocabulary import split_named_in
 from pacssl.utils.errors import InputError
@@ -46,22 +47,13 @@ def find_files(listing: Listing) -> list[Path]:
     return [file for file in listing.files if pattern.fullmatch(file.name)]
 
 
-def read(listing: Listing) -> ImageTable:
+def read(listing: Listing, files: list[Path]) -> ImageTable:
     """Read the batches, with the fine labels of CIFAR-100."""
-    batches = find_files(listing)
-    check_one_folder(file.parent for file in batches)
-    class_files = find_class_names_beside(batches[0])[:1]
-    class_names = _read_class_names(class_files[0]) if class_files else listing.class_names
-    table = join_parts(
-        [_read_part(file, class_names) for file in batches],
-        format="CIFAR batches",
-        files=batches + class_files,
-        labels_from="the CIFAR batches",
-        excluded=listing.settings.exclude_labels,
-        class_order=class_names,
-    )
-    check_no_label_column(table, listing, batches)
-    return table
+    class_files = find_class_names_beside(files[0])[:1]
+    if class_files:
+        listing = replace(listing, class_names=_read_class_names(class_files[0]))
+    parts = [_read_part(file, listing.class_names) for file in files]
+    return join_parts(parts, listing, "CIFAR batches", files + class_files, "the CIFAR batches")
 
 
 def find_class_names_beside(file: Path) -> list[Path]:
@@ -72,10 +64,10 @@ def find_class_names_beside(file: Path) -> list[Path]:
     return [other for other in beside if other.is_file()]
 
 
-def _read_part(file: Path, class_names: Sequence[str]) -> ImageTable:
+def _read_part(file: Path, class_names: Sequence[str]) -> Part:
     """Read a batch's labels. Its pixels are loaded again when needed, one batch at a time."""
     _, labels = _load_batch(file)
-    return make_part(
+    return Part(
         split_named_in(file.name) or "train",
         names=[f"{file.name}[{index}]" for index in range(len(labels))],
         pictures=lambda: _load_batch(file)[0],

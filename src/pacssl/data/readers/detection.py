@@ -1,42 +1,33 @@
 """Find out which format a data set has, and read it: `read_images(list_files(settings))`.
 
-To add a format, write a module with the two functions of `Reader`, and list it in
-`PACKED_READERS`. `idx.py` is a short example.
+To add a format, write a module like `idx.py`, and list it in `PACKED_READERS`. It needs two
+functions: `find_files(listing)` returns the listed files that are of the format, and
+`read(listing, files)` returns their `ImageTable`, without decoding any image.
 """
 
 import os
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
+from types import ModuleType
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable
 from pacssl.data.readers import cifar, folders, idx, npz, parquet
-from pacssl.data.readers.labels.side_files import check_no_labels_beside
 from pacssl.data.readers.listing import Listing, image_files, sort_as_walked, unpack_zip_files, walk
 from pacssl.data.readers.named import KNOWN
 from pacssl.data.safeguards import check_not_special
-from pacssl.data.tables.vocabulary import TABLE_SUFFIXES
+from pacssl.data.tables.vocabulary import (
+    NO_COLUMN,
+    TABLE_SUFFIXES,
+    split_named_in,
+    unknown_label_column,
+)
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_count, format_list
 
-
-class Reader(Protocol):
-    """The functions that the module of each format has."""
-
-    def find_files(self, listing: Listing) -> list[Path]:
-        """Return the listed files that are of this format."""
-
-    def read(self, listing: Listing) -> ImageTable:
-        """Read those files, with the help of `assembly`, without decoding any image."""
-
-
-PACKED_READERS: tuple[Reader, ...] = (idx, cifar, parquet, npz)
-"""The formats that pack many images into a file. The first that finds its files reads the data.
-
-If none does, `folders` reads the image files.
-"""
+PACKED_READERS = (idx, cifar, parquet, npz)
+"""The formats that pack many images into a file. If none finds its files, `folders` reads."""
 
 _MAX_ILLUSTRATIONS = 9
 """Up to so many image files beside packed data are taken for illustrations of it."""
@@ -93,7 +84,7 @@ def _list_path(settings: DataSettings) -> Listing:
 def _add_images_named_in_parquet(listing: Listing) -> Listing:
     """Add the images that Parquet files name by their paths, since they may lie outside `path`."""
     tables = parquet.find_files(listing)
-    if not tables or len(folders.find_files(listing)) > _MAX_ILLUSTRATIONS:
+    if not tables or len(listing.images) > _MAX_ILLUSTRATIONS:
         return listing
     if any(map(parquet.holds_images, tables)):
         return listing
@@ -128,36 +119,48 @@ def _is_zipped(listing: Listing) -> bool:
         return False
     if any(reader.find_files(listing) for reader in PACKED_READERS):
         return False
-    images = folders.find_files(listing)
+    images = listing.images
     return len(images) <= _MAX_ILLUSTRATIONS and all(file.parent == listing.root for file in images)
 
 
 def _read_unzipped(listing: Listing) -> ImageTable:
-    reader = _choose_reader(listing)
-    table = reader.read(listing)
-    if reader in PACKED_READERS and not listing.settings.label_column:
-        check_no_labels_beside(table, listing)
+    table = _read_any_format(listing)
     used = set(table.files)
-    unused = [listing.name(file) for file in listing.files if file not in used]
-    if not unused:
-        return table
-    note = f"Did not use {format_count(len(unused), 'file')}: {format_list(unused)}."
-    return replace(table, notes=[*table.notes, note])
+    if unused := [listing.name(file) for file in listing.files if file not in used]:
+        count = format_count(len(unused), "file")
+        table.notes.append(f"Did not use {count}: {format_list(unused)}.")
+    return table
 
 
-def _choose_reader(listing: Listing) -> Reader:
-    images = folders.find_files(listing)
+def _read_any_format(listing: Listing) -> ImageTable:
+    images = listing.images
     if len(images) <= _MAX_ILLUSTRATIONS and not listing.labels_file:
         for reader in PACKED_READERS:
             files = reader.find_files(listing)
             # Beside image files, a Parquet file without images is the table of their labels.
             if files and not (images and reader is parquet and not parquet.holds_images(files[0])):
-                return reader
+                return _read_packed(reader, listing, files)
     if images:
-        return folders
+        return folders.read(listing)
     packed = [file.name for file in listing.files if file.suffix.lower() in _ARCHIVE_SUFFIXES]
     remedy = f"Unpack {format_list(packed)} first." if packed else "Point `path` at one of these."
     raise InputError(
         f"Found no images in {listing.settings.path}: no image files, .npz, IDX files, CIFAR "
         f"batches or parquet. {remedy}"
     )
+
+
+def _read_packed(reader: ModuleType, listing: Listing, files: list[Path]) -> ImageTable:
+    parents = {file.parent for file in files}
+    if reader is parquet:  # its shards may lie in a folder for each split
+        parents = {folder.parent if split_named_in(folder.name) else folder for folder in parents}
+    if len(parents) > 1:
+        names = format_list(sorted(parents))
+        raise InputError(f"Found several data sets: {names}. Point `path` at one.")
+    table = reader.read(listing, files)
+    wanted = listing.settings.label_column
+    if wanted and reader in (idx, cifar) and (table.classes or wanted != NO_COLUMN):
+        raise unknown_label_column(wanted, [], format_list(files))  # these have no columns
+    if not wanted and not table.classes:
+        folders.check_no_labels_beside(table, listing)
+    return table

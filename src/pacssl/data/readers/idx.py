@@ -10,14 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import (
-    StoredArray,
-    check_no_label_column,
-    join_parts,
-    make_array_part,
-    name_labels,
-)
-from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.readers.assembly import StoredArray, join_parts, name_labels
+from pacssl.data.readers.listing import Listing
 from pacssl.data.safeguards import check_count, report_unreadable
 from pacssl.data.tables.vocabulary import split_named_in
 from pacssl.utils.errors import InputError
@@ -34,10 +28,8 @@ def find_files(listing: Listing) -> list[Path]:
     return [file for file in listing.files if _NAME.fullmatch(file.name)]
 
 
-def read(listing: Listing) -> ImageTable:
+def read(listing: Listing, files: list[Path]) -> ImageTable:
     """Read a file of images for each split, and the file of labels that has the same prefix."""
-    files = find_files(listing)
-    check_one_folder(file.parent for file in files)
     # torchvision keeps each file both packed and unpacked, and one of the two is enough.
     by_role = {role: file for file in files if (role := _role(file))}
     image_files = {prefix: file for (prefix, kind), file in by_role.items() if kind == "images"}
@@ -58,17 +50,9 @@ def read(listing: Listing) -> ImageTable:
             labels = name_labels(values, listing.class_names, label_file)
         elif label_files and listing.class_names:
             raise InputError(f"Put {prefix}labels-idx1-ubyte beside {image_file}.")
-        parts.append(make_array_part(_read_header(image_file), splits[prefix], labels))
-    table = join_parts(
-        parts,
-        format="IDX",
-        files=by_role.values(),
-        labels_from=format_list([file.name for file in label_files.values()]),
-        excluded=listing.settings.exclude_labels,
-        class_order=listing.class_names,
-    )
-    check_no_label_column(table, listing, files)
-    return table
+        parts.append(_read_header(image_file).as_part(splits[prefix], labels))
+    labels_from = format_list([file.name for file in label_files.values()])
+    return join_parts(parts, listing, "IDX", by_role.values(), labels_from)
 
 
 def find_labels_beside(file: Path) -> list[Path]:

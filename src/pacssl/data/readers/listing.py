@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pacssl.config.data_settings import DataSettings
@@ -24,14 +25,8 @@ from pacssl.data.safeguards import (
 )
 from pacssl.data.tables.vocabulary import IMAGE_SUFFIXES, TABLE_SUFFIXES
 from pacssl.utils.errors import InputError
-from pacssl.utils.text import format_list
 
-_DATA_SUFFIXES = (
-    *IMAGE_SUFFIXES,
-    *TABLE_SUFFIXES,
-    *(".npz", ".parquet", ".zip", ".gz", ".bin", "ubyte"),
-)
-"""A pipe or a device with such a name is reported. Others are passed over."""
+_PACKED_SUFFIXES = (".npz", ".parquet", ".zip", ".gz", ".bin", "ubyte")
 _LITTER = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
@@ -50,12 +45,22 @@ class Listing:
     labels_file: Path | None = None
     """The table of labels, if the user chose one."""
     class_names: Sequence[str] = ()
-    """The classes in the order of their numbers, for a data set that is known by name."""
+    """The classes in the order of their numbers, if the data set or its format gives them."""
 
     def name(self, file: Path) -> str:
         """Return the file's path below the root, spelt the same on every system."""
         path, root = file.as_posix(), self.root.as_posix().rstrip("/") + "/"
         return _portable(path.removeprefix(root) if path.startswith(root) else file.name)
+
+    @cached_property
+    def images(self) -> list[Path]:
+        """The image files."""
+        return list(filter(is_image, self.files))
+
+    @property
+    def labels_are_named(self) -> bool:
+        """Whether a setting says where the labels are."""
+        return bool(self.labels_file or self.settings.label_column)
 
     def files_with_suffix(self, suffix: str) -> list[Path]:
         """Return the files that have this suffix, in either case."""
@@ -82,8 +87,8 @@ def walk(root: Path) -> list[Path]:
                 visit(folder / entry.name, (*ancestors, target))
             elif entry.is_file() or not Path(entry).exists():  # a broken link is reported later
                 files.append(folder / entry.name)
-            elif entry.name.lower().endswith(_DATA_SUFFIXES):
-                check_not_special(folder / entry.name)
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES + TABLE_SUFFIXES + _PACKED_SUFFIXES):
+                check_not_special(folder / entry.name)  # other pipes and devices are passed over
         check_count(len(files), root)
 
     visit(root, ())
@@ -111,13 +116,6 @@ def image_files(folder: Path) -> list[Path]:
     return list(filter(is_image, walk(folder)))
 
 
-def check_one_folder(folders: Iterable[Path]) -> None:
-    """Raise an error unless all the folders are the same, so that two data sets are never mixed."""
-    distinct = sorted(set(folders))
-    if len(distinct) > 1:
-        raise InputError(f"Found several data sets: {format_list(distinct)}. Point `path` at one.")
-
-
 def _portable(name: str) -> str:
     """Return a file's name as text that is the same on every system.
 
@@ -126,9 +124,6 @@ def _portable(name: str) -> str:
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
-# Zip files
 
 
 def unpack_zip_files(listing: Listing, scratch: Path) -> Listing:

@@ -5,16 +5,16 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import StoredArray, join_parts, make_array_part, name_labels
-from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.readers.assembly import Part, StoredArray, join_parts, name_labels
+from pacssl.data.readers.listing import Listing
 from pacssl.data.safeguards import report_unreadable
 from pacssl.data.tables.vocabulary import (
     NO_COLUMN,
@@ -47,41 +47,39 @@ def find_files(listing: Listing) -> list[Path]:
     return listing.files_with_suffix(".npz")
 
 
-def read(listing: Listing) -> ImageTable:
+def read(listing: Listing, files: list[Path]) -> ImageTable:
     """Read each array of images, with the labels and the other arrays of the same split."""
-    files, settings = find_files(listing), listing.settings
-    check_one_folder(file.parent for file in files)
-    class_names = listing.class_names
+    wanted = listing.settings.label_column
     parts, notes = [], []
     for file in files:
         keys = list(array_sizes(file))
-        by_role = _assign_roles(file, keys)
-        if unused := _find_unused(keys, by_role, settings):
+        by_role = {_role(key): key for key in keys}
+        image_keys = [key for role, key in by_role.items() if role.content == "images"]
+        # `np.savez(file, a, b, c, d)` does not say which array is which.
+        if not image_keys or "arr_2" in keys:
+            raise InputError(
+                f"{file} has no array of images, only: {format_list(keys)}. Save arrays called "
+                "images and labels, or x_train, y_train, x_test and y_test."
+            )
+        used = {key for role, key in by_role.items() if role.content}
+        for named in (wanted, listing.settings.group):
+            used |= {key for key in keys if find_title(named, [_title(key)])}
+        if unused := [key for key in keys if key not in used]:
             notes.append(f"Did not use these arrays of {file.name}: {format_list(unused)}.")
         if key := by_role.get(_Role("classes", None)):
             class_names = name_labels(read_array(file, key).tolist(), (), file) or ()
-        for role, key in by_role.items():
-            if role.content != "images":
-                continue
+            listing = replace(listing, class_names=class_names)
+        for key in image_keys:
             images = _read_header(file, key)
-            usual_labels = by_role.get(_Role("labels", role.split))
-            parts.append(_read_part(images, key, usual_labels, settings, class_names))
+            usual_labels = by_role.get(_Role("labels", _role(key).split))
+            parts.append(_read_part(images, key, usual_labels, listing))
             if len(images.shape) > 3 and min(images.shape[1], images.shape[3]) in (2, 4):
                 notes.append(f"The last channel of {images.name} is taken for transparency.")
 
-    wanted = settings.label_column
-    if wanted not in (None, NO_COLUMN) and not any(part.classes for part in parts):
+    if wanted not in (None, NO_COLUMN) and not any(part.labels for part in parts):
         raise unknown_label_column(str(wanted), parts[0].columns, format_list(files))
-    file_names = format_list([file.name for file in files])
-    return join_parts(
-        parts,
-        format="npz",
-        files=files,
-        labels_from=f"the array {wanted or 'of labels'} in {file_names}",
-        excluded=settings.exclude_labels,
-        class_order=class_names,
-        notes=notes,
-    )
+    labels_from = f"the array {wanted or 'of labels'} in {format_list([f.name for f in files])}"
+    return join_parts(parts, listing, "npz", files, labels_from, notes)
 
 
 def array_sizes(file: Path) -> dict[str, int]:
@@ -110,37 +108,12 @@ def _title(key: str) -> str:
     return "_".join(word for word in key.split("_") if word.lower() not in SPLIT_WORDS)
 
 
-def _assign_roles(file: Path, keys: list[str]) -> dict[_Role, str]:
-    # `np.savez(file, a, b, c, d)` does not say which array is which.
-    by_role = {} if "arr_2" in keys else {_role(key): key for key in keys}
-    if not any(role.content == "images" for role in by_role):
-        raise InputError(
-            f"{file} has no array of images, only: {format_list(keys)}. Save arrays called images "
-            "and labels, or x_train, y_train, x_test and y_test."
-        )
-    return by_role
-
-
-def _find_unused(keys: list[str], by_role: dict[_Role, str], settings: DataSettings) -> list[str]:
-    """List the arrays that have no role, and that no setting names."""
-    used = {key for role, key in by_role.items() if role.content}
-    named = (settings.label_column, settings.group)
-    return [
-        key
-        for key in keys
-        if key not in used and not any(find_title(name, [_title(key)]) for name in named)
-    ]
-
-
 def _read_part(
-    images: StoredArray,
-    images_key: str,
-    usual_labels_key: str | None,
-    settings: DataSettings,
-    class_names: Sequence[str],
-) -> ImageTable:
+    images: StoredArray, images_key: str, usual_labels_key: str | None, listing: Listing
+) -> Part:
     """Read the images' labels, and make a column of each other array with a value for each."""
     file, count, split = images.file, images.shape[0], _role(images_key).split
+    settings = listing.settings
     keys_by_title = {
         _title(key): key
         for key in array_sizes(file)
@@ -149,10 +122,8 @@ def _read_part(
     labels_key = usual_labels_key
     if settings.label_column:
         labels_key = keys_by_title.get(find_title(settings.label_column, keys_by_title) or "")
-    labels = None
-    if labels_key is not None:
-        names = class_names if labels_key == usual_labels_key else ()  # they name no other array
-        labels = _read_labels(file, labels_key, names)
+    class_names = listing.class_names if labels_key == usual_labels_key else ()
+    labels = None if labels_key is None else _read_labels(file, labels_key, class_names)
 
     columns = {}
     group_title = find_title(settings.group, keys_by_title)
@@ -161,7 +132,8 @@ def _read_part(
         fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
         if fits and key != labels_key and _role(key).content != "classes":
             columns[title] = list(map(cell_text, read_array(file, key).ravel().tolist()))
-    return make_array_part(images, split or split_named_in(file.stem) or "train", labels, columns)
+    part = images.as_part(split or split_named_in(file.stem) or "train", labels)
+    return replace(part, columns=columns)
 
 
 def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] | None:

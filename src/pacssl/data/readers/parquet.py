@@ -6,13 +6,13 @@ pyarrow is slow to import, so it and `table_files` are imported only once there 
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable
-from pacssl.data.readers.assembly import join_parts, make_part, name_labels
-from pacssl.data.readers.listing import Listing, check_one_folder
+from pacssl.data.readers.assembly import Part, join_parts, name_labels
+from pacssl.data.readers.listing import Listing
 from pacssl.data.safeguards import check_count, report_unreadable
 from pacssl.data.tables.vocabulary import (
     IMAGE_SUFFIXES,
@@ -20,6 +20,7 @@ from pacssl.data.tables.vocabulary import (
     PARQUET_LABEL_TITLES,
     cell_text,
     find_title,
+    list_column_error,
     split_named_in,
     unknown_label_column,
 )
@@ -35,29 +36,18 @@ def find_files(listing: Listing) -> list[Path]:
     return listing.files_with_suffix(".parquet")
 
 
-def read(listing: Listing) -> ImageTable:
-    """Read the shards, which may lie in one folder or in a folder for each split."""
-    files = find_files(listing)
-    check_one_folder(
-        file.parent.parent if split_named_in(file.parent.name) else file.parent for file in files
-    )
+def read(listing: Listing, files: list[Path]) -> ImageTable:
+    """Read the shards, each of which names its split in its path."""
     shards = [_read_shard(file, listing) for file in files]
     parts, label_titles, class_names = zip(*shards, strict=True)
     notes = []
     choices = [title for title in parts[0].columns if not title.endswith(".path")]
-    if choices and not listing.settings.label_column and not any(part.classes for part in parts):
+    if choices and not listing.settings.label_column and not any(part.labels for part in parts):
         notes.append(f"No labels were read. `label_column` takes one of: {format_list(choices)}.")
     label_title = next(filter(None, label_titles), "")
-    file_names = format_list([file.name for file in files], 2)
-    return join_parts(
-        parts,
-        format="parquet",
-        files=files,
-        labels_from=f"the column {label_title} of {file_names}",
-        excluded=listing.settings.exclude_labels,
-        class_order=class_names[0],
-        notes=notes,
-    )
+    labels_from = f"the column {label_title} of {format_list([file.name for file in files], 2)}"
+    listing = replace(listing, class_names=class_names[0])
+    return join_parts(parts, listing, "parquet", files, labels_from, notes)
 
 
 def holds_images(file: Path) -> bool:
@@ -84,25 +74,33 @@ def find_named_images(file: Path) -> list[Path]:
     return []
 
 
-def _read_shard(file: Path, listing: Listing) -> tuple[ImageTable, str | None, Sequence[str]]:
+def _read_shard(file: Path, listing: Listing) -> tuple[Part, str | None, Sequence[str]]:
     """Return the file's part, the title of its labels, and the names of its numbered classes."""
     from pacssl.data.tables.table_files import open_parquet, read_class_names
 
+    wanted = listing.settings.label_column
     with open_parquet(file) as parquet:
         schema, count = parquet.schema_arrow, parquet.metadata.num_rows
         check_count(count, file)
         class_names_by_title = read_class_names(parquet)
-        image_title = _find_image_column(file, parquet)
         byte_titles = _byte_columns(parquet)
-        scalars = [
-            column.name
-            for column in schema
-            if column.name not in byte_titles and not column.type.num_fields
-        ]
+        image_titles = ["image"] if "image" in byte_titles else byte_titles
+        if len(image_titles) != 1 or (count and not holds_images(file)):
+            raise InputError(
+                f"{file} has no single column of encoded images among {format_list(schema.names)}, "
+                "and no paths that lead to image files. Put the images that it names beside it, or "
+                "store the bytes of each image file in a column called image."
+            )
+        flat_titles = (column.name for column in schema if not column.type.num_fields)
+        scalars = [title for title in flat_titles if title not in byte_titles]
         group_title = find_title(listing.settings.group, scalars)
         usual = [*PARQUET_LABEL_TITLES, *class_names_by_title]
         usual = [title for title in usual if title in schema.names and title != group_title]
-        label_title = _find_label_column(file, listing.settings, usual, schema.names, scalars)
+        label_title = find_title(wanted or next(iter(usual), None), schema.names)
+        if wanted not in (None, NO_COLUMN) and label_title is None:
+            raise unknown_label_column(str(wanted), scalars, file)
+        if label_title and label_title not in scalars:
+            raise list_column_error(label_title, file)
         cells, nested = parquet.read(scalars).to_pydict(), _read_nested_columns(parquet)
 
     class_names = class_names_by_title.get(label_title or "", listing.class_names)
@@ -115,42 +113,13 @@ def _read_shard(file: Path, listing: Listing) -> tuple[ImageTable, str | None, S
 
     def pictures() -> Iterator[bytes]:
         with open_parquet(file) as parquet:
-            for batch in parquet.iter_batches(64, columns=[image_title]):
+            for batch in parquet.iter_batches(64, columns=image_titles):
                 yield from map(_image_bytes, batch[0].to_pylist())
 
     shard = listing.name(file)
     names = [f"{shard}[{index}]" for index in range(count)]
-    part = make_part(split_named_in(shard) or "train", names, pictures, labels, columns | nested)
+    part = Part(split_named_in(shard) or "train", names, pictures, labels, columns | nested)
     return part, label_title, class_names
-
-
-def _find_image_column(file: Path, parquet: "ParquetFile") -> str:
-    titles = _byte_columns(parquet)
-    if "image" in titles:
-        titles = ["image"]
-    if len(titles) != 1 or (parquet.metadata.num_rows and not holds_images(file)):
-        raise InputError(
-            f"{file} has no single column of encoded images among "
-            f"{format_list(parquet.schema_arrow.names)}, and no paths that lead to image files. "
-            "Put the images that it names beside it, or store the bytes of each image file in a "
-            "column called image."
-        )
-    return titles[0]
-
-
-def _find_label_column(
-    file: Path, settings: DataSettings, usual: list[str], titles: list[str], scalars: list[str]
-) -> str | None:
-    """Take the column that `label_column` names, or else the first of the `usual` ones."""
-    title = find_title(settings.label_column or next(iter(usual), None), titles)
-    if settings.label_column not in (None, NO_COLUMN) and title is None:
-        raise unknown_label_column(str(settings.label_column), scalars, file)
-    if title and title not in scalars:
-        raise InputError(
-            f"The column {title} of {file} holds lists, and an image takes one label. Choose "
-            f"another with `label_column`, or set `label_column: {NO_COLUMN}`."
-        )
-    return title
 
 
 def _read_nested_columns(parquet: "ParquetFile") -> dict[str, list[str]]:

@@ -8,12 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, combinations
+from itertools import chain, combinations, compress
 from typing import Self
 
 import numpy as np
 
-from pacssl.data.tables.table import Categories, Column, Columns
+from pacssl.data.tables.table import Categories, Columns
 from pacssl.data.tables.vocabulary import (
     FEW,
     PREDICTION_WORD,
@@ -34,15 +34,11 @@ NEEDED_COLUMNS = (
 
 _ROUNDING = 0.05
 """How far rounding may have moved a probability, or the sum of a row's probabilities."""
-_NEGATIVE_AND_POSITIVE = [
-    ("0", "1"),
-    ("-1", "1"),
-    ("false", "true"),
-    ("no", "yes"),
-    ("negative", "positive"),
-]
+_NEGATIVE_TO_POSITIVE = {"0": "1", "-1": "1", "false": "true", "no": "yes", "negative": "positive"}
 _TITLE_PIECE = re.compile(r"[A-Z]?[a-z]+|[^\W\d_]+|\d+|.")
 
+_Scores = dict[str, np.ndarray]
+"""Columns of numbers from 0 to 1, by title."""
 _TitleFamily = dict[str, str]
 """Titles that differ only by a class, as `p_cat` and `p_dog` do, each with its class."""
 
@@ -137,12 +133,9 @@ class ModelOutputs:
         kept = self.probabilities.any(axis=0) | ~np.isin(self.classes, list(unwanted))
         if kept.all():
             return self
-        return replace(
-            self,
-            classes=[name for name, keep in zip(self.classes, kept, strict=True) if keep],
-            predicted=(kept.cumsum() - 1)[self.predicted],
-            probabilities=self.probabilities[:, kept],
-        )
+        classes, probabilities = list(compress(self.classes, kept)), self.probabilities[:, kept]
+        predicted = (kept.cumsum() - 1)[self.predicted]
+        return replace(self, classes=classes, predicted=predicted, probabilities=probabilities)
 
 
 def find_model_outputs(
@@ -153,12 +146,8 @@ def find_model_outputs(
     Predicted classes come first, so that decisions at a tuned threshold are certified as they were
     made. Probabilities beside them are used only if they agree with them in every row.
 
-    Args:
-        labels: The true label of each row.
-        all_labels: The table's distinct labels, including those of rows that were left out.
-        columns: All columns but the labels.
-        rows: The place of each row in the file, from 0, for messages.
-        named: The title that the user gave as `--prediction-column`, if any.
+    `all_labels` includes the labels of rows that were left out, `rows` are the rows' places in the
+    file, and `named` is the title that the user gave as `--prediction-column`.
     """
     families = _find_title_families(columns, [name for name in all_labels if name])
     distributions, errors = [], []
@@ -176,13 +165,16 @@ def find_model_outputs(
     rest = {title: column for title, column in columns.items() if title not in taken}
     class_of = {title: name for family in families for title, name in family.items()}
     scores = {
-        title: column
+        title: column.numbers
         for title, column in rest.items()
         if title == named or title in class_of or is_output_title(title)
         if column.is_fractional and column.is_in_unit_interval
     }
 
-    for title in _propose_class_columns(labels, rest, named):
+    proposed = [named] if named else [title for title in rest if has_word(PREDICTION_WORD, title)]
+    if not any("." in name for name in labels.names):  # classes may be grades such as 1.5
+        proposed = [title for title in proposed if not rest[title].is_fractional]
+    for title in sorted(proposed, key=len):
         predictions = rest[title].categories
         is_plain = len(split_words(title)) == 1  # `pred`, as against `pred_time`
         if named or is_plain or not set(predictions.names).isdisjoint(labels.names):
@@ -197,7 +189,7 @@ def find_model_outputs(
             continue
         scores.pop(title, None)
         if len(outputs.classes) > 2:  # then one class's probability is not a confidence
-            scores = {other: column for other, column in scores.items() if other not in class_of}
+            scores = {other: scores[other] for other in scores if other not in class_of}
         with_scores = _add_scores(outputs, labels, distributions, scores)
         return with_scores or replace(outputs, unusable=unusable)
 
@@ -205,12 +197,11 @@ def find_model_outputs(
         return _choose_probabilities(distributions)
     lone_titles = [title for title in scores if named in (None, title)]
     if len(labels.names) == 2 and lone_titles:
-        return _choose_probabilities(
-            [
-                _read_one_probability(labels, title, rest[title], class_of.get(title), bool(named))
-                for title in lone_titles
-            ]
-        )
+        candidates = [
+            _read_one_probability(labels, title, scores[title], class_of.get(title), bool(named))
+            for title in lone_titles
+        ]
+        return _choose_probabilities(candidates)
     if errors:
         raise InputError(f"{errors[0]} {NEEDED_COLUMNS}")
     if named:
@@ -236,21 +227,13 @@ def check_no_gaps(predictions: Categories, rows: np.ndarray) -> None:
 def positive_class(classes: Collection[str]) -> str | None:
     """Return the positive one of two classes such as 0 and 1 or no and yes, and else None."""
     spellings = {name.casefold(): name for name in classes}
-    for negative, positive in _NEGATIVE_AND_POSITIVE:
+    for negative, positive in _NEGATIVE_TO_POSITIVE.items():
         if spellings.keys() == {negative, positive}:
             return spellings[positive]
     return None
 
 
 # A column of predicted classes
-
-
-def _propose_class_columns(labels: Categories, columns: Columns, named: str | None) -> list[str]:
-    """List the titles that may hold the predicted classes, the shortest first."""
-    titles = [named] if named else [title for title in columns if has_word(PREDICTION_WORD, title)]
-    if not any("." in name for name in labels.names):  # classes may be grades such as 1.5
-        titles = [title for title in titles if not columns[title].is_fractional]
-    return sorted(titles, key=len)
 
 
 def _read_classes(
@@ -274,7 +257,7 @@ def _are_one_to_one(predictions: Categories, distribution: ModelOutputs) -> bool
 
 
 def _add_scores(
-    outputs: ModelOutputs, labels: Categories, distributions: list[ModelOutputs], scores: Columns
+    outputs: ModelOutputs, labels: Categories, distributions: list[ModelOutputs], scores: _Scores
 ) -> ModelOutputs | None:
     """Add to predicted classes the first probabilities, or else confidence, that fit them."""
 
@@ -293,9 +276,7 @@ def _add_scores(
     if len(outputs.classes) <= 2 or distributions:
         return None
     is_wrong = ~predictions.equals(labels)
-    for title, column in scores.items():
-        values = column.numbers
-        assert values is not None
+    for title, values in scores.items():
         # The column may instead hold the true class's probability, and abstaining by that would
         # use the labels. That probability is at most 0.5 in wrong rows, and may be below 1/classes.
         if values.min() >= 1 / len(outputs.classes) - _ROUNDING or (values[is_wrong] > 0.5).any():
@@ -303,13 +284,11 @@ def _add_scores(
     return None
 
 
-def _binary_distributions(outputs: ModelOutputs, scores: Columns) -> Iterator[ModelOutputs]:
+def _binary_distributions(outputs: ModelOutputs, scores: _Scores) -> Iterator[ModelOutputs]:
     """Yield each score as the probability of the second, the first and the predicted class."""
     if len(outputs.classes) != 2:
         return
-    for title, column in scores.items():
-        values = column.numbers
-        assert values is not None
+    for title, values in scores.items():
         for second in (values, 1 - values, np.where(outputs.predicted, values, 1 - values)):
             both = ModelOutputs.from_one_probability(outputs.classes, outputs.classes[1], second)
             yield replace(both, titles=(title,))
@@ -332,12 +311,10 @@ def _find_title_families(columns: Columns, labels: Collection[str]) -> list[_Tit
             if name:
                 by_affixes[title[:start], title[end:]][title] = name
 
-    def rank(affixes: tuple[str, str]) -> tuple[int, int]:
-        return -len(by_affixes[affixes]), len("".join(affixes))
-
     families = []
     taken: set[str] = set()
-    for prefix, suffix in sorted(by_affixes, key=rank):
+    ranked = sorted(by_affixes, key=lambda ends: (-len(by_affixes[ends]), len("".join(ends))))
+    for prefix, suffix in ranked:
         if taken.isdisjoint(by_affixes[prefix, suffix]):
             family = _complete_family(by_affixes[prefix, suffix], prefix, suffix, columns)
             families.append(family)
@@ -358,26 +335,15 @@ def _complete_family(
     }
     if complete == family:
         return family
-    sums = _stack_numbers(columns, complete).sum(axis=1)
+    sums = np.column_stack([columns[title].numbers for title in complete]).sum(axis=1)
     return complete if np.allclose(sums, 1, atol=_ROUNDING) else family
-
-
-def _stack_numbers(columns: Columns, titles: Collection[str]) -> np.ndarray:
-    """Stack columns into a matrix. A column of text is NaN throughout."""
-    chosen = (columns[title] for title in titles)
-    return np.column_stack(
-        [
-            np.full(len(column), np.nan) if column.numbers is None else column.numbers
-            for column in chosen
-        ]
-    )
 
 
 def _read_distribution(
     labels: Categories, columns: Columns, family: _TitleFamily, rows: np.ndarray
 ) -> ModelOutputs:
     titles, classes = tuple(family), list(family.values())
-    probabilities = _stack_numbers(columns, titles)
+    probabilities = np.column_stack([columns[title].numbers for title in titles])
     outputs = ModelOutputs.from_probabilities(labels, classes, probabilities, rows)
     are_whole = not any(columns[title].is_fractional for title in titles)
     if are_whole and are_numbers(classes) and has_word(PREDICTION_WORD, titles[0]):
@@ -387,11 +353,10 @@ def _read_distribution(
 
 
 def _read_one_probability(
-    labels: Categories, title: str, column: Column, class_in_title: str | None, is_named: bool
+    labels: Categories, title: str, values: np.ndarray, class_in_title: str | None, is_named: bool
 ) -> ModelOutputs:
-    assert column.numbers is not None
     classes = sorted(labels.names)
-    if not is_named and not class_in_title and (column.numbers >= 0.5).all():
+    if not is_named and not class_in_title and (values >= 0.5).all():
         raise InputError(
             f"The column {title} is never below 0.5, so it may be the confidence in a prediction "
             f"that the table lacks. {NEEDED_COLUMNS}"
@@ -402,7 +367,7 @@ def _read_one_probability(
             f"The column {title} could be the probability of {classes[0]} or of {classes[1]}. "
             f"Name it after its class, as in p_{classes[1]}."
         )
-    outputs = ModelOutputs.from_one_probability(classes, name, column.numbers)
+    outputs = ModelOutputs.from_one_probability(classes, name, values)
     description = f"{name} where the probability in {title} is over 0.5"
     return replace(outputs, titles=(title,), description=description)
 

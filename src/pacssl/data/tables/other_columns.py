@@ -7,7 +7,7 @@ classifier. Either would make a certificate false.
 import math
 import re
 from collections.abc import Collection, Iterator
-from typing import Literal, NamedTuple
+from enum import Flag, auto
 
 import numpy as np
 import pyarrow as pa
@@ -34,59 +34,58 @@ from pacssl.data.tables.vocabulary import (
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_list
 
-# Other candidates for the labels or the predictions
-
 _MIN_ASSOCIATION = 0.2
 """From this Cramér's V on, a column that sorts the rows like the classes could be the classes."""
 _MAX_STRAY_VALUES = 1000
 """A column of classes has at most so many values that are no class, such as typing errors."""
 
-_Role = Literal["labels", "predictions", "either"]
+
+class Role(Flag):
+    """What an unused column could hold."""
+
+    NONE = 0
+    LABELS = auto()
+    PREDICTIONS = auto()
+    GROUPS = auto()
+    """Scores and classes are no groups, although they correlate with the errors."""
 
 
-class Verdict(NamedTuple):
-    """What an unused column could be."""
-
-    could_be: _Role | None = None
-    """Set if the column could hold the true labels or the predictions."""
-    may_group: bool = True
-    """False for scores and classes, which correlate with the errors without being groups."""
-
-
-def examine_column(
-    title: str, column: Column, labels: Categories, outputs: ModelOutputs
-) -> Verdict:
+def possible_roles(title: str, column: Column, labels: Categories, outputs: ModelOutputs) -> Role:
     """Decide whether an unused column could be the labels or the predictions, or name groups."""
-    class_count = len(outputs.classes)
+    class_count, either = len(outputs.classes), Role.LABELS | Role.PREDICTIONS
     if column.is_fractional and not any("." in name for name in labels.names):
-        return Verdict(may_group=not has_word(SCORE_WORD, title) and not is_output_title(title))
+        return Role.NONE if has_word(SCORE_WORD, title) or is_output_title(title) else Role.GROUPS
     if column.distinct_count > 2 * class_count + _MAX_STRAY_VALUES:
-        return Verdict()
+        return Role.GROUPS
     cells, predictions = column.categories, outputs.predictions
     filled, values = ~cells.is_in([""]), set(cells.names) - {""}
     if values <= SPLIT_WORDS.keys() - {*outputs.classes}:
-        return Verdict()
-    role = _role_in_title(title)
+        return Role.GROUPS
+    by_title = Role.PREDICTIONS if has_word(PREDICTION_WORD, title) else Role.NONE
+    if is_label_title(title):
+        by_title = Role.LABELS
 
     holds_classes = cells.is_in({*labels.names, *outputs.classes})[filled].mean() > 0.5
     if holds_classes:
         if any(cells.equals(used)[filled].all() for used in (labels, predictions)):
-            return Verdict(may_group=False)
+            return Role.NONE
+        if by_title:
+            return by_title
         # Numbers, or true and false, may equal the classes by accident. Other names do not.
         holds_class_names = not are_numbers(values) and not positive_class(labels.names)
-        if not role and not cells.equals(predictions).any():  # the second most probable class
-            return Verdict(may_group=not holds_class_names)
-        if role or holds_class_names:
-            return Verdict(role or "either", may_group=False)
+        if not cells.equals(predictions).any():  # the second most probable class
+            return Role.NONE if holds_class_names else Role.GROUPS
+        if holds_class_names:
+            return either
     if len(values) > 2 * class_count + FEW:
-        return Verdict()
+        return Role.GROUPS
 
     # A column that the label and the prediction determine, such as `correct` or a class's number.
     pairs = labels.pair_codes(predictions)
     if len(np.unique(pairs * len(cells.names) + cells.codes)) == len(np.unique(pairs)):
-        return Verdict(may_group=not role)
-    if role:
-        return Verdict(role)
+        return Role.NONE if by_title else Role.GROUPS
+    if by_title:
+        return by_title | Role.GROUPS
 
     # A column that sorts the rows like the classes, under other names.
     no_errors = labels.equals(predictions).all()
@@ -95,14 +94,8 @@ def examine_column(
         if (holds_classes or as_many_values) and (
             no_errors or _are_associated(cells.take(filled), used.take(filled))
         ):
-            return Verdict("either")
-    return Verdict()
-
-
-def _role_in_title(title: str) -> _Role | None:
-    if has_word(PREDICTION_WORD, title):
-        return "predictions"
-    return "labels" if is_label_title(title) else None
+            return either | Role.GROUPS
+    return Role.GROUPS
 
 
 def _are_associated(one: Categories, other: Categories) -> bool:
@@ -164,24 +157,20 @@ _PARTITION_TITLE = re.compile(
 _NO_SPLIT = -1
 
 
-def find_stated_splits(columns: Columns, classes: Collection[str]) -> np.ndarray | None:
+def find_stated_splits(
+    columns: Columns, classes: Collection[str], unseen: bool
+) -> np.ndarray | None:
     """Return each row's split, or None if no column says that a row is for training or validation.
 
-    A row that names no split is taken for a training row.
+    A row that names no split is taken for a training row. A column such as `fold`, whose 0, 1 and 2
+    do not say which rows trained, raises an error unless all rows are `unseen` or say `test`.
     """
     for splits in _read_splits(columns, classes):
         if np.isin(splits, (TRAIN, VAL)).any():
             return np.where(splits == _NO_SPLIT, TRAIN, splits)
-    return None
-
-
-def check_no_unclear_splits(columns: Columns, classes: Collection[str]) -> None:
-    """Raise an error for a column such as `fold`, whose 0, 1 and 2 do not say which rows trained.
-
-    Call this if `find_stated_splits` finds none. A column that says `test` throughout settles it.
-    """
-    if any((splits == GIVEN_TEST).all() for splits in _read_splits(columns, classes)):
-        return
+        unseen |= bool((splits == GIVEN_TEST).all())
+    if unseen:
+        return None
     for title, column in columns.items():
         partitions = _PARTITION_TITLE.fullmatch(" ".join(split_words(title)))
         if partitions and not column.is_fractional and column.distinct_count > 1:
@@ -191,6 +180,7 @@ def check_no_unclear_splits(columns: Columns, classes: Collection[str]) -> None:
                 "or test in its cells. If one classifier made all the predictions and has seen "
                 "none of the images, set `unseen: true`."
             )
+    return None
 
 
 def _read_splits(columns: Columns, classes: Collection[str]) -> Iterator[np.ndarray]:

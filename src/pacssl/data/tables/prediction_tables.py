@@ -6,8 +6,8 @@ may fit as well. Otherwise the user is asked to name the columns.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,10 @@ from pacssl.data.tables.model_outputs import (
     find_model_outputs,
 )
 from pacssl.data.tables.other_columns import (
-    Verdict,
-    check_no_unclear_splits,
-    examine_column,
+    Role,
     find_stated_splits,
     labels_follow_outputs,
+    possible_roles,
 )
 from pacssl.data.tables.table import Categories, Column, Columns, RowsByLine, Table
 from pacssl.data.tables.table_files import load_tables
@@ -53,21 +52,14 @@ _IMAGE_FILE = f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|\\?)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictionTable:
-    """The labelled rows of a table, each with its true class and what a classifier gave for it."""
+class PredictionTable(ModelOutputs):
+    """A classifier's outputs for the labelled rows of a table, with their true classes."""
 
     rows: np.ndarray
     """The place of each row among all rows of the table, from 0."""
-    classes: list[str]
     labels: np.ndarray
     """Each row's true class as an index into `classes`, or −1 if the classifier lacks it."""
-    predicted: np.ndarray
-    """Each row's predicted class as an index into `classes`."""
-    probabilities: np.ndarray | None
-    """A matrix with a column for each class, if the table has them all."""
-    confidence: np.ndarray | None = None
-    """The probability of the predicted class, if the table gives no other."""
-    columns: Columns = field(default_factory=dict)
+    columns: Columns
     """The columns that are no label, prediction or score. Any of them may name groups or splits."""
     name_column: str | None = None
     """The title of the column that names the rows, usually by their files."""
@@ -77,29 +69,21 @@ class PredictionTable:
     """Where the labels come from, in words."""
     notes: tuple[str, ...] = ()
     """Sentences that say which column was used for what."""
-    unusable: str = ""
-    """Why columns that are titled like probabilities could not be used, if there are any."""
 
     @property
     def ids_rise(self) -> bool:
         """Whether the rows are named by increasing numbers, which may merely count them."""
-        ids = self.columns[self.name_column].numbers if self.name_column else None
-        return ids is not None and bool((np.diff(ids) > 0).all())
+        if not self.name_column:
+            return False
+        return bool((np.diff(self.columns[self.name_column].numbers, prepend=-np.inf) > 0).all())
 
     def column_texts(self) -> dict[str, list[str]]:
         """Return `columns` as Python strings."""
         return {title: column.texts() for title, column in self.columns.items()}
 
     def stated_splits(self, unseen: bool) -> np.ndarray | None:
-        """Return each row's split, or None if no column names training or validation rows.
-
-        A column that divides the rows without saying which trained the classifier raises an error,
-        unless the user has stated that all rows are `unseen`.
-        """
-        splits = find_stated_splits(self.columns, self.classes)
-        if splits is None and not unseen:
-            check_no_unclear_splits(self.columns, self.classes)
-        return splits
+        """Return each row's split, if the columns give splits: see `find_stated_splits`."""
+        return find_stated_splits(self.columns, self.classes, unseen)
 
 
 def read_prediction_table(
@@ -128,12 +112,9 @@ def read_prediction_table(
     for label_title in proposed:
         every_label = columns[label_title].categories
         if every_label.names == [""]:
-            errors.append(
-                InputError(f"The column {label_title} of {path} is empty. {NEEDED_COLUMNS}")
-            )
+            errors.append(f"The column {label_title} of {path} is empty. {NEEDED_COLUMNS}")
             continue
-        counts = every_label.counts()
-        no_label = find_no_label_marks(counts, path.name, data.keep_labels, data.exclude_labels)
+        no_label = find_no_label_marks(every_label.counts(), path.name, data)
         rows, left_out = _find_labelled_rows(every_label, no_label, data.exclude_labels)
         labels = every_label.take(rows)
         rest = {title: columns[title].take(rows) for title in columns if title != label_title}
@@ -141,23 +122,29 @@ def read_prediction_table(
             outputs = find_model_outputs(labels, every_label.names, rest, rows, named_outputs)
             break
         except InputError as error:
-            errors.append(error)
+            errors.append(str(error))
     else:
-        raise errors[0]
+        raise InputError(errors[0])
     outputs = outputs.without_classes(data.exclude_labels)
 
-    unused = {title: column for title, column in rest.items() if title not in outputs.titles}
-    verdicts = {
-        title: examine_column(title, column, labels, outputs)
-        for title, column in unused.items()
-        if title != group
+    roles = {
+        title: Role.GROUPS if title == group else possible_roles(title, column, labels, outputs)
+        for title, column in rest.items()
+        if title not in outputs.titles
     }
-    _check_no_other_candidates(
-        path, label_title, outputs, verdicts, bool(named_labels), bool(named_outputs)
-    )
-    others = {
-        title: unused[title] for title in unused if title == group or verdicts[title].may_group
-    }
+    unsettled = Role.NONE if named_outputs else Role.PREDICTIONS
+    # Beside probabilities alone, a column such as `Label` may be the model's prediction.
+    if not named_labels or not (named_outputs or outputs.has_class_column):
+        unsettled |= Role.LABELS
+    if doubtful := [title for title in roles if roles[title] & unsettled]:
+        hint = " For probabilities, name any one of their columns."
+        raise InputError(
+            f"In {path.name}, the labels would be the column {label_title}, and the predictions "
+            f"{outputs.description}. But {format_list(doubtful)} could be the true labels or the "
+            "predictions too. Name the two with `--label-column` and `--prediction-column`."
+            + ("" if outputs.has_class_column else hint)
+        )
+    others = {title: rest[title] for title in roles if Role.GROUPS in roles[title]}
     if "abstain" in columns:  # in pacssl's own tables, `set` lists classes and is not a split
         others.pop("set", None)
     name_column = _find_name_column(others)
@@ -173,25 +160,19 @@ def read_prediction_table(
         "Predictions": outputs.description,
         "Names of rows": name_column,
         "Searched for groups and splits": format_list([t for t in others if t != name_column], 10),
-        "Not used": format_list(
-            [*(title for title in unused if title not in others), *list_titles], 10
-        ),
+        "Not used": format_list([t for t in (*roles, *list_titles) if t not in others], 10),
     }
     if group and group not in others:  # the labels or the predictions may be the groups
         others[group] = columns[group].take(rows)
     return PredictionTable(
+        **vars(outputs),
         rows=rows,
-        classes=outputs.classes,
         labels=labels.index_in(outputs.classes),
-        predicted=outputs.predicted,
-        probabilities=outputs.probabilities,
-        confidence=outputs.confidence,
         columns=others,
         name_column=name_column,
         left_out=left_out,
         labels_from=f"the column {label_title} of {path.name}",
         notes=tuple(f"{use}: {titles}." for use, titles in uses.items() if titles),
-        unusable=outputs.unusable,
     )
 
 
@@ -232,11 +213,9 @@ def predictions_from_arrays(
             raise InputError(f"There are {count:,} labels, and {len(group_names):,} groups.")
         columns["groups"] = Column.from_texts(group_names).take(rows)
     return PredictionTable(
+        **vars(outputs),
         rows=rows,
-        classes=outputs.classes,
         labels=truth.index_in(outputs.classes),
-        predicted=outputs.predicted,
-        probabilities=outputs.probabilities,
         columns=columns,
         left_out=left_out,
         labels_from="the array `labels`",
@@ -377,7 +356,7 @@ def _propose_labels(columns: Columns, taken: Collection[str | None]) -> list[str
             columns[title].is_fractional,
             not has_word(TRUTH_WORD, title),
             title.casefold() != "label",
-            columns[title].numbers is not None,
+            not np.isnan(columns[title].numbers).all(),
         ),
     )
 
@@ -401,41 +380,13 @@ def _find_labelled_rows(
     return rows, dict(left_out)
 
 
-def _check_no_other_candidates(
-    path: Path,
-    label_title: str,
-    outputs: ModelOutputs,
-    verdicts: Mapping[str, Verdict],
-    labels_are_named: bool,
-    outputs_are_named: bool,
-) -> None:
-    """Raise an error if an unused column could play a role that the user has not settled."""
-    both_are_named = labels_are_named and outputs_are_named
-    is_settled = {
-        None: True,
-        "predictions": outputs_are_named,
-        # Beside probabilities alone, a column such as `Label` may be the model's prediction.
-        "labels": both_are_named or (labels_are_named and outputs.has_class_column),
-        "either": both_are_named,
-    }
-    doubtful = [title for title, verdict in verdicts.items() if not is_settled[verdict.could_be]]
-    if doubtful:
-        hint = " For probabilities, name any one of their columns."
-        raise InputError(
-            f"In {path.name}, the labels would be the column {label_title}, and the predictions "
-            f"{outputs.description}. But {format_list(doubtful)} could be the true labels or the "
-            "predictions too. Name the two with `--label-column` and `--prediction-column`."
-            + ("" if outputs.has_class_column else hint)
-        )
-
-
 def _find_name_column(columns: Columns) -> str | None:
     """Find the column that names the rows: file names, else a fitting title, else unique text."""
     ranks = {}
     for title, column in columns.items():
         if column.is_fractional or column.is_filled().mean() <= 0.5:
             continue
-        is_text = column.numbers is None or bool(np.isnan(column.numbers).any())
+        is_text = bool(np.isnan(column.numbers).any())
         holds_files = is_text and column.share_matching(_IMAGE_FILE) > 0.5
         names_files = holds_files or title_matches(_NAME_TITLE, title)
         if names_files or (is_text and column.distinct_count == len(column)):

@@ -120,23 +120,23 @@ class Column:
         return Categories.from_codes(names, self._encoded.indices.to_numpy())
 
     @cached_property
-    def numbers(self) -> np.ndarray | None:
-        """The cells as floats, with NaN where a cell holds no number. None for a column of text."""
+    def numbers(self) -> np.ndarray:
+        """The cells as floats. NaN for a cell without a number, and throughout a column of text."""
         if np.isnan(_parse_numbers(self.cells[:HEAD_ROWS])).all():
-            return None
+            return np.broadcast_to(np.nan, len(self))
         return _parse_numbers(self.cells)
 
     @cached_property
     def is_fractional(self) -> bool:
         """Whether most cells hold numbers, and some of these are not whole."""
-        if self.numbers is None or np.isnan(self.numbers).mean() > 0.5:
+        if np.isnan(self.numbers).mean() > 0.5:
             return False
         return bool((self.numbers > np.floor(self.numbers)).any())
 
     @property
     def is_in_unit_interval(self) -> bool:
         """Whether every cell holds a number from 0 to 1."""
-        return self.numbers is not None and bool((abs(self.numbers - 0.5) <= 0.5).all())
+        return bool((abs(self.numbers - 0.5) <= 0.5).all())
 
 
 Columns = Mapping[str, Column]
@@ -194,14 +194,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def rows(self, limit: int | None = None) -> RowsByLine:
-        """Return all rows, or the first `limit`, as Python strings."""
+    def head(self, limit: int = HEAD_ROWS) -> RowsByLine:
+        """Return the rows at the top, among which the header is looked for, as Python strings."""
         cells = zip(*(column.cells[:limit].to_pylist() for column in self.columns), strict=True)
         return dict(zip(self.lines[:limit].tolist(), map(list, cells), strict=False))
-
-    def head(self) -> RowsByLine:
-        """Return the rows at the top, among which the header is looked for."""
-        return self.rows(HEAD_ROWS)
 
     def by_title(self) -> dict[str, Column]:
         """Return the columns by their titles."""

@@ -31,10 +31,9 @@ from pacssl.data.tables.vocabulary import (
     cell_text,
     has_word,
     label_text,
-    mostly_single_labels,
     single_label,
     split_named_in,
-    titles_matching,
+    title_matches,
 )
 from pacssl.utils.storage import read_text
 
@@ -149,19 +148,15 @@ def _find_merged_cells(ods_file: Path) -> dict[str, list[_CellRange]]:
 
     def visit(tag: str, attributes: dict[str, str]) -> None:
         nonlocal sheet, row, next_row, column
-
-        def number_of(what: str) -> int:
-            return int(attributes.get(f"table:number-{what}", 1))
-
         if tag == "table:table":
             sheet, next_row = attributes.get("table:name", ""), 0
         elif tag == "table:table-row":
             row, column = next_row, 0
-            next_row += number_of("rows-repeated")
+            next_row += int(attributes.get("table:number-rows-repeated", 1))
         elif tag in ("table:table-cell", "table:covered-table-cell"):
-            if (height := number_of("rows-spanned")) > 1:
+            if (height := int(attributes.get("table:number-rows-spanned", 1))) > 1:
                 ranges[sheet].append(((row, column), (row + height - 1, column)))
-            column += number_of("columns-repeated")
+            column += int(attributes.get("table:number-columns-repeated", 1))
 
     parser = expat.ParserCreate()
     parser.StartElementHandler = visit
@@ -171,10 +166,6 @@ def _find_merged_cells(ods_file: Path) -> dict[str, list[_CellRange]]:
 
 
 # JSON, in the many shapes that labelling tools and scripts give it
-
-
-_CLASS_LIST_KEYS = ("classes", "class_names", "categories", "names")
-"""The keys under which a list may give the names of numbered classes."""
 
 
 def _load_json(file: Path, score: HeadScore) -> list[Table]:
@@ -189,7 +180,8 @@ def _load_json(file: Path, score: HeadScore) -> list[Table]:
     if isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys():
         content = _records_of_coco(content)
     elif isinstance(content, dict):
-        lists = [content[key] for key in _CLASS_LIST_KEYS if isinstance(content.get(key), list)]
+        keys = ("classes", "class_names", "categories", "names")  # of a list that names numbers
+        lists = [content[key] for key in keys if isinstance(content.get(key), list)]
         class_names = list(map(cell_text, lists[0])) if lists else []
 
     def search(node: Any, value_title: str, sheet: str) -> Iterator[Table]:
@@ -239,6 +231,7 @@ def _possible_records(node: Any, value_title: str) -> Iterator[Sequence[object]]
         return
     values = list(node.values())
     all_dicts = all(isinstance(value, dict) for value in values)
+    all_lists = all(isinstance(value, list) for value in values)
 
     # {"1.png": "cat"}
     if not any(isinstance(value, dict) for value in values):
@@ -247,7 +240,7 @@ def _possible_records(node: Any, value_title: str) -> Iterator[Sequence[object]]
     if all_dicts and max(map(len, values)) <= max(len(node), 20):
         yield [{"key": key} | value for key, value in node.items()]
     # {"cat": ["1.png"]}
-    if all(map(_is_list_of_text, values)):
+    if all_lists and all(isinstance(name, str) for names in values for name in names):
         yield [{"file": name, value_title: key} for key, names in node.items() for name in names]
     # {"file": {"0": "1.png"}, "label": {"0": "cat"}}, as pandas writes it, becomes the next shape.
     if all_dicts and all(value.keys() == values[0].keys() for value in values):
@@ -256,10 +249,6 @@ def _possible_records(node: Any, value_title: str) -> Iterator[Sequence[object]]
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         rows = zip(*values, strict=True)
         yield [dict(zip(node, row, strict=True)) for row in rows if dict not in map(type, row)]
-
-
-def _is_list_of_text(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _table_of_records(
@@ -274,12 +263,10 @@ def _table_of_records(
     flat = by_line.values()
     keys = dict.fromkeys(key for record in flat for key in record)
     lists = {key for record in flat for key, value in record.items() if isinstance(value, list)}
-    left_out = {
-        key for key in lists if not mostly_single_labels(key, [record.get(key) for record in flat])
-    }
+    left_out = {key for key in lists if not _are_labels(key, [record.get(key) for record in flat])}
     titles = [key for key in keys if key not in left_out]
     check_cells(len(flat), len(titles), file)
-    numbered = set(titles_matching(LABEL_TITLE, titles) if class_names else ())
+    numbered = {title for title in titles if class_names and title_matches(LABEL_TITLE, title)}
 
     def text(record: dict[str, object], title: str) -> str:
         value = single_label(record.get(title))
@@ -289,6 +276,15 @@ def _table_of_records(
 
     rows = ((line, [text(record, title) for title in titles]) for line, record in by_line.items())
     return replace(Table.from_rows(rows, file), titles=titles, list_titles=tuple(sorted(left_out)))
+
+
+def _are_labels(title: str, cells: Sequence[object]) -> bool:
+    """Return whether a column of lists holds labels, with several in at most half of its rows."""
+    items = (item for cell in cells if isinstance(cell, list) for item in cell)
+    if any(isinstance(item, dict | list) for item in items):
+        return False
+    several = sum(single_label(cell) == SEVERAL_CLASSES for cell in cells)
+    return several <= len(cells) / 2 and bool(LABEL_WORD.search(title))
 
 
 def _flatten_record(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -349,7 +345,7 @@ def load_parquet(file: Path) -> Table:
             suffixes = classes if len(classes) == len(scores) else range(len(scores))
             for suffix, class_scores in zip(suffixes, scores, strict=True):
                 columns[f"{title}_{suffix}"] = _text_column(class_scores)
-        elif mostly_single_labels(title, lists := cells.to_pylist()):
+        elif _are_labels(title, lists := cells.to_pylist()):
             labels = [label_text(single_label(cell), names) for cell in lists]
             columns[title] = Column.from_texts(labels)
         else:
@@ -364,9 +360,8 @@ def _is_list(kind: pa.DataType) -> bool:
 
 def _is_worth_loading(column: pa.Field) -> bool:
     """Return False for lists other than labels and scores. They may be huge, as embeddings are."""
-    if not _is_list(column.type):
-        return True
-    return column.name in PARQUET_LABEL_TITLES or has_word(SCORE_WORD, column.name)
+    title = column.name
+    return not _is_list(column.type) or title in PARQUET_LABEL_TITLES or has_word(SCORE_WORD, title)
 
 
 def _flatten_columns(

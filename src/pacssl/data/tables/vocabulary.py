@@ -7,16 +7,15 @@ Unlike the rest of this package, the module does not import pyarrow.
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from pacssl.config.data_settings import DataSettings
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_list
 
 FEW = 10
 """Fewer rows than this do not show what kind of values a column holds."""
-
-# File types
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
@@ -25,8 +24,6 @@ IMAGE_SUFFIXES = (
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".txt", *WORKBOOK_SUFFIXES)
 """Without Parquet, whose files may hold images instead."""
-
-# Splits
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -105,15 +102,6 @@ def single_label(cell: object) -> object:
     return SEVERAL_CLASSES if len(set(cell)) > 1 else next(iter(cell), None)
 
 
-def mostly_single_labels(title: str, cells: Sequence[object]) -> bool:
-    """Return whether a column of lists holds labels, with several in at most half of its rows."""
-    items = (item for cell in cells if isinstance(cell, list) for item in cell)
-    if any(isinstance(item, dict | list) for item in items):
-        return False
-    several = sum(single_label(cell) == SEVERAL_CLASSES for cell in cells)
-    return several <= len(cells) / 2 and bool(LABEL_WORD.search(title))
-
-
 def means_unlabelled(name: str) -> bool:
     """Return whether a folder's name or a cell says `unlabelled`, `to_sort` or the like.
 
@@ -122,24 +110,23 @@ def means_unlabelled(name: str) -> bool:
     return bool(_UNLABELLED.fullmatch(re.sub(r"[\W_]", "", name.lower())))
 
 
-def find_no_label_marks(
-    counts: Mapping[str, int], table_name: str, kept: Collection[str], excluded: Collection[str]
-) -> set[str]:
+def find_no_label_marks(counts: Mapping[str, int], where: str, settings: DataSettings) -> set[str]:
     """Return the values in a column of labels that mean "no label", given the count of each value.
 
     `NA` may as well be North America, and `-` a test's result. So a mark that looks like the
-    classes, or is about as common, raises an error unless the user has `kept` or `excluded` it.
+    classes, or is about as common, raises an error unless the settings keep or exclude it.
     """
-    marks = {cell for cell in counts if cell in NO_LABEL or means_unlabelled(cell)} - set(kept)
+    marks = {cell for cell in counts if cell in NO_LABEL or means_unlabelled(cell)}
+    marks -= set(settings.keep_labels)
     classes = counts.keys() - marks - {SEVERAL_CLASSES}
     if are_numbers(classes):
         return marks
     mean_class_size = sum(counts[name] for name in classes) / len(classes)
-    for mark in sorted((marks & NO_LABEL) - {"", "#N/A", *excluded}):
+    for mark in sorted((marks & NO_LABEL) - {"", "#N/A", *settings.exclude_labels}):
         like_classes = not mark.islower() and set(map(_outline, classes)) == {_outline(mark)}
         if like_classes or counts[mark] >= max(5, mean_class_size / 2):
             raise InputError(
-                f"{table_name} gives {counts[mark]:,} of its {sum(counts.values()):,} rows the "
+                f"{where} gives {counts[mark]:,} of its {sum(counts.values()):,} rows the "
                 f"label {mark}. If that is a class like {format_list(sorted(classes), 3)}, set "
                 f"`keep_labels: {mark}`. If it means no label, set `exclude_labels: {mark}`."
             )
@@ -160,7 +147,7 @@ ONE_HOT = "one-hot"
 PARQUET_LABEL_TITLES = ("label", "labels", "fine_label", "class", "category", "target")
 """The usual titles of the labels in a Hugging Face data set, the most usual first."""
 
-# These match a whole title: see `titles_matching`.
+# These match a whole title: see `title_matches`.
 LABEL_TITLE = re.compile(r"(.+\.)?(labels?|class|category|target|choices?)([ _-]?(name|id))?|y")
 """It also matches the end of a nested key, such as `result.value.choices`."""
 SPLIT_TITLE = re.compile(r"split|set|subset|partition")
@@ -174,11 +161,6 @@ SCORE_WORD = re.compile(
 
 LABEL_WORD = re.compile(r"(?i)label|annot|class(?!if)|categor|choice|truth|(?<![a-z])gt(?![a-z])")
 """A hint of labels, which is searched for anywhere in a title or in a file's name."""
-
-
-def titles_matching(pattern: re.Pattern[str], titles: Iterable[str]) -> list[str]:
-    """Return the titles that match the pattern as a whole, in either case."""
-    return [title for title in titles if title_matches(pattern, title)]
 
 
 def title_matches(pattern: re.Pattern[str], title: str) -> bool:
@@ -226,4 +208,12 @@ def unknown_label_column(wanted: str, titles: Iterable[str], where: object) -> I
     remedy = f"Choose one of: {choices}." if choices else "Remove the setting."
     return InputError(
         f"`label_column` is {wanted}, and there is no such column in {where}. {remedy}"
+    )
+
+
+def list_column_error(title: str, where: object) -> InputError:
+    """Return the error for a column of labels whose cells are lists."""
+    return InputError(
+        f"The column {title} of {where} holds lists, and an image takes one label. Choose another "
+        f"with `label_column`, or set `label_column: {NO_COLUMN}`."
     )

@@ -3,10 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from pacssl.config.data_settings import DataSettings
 from pacssl.data.readers.listing import Listing
 from pacssl.data.tables.vocabulary import NO_COLUMN, SPLIT_WORDS, means_unlabelled, split_named_in
 from pacssl.utils.errors import InputError
@@ -28,23 +26,39 @@ _WORD = re.compile(r"(?<![^\W_])[^\W\d_]{4,}(?![^\W_])")
 """Four or more letters that touch no digit."""
 
 
-@dataclass(frozen=True)
 class Hierarchy:
-    """The splits and the labels that a data set's folders give to its image files."""
+    """The splits and the labels that a data set's folders give to its image files.
 
-    splits: dict[Path, str]
-    """In the order of the data set. An image that lies outside the split folders is not listed."""
-    labels: dict[Path, str] = field(default_factory=dict)
-    folders: FolderPaths = field(default_factory=dict)
-    """The folders between a labelled image and the folder of its split."""
-    level: str = TOP_FOLDER
-    """Which of those folders gave the labels: a key of `LEVELS`."""
-    unsorted: set[Path] = field(default_factory=set)
-    """The images in a folder with a name like `unlabelled`."""
-    nesting: str = ""
-    """If the folders are nested and no setting chose a level, the choices, in sentences."""
-    is_ambiguous: bool = False
-    """Whether either level of the nested folders could well be the classes."""
+    Attributes:
+        splits: In the order of the data set. An image outside the split folders is not listed.
+        unsorted: The images in a folder with a name like `unlabelled`.
+        folders: The folders between a labelled image and the folder of its split.
+        level: Which of those folders gave the `labels`: a key of `LEVELS`.
+        nesting: If the folders are nested and no setting chose a level, the choices, in sentences.
+        is_ambiguous: Whether either level of the nested folders could well be the classes.
+    """
+
+    def __init__(self, images: list[Path], listing: Listing) -> None:
+        level = listing.settings.label_column
+        paths = {file: tuple(listing.name(file).split("/")[:-1]) for file in images}
+        self.unsorted = unsorted = _find_unsorted(paths, listing.settings.keep_labels)
+        by_split = _group_by_split({file: paths[file] for file in images if file not in unsorted})
+        self.splits = {file: split for split, files in by_split.items() for file in files}
+        for file in (file for file in images if file in unsorted):
+            split = split_named_in(listing.name(file.parent)) if len(by_split) > 1 else None
+            self.splits[file] = split or "train"
+
+        labelled = [] if level == NO_COLUMN else _with_class_folders(list(by_split.values()))
+        self.folders = {file: path for files in labelled for file, path in files.items() if path}
+        self.level, self.nesting, self.is_ambiguous = TOP_FOLDER, "", False
+        if level not in LEVELS:
+            self._choose_level(labelled, has_groups=bool(listing.settings.grouped_by))
+        elif self.folders:
+            self.level = level
+        else:
+            raise InputError(f"`label_column` is {level}, but {listing.root} has no class folders.")
+        self.labels = {file: LEVELS[self.level](path) for file, path in self.folders.items()}
+        self.classes = classes_of(self.labels)
 
     def describe_labels(self) -> str:
         """Say where the labels come from. For nested folders, this names the level."""
@@ -57,29 +71,37 @@ class Hierarchy:
             FOLDER_PATH: "the folder paths",
         }[self.level]
 
+    def _choose_level(self, splits: list[FolderPaths], has_groups: bool) -> None:
+        """Inner folders may be finer classes, or else subjects, views or batches within a class."""
+        paths = set(self.folders.values())
+        tops, leaves = {path[0] for path in paths}, {path[-1] for path in paths}
+        if len(paths) == len(tops):
+            return
+        # Views and batches have the same names in every class, and subjects have numbers.
+        named_like_classes = len(leaves) > 0.8 * len(paths) and not _are_mostly_codes(leaves)
+        images_above_leaves = any(path[:end] in paths for path in paths for end in range(len(path)))
+        is_clean_tree = len(leaves) == len(paths) and not images_above_leaves
 
-def read_hierarchy(images: list[Path], listing: Listing) -> Hierarchy:
-    """Work out the split and the label that the folders give to each image."""
-    settings = listing.settings
-    paths = {file: tuple(listing.name(file).split("/")[:-1]) for file in images}
-    unsorted = _find_unsorted(paths, settings.keep_labels)
-    by_split = _group_by_split({file: paths[file] for file in images if file not in unsorted})
-    splits = {file: split for split, files in by_split.items() for file in files}
-    for file in (file for file in images if file in unsorted):
-        split = split_named_in(listing.name(file.parent)) if len(by_split) > 1 else None
-        splits[file] = split or "train"
-    if settings.label_column == NO_COLUMN:
-        return Hierarchy(splits)
-
-    labelled_splits = _splits_with_class_folders(list(by_split.values()))
-    folders = {file: path for files in labelled_splits for file, path in files.items() if path}
-    level, nesting, is_ambiguous = settings.label_column or "", "", False
-    if level not in LEVELS:
-        level, nesting, is_ambiguous = _choose_level(folders, labelled_splits, settings)
-    elif not folders:
-        raise InputError(f"`label_column` is {level}, but {listing.root} has no class folders.")
-    labels = {file: LEVELS[level](path) for file, path in folders.items()}
-    return Hierarchy(splits, labels, folders, level, unsorted, nesting, is_ambiguous)
+        # Classes recur in every split, and subjects do not.
+        *smaller, largest = sorted((set(files.values()) for files in splits), key=len)
+        mostly_recur = all(len(split & largest) > len(split) / 2 for split in smaller)
+        could_be_classes = (
+            named_like_classes and mostly_recur and (is_clean_tree or len(paths) >= 2 * len(tops))
+        )
+        if named_like_classes and is_clean_tree and smaller and largest >= paths:
+            self.level = LEAF_FOLDER
+            outcome = "Took the leaf folders, which recur across the splits"
+        elif could_be_classes and not has_groups:
+            self.is_ambiguous = True
+            outcome = "Set one of these"
+        else:
+            outcome = "Took the top folders"
+        self.nesting = (
+            f"The folders are nested. `label_column: {TOP_FOLDER}` gives {len(tops):,} classes "
+            f"({format_list(sorted(tops), 3)}), `label_column: {LEAF_FOLDER}` {len(leaves):,} "
+            f"({format_list(sorted(leaves), 3)}), and `label_column: {FOLDER_PATH}` "
+            f"{len(paths):,}. {outcome}."
+        )
 
 
 def classes_of(labels: Mapping[Path, str]) -> set[str]:
@@ -146,48 +168,13 @@ def _strip_shared_folders(paths: FolderPaths, keep: int) -> FolderPaths:
     return {file: path[depth:] for file, path in paths.items()}
 
 
-def _splits_with_class_folders(splits: list[FolderPaths]) -> list[FolderPaths]:
+def _with_class_folders(splits: list[FolderPaths]) -> list[FolderPaths]:
     """Keep the splits that are sorted by class. A lone folder like `val/images` may not be one."""
     top_folders = [{path[0] for path in files.values() if path} for files in splits]
     classes = {name for names in top_folders if len(names) > 1 for name in names}
     if not classes:
         return splits
     return [files for files, names in zip(splits, top_folders, strict=True) if names & classes]
-
-
-def _choose_level(
-    folders: FolderPaths, splits: list[FolderPaths], settings: DataSettings
-) -> tuple[str, str, bool]:
-    """Decide which of nested folders are the classes. Return `level`, `nesting`, `is_ambiguous`.
-
-    Inner folders may be finer classes, or else subjects, views or batches within a class.
-    """
-    paths = set(folders.values())
-    tops, leaves = {path[0] for path in paths}, {path[-1] for path in paths}
-    if len(paths) == len(tops):
-        return TOP_FOLDER, "", False
-    choices = (
-        f"The folders are nested. `label_column: {TOP_FOLDER}` gives {len(tops):,} classes "
-        f"({format_list(sorted(tops), 3)}), `label_column: {LEAF_FOLDER}` {len(leaves):,} "
-        f"({format_list(sorted(leaves), 3)}), and `label_column: {FOLDER_PATH}` {len(paths):,}."
-    )
-    # Views and batches have the same names in every class, and subjects have numbers.
-    named_like_classes = len(leaves) > 0.8 * len(paths) and not _are_mostly_codes(leaves)
-    images_above_leaves = any(path[:depth] in paths for path in paths for depth in range(len(path)))
-    is_clean_tree = len(leaves) == len(paths) and not images_above_leaves
-
-    # Classes recur in every split, and subjects do not.
-    *smaller, largest = sorted((set(files.values()) for files in splits), key=len)
-    if named_like_classes and is_clean_tree and smaller and largest >= paths:
-        note = f"{choices} Took the leaf folders, which recur across the splits."
-        return LEAF_FOLDER, note, False
-    mostly_recur = all(len(split & largest) > len(split) / 2 for split in smaller)
-    could_be_classes = (
-        named_like_classes and mostly_recur and (is_clean_tree or len(paths) >= 2 * len(tops))
-    )
-    if could_be_classes and not settings.grouped_by:
-        return TOP_FOLDER, f"{choices} Set one of these.", True
-    return TOP_FOLDER, f"{choices} Took the top folders.", False
 
 
 def _are_mostly_codes(names: Collection[str]) -> bool:

@@ -5,8 +5,8 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -14,19 +14,27 @@ from urllib.parse import unquote
 from pacssl.data.readers.listing import Listing
 from pacssl.data.tables.vocabulary import (
     LABEL_TITLE,
+    ONE_HOT,
+    ONES,
     SEVERAL_CLASSES,
     SPLIT_TITLE,
     SPLIT_WORDS,
+    ZEROS,
+    cell_text,
+    find_title,
+    single_label,
     split_named_in,
     tidy_cell,
     title_matches,
-    titles_matching,
 )
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_count, format_list
 
 if TYPE_CHECKING:
     from pacssl.data.tables.table import RowsByLine, Table
+
+TextColumns = dict[str, list[str]]
+"""The cells of some columns, by title."""
 
 _ABSOLUTE = re.compile(r"/|\w+:")
 """The start of an absolute path or of a URL."""
@@ -42,6 +50,7 @@ class ImageFinder:
     """
 
     def __init__(self, listing: Listing, images: Iterable[Path]) -> None:
+        self.listing = listing
         self.by_name = {listing.name(file): file for file in images}
         self._by_ending: dict[str, list[Path]] = defaultdict(list)
         self._by_number: dict[str, list[Path]] = defaultdict(list)
@@ -59,6 +68,15 @@ class ImageFinder:
     def find(self, cell: str) -> list[Path]:
         """Return the images that a cell may name, also if a spreadsheet has stored 0007 as 7."""
         return self.find_as_written(cell) or self._by_number.get(cell, [])
+
+    def find_nearest(self, cell: str, folder: Path, split: str | None) -> list[Path]:
+        """Of several images that a cell may name, prefer those below a folder and in a split."""
+        images = self.find(cell) if cell else []
+        if len(images) < 2:
+            return images
+        images = [file for file in images if file.is_relative_to(folder)] or images
+        in_split = [f for f in images if split_named_in(self.listing.name(f.parent)) == split]
+        return in_split if split and in_split else images
 
     def find_as_written(self, cell: str) -> list[Path]:
         """Return the images that a cell may name as a path or as a URL."""
@@ -124,33 +142,60 @@ def _upload_name(name: str) -> str:
     return re.sub(r"[^-\w.]", "", _fold_case(name).replace(" ", "_"))
 
 
-@dataclass(frozen=True, eq=False)
 class LabelTable:
     """A table whose rows have been matched with images. Each list has an entry for each row."""
 
-    file: Path
-    name: str
-    """What messages call the table."""
-    lines: list[int]
-    image_names: list[str]
-    """The cells of the column that names the images."""
-    matches: list[list[Path]]
-    """The images that each of those names may mean."""
-    columns: dict[str, list[str]]
-    """The other columns. One without a title is called like `column 3`."""
-    splits: list[str | None]
-    """The split that a column states."""
-    list_titles: tuple[str, ...]
-    """The columns that were left out because their cells are lists."""
-    last_title: str
-    overlong_lines: set[int]
-    """The lines that go on beyond the last title, where a delimiter may have cut the last cell."""
+    def __init__(self, table: "Table", file: Path, name_column: int, finder: ImageFinder) -> None:
+        self.file = file
+        self.name = finder.listing.name(file) + (f" ({table.sheet})" if table.sheet else "")
+        self.list_titles = table.list_titles
+        self._group = finder.listing.settings.group
+
+        line, header = 0, table.titles
+        if not header:
+            line, header = _find_header(table.head(), name_column, finder)
+        body = table.below_header(line, header, key_columns=[name_column])
+        last_titled = max((index for index, title in enumerate(header) if title), default=-1)
+        self._last_title = body.titles[last_titled]
+        self._overlong_lines = set(body.overlong_lines(header).tolist())
+        self.lines: list[int] = body.lines.tolist()
+
+        texts = {title: column.texts() for title, column in body.by_title().items()}
+        self.image_names = texts.pop(body.titles[name_column])
+        self.columns = {title: list(map(tidy_cell, cells)) for title, cells in texts.items()}
+        stated = (cells for title, cells in self.columns.items() if _states_splits(title, cells))
+        self.splits = [SPLIT_WORDS.get(cell.lower()) for cell in next(stated, [""] * len(body))]
+        self.split_in_name = split_named_in(f"{file.stem} {table.sheet}")
+        self.matches = [
+            finder.find_nearest(name, file.parent, split or self.split_in_name)
+            for name, split in zip(self.image_names, self.splits, strict=True)
+        ]
+        self.has_extensions = any("." in name for name in compress(self.image_names, self.matches))
 
     @property
-    def has_extensions(self) -> bool:
-        """Whether the table names some image with its extension."""
-        rows = zip(self.image_names, self.matches, strict=True)
-        return any("." in name and images for name, images in rows)
+    def group_title(self) -> str | None:
+        """The title of the column that the setting `group` names, if the table has it."""
+        return find_title(self._group, self.columns)
+
+    def candidates(self) -> TextColumns:
+        """Return the matched rows of the columns that are not empty, nor name groups or splits."""
+        group_title = self.group_title
+        return {
+            title: matched
+            for title, cells in self.columns.items()
+            if title != group_title and not _states_splits(title, cells)
+            if any(matched := list(compress(cells, self.matches)))
+        }
+
+    def merge_one_hot_columns(self) -> str | None:
+        """Replace any columns of ones and zeros by one with each row's class. Return its title."""
+        classes = list(binary_columns(self.candidates()))
+        if not classes:
+            return None
+        rows = zip(*map(self.columns.pop, classes), strict=True)
+        marked = (list(compress(classes, (cell in ONES for cell in row))) for row in rows)
+        self.columns[ONE_HOT] = [cell_text(single_label(names)) for names in marked]
+        return ONE_HOT
 
     def by_image(self, cells: Sequence[str | None]) -> dict[Path, str]:
         """Return a column's filled cells by image, for the rows that name exactly one image."""
@@ -183,7 +228,7 @@ class LabelTable:
             elif cell != first_cell:
                 both = f"as {first_cell} on line {first_line} and as {cell} on line {line}"
                 conflicts.setdefault(images[0], f"{self.name} {noun}s {name} {both}.")
-            if title == self.last_title and line in self.overlong_lines:
+            if title == self._last_title and line in self._overlong_lines:
                 raise InputError(
                     f"Line {line} of {self.name} has more cells than the header. "
                     f"Put the {noun} in double quotes, or title the extra column."
@@ -203,7 +248,12 @@ class LabelTable:
         }
 
 
-def read_label_tables(file: Path, listing: Listing, finder: ImageFinder) -> Iterator[LabelTable]:
+def binary_columns(columns: TextColumns) -> TextColumns:
+    """Return the columns that hold only ones and zeros."""
+    return {title: cells for title, cells in columns.items() if set(cells) <= ONES | ZEROS}
+
+
+def read_label_tables(file: Path, finder: ImageFinder) -> Iterator[LabelTable]:
     """Yield those tables of a file that name images. A workbook or JSON may hold several."""
     # This imports pyarrow, which is slow, and data without tables does not need it.
     from pacssl.data.tables.table_files import load_tables
@@ -216,20 +266,19 @@ def read_label_tables(file: Path, listing: Listing, finder: ImageFinder) -> Iter
         name_column = _find_name_column(table, finder)
         if name_column is None:
             continue
-        matched = _match_rows(table, name_column, file, listing, finder)
+        matched = LabelTable(table, file, name_column, finder)
         # A list of numbered classes beside 0001.png, 0002.png, … is not about those images.
         named = {image for images in matched.matches for image in images}
         if (
             len(named) > len(finder.by_name) / 2
-            or file == listing.labels_file
-            or split_named_in(f"{file.stem} {table.sheet}")
+            or file == finder.listing.labels_file
+            or matched.split_in_name
             or any(map(finder.find_as_written, matched.image_names))
         ):
             yield matched
 
 
-def is_split_column(title: str, cells: list[str]) -> bool:
-    """Return whether a column gives the images' splits, by its title or by its cells."""
+def _states_splits(title: str, cells: list[str]) -> bool:
     if title_matches(SPLIT_TITLE, title):
         return True
     words = {cell.lower() for cell in set(cells) if cell}
@@ -240,16 +289,14 @@ def _find_name_column(table: "Table", finder: ImageFinder) -> int | None:
     """Return the index of the column that names the most images, if any does."""
     head = table.head()
     scores = _count_named_images(head, finder, min_cells=1 if table.titles else 2)
-    if not scores:
-        return None
-    first_row = table.titles or next(iter(head.values()))
+    first_row = table.titles or next(iter(head.values()), [])
 
     def rank(index: int) -> tuple[int, int]:
         """A title breaks a tie, since pandas writes its row numbers without one."""
         with_extension, points = scores[index]
         return with_extension, points + 2 * bool(first_row[index])
 
-    return max(scores, key=rank)
+    return max(scores, key=rank, default=None)
 
 
 def _count_named_images(
@@ -270,39 +317,6 @@ def _count_named_images(
     return {index: (with_extension[index], points[index]) for index in points}
 
 
-def _match_rows(
-    table: "Table", name_column: int, file: Path, listing: Listing, finder: ImageFinder
-) -> LabelTable:
-    line, header = 0, table.titles
-    if not header:
-        line, header = _find_header(table.head(), name_column, finder)
-    body = table.below_header(line, header, key_columns=[name_column])
-    texts = {title: column.texts() for title, column in body.by_title().items()}
-    image_names = texts.pop(body.titles[name_column])
-    columns = {title: list(map(tidy_cell, cells)) for title, cells in texts.items()}
-
-    split_columns = (cells for title, cells in columns.items() if is_split_column(title, cells))
-    splits = [SPLIT_WORDS.get(cell.lower()) for cell in next(split_columns, [""] * len(body))]
-    table_split = split_named_in(f"{file.stem} {table.sheet}")
-    matches = [
-        _narrow_down(finder.find(name), file, split or table_split, listing) if name else []
-        for name, split in zip(image_names, splits, strict=True)
-    ]
-    last_titled = max((index for index, title in enumerate(header) if title), default=-1)
-    return LabelTable(
-        file=file,
-        name=listing.name(file) + (f" ({table.sheet})" if table.sheet else ""),
-        lines=body.lines.tolist(),
-        image_names=image_names,
-        matches=matches,
-        columns=columns,
-        splits=splits,
-        list_titles=table.list_titles,
-        last_title=body.titles[last_titled],
-        overlong_lines=set(body.overlong_lines(header).tolist()),
-    )
-
-
 def _find_header(
     rows: "RowsByLine", name_column: int, finder: ImageFinder
 ) -> tuple[int, list[str]]:
@@ -310,7 +324,7 @@ def _find_header(
 
     It is the last row above the first image that could be one, or the last with a label's title.
     """
-    candidates = {}
+    candidates, with_labels = {}, []
     for line, row in rows.items():
         name = row[name_column]
         if finder.find(name):
@@ -318,17 +332,7 @@ def _find_header(
         could_be_missing_image = re.search(r"\d|\.\w+$", name)
         if name and sum(map(bool, row)) > 1 and not could_be_missing_image:
             candidates[line] = row
-    with_labels = [line for line, row in candidates.items() if titles_matching(LABEL_TITLE, row)]
+            if any(title_matches(LABEL_TITLE, cell) for cell in row):
+                with_labels.append(line)
     line = max(with_labels or candidates, default=0)
     return line, candidates.get(line, [])
-
-
-def _narrow_down(
-    images: list[Path], table_file: Path, split: str | None, listing: Listing
-) -> list[Path]:
-    """Of several images with one name, prefer those below the table, and those in its split."""
-    if len(images) < 2:
-        return images
-    images = [file for file in images if file.is_relative_to(table_file.parent)] or images
-    in_split = [file for file in images if split_named_in(listing.name(file.parent)) == split]
-    return in_split if split and in_split else images
