@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from pacssl.certificates.verification import STUDY_FILE, save_study, verify
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "results" / "reference"

@@ -16,8 +16,7 @@ from pacssl.report.metrics import PREDICTORS, parse_metric
 from pacssl.report.pages.card import build_card
 from pacssl.report.papers import printed_values
 from pacssl.report.ratio_sweep import ACCURACIES, peak_verdict, sweep_lines
-from pacssl.report.results import Cell, Results, certificate_rows, group_by
-from pacssl.report.results_files import read_results
+from pacssl.report.results import Cell, Results, certificate_rows, group_by, read_results
 from pacssl.report.study_file import RunEntry
 from tools.claims import CLAIMS, verdict
 from tools.publish import REFERENCE
@@ -187,8 +186,8 @@ def _headline_table(study: str) -> list[Row]:
     """A study's main run, beside what paper A prints for it."""
     run = main_run(study)
     ours, printed = run.values, dict[str, str]()
-    for value in printed_values(Cell((run,))):
-        printed.setdefault(value.label, value.text)
+    for entry in printed_values(Cell((run,))):
+        printed.setdefault(entry["label"], entry["printed"])
     rows = [
         ("Test loss", printed["Test loss"], f"{ours['test_loss']:.4f}"),
         (

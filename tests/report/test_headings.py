@@ -6,9 +6,9 @@ from miniature import CONFIG, ROOT, run_in_process, write_images
 from report.synthetic import run, write_study
 
 from pacssl.config.study_settings import StudySettings
-from pacssl.report.results_files import axis_columns, read_results
+from pacssl.report.results import axis_columns, read_results
 from pacssl.report.study_file import RunEntry
-from pacssl.stages.tabulation import build_all_tables
+from pacssl.report.tabulation import build_all_tables
 from pacssl.study.runs import list_runs
 
 MNIST = {"sizes": {"prior": 48000, "certificate": 12000, "test": 10000}}

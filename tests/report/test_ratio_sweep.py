@@ -6,8 +6,7 @@ from report.synthetic import run, sweep_grid, write_study
 from scipy.stats import ttest_ind
 
 from pacssl.report.ratio_sweep import _welch_p_value, describe_verdicts, peak_verdict
-from pacssl.report.results import Cell
-from pacssl.report.results_files import read_results
+from pacssl.report.results import Cell, read_results
 from pacssl.report.study_file import RunEntry
 
 ALPHAS = (0.1, 0.2, 0.4, 1, 2.5, 5, 10)

@@ -5,11 +5,10 @@ import csv
 import pytest
 from report.synthetic import run
 
-from pacssl.report.results import build_results
-from pacssl.report.results_files import read_results, write_results
+from pacssl.report.results import build_results, read_results, write_results
 from pacssl.report.study_file import DatasetEntry, RunEntry
+from pacssl.report.tabulation import build_table, write_table
 from pacssl.stages.drawing import write_figure
-from pacssl.stages.tabulation import build_table, write_table
 
 SETTINGS = {"study": "example", "certificate": {"delta": 0.04, "joint": False}}
 DATA = {"mnist-5k": DatasetEntry(classes=["a", "b"], prior_fraction=0.8)}

@@ -4,7 +4,7 @@ import pytest
 from report.synthetic import run, write_study
 
 from pacssl.report.figures.training_figure import draw_training
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.utils.errors import InputError
 
 

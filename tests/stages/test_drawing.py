@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from report.synthetic import AWKWARD, run, write_study
 
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.stages.drawing import DRAWINGS, write_figure
 
 

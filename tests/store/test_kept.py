@@ -13,7 +13,7 @@ from PIL import Image
 
 from pacssl import InputError, load, verify
 from pacssl.cli.main import main
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.stages import training
 from pacssl.store import fingerprints
 from pacssl.study.study import Study

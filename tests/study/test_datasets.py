@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from miniature import CONFIG, run_in_process, stripes, write_images
 
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 

@@ -3,8 +3,7 @@
 import pytest
 
 from pacssl.report.papers import printed_values
-from pacssl.report.results import Cell
-from pacssl.report.results_files import read_results
+from pacssl.report.results import Cell, read_results
 from tools.claims import CLAIMS, verdict
 from tools.publish import REFERENCE
 
@@ -18,8 +17,9 @@ def printed_runs():
     runs = read_results(REFERENCE / "cifar10-fast").study.runs
     for run in runs:
         run.values.clear()
-        for value in printed_values(Cell((run,))):
-            run.values[value.metric] = float(value.text) / (100 if "%" in value.label else 1)
+        for entry in printed_values(Cell((run,))):
+            scale = 100 if "%" in entry["label"] else 1
+            run.values[entry["quantity"]] = float(entry["printed"]) / scale
     return runs
 
 

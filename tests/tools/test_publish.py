@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from pacssl.certificates.verification import STUDY_FILE
-from pacssl.report.results import certificate_rows
-from pacssl.report.results_files import read_results
+from pacssl.report.results import certificate_rows, read_results
 from pacssl.utils.errors import InputError
 from tools import publish
 

@@ -9,9 +9,8 @@ from scipy.stats import binom
 from pacssl.certificates.verification import STUDY_FILE
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.metrics import FORMULAS
-from pacssl.report.results import certificate_rows
-from pacssl.report.results_files import read_results
-from pacssl.stages.tabulation import build_all_tables
+from pacssl.report.results import certificate_rows, read_results
+from pacssl.report.tabulation import build_all_tables
 from tools import reference_tables
 from tools.publish import PAGES, REFERENCE, linked_files
 from tools.results_page import fill_tables

@@ -24,7 +24,7 @@ from pacssl.report.pages.card import Card, build_card, find_sole_classifier
 from pacssl.report.pages.html_pages import REPORT, write_card
 from pacssl.report.pages.summary import summarise_card
 from pacssl.report.predictions_file import PREDICTIONS
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.report.study_file import DatasetEntry
 from pacssl.stages.certification import certify_and_save
 from pacssl.stages.running import run_study

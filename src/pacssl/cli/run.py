@@ -84,7 +84,7 @@ def _print_outcome(study: Path) -> int:
     """Print the summary if the report is current, and else only the guarantees that failed."""
     from pacssl.report import findings
     from pacssl.report.pages.summary import summarise_failures, summarise_study
-    from pacssl.report.results_files import read_results
+    from pacssl.report.results import read_results
 
     stages_done = {job.stage for job in Journal(study).jobs() if job.state == "done"}
     if "results" not in stages_done:

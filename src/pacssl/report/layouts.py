@@ -50,11 +50,6 @@ class TableLayout:
     percent: bool = False
     show_crop: bool = False
 
-    @property
-    def lines(self) -> list[Line]:
-        """The rows of all its sections."""
-        return [line for lines in self.sections.values() for line in lines]
-
 
 # The rows.
 
@@ -307,8 +302,8 @@ def required_stages(output: str, runs: Runs) -> dict[str, set[str]]:
     """Return, by run name, which of the stages `probe` and `certificate` an output reads."""
     if output == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
-    lines = LAYOUTS[output].lines if output in LAYOUTS else []
-    kinds = {parse_metric(line.metrics[0]).kind for line in lines}
+    sections = LAYOUTS[output].sections.values() if output in LAYOUTS else []
+    kinds = {parse_metric(line.metrics[0]).kind for lines in sections for line in lines}
     reads_probes = Kind.PROBE in kinds or output in ("comparison", "glossary")
     shown = runs_shown_in(output, runs)
     candidates = Counter((run.cell, run.seed) for run in shown)

@@ -7,7 +7,6 @@ import csv
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -35,21 +34,6 @@ _SETTING_TITLES = {
 }
 
 
-@dataclass(frozen=True)
-class PrintedValue:
-    """One entry of a paper's table."""
-
-    metric: str
-    source: str
-    """The paper and the table, such as "A, Table 2"."""
-    label: str
-    text: str
-    corrected: str
-    """The entry without the paper's known error of scale, where that can be undone."""
-    reasons: str
-    """The letters of the notes in printed.toml that explain why our value differs."""
-
-
 @cache
 def read_paper_facts() -> Record:
     """Return printed.toml: the papers' recipes, the settings of their columns, and our notes."""
@@ -63,22 +47,20 @@ def read_printed_rows() -> list[dict[str, str]]:
     return list(csv.DictReader(text.splitlines()))
 
 
-def printed_values(cell: Cell) -> Iterator[PrintedValue]:
-    """Yield all that the papers print for a cell's data set and setting."""
+def printed_values(cell: Cell) -> Iterator[dict[str, str]]:
+    """Yield the rows of printed.csv that cover a cell, each cut down to that cell's entry.
+
+    `printed` is the entry, and `corrected` the same without the paper's known error of scale.
+    `reasons` has the letters of the notes in printed.toml that explain why our value differs.
+    """
     ours = cell.settings.model_dump()
     for row in read_printed_rows():
         if row["dataset"] != benchmark_of(cell.settings):
             continue
         for index, column in enumerate(read_paper_facts()["columns"][row["columns"]]):
             if all(ours[key] in (value, None) for key, value in column.items()):
-                yield PrintedValue(
-                    metric=row["quantity"],
-                    source=row["source"],
-                    label=row["label"],
-                    text=row["printed"].split()[index],
-                    corrected=row["corrected"].split()[index] if row["corrected"] else ABSENT,
-                    reasons=row["reasons"],
-                )
+                corrected = row["corrected"].split()[index] if row["corrected"] else ABSENT
+                yield row | {"printed": row["printed"].split()[index], "corrected": corrected}
 
 
 def cells_shown_in(results: Results, output: str) -> list[Cell]:

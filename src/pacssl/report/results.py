@@ -1,15 +1,16 @@
-"""The table of a study's results, from which every output is made.
+"""A study's results, from which every output is made, and their three files.
 
-The table is long: it has a `ResultRow` for each run and metric. The run gives the row its axes
-(data set, loss, seed and so on), and the metric its kind and what it guarantees. Each run stores
-its own rows as `values`, so a single number is looked up by its name.
+Each run holds its numbers in `values`, by the name of their metric. results.csv has a row for each
+run and metric, curves.csv a row for each epoch, and study.json everything else.
 """
 
+import csv
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import TypeVar
@@ -19,7 +20,7 @@ from pacssl.certificates.reading import split_results
 from pacssl.certificates.verification import STUDY_FILE, verify, verify_study
 from pacssl.classifier.alarms import SplitResult, compare_error_with_bound
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, Quantity
-from pacssl.report.formatting import ABSENT, COLLAPSED, format_number
+from pacssl.report.formatting import ABSENT, COLLAPSED, csv_text, escape_formula, format_number
 from pacssl.report.metrics import (
     CLASSIFIER_ERROR,
     KL_PER_UNIT,
@@ -28,9 +29,24 @@ from pacssl.report.metrics import (
     certificate_order,
     parse_metric,
 )
-from pacssl.report.study_file import DatasetEntry, RunEntry, StudyFile
-from pacssl.utils.errors import InputError
-from pacssl.utils.storage import FORMAT_VERSION, Record, read_json
+from pacssl.report.study_file import (
+    DatasetEntry,
+    RunEntry,
+    StudyFile,
+    flatten_settings,
+    varying_keys,
+)
+from pacssl.utils.errors import InputError, unreadable_file_error
+from pacssl.utils.schema import validate_as
+from pacssl.utils.storage import (
+    FORMAT_VERSION,
+    Record,
+    file_digest,
+    read_json,
+    read_record,
+    write_record,
+    write_text,
+)
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -45,8 +61,8 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, lis
 
 
 @dataclass(frozen=True)
-class ResultRow:
-    """One number of one run."""
+class CertificateRow:
+    """One certified bound of one run."""
 
     run: RunEntry
     metric: Metric
@@ -54,22 +70,19 @@ class ResultRow:
 
     @property
     def test_value(self) -> float | None:
-        """For a certificate, its predictor's value on the test split, if that was measured."""
+        """The same predictor's value on the test split, if that was measured."""
         return self.run.values.get(self.metric.test_name)
 
     @property
     def trivial_value(self) -> float:
-        """For a certificate, the value from which it says nothing."""
+        """The value at and above which the bound says nothing."""
         if self.metric.quantity.percent:
             return 1
         return self.run.values.get(self.metric.quantity.trivial or "", math.inf)
 
 
-def result_rows(runs: Iterable[RunEntry]) -> Iterator[ResultRow]:
-    """Yield all rows of these runs."""
-    for run in runs:
-        for name, value in run.values.items():
-            yield ResultRow(run, parse_metric(name), value)
+Refutation = tuple[CertificateRow, SplitResult]
+"""A bound, and the test that refutes it."""
 
 
 def certificate_metrics(runs: Iterable[RunEntry], among: Sequence[Quantity] = ()) -> list[Metric]:
@@ -84,16 +97,18 @@ def certificate_metrics(runs: Iterable[RunEntry], among: Sequence[Quantity] = ()
     return [metric for wanted in among for metric in metrics if metric.quantity_name == wanted.name]
 
 
-def certificate_rows(runs: Iterable[RunEntry], among: Sequence[Quantity] = ()) -> list[ResultRow]:
-    """Return the rows that are certificates, run by run in the order of `certificate_metrics`."""
+def certificate_rows(
+    runs: Iterable[RunEntry], among: Sequence[Quantity] = ()
+) -> list[CertificateRow]:
+    """Return the certified bounds, run by run in the order of `certificate_metrics`."""
     return [
-        ResultRow(run, metric, run.values[metric.name])
+        CertificateRow(run, metric, run.values[metric.name])
         for run in runs
         for metric in certificate_metrics([run], among)
     ]
 
 
-def add_derived_values(run: RunEntry) -> None:
+def _add_derived_values(run: RunEntry) -> None:
     """Add to a run's values those that tables show and that results.csv does not hold."""
     values = run.values
     if "kl" in values and values.get("n"):
@@ -108,7 +123,7 @@ def add_derived_values(run: RunEntry) -> None:
 
 @dataclass(frozen=True)
 class Cell:
-    """The runs of one setting, one for each seed. Nothing else may be averaged."""
+    """The runs of one setting, one for each seed. Only such runs may be averaged."""
 
     runs: tuple[RunEntry, ...]
 
@@ -172,9 +187,7 @@ class Results:
 
     folder: Path
     study: StudyFile
-    _refuted: dict[str, list[tuple[ResultRow, SplitResult]]] = field(
-        default_factory=dict, init=False, compare=False
-    )
+    _refuted: dict[str, list[Refutation]] = field(default_factory=dict, compare=False)
 
     def title(self, dataset: str) -> str:
         """Return the title of one of the study's data sets."""
@@ -194,7 +207,7 @@ class Results:
         return selected_cells(run for run in self.study.runs if run.certifies)
 
     def sweep_cells(self) -> list[Cell]:
-        """Return the points of the ratio sweep. It has no search, so a losing run counts too."""
+        """Return the points of the ratio sweep, including runs that lost a search for a table."""
         groups = group_by(
             (run for run in self.study.runs if run.alpha is not None),
             lambda run: (run.cell, frozenset((run.config | {"seed": ""}).items())),
@@ -209,8 +222,8 @@ class Results:
     def _searches(self) -> dict[str, list[RunEntry]]:
         return group_by((run for run in self.study.runs if run.in_tables), lambda run: run.cell)
 
-    def refuted_certificates(self, run: RunEntry) -> list[tuple[ResultRow, SplitResult]]:
-        """Return each certificate of a run that a test refutes, with that test."""
+    def refuted_certificates(self, run: RunEntry) -> list[Refutation]:
+        """Return each certificate of a run that a test refutes."""
         if run.name not in self._refuted:
             self._refuted[run.name] = [
                 (row, test)
@@ -220,7 +233,7 @@ class Results:
             ]
         return self._refuted[run.name]
 
-    def _tests_of(self, row: ResultRow) -> list[SplitResult]:
+    def _tests_of(self, row: CertificateRow) -> list[SplitResult]:
         if not (row.metric.quantity.error or row.metric.quantity_name in CLASSIFIER_QUANTITIES):
             return []
         path = self._record_path(row)
@@ -235,10 +248,10 @@ class Results:
         units, error = self.test_units(row.run), row.test_value
         return [compare_error_with_bound(error, units, row.value)] if units and error else []
 
-    def _record_path(self, row: ResultRow) -> Path:
+    def _record_path(self, row: CertificateRow) -> Path:
         return self.folder / "runs" / row.run.name / "certificates" / f"{row.metric.name}.json"
 
-    def _published_record(self, row: ResultRow) -> Certificate | None:
+    def _published_record(self, row: CertificateRow) -> Certificate | None:
         return self._published.get(row.run.name, {}).get(row.metric.name)
 
     @cached_property
@@ -247,7 +260,7 @@ class Results:
         path = self.folder / STUDY_FILE
         return verify_study(path) if path.is_file() else {}
 
-    def verify_certificate(self, row: ResultRow) -> Certificate:
+    def verify_certificate(self, row: CertificateRow) -> Certificate:
         """Return a certificate's record. Raise an error unless it verifies and matches the row."""
         path = self._record_path(row)
         published = None if path.exists() else self._published_record(row)
@@ -269,7 +282,7 @@ def build_results(
 ) -> Results:
     """Put a study's settings, data sets and runs together, and decide each search.
 
-    A run that is not complete loses whatever numbers it has.
+    The numbers of a run that is not complete are dropped.
     """
     winners: dict[tuple[str, int], str] = {}
     for run in sorted(runs, key=_deciding_bound):
@@ -285,7 +298,7 @@ def build_results(
             "selected": not run.in_tables or winners[run.cell, run.seed] == run.name,
         }
         entries.append(run.model_copy(update=update))
-        add_derived_values(entries[-1])
+        _add_derived_values(entries[-1])
     study = StudyFile(
         name=settings["study"],
         budget=settings.get("budget"),
@@ -301,9 +314,125 @@ def build_results(
 
 
 def _deciding_bound(run: RunEntry) -> float:
-    """Return the bound by which a run competes. Its δ has already paid for the choice."""
+    """Return the bound by which a run competes. Its δ is divided among the candidates."""
     errors, losses = (CLASSIFIER_ERROR, "holdout.zero_one"), ("certified.loss", "drawn.loss")
     for name in errors if run.competes_by_error else losses:
         if run.complete and name in run.values:
             return run.values[name]
     return math.inf
+
+
+# The files.
+
+
+_LEADING_COLUMNS = ["run", "dataset", "loss", "beta", "lambda", "tau", "crop", "seed"]
+_TRAILING_COLUMNS = ["study", "encoder", "alpha", "prior_fraction"]
+_CURVE_COLUMNS = ["run", "stage", "epoch", "loss", "kl", "effective_rank", "accuracy"]
+
+
+def write_results(results: Results, results_csv: Path, curves_csv: Path, study_json: Path) -> None:
+    """Write the three files. study.json comes last, since it holds the checksums of the others."""
+    write_text(results_csv, csv_text(_result_lines(results)))
+    write_text(curves_csv, csv_text(_curve_lines(results.study.runs)))
+    files = {"results.csv": file_digest(results_csv), "curves.csv": file_digest(curves_csv)}
+    record = results.study.model_dump(mode="json", exclude={"format_version"})
+    write_record(study_json, "study", record | {"files": files})
+
+
+def _result_lines(results: Results) -> list[list[object]]:
+    study = results.study
+    axes: dict[str, Sequence[object]] = {**axis_columns(study.runs)}
+    if any(data.imbalance > 1 for data in study.datasets.values()):
+        axes["imbalance"] = [results.data(run).imbalance for run in study.runs]
+    lines: list[list[object]] = [
+        [*_LEADING_COLUMNS, "quantity", "value", *_TRAILING_COLUMNS, *axes]
+    ]
+    for index, run in enumerate(study.runs):
+        data = results.data(run)
+        dataset = data.name or run.dataset
+        leading = [run.name, dataset, run.loss, run.beta, run.lam, run.tau, run.crop, run.seed]
+        trailing: list[object] = [
+            study.name,
+            escape_formula(run.encoder),
+            run.alpha,
+            data.prior_fraction,
+            *(column[index] for column in axes.values()),
+        ]
+        lines += [
+            [*leading, name, value, *trailing]
+            for name, value in run.values.items()
+            if not parse_metric(name).is_derived
+        ]
+    return lines
+
+
+def axis_columns(runs: Sequence[RunEntry]) -> dict[str, list[str]]:
+    """Return a column, with a value for each run, for each varying setting that has none yet."""
+    return {
+        key: [escape_formula(run.config.get(key, "")) for run in runs]
+        for key in varying_keys([run.config for run in runs])
+        if _needs_column(key, runs)
+    }
+
+
+def _needs_column(key: str, runs: Sequence[RunEntry]) -> bool:
+    if key in ("seed", "augment.crop", "loss.name"):
+        return False
+    if not key.startswith("loss."):
+        return True
+    values = [run.config.get(key) for run in runs]
+    if len(set(values) - {None}) < 2:  # it only seems to vary because other losses lack it
+        return False
+    name = key.removeprefix("loss.")
+    if name not in _LEADING_COLUMNS[1:]:
+        return True
+    # A custom loss can have a parameter `beta`, say, which the column of that name does not show.
+    shown = [flatten_settings(run.model_dump(exclude={"recipe"})).get(name) for run in runs]
+    return values != shown
+
+
+def _curve_lines(runs: Sequence[RunEntry]) -> list[Sequence[object]]:
+    epochs = [
+        {"run": run.name, "stage": stage} | epoch
+        for run in runs
+        for stage, curve in run.curves.items()
+        for epoch in curve
+    ]
+    columns = list(dict.fromkeys(chain(_CURVE_COLUMNS, *epochs)))
+    return [columns, *([epoch.get(column) for column in columns] for epoch in epochs)]
+
+
+def read_results(folder: Path) -> Results:
+    """Read the results in a study's folder. Raise an error if a file is damaged or was edited."""
+    path = folder / "study.json"
+    record = read_record(path, "study")
+    try:
+        study = validate_as(StudyFile, record)
+    except InputError as error:
+        raise unreadable_file_error(path, error) from error
+    complete = {run.name: run for run in study.runs if run.complete}
+    for name, add_line in (("results.csv", _add_value), ("curves.csv", _add_epoch)):
+        path = folder / name
+        try:
+            if not path.is_file():  # reading a pipe would wait for ever
+                raise FileNotFoundError
+            if study.format_version > 1 and file_digest(path) != study.files.get(name):
+                raise ValueError("its checksum is not the one in study.json")
+            with path.open(encoding="utf-8", newline="") as file:
+                for line in csv.DictReader(file):
+                    if run := complete.get(line.pop("run")):
+                        add_line(run, line)
+        except (OSError, ValueError, KeyError, TypeError, csv.Error) as error:
+            raise unreadable_file_error(path, error) from error
+    for run in complete.values():
+        _add_derived_values(run)
+    return Results(folder, study)
+
+
+def _add_value(run: RunEntry, line: dict[str, str]) -> None:
+    run.values[line["quantity"]] = float(line["value"] or "nan")
+
+
+def _add_epoch(run: RunEntry, line: dict[str, str]) -> None:
+    curve = run.curves.setdefault(line.pop("stage"), [])
+    curve.append({column: float(text) for column, text in line.items() if text})

@@ -19,7 +19,7 @@ FlatSettings = Mapping[str, str]
 """Settings as text, by their config key, such as `{"prior.epochs": "8"}`."""
 
 _VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
-# An old entry has no `recipe`. These of its fields hold a setting, by that setting's config key.
+# An old entry has no `recipe`, and holds these settings in fields: config key → field.
 _SETTING_FIELDS = {
     "loss.name": "loss",
     "loss.beta": "beta",
@@ -141,7 +141,7 @@ class RunEntry(_Entry):
         return flatten_settings(recipe) | flatten_settings(self.parameters, "loss.")
 
     def uses(self, key: str) -> bool:
-        """Return whether a setting affects the run. An untrained stage ignores most of its own."""
+        """Return whether a setting affects the run. Few do in a stage that does not train."""
         stage, _, name = key.partition(".")
         if stage not in ("prior", "posterior"):
             return True

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pacssl.report.figures.bound_curves import KL_NOTE, draw_kl, draw_labels
 from pacssl.report.figures.canvas import save_figure
 from pacssl.report.figures.dot_plots import draw_bounds, draw_sigma
-from pacssl.report.figures.sweep_figure import draw_sweep, sweep_notes
+from pacssl.report.figures.line_plots import KL_NOTE, draw_kl, draw_labels, draw_sweep, sweep_notes
 from pacssl.report.figures.training_figure import draw_training
-from pacssl.report.notes import budget_notes
+from pacssl.report.findings import budget_notes
 from pacssl.report.results import Results
 from pacssl.stages.gathering import Outline, collect_results
 from pacssl.stages.running import StageContext

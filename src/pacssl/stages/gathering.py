@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pacssl.report.results import Results, build_results
-from pacssl.report.results_files import write_results
+from pacssl.report.results import Results, build_results, write_results
 from pacssl.report.study_file import DatasetEntry, RunEntry
 from pacssl.stages.running import StageContext
 from pacssl.store.kept import output_files_of

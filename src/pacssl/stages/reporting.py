@@ -1,14 +1,26 @@
-"""The stage that writes a study's page, report.html."""
+"""The stages that write a study's tables and its page, report.html.
+
+The figures' stage is in `drawing`, so that these jobs do not import matplotlib. A lazy import would
+not do: the fork server could not preload it, so every figure's job would import it anew.
+"""
 
 from collections.abc import Sequence
 
 from pacssl.report.pages.html_pages import write_page
 from pacssl.report.pages.summary import summarise_study
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
+from pacssl.report.tabulation import build_all_tables, write_table
+from pacssl.stages.gathering import Outline, collect_results
 from pacssl.stages.running import StageContext
-from pacssl.stages.tabulation import build_all_tables
 from pacssl.store.records import StageRecord
 from pacssl.store.scores_file import read_scores
+
+
+def make_table(
+    out: StageContext, name: str, outline: Outline, runs: Sequence[StageRecord] = ()
+) -> None:
+    """Write the table `name` as CSV, Markdown and LaTeX."""
+    write_table(collect_results(out.study, outline), name, out.files)
 
 
 def make_report(

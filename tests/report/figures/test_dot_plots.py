@@ -4,7 +4,7 @@ import pytest
 from report.synthetic import drawn, run, without_average, write_study
 
 from pacssl.report.figures.dot_plots import draw_bounds, draw_sigma
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 
 
 @pytest.mark.parametrize("draw", [draw_bounds, draw_sigma])

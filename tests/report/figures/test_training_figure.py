@@ -6,7 +6,7 @@ from report.synthetic import run, write_study
 
 from pacssl.report.figures.canvas import WIDTH
 from pacssl.report.figures.training_figure import draw_training
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 from pacssl.utils.storage import file_digest, read_record, write_record
 
 TERMS = {"simclr": {"alignment": -1, "denominator": 2}}

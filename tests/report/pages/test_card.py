@@ -23,8 +23,7 @@ from pacssl.evaluation.scores import Predictions
 from pacssl.report.formatting import format_percent
 from pacssl.report.pages.html_pages import write_page
 from pacssl.report.pages.summary import summarise_study
-from pacssl.report.results import build_results
-from pacssl.report.results_files import write_results
+from pacssl.report.results import build_results, write_results
 from pacssl.report.study_file import RunEntry
 
 

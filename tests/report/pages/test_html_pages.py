@@ -20,8 +20,8 @@ from report.synthetic import (
 
 from pacssl.report.pages.html_pages import write_page
 from pacssl.report.pages.summary import summarise_study
-from pacssl.report.results_files import read_results
-from pacssl.stages.tabulation import build_all_tables
+from pacssl.report.results import read_results
+from pacssl.report.tabulation import build_all_tables
 from pacssl.utils.errors import InputError
 
 RELEASED = Path(__file__).parents[2] / "fixtures" / "release-1" / "results" / "finished"

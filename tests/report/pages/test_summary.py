@@ -10,7 +10,7 @@ from report.synthetic import (
 
 from pacssl.report.findings import describe_findings
 from pacssl.report.pages.summary import summarise_study
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 
 
 def words(folder):

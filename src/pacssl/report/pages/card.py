@@ -6,10 +6,9 @@ card.html lays it out as a page, and `summary` prints its sentences in a termina
 import base64
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -32,16 +31,17 @@ from pacssl.classifier.decisions import CountedRows
 from pacssl.classifier.tallies import ClassError
 from pacssl.evaluation.quantities import quantity
 from pacssl.evaluation.scores import Predictions, Scores
-from pacssl.report.findings import describe_selection
+from pacssl.report.findings import class_notes, describe_refutations, describe_selection
 from pacssl.report.formatting import format_confidence, format_number, format_percent, is_vacuous
 from pacssl.report.metrics import CLASSIFIER_ERROR, parse_metric
-from pacssl.report.notes import class_notes, describe_refutations
 from pacssl.report.results import Results, certificate_rows
 from pacssl.report.study_file import DatasetEntry, RunEntry
 from pacssl.utils.text import format_count
 
 ScoresReader = Callable[[Path, str], Predictions]
 """Reads a classifier's stored scores, given their file and its SHA-256."""
+Bar = tuple[str, float | None, float | None]
+"""A row of a bar chart: its label, a measured rate, and the bound on that rate."""
 
 _MAX_CLASSES = 20  # in the confusion matrix, which must fit on the first page
 _SENTENCES = {
@@ -73,63 +73,6 @@ class Statement:
     test_value: float | None
 
 
-def state_certificates(certificates: Mapping[str, Certificate]) -> list[Statement]:
-    """Return a statement for each claim on the fixed classifier among these certificates."""
-    return [
-        _state_certificate(name, certificates[f"holdout.{name}"])
-        for name in _SENTENCES
-        if f"holdout.{name}" in certificates
-    ]
-
-
-def _state_certificate(name: str, record: Certificate) -> Statement:
-    label, population = quantity(name).label, claim_context(record).population
-    measured, test = measured_value(record), result_on_test_split(record)
-    words: dict[str, object] = {
-        "label": label,
-        "bound": f"at most {format_percent(record.bound, up=True)}",
-        "averaged": ", on average over groups" if population.unit == "group" else "",
-    }
-    if name != "top1_error":
-        evidence = classifier_evidence(record)
-        words |= {"negative": evidence.negative, "size": evidence.mean_set_size}
-    if name == "class_error":
-        classes = _classes_worst_first(record)
-        worst = classes[0]
-        words |= {"worst": worst.name, "units": format_count(worst.units, population.noun)}
-        words["vacuous"] = sum(is_vacuous(row.bound) for row in classes)
-        measured = worst.error
-        if test and not test.refutes and test.name != worst.name:
-            test = None  # it is about another class than the sentence
-    template = _SENTENCES[name]
-    if is_vacuous(record.bound):
-        template = _VACUOUS_CLASSES if name == "class_error" else _VACUOUS
-    tested = test.value if test else None
-    return Statement(label, record, template.format(**words), measured, tested)
-
-
-def _classes_worst_first(record: Certificate) -> list[ClassError]:
-    return sorted(class_errors(record), key=lambda row: (-row.bound, -(row.error or 0)))
-
-
-class Bar(NamedTuple):
-    """A row of a bar chart on the card."""
-
-    label: str
-    rate: float | None
-    bound: float | None
-
-
-class Mistake(NamedTuple):
-    """A validation image that the classifier got wrong."""
-
-    file: str
-    label: str
-    prediction: str
-    picture: str | None
-    """As a PNG file in base64."""
-
-
 @dataclass(frozen=True)
 class Card:
     """The model card of one fixed classifier. Its certificates are keyed by metric."""
@@ -146,7 +89,7 @@ class Card:
     """Sentences on how the encoder was chosen among candidates."""
     study_warnings: Sequence[str] = ()
     test_values: Mapping[str, float] = field(default_factory=dict)
-    """By metric, the test values from results.csv, since not every certificate holds its own."""
+    """By metric, the test values from results.csv, since some certificates lack them."""
 
     @property
     def top1(self) -> Certificate:
@@ -161,10 +104,38 @@ class Card:
     @cached_property
     def statements(self) -> list[Statement]:
         """The claims on the classifier, beginning with its top-1 error."""
-        return [
-            replace(s, test_value=self.test_values.get(s.record.quantity, s.test_value))
-            for s in state_certificates(self.certificates)
-        ]
+        return [self._state(name) for name in _SENTENCES if f"holdout.{name}" in self.certificates]
+
+    def _state(self, name: str) -> Statement:
+        record, population = self.certificates[f"holdout.{name}"], self.context.population
+        measured, test = measured_value(record), result_on_test_split(record)
+        template = _VACUOUS if is_vacuous(record.bound) else _SENTENCES[name]
+        words: dict[str, object] = {
+            "label": quantity(name).label,
+            "bound": f"at most {format_percent(record.bound, up=True)}",
+            "averaged": ", on average over groups" if population.unit == "group" else "",
+        }
+        if name != "top1_error":
+            evidence = classifier_evidence(record)
+            words |= {"negative": evidence.negative, "size": evidence.mean_set_size}
+        if name == "class_error":
+            worst = self._classes[0]
+            words |= {"worst": worst.name, "units": format_count(worst.units, population.noun)}
+            words["vacuous"] = sum(is_vacuous(row.bound) for row in self._classes)
+            measured = worst.error
+            if test and not test.refutes and test.name != worst.name:
+                test = None  # it is about another class than the sentence
+            if is_vacuous(record.bound):
+                template = _VACUOUS_CLASSES
+        tested = self.test_values.get(record.quantity, test.value if test else None)
+        return Statement(quantity(name).label, record, template.format(**words), measured, tested)
+
+    @cached_property
+    def _classes(self) -> list[ClassError]:
+        """Each class's error and bound, the worst first."""
+        record = self.certificates.get("holdout.class_error")
+        classes = class_errors(record) if record else []
+        return sorted(classes, key=lambda row: (-row.bound, -(row.error or 0)))
 
     @property
     def warnings(self) -> list[str]:
@@ -296,10 +267,9 @@ class Card:
 
     def class_bars(self) -> Iterator[Bar]:
         """Yield the error and the bound of each class, the worst first."""
-        record = self.certificates.get("holdout.class_error")
-        for row in _classes_worst_first(record) if record else []:
+        for row in self._classes:
             units = format_count(row.units, self.context.population.noun)
-            yield Bar(f"{row.name} ({units})", row.error, row.bound)
+            yield f"{row.name} ({units})", row.error, row.bound
 
     def abstention_bars(self) -> Iterator[Bar]:
         """Yield the error among the answered images, as ever fewer of them are answered."""
@@ -309,27 +279,28 @@ class Card:
             tally = rows.answered_errors(float(threshold))
             if tally.answered:
                 share = tally.answered / tally.units
-                yield Bar(f"answers {share:.0%}", tally.errors / tally.answered, None)
+                yield f"answers {share:.0%}", tally.errors / tally.answered, None
 
     def label_bars(self) -> Iterator[Bar]:
         """Yield the error and the bound of the probes that were fitted on fewer labels."""
         curve = {parse_metric(name).label_count: c for name, c in self.certificates.items()}
         for count in sorted(filter(None, curve)):
             record = curve[count]
-            yield Bar(format_count(count, "label"), measured_value(record), record.bound)
+            yield format_count(count, "label"), measured_value(record), record.bound
 
-    def mistakes(self) -> Iterator[Mistake]:
-        """Yield the most confident errors of validation."""
+    def mistakes(self) -> Iterator[tuple[str, str, str, str | None]]:
+        """Yield the file, label, prediction and picture of validation's most confident errors."""
         if not (predictions := self.predictions):
             return
         names, scores = dict(enumerate(self.data.classes or [])), predictions.validation
         pictures = map(_encode_png, predictions.pictures)
         for file, row in zip(predictions.mistaken_files, predictions.mistakes, strict=False):
             label = names.get(scores.labels[row], "another class")
-            yield Mistake(file, label, names[scores.predicted[row]], next(pictures, None))
+            yield file, label, names[scores.predicted[row]], next(pictures, None)
 
 
 def _encode_png(pixels: np.ndarray) -> str:
+    """Return an image as a PNG file in base64."""
     file = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode()

@@ -9,14 +9,19 @@ from pathlib import Path
 
 from jinja2 import DictLoader, Environment, StrictUndefined
 
-from pacssl.report.findings import describe_findings, describe_unmet_targets
+from pacssl.report.findings import (
+    describe_findings,
+    describe_unmet_targets,
+    legend_notes,
+    scope_notes,
+    study_warnings,
+)
 from pacssl.report.formatting import format_percent
 from pacssl.report.headings import labelled_cells
 from pacssl.report.metrics import CLASSIFIER_ERROR
-from pacssl.report.notes import legend_notes, scope_notes, study_warnings
 from pacssl.report.pages.card import Card, ScoresReader, build_card, find_sole_classifier, has_card
 from pacssl.report.results import Results, certificate_metrics, certificate_rows, complete_runs
-from pacssl.report.tables.text_table import TextTable
+from pacssl.report.text_table import TextTable
 from pacssl.utils.storage import write_text
 
 REPORT = "report.html"

@@ -4,16 +4,22 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from pacssl.report.findings import describe_findings, describe_unmet_targets
+from pacssl.report.findings import (
+    budget_notes,
+    caveat_notes,
+    class_notes,
+    describe_findings,
+    describe_unmet_targets,
+    scope_notes,
+    study_warnings,
+)
 from pacssl.report.formatting import format_percent, one_line
 from pacssl.report.metrics import HEADLINE
-from pacssl.report.notes import budget_notes, caveat_notes, class_notes, scope_notes, study_warnings
 from pacssl.report.pages.card import Card, Statement, build_card, find_sole_classifier
 from pacssl.report.pages.html_pages import REPORT
-from pacssl.report.results import Results, complete_runs
-from pacssl.report.results_files import read_results
-from pacssl.report.tables.study_tables import headline_table
-from pacssl.report.tables.text_table import render_terminal
+from pacssl.report.results import Results, complete_runs, read_results
+from pacssl.report.tabulation import headline_table
+from pacssl.report.text_table import render_terminal
 from pacssl.utils.text import escape_controls
 
 _WIDTH = 100

@@ -1,7 +1,6 @@
 """Tables as LaTeX."""
 
-from pacssl.report.tables.latex import escape_latex, render_latex
-from pacssl.report.tables.text_table import Row, Section, TextTable
+from pacssl.report.text_table import Row, Section, TextTable, escape_latex, render_latex
 
 
 def test_latex_keeps_every_entry_of_a_table_that_it_splits():

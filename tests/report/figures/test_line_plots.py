@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from report.synthetic import drawn, run, write_study
 
-from pacssl.report.figures.bound_curves import (
+from pacssl.report.figures.line_plots import (
     LABEL_CURVES,
     draw_kl,
     draw_labels,
     published_bounds_at,
 )
-from pacssl.report.results_files import read_results
+from pacssl.report.results import read_results
 
 
 def test_the_lines_against_the_kl_pass_through_the_runs_own_bounds():

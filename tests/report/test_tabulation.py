@@ -12,8 +12,8 @@ from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_avera
 
 from pacssl.report.layouts import LAYOUTS
 from pacssl.report.metrics import parse_metric
-from pacssl.report.results_files import read_results
-from pacssl.stages.tabulation import build_all_tables, write_table
+from pacssl.report.results import read_results
+from pacssl.report.tabulation import build_all_tables, write_table
 
 
 def tabulate(folder, runs, **changes):
@@ -242,7 +242,7 @@ def test_captions_name_the_papers_authors(both_papers):
 
 def test_text_outputs_load_no_heavy_library():
     code = (
-        "import sys, pacssl.stages.tabulation, pacssl.stages.reporting;"
+        "import sys, pacssl.stages.reporting;"
         "assert not {'torch', 'matplotlib', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,9 +6,8 @@ from report.synthetic import run, write_study
 from scipy.stats import binom
 
 from pacssl.certificates import reading
-from pacssl.report.findings import guarantee_failed
-from pacssl.report.notes import study_warnings
-from pacssl.report.results_files import read_results
+from pacssl.report.findings import guarantee_failed, study_warnings
+from pacssl.report.results import read_results
 
 
 @pytest.mark.parametrize("is_custom", [False, True])

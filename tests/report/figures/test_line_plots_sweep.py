@@ -6,8 +6,8 @@ import pytest
 from matplotlib.text import Text
 from report.synthetic import drawn, run, sweep_grid, write_study
 
-from pacssl.report.figures.sweep_figure import draw_sweep
-from pacssl.report.results_files import read_results
+from pacssl.report.figures.line_plots import draw_sweep
+from pacssl.report.results import read_results
 
 
 def test_the_sweep_has_a_line_for_each_vicreg_beta_and_one_for_bt(tmp_path):
