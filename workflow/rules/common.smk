@@ -21,6 +21,7 @@ from pacssl.jobs.triggers import CHANGED, check_rerun_triggers, check_touch, lis
 from pacssl.store.kept import output_files_of
 from pacssl.store.layout import STAGES, stage_writing
 from pacssl.utils.errors import InputError
+from pacssl.utils.text import escape_controls
 
 gc.set_threshold(1_000_000)  # planning thousands of jobs makes many objects and little garbage
 
@@ -30,7 +31,7 @@ def call_or_stop(function, *arguments, error_type=WorkflowError):
     try:
         return function(*arguments)
     except InputError as error:
-        logger.error(str(error), extra={"refusal": True})
+        logger.error(escape_controls(str(error)), extra={"refusal": True})
     raise error_type("The study cannot be run as it is.")
 
 
@@ -66,7 +67,7 @@ def load_study(folder):
     study, changes = call_or_stop(plan_study, config, folder)
     logger.info(f"Study: {study.folder}", extra={"study": study, "workflow": workflow})
     if changes:
-        logger.info("\n".join(changes), extra={"notice": True})
+        logger.info(escape_controls("\n".join(changes)), extra={"notice": True})
     list_changes_by_key(workflow, study.tasks.values())
     make_python_shell_safe()
     return study

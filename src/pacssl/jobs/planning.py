@@ -14,6 +14,7 @@ from pacssl.models.preprocessing import preprocessing_of
 from pacssl.study.study import Study
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest
+from pacssl.utils.text import print_notice
 
 _SCRATCH = Path(CHANGED).parent  # relative, so that it needs no quotes in any working directory
 _PICKLED_HERE: set[Path] = set()
@@ -63,7 +64,7 @@ def _download_models(study: Study) -> None:
         try:
             preprocessing_of(encoder)
         except InputError as error:  # its job may find a kept copy, or have a network after all
-            print(f"Warning: {error}", file=sys.stderr)
+            print_notice(f"Warning: {error}")
 
 
 def make_python_shell_safe() -> None:

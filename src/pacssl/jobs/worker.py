@@ -14,6 +14,7 @@ from pacssl.stages.running import JobOptions, log, run_stage
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import keep_heartbeat
 from pacssl.utils.storage import Record
+from pacssl.utils.text import print_notice
 
 
 def run_request(request: Record) -> int:
@@ -32,10 +33,10 @@ def run_request(request: Record) -> int:
         return 0
     except (InputError, OSError) as error:
         log.error("%s", error)
-        print(f"Cannot make {job['record']}: {error}", file=sys.stderr)
+        print_notice(f"Cannot make {job['record']}: {error}")
     except Exception:
         log.exception("Failed")
-        traceback.print_exc()
+        print_notice(traceback.format_exc())
     return 1
 
 

@@ -11,7 +11,6 @@ The workflow's jobs call `run_stage`. `run_study` does without Snakemake, in one
 import logging
 import os
 import platform
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +37,7 @@ from pacssl.store.records import (
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record, file_digest
+from pacssl.utils.text import print_notice
 
 if TYPE_CHECKING:  # a job has no need of the code that plans a study
     from pacssl.study.study import Study
@@ -226,7 +226,7 @@ def _reuse_or_compute(
         if not options.recompute and (old := kept.find(provenance.settings, code, context.inputs)):
             notice = f"{kept.stage} for {context.record.parent.name}: reusing a kept result."
             log.info("%s", notice)
-            print(notice, file=sys.stderr)
+            print_notice(notice)
             kept.make_current(old.path)
             return
         kept.new_weights.unlink(missing_ok=True)
