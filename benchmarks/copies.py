@@ -18,11 +18,10 @@ import numpy as np
 from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.headers import read_headers
+from pacssl.data.headers import choose_decoding, read_headers
 from pacssl.data.image_table import TRAIN, ImageTable
 from pacssl.data.inspection import describe
 from pacssl.data.pipeline import complete_table
-from pacssl.data.pixel_format import choose_decoding
 from pacssl.data.readers.detection import list_files, read_images
 
 ALTERED = 500

@@ -12,7 +12,8 @@ import torch
 
 import pacssl
 from pacssl import InputError
-from pacssl.adapters.matrix import Matrix
+from pacssl.adapters.embeddings import Matrix, SplitEmbeddings
+from pacssl.config.data_settings import DataSettings
 from pacssl.losses.loss import Pairs
 
 # A population of twelve views repeats them.
@@ -170,6 +171,12 @@ def test_repeated_rows_are_copies_and_equal_views_are_refused():
     with pytest.raises(InputError, match="equal in 100% of the rows"):
         pacssl.certify_embeddings(a, 2 * a + 1e-7)
     assert "two equal views of 100%" in str(certify_embeddings(a, a))
+
+
+def test_a_bad_clean_array_is_named_before_the_views():
+    arrays = {"clean": with_row(np.nan), "labels": np.arange(300) % 2, "a": A[:, :3], "b": B}
+    with pytest.raises(InputError, match="Row 299 of clean"):
+        SplitEmbeddings(arrays, DataSettings(name="rows"))
 
 
 def test_work_is_linear_and_the_arrays_are_never_copied(monkeypatch):

@@ -117,6 +117,19 @@ def test_repeats_under_other_file_names_are_refused(certified):
         certified(frame)
 
 
+def test_repeats_are_named_before_the_hidden_groups_that_they_cause(certified):
+    frame = pd.concat([table(SINGLE)[:40]] * 25)
+    frame["file"] = [f"p{row % 40}_{row}.png" for row in range(1000)]
+    with pytest.raises(InputError, match="repeat another's probabilities"):
+        certified(frame)
+
+
+def test_a_missing_group_is_named_before_the_splits(certified):
+    frame = table(SINGLE).assign(split="train", sender=["", *map(str, range(599))])
+    with pytest.raises(InputError, match="sender is empty for 1 image"):
+        certified(frame, group="sender")
+
+
 @pytest.mark.parametrize(("title", "cell"), [("split", "{}"), ("path", "/data/{}/x/{}.png")])
 def test_rows_that_trained_or_tuned_the_classifier_do_not_certify(title, cell, certified):
     def marked(*splits):

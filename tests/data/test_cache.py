@@ -39,7 +39,7 @@ def test_each_file_is_decoded_once(root, tmp_path, run_survey, save, prepared, m
     assert prepared().manifest == kept and run_survey().sizes == kept.sizes
 
 
-@pytest.mark.parametrize("file", [".scans/*/*/pixels", ".scans/*/*/*.npy", ".scans/*/*.table.npz"])
+@pytest.mark.parametrize("file", [".scans/*/*/pixels", ".scans/*/*/*.npy", ".scans/*/*.stored.npz"])
 @pytest.mark.parametrize("damage", ["zeros", "a bit", "the end"])
 def test_a_damaged_cache_changes_nothing(tmp_path, root, save, prepared, file, damage):
     for number in range(30):

@@ -38,7 +38,8 @@ def sources(root, prepared):
     """Where the images of each split came from, for an encoder."""
 
     def find(encoder, certify=False, **given):
-        settings = DataSettings(name="own", **given).for_encoders([encoder], certify)
+        purpose = "certify" if certify else "training"
+        settings = DataSettings(name="own", purpose=purpose, **given).for_encoders([encoder])
         data = prepared(**settings.model_dump(exclude={"path"}))
         names = read_names(root.parent / "prepared", data.manifest)
         parts = np.split(names, np.cumsum(list(data.manifest.sizes.values()))[:2])

@@ -1,6 +1,5 @@
 """What is known of an image before it is decoded."""
 
-import math
 import struct
 import zlib
 
@@ -29,8 +28,10 @@ def test_each_image_keeps_its_split_time_and_camera(root, save):
     save("test/3.png")
     table = read(root)
     assert table.given_splits.tolist() == [TRAIN, VAL, GIVEN_TEST]
-    assert table.exif_times == pytest.approx([86_401.25, math.nan, math.nan], nan_ok=True, rel=0)
-    assert table.exif_cameras == ["Acme One", "Acme One", ""]
+    assert table.exif_columns == {
+        "exif-burst": ["Acme One at 86401.25", "", ""],
+        "exif-camera": ["Acme One", "Acme One", ""],
+    }
 
 
 def test_shape_follows_rotation_and_palette(root):

@@ -1,32 +1,27 @@
 """`pacssl inspect` shows what a run would read and store."""
 
-import argparse
 import json
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from pacssl.cli import inspect as command
 from pacssl.cli.main import main
 from pacssl.data.store import read_names
-from pacssl.utils.errors import InputError
 
 
 def test_inspect_describes_even_two_images(root, capsys):
     (root / "dark").mkdir(), (root / "light").mkdir()
     Image.new("RGB", (9, 8), (0, 51, 0)).save(root / "dark/1.png")
     Image.new("RGB", (9, 8), (255, 51, 102)).save(root / "light/1.png")
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    assert command.run(parser.parse_args([str(root), "--json"])) == 0
+    assert main(["inspect", str(root), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (found["images"], found["classes"], found["shape"]) == (2, ["dark", "light"], [8, 9, 3])
     assert found["mean"] == pytest.approx([0.5, 0.2, 0.2])
-    command.run(parser.parse_args([str(root)]))
+    assert main(["inspect", str(root)]) == 0
     assert "dark (1), light (1)" in capsys.readouterr().out
-    with pytest.raises(InputError, match="--size"):
-        command.run(parser.parse_args([str(root), "--size", "2"]))
+    assert main(["inspect", str(root), "--size", "2"]) == 1
+    assert "--size" in capsys.readouterr().err
 
 
 def test_inspect_spells_out_the_control_characters_of_names(root, save, capsys):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pacssl.data.store import open_dataset, read_manifest, read_names
+from pacssl.data.store import open_dataset, read_array, read_manifest, read_names
 from pacssl.utils.errors import InputError
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-1"
@@ -80,17 +80,22 @@ def test_each_image_keeps_its_own_split_when_that_is_dissolved(root, save, prepa
             save(f"train/{'ab'[number % 2]}/again{number}.png", pixels)
     data = prepared()
     folders = [name.split("/")[0] for name in read_names(root.parent / "prepared", data.manifest)]
-    assert [("train", "val", "test")[split] for split in data.everything.given_splits] == folders
-    assert set(data.certificate.given_splits) == {0, 1, 2}
+    given = read_array(root.parent / "prepared", data.manifest, "given_splits.npy")
+    assert [("train", "val", "test")[split] for split in given] == folders
+    assert set(given[len(data.prior) : len(data.train)]) == {0, 1, 2}
 
 
 def test_a_digest_of_the_pixels_outlasts_saving_them_again(root, save, prepared):
     images = [save(f"{number}.png") for number in range(20)]
-    before = prepared().everything
-    digests, pixel_digests = set(before.digests), set(before.pixel_digests)
+
+    def stored_digests():
+        manifest, names = prepared().manifest, ("digests.npy", "pixel_digests.npy")
+        return [set(read_array(root.parent / "prepared", manifest, name)) for name in names]
+
+    digests, pixel_digests = stored_digests()
     for number, pixels in enumerate(images):
         (root / f"{number}.png").unlink()
         save(f"{number}.bmp", pixels)
-    after = prepared().everything
-    assert set(after.pixel_digests) == pixel_digests and len(pixel_digests) == 20
-    assert digests.isdisjoint(after.digests)
+    new_digests, new_pixel_digests = stored_digests()
+    assert new_pixel_digests == pixel_digests and len(pixel_digests) == 20
+    assert digests.isdisjoint(new_digests)

@@ -5,15 +5,16 @@ certify a linear probe. `groups` names the images that belong together.
 """
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
-from pacssl.adapters.matrix import Matrix
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
@@ -29,15 +30,16 @@ from pacssl.evaluation.sample import Sample, Units
 from pacssl.evaluation.scores import Predictions
 from pacssl.losses.registry import LOSSES, LossSettings, build_loss
 from pacssl.store.row_matching import ROWS, EvaluationSet, identify_rows
+from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record
 
-_VIEW_ARRAYS, _LABELLED_ARRAYS = {"a", "b"}, {"clean", "labels"}
-_FEWEST_UNITS = 4
-_MOST_PILOT_UNITS = 512
 # If the two views are equal in a larger share of the rows, they are probably not independent.
 _MOST_EQUAL_VIEWS = 0.1
+
+_ROWS_AT_ONCE = 1024
+_SKETCH_WIDTH = 8
 
 
 class EmbeddingLoss(Settings):
@@ -116,13 +118,99 @@ def read_embeddings(path: Path) -> dict[str, np.ndarray]:
     if not (path.is_file() and zipfile.is_zipfile(path)):
         raise InputError(f"{path} is not an .npz file. {remedy}")
     keys = list(array_sizes(path))
-    if set(keys) - {"groups"} not in (
-        _VIEW_ARRAYS,
-        _LABELLED_ARRAYS,
-        _VIEW_ARRAYS | _LABELLED_ARRAYS,
-    ):
+    views, labelled = {"a", "b"}, {"clean", "labels"}
+    if set(keys) - {"groups"} not in (views, labelled, views | labelled):
         raise InputError(f"{path} holds {', '.join(keys) or 'nothing'}. {remedy}")
     return {key: read_array(path, key) for key in keys}
+
+
+class Matrix:
+    """An n × d array that may be too large to copy. Calling it returns some rows, in float64."""
+
+    def __init__(self, name: str, values: Any, normalise: bool = False) -> None:
+        """Check `values`, which messages call `name`. With `normalise`, rows get unit length."""
+        self._tensor, self._normalise = hasattr(values, "detach"), normalise
+        try:
+            self._values: Any = values.detach() if self._tensor else np.asarray(values)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{name} is not an array: {error}") from error
+        self.shape, dtype = tuple(self._values.shape), self._values.dtype
+        if len(self.shape) != 2 or not self.shape[1]:
+            raise InputError(f"{name} has shape {self.shape}; it must be images × dimensions.")
+        is_real = dtype.kind in "fiu" if isinstance(dtype, np.dtype) else not dtype.is_complex
+        if not is_real:
+            raise InputError(f"{name} holds {dtype}; it must hold real numbers.")
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            largest = np.abs(self._read(slice(start, start + _ROWS_AT_ONCE))).max(1)
+            problems = {
+                "holds NaN or infinity": ~np.isfinite(largest),
+                "is all zeros, so it has no direction": (largest == 0) & normalise,
+            }
+            for problem, rows in problems.items():
+                if rows.any():
+                    raise InputError(
+                        f"Row {start + rows.argmax()} of {name} {problem}. Repair the encoder: a "
+                        "certificate without such rows would not cover their images."
+                    )
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __call__(self, rows: np.ndarray | slice) -> np.ndarray:
+        values = self._read(rows)
+        if self._normalise:
+            values /= np.abs(values).max(1, keepdims=True)  # so that no square overflows
+            values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
+        return values
+
+    @property
+    def tolerance(self) -> float:
+        """The relative distance up to which two rows count as equal, except for rounding.
+
+        It is smaller in few dimensions, where different images happen to come that close.
+        """
+        return 1e-3 if self.shape[1] >= _SKETCH_WIDTH else 1e-5
+
+    def parts(self) -> Iterator[np.ndarray]:
+        """Yield all rows, in blocks."""
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            yield self(slice(start, start + _ROWS_AT_ONCE))
+
+    def digests(self) -> np.ndarray:
+        """Return a 64-bit digest of each row."""
+        # Adding 0 turns −0.0 into 0.0.
+        return digests_of(row for part in self.parts() for row in part.astype("<f4") + 0)
+
+    def sketches(self) -> np.ndarray:
+        """Return each row's direction in a few dimensions, followed by the log of its length.
+
+        Distances between sketches approximate the rows' relative distances (Johnson–Lindenstrauss).
+        """
+        sketches, width, random = [], self.shape[1], np.random.default_rng(0)
+        projection = random.normal(0, _SKETCH_WIDTH**-0.5, (width, _SKETCH_WIDTH))
+        for part in self.parts():
+            lengths = np.sqrt(np.einsum("ij,ij->i", part, part)).clip(1e-150)
+            projected = part @ projection if width > _SKETCH_WIDTH else part
+            sketches.append(np.column_stack([projected / lengths[:, None], np.log(lengths)]))
+        return np.concatenate(sketches)
+
+    def merge_near_copies(self, digests: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+        """Return `digests`, with a common one for all rows that differ only by rounding.
+
+        One image gives such rows if it is encoded in different batches.
+        """
+        distinct, first, which = np.unique(digests, return_index=True, return_inverse=True)
+        sketches = sketches[first]
+        tree, merged = KDTree(sketches), distinct.copy()
+        nearest = tree.query(sketches, [2], distance_upper_bound=self.tolerance)[0][:, 0]
+        for row in np.flatnonzero(np.isfinite(nearest)):
+            if merged[row] == distinct[row]:
+                merged[tree.query_ball_point(sketches[row], self.tolerance)] = distinct[row]
+        return merged[which]
+
+    def _read(self, rows: np.ndarray | slice) -> np.ndarray:
+        part = self._values[rows]
+        return np.array(part.cpu().double().numpy() if self._tensor else part, float, order="C")
 
 
 class SplitEmbeddings:
@@ -142,13 +230,20 @@ class SplitEmbeddings:
 
     def __init__(self, arrays: Mapping[str, Any], data: DataSettings) -> None:
         """Check and split the arrays, or raise InputError if no certificate on them would hold."""
-        self._features, self._views = _read_matrices(arrays)
-        labels = _read_names(arrays, "labels", len(self._features))
-        groups = _read_names(arrays, "groups", len(self._features))
-        data = _split_settings(data, has_labels=labels is not None, groups=groups)
-        self._digests, self._seed = self._features.digests(), data.split_seed
-        table = _as_image_table(self._features, self._digests, labels, groups, data)
-        table = split_table(table, data)
+        features, self._views = _read_matrices(arrays)
+        labels, groups = (_read_names(arrays, key, len(features)) for key in ("labels", "groups"))
+        count, noun = (len(features), "rows") if groups is None else (len(set(groups)), "groups")
+        _check_enough(count, noun)
+        changes: Record = {"prior_fraction": 0.0 if labels is None else 0.5, "test_fraction": 0.0}
+        if groups is not None:
+            if data.group_pattern:
+                raise InputError(
+                    "The array `groups` names the groups already. Leave out `group_pattern`."
+                )
+            changes["group"] = "`groups`"
+        data = data.model_copy(update=changes)
+        self._features, self._digests, self._seed = features, features.digests(), data.split_seed
+        table = split_table(self._as_image_table(labels, groups, data), data)
         self.order = table.order
 
         if labels is None:
@@ -167,13 +262,32 @@ class SplitEmbeddings:
         self.prior = self._sample(table, slice(prior_size))
         self.held_out = self._sample(table, self._certifying)
 
-        context: Record = {
-            "population": population_of(table, data),
-            "frozen": _describe_encoder(has_views="a" in arrays, has_clean="clean" in arrays),
-        }
+        encoder, views = "The fixed encoder that made these embeddings", ClaimContext().views
         if self._views:
-            context["views"] = ClaimContext().views + _describe_equal_views(*self._views, data)
-        self._context = ClaimContext(**context)
+            encoder += ", with its outputs scaled to unit length"
+            encoder += ". The probe takes `clean` unscaled" if "clean" in arrays else ""
+            views += _describe_equal_views(*self._views, data)
+        population = population_of(table, data)
+        self._context = ClaimContext(population=population, frozen=f"{encoder}.", views=views)
+
+    def _as_image_table(
+        self, labels: np.ndarray | None, groups: np.ndarray | None, data: DataSettings
+    ) -> ImageTable:
+        """Describe the rows as images, whose copies and hidden groups show in their embeddings."""
+        digests, sketches = self._digests, self._features.sketches()
+        if data.copies != "keep":
+            digests = self._features.merge_near_copies(digests, sketches)
+        table = ImageTable(
+            names=[f"row {row}" for row in range(len(digests))],
+            digests=digests,
+            groups=None if groups is None else [str(group) for group in groups],
+            looks=sketches[:, :-1].astype(np.float32),
+            look_kind="embedding",
+        )
+        if labels is None:
+            return table
+        numbers = np.unique(labels, return_inverse=True)[1]
+        return replace(table, labels=numbers, labels_from="the array `labels`")
 
     def _sample(self, table: ImageTable, part: slice) -> Sample:
         rows = self.order[part]
@@ -265,15 +379,16 @@ class SplitEmbeddings:
 
 def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix, tuple[Matrix, Matrix] | None]:
     """Return the matrix that stands for the images, which is `clean` or else `a`, and the views."""
-    if "a" not in arrays:
-        return Matrix("clean", arrays["clean"]), None
+    clean = Matrix("clean", arrays["clean"]) if "clean" in arrays else None
+    if clean is not None and "a" not in arrays:
+        return clean, None
     a, b = (Matrix(name, arrays[name], normalise=True) for name in ("a", "b"))
     if a.shape != b.shape:
         raise InputError(
             f"a has shape {a.shape} and b has shape {b.shape}. Row i of each must embed a view of "
             "image i."
         )
-    features = Matrix("clean", arrays["clean"]) if "clean" in arrays else a
+    features = a if clean is None else clean
     if len(features) != len(a):
         raise InputError(f"`clean` has {len(features):,} rows, and a has {len(a):,}.")
     return features, (a, b)
@@ -295,66 +410,18 @@ def _read_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray |
     return values
 
 
-def _split_settings(
-    data: DataSettings, has_labels: bool, groups: np.ndarray | None
-) -> DataSettings:
-    """Return the settings by which embeddings are grouped and split."""
-    changes: Record = {"prior_fraction": 0.5 if has_labels else 0.0, "test_fraction": 0.0}
-    if groups is not None:
-        if data.group_pattern:
-            raise InputError(
-                "The array `groups` names the groups already. Leave out `group_pattern`."
-            )
-        changes["group"] = "`groups`"
-    return data.model_copy(update=changes)
-
-
-def _as_image_table(
-    features: Matrix,
-    digests: np.ndarray,
-    labels: np.ndarray | None,
-    groups: np.ndarray | None,
-    data: DataSettings,
-) -> ImageTable:
-    """Describe the rows as images, whose copies and hidden groups show in their embeddings."""
-    count, noun = (len(features), "rows") if groups is None else (len(set(groups)), "groups")
-    if count < _FEWEST_UNITS:
-        raise InputError(f"A certificate takes at least {_FEWEST_UNITS} {noun}, not {count}.")
-    sketches = features.sketches()
-    if data.copies != "keep":
-        digests = features.merge_near_copies(digests, sketches)
-    label_numbers = np.full(len(features), -1)
-    if labels is not None:
-        label_numbers = np.unique(labels, return_inverse=True)[1]
-    return ImageTable(
-        names=[f"row {row}" for row in range(len(features))],
-        digests=digests,
-        labels=label_numbers,
-        labels_from=None if labels is None else "the array `labels`",
-        groups=None if groups is None else [str(group) for group in groups],
-        looks=sketches[:, :-1].astype(np.float32),
-        look_kind="embedding",
-    )
+def _check_enough(count: int, noun: str) -> None:
+    if count < 4:
+        raise InputError(f"A certificate takes at least 4 {noun}, not {count}.")
 
 
 def _count_pilot_rows(units: Units) -> int:
     """Return the number of rows in the first few units, which tune the bound on a loss."""
     total = len(units)
-    if total < _FEWEST_UNITS:
-        raise InputError(
-            f"A certificate takes at least {_FEWEST_UNITS} distinct rows, not {total}."
-        )
-    # 4% of the units and at least 32, but no more than a fifth of a small sample.
-    count = min(max(total // 25, 32), total // 5, _MOST_PILOT_UNITS)
+    _check_enough(total, "distinct rows")
+    # 4% of the units, from 32 to 512, but no more than a fifth of a small sample.
+    count = min(max(total // 25, 32), total // 5, 512)
     return int(units.edges[max(2, count)])
-
-
-def _describe_encoder(has_views: bool, has_clean: bool) -> str:
-    sentence = "The fixed encoder that made these embeddings"
-    if not has_views:
-        return f"{sentence}."
-    sentence += ", with its outputs scaled to unit length."
-    return f"{sentence} The probe takes `clean` unscaled." if has_clean else sentence
 
 
 def _describe_equal_views(a: Matrix, b: Matrix, data: DataSettings) -> str:

@@ -15,9 +15,9 @@ from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.checks import FEW_COPIES, FEW_COPIES_SHARE
-from pacssl.data.image_table import GIVEN_TEST, TRAIN, ImageTable
-from pacssl.data.pipeline import split_table
+from pacssl.data.groups import assign_groups
+from pacssl.data.image_table import GIVEN_TEST, ImageTable, first_equal
+from pacssl.data.pipeline import are_many_copies, split_table
 from pacssl.data.splits import population_of
 from pacssl.data.tables.prediction_tables import (
     PredictionTable,
@@ -98,25 +98,27 @@ class SplitPredictions:
         settings.check_classes(table.classes)
         self.table, self._settings = table, settings
         self._file = file and {"file": file.name, "sha256": file_digest(file)}
-        self._stated_splits = table.stated_splits(data.unseen)
-        # The classifier may have seen the rows that are marked `train` or `val`.
-        only_test_rows = self._stated_splits is not None and not data.unseen
-        if only_test_rows and GIVEN_TEST not in np.asarray(self._stated_splits):
-            raise InputError(
-                "The table's columns or file names say `train` or `val`, and none says `test`, so "
-                "every image may have trained or tuned the classifier. Give it test images; or, if "
-                "it has seen none of these, not even to choose an epoch, set `unseen: true`."
-            )
+        rows = assign_groups(_as_image_table(table, data), data)
         share = _VALIDATION_SHARE if settings.max_error else 0.0
         changes: Record = {"prior_fraction": share, "test_fraction": 0.0, "purpose": "frozen"}
-        if only_test_rows:
-            changes["own_weights"] = True  # so that only the rows marked `test` certify
-        self._data = data.model_copy(update=changes)
-        rows = _as_image_table(table, self._stated_splits if only_test_rows else None)
-        self._rows = split_table(rows, self._data)
+        self._stated_splits = table.stated_splits(data.unseen)
+        if self._stated_splits is not None and not data.unseen:
+            # The classifier may have seen the rows marked `train` or `val`, so only `test` certify.
+            if GIVEN_TEST not in self._stated_splits:
+                raise InputError(
+                    "The table's columns or file names say `train` or `val`, and none says `test`, "
+                    "so every image may have trained or tuned the classifier. Give it test images; "
+                    "or, if it has seen none of these, not even to choose an epoch, set "
+                    "`unseen: true`."
+                )
+            rows, changes["own_weights"] = replace(rows, given_splits=self._stated_splits), True
         stated_independent = data.independent or data.grouped_by or data.copies == "keep"
         if table.probabilities is not None and not stated_independent:
-            _check_no_repeats(table.probabilities[~self._rows.is_copy])
+            _check_no_repeats(table.probabilities[~rows.is_copy])
+        self._data = data.model_copy(update=changes)
+        self._rows = split_table(rows, self._data)
+        # In the order of the splits, the validation rows come first.
+        self._certifying = slice(self._rows.sizes["prior"], None)
 
     @classmethod
     def read(
@@ -137,11 +139,6 @@ class SplitPredictions:
             )
         return cls(table, settings, data, path)
 
-    @property
-    def _certifying(self) -> slice:
-        """The certifying part of the split's `order`. The validation rows come before it."""
-        return slice(self._rows.sizes["prior"], None)
-
     def certifying_names(self) -> list[str]:
         """Return the name of each certifying row."""
         names = self._rows.names
@@ -149,10 +146,8 @@ class SplitPredictions:
 
     def model(self) -> EvaluatedModel:
         """Return the classifier's scores, ready for `certify`."""
-        provenance: Record = {
-            "seed": self._data.split_seed,
-            "versions": {"pacssl": version("pacssl")},
-        }
+        versions = {"pacssl": version("pacssl")}
+        provenance: Record = {"seed": self._data.split_seed, "versions": versions}
         if self._file:
             provenance["predictions"] = self._file
         splits = None
@@ -235,6 +230,7 @@ class SplitPredictions:
         contents = digests_of(label_names)[labels]
         if by_stable_name is not None:
             contents += by_stable_name
+        contents += rows.given_splits[order].astype(np.uint64)  # to move a row is an edit too
         labels_checksum = checksum({"labels": contents[np.argsort(table.rows[order])]})
         return identify_rows(
             model,
@@ -248,18 +244,20 @@ class SplitPredictions:
         )
 
 
-def _as_image_table(table: PredictionTable, given_splits: np.ndarray | None) -> ImageTable:
+def _as_image_table(table: PredictionTable, data: DataSettings) -> ImageTable:
     """Describe the rows as images, whose hidden groups show in shared labels and shared errors."""
     columns, count = table.column_texts(), len(table.labels)
     cells = columns[table.name_column] if table.name_column else [""] * count
     names = [cell or f"row {row + 1}" for cell, row in zip(cells, table.rows.tolist(), strict=True)]
-    rows = ImageTable(
+    digests = digests_of(names)
+    same_name_is_copy = table.name_column and data.copies != "keep"
+    return ImageTable(
         names=names,
         names_are_paths=bool(table.name_column),
         name_column=table.name_column,
-        digests=digests_of(names),  # so rows that have the same name are copies
+        digests=digests,
+        originals=first_equal(digests) if same_name_is_copy else np.arange(count),
         labels=np.where(table.labels < 0, len(table.classes), table.labels),
-        given_splits=np.full(count, TRAIN) if given_splits is None else given_splits,
         columns=columns,
         looks=(table.predicted != table.labels)[:, None].astype(float),
         look_kind="errors",
@@ -267,8 +265,6 @@ def _as_image_table(table: PredictionTable, given_splits: np.ndarray | None) -> 
         labels_from=table.labels_from,
         left_out=table.left_out,
     )
-    # Rows without names of their own have no copies, so the search for them is skipped.
-    return rows if table.name_column else replace(rows, originals=np.arange(count))
 
 
 def _check_no_repeats(probabilities: np.ndarray) -> None:
@@ -278,7 +274,7 @@ def _check_no_repeats(probabilities: np.ndarray) -> None:
     telling = probabilities[unrounded]
     telling = telling[telling.max(axis=1) < 0.999]
     repeats = len(telling) - len({row.tobytes() for row in telling})
-    if repeats > max(FEW_COPIES, FEW_COPIES_SHARE * len(probabilities)):
+    if are_many_copies(repeats, len(probabilities)):
         raise InputError(
             f"{repeats:,} of the {len(probabilities):,} rows repeat another's probabilities to the "
             "last digit. If they are copies of one image, name each row's image or group with "

@@ -5,7 +5,7 @@ It lies in `downloads/.scans`, in one folder for each data set:
     DECODING/pixels       the decoded images, by their files' content, in the order of arrival
     DECODING/CODE.npy     an IMAGE_RECORD for each of them
     SETTINGS.survey.npz   what planning found, valid until a file of the data changes
-    SETTINGS.table.npz    the finished table and its manifest, valid for the same time
+    SETTINGS.stored.npz   all that `prepare` stores beside the pixels, valid for the same time
 
 Damage is noticed, and only costs time. The cache may be deleted whenever no run is going.
 
@@ -23,7 +23,7 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -33,28 +33,11 @@ import PIL
 from pacssl.certificates.population import Population
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.image_table import ImageTable
 from pacssl.data.readers.listing import Listing
 from pacssl.data.scan import IMAGE_RECORD, DecodedImages
-from pacssl.data.store import Manifest
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest, file_lock
-
-CACHE_FOLDER = ".scans"
-
-# The fields of a table that `prepare` needs in order to store it.
-_TABLE_LISTS = ("names", "classes", "other_classes")
-_TABLE_ARRAYS = (
-    "labels",
-    "given_splits",
-    "digests",
-    "pixel_digests",
-    "splits",
-    "ranks",
-    "leaked",
-    "order",
-)
 
 
 class Cache:
@@ -62,33 +45,30 @@ class Cache:
 
     def __init__(self, downloads: Path, listing: Listing, settings: DataSettings) -> None:
         path = Path(settings.path or "").expanduser().resolve()
-        self._folder = downloads / CACHE_FOLDER / digest(str(path))
+        self._folder = downloads / ".scans" / digest(str(path))
         places = [str(listing.root.resolve()), str(listing.labels_file)]
         self._key = digest([places, settings.model_dump(mode="json", exclude={"path", "labels"})])
         # Taken before any file is read, so that an edit during the reading is noticed next time.
         self._stamp = _stamp_files([*listing.files, *_code_files()])
 
-    def read_survey(self) -> Record | None:
-        """Return what `write_survey` was given, unless a file has changed since."""
-        content = self._read("survey", ())
-        return content and content["survey"]
+    def write(self, kind: str, content: Record) -> None:
+        """Remember a record whose values are arrays, or can be written as JSON."""
+        arrays = {key: value for key, value in content.items() if isinstance(value, np.ndarray)}
+        texts = {key: value for key, value in content.items() if key not in arrays}
+        encoded = np.frombuffer(json.dumps([self._stamp, texts]).encode(), np.uint8)
+        path = self._folder / f"{self._key}.{kind}.npz"
+        with suppress(InputError), atomic(path) as scratch:  # a cache need not be writable
+            np.savez(scratch, allow_pickle=False, texts=encoded, **arrays)
 
-    def write_survey(self, survey: Record) -> None:
-        """Remember what planning found."""
-        self._write("survey", {"survey": survey}, {})
-
-    def read_table(self) -> tuple[ImageTable, Manifest] | None:
-        """Return as much of the table as storing it needs, unless a file has changed since."""
-        if not (content := self._read("table", _TABLE_ARRAYS)):
-            return None
-        table = ImageTable(**{name: content[name] for name in _TABLE_LISTS + _TABLE_ARRAYS})
-        return table, Manifest.model_validate(content["manifest"])
-
-    def write_table(self, table: ImageTable, manifest: Manifest) -> None:
-        """Remember a finished table and its manifest."""
-        texts: Record = {name: list(getattr(table, name)) for name in _TABLE_LISTS}
-        texts["manifest"] = manifest.model_dump(mode="json")
-        self._write("table", texts, {name: getattr(table, name) for name in _TABLE_ARRAYS})
+    def read(self, kind: str) -> Record | None:
+        """Return what `write` was given, unless a file has changed since."""
+        path = self._folder / f"{self._key}.{kind}.npz"
+        damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+        with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
+            stamp, texts = json.loads(archive["texts"].tobytes())
+            if stamp == self._stamp:
+                return texts | {key: archive[key] for key in archive if key != "texts"}
+        return None
 
     @contextmanager
     def open_images(self, decoding: Decoding, wanted: np.ndarray | None) -> Iterator[DecodedImages]:
@@ -125,21 +105,6 @@ class Cache:
                     os.fsync(file.fileno())
                     with atomic(index) as scratch:
                         np.save(scratch, images.records)
-
-    def _write(self, kind: str, texts: Record, arrays: dict[str, np.ndarray]) -> None:
-        encoded = np.frombuffer(json.dumps(texts | {"stamp": self._stamp}).encode(), np.uint8)
-        path = self._folder / f"{self._key}.{kind}.npz"
-        with suppress(InputError), atomic(path) as scratch:  # a cache need not be writable
-            np.savez(scratch, allow_pickle=False, texts=encoded, **arrays)
-
-    def _read(self, kind: str, arrays: Sequence[str]) -> Record | None:
-        path = self._folder / f"{self._key}.{kind}.npz"
-        damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-        with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
-            texts = json.loads(archive["texts"].tobytes())
-            if texts["stamp"] == self._stamp:
-                return texts | {name: archive[name] for name in arrays}
-        return None
 
 
 Storage = Cache | Path | None

@@ -135,7 +135,7 @@ def _patterns(sketches: np.ndarray) -> np.ndarray:
     detail too.
     """
     scaled = sketches[:, :_GRAY_SIZE].astype(np.float32) / _NOISE_AMPLITUDE
-    # This is arcsinh, which NumPy's own function computes more slowly.
+    # This is arcsinh, which np.arcsinh computes more slowly.
     patterns = np.copysign(np.log(abs(scaled) + np.sqrt(scaled**2 + 1)), scaled)
     patterns[:, 0] = 0  # the mean brightness
     return patterns / np.maximum(np.linalg.norm(patterns, axis=1, keepdims=True), 1)

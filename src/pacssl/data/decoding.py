@@ -1,20 +1,31 @@
-"""Decoding: how one image, however it was saved, becomes the uint8 pixels that an encoder sees."""
+"""Decoding: how one image, however it was saved, becomes the uint8 pixels that an encoder sees.
+
+`open_image` opens a file of any supported format, DICOM included, and `Decoding` does the rest.
+"""
 
 import io
+import logging
 import os
-from functools import lru_cache
-from typing import Literal
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Literal
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from pacssl.data.image_formats import ImageFile, open_image
+from pacssl.data.safeguards import MAX_PIXELS, TooLarge, check_pixels
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings
 
+if TYPE_CHECKING:
+    from pydicom import Dataset as DicomTags
+
 Shape = tuple[int, int, int]
 """Height, width and channels."""
-Picture = ImageFile | np.ndarray
+Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 """An image that is not decoded yet: a path, the bytes of a file, a Pillow image or an array."""
 Levels = tuple[int | float, int | float]
 """The pixel values that stand for black and for white."""
@@ -22,12 +33,30 @@ Levels = tuple[int | float, int | float]
 GRAY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 SIXTEEN_BITS = (0, 2**16 - 1)
 
+# The formats are listed because Pillow would otherwise open EPS too, by running Ghostscript on it.
+_COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
+_OTHER_FORMATS = ("TIFF", "WEBP", "JPEG2000", "AVIF", "HEIF")
+
+DICOM_COLUMNS = (
+    "PatientID",
+    "PatientName",
+    "StudyInstanceUID",
+    "AccessionNumber",
+    "SeriesInstanceUID",
+    "FrameOfReferenceUID",
+)
+"""The DICOM tags that may name groups of images."""
+
+# `check_pixels` enforces the limit on pixels, and an InputError says what is wrong with a TIFF.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+logging.getLogger(TiffImagePlugin.__name__).addHandler(logging.NullHandler())
+
 
 class Decoding(Settings):
     """The rules by which images become pixels.
 
-    A run stores them, so that new images are read exactly as its own were. Older records lack the
-    newer fields, so a default must never change.
+    A run stores them, so that new images are read exactly as the run's were. Older records lack
+    the newer fields, so a default must never change.
     """
 
     shape: Shape
@@ -72,8 +101,10 @@ class Decoding(Settings):
                 values = self._to_uint8(values, sixteen_bit=image.mode != "F")
                 return Image.fromarray(np.where(image.info.get("padding", False), 0, values))
             opaque = _remove_transparency(turn_upright(image))
-            if self.colour_managed and (profile := image.info.get("icc_profile")):
-                opaque = _convert_to_srgb(opaque, profile)
+            profile = self.colour_managed and image.info.get("icc_profile")
+            if profile and (transform := _srgb_transform(profile, opaque.mode)):
+                converted = transform.apply(opaque)
+                return converted.convert("L") if opaque.mode == "L" else converted
             return opaque.convert("RGB") if opaque.mode == "CMYK" else opaque
 
     def fit_to_shape(self, image: Image.Image) -> np.ndarray:
@@ -125,14 +156,25 @@ class Decoding(Settings):
         return image.resize((width, height), resample, box)
 
     def _to_uint8(self, array: np.ndarray, sixteen_bit: bool = False) -> np.ndarray:
-        levels, white = None, None
+        """Scale the values from black..white to 0..255."""
+        levels = self.float_levels if array.dtype.kind == "f" else None
+        white: float | None = None
         if sixteen_bit or is_sixteen_bit(array.dtype):
             levels, white = self.levels, SIXTEEN_BITS[1]
-        elif array.dtype.kind == "f":
-            levels = self.float_levels
-        if not levels:
-            return _scale_to_uint8(array, white)
-        return _scale_to_uint8(array.astype(float).clip(*levels) - levels[0], levels[1] - levels[0])
+        if levels:
+            array, white = array.astype(float).clip(*levels) - levels[0], levels[1] - levels[0]
+        if array.dtype == np.uint8:
+            return array
+        if array.dtype.kind not in "fbiu":
+            raise InputError(f"pixels of type {array.dtype} are not numbers")
+        white = white or (1 if array.dtype.kind in "fb" and array.max() <= 1.001 else 255)
+        scaled = array.astype(np.float32) * (255 / white)
+        if not (scaled.min() > -0.5 and scaled.max() < 255.5):  # written so that NaN fails too
+            raise InputError(
+                f"pixels run from {array.min():g} to {array.max():g}; "
+                "save them unnormalised and without NaN, from 0 to 1 or from 0 to 255"
+            )
+        return np.rint(scaled).astype(np.uint8)
 
 
 def turn_upright(image: Image.Image) -> Image.Image:
@@ -177,37 +219,12 @@ def is_sixteen_bit(dtype: np.dtype) -> bool:
     return dtype.kind == "u" and dtype.itemsize == 2
 
 
-def _scale_to_uint8(array: np.ndarray, white: float | None) -> np.ndarray:
-    """Scale the values from 0..`white` to 0..255. An unknown `white` is guessed: 1 or 255."""
-    if array.dtype == np.uint8:
-        return array
-    if array.dtype.kind not in "fbiu":
-        raise InputError(f"pixels of type {array.dtype} are not numbers")
-    white = white or (1 if array.dtype.kind in "fb" and array.max() <= 1.001 else 255)
-    scaled = array.astype(np.float32) * (255 / white)
-    if not (scaled.min() > -0.5 and scaled.max() < 255.5):  # written so that NaN fails too
-        raise InputError(
-            f"pixels run from {array.min():g} to {array.max():g}; "
-            "save them unnormalised and without NaN, from 0 to 1 or from 0 to 255"
-        )
-    return np.rint(scaled).astype(np.uint8)
-
-
 def _remove_transparency(image: Image.Image) -> Image.Image:
     """Put white behind an image, and convert it to the mode L, CMYK or RGB."""
     mode = "L" if image.mode in GRAY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
-
-
-def _convert_to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    """Convert an L, RGB or CMYK image from its colour profile to sRGB. A gray one stays gray."""
-    transform = _srgb_transform(profile, image.mode)
-    if not transform:
-        return image
-    converted = transform.apply(image)
-    return converted.convert("L") if image.mode == "L" else converted
 
 
 @lru_cache(maxsize=64)
@@ -219,8 +236,129 @@ def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | N
     except ImageCms.PyCMSError:  # viewers skip such a profile too
         return None
     # Most profiles are sRGB under some other name, and converting takes as long as decoding.
-    # So try the transform on a chart of 4,096 colours first.
+    # So test the transform on a chart of 4,096 colours first.
     colours = 17 * np.indices((16, 16, 16), np.uint8).reshape(3, 64, 64).transpose(1, 2, 0)
     chart = Image.fromarray(colours).convert(mode)
     change = np.asarray(transform.apply(chart), int) - np.asarray(chart.convert("RGB"))
     return transform if np.abs(change).max() > 1 else None
+
+
+@contextmanager
+def open_image(file: str | os.PathLike[str] | bytes | Image.Image) -> Iterator[Image.Image]:
+    """Open an image, and leave its pixels to be read when they are needed.
+
+    Whatever a decoder raises inside the `with` block becomes an InputError with a short reason.
+    """
+    try:
+        if isinstance(file, Image.Image):
+            yield file
+            return
+        with _open_stream(file) as stream:
+            image = _open_any_format(stream)
+            check_pixels(image.height, image.width)
+            yield image
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooLarge(f"over the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # damaged files raise anything from SyntaxError to struct.error
+        raise InputError(getattr(error, "strerror", None) or str(error)) from error
+
+
+def is_dicom(stream: IO[bytes]) -> bool:
+    """Tell by its content whether a file is DICOM, since scanners often write no suffix."""
+    magic = stream.read(132)[128:]
+    stream.seek(0)
+    return magic == b"DICM"
+
+
+def _open_stream(file: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    if isinstance(file, bytes):
+        return io.BytesIO(file)
+    path = file if isinstance(file, Path) else Path(file)
+    if not path.is_file() and path.exists():
+        raise InputError("not a regular file")  # reading a pipe would wait for ever
+    return path.open("rb")
+
+
+def _open_any_format(stream: IO[bytes]) -> Image.Image:
+    if is_dicom(stream):  # first, since a DICOM file may begin with the header of a TIFF
+        return _read_dicom(stream)
+    with suppress(UnidentifiedImageError):
+        return Image.open(stream, formats=_COMMON_FORMATS)
+    _register_other_formats()
+    with suppress(UnidentifiedImageError):
+        return Image.open(stream, formats=_OTHER_FORMATS)
+    raise InputError(_explain_unknown_format(stream))
+
+
+@cache
+def _register_other_formats() -> None:
+    from pi_heif import register_heif_opener
+
+    Image.init()
+    register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def _explain_unknown_format(stream: IO[bytes]) -> str:
+    """Say why Pillow cannot open a file. A TIFF of many bands is the one case that we recognise."""
+    with suppress(Exception):
+        stream.seek(0)
+        header = stream.read(16)
+        is_big_tiff = b"+" in header[2:4]
+        tags = TiffImagePlugin.ImageFileDirectory_v2(header if is_big_tiff else header[:8])
+        stream.seek(tags.next)
+        tags.load(stream)
+        if (bands := tags[TiffImagePlugin.SAMPLESPERPIXEL]) > 1:
+            return f"a TIFF with {bands} bands; save one of them, or three as 8-bit RGB"
+    return "not an image in a known format, such as JPEG or PNG"
+
+
+def _read_dicom(stream: IO[bytes]) -> Image.Image:
+    """Read one slice. Gray ones become floats in the modality's units, with bright values high.
+
+    The image's `info` holds the tags of `DICOM_COLUMNS` as `columns`, and a mask as `padding`.
+    """
+    try:
+        from pydicom import dcmread, pixels
+    except ImportError:
+        raise InputError("DICOM needs pydicom: pip install 'pacssl[dicom]'") from None
+
+    tags = dcmread(stream)
+    if "Rows" not in tags:
+        raise InputError("a DICOM file without an image")
+    if (frames := int(tags.get("NumberOfFrames") or 1)) > 1:
+        raise InputError(f"a DICOM volume or film of {frames} frames; save each slice as a file")
+    check_pixels(tags.Rows, tags.Columns)
+    values, photometric = tags.pixel_array, tags.PhotometricInterpretation
+    padding = _dicom_padding(values, tags)
+    if photometric == "PALETTE COLOR":
+        values = pixels.apply_color_lut(values, tags)[..., :3]
+        values = values >> (8 * values.itemsize - 8)
+    elif values.ndim == 3:
+        values = values >> (tags.BitsStored - 8)
+    else:
+        values = pixels.apply_modality_lut(values, tags).astype(float)
+        if photometric == "MONOCHROME1":  # inverted after the LUT (DICOM PS3.3 C.7.6.3.1.2)
+            count = 2 ** tags.get("BitsStored", 1)
+            least = -count // 2 if tags.get("PixelRepresentation") else 0
+            storable = np.linspace(least, least + count - 1, min(count, 2**16)).astype(np.int64)
+            possible = pixels.apply_modality_lut(storable, tags).astype(float)
+            values = possible.min() + possible.max() - values
+        if padding.any():  # the padding must not widen the range of the pixels
+            values[padding] = 0 if padding.all() else values[~padding].min()
+    image = Image.fromarray(values.astype(np.uint8 if values.ndim == 3 else np.float32))
+    image.info["columns"] = {title: str(tags.get(title) or "").strip() for title in DICOM_COLUMNS}
+    image.info["padding"] = padding
+    return image
+
+
+def _dicom_padding(stored: np.ndarray, tags: "DicomTags") -> np.ndarray:
+    """Return a mask of the pixels outside the scanned field (DICOM PS3.3 C.7.5.1.1.2)."""
+    stated = [tags.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    ends = [end for end in stated if isinstance(end, int)]
+    if not ends:
+        return np.zeros(stored.shape, bool)
+    if tags.get("PixelRepresentation"):  # some scanners write −2000 as 63536
+        ends = np.array(ends).astype(np.int16).tolist()
+    return (min(ends) <= stored) & (stored <= max(ends))

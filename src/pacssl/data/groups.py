@@ -4,7 +4,6 @@ Groups come from a column, from a pattern in the names, or from the EXIF tags of
 groups, each group is a unit. Without them, each image is one, together with its copies.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -20,8 +19,6 @@ from pacssl.utils.text import format_count, format_list
 
 BURST_COLUMN, CAMERA_COLUMN = "exif-burst", "exif-camera"
 """The titles of the columns that are made from the EXIF times and cameras."""
-BURST_SECONDS = 30
-"""The longest pause between two shots of one burst."""
 
 
 def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
@@ -30,12 +27,16 @@ def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
     An image's group is its cell in the column `group`, or what `group_pattern` captures in that
     cell or else in its name. An image without a group is an error.
     """
-    table = _add_exif_columns(table)
+    columns = dict(table.columns)
+    for title, cells in table.exif_columns.items():  # a photo without these tags stands alone
+        pairs = zip(cells, table.digests, strict=True)
+        columns.setdefault(title, [cell or f"file {digest}" for cell, digest in pairs])
+    table = replace(table, columns=columns, exif_columns={})
     if not settings.grouped_by or table.has_groups:
         return table
-    titles, groups = list(table.columns), table.names
+    titles, groups = list(columns), table.names
     if settings.group:
-        groups = table.columns[_find_title(titles, settings.group)]
+        groups = columns[_find_title(titles, settings.group)]
     if settings.group_pattern:
         groups = capture_groups(groups, settings.group_pattern)
     if all(groups):
@@ -110,38 +111,12 @@ def _name_block(match: re.Match[str], counter: str) -> str:
     return next(filter(None, captures), "") + (f" block {number}" if number else "")
 
 
-def _add_exif_columns(table: ImageTable) -> ImageTable:
-    """Add a column of bursts and one of cameras. A photo without these tags stands alone."""
-    if table.exif_times is None or table.exif_cameras is None:
-        return table
-    alone = [f"file {digest}" for digest in table.digests]
-    columns = dict(table.columns)
-    if not all(map(math.isnan, table.exif_times)):
-        bursts = _find_bursts(table.exif_cameras, table.exif_times)
-        columns.setdefault(BURST_COLUMN, [b or a for b, a in zip(bursts, alone, strict=True)])
-    if any(cameras := table.exif_cameras):
-        columns.setdefault(CAMERA_COLUMN, [c or a for c, a in zip(cameras, alone, strict=True)])
-    return replace(table, columns=columns)
-
-
-def _find_bursts(cameras: Sequence[str], times: Sequence[float]) -> list[str]:
-    """Name each photo's burst after its camera and its first shot; "" if it has no time."""
-    shots = [(cameras[row], time, row) for row, time in enumerate(times) if not math.isnan(time)]
-    bursts = [""] * len(times)
-    burst, last_camera, last_time = "", "", -math.inf
-    for camera, time, row in sorted(shots):
-        if camera != last_camera or time - last_time > BURST_SECONDS:
-            burst = f"{camera} at {time}"
-        bursts[row], last_camera, last_time = burst, camera, time
-    return bursts
-
-
 def _find_title(titles: list[str], wanted: str) -> str:
     """Return `wanted`, or else the first title that differs from it only in case or punctuation."""
     if wanted in titles:
         return wanted
     for title in titles:
-        if _letters_and_digits(title) == _letters_and_digits(wanted):
+        if re.sub(r"[\W_]", "", title.casefold()) == re.sub(r"[\W_]", "", wanted.casefold()):
             return title
     remedy = "No table gives further columns"
     if titles:
@@ -150,7 +125,3 @@ def _find_title(titles: list[str], wanted: str) -> str:
         f"`group` is {wanted}, and the data has no such column. {remedy}; or name groups by their "
         "paths, with `group_pattern`."
     )
-
-
-def _letters_and_digits(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.casefold())

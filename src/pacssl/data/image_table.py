@@ -10,7 +10,6 @@ an image together with its copies.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,25 +28,8 @@ PRIOR, CERTIFICATE, TEST, UNUSED = range(4)
 """The splits that pacssl assigns."""
 SPLITS = ("prior", "certificate", "test")
 
-_EARLY_COLUMNS = (
-    "names",
-    "labels",
-    "given_splits",
-    "shapes",
-    "predicted",
-    "value_ranges",
-    "exif_times",
-    "exif_cameras",
-    "digests",
-    "pixel_digests",
-    "looks",
-    "groups",
-)
-"""The columns that are filled before copies are found, and which `select` therefore filters."""
-
 
 def _unfilled() -> np.ndarray:
-    """Return the value of a column that no step has filled yet."""
     return np.zeros(0, int)
 
 
@@ -73,11 +55,9 @@ class ImageTable:
 
     # Columns that `headers` fills.
     value_ranges: np.ndarray | None = None
-    """The range of the pixel values of images with more than 8 bits: see `pixel_format`."""
-    exif_times: Sequence[float] | None = None
-    """When the photo was taken, in seconds, or NaN."""
-    exif_cameras: Sequence[str] | None = None
-    """The make, model and serial number of the camera, or ""."""
+    """The VALUE_RANGE of each image with more than 8 bits."""
+    exif_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each photo's burst and camera, or "". `assign_groups` moves them to `columns`."""
 
     # Columns that `scan`, `groups` and `copies` fill.
     digests: np.ndarray = field(default_factory=_unfilled)
@@ -98,8 +78,6 @@ class ImageTable:
     # Columns that `splits` fills.
     splits: np.ndarray = field(default_factory=_unfilled)
     """PRIOR, CERTIFICATE, TEST or UNUSED."""
-    ranks: np.ndarray = field(default_factory=_unfilled)
-    """Orders the units of a split. The rows of one split and one rank form a unit."""
     leaked: np.ndarray = field(default_factory=_unfilled)
     """Whether the image certifies although the prior split has its group or a copy of it."""
 
@@ -118,9 +96,9 @@ class ImageTable:
     nesting: str = ""
     """If the outer of nested folders were taken for the classes, a hint at the other choices."""
     names_are_paths: bool = False
-    """Whether the user chose the names, so that their words may reveal groups."""
+    """Whether the names are those of the user's files, so that their words may reveal groups."""
     name_column: str | None = None
-    """The title of the one of `columns` that holds the names, if any does."""
+    """The title of the column that holds the names, if one of `columns` does."""
     has_deep_arrays: bool = False
     """Whether some pictures are arrays of 16 bits or of floats."""
     look_kind: Literal["look", "embedding", "errors"] = "look"
@@ -133,6 +111,8 @@ class ImageTable:
     """The rows of a few sets of copies, to show to the user; the least similar come first."""
     order: np.ndarray = field(default_factory=_unfilled)
     """The rows of the prior, certificate and test split, in the order in which they are stored."""
+    ordered_units: np.ndarray = field(default_factory=_unfilled)
+    """The unit of each row of `order`, counted from 0 in that order."""
     prior_fraction: float = 0.0
     test_certifies: bool = False
     """Whether the data's own test split became the certificate split."""
@@ -151,10 +131,7 @@ class ImageTable:
         return len(self.names)
 
     def select(self, kept: np.ndarray) -> Self:
-        """Return the rows where the boolean array `kept` is true.
-
-        This is for tables whose copies are not found yet, since later fields hold row numbers.
-        """
+        """Return the rows where `kept` is true, of a table whose images are not decoded yet."""
         if kept.all():
             return self
 
@@ -163,10 +140,11 @@ class ImageTable:
                 return column
             return column[kept] if isinstance(column, np.ndarray) else list(compress(column, kept))
 
-        early = {name: select_from(getattr(self, name)) for name in _EARLY_COLUMNS}
-        columns = {title: select_from(cells) for title, cells in self.columns.items()}
+        early = ("names", "labels", "given_splits", "shapes", "value_ranges", "digests", "groups")
+        changes = {name: select_from(getattr(self, name)) for name in early}
+        changes["columns"] = {title: select_from(cells) for title, cells in self.columns.items()}
         pictures = self.pictures
-        return replace(self, **early, columns=columns, pictures=lambda: compress(pictures(), kept))
+        return replace(self, **changes, pictures=lambda: compress(pictures(), kept))
 
     @property
     def held_out(self) -> np.ndarray:
@@ -204,13 +182,6 @@ class ImageTable:
     def count_distinct(self) -> int:
         """Return the number of images that are neither equal to nor a copy of an earlier one."""
         return len(np.unique(self.pixel_digests[~self.is_copy]))
-
-    @cached_property
-    def ordered_units(self) -> np.ndarray:
-        """The unit of each row of `order`, counted from 0 in that order."""
-        new_split = np.diff(self.splits[self.order], prepend=-1) != 0
-        new_rank = np.diff(self.ranks[self.order], prepend=-1) != 0
-        return np.cumsum(new_split | new_rank) - 1
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -1,19 +1,21 @@
-"""The sequence of steps that completes a table of images. Start here to understand this package.
+"""The steps that complete a table of images, and its checks. Start here to understand `data`.
 
     Step            Module      Fills
     (a reader)      readers     names, labels, given_splits, columns, pictures
-    read_headers    headers     shapes, value_ranges, exif_times, exif_cameras
+    read_headers    headers     shapes, value_ranges, exif_columns
     add_digests     scan        digests
     assign_groups   groups      groups
     decode_images   scan        pixel_digests, looks
     find_copies     copies      originals
     assign_units    groups      unit_keys, units
-    assign_splits   splits      splits, ranks, leaked, order
-    add_problems    checks      problems
+    assign_splits   splits      splits, leaked, order, ordered_units
+    (the checks)    pipeline    problems
+
+A certificate assumes that its units are independent draws from what the user will meet. Each check
+looks for a sign that they are not, or that they are too few, and names the setting that solves it.
 
 `pacssl inspect`, planning and preparing all run `complete_table`, so they cannot disagree.
-`preparing` then writes the table in the layout of `store`. Rows without pixels skip the steps that
-need pixels, and new images, which are only evaluated, skip the splits.
+`preparing` then writes the table in the layout of `store`.
 """
 
 import tempfile
@@ -26,15 +28,20 @@ import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.cache import Storage, open_images
-from pacssl.data.checks import add_problems, find_dependence, raise_problems
 from pacssl.data.copies import find_copies
 from pacssl.data.decoding import Decoding
 from pacssl.data.groups import assign_groups, assign_units
-from pacssl.data.headers import read_headers
+from pacssl.data.headers import choose_decoding, read_headers
 from pacssl.data.image_table import TRAIN, ImageTable, first_equal
-from pacssl.data.pixel_format import choose_decoding
 from pacssl.data.scan import DecodedImages, add_digests, decode_images
 from pacssl.data.splits import assign_splits
+from pacssl.utils.errors import InputError
+from pacssl.utils.text import format_list
+
+MAX_SHARED_IMAGES = 0.2
+"""The largest share of its images that the average group may have in common with other groups."""
+MIN_UNITS = 2
+"""Every loss compares an image with at least one other, so a split needs two units."""
 
 
 @contextmanager
@@ -57,7 +64,7 @@ def complete_table(
             if len(prior) and not settings.by_count:
                 decoding = choose_decoding(table, settings, prior)
             if is_last_pass or decoding == images.decoding:
-                yield add_problems(table, settings), images
+                yield _add_problems(table, settings), images
                 return
 
 
@@ -75,10 +82,8 @@ def split_table(table: ImageTable, settings: DataSettings) -> ImageTable:
     if not len(table.originals):
         keep = settings.copies == "keep"
         table = replace(table, originals=np.arange(count) if keep else first_equal(table.digests))
-    table = assign_groups(table, settings)
-    table = assign_units(table)
-    table = assign_splits(table, settings)
-    table = add_problems(table, settings)
+    table = assign_units(assign_groups(table, settings))
+    table = _add_problems(assign_splits(table, settings), settings)
     raise_problems(table.problems)
     return table
 
@@ -93,8 +98,33 @@ def decode_new_images(
     table = _identify_images(table, settings)
     with open_images(Path(tempfile.gettempdir()), decoding) as images:
         table = _decode_to_units(table, images, settings)
-        raise_problems(find_dependence(table, settings))
+        raise_problems(_find_dependence(table, settings))
         return table, np.stack(list(images.read_pixels(table.digests)))
+
+
+def raise_problems(problems: list[str]) -> None:
+    """Raise an InputError that lists the problems, if there are any."""
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def are_many_copies(copies: int, images: int) -> bool:
+    """Tell whether it matters if these copies count once or each time."""
+    return bool(copies > max(9, 0.01 * images))
+
+
+def find_small_splits(unit_counts: dict[str, int], settings: DataSettings) -> list[str]:
+    """Return a message if the prior or the certificate split has too few units."""
+    needed = ["certificate"] if settings.prior_fraction == 0 else ["prior", "certificate"]
+    if all(unit_counts[split] >= MIN_UNITS for split in needed):
+        return []
+    counts = ", ".join(f"{count:,} {split}" for split, count in unit_counts.items())
+    noun = "groups" if settings.grouped_by else "distinct images"
+    remedy = f"Raise `limit`, or add {noun}" if settings.limit else f"Add {noun}"
+    return [
+        f"Too little data in {settings.name}: the splits would hold {counts} {noun}, and the first "
+        f"two need {MIN_UNITS} each. {remedy}."
+    ]
 
 
 def _identify_images(table: ImageTable, settings: DataSettings) -> ImageTable:
@@ -110,3 +140,50 @@ def _decode_to_units(
     table = decode_images(table, images, settings)
     table = find_copies(table, images.records["sketch"], images.locate(table.digests), settings)
     return assign_units(table)
+
+
+def _add_problems(table: ImageTable, settings: DataSettings) -> ImageTable:
+    """Add to `problems` whatever speaks against a certificate on a table that is split."""
+    # The named data sets are used as they were published.
+    dependence = [] if settings.benchmark else _find_dependence(table, settings)
+    problems = dependence + table.problems
+    # The remedies for these would change the splits, and with them the sizes and the classes.
+    problems = problems or find_small_splits(table.unit_counts, settings)
+    if not problems and table.classes and len(table.prior_classes) < 2:
+        problems = [
+            f"Too little data in {settings.name}: the prior split has only the class "
+            f"{format_list(table.prior_classes)}. Add images of the others, or set "
+            "`label_column: none`."
+        ]
+    return replace(table, problems=problems)
+
+
+def _find_dependence(table: ImageTable, settings: DataSettings) -> list[str]:
+    """Return a message for each sign that the units of a table are not independent."""
+    # SciPy is slow to import, and planning with a cached result never gets here.
+    from pacssl.data.hidden_groups.search import describe_hidden_groups
+
+    problems = []
+    if not settings.independent and (message := describe_hidden_groups(table, settings.grouped_by)):
+        problems.append(message)
+    if table.has_groups:
+        groups = table.units
+        shared = table.originals[groups != groups[table.originals]]
+        shares = np.bincount(groups, np.isin(table.originals, shared)) / np.bincount(groups)
+        if shares.mean() > MAX_SHARED_IMAGES:
+            problems.append(
+                f"The groups by {settings.grouped_by} share {shares.mean():.0%} of their images "
+                f"with each other, such as {table.names[shared[0]]}, so they are not independent. "
+                "Name groups that share nothing; or, if new groups will have the same images by "
+                "chance, as with a blank frame, set `copies: keep`."
+            )
+    # Only the user knows whether each of many copies is a separate draw.
+    elif not settings.copies and are_many_copies(table.is_copy.sum(), len(table)):
+        copy = table.is_copy.argmax()
+        problems.append(
+            f"{table.is_copy.sum():,} of the {len(table):,} images repeat another, as "
+            f"{table.names[copy]} does {table.names[table.originals[copy]]}. If they are "
+            "duplicates, set `copies: group` to count each once. If they recur by themselves, as "
+            "a camera's error screen does, set `copies: keep`."
+        )
+    return problems

@@ -20,12 +20,10 @@ from pydantic import TypeAdapter
 from pacssl.config.data_settings import DataSettings
 from pacssl.data import store
 from pacssl.data.cache import Cache, Storage, open_images
-from pacssl.data.checks import find_small_splits, raise_problems
 from pacssl.data.decoding import Shape
-from pacssl.data.headers import read_headers
+from pacssl.data.headers import choose_decoding, read_headers
 from pacssl.data.image_table import ImageTable
-from pacssl.data.pipeline import complete_table
-from pacssl.data.pixel_format import choose_decoding
+from pacssl.data.pipeline import complete_table, find_small_splits, raise_problems
 from pacssl.data.readers.detection import list_files, read_images
 from pacssl.data.readers.listing import Listing
 from pacssl.data.readers.named import dataset_title, fetch_dataset, find_known
@@ -34,8 +32,6 @@ from pacssl.data.splits import MAY_HAVE_SEEN, long_tail_shares, population_of, s
 from pacssl.data.store import CopySample, Manifest
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest, write_record
-
-THUMBNAIL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -66,7 +62,7 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
         return _survey_download(settings)
     listing = list_files(settings)
     cache = Cache(downloads, listing, settings)
-    if cached := cache.read_survey():
+    if cached := cache.read("survey"):
         return TypeAdapter(Survey).validate_python(cached)
 
     table = read_images(listing)
@@ -76,19 +72,19 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
         result = _survey_by_count(*table.pool_sizes(), table.classes, shape, checksum, settings)
     else:
         with complete_table(table, settings, cache) as (table, images):
-            manifest = _make_manifest(table, images, settings)
-        cache.write_table(table, manifest)
+            content = _files_beside_images(table, images, settings)
+        cache.write("stored", content)
         result = Survey(
-            sizes=manifest.sizes,
-            units=manifest.units,
-            classes=manifest.classes,
-            shape=manifest.shape,
+            sizes=table.sizes,
+            units=table.unit_counts,
+            classes=table.prior_classes,
+            shape=images.decoding.shape,
             checksum=checksum,
             prior_fraction=table.prior_fraction,
             distinct=table.count_distinct(),
-            notes=manifest.notes,
+            notes=content[store.MANIFEST]["notes"],
         )
-    cache.write_survey(asdict(result))
+    cache.write("survey", asdict(result))
     return result
 
 
@@ -96,17 +92,18 @@ def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: R
     """Write a data set to `folder` in the layout that `store` opens, and return its manifest."""
     with (
         atomic(folder / store.IMAGES) as scratch,
-        _open_finished_table(settings, folder, downloads) as (table, images, manifest),
+        _open_content(settings, folder, downloads) as (content, images),
     ):
-        _write_images(scratch, images, table.digests[table.order])
+        _write_images(scratch, images, content[store.DIGESTS])
         # An old manifest must never describe new images.
         (folder / store.MANIFEST).unlink(missing_ok=True)
 
-    arrays = _stored_arrays(table)
+    arrays = {name: content[name] for name in store.ARRAYS}
     for name, array in arrays.items():
         with atomic(folder / name) as scratch:
             np.save(scratch, array)
-    write_record(folder / store.NAMES, "names", {"names": _stored_names(table)})
+    write_record(folder / store.NAMES, "names", {"names": content[store.NAMES]})
+    manifest = Manifest.model_validate(content[store.MANIFEST])
     checksums = store.compute_checksums(folder, arrays, manifest)
     manifest = manifest.model_copy(update=checksums | {"provenance": provenance})
     write_record(folder / store.MANIFEST, "dataset", manifest.model_dump(mode="json"))
@@ -151,32 +148,37 @@ def _checksum_files(listing: Listing, table: ImageTable) -> str:
 
 
 @contextmanager
-def _open_finished_table(
+def _open_content(
     settings: DataSettings, folder: Path, downloads: Path
-) -> Iterator[tuple[ImageTable, DecodedImages, Manifest]]:
-    """Yield what the survey left in the cache, or else run the pipeline."""
+) -> Iterator[tuple[Record, DecodedImages]]:
+    """Yield the other files' content and the images, from the cache or else from the pipeline."""
     storage: Storage = folder
     if settings.path is None:
         table = fetch_dataset(settings, downloads)
     else:
         listing = list_files(settings)
         cache = Cache(downloads, listing, settings)
-        if cached := cache.read_table():
-            table, manifest = cached
-            with open_images(cache, manifest.decoding) as images:
-                if images.contains(table.digests[table.order]).all():
-                    yield table, images, manifest
+        # Damage to the archive's list of members hides some of them without an error.
+        if (content := cache.read("stored")) and content.keys() >= store.ARRAYS.keys():
+            decoding = Manifest.model_validate(content[store.MANIFEST]).decoding
+            with open_images(cache, decoding) as images:
+                if images.contains(content[store.DIGESTS]).all():
+                    yield content, images
                     return
         table = read_images(listing)
         if not settings.benchmark:  # planning decodes no named data set, so it needs no cache
             storage = cache
     with complete_table(table, settings, storage) as (table, images):
-        yield table, images, _make_manifest(table, images, settings)
+        yield _files_beside_images(table, images, settings), images
 
 
-def _make_manifest(table: ImageTable, images: DecodedImages, settings: DataSettings) -> Manifest:
-    """Describe a finished table, or raise its problems. The checksums follow once it is written."""
+def _files_beside_images(
+    table: ImageTable, images: DecodedImages, settings: DataSettings
+) -> Record:
+    """Return by file name what a prepared folder holds beside the pixels, or raise the problems."""
     raise_problems(table.problems)
+    order = table.order
+    names = [_as_utf8(table.names[row]) for row in order.tolist()]
     mean, std = images.mean_and_std(table.digests[table.rows_of("prior")])
     copy_samples = [
         CopySample(
@@ -185,7 +187,7 @@ def _make_manifest(table: ImageTable, images: DecodedImages, settings: DataSetti
         )
         for rows in table.copy_samples
     ]
-    return Manifest(
+    manifest = Manifest(
         title=dataset_title(settings, table),
         classes=table.prior_classes,
         other_classes=table.other_classes,
@@ -195,13 +197,27 @@ def _make_manifest(table: ImageTable, images: DecodedImages, settings: DataSetti
         prior_fraction=table.prior_fraction,
         population=population_of(table, settings),
         decoding=images.decoding,
-        names=digest(_stored_names(table)),
+        names=digest(names),
         mean=mean,
         std=std,
-        checksum="",
+        checksum="",  # known once the images are written
         notes=[_as_utf8(note) for note in table.notes],
         joined=copy_samples,
     )
+    labels = table.labels[order]
+    if table.classes:  # the classes of the prior split get the first numbers
+        number_of = {name: number for number, name in enumerate(manifest.label_names)}
+        labels = np.array([number_of[name] for name in table.classes])[labels]
+    return {
+        store.MANIFEST: manifest.model_dump(mode="json"),
+        store.NAMES: names,
+        store.LABELS: labels,
+        store.GROUPS: table.ordered_units,
+        store.FORCED_ERRORS: table.leaked[order],
+        store.DIGESTS: table.digests[order],
+        store.GIVEN_SPLITS: table.given_splits[order].astype(np.uint8),
+        store.PIXEL_DIGESTS: table.pixel_digests[order],
+    }
 
 
 def _write_images(path: Path, images: DecodedImages, digests: np.ndarray) -> None:
@@ -214,27 +230,6 @@ def _write_images(path: Path, images: DecodedImages, digests: np.ndarray) -> Non
         file.writelines(pixels.data for pixels in images.read_pixels(digests))
 
 
-def _stored_arrays(table: ImageTable) -> dict[str, np.ndarray]:
-    """Return the content of each file of `store.ARRAYS`."""
-    order = table.order
-    labels = table.labels[order]
-    if table.classes:  # the classes of the prior split get the first numbers
-        number_of = {name: n for n, name in enumerate(table.prior_classes + table.other_classes)}
-        labels = np.array([number_of[name] for name in table.classes])[labels]
-    return {
-        store.LABELS: labels,
-        store.GROUPS: table.ordered_units,
-        store.FORCED_ERRORS: table.leaked[order],
-        store.DIGESTS: table.digests[order],
-        store.GIVEN_SPLITS: table.given_splits[order].astype(np.uint8),
-        store.PIXEL_DIGESTS: table.pixel_digests[order],
-    }
-
-
-def _stored_names(table: ImageTable) -> list[str]:
-    return [_as_utf8(table.names[row]) for row in table.order.tolist()]
-
-
 def _as_utf8(text: str) -> str:
     """Replace what cannot be written as UTF-8, since some file systems allow any bytes in names."""
     return text.encode(errors="replace").decode()
@@ -243,6 +238,6 @@ def _as_utf8(text: str) -> str:
 def _encode_thumbnail(pixels: np.ndarray) -> str:
     """Return a small PNG file in base64."""
     image, file = Image.fromarray(pixels.squeeze()), io.BytesIO()
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.thumbnail((64, 64))
     image.save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode()

@@ -23,8 +23,8 @@ from PIL import Image
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.copies import SKETCH, compute_sketch
 from pacssl.data.decoding import Decoding, Picture
+from pacssl.data.headers import describe_decoding
 from pacssl.data.image_table import ImageTable
-from pacssl.data.pixel_format import describe_decoding
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
 from pacssl.utils.text import format_count

@@ -1,11 +1,11 @@
 """Assigning each unit to the prior, the certificate or the test split.
 
 Which units exist, and which of them certify, depends only on names, digests and the seed. Whatever
-else the images show can stop the command (see `checks`) or count against a claim, but it never
+else the images show can stop the command (see `pipeline`) or count against a claim, but it never
 moves a unit: the certifying units would then no longer be a fair sample.
 
 There are two methods. A user's data is split *by hash*: each unit draws a random number from its
-own key, so new images move no old ones. The named data sets are split *by count*: they are shuffled
+key, so new images move no old ones. The named data sets are split *by count*: they are shuffled
 and cut at fixed sizes, as they were for the published results.
 """
 
@@ -45,7 +45,7 @@ MAY_HAVE_SEEN = (
 
 
 def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
-    """Fill `splits`, `ranks`, `leaked` and `order` in a table whose units are known."""
+    """Fill `splits`, `leaked`, `order` and `ordered_units` in a table whose units are known."""
     given, notes = _dissolve_mixed_splits(table, settings)
     held_out = table.held_out & (given != TRAIN)
     may_have_seen = settings.encoder_may_have_seen(has_splits=bool(table.held_out.any()))
@@ -57,7 +57,11 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
     )
     problems = [" ".join([*notes, MAY_HAVE_SEEN])] if may_have_seen and not test_certifies else []
 
-    prior_fraction = _choose_prior_fraction(table, settings)
+    prior_fraction = settings.fractions(labelled=bool((table.labels >= 0).any()))[0]
+    if settings.shuffled and table.has_groups and settings.prior_fraction is None:
+        # Format version 2 left about 1,000 groups to certify, and its studies keep their splits.
+        prior_fraction = round(min(max(1 - 1_000 / len(np.unique(table.units)), 0.5), 0.8), 2)
+    # The ranks order the units of a split. The rows of one split and one rank form a unit.
     if settings.by_count:
         splits, ranks = _split_by_count(table, held_out, settings, prior_fraction)
     else:
@@ -77,25 +81,42 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
         if not (test_certifies or settings.purpose == "certify"):  # the first two share one limit
             limits[PRIOR] = round(settings.limit * prior_fraction)
             limits[CERTIFICATE] -= limits[PRIOR]
-        _limit_units(splits, ranks, limits)
+        for split, limit in enumerate(limits):  # keep the units with the lowest ranks
+            surplus = np.unique(ranks[splits == split])[limit:]
+            splits[(splits == split) & np.isin(ranks, surplus)] = UNUSED
 
     if VAL in given[~held_out]:
         pool = "training images" if settings.by_count or settings.unseen else "prior split"
         notes.append(f"The validation images were added to the {pool}.")
+    leaked = known_to_prior & (splits == CERTIFICATE)
+    if leaked.any():
+        notes.append(
+            "Certifying images that share a group or a copy with the prior split, and so count as "
+            f"errors: {leaked.sum():,}."
+        )
+    other_classes = []
+    if not settings.by_count and (present := set(table.labels[splits == PRIOR].tolist())):
+        other_classes = [name for label, name in enumerate(table.classes) if label not in present]
+    if other_classes:
+        lacking = format_list(other_classes)
+        notes.append(f"The prior split lacks {lacking}: such images count as errors.")
+
     within_unit = np.arange(len(table)) if settings.by_count else table.digests
-    table = replace(
+    order = np.lexsort((within_unit, ranks, splits))[: np.count_nonzero(splits != UNUSED)]
+    new_split, new_rank = (np.diff(column[order], prepend=-1) != 0 for column in (splits, ranks))
+    return replace(
         table,
         splits=splits,
-        ranks=ranks,
-        leaked=known_to_prior & (splits == CERTIFICATE),
-        order=np.lexsort((within_unit, ranks, splits))[: np.count_nonzero(splits != UNUSED)],
+        leaked=leaked,
+        order=order,
+        ordered_units=np.cumsum(new_split | new_rank) - 1,
         prior_fraction=prior_fraction,
         test_certifies=test_certifies,
-        other_classes=[] if settings.by_count else _classes_not_in(table, splits == PRIOR),
+        other_classes=other_classes,
         left_out={**table.left_out, "thinned out of the rarer classes": int(thinned.sum())},
+        notes=table.notes + notes,
         problems=table.problems + problems,
     )
-    return replace(table, notes=table.notes + notes + _notes_on_errors(table))
 
 
 def population_of(table: ImageTable, settings: DataSettings) -> Population:
@@ -179,13 +200,6 @@ def _dissolve_mixed_splits(
     return given, notes
 
 
-def _choose_prior_fraction(table: ImageTable, settings: DataSettings) -> float:
-    if settings.shuffled and table.has_groups and settings.prior_fraction is None:
-        # Format version 2 left about 1,000 groups to certify, and its studies keep their splits.
-        return round(min(max(1 - 1_000 / len(np.unique(table.unit_keys)), 0.5), 0.8), 2)
-    return settings.fractions(labelled=bool((table.labels >= 0).any()))[0]
-
-
 def _split_by_hash(
     table: ImageTable,
     draws: np.ndarray,
@@ -254,13 +268,6 @@ def _cut_pools(
     return prior, train - prior, test
 
 
-def _limit_units(splits: np.ndarray, draws: np.ndarray, limits: list[int]) -> None:
-    """Keep the units with the lowest draws in each split, and mark the surplus as UNUSED."""
-    for split, limit in enumerate(limits):
-        surplus = np.unique(draws[splits == split])[limit:]
-        splits[(splits == split) & np.isin(draws, surplus)] = UNUSED
-
-
 def _thin_to_long_tail(table: ImageTable, settings: DataSettings) -> np.ndarray:
     """Return which images `imbalance` drops. Each draws alone, so the rest stay independent."""
     if settings.imbalance == 1:
@@ -273,25 +280,3 @@ def _thin_to_long_tail(table: ImageTable, settings: DataSettings) -> np.ndarray:
 def _shares_with(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Tell for each row whether some `chosen` row has the same unit or original as it has."""
     return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]
-
-
-def _classes_not_in(table: ImageTable, in_prior: np.ndarray) -> list[str]:
-    """Return the classes that the prior split lacks; none if there is no prior split."""
-    if not (table.classes and in_prior.any()):
-        return []
-    present = set(np.unique(table.labels[in_prior]).tolist())
-    return [name for label, name in enumerate(table.classes) if label not in present]
-
-
-def _notes_on_errors(table: ImageTable) -> list[str]:
-    """Tell the user of the images that count as errors whatever the model predicts."""
-    notes = []
-    if leaked := int(table.leaked.sum()):
-        notes.append(
-            "Certifying images that share a group or a copy with the prior split, and so count as "
-            f"errors: {leaked:,}."
-        )
-    if table.other_classes:
-        lacking = format_list(table.other_classes)
-        notes.append(f"The prior split lacks {lacking}: such images count as errors.")
-    return notes

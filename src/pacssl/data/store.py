@@ -36,7 +36,7 @@ ARRAYS = {
     GIVEN_SPLITS: "u1",
     PIXEL_DIGESTS: "<u8",
 }
-"""The type of each array beside the images, in the order of the fields of `Split`."""
+"""The type of each array beside the images. docs/data.md says what they hold."""
 _BLOCK_BYTES = 1 << 18
 
 
@@ -91,30 +91,20 @@ class Manifest(Settings):
 
 @dataclass(frozen=True)
 class Split:
-    """Consecutive images of a prepared data set. Each array has an entry for each image.
-
-    The last four are zeros if they are left out, as older format versions do.
-    """
+    """Consecutive images of a prepared data set. Each array has an entry for each image."""
 
     images: np.ndarray
     """uint8, of shape (images, height, width, channels)."""
     labels: np.ndarray
     """int64: indices into `Manifest.label_names`; −1 throughout without labels."""
     groups: np.ndarray
-    """int64: the number of the image's unit. It never falls, also from one split to the next."""
+    """int64: the number of the image's unit. It never decreases, even across splits."""
     forced_errors: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     """bool: images that count as errors, since the prior split has their group or a copy."""
-    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """uint64: a digest of the image's file, which is the same at any stored size."""
-    given_splits: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
-    """uint8: its split in the source (0 train, 1 val, 2 test), also if that was dissolved."""
-    pixel_digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """uint64: a digest of the full image's pixels, which is the same in any lossless format."""
 
     def __post_init__(self) -> None:
-        for name in ("forced_errors", "digests", "given_splits", "pixel_digests"):
-            if not len(array := getattr(self, name)):
-                object.__setattr__(self, name, np.zeros(len(self), array.dtype))
+        if not len(self.forced_errors):  # format versions 1 and 2 had none
+            object.__setattr__(self, "forced_errors", np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -175,7 +165,8 @@ def open_dataset(folder: Path) -> Dataset:
     if checksums["checksum"] != manifest.checksum:
         reason = f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}"
         raise unreadable_file_error(folder, reason)
-    return Dataset(manifest, Split(images, *(arrays[name] for name in ARRAYS if name in arrays)))
+    columns = (arrays[name] for name in (LABELS, GROUPS, FORCED_ERRORS) if name in arrays)
+    return Dataset(manifest, Split(images, *columns))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -233,7 +224,7 @@ def compute_checksums(folder: Path, arrays: dict[str, np.ndarray], manifest: Man
 
     content.update(stored[LABELS])
     content.update(json.dumps([manifest.label_names, shape, manifest.sizes]).encode())
-    # These two count only where they say anything, so that the checksum is otherwise version 1's.
+    # These count only if there are groups or leaks, so the checksum is otherwise version 1's.
     if not np.diff(arrays[GROUPS]).all():
         content.update(stored[GROUPS])
     if np.any(arrays.get(FORCED_ERRORS)):

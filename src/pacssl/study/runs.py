@@ -11,7 +11,7 @@ from pacssl.augment.augmentation import build_custom_step
 from pacssl.config.grid import encoder_at, grid, points, recipe_at, set_by_classes
 from pacssl.config.recipe import Recipe, loss_of
 from pacssl.config.study_settings import StudySettings
-from pacssl.data.pixel_format import SIDES
+from pacssl.data.headers import SIDES
 from pacssl.losses.loss import CONTEXT
 from pacssl.losses.registry import LossSettings
 from pacssl.store.layout import STAGES

@@ -13,7 +13,7 @@ from scenes import looks, shots
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import assign_groups, assign_units
-from pacssl.data.hidden_groups.advice import describe_hidden_groups
+from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError

@@ -10,8 +10,8 @@ from pacssl import certify_predictions
 from pacssl.adapters.embeddings import SplitEmbeddings, certify_embeddings
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import assign_groups, assign_units, capture_groups
-from pacssl.data.hidden_groups.advice import describe_hidden_groups
 from pacssl.data.hidden_groups.name_order import Series
+from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
 from pacssl.data.pipeline import split_table
 from pacssl.data.splits import assign_splits

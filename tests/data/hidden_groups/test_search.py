@@ -10,7 +10,7 @@ from PIL import Image
 from scenes import looks, shots
 
 from pacssl.data.groups import assign_units, capture_groups
-from pacssl.data.hidden_groups.advice import describe_hidden_groups
+from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
 from pacssl.utils.digests import digests_of
 from pacssl.utils.errors import InputError

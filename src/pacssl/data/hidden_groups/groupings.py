@@ -2,7 +2,7 @@
 
 Each candidate divides the rows by their values. Its title and the form of its values decide its
 `GroupingKind`, which says how much evidence `search` needs before it takes the candidate for
-groups.
+groups. A part of the names is a regular expression that can be given to `group_pattern` as it is.
 """
 
 import math
@@ -11,29 +11,37 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from pacssl.data.groups import BURST_COLUMN, CAMERA_COLUMN, capture_groups
-from pacssl.data.hidden_groups.name_parts import (
-    NUMBERED_CATEGORIES,
-    NamePart,
-    follow_one_template,
-    is_incidental,
-    is_time,
-    list_name_parts,
-)
 from pacssl.data.image_table import ImageTable, dense_ranks, first_equal
 from pacssl.data.tables.vocabulary import NO_LABEL
 
-# With fewer distinct values than these, a candidate is taken for a category, such as a site.
-MIN_IDS = 3
-"""Of values like P7."""
-MIN_NUMBERS = 6
-"""Of values like 7."""
-MIN_WORDS = 12
-"""Of values like anna."""
+MIN_IDS, MIN_NUMBERS, MIN_WORDS = 3, 6, 12
+"""With fewer distinct values like P7, 7 or anna, a candidate is a category, such as a site."""
+
+HASH = r"(?=\d*[a-f])[0-9a-f]{8,}"
+_NUMBERED_WORDS = "batch|part|shard|chunk|fold|split|images|class|step|stage|grade|type|level"
+"""Words that people number in order to store or sort independent images, as in `batch3`."""
+
+_WORD = "[^/_. -]+"
+_GAP = "[_. -]+"
+_START = "(?:^|/)"
+_REST_OF_FILE = f"(?:{_GAP}[^/]*)?$"
+_MAX_FOLDERS, _MAX_WORDS, _MAX_NUMBERS = 8, 24, 6
+
+_UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"[0-3]\d"
+_DATE = rf"(?<!\d)(?:{_YEAR}[-_./:]?{_MONTH}[-_./:]?{_DAY}|{_DAY}[-_./]{_DAY}[-_./]{_YEAR})"
+_TIME = r"\D{0,4}[0-2]?\d\D?[0-5]\d\D?[0-5]\d(?:\.\d{3,6}Z?)?"
+_TOKENS = re.compile(
+    rf"(?P<unique>{_UUID}|{_DATE}{_TIME}|{HASH})"
+    rf"|{_DATE}(?!\d)|\d+x\d+|(?<![a-z])(?:{_NUMBERED_WORDS})[_ -]?\d+",
+    re.IGNORECASE,
+)
+"""Stretches of a name whose pieces identify nothing. A `unique` one may do so as a whole."""
 
 _SUBJECT_TITLE = re.compile(
     "(patient|subject|participant|person|individual|donor|animal|specimen|lesion|slide|series"
@@ -41,7 +49,7 @@ _SUBJECT_TITLE = re.compile(
 )
 _AMBIGUOUS_TITLE = re.compile("(case|group|scan|study|visit|session|sequence|recording)s?(u?id)?")
 """Subjects if the column has many values, and else categories, such as cases and controls."""
-_CATEGORY_TITLE = re.compile(rf"({NUMBERED_CATEGORIES}|age)( \w+)?|.* (stage|grade|type|level|age)")
+_CATEGORY_TITLE = re.compile(rf"({_NUMBERED_WORDS}|age)( \w+)?|.* (stage|grade|type|level|age)")
 _ID_TITLE = re.compile(r"(?P<of>.*?) ?\b(id|uid|uuid|guid|no|nr|number)")
 _WORDS_FOR_A_ROW = ("", "image", "img", "photo", "picture", "file", "frame", "row")
 """A column such as `image id` numbers the rows, and may start again in each class or split."""
@@ -52,6 +60,17 @@ _PATH = re.compile(r"(?!-?\d*\.\d+\D{0,2}$)([A-Z]:)?([\w./\\-]{1,300}|[^:]{1,300
 """A path or a code, but not a web address, a time, a list or a measurement with its unit."""
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _T = TypeVar("_T")
+
+Place = Literal["folder", "word", "number", "prefix", "stem", "path"]
+"""Which kind of part a pattern captures.
+
+- `folder`: the name of a folder, or one word of it.
+- `word`: one word of the file name.
+- `number`: a number within a word, with the letters before it, such as `p7` in `p7s2.png`.
+- `prefix`: the first few words of the file name.
+- `stem`: the file name without its last few words.
+- `path`: the beginning of the whole path, including its folders.
+"""
 
 
 class GroupingKind(IntEnum):
@@ -142,7 +161,8 @@ def list_groupings(table: ImageTable, strata: np.ndarray) -> list[Grouping]:
         column = _encode(title, None, cells)
         groupings.append(replace(column, kind=_classify_column(title, column)))
         names_the_rows = column.count_values() > len(table) / 2 and column.filled.all()
-        if names_the_rows and not column.numeric and _are_paths(cells):
+        are_paths = not column.numeric and all(map(_PATH.fullmatch, _spaced_sample(cells)))
+        if names_the_rows and are_paths:
             groupings += _groupings_in_names(title, cells, strata, labels)
     # A column of patients counts even if each class has just one patient in each split.
     return [g for g in groupings if g.divides(labels if g.kind == GroupingKind.SUBJECT else strata)]
@@ -154,6 +174,16 @@ def group_by_pattern(column: str | None, names: Sequence[str], pattern: str) -> 
     if not all(values):  # `group_pattern` must match every name
         pattern = f"^(?:.*?(?:{pattern})|(.+))"
     return _encode(column, pattern, values)
+
+
+def path_separator(names: Sequence[str]) -> str:
+    """Return the slash, or the backslash for paths from a table that was made on Windows."""
+    return "\\" if "\\" in names[0] and "/" not in names[0] else "/"
+
+
+def repeat_pattern(pattern: str, count: int) -> str:
+    """Return a regular expression that matches `pattern` exactly `count` times."""
+    return pattern * count if count < 2 else f"(?:{pattern}){{{count}}}"
 
 
 def _classify_column(title: str, column: Grouping) -> GroupingKind:
@@ -171,7 +201,7 @@ def _classify_column(title: str, column: Grouping) -> GroupingKind:
         return GroupingKind.SUBJECT
     if _AMBIGUOUS_TITLE.fullmatch(words) and count >= MIN_WORDS:
         return GroupingKind.SUBJECT
-    if _mostly(map(is_time, values)):
+    if _mostly(map(_is_time, values)):
         return GroupingKind.UNKNOWN
     if column.numeric and not all(re.fullmatch(r"-?\d+([.,]0*)?", value) for value in values):
         return GroupingKind.PROPERTY  # fractions are measurements
@@ -183,7 +213,7 @@ def _classify_column(title: str, column: Grouping) -> GroupingKind:
 def _cells_are_identifiers(column: Grouping) -> bool:
     """Judge a column by its values alone, since its title does not tell."""
     values, count = column.examples, column.count_values()
-    if not _mostly(v.count(" ") < 3 and not is_incidental(v, 0, len(v)) for v in values):
+    if not _mostly(v.count(" ") < 3 and not _is_incidental(v, 0, len(v)) for v in values):
         return False  # sentences, dates or sizes
     if column.looks_like_ids:
         return column.count_repeated_values() >= MIN_IDS
@@ -207,44 +237,49 @@ def _groupings_in_names(
     size = min(len(names), max(2000, 10 * math.isqrt(len(names))))
     rows = np.sort(np.random.default_rng(0).choice(len(names), size, replace=False))
     sample = [names[row] for row in rows.tolist()]
-    by_partition: dict[bytes, tuple[NamePart, GroupingKind]] = {}
-    for part in list_name_parts(_spaced_sample(sample)):
-        grouping = _blank_fixed_words(group_by_pattern(column, sample, part.pattern), labels[rows])
+    separator = path_separator(sample)
+    by_partition: dict[bytes, tuple[str, Place, GroupingKind]] = {}
+    for template, place in _list_name_parts([n.split(separator) for n in _spaced_sample(sample)]):
+        pattern = template.replace("/", re.escape(separator))
+        grouping = _blank_fixed_words(group_by_pattern(column, sample, pattern), labels[rows])
         if grouping.count_values() < MIN_IDS or not grouping.divides(strata[rows]):
             continue
-        kind = _classify_name_part(part, grouping, sample)
+        kind = _classify_name_part(pattern, place, grouping, sample)
         partition = first_equal(grouping.codes).tobytes()
         # Keep the simplest pattern for a partition, unless only a later one is an identifier.
-        _, earlier_kind = by_partition.setdefault(partition, (part, kind))
+        *_, earlier_kind = by_partition.setdefault(partition, (pattern, place, kind))
         if kind.is_identifier and not earlier_kind.is_identifier:
-            by_partition[partition] = part, kind
-    for part, kind in by_partition.values():
-        grouping = group_by_pattern(column, names, part.pattern)
-        grouping = replace(grouping, kind=kind, in_folders=part.place in ("folder", "path"))
+            by_partition[partition] = pattern, place, kind
+    for pattern, place, kind in by_partition.values():
+        grouping = group_by_pattern(column, names, pattern)
+        grouping = replace(grouping, kind=kind, in_folders=place in ("folder", "path"))
         yield _blank_fixed_words(grouping, labels)
 
 
-def _classify_name_part(part: NamePart, grouping: Grouping, names: list[str]) -> GroupingKind:
-    search = re.compile(part.pattern).search
+def _classify_name_part(
+    pattern: str, place: Place, grouping: Grouping, names: list[str]
+) -> GroupingKind:
     rows = _spaced_sample(grouping.repeating_rows.tolist())
-    matches = [match for row in rows if (match := search(names[row]))]
-    if part.place == "path" or _is_counter(grouping, matches, names):
+    matches = [match for row in rows if (match := re.search(pattern, names[row]))]
+    if place == "path" or _is_counter(grouping, matches, names):
         return GroupingKind.PROPERTY
 
-    meaningful = _mostly(not is_incidental(m.string, *m.span(1)) for m in matches)
-    if part.place == "number":  # a random token has numbers too, but after varying letters
+    meaningful = _mostly(not _is_incidental(m.string, *m.span(1)) for m in matches)
+    if place == "number":  # a random token has numbers too, but after varying letters
         forms = [re.sub(r"\d+", "0", m.string[: m.end(1)].rpartition("/")[2]) for m in matches]
         meaningful = meaningful and _mostly(form == forms[len(forms) // 2] for form in forms)
 
     # Several words may include the class, or combine a few categories, so they need more values.
-    several_words = part.place in ("prefix", "stem")
+    several_words = place in ("prefix", "stem")
     if grouping.numeric:
         enough = grouping.count_repeated_values() >= MIN_NUMBERS
     elif grouping.looks_like_ids and not several_words:
         enough = grouping.count_repeated_values() >= MIN_IDS
     else:
-        # In names that are free descriptions, words repeat without being identifiers.
-        regular = part.place in ("folder", "stem") or follow_one_template(_spaced_sample(names))
+        # In free descriptions, words repeat without being identifiers. Generated names differ from
+        # those in that most have the same number of words.
+        lengths = [len(re.findall(_WORD, n.rpartition("/")[2])) for n in _spaced_sample(names)]
+        regular = place in ("folder", "stem") or np.bincount(lengths).max() >= 0.8 * len(lengths)
         categories = math.isqrt(len(names)) if several_words else 0
         enough = regular and _many_values_repeat(grouping, categories)
 
@@ -299,17 +334,13 @@ def _encode(column: str | None, pattern: str | None, values: Sequence[str]) -> G
     numeric = bool(distinct) and all(map(_NUMBER.fullmatch, distinct))
     if numeric and len(distinct) < len(values):
         distinct.sort(key=lambda value: float(value.replace(",", ".")))
-    elif not pattern and 0 < len(distinct) < len(values) and all(map(is_time, distinct)):
+    elif not pattern and 0 < len(distinct) < len(values) and all(map(_is_time, distinct)):
         distinct, numeric = sorted(distinct), True
     code_of = dict.fromkeys(empty, -1) | dict(zip(distinct, range(len(distinct)), strict=True))
     codes = np.fromiter(map(code_of.__getitem__, values), int, len(values))
     filled = codes >= 0
     codes = np.where(filled, codes, len(distinct) + np.arange(len(codes)))
     return Grouping(column, pattern, values, codes, filled, numeric)
-
-
-def _are_paths(cells: Sequence[str]) -> bool:
-    return all(map(_PATH.fullmatch, _spaced_sample(cells)))
 
 
 def _spaced_sample(items: Sequence[_T]) -> Sequence[_T]:
@@ -321,3 +352,71 @@ def _mostly(facts: Iterable[object]) -> bool:
     """Tell whether there are any facts, and at least four fifths of them are true."""
     truths = [bool(fact) for fact in facts]
     return sum(truths) >= 0.8 * len(truths) > 0
+
+
+def _is_incidental(name: str, start: int, end: int) -> bool:
+    """Tell whether `name[start:end]` identifies nothing, but repeats by accident or convention.
+
+    Such parts are a piece of a hash or of a time, a date, a size in pixels, and a numbered batch.
+    """
+    return any(
+        token.start() < start < token.end()
+        or token.start() < end < token.end()
+        or (end == token.end() and not token["unique"])
+        for token in _TOKENS.finditer(name)
+    )
+
+
+def _is_time(value: str) -> bool:
+    """Tell whether a value is a time of day, perhaps after a date, or a Unix time in s or ms."""
+    return bool(re.match(rf"({_DATE}\D+)?\d\d?:\d\d|1[3-9]\d{{8}}(\d{{3}})?$", value))
+
+
+def _list_name_parts(paths: list[list[str]]) -> Iterator[tuple[str, Place]]:
+    """Yield a pattern for each part of these split paths, the simpler first, with its place."""
+    depths = {len(path) - 1 for path in paths}
+    levels = range(min(max(depths), _MAX_FOLDERS))
+    words = range(_usual_count(_WORD, paths))
+    word_counts_differ = len({len(re.findall(_WORD, path[-1])) for path in paths}) > 1
+    # What follows each folder, from the innermost outwards.
+    after_folder = [f"/{repeat_pattern('[^/]+/', level)}[^/]*$" for level in levels]
+    first_words = [repeat_pattern(_WORD + _GAP, count) for count in range(_MAX_WORDS)]
+    # Counting from the end only gives new parts if the names differ in their number of words.
+    last_words = [
+        repeat_pattern(_GAP + _WORD, count) + "$" for count in words[1:] if word_counts_differ
+    ]
+
+    for rest in after_folder:
+        yield f"([^/]+){rest}", "folder"
+    if len(depths) > 1:  # count the folders from the top as well
+        for level in levels:
+            yield f"^{repeat_pattern('[^/]+/', level)}([^/]+)/", "folder"
+    for count in words:
+        yield f"{_START}{first_words[count]}({_WORD}){_REST_OF_FILE}", "word"
+    for rest in last_words:
+        yield f"({_WORD}){rest}", "word"
+    yield f"({_UUID})", "word"
+    yield _START + r"([^/\d]+)\d+(?:\.\w+)?$", "word"  # `anna` in anna2.png
+    for level, rest in enumerate(after_folder):
+        for count in range(_usual_count(_WORD, paths, levels_up=level + 1)):
+            yield f"{_START}{first_words[count]}({_WORD})[^/]*{rest}", "folder"
+    for count in range(min(_usual_count(r"\d+", paths), _MAX_NUMBERS)):
+        earlier_numbers = repeat_pattern(r"[^/\d]*\d+(?!\d)", count)
+        yield rf"{_START}{earlier_numbers}[^/\d]*?([a-zA-Z]*\d+)[^/]*$", "number"
+    for count in words[1:-1]:
+        yield f"{_START}({first_words[count]}{_WORD}){_REST_OF_FILE}", "prefix"
+    for rest in last_words:
+        yield f"([^/]+?){rest}", "stem"
+    for rest in after_folder:
+        yield f"^(.+){rest}", "path"
+    if levels:
+        for count in words:
+            yield f"^((?:.*/)?{first_words[count]}{_WORD}){_REST_OF_FILE}", "path"
+    yield r"^(.*\d)[^/\d]+\d+(?:\.\w+)?$", "path"  # all before the last number
+
+
+def _usual_count(pattern: str, paths: list[list[str]], levels_up: int = 0) -> int:
+    """Return the 90th percentile of the number of matches in a file name, or in a folder above."""
+    steps = (path[-1 - levels_up] for path in paths if len(path) > levels_up)
+    counts = sorted(len(re.findall(pattern, step)) for step in steps)
+    return min(counts[len(counts) * 9 // 10], _MAX_WORDS)

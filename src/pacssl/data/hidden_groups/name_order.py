@@ -3,7 +3,7 @@
 Take the centred looks x₁, x₂, … of one class in the order of their names. If the images are
 independent, the lag-1 products pᵢ = xᵢ·xᵢ₊₁ are martingale differences, so the self-normalised sum
 Σp / √Σp² is about standard normal (the central limit theorem for martingales; Hall and Heyde, 1980,
-Theorem 3.3). Centring by the class's own mean only lowers it. The classes need not have the same
+Theorem 3.3). Centring by the class's sample mean only lowers it. The classes need not have the same
 covariance, and the errors in a table of predictions may be rare.
 
 If the test finds dependence, the remedy is to group the files in blocks of consecutive numbers.
@@ -18,9 +18,14 @@ from itertools import count, pairwise
 import numpy as np
 
 from pacssl.data.groups import capture_groups
-from pacssl.data.hidden_groups.groupings import Grouping, group_by_pattern
+from pacssl.data.hidden_groups.groupings import (
+    HASH,
+    Grouping,
+    group_by_pattern,
+    path_separator,
+    repeat_pattern,
+)
 from pacssl.data.hidden_groups.intraclass import CentredVectors
-from pacssl.data.hidden_groups.name_parts import HASH, path_separator, repeat_pattern
 
 MIN_Z_SCORE = 5
 """The self-normalised sum must exceed this."""

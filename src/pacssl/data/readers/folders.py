@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.data.image_formats import open_image
+from pacssl.data.decoding import open_image
 from pacssl.data.image_table import GIVEN, ImageTable
 from pacssl.data.readers import parquet
 from pacssl.data.readers.assembly import Part, join_parts

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pacssl.config.data_settings import DataSettings
-from pacssl.data.image_formats import is_dicom
+from pacssl.data.decoding import is_dicom
 from pacssl.data.safeguards import (
     check_count,
     check_depth,

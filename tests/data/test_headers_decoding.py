@@ -8,8 +8,7 @@ from PIL import Image
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
-from pacssl.data.headers import read_headers
-from pacssl.data.pixel_format import choose_decoding, describe_decoding
+from pacssl.data.headers import choose_decoding, describe_decoding, read_headers
 from pacssl.data.readers.detection import list_files, read_images
 from pacssl.utils.errors import InputError
 
