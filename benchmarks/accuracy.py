@@ -55,7 +55,7 @@ def attempt(encoder: dict[str, Any], prior: dict[str, Any]) -> tuple[float, floa
     from pacssl.data.preparing import prepare
     from pacssl.data.store import open_dataset
     from pacssl.evaluation.encoded import EncodedSample
-    from pacssl.evaluation.linear_models import fit_logistic
+    from pacssl.evaluation.probe_fitting import fit_logistic
     from pacssl.evaluation.sample import Sample
     from pacssl.models.encoder import build_encoder
     from pacssl.runtime.devices import pick_device, tune_process

@@ -22,8 +22,7 @@ from scipy.stats import binom
 
 from pacssl.certificates.evidence import TermEvidence
 from pacssl.certificates.methods import compute_bound
-from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.moments import Centre, Moments
+from pacssl.evaluation.moments import Centre, Measurement, Moments
 from pacssl.evaluation.quantities import curve_labels
 from pacssl.models.gaussian import Gaussian
 

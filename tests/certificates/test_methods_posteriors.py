@@ -20,8 +20,7 @@ from certificates.finite_population import (
 from scipy.special import rel_entr, softmax
 from scipy.stats import norm
 
-from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
+from pacssl.evaluation.moments import Centre, Measurement, Moments, MonteCarlo
 from pacssl.models.gaussian import Gaussian
 from pacssl.runtime.reproducibility import _PURPOSES, stream
 

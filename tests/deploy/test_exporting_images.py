@@ -10,8 +10,8 @@ import torch
 from pacssl import InputError, load
 from pacssl.cli.main import main
 from pacssl.deploy.exporting import find_certificate_split
+from pacssl.store.evaluation_files import read_scores
 from pacssl.store.finished_runs import open_run
-from pacssl.store.scores_file import read_scores
 
 
 def check(out, path=None, backbone=None):

@@ -11,13 +11,7 @@ from torch.nn.functional import normalize
 
 from pacssl.config.recipe import loss_of
 from pacssl.evaluation import encoded
-from pacssl.evaluation.estimates import (
-    SupervisedLosses,
-    deviations,
-    estimate_clustering,
-    evaluate_linearly,
-    fit_with_adam,
-)
+from pacssl.evaluation.estimates import Downstream, SupervisedLosses, deviations, fit_with_adam
 from pacssl.losses.joint_embedding import VICReg
 
 COUNTS = [20, 7, 3]
@@ -28,15 +22,9 @@ DATA = tiny_dataset()
 
 
 def fixed_network(recipe):
-    """What the estimates take: the losses, both encoded splits, and a generator."""
     encoder = encoder_for(recipe)
     train, test = (encode(encoder, split, recipe) for split in (DATA.train, DATA.test))
-    return (
-        SupervisedLosses(loss_of(recipe), torch.tensor(DATA.train.labels).bincount()),
-        train,
-        test,
-        seeded(),
-    )
+    return Downstream(loss_of(recipe), 3, train, test, seeded())
 
 
 @torch.no_grad()
@@ -63,7 +51,7 @@ def test_without_augmentation_sigma_is_that_of_clean_images(monkeypatch):
     monkeypatch.setattr(encoded, "_IMAGES_AT_ONCE", 30)
     probabilities = {f"{name}_probability": 0 for name in ("flip", "jitter", "grayscale")}
     recipe, data = tiny_recipe(augment={"crop": False, **probabilities}), DATA
-    found = estimate_clustering(*fixed_network(recipe), train_views=2, test_pairs=2)
+    found = fixed_network(recipe).estimate_clustering(train_views=2, test_pairs=2)
     train, test = (clean_outputs(recipe, split)[1] for split in (data.train, data.test))
     means = torch.stack([train[data.train.labels == label].mean(0) for label in data.test.labels])
     sigma = pytest.approx(float((test - means).norm(dim=1).mean()), rel=1e-4)
@@ -116,7 +104,7 @@ def test_probes_side_by_side_train_as_they_would_alone():
 
 
 def test_every_probe_separates_easy_classes():
-    found = evaluate_linearly(*fixed_network(tiny_recipe()), epochs=10, learning_rate=0.1)
+    found = fixed_network(tiny_recipe()).evaluate_linearly(epochs=10, learning_rate=0.1)
     accuracies = {key: value for key, value in found.items() if "top1" in key}
     assert "probe.projection.supje.mean.top1" in accuracies
     assert min(accuracies.values()) > 0.9

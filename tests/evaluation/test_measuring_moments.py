@@ -11,7 +11,7 @@ import torch
 from pacssl.evaluation.measuring import Accumulator
 from pacssl.evaluation.moments import Centre
 from pacssl.evaluation.terms import Term
-from pacssl.evaluation.tuning import centres_from
+from pacssl.evaluation.tuning import centre_from
 from pacssl.utils.errors import InputError
 
 
@@ -42,7 +42,7 @@ def test_moments_agree_with_loops(shape, independent):
             "spread_scatter": fmean((spread - 0.1) ** 2 for spread in spreads),
         }
     )
-    centre = centres_from({"x": found})["x"]
+    centre = centre_from(found)
     assert (centre.mean, centre.variance) == pytest.approx((np.mean(scaled), np.var(scaled)))
 
 

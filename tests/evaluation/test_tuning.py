@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, normalize
 from pacssl.config.recipe import loss_of
 from pacssl.evaluation import tuning
 from pacssl.evaluation.encoded import EncodedSample
-from pacssl.evaluation.linear_models import fit_logistic
+from pacssl.evaluation.probe_fitting import fit_logistic
 from pacssl.evaluation.quantities import curve_labels
 from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.terms import PROBE_TERMS, Probes, classify

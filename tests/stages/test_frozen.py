@@ -17,9 +17,8 @@ from pacssl.cli import configs
 from pacssl.cli.main import main
 from pacssl.config.loading import read_config
 from pacssl.stages.running import run_study
+from pacssl.store.evaluation_files import read_pilot, read_scores
 from pacssl.store.finished_runs import open_run
-from pacssl.store.pilots import read_pilot
-from pacssl.store.scores_file import read_scores
 from pacssl.study.study import Study
 
 MODULES = """

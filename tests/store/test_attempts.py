@@ -19,8 +19,8 @@ from pacssl.certificates.reading import (
 )
 from pacssl.cli.main import main
 from pacssl.stages.running import run_study
+from pacssl.store.evaluation_files import read_scores
 from pacssl.store.finished_runs import open_run
-from pacssl.store.scores_file import read_scores
 from pacssl.study.study import Study
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -28,11 +28,5 @@ def test_a_job_that_waits_for_the_card_does_not_block_the_job_that_has_it(tmp_pa
         free.set()
         assert later.result().ravel().tolist() == [0, 1, 2, 3, 4, 5]
     assert first.ravel().tolist() == [0, 1, 2, 3] and sorted(encoded) == [0, 1, 2, 3, 4, 5]
-    assert cached_features(tmp_path, IMAGES[::-1], load_encoder=None).ravel().tolist() == [
-        5,
-        4,
-        3,
-        2,
-        1,
-        0,
-    ]
+    reversed_features = cached_features(tmp_path, IMAGES[::-1], load_encoder=None)
+    assert reversed_features.ravel().tolist() == [5, 4, 3, 2, 1, 0]

@@ -29,11 +29,10 @@ from pacssl.report.study_file import DatasetEntry
 from pacssl.stages.certification import certify_and_save
 from pacssl.stages.running import run_study
 from pacssl.store.attempts import AttemptLog
+from pacssl.store.evaluation_files import read_scores, write_pilot, write_scores
 from pacssl.store.finished_runs import open_run
 from pacssl.store.output_folder import TENSOR_FILES, WORK_FOLDER, publish_result
-from pacssl.store.pilots import write_pilot
 from pacssl.store.row_matching import EvaluationSet
-from pacssl.store.scores_file import read_scores, write_scores
 from pacssl.study.study import Study
 from pacssl.utils.errors import GUARANTEE_FAILED
 from pacssl.utils.storage import Record, file_digest

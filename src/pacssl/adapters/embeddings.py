@@ -24,8 +24,9 @@ from pacssl.data.image_table import ImageTable
 from pacssl.data.pipeline import split_table
 from pacssl.data.readers.npz import array_sizes, read_array
 from pacssl.data.splits import population_of
-from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.pilot import Pilot, fit_classifier, predict, with_mistakes
+from pacssl.evaluation.moments import Measurement
+from pacssl.evaluation.pilot import Pilot, predict, with_mistakes
+from pacssl.evaluation.probe_fitting import fit_classifier
 from pacssl.evaluation.sample import Sample, Units
 from pacssl.evaluation.scores import Predictions
 from pacssl.losses.registry import LOSSES, LossSettings, build_loss

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pacssl.bounds.inequalities import kl_inverse, mcdiarmid_slack
-from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.moments import Measurement
 from pacssl.losses.joint_embedding import BarlowTwins, JointEmbedding
 from pacssl.losses.loss import Loss
 from pacssl.losses.simclr import SimCLR

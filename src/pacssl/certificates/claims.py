@@ -32,7 +32,7 @@ from pacssl.classifier.alarms import (
 from pacssl.classifier.calibration import Calibration
 from pacssl.classifier.decisions import TARGET_KEYS, CountedRows, Targets
 from pacssl.classifier.edits import NO_EDITS, EditedMistakes
-from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.moments import Measurement
 from pacssl.evaluation.quantities import Family, Quantity, curve_labels
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.storage import Record

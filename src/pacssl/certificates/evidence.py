@@ -14,8 +14,7 @@ from pacssl.bounds.ledger import Budget
 from pacssl.certificates.population import Population
 from pacssl.classifier.alarms import SplitResult
 from pacssl.classifier.decisions import ClassifierClaim
-from pacssl.evaluation.measurement import Measurement
-from pacssl.evaluation.moments import MonteCarlo
+from pacssl.evaluation.moments import Measurement, MonteCarlo
 from pacssl.evaluation.quantities import ClassifierMetric, Family, Method, Quantity, quantity
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record

@@ -19,8 +19,7 @@ from pacssl.certificates import wording
 from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence, read_evidence
 from pacssl.certificates.wording import Words
 from pacssl.classifier.tallies import ClassError, Tally
-from pacssl.evaluation.measurement import StatedLoss
-from pacssl.evaluation.moments import MonteCarlo
+from pacssl.evaluation.moments import MonteCarlo, StatedLoss
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.losses.loss import Loss
 from pacssl.utils.storage import Record

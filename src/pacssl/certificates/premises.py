@@ -10,8 +10,7 @@ from itertools import pairwise
 
 from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence, choose_method
 from pacssl.classifier.tallies import ClassError, Tally
-from pacssl.evaluation.measurement import StatedLoss
-from pacssl.evaluation.moments import Moments
+from pacssl.evaluation.moments import Moments, StatedLoss
 from pacssl.evaluation.quantities import (
     CLASSIFIER_QUANTITIES,
     SQUARED_DISTANCE,

@@ -12,7 +12,7 @@ from decimal import ROUND_CEILING, Decimal
 from pacssl.certificates.evidence import Attempt, ClassifierEvidence, Evidence, TermEvidence
 from pacssl.certificates.population import Population
 from pacssl.classifier.alarms import SplitResult
-from pacssl.evaluation.measurement import StatedLoss
+from pacssl.evaluation.moments import StatedLoss
 from pacssl.evaluation.quantities import Quantity
 from pacssl.losses.simclr import SimCLR
 

@@ -26,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Print a prediction for each image. The exit status is 1 if any could not be read."""
-    from pacssl.deploy.deployed import DeployedModel
-    from pacssl.deploy.predicting import FileClassifier
+    from pacssl.deploy.deployed import DeployedModel, FileClassifier
     from pacssl.report.predictions_file import escape_name
 
     model = DeployedModel(arguments.folder, arguments.encoder)

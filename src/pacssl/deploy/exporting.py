@@ -23,7 +23,7 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.preparing import prepare
 from pacssl.data.readers.named import KNOWN
 from pacssl.data.store import Split, open_dataset
-from pacssl.deploy.deployed import DeployedModel
+from pacssl.deploy.deployed import DeployedModel, in_batches
 from pacssl.deploy.onnx_file import (
     Runner,
     convert_module,
@@ -37,11 +37,9 @@ from pacssl.runtime.tensors import copy_module
 from pacssl.store.finished_runs import FinishedRun, read_data_settings
 from pacssl.utils.errors import InputError
 from pacssl.utils.output_files import EARLIER, Origin, OutputFiles
-from pacssl.utils.progress import progress
 from pacssl.utils.storage import Record, file_digest
 from pacssl.utils.text import format_count
 
-_IMAGES_AT_ONCE = 16
 # The run's other certificates are about probes that the file does not hold.
 _INHERITED_QUANTITIES = ("loss", "zero_one", "top1_error", *CLASSIFIER_QUANTITIES)
 _WITH_THRESHOLDS = ("holdout.answered_error", "holdout.set_miss", "holdout.miss_rate")
@@ -202,12 +200,7 @@ def _moved_to(path: str, settings: DataSettings) -> DataSettings:
 
 def _first_outputs(runner: Runner, split: Split) -> np.ndarray:
     """Return the logits of all images, or their embeddings if there is no probe."""
-    batches = []
-    with progress("compare", len(split), unit="images") as bar:
-        for start in range(0, len(split), _IMAGES_AT_ONCE):
-            batches.append(runner(np.array(split.images[start : start + _IMAGES_AT_ONCE]))[0])
-            bar.update(len(batches[-1]))
-    return np.concatenate(batches)
+    return np.concatenate([runner(batch)[0] for batch in in_batches(split.images, 16, "compare")])
 
 
 def _count_changed_decisions(
@@ -249,17 +242,12 @@ def _output_files(out: Path) -> OutputFiles:
     """Describe the files that an export may replace: only those of an earlier, unedited export."""
     folder = certificates_folder(out).name
     patterns = (f"{glob.escape(folder)}/{name}" for name in ("holdout.*.json", _MARKER))
-    remedy, shelf = "give --out another name", f"{folder}/{EARLIER}"
-    return OutputFiles.at(
-        out, remedy, *patterns, unlisted=_origin_of_unlisted, earlier_folder=shelf
-    )
+    remedy, earlier = "give --out another name", f"{folder}/{EARLIER}"
+    return OutputFiles.at(out, remedy, *patterns, unlisted=_origin_of, earlier_folder=earlier)
 
 
-def _origin_of_unlisted(file: Path) -> Origin:
-    """Say who wrote a file that the list of an earlier export lacks.
-
-    An export is recognised by its content, but may have been edited, so it is only moved aside.
-    """
+def _origin_of(file: Path) -> Origin:
+    """Say who wrote an unlisted file. An export may have been edited, so it is moved aside."""
     if file.name == _MARKER:
         return "own"
     with suppress(InputError):

@@ -17,16 +17,15 @@ from pacssl.certificates.reading import refutations
 from pacssl.certificates.wording import PREDICTORS
 from pacssl.data.decoding import Decoding, Picture
 from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.terms import apply_probe, classify
+from pacssl.evaluation.terms import Probes, apply_probe, classify
 from pacssl.models.backbone import Backbone
-from pacssl.models.encoder import Encoder, Model, build_encoder, encoder_of
+from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
-from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import strict
 from pacssl.runtime.devices import pick_device
 from pacssl.runtime.tensors import copy_module
+from pacssl.store.evaluation_files import read_pilot
 from pacssl.store.finished_runs import FinishedRun, open_run
-from pacssl.store.pilots import read_pilot
 from pacssl.store.weights_file import Weights, check_values_agree
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
@@ -40,7 +39,7 @@ _PREDICTORS = {  # the stage that stores each, and the family of certificates th
     "prior-mean": ("prior", "holdout"),
     "posterior-mean": ("posterior", None),
 }
-_HINTS_IF_MISSING = {
+_IF_MISSING = {
     "prior": "Keep a study's priors folder beside its runs. Embeddings and predictions have none.",
     "posterior": "A frozen encoder has none.",
     "drawn": "A frozen encoder has none; for a trained one, run the workflow again.",
@@ -101,7 +100,6 @@ class TrainedEncoder:
     """One predictor of a run, ready for new images. Get one from `pacssl.load`."""
 
     run: Path
-    """The run's folder."""
     predictor: str
     """A sentence that says what computes the outputs."""
     classes: list[str]
@@ -113,25 +111,60 @@ class TrainedEncoder:
 
     def __init__(
         self,
-        run: Path,
+        run: FinishedRun,
         predictor: str,
-        certificates: dict[str, Certificate],
-        weights: Weights,
-        model: Model,
-        pilot: Pilot,
-        generator: torch.Generator,
+        custom_backbone: Callable[[EncoderSettings], nn.Module | None],
+        device: torch.device,
+        seed: int | None = None,
     ) -> None:
-        self.run, self.predictor, self.certificates = run, predictor, certificates
-        self.classes = list(pilot.classes) if pilot.probes else []
-        self.decoding = weights.decoding.model_dump(mode="json")
-        encoder, images = encoder_of(model), weights.header["images"]
-        self._probes = {
-            name: torch.tensor(probe, device=encoder.device) for name, probe in pilot.probes.items()
-        }
+        """`custom_backbone` gets the stored settings, and returns the user's module, if any."""
+        stage, family = _PREDICTORS[predictor]
+        if stage not in run.files:
+            raise InputError(f"{run.folder.name} has no {stage} weights. {_IF_MISSING[stage]}")
+        weights = Weights.read(*run.files[stage])
+        header, images = weights.header, weights.header["images"]
+        settings = validate_as(EncoderSettings, header["encoder"], f"{weights.path}: ")
+        backbone = None
+        if (module := custom_backbone(settings)) is not None:
+            backbone = Backbone(module.cpu(), Preprocessing(**header.get("preprocessing") or {}))
+        encoder = build_encoder(settings, images["shape"], 0, backbone, header)
+        self._redraw = None
+        if predictor == "posterior":
+            self._redraw = weights.load_gaussian(encoder, device).sampler()
+        else:
+            weights.load_mean(encoder, device, deployed=predictor == "prior-mean")
+        self._generator = torch.Generator(device)
+        self._generator.manual_seed(self._generator.seed() if seed is None else seed)
+
+        pilot = read_pilot(*run.files["pilot"]) if "pilot" in run.files else Pilot()
+        self._probes = Probes.on_device(pilot.classes, pilot.probes, encoder.device).tensors
         probe = self._probes.get("top1_error")
         self._module = InferenceModule(encoder, images["mean"], images["std"], probe)
-        self._redraw = model.sampler() if isinstance(model, GaussianModule) else None
-        self._generator = generator
+        self.run, self.classes = run.folder, list(pilot.classes) if pilot.probes else []
+        self.decoding = weights.decoding.model_dump(mode="json")
+        frozen = encoder.describe(images["shape"])
+        self.predictor = frozen or (PREDICTORS[family] if family else _UNCERTIFIED)
+
+        self.certificates, problems = run.read_certificates(family) if family else ({}, [])
+        if problems:
+            warnings.warn("\n  ".join(["Certificates were left out:", *problems]), stacklevel=4)
+        if self.certificates and settings.custom:
+            self._drop_certificates_of_other_code(weights.check_values(encoder), settings.name)
+
+    def _drop_certificates_of_other_code(self, check_values: list[float], name: str) -> None:
+        """Keep those measured on a module with these outputs. Versions 1 to 3 stored no outputs."""
+        matching = {
+            quantity: record
+            for quantity, record in self.certificates.items()
+            if check_values_agree(check_values, record.provenance.get("check_values", check_values))
+        }
+        if len(matching) < len(self.certificates):
+            warnings.warn(
+                f"No certificate covers this module: it computes other features than {name} did "
+                "when it was measured. Restore its code and the files that it reads, or run again.",
+                stacklevel=5,
+            )
+        self.certificates = matching
 
     @strict
     def embed(self, images: Images, *, head: bool = True) -> np.ndarray:
@@ -164,11 +197,7 @@ class TrainedEncoder:
         return names[0] if single else names
 
     def module(self) -> InferenceModule:
-        """Return a fixed predictor as an independent module, in evaluation mode.
-
-        It maps uint8 images (n, height, width, channels) of the stored size to (logits,
-        embedding), or to the embedding alone if the run has no probe.
-        """
+        """Return a fixed predictor as an independent module, for images of the stored size."""
         if self._redraw:
             raise InputError(
                 "The posterior draws new weights for every call, so no one module stands for it. "
@@ -243,72 +272,7 @@ def load(
 
     finished = open_run(Path(run).expanduser())
     predictor = predictor or ("posterior" if "posterior" in finished.files else "prior-mean")
-    return load_predictor(finished, predictor, custom_backbone, chosen_device, seed)
-
-
-def load_predictor(
-    run: FinishedRun,
-    predictor: str,
-    custom_backbone: Callable[[EncoderSettings], nn.Module | None],
-    device: torch.device,
-    seed: int | None = None,
-) -> TrainedEncoder:
-    """Rebuild a predictor from a run's files, with the certificates that cover it.
-
-    `custom_backbone` gets the stored settings, and returns the user's module if they name one.
-    """
-    stage, family = _PREDICTORS[predictor]
-    if stage not in run.files:
-        raise InputError(f"{run.folder.name} has no {stage} weights. {_HINTS_IF_MISSING[stage]}")
-    weights = Weights.read(*run.files[stage])
-    header, shape = weights.header, weights.header["images"]["shape"]
-    settings = validate_as(EncoderSettings, header["encoder"], f"{weights.path}: ")
-    backbone = None
-    if (module := custom_backbone(settings)) is not None:
-        backbone = Backbone(module.cpu(), Preprocessing(**header.get("preprocessing") or {}))
-    encoder = build_encoder(settings, shape, 0, backbone, header)
-    model: Model
-    if predictor == "posterior":
-        model = weights.load_gaussian(encoder, device)
-    else:
-        model = weights.load_mean(encoder, device, deployed=predictor == "prior-mean")
-    pilot = read_pilot(*run.files["pilot"]) if "pilot" in run.files else Pilot()
-
-    certificates, problems = run.read_certificates(family) if family else ({}, [])
-    if problems:
-        warnings.warn("\n  ".join(["Certificates were left out:", *problems]), stacklevel=4)
-    if certificates and settings.custom:
-        check_values = weights.check_values(encoder_of(model))
-        certificates = _certificates_of_module(certificates, check_values, settings.name)
-
-    description = encoder_of(model).describe(shape)  # only a frozen encoder has one
-    description = description or (PREDICTORS[family] if family else _UNCERTIFIED)
-    generator = torch.Generator(device)
-    generator.manual_seed(generator.seed() if seed is None else seed)
-    return TrainedEncoder(run.folder, description, certificates, weights, model, pilot, generator)
-
-
-def _certificates_of_module(
-    certificates: dict[str, Certificate], check_values: list[float], name: str
-) -> dict[str, Certificate]:
-    """Keep the certificates that were measured on a module with these outputs on a fixed input.
-
-    Those of format version 3 or earlier store no such outputs, and are kept.
-    """
-    matching = {
-        quantity: certificate
-        for quantity, certificate in certificates.items()
-        if check_values_agree(
-            check_values, certificate.provenance.get("check_values", check_values)
-        )
-    }
-    if len(matching) < len(certificates):
-        warnings.warn(
-            f"No certificate covers this module: it computes other features than {name} did when "
-            "it was measured. Restore its code and the files that it reads, or run again.",
-            stacklevel=5,
-        )
-    return matching
+    return TrainedEncoder(finished, predictor, custom_backbone, chosen_device, seed)
 
 
 def _to_numpy(images: Any) -> Any:

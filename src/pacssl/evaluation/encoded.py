@@ -22,23 +22,17 @@ from pacssl.utils.progress import ProgressBar
 _IMAGES_AT_ONCE = 500
 
 
-def _keep_weights(generator: Generator) -> None:
-    """A fixed encoder has nothing to draw."""
-
-
 @dataclass(frozen=True)
 class EncodedSample:
     """A sample, and the functions that give an encoder's outputs on any of its rows."""
 
     sample: Sample
     views: Callable[[np.ndarray, Generator, int], Tensor]
-    """`views(rows, generator, count)` gives unit embeddings of a random view of each row, followed
-    by those of a second, independent view if `count` is 2."""
+    """`views(rows, generator, k)` gives unit embeddings of k independent views, view after view."""
     clean: Callable[[np.ndarray], dict[str, Tensor]]
-    """`clean(rows)` gives the `features` of the unaugmented images and, if they are known, their
-    unit `embeddings`."""
-    redraw: Callable[[Generator], object] = _keep_weights
-    """Draws the weights that `views` and `clean` use until it is called again."""
+    """`clean(rows)` gives the `features` of unaugmented images and, if known, unit `embeddings`."""
+    redraw: Callable[[Generator], object] = lambda generator: None
+    """Draws the weights that `views` and `clean` use until it is called again. Default: fixed."""
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
 
     @classmethod
@@ -58,7 +52,7 @@ class EncodedSample:
             features, embeddings = encoder.encode(augmenter.clean(feeder.take(rows)))
             return {"features": features, "embeddings": embeddings}
 
-        redraw = model.sampler() if isinstance(model, GaussianModule) else _keep_weights
+        redraw = model.sampler() if isinstance(model, GaussianModule) else cls.redraw
         return cls(sample, views, clean, redraw, encoder.device)
 
     @classmethod
@@ -85,7 +79,6 @@ class EncodedSample:
 
     @property
     def units(self) -> Units:
-        """The sample's independent units."""
         return self.sample.units
 
     def labels(self, rows: np.ndarray) -> Tensor:

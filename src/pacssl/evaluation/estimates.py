@@ -18,11 +18,7 @@ from pacssl.losses.loss import Loss, average
 from pacssl.runtime.tensors import unit_length
 from pacssl.utils.progress import progress
 
-LinearMaps = dict[tuple[str, str], Tensor]
-"""Matrices of shape (width, classes), by the name of their loss and the method that fitted them."""
-
 _ROWS_AT_ONCE = 4096
-_COLLAPSE_CHECK_IMAGES = 128
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,6 @@ class SupervisedLosses:
 
     @property
     def classes(self) -> int:
-        """The number of classes."""
         return len(self.class_counts)
 
     @property
@@ -78,47 +73,94 @@ class SupervisedLosses:
         return maps
 
 
-def evaluate_linearly(
-    losses: SupervisedLosses,
-    train: EncodedSample,
-    test: EncodedSample,
-    generator: Generator,
-    *,
-    epochs: int,
-    learning_rate: float,
-) -> dict[str, float]:
-    """Fit the papers' linear probes on clean images, with and without the projection head.
+class Downstream:
+    """One fixed network on labelled training and test images, from which estimates are made.
 
-    Returns each probe's loss and accuracy on the test split, by its row of results.csv. An image
-    of an unknown class is left out of the loss, and counts as misclassified.
+    An image of an unknown class is left out of every loss, and counts as misclassified.
     """
-    train_rows, train_labels = _of_known_classes(train, losses.classes)
-    test_rows, test_labels = _of_known_classes(test, losses.classes)
-    if not len(test_rows):
-        return {}
-    train_outputs = train.encode_clean(train_rows, generator)
-    test_outputs = test.encode_clean(test_rows, generator)
-    quantities = {}
-    for space, kind in (("backbone", "features"), ("projection", "embeddings")):
-        features, test_features = train_outputs[kind], test_outputs[kind]
-        for chunk in (*features.split(_ROWS_AT_ONCE), *test_features.split(_ROWS_AT_ONCE)):
-            chunk.copy_(unit_length(chunk))  # in place, to save memory
-        maps = fit_with_adam(losses, features, train_labels, generator, epochs, learning_rate)
-        for name, weights in losses.closed_forms(features, train_labels).items():
-            maps[name, "closed_form"] = weights
-        if space == "projection":
-            means = class_means(features, train_labels, losses.classes).T
-            maps |= {(name, "mean"): means for name in losses.names}
-        for (name, method), weights in maps.items():
-            logits = test_features @ weights
-            if method == "adam_unit":
-                logits = normalize(logits, dim=-1)
-            correct = int((logits.argmax(1) == test_labels).sum())
-            key = f"probe.{space}.{name}.{method}"
-            quantities[f"{key}.loss"] = float(losses.value(name, logits, test_labels))
-            quantities[f"{key}.top1"] = correct / len(test.sample.labels)
-        quantities[f"top1.{space}"] = quantities[f"probe.{space}.cross_entropy.adam_unit.top1"]
-    return quantities
+
+    def __init__(
+        self,
+        pretext: Loss,
+        classes: int,
+        train: EncodedSample,
+        test: EncodedSample,
+        generator: Generator,
+    ) -> None:
+        self._train, self._test, self._generator = train, test, generator
+        self._train_rows = np.flatnonzero(train.sample.labels < classes)
+        self._test_rows = np.flatnonzero(test.sample.labels < classes)
+        self._labels, self._truth = train.labels(self._train_rows), test.labels(self._test_rows)
+        self.losses = SupervisedLosses(pretext, self._labels.bincount(minlength=classes))
+
+    def evaluate_linearly(self, epochs: int, learning_rate: float) -> dict[str, float]:
+        """Fit the papers' linear probes on clean images, with and without the projection head.
+
+        Returns each probe's loss and accuracy on the test split, by its row of results.csv.
+        """
+        losses, labels, truth = self.losses, self._labels, self._truth
+        if not len(truth):
+            return {}
+        train_outputs = self._train.encode_clean(self._train_rows)
+        test_outputs = self._test.encode_clean(self._test_rows)
+        quantities = {}
+        for space, kind in (("backbone", "features"), ("projection", "embeddings")):
+            features, test_features = train_outputs[kind], test_outputs[kind]
+            for chunk in (*features.split(_ROWS_AT_ONCE), *test_features.split(_ROWS_AT_ONCE)):
+                chunk.copy_(unit_length(chunk))  # in place, to save memory
+            maps = fit_with_adam(losses, features, labels, self._generator, epochs, learning_rate)
+            for name, weights in losses.closed_forms(features, labels).items():
+                maps[name, "closed_form"] = weights
+            if space == "projection":
+                means = class_means(features, labels, losses.classes).T
+                maps |= {(name, "mean"): means for name in losses.names}
+            for (name, method), weights in maps.items():
+                logits = test_features @ weights
+                if method == "adam_unit":
+                    logits = normalize(logits, dim=-1)
+                correct = int((logits.argmax(1) == truth).sum())
+                key = f"probe.{space}.{name}.{method}"
+                quantities[f"{key}.loss"] = float(losses.value(name, logits, truth))
+                quantities[f"{key}.top1"] = correct / len(self._test.sample.labels)
+            quantities[f"top1.{space}"] = quantities[f"probe.{space}.cross_entropy.adam_unit.top1"]
+        return quantities
+
+    def estimate_clustering(self, train_views: int, test_pairs: int) -> dict[str, float]:
+        """Estimate σ, σ′ and ζ on the test split, around class means from the training split.
+
+        Also returns the test values of the transfer bounds' quantities, from least squares on
+        views. Each training image gets `train_views` views, and each test image `test_pairs` pairs.
+        """
+        losses, labels, truth, classes = self.losses, self._labels, self._truth, self.losses.classes
+        if len(truth) < 2:
+            return {}
+        means, equations, rounds = [], [], []
+        with progress("sigma", train_views + test_pairs) as bar:
+            for _ in range(train_views):
+                views = self._train.encode_views(self._train_rows, self._generator)
+                means.append(class_means(views, labels, classes))
+                equations.append(normal_equations(views, labels, views.new_ones(classes)))
+                bar.update()
+            mean_of_row = torch.stack(means).mean(0)[truth]
+            maps = losses.minimisers(torch.stack(equations).sum(0))
+            for _ in range(test_pairs):
+                a, b = (self._test.encode_views(self._test_rows, self._generator) for _ in range(2))
+                values = deviations(a, b, mean_of_row, min(losses.pretext.batch_size, len(a)))
+                for name, weights in maps.items():
+                    key = "test_squared_loss" if name == "squared" else f"test_{name}"
+                    values[key] = losses.value(name, torch.cat([a, b]) @ weights, truth.repeat(2))
+                rounds.append(values)
+                bar.update()
+        averages = {key: sum(float(each[key]) for each in rounds) / test_pairs for key in rounds[0]}
+        clean = self._train.encode_clean(self._train_rows)["embeddings"]
+        clean_means = class_means(clean, labels, classes)
+        offsets = self._test.encode_clean(self._test_rows)["embeddings"] - clean_means[truth]
+        return averages | {"sigma_clean": float(offsets.norm(dim=1).mean())}
+
+    def has_collapsed(self) -> bool:
+        """Judge from a few images whether the encoder gives them all nearly the same embedding."""
+        views = self._train.encode_views(self._train.units.rows[:128], self._generator)
+        return float((views[1:] * views[:-1]).sum(1).square().mean()) > COLLAPSED_ABOVE
 
 
 def fit_with_adam(
@@ -128,10 +170,11 @@ def fit_with_adam(
     generator: Generator,
     epochs: int,
     learning_rate: float,
-) -> LinearMaps:
+) -> dict[tuple[str, str], Tensor]:
     """Train two maps for each loss: `adam` on its logits, `adam_unit` on logits of unit length.
 
-    All are columns of one matrix, for speed. Each trains exactly as it would alone.
+    They are returned by loss and method. For speed they are columns of one matrix, but each trains
+    exactly as it would alone.
     """
     keys = list(itertools.product(losses.names, ("adam", "adam_unit")))
     width, classes, device = features.shape[1], losses.classes, features.device
@@ -158,54 +201,6 @@ def fit_with_adam(
     return dict(zip(keys, weights.split(classes, 1), strict=True))
 
 
-def estimate_clustering(
-    losses: SupervisedLosses,
-    train: EncodedSample,
-    test: EncodedSample,
-    generator: Generator,
-    *,
-    train_views: int,
-    test_pairs: int,
-) -> dict[str, float]:
-    """Estimate σ, σ′ and ζ on the test split, around class means from the training split.
-
-    Also returns the test values of the transfer bounds' quantities, from least squares on
-    augmented images. Each training image gets `train_views` views, and each test image
-    `test_pairs` pairs of views.
-    """
-    classes = losses.classes
-    train_rows, train_labels = _of_known_classes(train, classes)
-    test_rows, test_labels = _of_known_classes(test, classes)
-    if len(test_rows) < 2:
-        return {}
-    means, equations, rounds = [], [], []
-    with progress("sigma", train_views + test_pairs) as bar:
-        for _ in range(train_views):
-            views = train.encode_views(train_rows, generator)
-            means.append(class_means(views, train_labels, classes))
-            equations.append(normal_equations(views, train_labels, views.new_ones(classes)))
-            bar.update()
-        mean_of_row = torch.stack(means).mean(0)[test_labels]
-        maps = losses.minimisers(torch.stack(equations).sum(0))
-        for _ in range(test_pairs):
-            a, b = test.encode_views(test_rows, generator), test.encode_views(test_rows, generator)
-            values = deviations(a, b, mean_of_row, min(losses.pretext.batch_size, len(a)))
-            for name, weights in maps.items():
-                quantity = "test_squared_loss" if name == "squared" else f"test_{name}"
-                logits = torch.cat([a, b]) @ weights
-                values[quantity] = losses.value(name, logits, test_labels.repeat(2))
-            rounds.append(values)
-            bar.update()
-    averages = {
-        name: sum(float(values[name]) for values in rounds) / len(rounds) for name in rounds[0]
-    }
-    clean_means = class_means(
-        train.encode_clean(train_rows, generator)["embeddings"], train_labels, classes
-    )
-    offsets = test.encode_clean(test_rows, generator)["embeddings"] - clean_means[test_labels]
-    return averages | {"sigma_clean": float(offsets.norm(dim=1).mean())}
-
-
 def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str, Tensor]:
     """Compute σ, σ′ and ζ as paper A defines them (Theorem 7 and Lemma 6).
 
@@ -222,16 +217,3 @@ def deviations(a: Tensor, b: Tensor, means: Tensor, batch_size: int) -> dict[str
         "sigma_prime_signed": along_other_view.mean(),
         "zeta": torch.stack(asymmetries).mean(),
     }
-
-
-def has_collapsed(encoded: EncodedSample, generator: Generator) -> bool:
-    """Judge from a few images whether the encoder gives them all nearly the same embedding."""
-    views = encoded.encode_views(encoded.units.rows[:_COLLAPSE_CHECK_IMAGES], generator)
-    cosines = (views[1:] * views[:-1]).sum(1)
-    return float(cosines.square().mean()) > COLLAPSED_ABOVE
-
-
-def _of_known_classes(encoded: EncodedSample, classes: int) -> tuple[np.ndarray, Tensor]:
-    """Return the rows whose labels are among the classes, and those labels."""
-    rows = np.flatnonzero(encoded.sample.labels < classes)
-    return rows, encoded.labels(rows)

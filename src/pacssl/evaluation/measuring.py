@@ -6,14 +6,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from pacssl.evaluation.encoded import EncodedSample, pick_rows
-from pacssl.evaluation.measurement import Measurement, StatedLoss
-from pacssl.evaluation.moments import Centre, Moments, MonteCarlo
+from pacssl.evaluation.moments import Centre, Measurement, Moments, MonteCarlo, StatedLoss
 from pacssl.evaluation.pilot import Pilot, Scorer
 from pacssl.evaluation.quantities import Family, curve_labels
 from pacssl.evaluation.sample import Units
@@ -46,6 +46,8 @@ def measure(
 ) -> Measurement:
     """Measure the terms of the loss and of the pilot's probes on the certificate split.
 
+    The caller adds a posterior's `kl`, or a draw's `log_ratio`, to the result.
+
     Args:
         family: `certified` for the average over a posterior, whose passes are Monte Carlo draws.
             `holdout` or `drawn` for a fixed network, whose passes are averaged inside each term.
@@ -55,22 +57,13 @@ def measure(
         test: A test split, on which the same terms are measured for comparison.
         extra_terms: Computes further terms of each batch of pairs.
         checkpoint: Lets an interrupted measurement resume after its last saved pass.
-
-    Returns:
-        The moments of every term. The caller adds a posterior's `kl`, or a draw's `log_ratio`.
     """
     monte_carlo = family == "certified"
     repeats = 1 if monte_carlo else passes
     loss = loss.model_copy(update={"pivot": pilot.pivot})
     probes = _probes_for(family, pilot, held_out)
-    meter = Meter(
-        loss,
-        batch_size or loss.batch_size,
-        probes,
-        centres=pilot.centres_for(repeats),
-        repeats=repeats,
-        extra_terms=extra_terms,
-    )
+    centres = pilot.centres_for(repeats)
+    meter = Meter(loss, batch_size or loss.batch_size, probes, centres, repeats, extra_terms)
     terms = meter.moments(held_out, _STREAMS[family], passes if monte_carlo else None, checkpoint)
     test_terms = {}
     if test and len(test.units) >= 2:
@@ -99,36 +92,18 @@ def measure_holdout(
     loss_settings: LossSettings,
     pilot: Pilot,
     *,
-    passes: int = 1,
-    batch_size: int | None = None,
     test: EncodedSample | None = None,
-    test_passes: int = 1,
+    **options: Any,
 ) -> tuple[Measurement, Predictions | None]:
-    """`measure` a fixed network that never saw the certificate split, and classify each image.
-
-    There are no predictions if the pilot has no classifier.
-    """
+    """`measure` a fixed network as `holdout`, and classify each image if the pilot has probes."""
     held_out, scorer = _with_scorer(held_out, pilot)
     test, test_scorer = _with_scorer(test, pilot) if test else (None, None)
-    measurement = measure(
-        "holdout",
-        held_out,
-        loss,
-        loss_settings,
-        pilot,
-        passes=passes,
-        batch_size=batch_size,
-        test=test,
-        test_passes=test_passes,
-    )
+    measurement = measure("holdout", held_out, loss, loss_settings, pilot, test=test, **options)
     return measurement, scorer.predictions(test_scorer) if scorer else None
 
 
 def even_batch_size(units: int) -> int:
-    """Choose a batch size for an encoder that was never trained in batches, such as a frozen one.
-
-    Equal batches of an even size leave out few of the units.
-    """
+    """Choose a batch size for a frozen encoder. Equal, even batches leave out few of the units."""
     batches = math.ceil(units / _LARGEST_BATCH)
     return units // batches // 2 * 2
 
@@ -279,10 +254,7 @@ def _with_forced_errors(terms: Terms, encoded: EncodedSample, rows: np.ndarray) 
 
 
 class Accumulator:
-    """Keeps each term's mean and spread in each step, on the device so that no step waits for it.
-
-    The spread is the mean square of the scaled term's distance from its centre.
-    """
+    """Keeps each term's mean and spread in each step, on the device so that no step waits."""
 
     def __init__(
         self, example: Terms, centres: Mapping[str, Centre], steps: int, batch_size: int
@@ -303,10 +275,7 @@ class Accumulator:
             check_range(name, self._example[name].range, values)
 
     def moments(self, batches: int, monte_carlo: bool) -> dict[str, Moments]:
-        """Return each term's moments, for a sample of so many batches.
-
-        With `monte_carlo` the steps are draws, and may cover the sample many times.
-        """
+        """Return the moments for a sample of so many batches. Draws may cover it many times."""
         self.check_ranges()
         return {name: self._moments(name, batches, monte_carlo) for name in self.state}
 

@@ -1,13 +1,26 @@
-"""`Moments`: the statistics of one bounded term, from which a bound on its mean is computed.
+"""`Moments`, the statistics of one bounded term, and `Measurement`, those of one predictor.
 
-A term is a function of one image or of two, such as a part of a loss or an error rate.
-docs/certificates.md ("One term") has the notation.
+A term is a function of one image or of two, such as a part of a loss or an error rate. Bounds are
+computed from these types, without torch. docs/certificates.md ("The bound on a term") has the
+notation.
 """
 
-from typing import Annotated, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
+from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
+from pacssl.losses.log_mean import LogMeanLoss
+from pacssl.losses.loss import Loss, Range
+from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.utils.schema import Settings
 
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
@@ -65,3 +78,135 @@ class Moments(Settings):
     def estimate(self) -> float:
         """The sample mean of the term, in its own range."""
         return self.unscaled(self.mean)
+
+
+class StatedLoss(Loss):
+    """The ranges and constants that a user-defined loss declares, without its code.
+
+    Records store this in place of the loss, so that verifying one never runs a user's code.
+    """
+
+    stated_description: str
+    stated_ranges: dict[str, Range] = Field(min_length=1)
+    stated_constant: float
+    single_terms: list[str]
+    """The terms that depend on one pair of views. The others are kernels of two pairs."""
+    logarithmic: tuple[Range, PositiveFloat] | None = None
+    """For a `LogMeanLoss`, whose terms only bound it from above: its range and its sensitivity."""
+
+    @classmethod
+    def of(cls, loss: Loss, terms: Mapping[str, Moments]) -> "StatedLoss":
+        """Describe `loss`. Its measured `terms` show which of them are kernels."""
+        return cls(
+            dim=loss.dim,
+            batch_size=loss.batch_size,
+            stated_description=loss.description,
+            stated_ranges=loss.ranges(),
+            stated_constant=loss.constant(),
+            single_terms=[name for name in loss.ranges() if terms[name].order == 1],
+            logarithmic=(loss.range, loss.sensitivity) if isinstance(loss, LogMeanLoss) else None,
+        )
+
+    def terms(self, pairs: Any) -> Any:
+        raise TypeError("a stated loss has no code to compute its terms with")
+
+    def ranges(self) -> dict[str, Range]:
+        return self.stated_ranges
+
+    def constant(self) -> float:
+        return self.stated_constant
+
+    @property
+    def range(self) -> Range:
+        return self.logarithmic[0] if self.logarithmic else super().range
+
+    @property
+    def sensitivity(self) -> float:
+        return self.logarithmic[1] if self.logarithmic else super().sensitivity
+
+    @property
+    def description(self) -> str:
+        return self.stated_description
+
+
+class Measurement(Settings):
+    """One predictor's terms, measured on the certificate split, and how they were measured."""
+
+    family: Family
+    n: PositiveInt
+    """The number of independent units that were measured."""
+    kl: NonNegativeFloat = 0.0
+    """KL(posterior ‖ prior), in nats. It is 0 for a fixed network."""
+    loss: LossSettings
+    dim: PositiveInt
+    """d: the width of the embedding."""
+    batch_size: PositiveInt
+    """m: the batch size in the definition of the loss."""
+    custom_loss: StatedLoss | None = Field(
+        default=None, validation_alias="own_loss", serialization_alias="own_loss"
+    )
+    """Set if, and only if, the loss is user-defined."""
+    pivot: PositiveFloat | None = None
+    """g: the point at which SimCLR's logarithm is bounded by its tangent."""
+    measured_batch: PositiveInt | None = None
+    """r: the number of units in each batch of the measurement."""
+    log_ratio: float | None = None
+    """For the family `drawn`: log (dQ/dP) at the network that was drawn."""
+    terms: dict[str, Moments] = Field(default_factory=dict)
+    norms: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """For each term that uses a probe, the probe's norm. It sets the term's range."""
+    class_counts: list[NonNegativeInt] = Field(default_factory=list)
+    """The number of units in each class, by one random image of each unit."""
+    test_terms: dict[str, Moments] = Field(default_factory=dict)
+    """The same terms on the test split. No bound depends on them."""
+
+    def build_loss(self) -> Loss:
+        """Return the loss that was measured, or its stand-in if it is user-defined."""
+        if self.loss.built_in == (self.custom_loss is not None):
+            raise ValueError("a user's loss, and no other, must state its ranges")
+        return self.custom_loss or build_loss(self.loss, self.dim, self.batch_size, self.pivot)
+
+    def terms_needed(self, entry: Quantity) -> list[str]:
+        """Return the names of the terms that a bound on this quantity is computed from."""
+        if entry.method == "loss":
+            return list(self.build_loss().ranges())
+        return ["batch_loss"] if entry.method == "mcdiarmid" else list(entry.terms)
+
+    def quantities(self) -> list[Quantity]:
+        """Return the quantities that can be certified from this measurement."""
+        unavailable = set()
+        if not self.build_loss().supje_weights:
+            unavailable |= {"supje", "probe_supje"}
+        if self.measured_batch != self.batch_size:
+            unavailable.add("mcdiarmid")
+        curve = [quantity(name) for name in self.terms if curve_labels(name)]
+        return [
+            entry
+            for entry in [*QUANTITIES.values(), *curve]
+            if self.family in entry.families
+            and entry.method not in unavailable
+            and set(self.terms_needed(entry)) <= set(self.terms)
+        ]
+
+    def estimates(self) -> dict[str, float]:
+        """Return each quantity's value on the certificate and test splits, keyed as results.csv."""
+        values = {}
+        for entry in self.quantities():
+            if len(entry.terms) > 1:  # a transfer bound is about the best map, which is unknown
+                continue
+            term = next(iter(entry.terms), "batch_loss")
+            suffix = entry.test_key(self.family).removeprefix("test")
+            for split, terms in (("empirical", self.terms), ("test", self.test_terms)):
+                if terms:
+                    value = terms[term].estimate
+                    is_supje = entry.method == "probe_supje"
+                    values[split + suffix] = self.supje_loss(value) if is_supje else value
+        return values
+
+    def supje_loss(self, squared_loss: float) -> float:
+        """Return the SupJE loss of the map (βC/λ)·W, from W's squared loss (paper A, Eq. 4)."""
+        loss = self.build_loss()
+        if not (weights := loss.supje_weights):
+            raise ValueError("SupJE needs a loss with β and λ")
+        beta, lam = weights
+        return loss.constant() + beta**2 * len(self.class_counts) / lam * (squared_loss - 1)

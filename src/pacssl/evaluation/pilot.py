@@ -1,7 +1,7 @@
-"""The pilot, which is all that is fixed before a certificate sees its split, and its classifier.
+"""The `Pilot`, which is all that is fixed before a certificate sees its split, and its classifier.
 
-A classifier on given features is fitted and applied here, without torch. To certify a loss too,
-`tuning.fit_pilot` makes a pilot that also has centres, a pivot and more probes.
+The classifier is applied here, without torch. `probe_fitting.fit_classifier` makes the pilot of a
+classifier alone, and `tuning.fit_pilot` one that can certify a loss too.
 """
 
 import math
@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from pacssl.evaluation.moments import Centre
-from pacssl.evaluation.probe_selection import Selection, probe_logits, select_probe
-from pacssl.evaluation.sample import Sample, fitting_rows
+from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.scores import Candidate, Predictions, Scores
+from pacssl.utils.errors import InputError
 
 _SHOWN_MISTAKES = 24
-_THUMBNAIL_SIDE = 96
+_THUMBNAIL_SIZE = (96, 96)
 _SCORED_AT_ONCE = 4096
 _COMPARED_AT_ONCE = 1024
 _MAX_REFERENCE_ROWS = 4096
@@ -26,7 +26,7 @@ _MAX_REFERENCE_VALUES = 2**21
 
 @dataclass(frozen=True)
 class Pilot:
-    """What was learnt from the prior split for use in the bounds. No bound pays for it."""
+    """What was learnt from the prior split for use in the bounds. It costs no δ."""
 
     centres: dict[int, dict[str, Centre]] = field(default_factory=dict)
     """Guesses of each term's mean and variance, by the number of passes that a term averages."""
@@ -40,45 +40,27 @@ class Pilot:
     validation_rows: np.ndarray | None = None
     """The rows of the prior split that `validation` has."""
     candidates: list[Candidate] = field(default_factory=list)
-    """The kinds of probe that were compared in validation."""
     reference_features: np.ndarray | None = None
     """Unit-length features of some of the fitted images, for `nearest_distances`."""
-
-    @classmethod
-    def of_classifier(
-        cls,
-        selection: Selection,
-        prior: Sample,
-        rows: np.ndarray,
-        features: np.ndarray,
-        classes: list[str],
-    ) -> "Pilot":
-        """Make the pilot of a probe that was selected on the `features` of these `rows`."""
-        validation_rows = rows[-len(selection.validation_logits) :]
-        return cls(
-            classes=classes,
-            probes={"top1_error": selection.probe},
-            validation=prior.scores(validation_rows, selection.validation_logits),
-            validation_rows=validation_rows,
-            candidates=[
-                Candidate(name=method, error=error, chosen=method == selection.method)
-                for method, error in selection.errors.items()
-            ],
-            reference_features=reference_features(features),
-        )
 
     def centres_for(self, repeats: int) -> dict[str, Centre]:
         """Return the centres that were fitted for the nearest number of averaged passes."""
         return self.centres[min(self.centres, key=lambda fitted: abs(fitted - repeats))]
 
 
-def fit_classifier(prior: Sample, classes: list[str]) -> Pilot:
-    """Fit the pilot of a classifier that is certified without a loss, on `prior.features`."""
-    assert prior.features
-    rows = fitting_rows(prior)
-    features = prior.features(rows)
-    selection = select_probe(prior, rows, features, len(classes))
-    return Pilot.of_classifier(selection, prior, rows, features, classes)
+def probe_logits(probe: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Apply a probe of shape (width + 1, classes), whose last row is the bias."""
+    check_finite(features)
+    return features @ probe[:-1] + probe[-1]
+
+
+def check_finite(*outputs: np.ndarray) -> None:
+    """Raise an `InputError` if an encoder's outputs hold NaN or infinity."""
+    if not all(np.isfinite(part).all() for part in outputs):
+        raise InputError(
+            "The encoder gave features that are not finite for some images, such as blank ones. "
+            "Repair it: a certificate without these images would not cover them."
+        )
 
 
 def predict(pilot: Pilot, held_out: Sample, test: Sample | None = None) -> Predictions:
@@ -132,8 +114,7 @@ def with_mistakes(
 ) -> Predictions:
     """Add the most confident mistakes in validation, with their names and thumbnails.
 
-    Showing those of the certificate split would invite relabelling it. `names` and `images` must
-    begin with the rows of the prior split.
+    `names` and `images` must begin with the rows of the prior split.
     """
     assert pilot.validation and pilot.validation_rows is not None
     worst = pilot.validation.worst_mistakes(_SHOWN_MISTAKES)
@@ -167,5 +148,5 @@ def _unit_length(rows: np.ndarray) -> np.ndarray:
 
 def _thumbnail(pixels: np.ndarray) -> np.ndarray:
     image = Image.fromarray(pixels.squeeze())
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.thumbnail(_THUMBNAIL_SIZE)
     return np.atleast_3d(np.asarray(image))

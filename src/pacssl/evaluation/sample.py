@@ -46,12 +46,10 @@ class Units:
 
     @property
     def rows(self) -> np.ndarray:
-        """All rows of these units."""
         return np.arange(self.edges[0], self.edges[-1])
 
     @property
     def sizes(self) -> np.ndarray:
-        """The number of rows in each unit."""
         return np.diff(self.edges)
 
     def containing(self, rows: np.ndarray) -> np.ndarray:

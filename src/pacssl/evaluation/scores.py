@@ -4,13 +4,10 @@ All claims about a classifier are computed from these, so certifying one needs n
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-
-# The name under which files store `Scores.forced_errors`.
-_STORED_FORCED_ERRORS = "faults"
 
 
 def labels_among(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
@@ -48,8 +45,7 @@ class Scores:
 
     @property
     def probabilities(self) -> np.ndarray:
-        """The softmax of the logits, in float64."""
-        # In place, since there may be millions of rows.
+        """The softmax in float64. It is computed in place, since there may be millions of rows."""
         values = self.logits.astype(np.float64)
         values -= np.take_along_axis(values, self.predicted[:, None], axis=1)
         np.exp(values, out=values)
@@ -79,19 +75,6 @@ class Scores:
         confidences = self.probabilities[wrong].max(axis=1)
         return wrong[np.argsort(-confidences, kind="stable")[:count]]
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """Return all arrays, under the names that they have in stored files."""
-        arrays = dict(vars(self))
-        arrays[_STORED_FORCED_ERRORS] = arrays.pop("forced_errors")
-        return arrays
-
-    @staticmethod
-    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Scores":
-        """Rebuild scores from the result of `to_arrays`."""
-        fields = dict(arrays)
-        fields["forced_errors"] = fields.pop(_STORED_FORCED_ERRORS, np.zeros(0, bool))
-        return TopScores(**fields) if "top_class" in fields else Scores(**fields)
-
 
 @dataclass(frozen=True, kw_only=True)
 class TopScores(Scores):
@@ -113,7 +96,7 @@ class TopScores(Scores):
 
 @dataclass(frozen=True)
 class Candidate:
-    """One kind of probe that was compared with others, and its validation error."""
+    """One kind of probe that the classifier was chosen among, and its validation error."""
 
     name: str
     error: float
@@ -133,10 +116,7 @@ class Predictions:
     pictures: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, 1, 1), np.uint8))
     """Thumbnails of the `mistakes`: (n, height, width, channels). Empty for stored embeddings."""
     mistaken_files: list[str] = field(default_factory=list)
-    """The file names of the `mistakes`."""
     distances: np.ndarray | None = None
     """From each row of `held_out` to the nearest image that the probe was fitted on."""
     compared: list[Candidate] = field(default_factory=list)
-    """The kinds of probe among which the classifier was chosen."""
     test: Scores | None = None
-    """On the test split, if there is one."""

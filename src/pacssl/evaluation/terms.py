@@ -6,7 +6,7 @@ form are here too, and so is the check of a user's terms.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -110,10 +110,6 @@ def _cross_entropy(weights: Tensor, embeddings: Tensor, labels: Tensor) -> Tenso
     return cross_entropy(embeddings @ weights, labels, reduction="none")
 
 
-def _longest_row(centres: Tensor) -> Tensor:
-    return centres.norm(dim=1).max()
-
-
 def _spectral_norm(weights: Tensor) -> Tensor:
     return torch.linalg.matrix_norm(weights, 2)
 
@@ -138,7 +134,7 @@ class ProbeTerm:
 PROBE_TERMS = {
     "top1_error": ProbeTerm("features", _error),
     "top1_error_projection": ProbeTerm("embeddings", _error),
-    "centre_distance": ProbeTerm("views", _squared_distance, _longest_row),
+    "centre_distance": ProbeTerm("views", _squared_distance, lambda c: c.norm(dim=1).max()),
     "probe_squared_loss": ProbeTerm("views", _squared_loss, _spectral_norm),
     "probe_squared_loss_clean": ProbeTerm("embeddings", _squared_loss, _spectral_norm),
     "probe_cross_entropy": ProbeTerm("views", _cross_entropy, _widest_gap),
@@ -154,11 +150,10 @@ def _probe_term(name: str) -> ProbeTerm:
 
 @dataclass(frozen=True)
 class Probes:
-    """A pilot's probes on the device, ready to compute their terms."""
+    """A pilot's probes on the device, each under the name of the term that it computes."""
 
     classes: list[str]
     tensors: dict[str, Tensor]
-    """By the name of the term that uses each."""
 
     @classmethod
     def on_device(
@@ -196,10 +191,7 @@ def class_means(embeddings: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 
 def normal_equations(features: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
-    """Return [Σ w·f·fᵀ | Σ w·f·e_yᵀ] in float64, for weighted least squares on one-hot labels.
-
-    The equations of several samples can be added.
-    """
+    """Return [Σ w·f·fᵀ | Σ w·f·e_yᵀ] in float64, for weighted least squares on one-hot labels."""
     width, classes = features.shape[1], len(class_weights)
     total = features.new_zeros(width, width + classes, dtype=torch.float64)
     for rows, targets in zip(features.split(4096), labels.split(4096), strict=True):
@@ -250,7 +242,14 @@ def check_custom_loss(loss: Loss) -> None:
                 f"{title}: the term {name} is random, or depends on the rest of its batch. A "
                 "certificate needs each entry to depend on its own one or two pairs alone."
             )
-    _check_value(loss, batch, list(terms.values()))
+    # The bound is on the terms, so the loss that trains must be the one that they make up.
+    if isinstance(loss, LogMeanLoss):
+        total, rule = float(LogMeanLoss.value(loss, batch)), "left to LogMeanLoss"
+    else:
+        total = sum(float(average(values.double())) for values in terms.values()) + loss.constant()
+        rule = "the constant plus the means of the terms"
+    if not math.isclose(float(loss.value(batch)), total, rel_tol=1e-4, abs_tol=1e-5):
+        raise InputError(f"{title}.value() must be {rule}.")
 
 
 def _test_batch(dim: int) -> tuple[Tensor, Tensor]:
@@ -261,14 +260,3 @@ def _test_batch(dim: int) -> tuple[Tensor, Tensor]:
     random = torch.randn(10, 2, dim, generator=torch.Generator().manual_seed(0))
     a, b = torch.cat([random, torch.stack(extremes)]).unbind(1)
     return unit_length(a), unit_length(b)
-
-
-def _check_value(loss: Loss, batch: Pairs, terms: Sequence[Tensor]) -> None:
-    """The bound is on the terms, so the loss that trains must be the one that they make up."""
-    if isinstance(loss, LogMeanLoss):
-        expected, rule = float(LogMeanLoss.value(loss, batch)), "left to LogMeanLoss"
-    else:
-        expected = sum(float(average(values.double())) for values in terms) + loss.constant()
-        rule = "the constant plus the means of the terms"
-    if not math.isclose(float(loss.value(batch)), expected, rel_tol=1e-4, abs_tol=1e-5):
-        raise InputError(f"{type(loss).__name__}.value() must be {rule}.")

@@ -7,18 +7,16 @@ units, scored by probes that were fitted without them: a probe is overconfident 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from pacssl.evaluation.encoded import EncodedSample, pick_rows
-from pacssl.evaluation.linear_models import fit_logistic
 from pacssl.evaluation.measuring import Meter
 from pacssl.evaluation.moments import Centre, Moments
-from pacssl.evaluation.pilot import Pilot
-from pacssl.evaluation.probe_selection import check_finite, first_minimum, select_probe
+from pacssl.evaluation.pilot import Pilot, check_finite
+from pacssl.evaluation.probe_fitting import first_minimum, fit_logistic, select_probe
 from pacssl.evaluation.quantities import curve_point
 from pacssl.evaluation.sample import (
     MAX_MAP_IMAGES,
@@ -70,24 +68,21 @@ def fit_pilot(
     for count in repeats:
         sample = replace(prior.sample, units=validation[: max(MAX_VALIDATION_UNITS // count, 2)])
         meter = Meter(loss, batch_size, probes, repeats=count)
-        centres[count] = centres_from(meter.moments(replace(prior, sample=sample), "pilot"))
+        moments = meter.moments(replace(prior, sample=sample), "pilot")
+        centres[count] = {name: centre_from(term) for name, term in moments.items()}
     return replace(pilot, centres=centres, pivot=pivot)
 
 
-def centres_from(moments: Mapping[str, Moments]) -> dict[str, Centre]:
-    """Turn each term's measured mean and variance into its centre for other images."""
-    centres = {}
-    for name, term in moments.items():
-        variance = term.spread - (term.mean - term.centre.mean) ** 2
-        centres[name] = Centre(mean=min(term.mean, 0.999), variance=min(max(variance, 0.0), 0.25))
-    return centres
+def centre_from(term: Moments) -> Centre:
+    """Turn a term's measured mean and variance into its centre for other images."""
+    variance = term.spread - (term.mean - term.centre.mean) ** 2
+    return Centre(mean=min(term.mean, 0.999), variance=min(max(variance, 0.0), 0.25))
 
 
 @torch.no_grad()
 def _estimate_pivot(
     prior: EncodedSample, loss: Loss, units: Units, batch_size: int, generator: Generator
 ) -> float | None:
-    """Return the mean of the loss's `pivot_term` on these units, if it has one."""
     means = []
     for batch in units.batches(min(batch_size, len(units))):
         prior.redraw(generator)
@@ -99,79 +94,62 @@ def _estimate_pivot(
 
 
 def _fit_probes(
-    prior: EncodedSample,
-    validation: Units,
-    classes: list[str],
-    certificate_units: int,
-    generator: Generator,
+    prior: EncodedSample, validation: Units, classes: list[str], n: int, generator: Generator
 ) -> tuple[Pilot, Probes, EncodedSample]:
-    """Fit the probe of each term that needs labels.
+    """Fit the probe of each term that needs labels, for a certificate on n units.
 
-    Returns:
-        The pilot, whose classifiers were fitted on all rows; the same probes as fitted without the
-        validation units; and `prior` with the clean outputs of those units cached.
+    Returns the pilot, whose classifiers were fitted on all rows; the same probes as fitted without
+    the validation units; and `prior` with the clean outputs of those units cached.
     """
-    rows, validation_count = fitting_rows(prior.sample), len(validation.rows)
+    rows, held_back = fitting_rows(prior.sample), len(validation.rows)
     # In a very small split all rows validate, so the probes must be fitted on those same rows.
-    fitted_count = (
-        len(rows) - validation_count if len(rows) > validation_count else validation_count
-    )
+    fitted_count = len(rows) - held_back if len(rows) > held_back else held_back
     shuffled = np.random.default_rng([prior.sample.seed, 3]).permutation(fitted_count)
     for_maps = shuffled[:MAX_MAP_IMAGES]  # like `shuffled`, these are positions in `rows`
-    # Each chunk has its own draw of the weights, so the probes learn to bear their noise.
-    with progress("pilot images", len(rows) + len(for_maps) + validation_count) as bar:
+    # Each chunk has its own draw of the weights, so the probes learn to tolerate their noise.
+    with progress("pilot images", len(rows) + len(for_maps) + held_back) as bar:
         clean = prior.encode_clean(rows, generator, bar)
         view_rows = np.concatenate([rows[for_maps], validation.rows])
         views = prior.encode_views(view_rows, generator, bar)
     arrays = {kind: outputs.numpy(force=True) for kind, outputs in clean.items()}
     check_finite(views.numpy(force=True), *arrays.values())
 
-    fitting, validating = {"views": views[: len(for_maps)]}, {"views": views[len(for_maps) :]}
+    fitting = {"views": views[: len(for_maps)]}
     if "embeddings" in clean:
         fitting["embeddings"] = clean["embeddings"][for_maps]
-        validating["embeddings"] = clean["embeddings"][-validation_count:]
-    labels = prior.labels(rows)
-    predicted_bound = partial(
-        _predicted_bound, validating, labels[-validation_count:], certificate_units
-    )
+    cache = {kind: outputs[-held_back:] for kind, outputs in clean.items()}
+    validating, labels = cache | {"views": views[len(for_maps) :]}, prior.labels(rows)
+
+    def predicted_bound(probe: Probes) -> float:
+        """Predict the bound on one probe's term, in the form of Bernstein's inequality."""
+        (term,) = probe.terms(validating, labels[-held_back:]).values()
+        slack = math.sqrt(2 * term.scaled.var() * _TYPICAL_COMPLEXITY / n) + _TYPICAL_COMPLEXITY / n
+        return term.range[1] * (float(term.scaled.mean()) + slack)
+
     probes = _fit_maps(fitting, labels[for_maps], classes, predicted_bound)
-    features = arrays["features"]
-    probes |= _fit_label_curve(features, prior.sample.labels[rows], shuffled, len(classes))
+    # The label curve: classifiers on ever more rows, which show what more labels are worth.
+    features, targets = arrays["features"], prior.sample.labels[rows]
+    for count in _CURVE_LABELS:
+        if len(classes) <= count < fitted_count:
+            some = shuffled[:count]
+            probe = fit_logistic(features[some], targets[some], len(classes))
+            probes[curve_point(count).name] = probe
 
-    selections = {
-        name: select_probe(prior.sample, rows, arrays[kind], len(classes))
-        for name in ("top1_error", "top1_error_projection")
-        if (kind := PROBE_TERMS[name].reads) in arrays
-    }
-    selections[curve_point(len(rows)).name] = selections["top1_error"]  # the curve's last point
-    final = probes | {name: selection.probe for name, selection in selections.items()}
-    without_validation = probes | {
-        name: selection.validation_probe for name, selection in selections.items()
-    }
-    pilot = Pilot.of_classifier(selections["top1_error"], prior.sample, rows, features, classes)
-
-    cache = {kind: outputs[-validation_count:] for kind, outputs in clean.items()}
+    for_centres = dict(probes)  # these must not have seen the validation units
+    pilot, for_centres["top1_error"] = select_probe(prior.sample, rows, features, classes)
+    probes |= pilot.probes
+    if "embeddings" in arrays:
+        name = "top1_error_projection"
+        on_head, for_centres[name] = select_probe(prior.sample, rows, arrays["embeddings"], classes)
+        probes[name] = on_head.probes["top1_error"]
+    for each in (probes, for_centres):  # the curve's last point is the classifier itself
+        each[curve_point(len(rows)).name] = each["top1_error"]
 
     def cached(rows: np.ndarray) -> dict[str, Tensor]:
         return {kind: outputs[rows - validation.edges[0]] for kind, outputs in cache.items()}
 
-    return (
-        replace(pilot, probes=final),
-        Probes.on_device(classes, without_validation, prior.device),
-        replace(prior, clean=cached),
-    )
-
-
-def _fit_label_curve(
-    features: np.ndarray, labels: np.ndarray, shuffled: np.ndarray, classes: int
-) -> dict[str, np.ndarray]:
-    """Fit classifiers on ever more of the `shuffled` rows, to show what more labels are worth."""
-    probes = {}
-    for count in _CURVE_LABELS:
-        if classes <= count < len(shuffled):
-            rows = shuffled[:count]
-            probes[curve_point(count).name] = fit_logistic(features[rows], labels[rows], classes)
-    return probes
+    on_device = Probes.on_device(classes, for_centres, prior.device)
+    return replace(pilot, probes=probes), on_device, replace(prior, clean=cached)
 
 
 def _fit_maps(
@@ -182,24 +160,18 @@ def _fit_maps(
 ) -> dict[str, np.ndarray]:
     """Fit the class centres, and a linear map without bias for each loss on the embedding.
 
-    A larger map fits better, but widens its term's range. The penalty that gives the least
-    predicted bound is chosen.
+    A larger map fits better, but widens its term's range. So each path runs from the strongest
+    penalty to the weakest, and the map with the least predicted bound is chosen.
     """
     maps = {"centre_distance": class_means(inputs["views"], labels, len(classes))}
-    for name, fit in _MAP_PATHS.items():
-        kind = PROBE_TERMS[name].reads
-        if len(classes) > 1 and kind in inputs:  # with one class, the cross-entropy is always 0
-            path = fit(inputs[kind], labels, len(classes))
-            candidates = (Probes(classes, {name: weights}) for weights in path)
-            maps |= first_minimum(candidates, predicted_bound).tensors
+    for loss, path in (("squared_loss", _ridge_path), ("cross_entropy", _logistic_path)):
+        for name in (f"probe_{loss}", f"probe_{loss}_clean"):
+            kind = PROBE_TERMS[name].reads
+            if len(classes) > 1 and kind in inputs:  # with one class, the cross-entropy is always 0
+                fitted = path(inputs[kind], labels, len(classes))
+                candidates = (Probes(classes, {name: weights}) for weights in fitted)
+                maps |= first_minimum(candidates, predicted_bound).tensors
     return {name: weights.numpy(force=True) for name, weights in maps.items()}
-
-
-def _predicted_bound(inputs: Mapping[str, Tensor], labels: Tensor, n: int, probe: Probes) -> float:
-    """Predict the bound on one probe's term for n units, in the form of Bernstein's inequality."""
-    (term,) = probe.terms(inputs, labels).values()
-    slack = math.sqrt(2 * term.scaled.var() * _TYPICAL_COMPLEXITY / n) + _TYPICAL_COMPLEXITY / n
-    return term.range[1] * (float(term.scaled.mean()) + slack)
 
 
 def _ridge_path(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator[Tensor]:
@@ -212,12 +184,3 @@ def _logistic_path(embeddings: Tensor, labels: Tensor, classes: int) -> Iterator
     for penalty in (10, 1, 0.1, 0.01):
         probe = fit_logistic(rows, targets, classes, penalty=penalty, bias=False, start=probe)
         yield torch.from_numpy(probe[:-1]).to(embeddings)
-
-
-_MAP_PATHS: dict[str, Callable[[Tensor, Tensor, int], Iterator[Tensor]]] = {
-    "probe_squared_loss": _ridge_path,
-    "probe_squared_loss_clean": _ridge_path,
-    "probe_cross_entropy": _logistic_path,
-    "probe_cross_entropy_clean": _logistic_path,
-}
-"""For each term, what yields its candidate maps, from the strongest penalty to the weakest."""

@@ -26,16 +26,16 @@ from pacssl.data.store import (
     read_array,
     read_names,
 )
-from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.moments import Measurement
 from pacssl.evaluation.quantities import Family
 from pacssl.report.predictions_file import write_predictions
 from pacssl.stages.running import StageContext
 from pacssl.store.attempts import AttemptLog
 from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord
+from pacssl.store.evaluation_files import read_scores
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord
 from pacssl.store.row_matching import EvaluationSet, file_name_keys, identify_rows
-from pacssl.store.scores_file import read_scores
 from pacssl.utils.digests import digests_of
 from pacssl.utils.storage import Record, digest
 

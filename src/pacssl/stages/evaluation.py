@@ -1,4 +1,8 @@
-"""The stages that fit the pilot, and measure a run's three predictors for their certificates."""
+"""The stages that evaluate a trained encoder.
+
+They fit the pilot, measure a run's three predictors for their certificates, and estimate what the
+papers report about downstream tasks, which is not certified.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +14,13 @@ import torch
 from torch import Tensor
 
 from pacssl.config.recipe import PriorRecipe, Recipe
+from pacssl.config.stage_settings import ProbeSettings, SigmaSettings
 from pacssl.data.store import Split
 from pacssl.evaluation.encoded import EncodedSample
-from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.estimates import Downstream
 from pacssl.evaluation.measuring import Meter, even_batch_size, measure, measure_holdout
+from pacssl.evaluation.moments import Measurement
+from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.terms import COLLAPSED_ABOVE, Term, Terms, check_custom_loss
 from pacssl.evaluation.tuning import fit_pilot
 from pacssl.losses.loss import Loss, Pairs
@@ -24,8 +31,8 @@ from pacssl.runtime.tensors import to_device, unit_length
 from pacssl.stages.encoding import EncoderRun
 from pacssl.stages.frozen import input_weights, sample_of, sample_with_features, save_predictions
 from pacssl.stages.running import StageContext
-from pacssl.store.contents import Fitted, MeasurementRecord
-from pacssl.store.pilots import load_pilot, lost_in_validation, record_pilot
+from pacssl.store.contents import Estimates, Fitted, MeasurementRecord
+from pacssl.store.evaluation_files import load_pilot, lost_in_validation, record_pilot
 from pacssl.store.records import StageRecord
 
 
@@ -169,6 +176,46 @@ def measure_posterior(
         check_values=job.check_values(gaussian),
         quantities={},
     )
+
+
+def evaluate_probes(
+    out: StageContext,
+    data: StageRecord,
+    posterior: StageRecord,
+    recipe: Recipe,
+    probe: ProbeSettings,
+) -> Estimates:
+    """Run the papers' linear evaluation, with and without the projection head."""
+    job = EncoderRun(out, data, recipe)  # it keeps the GPU reserved for as long as it exists
+    downstream = _downstream(job, posterior, probe.images)
+    quantities = downstream.evaluate_linearly(probe.epochs, probe.learning_rate)
+    # A table of probes alone has no measurement that would show a collapse.
+    return Estimates(quantities=quantities | {"collapsed": downstream.has_collapsed()})
+
+
+def estimate_sigma(
+    out: StageContext,
+    data: StageRecord,
+    posterior: StageRecord,
+    recipe: Recipe,
+    sigma: SigmaSettings,
+) -> Estimates:
+    """Estimate σ, σ′ and ζ, which say how tightly the classes cluster."""
+    job = EncoderRun(out, data, recipe)
+    downstream = _downstream(job, posterior, sigma.images)
+    quantities = downstream.estimate_clustering(sigma.mean_views, sigma.views)
+    return Estimates(quantities=quantities, class_counts=downstream.losses.class_counts.tolist())
+
+
+def _downstream(job: EncoderRun, posterior: StageRecord, train_images: int) -> Downstream:
+    """Draw one network from the posterior, for the first training images and the test split."""
+    generator = stream(job.device, job.recipe.seed, "downstream")
+    encoder = job.load_gaussian(posterior).sampler()(generator)
+    train, test = (
+        EncodedSample.of_images(Sample.of(split.labels), split.images, encoder, job.augmenter)
+        for split in (job.dataset.train[:train_images], job.dataset.test)
+    )
+    return Downstream(job.loss, len(job.dataset.classes), train, test, generator)
 
 
 def _encoded(job: EncoderRun, model: Model, split: Split) -> EncodedSample:

@@ -4,30 +4,29 @@ The encoder's weights and features are cached for all studies of an output folde
 imported only once an image is new to it. `stages.evaluation` shares the public helpers here.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Dataset, Split, open_dataset, read_names
-from pacssl.evaluation.pilot import Pilot, fit_classifier, predict, with_mistakes
+from pacssl.evaluation.pilot import Pilot, predict, with_mistakes
+from pacssl.evaluation.probe_fitting import fit_classifier
 from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.scores import Predictions
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.stages.running import StageContext
 from pacssl.store.behaviour import behaviour_label
 from pacssl.store.contents import Fitted, MeasurementRecord
+from pacssl.store.evaluation_files import load_pilot, lost_in_validation, record_pilot, write_scores
 from pacssl.store.features import Encode, cached_features
 from pacssl.store.fingerprints import fingerprint_frozen_encoding
 from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
-from pacssl.store.pilots import load_pilot, lost_in_validation, record_pilot
 from pacssl.store.records import StageRecord
-from pacssl.store.scores_file import write_scores
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import digest, file_digest, read_record, write_record
@@ -67,13 +66,7 @@ def encode_images(
         content = {"fitted": fitted.model_dump(), "file": file_digest(out.weights)}
         write_record(cache, "encoder", content)
     if dataset.classes:
-        _features(
-            out,
-            fitted,
-            settings,
-            dataset.everything.images,
-            lambda: encode or _load_encoder(out, out.weights, fitted, recipe),
-        )
+        _features(out, out.weights, fitted, recipe, dataset.everything.images, encode)
     return fitted
 
 
@@ -105,8 +98,13 @@ def score_images(
         test = sample_with_features(out, dataset, dataset.test, prior, recipe)
     predictions = predict(fitted_pilot, held_out, test)
     weights["scores"] = save_predictions(out, data, dataset, fitted_pilot, predictions)
+    check_values = None
+    if recipe.encoder.custom:
+        from pacssl.stages.frozen_network import frozen_check_values
+
+        check_values = frozen_check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)
     return MeasurementRecord(
-        measurement=None, weights=weights, check_values=_check_values(prior, recipe), quantities={}
+        measurement=None, weights=weights, check_values=check_values, quantities={}
     )
 
 
@@ -123,8 +121,7 @@ def sample_with_features(
 ) -> Sample:
     """Describe one split together with the frozen encoder's features, from the cache."""
     fitted = prior.content_as(Fitted)
-    load_encoder = partial(_load_encoder, out, weights_of(prior.path), fitted, recipe)
-    features = _features(out, fitted, recipe.encoder, split.images, load_encoder)
+    features = _features(out, weights_of(prior.path), fitted, recipe, split.images)
     return replace(sample_of(dataset, split, recipe.seed), features=features.__getitem__)
 
 
@@ -160,23 +157,23 @@ def _read_cached_encoder(record: Path) -> Fitted | None:
 
 def _features(
     out: StageContext,
+    weights: Path,
     fitted: Fitted,
-    settings: EncoderSettings,
+    recipe: PriorRecipe,
     images: np.ndarray,
-    load_encoder: Callable[[], Encode],
+    encode: Encode | None = None,
 ) -> np.ndarray:
-    files = (fitted.encoder or {}).get("files")
-    behaviour = None
-    if settings.custom:
-        behaviour = out.provenance.code.get(behaviour_label(settings.name))
+    """Return the images' features. For new ones, `weights` is loaded unless `encode` is given."""
+
+    def load_encoder() -> Encode:
+        from pacssl.stages.frozen_network import load_frozen_encoder
+
+        return encode or load_frozen_encoder(out.options, weights, fitted, recipe)
+
+    settings, files = recipe.encoder, (fitted.encoder or {}).get("files")
+    behaviour = out.provenance.code.get(behaviour_label(settings.name)) if settings.custom else None
     key = fitted.weights, fitted.precision, files, behaviour, images.shape[1:]
     return cached_features(_cache_path(out, settings, *key), images, load_encoder)
-
-
-def _load_encoder(out: StageContext, weights: Path, fitted: Fitted, recipe: PriorRecipe) -> Encode:
-    from pacssl.stages.frozen_network import load_frozen_encoder
-
-    return load_frozen_encoder(out.options, weights, fitted, recipe)
 
 
 def _check_weights_origin(settings: EncoderSettings, dataset: Dataset) -> None:
@@ -185,12 +182,3 @@ def _check_weights_origin(settings: EncoderSettings, dataset: Dataset) -> None:
         from pacssl.stages.pretraining_checks import check_custom_encoder
 
         check_custom_encoder(settings, dataset.manifest)
-
-
-def _check_values(prior: StageRecord, recipe: PriorRecipe) -> list[float] | None:
-    """Return a user's module's outputs on a fixed input, by which `load` later recognises it."""
-    if not recipe.encoder.custom:
-        return None
-    from pacssl.stages.frozen_network import frozen_check_values
-
-    return frozen_check_values(weights_of(prior.path), prior.content_as(Fitted), recipe)

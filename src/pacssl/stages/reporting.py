@@ -12,8 +12,8 @@ from pacssl.report.results import read_results
 from pacssl.report.tabulation import build_all_tables, write_table
 from pacssl.stages.gathering import Outline, collect_results
 from pacssl.stages.running import StageContext
+from pacssl.store.evaluation_files import read_scores
 from pacssl.store.records import StageRecord
-from pacssl.store.scores_file import read_scores
 
 
 def make_table(

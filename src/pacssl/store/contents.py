@@ -1,10 +1,13 @@
-"""The content of the JSON records that one stage writes and later stages read."""
+"""The content of the JSON records that one stage writes and later stages read.
+
+In each, `quantities` holds the values for results.csv.
+"""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from pacssl.evaluation.measurement import Measurement
+from pacssl.evaluation.moments import Measurement
 from pacssl.utils.schema import Settings
 from pacssl.utils.storage import Record
 
@@ -20,7 +23,6 @@ class Fitted(Settings):
     encoder: Record | None = None
     """For a frozen encoder, which model it is and which library computes it."""
     quantities: dict[str, float] = Field(default_factory=dict)
-    """Values for results.csv."""
     curve: list[dict[str, int | float]] = Field(default_factory=list)
     """The training curve, with a row for each epoch."""
 
@@ -29,7 +31,6 @@ class Estimates(Settings):
     """The record of a stage that estimates values which are not certified."""
 
     quantities: dict[str, float] = Field(default_factory=dict)
-    """Values for results.csv."""
     class_counts: list[int] = Field(default_factory=list)
 
 
@@ -67,7 +68,6 @@ class MeasurementRecord(Settings):
     check_values: list[float] | None = None
     """A user-defined module's outputs on a fixed input, as its code may change after training."""
     quantities: dict[str, float]
-    """Values for results.csv."""
 
     def measurements_to_certify(self) -> list[Measurement]:
         """Return measurements that hold each term once.
@@ -75,26 +75,20 @@ class MeasurementRecord(Settings):
         Which of two values certifies is fixed beforehand, since picking the better would cost δ:
         `many_draws` gives every term but the batch loss, which needs the loss's own batches.
         """
-        if not self.measurement:
-            return []
-        if not self.many_draws:
-            return [self.measurement]
+        if not (self.measurement and self.many_draws):
+            return [self.measurement] if self.measurement else []
+        terms = {name: term for name, term in self.many_draws.terms.items() if name != "batch_loss"}
+        batch_loss = {"batch_loss": self.measurement.terms["batch_loss"]}
         return [
-            _with_terms(self.many_draws, self.many_draws.terms.keys() - {"batch_loss"}),
-            _with_terms(self.measurement, {"batch_loss"}),
+            self.many_draws.model_copy(update={"terms": terms}),
+            self.measurement.model_copy(update={"terms": batch_loss}),
         ]
-
-
-def _with_terms(measurement: Measurement, names: set[str]) -> Measurement:
-    terms = {name: term for name, term in measurement.terms.items() if name in names}
-    return measurement.model_copy(update={"terms": terms})
 
 
 class Assessment(Settings):
     """The record of the stage that certifies a run."""
 
     quantities: dict[str, float]
-    """Values for results.csv: the bounds, and the estimates beside them."""
     unmet_targets: list[str] = Field(
         validation_alias="shortfalls", serialization_alias="shortfalls"
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacssl.evaluation.probe_selection import check_finite
+from pacssl.evaluation.pilot import check_finite
 from pacssl.utils.arrays import read_arrays, write_arrays
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress

@@ -4,7 +4,6 @@ A `FinishedRun` says where the run's weights, probes and certificates are, and h
 read. Code that deploys a run needs to know no more about folders or about earlier versions.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,20 +20,17 @@ from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, validate_as
 from pacssl.utils.storage import Record, read_record
 
-# A folder with one of these records is a run's.
-_RUN_RECORDS = ("posterior.json", "certificate.json", CERTIFY_RECORD)
+_RUN_RECORDS = ("posterior.json", "certificate.json", CERTIFY_RECORD)  # any marks a run's folder
 _PLACES_OF_RUNS = (".", "*", "runs/*", "*/runs/*", "results/*/runs/*")
 
 
 class _CertifyRecord(Settings):
     """The record that `pacssl certify` leaves beside its certificates."""
 
-    checksums: dict[str, str]
-    """By kind, the checksums of the tensor files that it wrote."""
+    checksums: dict[str, str]  # of its tensor files, by kind
     data: DataSettings | None = None
     data_checksum: str | None = None
-    files: tuple[str, ...] = ()
-    """The names of all files that it wrote. Format version 2 did not list them."""
+    files: tuple[str, ...] = ()  # format version 2 did not list them
 
 
 @dataclass(frozen=True)
@@ -43,10 +39,8 @@ class FinishedRun:
 
     folder: Path
     certificates: Path
-    """The folder of its certificates."""
     files: dict[str, tuple[Path, str]]
-    """The path and checksum of each of `prior`, `pilot`, `posterior`, `drawn` and `scores` that
-    the run has."""
+    """Path and checksum of `prior`, `pilot`, `posterior`, `drawn` and `scores`, if it has them."""
     data_checksum: str | None
     """The checksum of the prepared data set that it was measured on."""
     certify_data: DataSettings | None = None
@@ -55,30 +49,21 @@ class FinishedRun:
     @property
     def working_directory(self) -> Path:
         """The folder that holds `results/`, wherever it has been moved to."""
-        return self.folder if self.certify_data else self._study.parent.parent
+        return self.folder if self.certify_data else self.folder.parent.parent.parent.parent
 
     @property
     def certified_on_test_split(self) -> bool:
         """Whether the data set's test split certified, as it did in format version 2."""
         return bool(self.certify_data and self.certify_data.shuffled)
 
-    @property
-    def _study(self) -> Path:
-        return self.folder.parent.parent
-
     def data_folders(self) -> list[Path]:
         """List the prepared data sets among which the run's may be, unless it was deleted."""
         if self.certify_data:
             return list(self.folder.glob("results/*/data/*"))
-        return list(self._study.glob("data/*"))
+        return list(self.folder.parent.parent.glob("data/*"))
 
     def read_certificates(self, family: str) -> tuple[dict[str, Certificate], list[str]]:
-        """Verify the certificates of one family, such as `holdout`.
-
-        Returns:
-            Those that are about this run's very weights and probe, by quantity, and a sentence on
-            each of the others.
-        """
+        """Verify a family's certificates. Return those about these files, and why others fail."""
         certificates, problems = {}, []
         for path in sorted(self.certificates.glob(f"{family}.*.json")):
             try:
@@ -102,10 +87,7 @@ class FinishedRun:
 
 
 def open_run(folder: Path) -> FinishedRun:
-    """Open the run in `folder`, or the only one below it.
-
-    Of several runs, the one that their study selected counts as the only one.
-    """
+    """Open the run in `folder`, or the only one below it, or the one that their study selected."""
     run = _find_run(folder)
     return _open_certify_output(run) if (run / CERTIFY_RECORD).exists() else _open_study_run(run)
 
@@ -114,7 +96,7 @@ def read_data_settings(run: FinishedRun) -> DataSettings:
     """Return settings with which today's code cuts the run's images into the same splits."""
     if run.certify_data:
         return run.certify_data
-    if not (record := next(_data_records(run), None)):  # format version 1, with `data/` deleted
+    if not (record := _find_data_record(run)):  # format version 1, with `data/` deleted
         listed = read_listed_data_settings(run.folder)
         return validate_as(DataSettings, upgrade_data_settings(listed, format_version=1))
     settings, source = dict(record.provenance.settings["data"]), record.provenance.source
@@ -126,12 +108,13 @@ def read_data_settings(run: FinishedRun) -> DataSettings:
     return validate_as(DataSettings, settings, f"{record.path}: ")
 
 
-def _data_records(run: FinishedRun) -> Iterator[StageRecord]:
-    """Yield the record in `data/`, and then the copy in `.stamps/` that outlives the images."""
+def _find_data_record(run: FinishedRun) -> StageRecord | None:
+    """Look in `data/`, and then for the copy in `.stamps/` that outlives the images."""
     for path in sorted(run.folder.parent.parent.glob("*/*/dataset.json"), reverse=True):
         with suppress(InputError):  # damage to another data set must not stop this run
             if (record := read_stage_record(path)).checksum == run.data_checksum:
-                yield record
+                return record
+    return None
 
 
 def _find_run(folder: Path) -> Path:
@@ -170,9 +153,7 @@ def _open_certify_output(folder: Path) -> FinishedRun:
     stored = read_record(path := folder / CERTIFY_RECORD, "frozen")
     content = {key: value for key, value in stored.items() if not key.startswith("format")}
     record = validate_as(_CertifyRecord, content, f"{path}: ")
-    files = {
-        kind: (folder / TENSOR_FILES[kind], checksum) for kind, checksum in record.checksums.items()
-    }
+    files = {kind: (folder / TENSOR_FILES[kind], sha) for kind, sha in record.checksums.items()}
     data = None
     if record.data:
         settings = record.data.model_dump(exclude_unset=True)

@@ -19,7 +19,7 @@ from pacssl.certificates.reading import class_errors
 from pacssl.certificates.request import CertificateSettings
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
-from pacssl.store.scores_file import read_scores, write_scores
+from pacssl.store.evaluation_files import read_scores, write_scores
 from pacssl.utils.errors import InputError
 
 COUNT, RNG = 600, np.random.default_rng(0)

@@ -1,22 +1,31 @@
 """The certified probe, and the validation that chooses it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from evaluation.samples import gaussians
 from scipy.special import softmax
 
-from pacssl.evaluation import linear_models
-from pacssl.evaluation.probe_selection import probe_logits, select_probe
-from pacssl.evaluation.sample import Sample, fitting_rows
+from pacssl.evaluation import probe_fitting
+from pacssl.evaluation.pilot import probe_logits
+from pacssl.evaluation.sample import Sample
 
 
 def select(features, labels, groups=None, classes=3):
-    rows = fitting_rows(sample := Sample.of(labels, groups))
-    return select_probe(sample, rows, features[rows], classes)
+    sample = Sample.of(labels, groups, features=features.__getitem__)
+    pilot = probe_fitting.fit_classifier(sample, list("abcd"[:classes]))
+    (method,) = (candidate.name for candidate in pilot.candidates if candidate.chosen)
+    return SimpleNamespace(
+        method=method,
+        probe=pilot.probes["top1_error"],
+        errors={candidate.name: candidate.error for candidate in pilot.candidates},
+        validation_logits=pilot.validation.logits,
+    )
 
 
 def test_no_group_is_scored_by_a_probe_that_was_fitted_on_it():
-    """A group's rows are near copies, and their label is a coin flip."""
+    """A group's rows are near copies, and their label is random."""
     rng, groups = np.random.default_rng(0), np.arange(400) // 4
     features = (rng.normal(size=(100, 80))[groups] + 0.01 * rng.normal(size=(400, 80))).astype("f4")
     labels = rng.integers(2, size=100)[groups]
@@ -41,7 +50,7 @@ def test_the_better_kind_of_probe_wins(monkeypatch):
         select(features[:120] + 30 * features[120:, 5:], labels[:120]).method
         == "logistic regression"
     )
-    monkeypatch.setattr(linear_models, "fit_logistic", lambda *_, **__: np.zeros((7, 3), "f4"))
+    monkeypatch.setattr(probe_fitting, "fit_logistic", lambda *_, **__: np.zeros((7, 3), "f4"))
     selection = select(features, labels)
     assert selection.method == "shrinkage LDA"
     assert np.mean(probe_logits(selection.probe, features).argmax(1) == labels) > 0.95

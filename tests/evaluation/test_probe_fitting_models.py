@@ -9,12 +9,12 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from torch.nn.functional import cross_entropy
 
-from pacssl.evaluation import linear_models
+from pacssl.evaluation import probe_fitting
 
 
 def fit_logistic(features, labels, classes, start=None, **options):
     start = start if start is None else start.numpy()
-    probe = linear_models.fit_logistic(
+    probe = probe_fitting.fit_logistic(
         features.numpy(), labels.numpy(), classes, start=start, **options
     )
     return torch.from_numpy(probe)
@@ -106,5 +106,5 @@ def test_the_discriminant_gives_the_posterior_of_gaussians_with_a_shrunk_covaria
     fresh = gaussians(50, shape[1], seed=1)[0]
     logs = [multivariate_normal(mean, shrunk).logpdf(fresh) for mean in means]
     expected = softmax(np.transpose(logs) + np.log(np.bincount(labels)), axis=1)
-    probe = linear_models.discriminant_path(features, labels, 3)(0.3)
+    probe = probe_fitting.discriminant_path(features, labels, 3)(0.3)
     np.testing.assert_allclose(softmax(fresh @ probe[:-1] + probe[-1], axis=1), expected, atol=1e-3)

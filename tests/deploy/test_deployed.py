@@ -17,8 +17,8 @@ from pacssl import load
 from pacssl.certificates.reading import refutations
 from pacssl.cli.main import main
 from pacssl.data.store import open_dataset, read_names
+from pacssl.store.evaluation_files import read_scores
 from pacssl.store.finished_runs import open_run
-from pacssl.store.scores_file import read_scores
 
 CUSTOM_MODULE = """
 from torch import nn
