@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from pacssl.certificates.certificate import Certificate
     from pacssl.certificates.verification import verify
     from pacssl.deploy.trained import TrainedEncoder, load
-    from pacssl.losses.log_mean import LogMeanLoss
-    from pacssl.losses.loss import Loss, Pairs
+    from pacssl.losses.loss import LogMeanLoss, Loss, Pairs
     from pacssl.utils.errors import InputError
 
 __all__ = [
@@ -36,7 +35,7 @@ _MODULES = {
     "Augmentation": "pacssl.augment.augmentation",
     "Certificate": "pacssl.certificates.certificate",
     "InputError": "pacssl.utils.errors",
-    "LogMeanLoss": "pacssl.losses.log_mean",
+    "LogMeanLoss": "pacssl.losses.loss",
     "Loss": "pacssl.losses.loss",
     "Pairs": "pacssl.losses.loss",
     "TrainedEncoder": "pacssl.deploy.trained",

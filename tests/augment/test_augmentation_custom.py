@@ -12,8 +12,7 @@ import torch
 from core_support import CPU, augmenter_for, blocks, gaussian_for, pictures, seeded, tiny_recipe
 
 from pacssl.augment.augmentation import Augmentation, AugmentSettings, build_custom_step
-from pacssl.augment.augmenter import Augmenter
-from pacssl.augment.independence import check_independent_views
+from pacssl.augment.augmenter import Augmenter, check_independent_views
 from pacssl.augment.transforms import Blur, Rotation
 from pacssl.config.grid import grid, recipe_at
 from pacssl.config.loading import parse_config

@@ -8,7 +8,8 @@ from torchvision.transforms import functional as reference
 
 from pacssl.augment import transforms
 from pacssl.augment.augmentation import AugmentSettings
-from pacssl.augment.augmenter import Augmenter, draw_parameters
+from pacssl.augment.augmenter import Augmenter
+from pacssl.augment.transforms import draw_parameters
 from pacssl.utils.errors import InputError
 
 CPU = torch.device("cpu")
@@ -72,12 +73,14 @@ def test_rotation_and_blur_match_torchvision(shape):
     images, generator = random_images(30, shape), seeded()
     plain = Augmenter(DEFAULT, [0] * shape[2], [1] * shape[2], CPU)(images, generator)
     angles = 60 * torch.rand(30, generator=generator) - 30
-    coins, amounts = torch.rand(30, 2, generator=generator).T
+    choices, amounts = torch.rand(30, 2, generator=generator).T
     kernel = {1: 1, 45: 5}.get(min(shape[:2]), 3)
     views = augmenter_for(shape[2], AugmentSettings(**OPTIONAL))(images, seeded())
-    for found, view, angle, coin, amount in zip(views, plain, angles, coins, amounts, strict=True):
+    for found, view, angle, choice, amount in zip(
+        views, plain, angles, choices, amounts, strict=True
+    ):
         view = reference.rotate(view, float(angle), reference.InterpolationMode.BILINEAR)
-        if coin < 0.5:
+        if choice < 0.5:
             view = reference.gaussian_blur(view, kernel, float(0.1 + 1.9 * amount))
         expected = reference.normalize(view, MEAN[: shape[2]], STD[: shape[2]])
         torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)

@@ -6,7 +6,7 @@ from scipy import stats
 from torchvision.transforms import ColorJitter, RandomResizedCrop
 
 from pacssl.augment.augmentation import AugmentSettings
-from pacssl.augment.augmenter import draw_parameters
+from pacssl.augment.transforms import draw_parameters
 
 LEVEL = 1e-4
 
@@ -68,8 +68,8 @@ def test_one_batch_holds_all_orders_equally_often():
 def test_yes_or_no_choices_have_their_probabilities():
     drawn = draw(20_000)
     jittered = (drawn.jitter != torch.tensor([1, 1, 1, 0])).any(dim=1)
-    for coin, probability in (drawn.flip, 0.5), (jittered, 0.8), (drawn.grayscale, 0.2):
-        assert stats.binomtest(int(coin.sum()), len(coin), probability).pvalue > LEVEL
+    for chosen, probability in (drawn.flip, 0.5), (jittered, 0.8), (drawn.grayscale, 0.2):
+        assert stats.binomtest(int(chosen.sum()), len(chosen), probability).pvalue > LEVEL
 
 
 def test_nothing_is_shared_between_images_or_between_choices():

@@ -1,114 +1,87 @@
-"""Published models, against their own libraries, and as frozen or adapted runs of the workflow."""
+"""Training checkpoints as libraries write them: the one network that fits, or a list."""
 
-import json
+import argparse
+import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
-import timm
 import torch
-from miniature import numbers, run_in_process
-from PIL import Image
-from safetensors.torch import save_file
+from torch import nn
 
-import pacssl
-from pacssl.data.decoding import Decoding
-from pacssl.models.backbone import Preprocessed, from_torchvision
-from pacssl.models.encoder import build_backbone
-from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.models.backbone import Backbone, load_state_file
 from pacssl.utils.errors import InputError
 
-TINY = {"name": "timm/test_resnet.r160_in1k", "random_weights": True, "preprocessing": {"size": 16}}
+
+class Net(nn.Module):
+    def __init__(self, kernel=5):
+        super().__init__()
+        self.conv1, self.bn1, self.relu = nn.Conv2d(3, 4, kernel), nn.BatchNorm2d(4), nn.ReLU()
+        self.layer1 = nn.Sequential(nn.Conv2d(4, 4, 1))
 
 
-def photo(side):
-    coarse = np.random.default_rng(0).integers(256, size=(9, 9, 3), dtype=np.uint8)
-    return Image.fromarray(coarse).resize((side, side), Image.Resampling.NEAREST)
+def under(prefix, module):
+    return {prefix + name: tensor for name, tensor in module.state_dict().items()}
 
 
-def our_input(steps, image, side):
-    pixels = torch.from_numpy(
-        Decoding(shape=(side, side, 3), interpolation=steps.interpolation).pixels(image)
-    )
-    return Preprocessed(torch.nn.Identity(), steps, (side, side, 3))(
-        pixels.permute(2, 0, 1)[None] / 255
-    )
+def loaded(content, prefix=None):
+    torch.save(content, "w.pt")
+    load_state_file(Backbone(module := Net(), removed_heads=("fc",)), Path("w.pt"), prefix)
+    return module
 
 
-@pytest.mark.parametrize("side", [40, 400], ids=["enlarged", "stored at the model's side"])
-def test_preprocessing_is_timms(side):
-    backbone = build_backbone(EncoderSettings(**TINY | {"preprocessing": {}}))
-    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(backbone.module))
-    steps = backbone.preprocessing
-    ours = our_input(steps, photo(side), min(side, steps.resized_side))
-    assert steps.crop < 1 and (ours - theirs(photo(side)).flatten()).abs().mean() < 0.01
+def same(one, other):
+    return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
 
 
-def test_timms_missing_weights_are_refused(folder):
-    state = timm.create_model("test_resnet").state_dict()
-    save_file({k: t for k, t in state.items() if k != "conv1.0.weight"}, "w.safetensors")
-    file = {"pretrained_cfg_overlay": {"file": "w.safetensors"}}
-    with pytest.raises(InputError, match=r"lack 1 of.*conv1\.0\.weight"):
-        build_backbone(EncoderSettings(name=TINY["name"], arguments=file))
+@pytest.fixture(autouse=True)
+def here(folder): ...
 
 
-def test_names_that_timm_has_since_changed_are_converted(folder):
-    sizes = {"depths": [1, 1, 1, 1], "dims": [4, 4, 4, 4]}
-    state = timm.create_model("convnext_atto", num_classes=0, **sizes).state_dict()
-    former = {k.replace("head.norm", "norm").replace(".blocks.", "."): t for k, t in state.items()}
-    save_file(former, "w.safetensors")
-    settings = EncoderSettings(name="timm/convnext_atto", arguments=sizes, weights="w.safetensors")
-    torch.testing.assert_close(build_backbone(settings).module.state_dict(), state)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda net: under("", net) | under("fc.", nn.Linear(2, 2)),
+        lambda net: {"state_dict": under("module.", net), "epoch": 3, "optimizer": {}},
+        lambda net: {"model": under("teacher.backbone.", net), "args": argparse.Namespace(rate=1)},
+        lambda net: under("backbone.", nn.Sequential(*net.children())) | under("head.", Net(1)),
+        lambda net: under("", net) | under("projection_head.", nn.Linear(2, 2)),
+    ],
+    ids=["plain", "parallel", "nested with options", "numbered", "beside a head"],
+)
+def test_the_one_network_that_fits_is_loaded(wrap):
+    assert same(loaded(wrap(net := Net())), net)
 
 
-def test_a_file_of_weights_builds_the_network_that_a_download_does(folder, monkeypatch):
-    from torchvision import models
-
-    state = models.googlenet(init_weights=False).state_dict()
-    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: state)
-    torch.save(state, "w.pt")
-    with torch.no_grad():
-        downloaded = from_torchvision("googlenet", {}, download=True).module.eval()
-        read = build_backbone(EncoderSettings(name="torchvision/googlenet", weights="w.pt"))
-        images = torch.randn(1, 3, 64, 64)
-        assert downloaded.transform_input and torch.equal(
-            read.module.eval()(images), downloaded(images)
-        )
-
-
-def test_a_frozen_and_an_adapted_encoder_share_delta_and_the_best_is_loaded(folder, images):
-    np.savez("images.npz", **images)
-    config = {
-        "datasets": [{"name": "colours", "path": "images.npz", "prior_fraction": 0.5}],
-        "batch_size": 10,
-        "encoder": [TINY, TINY | {"frozen": False, "dim": 8}],
-        "prior": {"kind": "deterministic", "epochs": 1},
-        "posterior": {"epochs": 0},
-        "measure": {"passes": 0, "fixed_passes": 1},
-        "probe": {"epochs": 1},
-        "sigma": {"mean_views": 1, "views": 1},
-    }
-    study = run_in_process(folder, config)
-    entries = json.loads((study / "study.json").read_bytes())["runs"]
-    frozen, adapted = (pacssl.load(study / "runs" / e["name"], "prior-mean") for e in entries)
-    assert not (frozen.run / "posterior.json").exists() and "holdout.loss" in numbers(study)
-    assert "with random weights" in frozen.predictor and "prior's mean" in adapted.predictor
-    assert frozen.embed(images["images"][:2]).shape == (2, 96)
-    features = (model.embed(images["images"][:2], head=False) for model in (frozen, adapted))
-    assert not np.allclose(*features)
-    records = [model.certificates["holdout.top1_error"] for model in (frozen, adapted)]
-    assert [record.statistics["candidates"] for record in records] == [2, 2]
-    chosen = pacssl.load(study, "prior-mean").certificates["holdout.top1_error"]
-    assert chosen.bound == min(record.bound for record in records)
+@pytest.mark.parametrize(
+    ("first", "second", "chosen"),
+    [
+        ("module.encoder_q.", "module.encoder_k.", "module.encoder_q."),
+        ("module.encoder_q.", "module.encoder_k.", "encoder_q"),
+        ("backbone.", "momentum_backbone.", "backbone."),
+        ("backbone.", "momentum.backbone.", "backbone"),
+    ],
+)
+def test_several_networks_are_listed_and_one_is_chosen(first, second, chosen):
+    content = {"state_dict": under(first, net := Net()) | under(second, Net())}
+    with pytest.raises(InputError, match="weights_prefix") as error:
+        loaded(content)
+    assert first in str(error.value) and second in str(error.value)
+    assert same(loaded(content, chosen), net)
+    with pytest.raises(InputError, match="no network under student"):
+        loaded(content, "student")
 
 
-def test_photos_are_not_silently_stored_too_small_for_a_published_model(folder):
-    np.savez(
-        "large.npz", images=np.random.default_rng(0).integers(256, size=(60, 80, 80, 3), dtype="u1")
-    )
-    config = {
-        "datasets": [{"name": "large", "path": "large.npz"}],
-        "batch_size": 2,
-        "encoder": TINY,
-    }
-    with pytest.raises(InputError, match="Set `size`"):
-        run_in_process(folder, config)
+def test_another_architecture_is_refused_by_the_name_of_its_layer():
+    with pytest.raises(InputError, match=r"another shape: conv1\.weight \[4, 3, 3, 3\]"):
+        loaded({"state_dict": under("backbone.", Net(3)) | under("momentum_backbone.", Net(3))})
+    with pytest.raises(InputError, match=r"Not in the encoder: layer1\.1\.weight"):
+        loaded(under("", Net()) | under("layer1.1.", nn.Conv2d(4, 4, 1)))
+
+
+def test_nothing_that_a_checkpoint_names_is_called():
+    class Copier:
+        def __reduce__(self):
+            return shutil.copy, ("w.pt", "code-ran")
+
+    assert same(loaded({"state_dict": (net := Net()).state_dict(), "options": Copier()}), net)
+    assert not Path("code-ran").exists()

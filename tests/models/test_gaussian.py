@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
 from torch.nn.utils import prune
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pacssl.models.gaussian import Gaussian, GaussianModule
 
@@ -139,6 +141,40 @@ def test_a_certificate_reads_the_very_deviations_that_were_loaded():
     assert_same(nn.utils.parameters_to_vector(model.sampler()(seeded()).parameters()), expected)
     weights, log_ratio = stored.draw_once(prior, seeded())
     assert_same(model.draw_once(seeded()), (weights.float(), log_ratio))
+
+
+class PeakMemory(TorchDispatchMode):
+    """Records the most bytes that the results of PyTorch's operations hold at one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.storages, self.peak = weakref.WeakSet(), 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if isinstance(result := func(*args, **kwargs or {}), torch.Tensor):
+            self.storages.add(result.untyped_storage())
+            self.peak = max(self.peak, sum(storage.nbytes() for storage in self.storages))
+        return result
+
+
+def test_making_a_posterior_and_drawing_from_it_hold_few_copies_of_the_weights():
+    module = nn.Linear(2000, 2000, bias=False)
+    with PeakMemory() as memory:
+        model = GaussianModule(module, sigma=0.1, copy=False)
+        model.reset_prior()
+        model.sampler()(seeded())
+    # The network, mean, rho, the prior's two vectors, and one or two that are temporary.
+    assert 5 < memory.peak / module.weight.nbytes < 7
+
+
+def test_an_optimiser_still_trains_the_model_after_its_prior_is_reset():
+    model = GaussianModule(tied(), sigma=0.1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model.reset_prior()
+    model(IMAGES).sum().backward()
+    optimizer.step()
+    assert not torch.equal(model.mean, model.prior.mean)
+    assert not torch.equal(model.distribution().deviation, model.prior.deviation)
 
 
 def test_without_its_prior_it_gives_no_kl():

@@ -1,25 +1,34 @@
 """`Augmenter`, which makes random views of whole batches on the device that uses them.
 
-The random choices follow torchvision's distributions. Every image has its own row of uniform
-numbers: certificates need independent views, so nothing may be drawn once for a whole batch.
+A certificate needs each view to depend only on its own image and its own random numbers. So every
+image has its own row of those numbers, and a user's step is checked for this on synthetic images.
+The check finds common mistakes, and proves nothing.
 """
 
 import copy
-import math
+import pickle
+import random as python_random
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from pacssl.augment.augmentation import Augmentation, AugmentSettings, build_custom_step
-from pacssl.augment.independence import apply_custom_step, check_independent_views
-from pacssl.augment.transforms import Blur, Rotation, grayscale, jitter, resized_crop
+from pacssl.augment.augmentation import Augmentation, AugmentSettings, Random, build_custom_step
+from pacssl.augment.transforms import (
+    Blur,
+    Rotation,
+    draw_parameters,
+    grayscale,
+    jitter,
+    resized_crop,
+)
 from pacssl.utils.errors import InputError
 
-_CROP_ATTEMPTS = 10
-_MAX_ASPECT = 4 / 3
+_IMAGES = 32  # on which a user's step is checked
+_RARE = 1e-4  # how near to 0 or 1 some of the check's random numbers are
+_TOLERANCE = 1e-4  # rounding may depend on the size of a batch
 
 
 class Augmenter:
@@ -63,10 +72,10 @@ class Augmenter:
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Return one view of each image, independent of all the others."""
-        self._check_images(images)
+        views = self._as_floats(images)
         count, height, width, _ = images.shape
         drawn = draw_parameters(self.settings, count, (height, width), images.device, generator)
-        views = resized_crop(_as_floats(images), drawn.box, drawn.flip)
+        views = resized_crop(views, drawn.box, drawn.flip)
         if self._max_side and (scale := self._max_side / max(height, width)) < 1:
             size = [max(1, round(scale * length)) for length in (height, width)]
             views = interpolate(views, size, mode="bilinear", antialias=scale < 0.5)
@@ -87,93 +96,100 @@ class Augmenter:
 
     def clean(self, images: Tensor) -> Tensor:
         """Return the images without augmentation, but normalised like views."""
-        self._check_images(images)
-        return self._normalise(_as_floats(images).permute(0, 3, 1, 2))
+        return self._normalise(self._as_floats(images).permute(0, 3, 1, 2))
 
     def _normalise(self, views: Tensor) -> Tensor:
         planes = views.sub_(self._mean).mul_(self._scale).unbind(dim=1)
         return torch.stack(planes, dim=3).permute(0, 3, 1, 2)  # faster than a change of format
 
-    def _check_images(self, images: Tensor) -> None:
+    def _as_floats(self, images: Tensor) -> Tensor:
         channels = len(self._mean)
         if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[3] != channels:
             raise InputError(
                 f"Images must be uint8 of shape (count, height, width, {channels}), "
                 f"not {images.dtype} of shape {tuple(images.shape)}."
             )
+        return images.float().mul_(1 / 255)
 
 
-def _as_floats(images: Tensor) -> Tensor:
-    return images.float().mul_(1 / 255)
+def apply_custom_step(step: Augmentation, name: str, views: Tensor, random: Random) -> Tensor:
+    """Apply a user's step, check its result, and return a copy that later steps may overwrite."""
+    shape = tuple(views.shape)
+    try:
+        result = step.apply(views, random)
+    except Exception as error:  # the user's code may raise anything
+        raise _step_error(name, f"failed on views of shape {shape}: {error!r}.") from error
+    if not isinstance(result, Tensor) or not result.is_floating_point():
+        kind = getattr(result, "dtype", type(result).__name__)
+        raise _step_error(name, f"gives {kind}. Return a torch tensor of floats.")
+    if result.shape != shape:
+        raise _step_error(
+            name, f"changes the shape {shape} to {tuple(result.shape)}. Resize or pad it back."
+        )
+    return result.detach().to(torch.float32, copy=True)
 
 
-class ViewParameters(NamedTuple):
-    """The random choices behind a batch of views, with a row for each image."""
+def check_independent_views(step: Augmentation, name: str, shape: Sequence[int]) -> None:
+    """Raise an error unless each view of a batch is what its image and numbers give alone.
 
-    box: Tensor
-    """(N, 4) top, left, height and width of the crop, in whole pixels."""
-    flip: Tensor
-    """(N,) whether to swap left and right."""
-    jitter: Tensor
-    """(N, 4) brightness, contrast and saturation factors, and hue turn; 1, 1, 1, 0 for none."""
-    order: Tensor
-    """(N, 4) the columns of `jitter`, in the order in which they act."""
-    grayscale: Tensor
-    """(N,) whether to remove the colour."""
+    `shape` is (C, H, W). The check uses neither the data nor a run's random streams.
+    """
 
+    def views_of(images: Tensor, rows: slice = slice(None)) -> Tensor:
+        generator = torch.Generator().manual_seed(1)
 
-def draw_parameters(
-    settings: AugmentSettings,
-    count: int,
-    size: tuple[int, int],
-    device: torch.device,
-    generator: torch.Generator,
-) -> ViewParameters:
-    """Draw the choices for `count` images of this height and width."""
-    widths = [2 * _CROP_ATTEMPTS + 2, 1, 5, 4, 1]  # how many uniform numbers each choice takes
-    uniform = torch.rand(count, sum(widths), device=device, generator=generator)
-    box, flip, colour, order, gray = uniform.split(widths, dim=1)
-    return ViewParameters(
-        box=_draw_box(settings, box, *size),
-        flip=flip[:, 0] < settings.flip_probability,
-        jitter=_draw_jitter(settings, colour),
-        order=order.argsort(dim=1, stable=True),
-        grayscale=gray[:, 0] < settings.grayscale_probability,
-    )
+        def random(*size: int) -> Tensor:
+            """Some rows are near 0 or 1, so that rare branches are taken too."""
+            numbers = torch.rand(_IMAGES, *size, generator=generator)
+            numbers[1::8] = _RARE * (1 + numbers[1::8]) / 2
+            numbers[6::8] = 1 - _RARE * (1 + numbers[6::8]) / 2
+            return numbers.clamp_(min=2**-24)[rows]
 
+        return apply_custom_step(step, name, images[rows].clone(), random)
 
-def _draw_box(settings: AugmentSettings, uniform: Tensor, height: int, width: int) -> Tensor:
-    """Return the first of ten random boxes that fits, or else the largest central one."""
-    if not settings.crop:
-        return torch.stack([torch.full_like(uniform[:, 0], x) for x in (0, 0, height, width)], 1)
-    area, aspect, down, across = uniform.split([_CROP_ATTEMPTS, _CROP_ATTEMPTS, 1, 1], dim=1)
-    area = _between(area, settings.min_crop_area * height * width, height * width)
-    aspect = _between(aspect, -math.log(_MAX_ASPECT), math.log(_MAX_ASPECT)).exp()
-    heights, widths = (area / aspect).sqrt().round(), (area * aspect).sqrt().round()
-    fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
-    any_fits, first = fits.max(dim=1, keepdim=True)
+    def depends_on_batch(images: Tensor) -> bool:
+        alone = [views_of(images, slice(row, row + 1)) for row in range(_IMAGES)]
+        return not torch.allclose(torch.cat(alone), views_of(images), rtol=0, atol=_TOLERANCE)
 
-    def span(lengths: Tensor, place: Tensor, side: int, other_side: int) -> tuple[Tensor, Tensor]:
-        central = min(side, round(other_side * _MAX_ASPECT))
-        length = lengths.gather(1, first).where(any_fits, central)
-        start = (place * (side - length + 1)).floor().where(any_fits, (side - central) // 2)
-        return start, length
-
-    top, box_height = span(heights, down, height, width)
-    left, box_width = span(widths, across, width, height)
-    return torch.cat([top, left, box_height, box_width], dim=1)
-
-
-def _draw_jitter(settings: AugmentSettings, uniform: Tensor) -> Tensor:
-    choice, *amounts, turn = uniform.unbind(dim=1)
-    chosen = choice < settings.jitter_probability
-    strengths = settings.brightness, settings.contrast, settings.saturation
-    factors = [
-        _between(amount, max(0, 1 - strength), 1 + strength).where(chosen, 1)
-        for amount, strength in zip(amounts, strengths, strict=True)
-    ]
-    return torch.stack([*factors, _between(turn, -settings.hue, settings.hue).where(chosen, 0)], 1)
+    # Noise of several brightnesses, with one black image and one white.
+    images = torch.rand(_IMAGES, *shape, generator=torch.Generator().manual_seed(0))
+    images *= torch.linspace(0.3, 1, _IMAGES).view(-1, 1, 1, 1)
+    images[2], images[3] = 0, 1
+    first = views_of(images)
+    if not first.isfinite().all():
+        raise _step_error(
+            name,
+            "gives values that are not finite. It must handle plain black and white images too.",
+        )
+    # Only now, since the first call may import a module that draws random numbers.
+    states = _global_generator_states()
+    dependent = depends_on_batch(images)
+    repeatable = all(torch.equal(first, views_of(images)) for _ in range(3))
+    if not repeatable or states != _global_generator_states():
+        raise _step_error(
+            name,
+            "has randomness of its own, or remembers earlier batches. A certificate needs "
+            "independent views: take every random number from its argument `random`.",
+        )
+    # If it still depends on the batch when all images are the same, the numbers are the cause.
+    if dependent and depends_on_batch(images[-1].expand_as(images)):
+        raise _step_error(
+            name,
+            "shares a draw across the batch. A certificate needs independent views: give image i "
+            "row i of `random(...)`, and make the same calls of `random` for every batch.",
+        )
+    if dependent:
+        raise _step_error(
+            name,
+            "mixes the images of a batch. A certificate needs each view to depend on its own "
+            "image alone, which rules out mixup and batch statistics.",
+        )
 
 
-def _between(uniform: Tensor, low: float, high: float) -> Tensor:
-    return uniform * (high - low) + low
+def _global_generator_states() -> bytes:
+    states = torch.get_rng_state().numpy(), np.random.get_state(), python_random.getstate()
+    return pickle.dumps(states)
+
+
+def _step_error(name: str, problem: str) -> InputError:
+    return InputError(f"augment.name: {name} {problem}")

@@ -1,27 +1,101 @@
-"""The built-in image transforms. Each takes a whole batch, with other amounts for every image.
+"""The built-in image transforms, and their random amounts, which differ for every image of a batch.
 
-Images are floats in [0, 1], as (N, C, H, W) unless a function says otherwise. The results are those
-of torchvision's transforms, up to rounding.
+Images are floats in [0, 1], as (N, C, H, W) unless a function says otherwise. The distributions and
+the results are those of torchvision's transforms, up to rounding.
 """
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pacssl.augment.augmentation import Augmentation, Random
+from pacssl.augment.augmentation import Augmentation, AugmentSettings, Random
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 """The columns of the amounts that `jitter` takes."""
 _MIN_BLUR, _MAX_BLUR = 0.1, 2.0  # SimCLR's standard deviations, in pixels
+_CROP_ATTEMPTS = 10
+_MAX_ASPECT = 4 / 3
+
+
+class ViewParameters(NamedTuple):
+    """The random choices behind a batch of views, with a row for each image."""
+
+    box: Tensor
+    """(N, 4) top, left, height and width of the crop, in whole pixels."""
+    flip: Tensor
+    """(N,) whether to swap left and right."""
+    jitter: Tensor
+    """(N, 4) brightness, contrast and saturation factors, and hue turn; 1, 1, 1, 0 for none."""
+    order: Tensor
+    """(N, 4) the columns of `jitter`, in the order in which they act."""
+    grayscale: Tensor
+    """(N,) whether to remove the colour."""
+
+
+def draw_parameters(
+    settings: AugmentSettings,
+    count: int,
+    size: tuple[int, int],
+    device: torch.device,
+    generator: torch.Generator,
+) -> ViewParameters:
+    """Draw the choices for `count` images of this height and width."""
+    widths = [2 * _CROP_ATTEMPTS + 2, 1, 5, 4, 1]  # how many uniform numbers each choice takes
+    uniform = torch.rand(count, sum(widths), device=device, generator=generator)
+    box, flip, colour, order, gray = uniform.split(widths, dim=1)
+    return ViewParameters(
+        box=_draw_box(settings, box, *size),
+        flip=flip[:, 0] < settings.flip_probability,
+        jitter=_draw_jitter(settings, colour),
+        order=order.argsort(dim=1, stable=True),
+        grayscale=gray[:, 0] < settings.grayscale_probability,
+    )
+
+
+def _draw_box(settings: AugmentSettings, uniform: Tensor, height: int, width: int) -> Tensor:
+    """Return the first of ten random boxes that fits, or else the largest central one."""
+    if not settings.crop:
+        return torch.stack([torch.full_like(uniform[:, 0], x) for x in (0, 0, height, width)], 1)
+    area, aspect, down, across = uniform.split([_CROP_ATTEMPTS, _CROP_ATTEMPTS, 1, 1], dim=1)
+    area = _between(area, settings.min_crop_area * height * width, height * width)
+    aspect = _between(aspect, -math.log(_MAX_ASPECT), math.log(_MAX_ASPECT)).exp()
+    heights, widths = (area / aspect).sqrt().round(), (area * aspect).sqrt().round()
+    fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
+    any_fits, first = fits.max(dim=1, keepdim=True)
+
+    def span(lengths: Tensor, place: Tensor, side: int, other_side: int) -> tuple[Tensor, Tensor]:
+        central = min(side, round(other_side * _MAX_ASPECT))
+        length = lengths.gather(1, first).where(any_fits, central)
+        start = (place * (side - length + 1)).floor().where(any_fits, (side - central) // 2)
+        return start, length
+
+    top, box_height = span(heights, down, height, width)
+    left, box_width = span(widths, across, width, height)
+    return torch.cat([top, left, box_height, box_width], dim=1)
+
+
+def _draw_jitter(settings: AugmentSettings, uniform: Tensor) -> Tensor:
+    choice, *amounts, turn = uniform.unbind(dim=1)
+    chosen = choice < settings.jitter_probability
+    strengths = settings.brightness, settings.contrast, settings.saturation
+    factors = [
+        _between(amount, max(0, 1 - strength), 1 + strength).where(chosen, 1)
+        for amount, strength in zip(amounts, strengths, strict=True)
+    ]
+    return torch.stack([*factors, _between(turn, -settings.hue, settings.hue).where(chosen, 0)], 1)
+
+
+def _between(uniform: Tensor, low: float, high: float) -> Tensor:
+    return uniform * (high - low) + low
 
 
 def resized_crop(images: Tensor, box: Tensor, flip: Tensor) -> Tensor:
     """Stretch a box of each (H, W, C) image to the full size, and return (N, C, H, W).
 
-    `box` has each image's top, left, height and width, and `flip` says whether to mirror it.
     A box is never larger than its image, so bilinear weights need no antialiasing.
     """
     count, height, width, channels = images.shape
@@ -68,11 +142,7 @@ def _transpose(matrices: Tensor) -> Tensor:
 
 
 def jitter(images: Tensor, amounts: Tensor, order: Tensor) -> Tensor:
-    """Change brightness, contrast, saturation and hue. This may overwrite `images`.
-
-    `amounts` (N, 4) has three factors and the hue's turn. `order` (N, 4) lists its columns in the
-    order in which they act on each image.
-    """
+    """Change the colours by the `jitter` and `order` of `ViewParameters`, possibly in place."""
     if images.shape[1] == 1:
         return _jitter_gray(images, amounts, order)
     # Brightness, contrast and saturation are one formula, so three passes serve every order.
@@ -93,7 +163,7 @@ def jitter(images: Tensor, amounts: Tensor, order: Tensor) -> Tensor:
 
 
 def grayscale(images: Tensor, chosen: Tensor) -> Tensor:
-    """Remove the colour of the images for which `chosen` is true. This may overwrite `images`."""
+    """Remove the colour of the images for which `chosen` is true, possibly in place."""
     if images.shape[1] == 1:
         return images
     return _change_chosen(chosen, lambda some: _gray(some).expand_as(some), images)

@@ -15,8 +15,7 @@ from pacssl.augment.augmenter import Augmenter
 from pacssl.evaluation.sample import Sample, Units
 from pacssl.models.encoder import Model, encoder_of
 from pacssl.models.gaussian import GaussianModule
-from pacssl.runtime.feeder import Feeder
-from pacssl.runtime.tensors import to_device
+from pacssl.runtime.tensors import Feeder, to_device
 from pacssl.utils.progress import ProgressBar
 
 _IMAGES_AT_ONCE = 500

@@ -18,8 +18,7 @@ from pydantic import (
 )
 
 from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
-from pacssl.losses.log_mean import LogMeanLoss
-from pacssl.losses.loss import Loss, Range
+from pacssl.losses.loss import LogMeanLoss, Loss, Range
 from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.utils.schema import Settings
 

@@ -17,8 +17,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from pacssl.evaluation.quantities import curve_labels, term_kind
-from pacssl.losses.log_mean import LogMeanLoss
-from pacssl.losses.loss import Loss, Pairs, Range, average
+from pacssl.losses.loss import LogMeanLoss, Loss, Pairs, Range, average
 from pacssl.runtime.tensors import unit_length
 from pacssl.utils.errors import InputError
 

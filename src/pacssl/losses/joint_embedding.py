@@ -5,7 +5,10 @@ On the unit embeddings a_i and b_i of two views of image i, each of them is
     −2β · mean_i(a_i · b_i) + λ · mean_{i≠j}(t_ij) + c
 
 with its own kernel t and constant c. Paper A is Wasserer, Fleissner and Ghoshdastidar; see
-docs/papers.md.
+docs/papers.md. In a config, and in Python:
+
+    loss: {name: vicreg, beta: 1, lambda: 10}
+    VICReg(beta=1, lam=10, dim=256, batch_size=250).value(pairs)
 """
 
 from __future__ import annotations
@@ -69,10 +72,7 @@ class JointEmbedding(Loss):
 class VICReg(JointEmbedding):
     """VICReg (Bardes, Ponce and LeCun, 2022) on unit embeddings: β·E‖a − b‖² + λ·‖E ffᵀ − I/d‖².
 
-    Here f is the embedding of any one view. In a config, and in Python:
-
-        loss: {name: vicreg, beta: 1, lambda: 10}
-        VICReg(beta=1, lam=10, dim=256, batch_size=250).value(pairs)
+    Here f is the embedding of any one view.
     """
 
     lam: float = Field(default=10.0, alias="lambda", gt=0, le=1e9)
@@ -85,10 +85,7 @@ class SpectralContrastive(JointEmbedding):
     """The spectral contrastive loss (HaoChen et al., 2021): E‖a − b‖² + λ·(E(a · b′)² − 1/d).
 
     Here b′ is a view of another image. Its expectation is VICReg's at β = 1, but it compares only
-    first views with second views. In a config, and in Python:
-
-        loss: {name: scl, lambda: 1}
-        SpectralContrastive(lam=1, dim=256, batch_size=250).value(pairs)
+    first views with second views.
     """
 
     title = "spectral contrastive"
@@ -102,10 +99,7 @@ class SpectralContrastive(JointEmbedding):
 class BarlowTwins(JointEmbedding):
     """Barlow Twins (Zbontar et al., 2021) on unit embeddings: ‖E abᵀ − βI‖².
 
-    The estimate assumes that the two views are exchangeable. In a config, and in Python:
-
-        loss: {name: bt, beta: 0.01}
-        BarlowTwins(beta=0.01, dim=256, batch_size=250).value(pairs)
+    The estimate assumes that the two views are exchangeable.
     """
 
     title = "Barlow Twins"

@@ -1,13 +1,13 @@
 """The built-in backbones. Each maps normalised images (n, channels, height, width) to features.
 
-To add one, write a function of the images' shape and list it in `BACKBONES`, and with its
-arguments in `encoder_settings.BUILT_IN`. Stored weights are named by the layers' positions, so the
-layers of an existing backbone must keep their order.
+To add one, write a function of the images' shape here, and list its name and arguments in
+`encoder_settings.BUILT_IN`. Stored weights are named by the layers' positions, so the layers of an
+existing backbone must keep their order.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -170,11 +170,6 @@ class MeanOverGrid(nn.Module):
 
 def _grid_spans(side: int) -> list[slice]:
     return [slice(i * side // _GRID, math.ceil((i + 1) * side / _GRID)) for i in range(_GRID)]
-
-
-BACKBONES: dict[str, Callable[..., nn.Module]] = {
-    build.__name__: build for build in (compact, small, mnist, cifar10, resnet18)
-}
 
 
 def projection_head(backbone: str, features: int, dim: int) -> nn.Module:

@@ -1,24 +1,37 @@
-"""`Backbone`, a feature extractor with its metadata, and the backbones of timm and torchvision."""
+"""`Backbone`, a feature extractor with its preprocessing, and loading its weights from a file.
+
+Such a file is a state dict or a whole training checkpoint, and no code in it is run. A checkpoint
+may nest its tensors, and hold several networks, such as a student and a teacher. Nested keys are
+joined by dots, so each network has a prefix of its own.
+"""
 
 import hashlib
+import pickle
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_module_registration_hook
 
 from pacssl.models.encoder_settings import Preprocessing
 from pacssl.runtime.tensors import Tensors, named_tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
+from pacssl.utils.text import format_list
 
 _PIXELS_AT_ONCE = 2**20
-_AUXILIARY_HEADS = ("AuxLogits", "aux1", "aux2")  # of torchvision's Inception and GoogLeNet
+_UNUSED_IN_EVALUATION = ("num_batches_tracked", "mask_token")
+_NOT_OF_A_BACKBONE = re.compile(r"head|proj|pred|classif|queue|prototype|^fc\.")
+_READ_ERRORS = pickle.PickleError, SafetensorError, RuntimeError, EOFError, LookupError, TypeError
+_MAX_NESTING = 4
 
 
 class TensorNames:
@@ -63,10 +76,9 @@ class Backbone:
         """Return a hash of the module's parameters and buffers."""
         digest = hashlib.sha256()
         for name, tensor in named_tensors(self.module).items():
+            values = tensor.detach().cpu().contiguous().view(-1)
             digest.update(name.encode())
-            digest.update(
-                tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
-            )
+            digest.update(values.view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
 
@@ -119,126 +131,124 @@ def _resampling_matrix(side: int, steps: Preprocessing) -> Tensor:
     return torch.tensor(np.asarray(matrix)[first : first + size])
 
 
-def import_extra(module: str, extra: str) -> Any:
-    """Import an optional dependency, or raise an error that names the extra which has it."""
+def load_state_file(backbone: Backbone, path: Path, prefix: str | None) -> None:
+    """Load the one network in a file that fits the backbone. `prefix` chooses among several."""
+    module = backbone.module.get_submodule(backbone.names.submodule)
+    state, expected = dict(_flatten(_read_file(path))), module.state_dict()
+    networks = _find_networks(state, module)
+    if prefix is not None:
+        networks = _select_by_prefix(networks, prefix, path)
+    # If none was found, the library may have renamed even the first tensor since.
+    networks = {k: backbone.names.from_file(v) for k, v in (networks or {"": state}).items()}
+    mismatches = {
+        name: _describe_mismatch(tensors, expected, backbone.removed_heads)
+        for name, tensors in networks.items()
+    }
+    fitting = [name for name, mismatch in mismatches.items() if not mismatch]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{path} holds several networks that fit: {', '.join(f or '(none)' for f in fitting)} "
+            "Name one with `weights_prefix`."
+        )
+    if not fitting:
+        nearest = max(networks, key=lambda name: len(networks[name].keys() & expected))
+        raise InputError(f"{path} holds the weights of another architecture. {mismatches[nearest]}")
+    tensors = networks[fitting[0]]
+    module.load_state_dict({key: tensors.get(key, present) for key, present in expected.items()})
+
+
+def _find_networks(state: Tensors, module: nn.Module) -> dict[str, Tensors]:
+    """Return the tensors under each prefix that is followed by the module's first tensor's name."""
+    keys = list(module.state_dict())
+    # A network's children are often wrapped in an nn.Sequential, which numbers them instead.
+    numbers = {name: str(number) for number, (name, _) in enumerate(module.named_children())}
+    numbered = {re.sub(r"^[^.]+", lambda m: numbers.get(m[0], m[0]), key): key for key in keys}
+    networks: dict[str, Tensors] = {}
+    for to_key in ({key: key for key in keys}, numbered):
+        first = next(iter(to_key), "")
+        for prefix in (key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")):
+            below = {k.removeprefix(prefix): t for k, t in state.items() if k.startswith(prefix)}
+            networks.setdefault(prefix, {to_key.get(key, key): t for key, t in below.items()})
+    return networks
+
+
+def _select_by_prefix(networks: dict[str, Tensors], prefix: str, path: Path) -> dict[str, Tensors]:
+    """Keep the networks with exactly this prefix, or else those whose prefix contains it."""
+    wanted = f".{prefix.strip('.')}.".replace("..", ".")
+    exact = [k for k in networks if wanted in (f".{k}", f".{k}".replace(".state_dict.", ".", 1))]
+    if not (chosen := exact or [k for k in networks if wanted in f".{k}"]):
+        listed = ", ".join(filter(None, networks)) or "none"
+        raise InputError(
+            f"`weights_prefix`: {path} has no network under {prefix}. Its prefixes: {listed}"
+        )
+    return {name: networks[name] for name in chosen}
+
+
+def _describe_mismatch(
+    given: Mapping[str, Tensor], expected: Mapping[str, Tensor], removed_heads: tuple[str, ...]
+) -> str:
+    """Say how a file's tensors differ from the module's. The text is empty if they fit."""
+    head_prefixes = tuple(f"{head}." for head in removed_heads)
+    problems = {
+        "Missing": [
+            key for key in expected if key not in given and not key.endswith(_UNUSED_IN_EVALUATION)
+        ],
+        "Not in the encoder": [
+            key
+            for key in given
+            if key not in expected
+            and not key.startswith(head_prefixes)
+            and not _NOT_OF_A_BACKBONE.search(key.partition(".")[0] + ".")
+        ],
+        "Of another shape": [
+            f"{key} {list(given[key].shape)} for {list(tensor.shape)}"
+            for key, tensor in expected.items()
+            if key in given and given[key].shape != tensor.shape
+        ],
+    }
+    return " ".join(f"{kind}: {format_list(keys)}." for kind, keys in problems.items() if keys)
+
+
+def _flatten(node: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Yield the tensors in nested dictionaries under dotted names, except for an optimiser's."""
+    if isinstance(node, Tensor):
+        yield key, node
+    elif isinstance(node, dict) and depth < _MAX_NESTING:
+        for name, value in node.items():
+            if not str(name).startswith("optimizer"):
+                yield from _flatten(value, f"{key}.{name}".removeprefix("."), depth + 1)
+
+
+class _Placeholder:
+    """Is unpickled in place of any class or function that a checkpoint names, and does nothing."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    """Read a safetensors file or a file of `torch.save`."""
+    if not path.is_file():
+        raise InputError(f"`weights`: {path} is not a file.")
+    classes: list[str] = []
     try:
-        return import_module(module)
-    except ImportError as error:
+        with path.open("rb") as file:  # by its content, as files in the Hub's cache have no suffix
+            if file.read(9)[8:] == b"{":
+                return load_file(path)
+        with suppress(ValueError):  # the format before PyTorch 1.6 cannot be listed
+            classes = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_Placeholder, name) for name in classes]):
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except _READ_ERRORS as error:
+        problem = "is damaged, or holds more than tensors"
+        if classes:
+            problem = f"holds more than tensors ({format_list(classes)})"
         raise InputError(
-            f"{module} is not installed; install the extra, pacssl[{extra}]"
+            f"{path} {problem}. Save the module's state_dict() alone, with safetensors or "
+            "torch.save."
         ) from error
-
-
-def cached_commit(repository: str, arguments: Record) -> str | None:
-    """Return the commit of the repository that has just been downloaded, from the Hub's cache."""
-    hub, folder = import_module("huggingface_hub"), arguments.get("subfolder") or ""
-    for name in ("model.safetensors", "pytorch_model.bin", "config.json"):
-        file = Path(folder, name)
-        cached = hub.try_to_load_from_cache(
-            repository, file.as_posix(), arguments.get("cache_dir"), arguments.get("revision")
-        )
-        if isinstance(cached, str):  # .../snapshots/COMMIT/FILE
-            return Path(cached).parts[-1 - len(file.parts)]
-    return None
-
-
-def check_none_missing(missing: list[str]) -> None:
-    """Raise an error if a published model's weights lack tensors, which would be left random."""
-    if missing:
-        raise InputError(
-            f"its weights lack {len(missing):,} of the model's tensors, or have them in another "
-            f"shape, such as {min(missing)}. They would be random. Check its name and `arguments`"
-        )
-
-
-def from_timm(name: str, arguments: Record, download: bool) -> Backbone:
-    """Build a model of timm without its classifier. Without `download`, its weights are random."""
-    timm, arguments = import_extra("timm", "timm"), {"num_classes": 0} | arguments
-    module, missing, _ = _create_timm_model(name, arguments | {"pretrained": download})
-    check_none_missing(missing)
-    inputs, config = timm.data.resolve_model_data_config(module), module.pretrained_cfg
-    steps = Preprocessing(
-        size=inputs["input_size"][1],
-        crop=min(inputs["crop_pct"], 1),
-        fit="whole" if inputs["crop_mode"] == "squash" else "crop",
-        interpolation=inputs["interpolation"],
-        channels=inputs["input_size"][0],
-        mean=inputs["mean"],
-        std=inputs["std"],
-    )
-    commit = None
-    if download and config.get("hf_hub_id") and not config.get("file"):
-        repository, _, revision = config["hf_hub_id"].partition("@")
-        commit = cached_commit(repository, arguments | {"revision": revision or None})
-    classifier = config.get("classifier") or ()
-    heads = (classifier,) if isinstance(classifier, str) else tuple(classifier)
-    return Backbone(module, steps, heads, _TimmNames(name, arguments, module), "timm", commit)
-
-
-def _create_timm_model(name: str, arguments: Record) -> tuple[Any, list[str], list[str]]:
-    """Return the model, and its weights' missing and unexpected names, which timm only logs."""
-    reports, hooks = [], []
-
-    def watch(parent: nn.Module, *_: object) -> None:
-        hooks.append(parent.register_load_state_dict_post_hook(lambda _, r: reports.append(r)))
-
-    with register_module_module_registration_hook(watch):
-        module = import_extra("timm", "timm").create_model(name, **arguments)
-    for hook in hooks:
-        hook.remove()
-    missing, unexpected = reports[-1] if reports else ([], [])
-    return module, missing, unexpected
-
-
-class _TimmNames(TensorNames):
-    """timm converts the files of its earlier releases as it loads them."""
-
-    def __init__(self, name: str, arguments: Record, module: nn.Module) -> None:
-        self._name, self._arguments = name, arguments
-        self._shapes = {key: tensor.shape for key, tensor in module.named_parameters()}
-
-    def from_file(self, tensors: Tensors) -> Tensors:
-        if self._shapes.items() <= {key: t.shape for key, t in tensors.items()}.items():
-            return tensors
-        source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dict(tensors)}}
-        try:
-            module, missing, unexpected = _create_timm_model(self._name, self._arguments | source)
-        except Exception:  # they are not this model's weights, and the caller says how they differ
-            return tensors
-        loaded = {key: t for key, t in module.state_dict().items() if key not in missing}
-        return loaded | dict.fromkeys(unexpected, torch.empty(0))
-
-
-def from_torchvision(name: str, arguments: Record, download: bool) -> Backbone:
-    """Build torchvision's `ARCHITECTURE` or `ARCHITECTURE.WEIGHTS`, without its classifier."""
-    from torchvision import models  # slow to import
-
-    architecture, _, tag = name.partition(".")
-    if architecture not in models.list_models(models):
-        raise InputError(f"torchvision has no image classifier {architecture!r}")
-    available = models.get_model_weights(architecture).__members__
-    if (weights := available.get(tag or "DEFAULT")) is None:
-        raise InputError(f"its weights are {', '.join(available)}")
-    # torchvision derives these from `weights=`, so a network built for a file would lack them.
-    if architecture in ("inception_v3", "googlenet"):
-        arguments = {"transform_input": True, "init_weights": False} | arguments
-    elif architecture.startswith("vit_"):
-        arguments = {"image_size": weights.meta["min_size"][0]} | arguments
-    module = models.get_model(architecture, weights=weights if download else None, **arguments)
-    for auxiliary in _AUXILIARY_HEADS:
-        if hasattr(module, auxiliary):
-            setattr(module, auxiliary, None)
-    linear = [path for path, layer in module.named_modules() if isinstance(layer, nn.Linear)]
-    # SqueezeNet is the one model that classifies by a convolution.
-    head = linear[-1] if linear else "classifier"
-    module.set_submodule(head, nn.Identity() if linear else nn.AdaptiveAvgPool2d(1))
-    inputs = weights.transforms()
-    steps = Preprocessing(
-        size=inputs.crop_size[0],
-        crop=min(inputs.crop_size[0] / inputs.resize_size[0], 1),
-        interpolation=inputs.interpolation.value,
-        channels=3,
-        mean=inputs.mean,
-        std=inputs.std,
-    )
-    return Backbone(module, steps, (head, *_AUXILIARY_HEADS), library="torchvision")
+    if not isinstance(state, dict) or next(_flatten(state), None) is None:
+        detail = f": it holds more than tensors ({format_list(classes)})" if classes else ""
+        raise InputError(f"{path} is not a dictionary of tensors{detail}. Save a state_dict().")
+    return state

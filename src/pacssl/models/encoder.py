@@ -4,8 +4,6 @@ Building also checks a backbone that is not built in. A certificate needs each i
 be a fixed function of that image and the weights alone.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,20 +12,18 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pacssl.models.architectures import BACKBONES, Shape, initialise, projection_head
-from pacssl.models.backbone import Backbone, Preprocessed, from_timm, from_torchvision
+from pacssl.models import architectures
+from pacssl.models.architectures import Shape, initialise, projection_head
+from pacssl.models.backbone import Backbone, Preprocessed, load_state_file
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.models.gaussian import GaussianModule
-from pacssl.models.hugging_face import from_hugging_face, from_stored_config
-from pacssl.models.state_files import load_state_file
+from pacssl.models.libraries import build_published
 from pacssl.runtime.arithmetic import pick_precision, strict_forward
-from pacssl.runtime.tensors import learnable_parameters, unit_length
+from pacssl.runtime.tensors import learnable_parameters, restoring, unit_length
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import import_object, seed_globally
 from pacssl.utils.storage import Record
 from pacssl.utils.text import mask_secrets
-
-_LIBRARIES = {"timm": from_timm, "torchvision": from_torchvision}
 
 
 class Encoder(nn.Module):
@@ -201,26 +197,16 @@ def instantiate_backbone(
 ) -> Backbone:
     """Build the backbone once, unchecked, and with the model's own preprocessing."""
     name, arguments = settings.name, settings.arguments
-    library, _, model = name.partition("/")
-    download = not (stored or settings.weights or settings.random_weights)
-    if stored and settings.published:  # a stored file must not make a library open another file
-        arguments = {
-            k: v for k, v in arguments.items() if not k.startswith(("checkpoint", "pretrained"))
-        }
     try:
         if settings.built_in:
-            backbone = Backbone(initialise(BACKBONES[name](shape, **arguments)))
+            backbone = Backbone(initialise(getattr(architectures, name)(shape, **arguments)))
         elif settings.custom:
             backbone = Backbone(import_object(name)(**arguments))
-        elif library in _LIBRARIES:
-            backbone = _LIBRARIES[library](model, arguments, download)
-        elif stored:
-            backbone = from_stored_config(stored)
         else:
-            backbone = from_hugging_face(settings, download)
+            backbone = build_published(settings, stored)
     except Exception as error:  # hubs, HTTP clients and users' modules all have their own errors
         message = f"Cannot build the encoder {name}: {mask_secrets(str(error)).rstrip('.')}."
-        if settings.published and download and not isinstance(error, InputError):
+        if settings.downloads_weights and not stored and not isinstance(error, InputError):
             message += " If its weights cannot be downloaded, give a file of them with `weights`."
         # An HTTP client's traceback may quote the access token.
         raise InputError(message) from (None if settings.published else error)
@@ -257,13 +243,17 @@ def _check_backbone(settings: EncoderSettings, backbone: nn.Module, shape: Shape
 def check_independent_rows(module: nn.Module, images: Tensor, published: bool = False) -> None:
     """Raise an error if an image's output is random or depends on other images, now or earlier.
 
-    This tries the module on one batch, so it catches common mistakes but proves nothing.
+    This runs the module on one batch, so it catches common mistakes but proves nothing.
     `published` only selects the advice in the message.
     """
     buffers = [buffer.clone() for buffer in module.buffers()]
     coupled = _couples_images(module, images)
-    if not coupled and learnable_parameters(module):
-        with _perturb_weights(module):
+    if not coupled and (weights := learnable_parameters(module)):
+        # A weight that starts at zero hides its branch, so look again with noise on all weights.
+        generator = torch.Generator().manual_seed(0)
+        with restoring(weights):
+            for weight in weights.values():
+                weight.add_(torch.randn(weight.shape, generator=generator).to(weight) / 20)
             coupled = _couples_images(module, images)
     advice = "A certificate needs each image's features to depend on that image alone. " + (
         "Take another model. For ViT-MAE, which masks, set mask_ratio to 0 in `arguments`."
@@ -285,18 +275,3 @@ def _couples_images(module: nn.Module, images: Tensor) -> bool:
         if (module(changed)[row] - features[row]).abs().max() > 1e-5 * features.abs().max():
             return True
     return False
-
-
-@contextmanager
-def _perturb_weights(module: nn.Module) -> Iterator[None]:
-    """Add noise to the learnable weights for a while: one that starts at zero hides its branch."""
-    weights = list(learnable_parameters(module).values())
-    originals = [weight.detach().clone() for weight in weights]
-    generator = torch.Generator().manual_seed(0)
-    try:
-        for weight in weights:
-            weight.add_(torch.randn(weight.shape, generator=generator).to(weight) / 20)
-        yield
-    finally:
-        for weight, original in zip(weights, originals, strict=True):
-            weight.copy_(original)

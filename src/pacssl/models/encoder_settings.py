@@ -191,6 +191,11 @@ class EncoderSettings(SettingsWithFlags):
         return self.published or self.frozen or self.weights is not None
 
     @property
+    def downloads_weights(self) -> bool:
+        """Whether it takes the weights that its library publishes."""
+        return self.published and not (self.weights or self.random_weights)
+
+    @property
     def custom(self) -> bool:
         """Whether it is a user's `module:Class`."""
         return not (self.built_in or self.published)

@@ -21,7 +21,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from pacssl.runtime.tensors import Module, Tensors, copy_module, learnable_parameters
+from pacssl.runtime.tensors import Module, Tensors, copy_module, learnable_parameters, named_tensors
+
+_BLOCK = 2**18  # weights at a time in float64, which for all of them would double the peak memory
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Gaussian:
         torch.addcmul(self.mean, self.deviation, noise, out=out)
 
     def kl(self, prior: "Gaussian") -> float:
-        """Return KL(self ‖ prior) in nats, computed in float64."""
+        """Return KL(self ‖ prior) = ½ Σ ((m − m₀)²/s₀² + s²/s₀² − 1 − log s²/s₀²), in float64."""
         scale = prior.deviation.double()
         shift = (self.mean.double() - prior.mean.double()) / scale
         excess = (self.deviation.double() / scale).square() - 1
@@ -54,7 +56,8 @@ class Gaussian:
     def draw_once(self, prior: "Gaussian", generator: torch.Generator) -> tuple[Tensor, float]:
         """Return a draw w, and the log of this density over the prior's at w.
 
-        Both are computed in float64 on the CPU, so `generator` must be a CPU generator.
+        That ratio takes the place of the KL in a bound on one draw. Both are computed in float64 on
+        the CPU, so `generator` must be a CPU generator.
         """
         noise = torch.randn(len(self.mean), generator=generator, dtype=torch.float64)
         mean, deviation, prior_mean, scale = (
@@ -111,9 +114,8 @@ class GaussianModule(nn.Module, Generic[Module]):
         self._flat_weights: Tensor | None = None
 
         like = next(iter(weights.values()), next(self.network.buffers(), torch.empty(0)))
-        size = sum(shape.numel() for shape in self.shapes.values())
-        mean_dtype = torch.promote_types(like.dtype, torch.float32)
-        self.mean = nn.Parameter(like.new_empty(size, dtype=mean_dtype))
+        empty = like.new_empty(0, dtype=torch.promote_types(like.dtype, torch.float32))
+        self.mean, self.rho = nn.Parameter(empty), nn.Parameter(empty.clone())
         start = Gaussian.around(self.flatten(weights), sigma)
         self.set_distribution(start, prior=start)
         if dtype:
@@ -160,9 +162,9 @@ class GaussianModule(nn.Module, Generic[Module]):
         Softplus cannot be inverted exactly in floating point. So until training moves `rho`, the
         deviations are the very numbers that were given or loaded, and not softplus(rho).
         """
-        mean, rho = self.mean.detach(), self.rho.detach()
+        rho = self.rho.detach()
         unmoved = not rho.is_meta and torch.equal(rho, _inverse_softplus(self.initial_deviation))
-        return Gaussian(mean, self.initial_deviation if unmoved else softplus(rho))
+        return Gaussian(self.mean.detach(), self.initial_deviation if unmoved else softplus(rho))
 
     @property
     def prior(self) -> Gaussian:
@@ -172,14 +174,16 @@ class GaussianModule(nn.Module, Generic[Module]):
         return Gaussian(self.prior_mean, self.prior_deviation)
 
     def set_distribution(self, distribution: Gaussian, prior: Gaussian | None) -> None:
-        """Replace the parameters and the prior by copies of these flat vectors."""
-        self.mean = nn.Parameter(distribution.mean.clone())
-        self.rho = nn.Parameter(_inverse_softplus(distribution.deviation))
+        """Take over these flat vectors as the distribution and its prior.
+
+        To save memory, only the prior's means are copied. Training changes `distribution.mean`.
+        """
         self.register_buffer("prior_mean", prior.mean.clone() if prior else None)
-        self.register_buffer("prior_deviation", prior.deviation.clone() if prior else None)
-        # Where the two are equal they share their memory, until a state dict is loaded.
-        initial = self.prior_deviation if prior is distribution else distribution.deviation.clone()
-        self.register_buffer("initial_deviation", initial)
+        self.register_buffer("prior_deviation", prior.deviation if prior else None)
+        self.register_buffer("initial_deviation", distribution.deviation)
+        # The parameters stay the same objects, since an optimiser may hold them already.
+        self.mean.data = distribution.mean
+        self.rho.data = _inverse_softplus(distribution.deviation)
 
     def exact_kl(self) -> float:
         """Return the KL divergence from the prior in nats, computed in float64, for a bound."""
@@ -225,7 +229,7 @@ class GaussianModule(nn.Module, Generic[Module]):
 
     def flatten(self, weights: Mapping[str, Tensor]) -> Tensor:
         """Join tensors that are named like the learnable parameters into a vector like `mean`."""
-        vector = torch.empty_like(self.mean)
+        vector = self.mean.new_empty(sum(shape.numel() for shape in self.shapes.values()))
         for name, view in self.unflatten(vector).items():
             view.copy_(weights[name].detach())
         return vector
@@ -274,37 +278,29 @@ class GaussianModule(nn.Module, Generic[Module]):
         for name, constant in self._constants().items():
             destination[f"{prefix}network.{name}"] = constant.detach()
 
-    def _load_from_state_dict(
-        self,
-        state_dict: Any,
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        self.initial_deviation = self.initial_deviation.clone()
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        *_, missing_keys, _, errors = arguments
+        # Loading overwrites each buffer in place, and these may share their memory with others.
+        for name, buffer in list(self.named_buffers(remove_duplicate=False)):
+            self.register_buffer(name, buffer.clone())
         for name, constant in self._constants().items():
             key = f"{prefix}network.{name}"
             if (saved := state_dict.pop(key, None)) is None:
                 missing_keys.append(key)
             elif saved.shape != constant.shape:
-                error_msgs.append(f"{key} has shape {saved.shape}, not {constant.shape}.")
+                errors.append(f"{key} has shape {saved.shape}, not {constant.shape}.")
             else:
                 constant.detach().copy_(saved)
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def _constants(self) -> Tensors:
         """Return the frozen parameters and the buffers of `network`."""
-        parameters = self.network.named_parameters()
-        frozen: Tensors = {name: p for name, p in parameters if name not in self.shapes}
-        return frozen | dict(self.network.named_buffers())
+        return {n: t for n, t in named_tensors(self.network).items() if n not in self.shapes}
 
 
 def _inverse_softplus(deviation: Tensor) -> Tensor:
-    # Above 20, PyTorch's softplus is the identity, and the exponential could overflow.
-    rho = deviation.double().expm1().log().to(deviation.dtype)
-    return rho.where(deviation <= 20, deviation)
+    rho = deviation.clone()
+    for block in rho.split(_BLOCK):
+        # Above 20, PyTorch's softplus is the identity, and the exponential could overflow.
+        block.copy_(block.double().expm1().log().where(block <= 20, block))
+    return rho

@@ -42,7 +42,7 @@ def _fetch_processor(settings: EncoderSettings) -> Record | None:
         return None
     with suppress(ImportError, OSError, ValueError):
         processor = json.loads(_fetch_file(settings, "preprocessor_config.json").read_bytes())
-        if not (settings.weights or settings.random_weights):
+        if settings.downloads_weights:
             _fetch_file(settings, "config.json")
             _fetch_file(settings, "model.safetensors")
         if processor.keys() >= _COMPLETE_PROCESSOR and isinstance(processor.get("size"), dict):

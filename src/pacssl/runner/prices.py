@@ -22,10 +22,9 @@ from pacssl.runner.work import Work
 from pacssl.runtime.reproducibility import stream
 from pacssl.runtime.tensors import learnable_parameters
 from pacssl.study.runs import Run
-from pacssl.training.batch_norm import batch_statistics, learnable_batch_norms
 from pacssl.training.fit_settings import PriorSettings
 from pacssl.training.objectives import classic
-from pacssl.training.trainer import Trainer
+from pacssl.training.trainer import Trainer, batch_statistics, learnable_batch_norms
 
 _MAX_CALLS, _MAX_SECONDS = 12, 0.5
 _LEARNING_RATE = 1e-6  # so small that the weights stay finite

@@ -1,5 +1,7 @@
-"""Small operations on tensors and modules that several packages share."""
+"""Moving arrays to a device, scaling embeddings, and listing or copying a module's tensors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from types import CellType, FunctionType
 from typing import Any, TypeVar
@@ -13,6 +15,8 @@ Tensors = dict[str, Tensor]
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_UPLOAD_ROWS = 4096
+
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy an array to the device without blocking.
@@ -20,6 +24,52 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     Use it for indices too: indexing a GPU tensor by an array makes the host wait for the GPU.
     """
     return torch.from_numpy(np.array(array)).to(device, non_blocking=True)
+
+
+class Feeder:
+    """Delivers rows of an array or tensor of images to a device.
+
+    The images stay where they are, for example in a memory-mapped file, and are read a batch at a
+    time. They are uploaded once instead if they fit in a quarter of a GPU's free memory.
+    """
+
+    def __init__(self, images: np.ndarray | Tensor, device: torch.device) -> None:
+        self.device = device
+        self._images = images
+        self._uploaded: Tensor | None = None
+        if isinstance(images, Tensor) and images.device == device:
+            self._uploaded = images
+        elif device.type == "cuda" and 4 * images.nbytes < torch.cuda.mem_get_info(device)[0]:
+            self._uploaded = self._read(slice(0)).new_empty(images.shape)
+            for start in range(0, len(images), _UPLOAD_ROWS):
+                rows = slice(start, start + _UPLOAD_ROWS)
+                self._uploaded[rows] = self._read(rows)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """Return the images with these row numbers, on the device."""
+        if self._uploaded is None:
+            return self._read(rows)
+        return self._uploaded[to_device(rows, self.device)]
+
+    def order(self, batch_size: int, seed: int) -> np.ndarray:
+        """Return one epoch's row numbers as (batches, batch_size). A partial batch is dropped."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return order[: len(self) // batch_size * batch_size].reshape(-1, batch_size)
+
+    def batches(self, batch_size: int, seed: int, skip: int = 0) -> Iterator[Tensor]:
+        """Yield the batches of images that `order` gives, except for the first `skip`."""
+        batches = self.order(batch_size, seed)[skip:]
+        if self._uploaded is None:
+            return map(self._read, batches)
+        return map(self._uploaded.__getitem__, to_device(batches, self.device))
+
+    def _read(self, rows: slice | np.ndarray) -> Tensor:
+        if isinstance(self._images, Tensor):
+            return self._images[rows].to(self.device)
+        return to_device(self._images[rows], self.device)
 
 
 def unit_length(vectors: Tensor) -> Tensor:
@@ -43,6 +93,17 @@ def named_tensors(module: nn.Module) -> Tensors:
 def learnable_parameters(module: nn.Module) -> Tensors:
     """Return the parameters that require a gradient. A tied parameter is listed once."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+@contextmanager
+def restoring(tensors: Tensors) -> Iterator[None]:
+    """Give these tensors their present values back at the end of the block."""
+    originals = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+    try:
+        yield
+    finally:
+        for name, tensor in tensors.items():
+            tensor.data.copy_(originals[name])
 
 
 def copy_module(module: Module) -> Module:

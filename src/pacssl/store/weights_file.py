@@ -22,7 +22,13 @@ from pacssl.models.encoder import Encoder, Model, encoder_of
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import Gaussian, GaussianModule
 from pacssl.runtime.arithmetic import strict
-from pacssl.runtime.tensors import Tensors, copy_module, learnable_parameters, named_tensors
+from pacssl.runtime.tensors import (
+    Tensors,
+    copy_module,
+    learnable_parameters,
+    named_tensors,
+    restoring,
+)
 from pacssl.store.tensor_files import read_tensors, write_tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
@@ -197,10 +203,9 @@ def _features_of_pattern(encoder: Encoder, weights: Tensors, shape: Sequence[int
     images = (waves / 2 + 0.5).view(1, channels, height, width).to(encoder.device, torch.float32)
     if encoder.settings.custom:  # it may expect normalised images, or fail on a batch of one
         images = torch.cat([images, 4 * images.flip(-1) - 2])
-    previous = {name: weight.clone() for name, weight in learnable_parameters(encoder).items()}
-    _assign(encoder, weights)
-    features = encoder.features(images)
-    _assign(encoder, previous)
+    with restoring(learnable_parameters(encoder)):
+        _assign(encoder, weights)
+        features = encoder.features(images)
     chosen = features[:, :: max(1, features.shape[1] // _CHECKED_FEATURES)]
     return chosen.flatten().nan_to_num(0, 1, -1).tolist()
 

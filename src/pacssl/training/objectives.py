@@ -12,7 +12,6 @@ the settings; `loss`, the `Loss`; and `pairs`, the batch's embeddings.
 An objective only steers training. A certificate holds whichever objective was minimised.
 """
 
-import inspect
 import math
 from collections.abc import Callable
 
@@ -57,12 +56,3 @@ def bernstein(
 
 OBJECTIVES: dict[str, Objective] = {"classic": classic, "bernstein": bernstein}
 """The objectives that a config can name."""
-
-
-def requested_keywords(objective: Objective) -> set[str]:
-    """Return which of `eta`, `loss` and `pairs` an objective takes besides its three arguments."""
-    offered = {"eta", "loss", "pairs"}
-    parameters = list(inspect.signature(objective).parameters.values())[3:]
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return offered
-    return offered & {parameter.name for parameter in parameters}

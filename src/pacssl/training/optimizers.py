@@ -1,29 +1,128 @@
-"""AdamW, SGD and Muon on one flat vector of weights, with a state that is easy to checkpoint."""
+"""How a step of training changes a `GaussianModule`'s parameters: by AdamW, SGD or Muon.
+
+A step has two halves. An updater's `draw` writes the step's weights into the network. After the
+backward pass, its `update` turns the gradient by those weights into a step of the parameters.
+
+The derivatives are written out. They equal those of autograd through the module's `forward` and
+`kl`, which would make several times as many passes over millions of weights.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import pick_precision
+from pacssl.runtime.reproducibility import derive_seed, stream
 from pacssl.training.fit_settings import FitSettings
+from pacssl.utils.storage import Record
 
+_BLOCK = 2**18  # weights that a CPU takes at a time, so that they stay in its cache
+_NOISE_OFFSETS = 2**20  # places in the pool of noise at which a step may start to read
+_FUSED: Record = {"fused": True, "maximize": False}
 _NEWTON_SCHULZ_STEPS = 4
 _QUINTIC = 3.4445, -4.7750, 2.0315
 # In one piece, the CIFAR-10 encoder's largest matrix would take a third of a step on a CPU.
 _BLOCK_ROWS = 512
 
 
+class MeanUpdater:
+    """Ordinary training of the means, without noise. The deviations stay as they are."""
+
+    def __init__(self, model: GaussianModule, settings: FitSettings) -> None:
+        self._mean = model.mean.detach()
+        shapes = model.shapes.values()
+        self._optimizer = FlatOptimizer(self._mean, settings, settings.weight_decay, shapes)
+        self.state = self._optimizer.state
+
+    def draw(self, step: int, out: Tensor) -> Tensor:
+        """Write the means to `out`, and return 0 in place of a KL divergence."""
+        out.copy_(self._mean)
+        return self._mean.new_zeros(())
+
+    def update(self, by_weights: Tensor, by_kl: Tensor, learning_rate: float) -> None:
+        """Take a step, given the objective's gradient by the weights."""
+        self._optimizer.update(by_weights.to(self._mean.dtype), learning_rate)
+
+
+class GaussianUpdater:
+    """Trains the means and the deviations, by the reparametrisation trick (Blundell et al., 2015).
+
+    With deviation s = softplus(ρ), prior mean m₀ and prior deviation s₀, for each weight:
+
+        w = m + s·ε                 ∂w/∂m = 1              ∂w/∂s = ε
+        ∂KL/∂m = (m − m₀)/s₀²       ∂KL/∂s = (s²/s₀² − 1)/s       ∂s/∂ρ = sigmoid(ρ)
+    """
+
+    def __init__(self, model: GaussianModule, settings: FitSettings, seed: int) -> None:
+        self._mean, self._rho = model.mean.detach(), model.rho.detach()
+        self._prior, self._seed = model.prior, seed
+        self._prior_precision = self._prior.deviation.double().square().reciprocal_().to(self._mean)
+        # `draw` leaves ∂KL/∂m and ∂KL/∂s in these, and `update` completes them to the gradients.
+        self._mean_gradient = torch.empty_like(self._mean)
+        self._rho_gradient = torch.empty_like(self._mean)
+        shapes = model.shapes.values()
+        self._mean_optimizer = FlatOptimizer(self._mean, settings, settings.weight_decay, shapes)
+        self._rho_optimizer = FlatOptimizer(self._rho, settings)
+        self.state = {f"mean/{name}": t for name, t in self._mean_optimizer.state.items()}
+        self.state |= {f"rho/{name}": t for name, t in self._rho_optimizer.state.items()}
+        size, device = len(self._mean), self._mean.device
+        block = _BLOCK if device.type == "cpu" else size
+        self._blocks = [slice(first, first + block) for first in range(0, size, block)]
+        # Each step reads its noise from a random window of one pool. That is sound for training,
+        # which may return any Gaussian at all. A certificate's draws are fresh.
+        generator = stream(device, seed, "noise")
+        self._noise_pool = torch.randn(size + _NOISE_OFFSETS, generator=generator, device=device)
+        self._noise = self._noise_pool[:size]
+
+    def draw(self, step: int, out: Tensor) -> Tensor:
+        """Write this step's draw of the weights to `out`, and return the KL divergence."""
+        offset = derive_seed(self._seed, "noise", step) % _NOISE_OFFSETS
+        self._noise = self._noise_pool[offset : offset + len(out)]
+        twice_kl = self._mean.new_zeros(())
+        for block in self._blocks:
+            mean, deviation = self._mean[block], _softplus(self._rho[block])
+            torch.addcmul(mean, deviation, self._noise[block], out=out[block])
+            shift = mean - self._prior.mean[block]
+            by_mean = torch.mul(shift, self._prior_precision[block], out=self._mean_gradient[block])
+            variance_ratio = (deviation / self._prior.deviation[block]).square_()
+            excess = variance_ratio - 1
+            torch.div(excess, deviation, out=self._rho_gradient[block])
+            twice_kl += excess.sub_(variance_ratio.log_()).addcmul_(shift, by_mean).sum()
+        return twice_kl.clamp(min=0) / 2
+
+    def update(self, by_weights: Tensor, by_kl: Tensor, learning_rate: float) -> None:
+        """Take a step, given the objective's derivatives by the last draw and by the KL."""
+        for block in self._blocks:
+            by_weight = by_weights[block].to(self._mean.dtype)
+            by_mean, by_rho = self._mean_gradient[block], self._rho_gradient[block]
+            torch.addcmul(by_weight, by_mean, by_kl, out=by_mean)
+            by_rho.mul_(by_kl).addcmul_(by_weight, self._noise[block])
+            by_rho.mul_(self._rho[block].sigmoid())
+        self._mean_optimizer.update(self._mean_gradient, learning_rate)
+        self._rho_optimizer.update(self._rho_gradient, learning_rate)
+
+
+def _softplus(rho: Tensor) -> Tensor:
+    """log1p(exp ρ). On a CPU, a log corrected for the rounding of 1 + exp ρ is thrice as fast."""
+    power = rho.exp()
+    rounded = power + 1
+    return rounded.log().addcdiv_(power.sub_(rounded - 1), rounded)
+
+
 class FlatOptimizer:
     """Updates a flat vector in place, with the optimiser that `settings` names.
 
-    `state` holds the vector and the optimiser's moments as plain tensors. It exists before the
-    first step, so that a checkpoint can fill it in place.
+    `state` holds the vector and its moments from the start, so that a checkpoint can fill them.
 
-    Muon needs the `shapes` of the parameters in the vector. It updates every matrix and kernel but
-    the first, which reads pixels, and leaves the rest to AdamW.
+    Muon (Jordan et al., 2024) orthogonalises the Nesterov momentum of each matrix, so it needs the
+    `shapes` of the parameters in the vector. It updates every matrix and kernel but the first,
+    which reads pixels, and leaves the rest to AdamW. `torch.optim.Muon` has the same rule, but
+    without blocks and always in bfloat16, which some CPUs emulate at four times float32's cost.
     """
 
     def __init__(
@@ -31,76 +130,43 @@ class FlatOptimizer:
         vector: Tensor,
         settings: FitSettings,
         weight_decay: float = 0.0,
-        shapes: Sequence[torch.Size] = (),
+        shapes: Collection[torch.Size] = (),
     ) -> None:
-        if not shapes or settings.optimizer != "muon":
-            shapes = [vector.shape]
-        self._sizes = [shape.numel() for shape in shapes]
-        matrix_indices = [index for index, shape in enumerate(shapes) if len(shape) in (2, 4)]
-        self._matrix_rows = {index: shapes[index][0] for index in matrix_indices[1:]}
-        self._parameters = self._split(vector)
-        matrices = [part for part in self._parameters if part.ndim == 2]
-        others = [part for part in self._parameters if part.ndim == 1]
-
+        self._settings, self._weight_decay = settings, weight_decay
+        parts = list(shapes) if shapes and settings.optimizer == "muon" else [vector.shape]
+        self._sizes = [shape.numel() for shape in parts]
+        matrices = [index for index, shape in enumerate(parts) if len(shape) in (2, 4)][1:]
+        self._matrix_rows = {index: parts[index][0] for index in matrices}
         self.state = {"vector": vector, "momentum": torch.zeros_like(vector)}
-        momenta, beta = self._split(self.state["momentum"]), settings.momentum
-        self._optimizers: list[torch.optim.Optimizer]
-        if settings.optimizer == "sgd":
-            sgd = torch.optim.SGD(others, momentum=beta, weight_decay=weight_decay, fused=True)
-            self._optimizers = [sgd]
-            slots = {"momentum_buffer": momenta}
-        else:
-            betas = beta, 0.999
-            adamw = torch.optim.AdamW(others, betas=betas, weight_decay=weight_decay, fused=True)
-            self._optimizers = [adamw, Muon(matrices, beta, weight_decay)] if matrices else [adamw]
+        if settings.optimizer != "sgd":
             self.state["square"] = torch.zeros_like(vector)
-            self.state["steps"] = vector.new_zeros(len(shapes)).squeeze()  # a count for each part
-            slots = {
-                "exp_avg": momenta,
-                "exp_avg_sq": self._split(self.state["square"]),
-                "step": list(self.state["steps"].view(-1)),
-            }
-        # PyTorch's optimisers would allocate their own state. Give them views of ours instead.
-        for index, parameter in enumerate(self._parameters):
-            optimizer = self._optimizers[-1 if index in self._matrix_rows else 0]
-            optimizer.state[parameter] = {name: parts[index] for name, parts in slots.items()}
+            self.state["steps"] = vector.new_zeros(len(parts)).squeeze()  # a count for each part
 
     def update(self, gradient: Tensor, learning_rate: float) -> None:
         """Take one step, given the flat gradient."""
-        for parameter, part in zip(self._parameters, self._split(gradient), strict=True):
-            parameter.grad = part
-        for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = learning_rate
-            optimizer.step()
+        beta, decay = self._settings.momentum, self._weight_decay
+        vector, momentum = self.state["vector"], self.state["momentum"]
+        options = _FUSED | {"lr": learning_rate, "weight_decay": decay}
+        if self._settings.optimizer == "sgd":
+            options |= {"momentum": beta, "dampening": 0, "nesterov": False}
+            sgd([vector], [gradient], [momentum], **options)
+            return
 
-    def _split(self, vector: Tensor) -> list[Tensor]:
-        """Return views of a vector's parts: matrices for Muon, and the others flat."""
-        rows = self._matrix_rows
-        parts = enumerate(vector.split(self._sizes))
-        return [part.view(rows[index], -1) if index in rows else part for index, part in parts]
+        def without_matrices(parts: Iterable[Tensor]) -> list[Tensor]:
+            return [part for index, part in enumerate(parts) if index not in self._matrix_rows]
 
-
-class Muon(torch.optim.Optimizer):
-    """Muon (Jordan et al., 2024): Nesterov momentum, with each matrix's step orthogonalised.
-
-    Steps are scaled to the size of AdamW's (Liu et al., 2025), so one learning rate serves both.
-
-    `torch.optim.Muon` always orthogonalises in bfloat16, which a CPU without it emulates at four
-    times the cost of float32. This class follows the same rule in the precision that the hardware
-    has, except that it orthogonalises a large matrix in blocks.
-    """
-
-    def __init__(self, matrices: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
-
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        rate, beta = group["lr"], group["momentum"]
-        for matrix in group["params"]:
-            momentum = self.state[matrix]["exp_avg"].lerp_(matrix.grad, 1 - beta)
-            direction = _orthogonalise(matrix.grad.lerp(momentum, beta))
-            matrix.mul_(1 - rate * group["weight_decay"])
-            matrix.sub_(direction, alpha=rate * 0.2 * max(matrix.shape) ** 0.5)
+        parts = [flat.split(self._sizes) for flat in (vector, gradient, momentum)]
+        squares = without_matrices(self.state["square"].split(self._sizes))
+        steps = without_matrices(self.state["steps"].view(-1))
+        options |= {"beta1": beta, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+        weights, gradients, momenta = map(without_matrices, parts)
+        adamw(weights, gradients, momenta, squares, [], steps, **options)
+        # Muon's steps get the size of AdamW's (Liu et al., 2025), so one learning rate serves both.
+        for index, rows in self._matrix_rows.items():
+            matrix, by_matrix, velocity = (split[index].view(rows, -1) for split in parts)
+            nesterov = by_matrix.lerp(velocity.lerp_(by_matrix, 1 - beta), beta)
+            step_size = learning_rate * 0.2 * max(matrix.shape) ** 0.5
+            matrix.mul_(1 - learning_rate * decay).sub_(_orthogonalise(nesterov), alpha=step_size)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:

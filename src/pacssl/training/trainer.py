@@ -1,34 +1,37 @@
 """`train`, which fits a `GaussianModule` to pairs of views by PAC-Bayes with Backprop.
 
-prior = GaussianModule(module, sigma=0.01)
-loss = VICReg(dim=64, batch_size=250)
-settings = FitSettings(epochs=10, learning_rate=1e-3, eta=1e-6)
-train(prior, prior_images, views, loss, classic, settings)
+A prior and then its posterior are trained like this:
 
-posterior = prior.posterior()
-train(posterior, images, views, loss, classic, FitSettings(epochs=1, learning_rate=1e-4))
+    prior = GaussianModule(module, sigma=0.01)
+    loss = VICReg(dim=64, batch_size=250)
+    settings = FitSettings(epochs=10, learning_rate=1e-3, eta=1e-6)
+    train(prior, prior_images, views, loss, classic, settings)
+
+    posterior = prior.posterior()
+    train(posterior, images, views, loss, classic, FitSettings(epochs=1, learning_rate=1e-4))
 """
 
+import inspect
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pacssl.losses.loss import Loss, Pairs
 from pacssl.models.gaussian import GaussianModule
-from pacssl.runtime.feeder import Feeder
 from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
-from pacssl.runtime.tensors import unit_length
-from pacssl.training.batch_norm import batch_statistics, estimate_statistics, learnable_batch_norms
+from pacssl.runtime.tensors import Feeder, unit_length
 from pacssl.training.curve_recorder import CurveRecorder
 from pacssl.training.curves import Curve, describe_epoch
 from pacssl.training.fit_settings import FitSettings
-from pacssl.training.objectives import Objective, requested_keywords
-from pacssl.training.variational import GaussianUpdater, MeanUpdater
+from pacssl.training.objectives import Objective
+from pacssl.training.optimizers import GaussianUpdater, MeanUpdater
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
 
@@ -131,7 +134,10 @@ def train(
                 on_epoch(curve)
 
     if batch_norm_views and batch_norms:
-        inputs = _batch_norm_inputs(feeder, batch_norm_views, batch_size, seed)
+        seed = derive_seed(seed, "statistics")
+        generator, count = stream(device, seed, "views"), max(1, _BATCH_NORM_IMAGES // batch_size)
+        batches = itertools.islice(feeder.batches(batch_size, seed), count)
+        inputs = (batch_norm_views(batch, generator) for batch in batches)
         estimate_statistics(model.module_with(model.mean), inputs)
     return curve
 
@@ -151,7 +157,7 @@ class Trainer:
     ) -> None:
         self._model, self._loss, self._objective = model, loss, objective
         self._eta, self._n, self._seed = settings.eta, n, seed
-        self._keywords = requested_keywords(objective)
+        self._keywords = list(inspect.signature(objective).parameters)[3:]
         self.updater = (
             MeanUpdater(model, settings)
             if deterministic
@@ -188,7 +194,7 @@ class Trainer:
         value = self._loss.value(pairs)
         low, high = self._loss.range
         offered = {"eta": self._eta, "loss": self._loss, "pairs": pairs}
-        keywords = {key: offered[key] for key in self._keywords}
+        keywords = {key: offered[key] for key in self._keywords if key in offered}
         self.gradient.zero_()
         self._objective((value - low) / (high - low), kl, self._n, **keywords).backward()
         by_kl = torch.zeros_like(kl) if kl.grad is None else kl.grad  # the objective may ignore it
@@ -213,15 +219,6 @@ def _widen_narrow_maps(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None
     return None
 
 
-def _batch_norm_inputs(
-    feeder: Feeder, views: Views, batch_size: int, seed: int
-) -> Iterator[Tensor]:
-    seed = derive_seed(seed, "statistics")
-    generator, count = stream(feeder.device, seed, "views"), _BATCH_NORM_IMAGES // batch_size
-    for images in itertools.islice(feeder.batches(batch_size, seed), max(1, count)):
-        yield views(images, generator)
-
-
 def _check_history(history: Tensor, name: str) -> None:
     broken_steps = (~history.isfinite().all(1)).nonzero()
     if len(broken_steps):
@@ -238,3 +235,56 @@ def _check_weights(trainer: Trainer, done: int, steps: int, name: str) -> None:
             f"The {name}'s weights or gradients are not finite after step {done} of {steps}. "
             f"Lower {name}.learning_rate, or set encoder.precision to float32."
         )
+
+
+# A certificate needs each image's output to depend on that image alone. So BatchNorm may couple the
+# images of a batch only while a prior trains, and is a fixed affine map afterwards. Its statistics
+# are estimated once, at the end: a checkpoint then need not hold them, and no running average is
+# rounded away in bfloat16.
+
+
+def learnable_batch_norms(module: nn.Module) -> list[_BatchNorm]:
+    """Return the BatchNorm layers of a module, except for those with frozen parameters."""
+    layers = (layer for layer in module.modules() if isinstance(layer, _BatchNorm))
+    return [layer for layer in layers if all(p.requires_grad for p in layer.parameters())]
+
+
+@contextmanager
+def batch_statistics(layers: list[_BatchNorm]) -> Iterator[None]:
+    """Make these layers use each batch's statistics. All others, such as dropout, are unchanged."""
+    tracking = [layer.track_running_stats for layer in layers]
+    try:
+        for layer in layers:
+            layer.training, layer.track_running_stats = True, False
+        yield
+    finally:
+        for layer, tracks in zip(layers, tracking, strict=True):
+            layer.training, layer.track_running_stats = False, tracks
+
+
+@torch.no_grad()
+def estimate_statistics(module: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Set each learnable BatchNorm's running statistics to those of its input over all batches.
+
+    The batches are inputs of the module, and must have equal sizes.
+    """
+    layers = learnable_batch_norms(module)
+    moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
+
+    def record_moments(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        values = inputs[0].float().movedim(1, -1).flatten(0, -2)
+        mean = values.mean(0)
+        moments[layer].append(torch.stack([mean, (values - mean).square_().mean(0)]))
+
+    with ExitStack() as stack:
+        for layer in layers:
+            if layer.track_running_stats:
+                stack.enter_context(layer.register_forward_pre_hook(record_moments))
+        stack.enter_context(batch_statistics(layers))
+        for images in batches:
+            module(images)
+    for norm, batch_moments in moments.items():
+        means, variances = torch.stack(batch_moments).unbind(1)
+        norm.get_buffer("running_mean").copy_(means.mean(0))
+        # The variance over all batches is the mean variance within one, plus that of their means.
+        norm.get_buffer("running_var").copy_(variances.mean(0) + means.var(0, correction=0))

@@ -1,6 +1,6 @@
-"""Backbones from the transformers library.
+"""The published backbones of timm, torchvision and transformers, without their classifiers.
 
-Only architectures that the library defines itself are built. A repository's own code is never run.
+Only architectures that a library defines itself are built. A repository's own code is never run.
 """
 
 import inspect
@@ -8,6 +8,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +17,132 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
-from pacssl.models.backbone import (
-    Backbone,
-    Preprocessed,
-    TensorNames,
-    cached_commit,
-    check_none_missing,
-    import_extra,
-)
+from pacssl.models.backbone import Backbone, Preprocessed, TensorNames
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.runtime.tensors import Tensors
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
+_AUXILIARY_HEADS = ("AuxLogits", "aux1", "aux2")  # of torchvision's Inception and GoogLeNet
 _NO_REMOTE_CODE = {"trust_remote_code": False}
 _FLOAT32 = {"dtype": torch.float32}
 _PIXEL_TOLERANCE = 0.02  # of the mean difference between pixels in [0, 1]
 
 
-def from_hugging_face(settings: EncoderSettings, download: bool) -> Backbone:
-    """Build the model of a Hub repository or folder. Without `download`, it has random weights."""
-    transformers, name = import_extra("transformers", "huggingface"), settings.name
+def build_published(settings: EncoderSettings, stored: Record | None) -> Backbone:
+    """Build a published model. Its weights are random if the settings ask for no download.
+
+    Given `stored`, the header of a weights file, only the architecture is built, and offline.
+    """
+    library, _, model = settings.name.partition("/")
+    download, arguments = settings.downloads_weights and not stored, settings.arguments
+    if stored:  # a stored file must not make a library open another file
+        arguments = {
+            k: v for k, v in arguments.items() if not k.startswith(("checkpoint", "pretrained"))
+        }
+    if library == "timm":
+        return _from_timm(model, arguments, download)
+    if library == "torchvision":
+        return _from_torchvision(model, arguments, download)
+    return _from_stored_config(stored) if stored else _from_transformers(settings, download)
+
+
+def _from_timm(name: str, arguments: Record, download: bool) -> Backbone:
+    timm, arguments = _import_extra("timm"), {"num_classes": 0} | arguments
+    module, missing, _ = _create_timm_model(name, arguments | {"pretrained": download})
+    _check_none_missing(missing)
+    inputs, config = timm.data.resolve_model_data_config(module), module.pretrained_cfg
+    steps = Preprocessing(
+        size=inputs["input_size"][1],
+        crop=min(inputs["crop_pct"], 1),
+        fit="whole" if inputs["crop_mode"] == "squash" else "crop",
+        interpolation=inputs["interpolation"],
+        channels=inputs["input_size"][0],
+        mean=inputs["mean"],
+        std=inputs["std"],
+    )
+    commit = None
+    if download and config.get("hf_hub_id") and not config.get("file"):
+        repository, _, revision = config["hf_hub_id"].partition("@")
+        commit = _cached_commit(repository, arguments | {"revision": revision or None})
+    classifier = config.get("classifier") or ()
+    heads = (classifier,) if isinstance(classifier, str) else tuple(classifier)
+    return Backbone(module, steps, heads, _TimmNames(name, arguments, module), "timm", commit)
+
+
+def _create_timm_model(name: str, arguments: Record) -> tuple[Any, list[str], list[str]]:
+    """Return the model, and its weights' missing and unexpected names, which timm only logs."""
+    reports, hooks = [], []
+
+    def watch(parent: nn.Module, *_: object) -> None:
+        hooks.append(parent.register_load_state_dict_post_hook(lambda _, r: reports.append(r)))
+
+    with register_module_module_registration_hook(watch):
+        module = _import_extra("timm").create_model(name, **arguments)
+    for hook in hooks:
+        hook.remove()
+    missing, unexpected = reports[-1] if reports else ([], [])
+    return module, missing, unexpected
+
+
+class _TimmNames(TensorNames):
+    """timm converts the files of its earlier releases as it loads them."""
+
+    def __init__(self, name: str, arguments: Record, module: nn.Module) -> None:
+        self._name, self._arguments = name, arguments
+        self._shapes = {key: tensor.shape for key, tensor in module.named_parameters()}
+
+    def from_file(self, tensors: Tensors) -> Tensors:
+        if self._shapes.items() <= {key: t.shape for key, t in tensors.items()}.items():
+            return tensors
+        source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": dict(tensors)}}
+        try:
+            module, missing, unexpected = _create_timm_model(self._name, self._arguments | source)
+        except Exception:  # they are not this model's weights, and the caller says how they differ
+            return tensors
+        loaded = {key: t for key, t in module.state_dict().items() if key not in missing}
+        return loaded | dict.fromkeys(unexpected, torch.empty(0))
+
+
+def _from_torchvision(name: str, arguments: Record, download: bool) -> Backbone:
+    """`name` is `ARCHITECTURE` or `ARCHITECTURE.WEIGHTS`."""
+    from torchvision import models  # slow to import
+
+    architecture, _, tag = name.partition(".")
+    if architecture not in models.list_models(models):
+        raise InputError(f"torchvision has no image classifier {architecture!r}")
+    available = models.get_model_weights(architecture).__members__
+    if (weights := available.get(tag or "DEFAULT")) is None:
+        raise InputError(f"its weights are {', '.join(available)}")
+    # torchvision derives these from `weights=`, so a network built for a file would lack them.
+    if architecture in ("inception_v3", "googlenet"):
+        arguments = {"transform_input": True, "init_weights": False} | arguments
+    elif architecture.startswith("vit_"):
+        arguments = {"image_size": weights.meta["min_size"][0]} | arguments
+    module = models.get_model(architecture, weights=weights if download else None, **arguments)
+    for auxiliary in _AUXILIARY_HEADS:
+        if hasattr(module, auxiliary):
+            setattr(module, auxiliary, None)
+    linear = [path for path, layer in module.named_modules() if isinstance(layer, nn.Linear)]
+    # SqueezeNet is the one model that classifies by a convolution.
+    head = linear[-1] if linear else "classifier"
+    module.set_submodule(head, nn.Identity() if linear else nn.AdaptiveAvgPool2d(1))
+    inputs = weights.transforms()
+    steps = Preprocessing(
+        size=inputs.crop_size[0],
+        crop=min(inputs.crop_size[0] / inputs.resize_size[0], 1),
+        interpolation=inputs.interpolation.value,
+        channels=3,
+        mean=inputs.mean,
+        std=inputs.std,
+    )
+    return Backbone(module, steps, (head, *_AUXILIARY_HEADS), library="torchvision")
+
+
+def _from_transformers(settings: EncoderSettings, download: bool) -> Backbone:
+    transformers, name = _import_extra("transformers"), settings.name
     arguments = settings.arguments | _NO_REMOTE_CODE
     missing = set()
     if download:
@@ -51,20 +156,19 @@ def from_hugging_face(settings: EncoderSettings, download: bool) -> Backbone:
         model = transformers.AutoModel.from_config(config, **_NO_REMOTE_CODE | _FLOAT32)
     module = _Pooled(model)
     # The mask token is used in pretraining only.
-    check_none_missing([k for k in model.state_dict() if k in missing and "mask_token" not in k])
+    _check_none_missing([k for k in model.state_dict() if k in missing and "mask_token" not in k])
     processor = transformers.AutoImageProcessor.from_pretrained(
         name, **settings.hub_options, **_NO_REMOTE_CODE
     )
     steps = Preprocessing.from_processor(processor.to_dict())
     if "mean" not in settings.preprocessing:
         _check_processor(processor, steps)
-    commit = None if Path(name).is_dir() else cached_commit(name, arguments)
+    commit = None if Path(name).is_dir() else _cached_commit(name, arguments)
     return _as_backbone(model, module, steps, commit)
 
 
-def from_stored_config(header: Record) -> Backbone:
-    """Build the architecture that a weights file's header describes. Nothing is downloaded."""
-    transformers = import_extra("transformers", "huggingface")
+def _from_stored_config(header: Record) -> Backbone:
+    transformers = _import_extra("transformers")
     config = transformers.AutoConfig.for_model(**header["config"])
     model = transformers.AutoModel.from_config(config, **_NO_REMOTE_CODE | _FLOAT32)
     # Files without this key were pooled by the class token, if the model has one.
@@ -113,9 +217,7 @@ class _Pooled(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         options: Record = dict(self._options)
-        if (
-            self._unmasked_mae
-        ):  # it would still shuffle its patches, and round differently each time
+        if self._unmasked_mae:  # it would still shuffle patches, and round differently each time
             patches = (images.shape[2] // self.model.config.patch_size) ** 2
             order = torch.arange(patches, device=images.device)
             options["noise"] = order.expand(images.shape[0], -1)
@@ -198,11 +300,8 @@ def _check_processor(processor: Any, steps: Preprocessing) -> None:
 
 @contextmanager
 def _silence_transformers(progress_bars: bool = True) -> Iterator[None]:
-    """Hide the library's loading report.
-
-    It lists heads that are dropped on purpose, and missing tensors raise an error anyway.
-    """
-    logs = import_extra("transformers", "huggingface").logging
+    """Its loading report lists heads that are dropped on purpose. Missing tensors raise anyway."""
+    logs = _import_extra("transformers").logging
     verbosity = logs.get_verbosity()
     hide_bars = logs.is_progress_bar_enabled() and not progress_bars
     logs.set_verbosity_error()
@@ -214,3 +313,32 @@ def _silence_transformers(progress_bars: bool = True) -> Iterator[None]:
         logs.set_verbosity(verbosity)
         if hide_bars:
             logs.enable_progress_bar()
+
+
+def _import_extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        extra = "pacssl[huggingface]" if module == "transformers" else f"pacssl[{module}]"
+        raise InputError(f"{module} is not installed; install the extra, {extra}") from error
+
+
+def _cached_commit(repository: str, arguments: Record) -> str | None:
+    """Return the commit of the repository that has just been downloaded, from the Hub's cache."""
+    hub, folder = import_module("huggingface_hub"), arguments.get("subfolder") or ""
+    for name in ("model.safetensors", "pytorch_model.bin", "config.json"):
+        file = Path(folder, name)
+        cached = hub.try_to_load_from_cache(
+            repository, file.as_posix(), arguments.get("cache_dir"), arguments.get("revision")
+        )
+        if isinstance(cached, str):  # .../snapshots/COMMIT/FILE
+            return Path(cached).parts[-1 - len(file.parts)]
+    return None
+
+
+def _check_none_missing(missing: list[str]) -> None:
+    if missing:
+        raise InputError(
+            f"its weights lack {len(missing):,} of the model's tensors, or have them in another "
+            f"shape, such as {min(missing)}. They would be random. Check its name and `arguments`"
+        )

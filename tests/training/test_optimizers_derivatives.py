@@ -26,7 +26,7 @@ from pacssl.models.encoder import build_encoder
 from pacssl.models.gaussian import Gaussian, GaussianModule
 from pacssl.runtime.reproducibility import stream
 from pacssl.store.tensor_files import read_tensors
-from pacssl.training import variational
+from pacssl.training import optimizers
 from pacssl.training.fit_settings import PriorSettings
 from pacssl.training.objectives import bernstein, classic
 from pacssl.training.optimizers import FlatOptimizer
@@ -53,12 +53,12 @@ def written_out(objective, loss, pairs, kl, eta, n):
 @pytest.mark.parametrize("name", ["vicreg", "simclr"])
 @pytest.mark.parametrize("objective", [classic, bernstein])
 def test_a_step_follows_autograd(objective, name, monkeypatch):
-    monkeypatch.setattr(variational, "_BLOCK", 500)
+    monkeypatch.setattr(optimizers, "_BLOCK", 500)
     recipe = tiny_recipe(loss={"name": name}, prior={"optimizer": "sgd", "momentum": 0, "eta": 0.5})
     model, augmenter, loss = gaussian_for(recipe), augmenter_for(recipe), loss_of(recipe)
     mean = model.mean.detach()
-    start = Gaussian(mean, 0.03 + torch.rand_like(mean) / 20)
-    model.set_distribution(start, prior=start)
+    start = Gaussian(mean.clone(), 0.03 + torch.rand_like(mean) / 20)
+    model.set_distribution(Gaussian(mean, start.deviation), prior=start)
     with torch.no_grad():
         model.mean += torch.randn_like(mean) / 50
         model.rho += torch.randn_like(mean) / 5
@@ -132,14 +132,14 @@ def test_the_bernstein_objective_stays_finite_at_the_lowest_temperature(batch):
 
 def test_the_fast_softplus_keeps_tiny_deviations():
     rho = torch.linspace(-40, 20, 601)
-    found = variational._softplus(rho)
+    found = optimizers._softplus(rho)
     torch.testing.assert_close(found, rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
 
 
 def test_a_checkpoint_of_the_first_release_fills_the_optimisers():
     stored, header = read_tensors(next(RELEASE.rglob("*.checkpoint")), "checkpoint")
     mean, settings = stored["mean/vector"], PriorSettings()
-    state = variational.GaussianUpdater(gaussian_for(tiny_recipe()), settings, 0).state
+    state = optimizers.GaussianUpdater(gaussian_for(tiny_recipe()), settings, 0).state
     assert {*state, "history"} == set(stored)
 
     ours, gradient = FlatOptimizer(mean.clone(), settings), torch.randn_like(mean) / 100
