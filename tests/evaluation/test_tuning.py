@@ -104,6 +104,25 @@ def test_centres_come_from_images_that_their_probe_was_not_fitted_on():
     assert pilot.centres[1]["top1_error"].mean > 0.4
 
 
+def test_the_pilot_picks_among_copies_independently_of_a_measurement():
+    """Each image has two copies. In validation the second is mislabelled, so errors show picks."""
+    groups, is_second = np.arange(800) // 2, np.arange(800) % 2 == 1
+    points = torch.eye(6)[groups % 2]
+    labels = np.where(is_second & (groups >= 300), 2, groups % 2)
+    outputs = {"views": lambda rows, _, count: points[rows].repeat(count, 1)}
+    outputs["clean"] = lambda rows: {"features": points[rows]}
+    prior = EncodedSample(Sample.of(labels, groups), **outputs)
+    loss = loss_of(tiny_recipe())
+    pilot = fit_pilot(prior, loss, CLASSES, certificate_units=400, batch_size=100)
+
+    in_pilot = pilot.validation.counted[1::2]
+    in_measurement = is_second[prior.sample.counted_rows()]
+    assert np.mean(in_pilot == in_measurement) == pytest.approx(0.5, abs=0.1)
+    # The centre is the error on the 100 validation units, whose picks start a stream afresh.
+    assert in_pilot[:100].mean() != in_measurement[:100].mean()
+    assert pilot.centres[1]["top1_error"].mean == pytest.approx(in_pilot[:100].mean())
+
+
 def test_averaged_passes_have_centres_of_less_variance():
     pilot = pilot_of(Clusters(400, noise=1.0), [], repeats=(1, 4))
     single, averaged = (pilot.centres_for(passes)["loss_kernel"] for passes in (1, 5))

@@ -11,7 +11,7 @@ would give slightly different probes and hence other certificates.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -76,7 +76,7 @@ def select_probe(
     pilot = Pilot(
         classes=classes,
         probes={"top1_error": probe},
-        validation=prior.scores(validation_rows, best.logits),
+        validation=replace(prior, for_pilot=True).scores(validation_rows, best.logits),
         validation_rows=validation_rows,
         candidates=[Candidate(name, each.error, name == chosen) for name, each in results.items()],
         reference_features=reference_features(features),

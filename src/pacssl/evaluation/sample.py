@@ -80,6 +80,8 @@ class Sample:
     """Seeds every random choice that is made on this sample: picks, views and weight draws."""
     features: Callable[[np.ndarray], np.ndarray] | None = None
     """Maps rows to a fixed encoder's features of their clean images. A classifier needs it."""
+    for_pilot: bool = False
+    """Whether a pilot is being fitted on it. The functions that fit one set this."""
 
     @classmethod
     def of(
@@ -107,11 +109,13 @@ class Sample:
     def counted_rows(self) -> np.ndarray:
         """Return the rows whose clean images a bound counts.
 
-        The pick among copies is part of the sample, so it is the same in every pass.
+        The pick among copies is part of the sample, so it is the same in every pass. A pilot picks
+        by other random numbers, since the proofs take it to be independent of a bound's sample.
         """
         if self.whole_groups:
             return self.units.rows
-        return self.units.pick(np.random.default_rng([self.seed, 1]).random(len(self.units)))
+        random = np.random.default_rng([self.seed, 4 if self.for_pilot else 1])
+        return self.units.pick(random.random(len(self.units)))
 
     def scores(self, rows: np.ndarray, logits: np.ndarray) -> Scores:
         """Combine a classifier's logits of these rows with their labels and units."""

@@ -66,7 +66,8 @@ def fit_pilot(
     loss = loss.model_copy(update={"pivot": pivot})
     centres = {}
     for count in repeats:
-        sample = replace(prior.sample, units=validation[: max(MAX_VALIDATION_UNITS // count, 2)])
+        some = validation[: max(MAX_VALIDATION_UNITS // count, 2)]
+        sample = replace(prior.sample, units=some, for_pilot=True)
         meter = Meter(loss, batch_size, probes, repeats=count)
         moments = meter.moments(replace(prior, sample=sample), "pilot")
         centres[count] = {name: centre_from(term) for name, term in moments.items()}
