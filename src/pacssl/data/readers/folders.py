@@ -305,7 +305,6 @@ def check_no_labels_beside(packed: ImageTable, listing: Listing) -> None:
 
 
 def _is_named_like_table(file: Path) -> bool:
-    """Return whether a file has a name like `train.txt` or `labels.json`."""
     return bool(split_named_in(file.stem) or LABEL_WORD.search(file.stem))
 
 
@@ -331,10 +330,10 @@ def _find_masks(listing: Listing) -> list[Path]:
     suspects = [file for file in files if mask_words[file] > in_every_path]
     if not suspects:
         return []
-    images = {_subject(file): file for file in files if mask_words[file] == in_every_path}
+    images = {_subject_words(file): file for file in files if mask_words[file] == in_every_path}
     image_of = {}
     for file in suspects:
-        subject = _subject(file)
+        subject = _subject_words(file)
         if image := images.get(subject) or images.get(subject[:-1]):  # as in `case_7_mask_2.png`
             image_of[file] = image
     sample = list(image_of)[:: len(image_of) // _SAMPLE_SIZE + 1]
@@ -342,7 +341,7 @@ def _find_masks(listing: Listing) -> list[Path]:
     return list(image_of) if flat > len(sample) / 2 else []
 
 
-def _subject(file: Path) -> tuple[str, ...]:
+def _subject_words(file: Path) -> tuple[str, ...]:
     """Return the words `case` and `7` for both `case_7_mask.png` and `Case 7 image.jpg`."""
     stem = _IMAGE_WORD.sub(" ", _MASK_WORD.sub(" ", file.stem.lower()))
     return tuple(re.findall(r"[^\W_]+", stem))

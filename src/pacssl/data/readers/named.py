@@ -18,14 +18,13 @@ from pacssl.utils.storage import file_lock
 
 @dataclass(frozen=True)
 class KnownDataset:
-    """What is known of a named data set before it is downloaded."""
+    """What is known of a named data set before its download. `train` and `test` count images."""
 
     title: str
     classes: tuple[str, ...]
     shape: Shape
     train: int
     test: int
-    """The number of test images; `train` is that of the training images."""
     loader: str = ""
     """The class in `torchvision.datasets` that downloads it."""
     folder: str = ""

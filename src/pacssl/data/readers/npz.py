@@ -78,7 +78,8 @@ def read(listing: Listing, files: list[Path]) -> ImageTable:
 
     if wanted not in (None, NO_COLUMN) and not any(part.labels for part in parts):
         raise unknown_label_column(str(wanted), parts[0].columns, format_list(files))
-    labels_from = f"the array {wanted or 'of labels'} in {format_list([f.name for f in files])}"
+    file_names = format_list([file.name for file in files])
+    labels_from = f"the array {wanted or 'of labels'} in {file_names}"
     return join_parts(parts, listing, "npz", files, labels_from, notes)
 
 
@@ -122,6 +123,7 @@ def _read_part(
     labels_key = usual_labels_key
     if settings.label_column:
         labels_key = keys_by_title.get(find_title(settings.label_column, keys_by_title) or "")
+    # The names of the classes belong to the usual labels, and to no other array.
     class_names = listing.class_names if labels_key == usual_labels_key else ()
     labels = None if labels_key is None else _read_labels(file, labels_key, class_names)
 

@@ -233,9 +233,6 @@ def positive_class(classes: Collection[str]) -> str | None:
     return None
 
 
-# A column of predicted classes
-
-
 def _read_classes(
     labels: Categories, title: str, predictions: Categories, is_named: bool
 ) -> ModelOutputs:
@@ -292,9 +289,6 @@ def _binary_distributions(outputs: ModelOutputs, scores: _Scores) -> Iterator[Mo
         for second in (values, 1 - values, np.where(outputs.predicted, values, 1 - values)):
             both = ModelOutputs.from_one_probability(outputs.classes, outputs.classes[1], second)
             yield replace(both, titles=(title,))
-
-
-# Columns of probabilities
 
 
 def _find_title_families(columns: Columns, labels: Collection[str]) -> list[_TitleFamily]:

@@ -6,7 +6,6 @@ may fit as well. Otherwise the user is asked to name the columns.
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,8 +44,6 @@ from pacssl.data.tables.vocabulary import (
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_list
 
-_HEADER_CANDIDATES = 20
-"""The header is one of the first so many rows that have several cells."""
 _NAME_TITLE = re.compile(r"(image|img|file|photo)s?([ _-]?(name|path|id)s?)?|paths?")
 _IMAGE_FILE = f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})($|\\?)"
 
@@ -246,9 +243,6 @@ def _as_names(argument: str, values: Any) -> list[str]:
     ]
 
 
-# The header
-
-
 def _load_columns(path: Path, named: list[str | None]) -> tuple[Columns, tuple[str, ...]]:
     """Return the file's columns by their titles, and the titles of the columns that hold lists."""
     table = _load_only_table(path, named)
@@ -320,7 +314,7 @@ def _find_header(rows: RowsByLine, named: list[str | None]) -> tuple[int, int]:
             or any(find_title(name, [cell]) for name in named_titles)
         )
 
-    candidates = list(widths)[:_HEADER_CANDIDATES]
+    candidates = list(widths)[:20]
     known = {line: sum(map(is_known_title, rows[line])) for line in candidates}
     best = max(
         candidates, key=lambda line: (known[line] > 0, widths[line] >= usual_width - 1, known[line])
@@ -331,11 +325,7 @@ def _find_header(rows: RowsByLine, named: list[str | None]) -> tuple[int, int]:
     return best, known[best]
 
 
-# The roles of the columns
-
-
 def _find_named(flag: str, wanted: str | None, columns: Columns, path: Path) -> str | None:
-    """Return the title of the column that a flag names, if the flag is given."""
     title = find_title(wanted, columns)
     if wanted is not None and title is None:
         raise InputError(
@@ -345,7 +335,7 @@ def _find_named(flag: str, wanted: str | None, columns: Columns, path: Path) -> 
     return title
 
 
-def _propose_labels(columns: Columns, taken: Collection[str | None]) -> list[str]:
+def _propose_labels(columns: Columns, taken: set[str | None]) -> list[str]:
     """List the titles that may hold the true labels, the most likely first.
 
     `true_label` says more than `label`, and a class's name says more than its number.

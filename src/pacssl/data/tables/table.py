@@ -21,7 +21,6 @@ from pacssl.data.tables.vocabulary import tidy_cell
 HEAD_ROWS = 200
 """So many rows at the top decide the delimiter, the header and the column of file names."""
 
-_CELLS_PER_CHUNK = 100_000
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 RowsByLine = dict[int, list[str]]
@@ -176,7 +175,7 @@ class Table:
             lines.append(line)
             row_widths.append(len(row))
             pending += row
-            if len(pending) > _CELLS_PER_CHUNK:  # Python's strings take ten times the memory
+            if len(pending) > 100_000:  # Python's strings take ten times the memory
                 chunks.append(pa.array(pending, pa.large_string()))
                 pending.clear()
         chunks.append(pa.array(pending, pa.large_string()))

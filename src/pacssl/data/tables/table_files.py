@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 _COMMENT = "# "
-"""A row that starts like this is left out."""
 
 _CellRange = tuple[tuple[int, int], tuple[int, int]]
 """The row and the column of a range's first cell, and those of its last."""

@@ -143,7 +143,11 @@ def _upload_name(name: str) -> str:
 
 
 class LabelTable:
-    """A table whose rows have been matched with images. Each list has an entry for each row."""
+    """A table whose rows have been matched with images. Each list has an entry for each row.
+
+    `image_names` is the column that names the images, `matches` has the images that each of those
+    names may mean, and `columns` are the other columns.
+    """
 
     def __init__(self, table: "Table", file: Path, name_column: int, finder: ImageFinder) -> None:
         self.file = file
@@ -286,7 +290,6 @@ def _states_splits(title: str, cells: list[str]) -> bool:
 
 
 def _find_name_column(table: "Table", finder: ImageFinder) -> int | None:
-    """Return the index of the column that names the most images, if any does."""
     head = table.head()
     scores = _count_named_images(head, finder, min_cells=1 if table.titles else 2)
     first_row = table.titles or next(iter(head.values()), [])

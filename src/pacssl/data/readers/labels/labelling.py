@@ -45,7 +45,10 @@ _CAPTION_TITLE = re.compile(r"text|.*(caption|prompt|description|sentence)s?")
 
 
 class Labelling:
-    """The label, the split and the other columns of each image file, by folders and tables."""
+    """The label, the split and the other columns of each image file, by folders and tables.
+
+    An image that `splits` lacks is not used.
+    """
 
     def __init__(self, hierarchy: Hierarchy, tables: list[LabelTable], listing: Listing) -> None:
         self._hierarchy, self._listing, self._settings = hierarchy, listing, listing.settings
@@ -297,7 +300,7 @@ def _check_folders_are_the_classes(
 def _could_be_classes(title: str, cells: Iterable[str]) -> bool:
     """Return whether a column's values repeat and, if they are numbers, count up from about 0."""
     values = _filled(cells)
-    if title_matches(_ORIGIN_TITLE, title) or not _repeat(values):
+    if title_matches(_ORIGIN_TITLE, title) or not _values_repeat(values):
         return False
     distinct = set(values)
     if not are_numbers(distinct):
@@ -311,7 +314,7 @@ def _filled(cells: Iterable[str]) -> list[str]:
     return [cell for cell in cells if cell not in NO_LABEL]
 
 
-def _repeat(cells: Iterable[str]) -> bool:
+def _values_repeat(cells: Iterable[str]) -> bool:
     """Return whether there are several values, each in two cells or more on average."""
     values = _filled(cells)
     return 2 <= len(set(values)) <= len(values) / 2
@@ -319,7 +322,7 @@ def _repeat(cells: Iterable[str]) -> bool:
 
 def _cannot_be_classes(cells: list[str]) -> bool:
     """Return whether a column is clearly a constant, an identifier or a measurement."""
-    if len(cells) < FEW or _repeat(cells):
+    if len(cells) < FEW or _values_repeat(cells):
         return False
     distinct = set(cells)
     return len(distinct) == 1 or len(distinct) > 0.9 * len(cells) or are_numbers(distinct)
@@ -328,7 +331,7 @@ def _cannot_be_classes(cells: list[str]) -> bool:
 def _are_captions(title: str, cells: list[str]) -> bool:
     texts = _filled(cells)
     are_sentences = len(texts) >= FEW and median(text.count(" ") for text in texts) >= 3
-    return (are_sentences or title_matches(_CAPTION_TITLE, title)) and not _repeat(texts)
+    return (are_sentences or title_matches(_CAPTION_TITLE, title)) and not _values_repeat(texts)
 
 
 def _count_ones_by_row(columns: TextColumns) -> list[int]:
