@@ -14,6 +14,7 @@ GROWTH = 10
 
 
 def scaling(precision: str, batches: int = 10, batch_size: int = 250) -> dict[str, Any]:
+    """Return how an epoch's time and memory grow with the number of images."""
     case = Case("train.cifar10", precision, batch_size)
     with worker.process() as process, TemporaryDirectory() as folder:
         _warm_up, (short, before), (long, after) = (
@@ -31,7 +32,7 @@ def scaling(precision: str, batches: int = 10, batch_size: int = 250) -> dict[st
 
 
 def _epoch(case: Case, batches: int, folder: Path) -> tuple[float, float]:
-    """Its seconds, and the memory held at its end."""
+    """Return the seconds that an epoch takes, and the MB held at its end."""
     # Only the worker may load torch.
     from benchmarks.product import build_augmenter, build_loss, build_model
     from pacssl.runtime.devices import tune_process

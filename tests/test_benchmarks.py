@@ -3,10 +3,20 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import accuracy, arithmetic, baseline, baseline_network, draws, product, scaling
+from benchmarks import (
+    accuracy,
+    arithmetic,
+    baseline,
+    baseline_network,
+    copies,
+    draws,
+    product,
+    scaling,
+)
 from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.compare import summarise
 from benchmarks.worker import Turn
@@ -54,6 +64,19 @@ def test_time_to_accuracy_is_that_of_the_shortest_training_that_reaches_it(
 def test_an_attempt_scores_held_out_digits(monkeypatch):
     monkeypatch.setattr("pacssl.runtime.devices.tune_process", lambda: None)
     assert 0.15 < accuracy.attempt({"name": "small", "dim": 64}, {"epochs": 1})[1] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"), [("false", "2 of 21 images"), ("found", "twice the size: 100.0%")]
+)
+def test_the_copies_benchmark_counts_joined_images(
+    measure, expected, tmp_path, monkeypatch, capsys
+):
+    images = Case("train.cifar10", batch_size=20).images()
+    np.savez(file := tmp_path / "images.npz", images=[*images, images[0]])
+    monkeypatch.setattr("sys.argv", ["copies", measure, str(file)])
+    copies.main()
+    assert expected in capsys.readouterr().out
 
 
 def test_both_sides_have_the_same_encoder():

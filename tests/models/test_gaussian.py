@@ -165,6 +165,10 @@ def test_making_a_posterior_and_drawing_from_it_hold_few_copies_of_the_weights()
         model.sampler()(seeded())
     # The network, mean, rho, the prior's two vectors, and one or two that are temporary.
     assert 5 < memory.peak / module.weight.nbytes < 7
+    with memory:
+        model.exact_kl()
+        model.draw_once(seeded())
+    assert memory.peak / module.weight.nbytes < 11  # with two more in float64
 
 
 def test_an_optimiser_still_trains_the_model_after_its_prior_is_reset():
@@ -223,7 +227,8 @@ def test_any_positive_sigma_is_the_deviation(sigma):
 
 
 @pytest.mark.parametrize("distance", [1e-4, 1])
-def test_kl_agrees_with_torch_distributions(distance):
+def test_kl_agrees_with_torch_distributions(distance, monkeypatch):
+    monkeypatch.setattr("pacssl.models.gaussian._BLOCK", 3000)
     prior = Gaussian(torch.randn(10_000), 0.01 + torch.rand(10_000))
     shift, stretch = distance * torch.randn(2, 10_000)
     posterior = Gaussian(prior.mean + shift, prior.deviation * stretch.exp())
@@ -232,7 +237,8 @@ def test_kl_agrees_with_torch_distributions(distance):
     assert prior.kl(prior) == 0
 
 
-def test_the_log_ratio_is_that_of_the_draw():
+def test_the_log_ratio_is_that_of_the_draw(monkeypatch):
+    monkeypatch.setattr("pacssl.models.gaussian._BLOCK", 300)
     prior = Gaussian(torch.randn(1000), 0.01 + torch.rand(1000))
     posterior = Gaussian(prior.mean + torch.randn(1000) / 50, prior.deviation * 0.9)
     q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))

@@ -179,9 +179,7 @@ def build_backbone(
     """
     backbone = instantiate_backbone(settings, shape, stored)
     # A frozen custom module may load its weights itself. If it does not, each build gives others.
-    may_be_random = settings.frozen and not (
-        settings.published or settings.random_weights or stored
-    )
+    may_be_random = settings.frozen and settings.custom and not (settings.random_weights or stored)
     if may_be_random and backbone.checksum() != instantiate_backbone(settings, shape).checksum():
         raise InputError(
             f"{settings.name} has random weights: they differ each time that it is built. Give "

@@ -23,7 +23,7 @@ from torch.nn.functional import softplus
 
 from pacssl.runtime.tensors import Module, Tensors, copy_module, learnable_parameters, named_tensors
 
-_BLOCK = 2**18  # weights at a time in float64, which for all of them would double the peak memory
+_BLOCK = 2**18  # weights
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,14 @@ class Gaussian:
         torch.addcmul(self.mean, self.deviation, noise, out=out)
 
     def kl(self, prior: "Gaussian") -> float:
-        """Return KL(self ‖ prior) = ½ Σ ((m − m₀)²/s₀² + s²/s₀² − 1 − log s²/s₀²), in float64."""
-        scale = prior.deviation.double()
-        shift = (self.mean.double() - prior.mean.double()) / scale
-        excess = (self.deviation.double() / scale).square() - 1
-        return max(float((shift.square() + excess - excess.log1p()).sum()) / 2, 0.0)
+        """Return KL(self ‖ prior) in nats, computed in float64."""
+
+        def twice_kl(mean: Tensor, deviation: Tensor, prior_mean: Tensor, scale: Tensor) -> Tensor:
+            excess = (deviation / scale).square() - 1
+            return ((mean - prior_mean) / scale).square() + excess - excess.log1p()
+
+        terms = _in_float64(twice_kl, self.mean, self.deviation, prior.mean, prior.deviation)
+        return max(float(terms.sum()) / 2, 0.0)
 
     def draw_once(self, prior: "Gaussian", generator: torch.Generator) -> tuple[Tensor, float]:
         """Return a draw w, and the log of this density over the prior's at w.
@@ -59,14 +62,18 @@ class Gaussian:
         That ratio takes the place of the KL in a bound on one draw. Both are computed in float64 on
         the CPU, so `generator` must be a CPU generator.
         """
+
+        def log_ratio(
+            noise: Tensor, mean: Tensor, deviation: Tensor, prior_mean: Tensor, scale: Tensor
+        ) -> Tensor:
+            noise_under_prior = (mean - prior_mean + deviation * noise) / scale
+            return (noise_under_prior.square() - noise.square()) / 2 + (scale / deviation).log()
+
         noise = torch.randn(len(self.mean), generator=generator, dtype=torch.float64)
-        mean, deviation, prior_mean, scale = (
-            vector.cpu().double()
-            for vector in (self.mean, self.deviation, prior.mean, prior.deviation)
+        terms = _in_float64(
+            log_ratio, noise, self.mean, self.deviation, prior.mean, prior.deviation
         )
-        noise_under_prior = (mean - prior_mean + deviation * noise) / scale
-        log_ratio = (noise_under_prior.square() - noise.square()) / 2 + (scale / deviation).log()
-        return mean + deviation * noise, float(log_ratio.sum())
+        return noise.mul_(self.deviation.cpu()).add_(self.mean.cpu()), float(terms.sum())
 
 
 class GaussianModule(nn.Module, Generic[Module]):
@@ -299,8 +306,20 @@ class GaussianModule(nn.Module, Generic[Module]):
 
 
 def _inverse_softplus(deviation: Tensor) -> Tensor:
-    rho = deviation.clone()
-    for block in rho.split(_BLOCK):
-        # Above 20, PyTorch's softplus is the identity, and the exponential could overflow.
-        block.copy_(block.double().expm1().log().where(block <= 20, block))
-    return rho
+    # Above 20, PyTorch's softplus is the identity, and the exponential could overflow.
+    return _in_float64(
+        lambda s: s.expm1().log().where(s <= 20, s), deviation, dtype=deviation.dtype
+    )
+
+
+def _in_float64(
+    formula: Callable[..., Tensor], *vectors: Tensor, dtype: torch.dtype = torch.float64
+) -> Tensor:
+    """Apply an elementwise formula in float64, on the first vector's device, and store as `dtype`.
+
+    It takes a block at a time, since float64 copies of all weights would double the peak memory.
+    """
+    result = torch.empty_like(vectors[0], dtype=dtype)
+    for out, *blocks in zip(*(vector.split(_BLOCK) for vector in (result, *vectors)), strict=True):
+        out.copy_(formula(*(block.to(result.device, torch.float64) for block in blocks)))
+    return result

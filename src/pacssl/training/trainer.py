@@ -156,7 +156,7 @@ class Trainer:
         deterministic: bool = False,
     ) -> None:
         self._model, self._loss, self._objective = model, loss, objective
-        self._eta, self._n, self._seed = settings.eta, n, seed
+        self._eta, self._n, self._seed, self._range = settings.eta, n, seed, loss.range
         self._keywords = list(inspect.signature(objective).parameters)[3:]
         self.updater = (
             MeanUpdater(model, settings)
@@ -192,7 +192,7 @@ class Trainer:
         outputs = self._model.network(views(torch.cat([images, images]), generator))
         pairs = Pairs(unit_length(outputs.flatten(1).float()))
         value = self._loss.value(pairs)
-        low, high = self._loss.range
+        low, high = self._range
         offered = {"eta": self._eta, "loss": self._loss, "pairs": pairs}
         keywords = {key: offered[key] for key in self._keywords if key in offered}
         self.gradient.zero_()
