@@ -70,7 +70,7 @@ def test_the_drawn_network_is_the_one_that_was_certified(original, study):
         assert (loss == recorded(name)) == (predictor == "drawn")
 
 
-def test_the_drawn_network_pays_the_log_ratio_of_its_stored_weights(study):
+def test_the_drawn_network_is_certified_with_the_log_ratio_of_its_stored_weights(study):
     def flat(stage, group):
         tensors = load_file(only(study, f"*/*/{stage}.safetensors"))
         return np.concatenate([tensors[n].ravel() for n in sorted(tensors) if n.startswith(group)])

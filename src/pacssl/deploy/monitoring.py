@@ -121,7 +121,6 @@ def _reading_settings(run_settings: DataSettings, options: Record) -> DataSettin
 def _read_images(
     model: DeployedModel, settings: DataSettings, run_settings: DataSettings, options: Record
 ) -> tuple[ImageTable, np.ndarray]:
-    """Return the table of the new images, and their pixels."""
     try:
         try:
             table = read_images(list_files(settings))
