@@ -28,14 +28,9 @@ _FAILED_STATES = {
     "PREEMPTED",
     "TIMEOUT",
 }
-_QUERY_TIMEOUT_SECONDS = 60
 # A job that Slurm has forgotten counts as lost only after this many checks, since a network file
 # system may be slow to show its success marker.
 _CHECKS_UNTIL_LOST = 3
-
-
-class QueryError(Exception):
-    """`squeue` failed, which says nothing about any job."""
 
 
 class Executor(slurm.Executor):
@@ -94,7 +89,7 @@ class Executor(slurm.Executor):
     def _unfinished_jobs(self, jobs: list[Any]) -> list[SubmittedJobInfo]:
         try:
             states = _query_states(self.run_uuid, bool(self._submitted_job_clusters))
-        except QueryError as error:
+        except (OSError, subprocess.TimeoutExpired) as error:  # this says nothing about any job
             self.logger.warning(f"squeue failed, and will be asked again: {error}")
             return jobs
         return [job for job in jobs if not self._report_end(job, states.get(job.external_jobid))]
@@ -132,14 +127,9 @@ def _query_states(name: str, all_clusters: bool) -> dict[str, str]:
         command.append("--clusters=all")
     # So would a job that the user's defaults, such as SQUEUE_PARTITION, leave out.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
-    try:
-        result = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=_QUERY_TIMEOUT_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise QueryError(str(error)) from None
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
     if result.returncode:
-        raise QueryError(result.stderr.strip())
+        raise OSError(result.stderr.strip())
     rows = (line.partition("|") for line in result.stdout.splitlines())
     return {number.strip(): state.strip() for number, _, state in rows if state}
 

@@ -252,11 +252,13 @@ def test_no_set_covers_a_long_tail_of_classes():
     assert "set_miss" not in records and records["top1_error"].bound > 0.125
 
 
-def test_a_table_of_predictions_is_certified_whole_and_a_second_one_pays():
+def test_a_table_of_predictions_is_certified_whole_and_a_second_one_gets_a_looser_bound():
     def bound(errors):
-        said = ["b"] * errors + ["a"] * (100 - errors)
-        pd.DataFrame({"label": ["a"] * 100, "prediction": said}).to_csv("said.csv", index=False)
-        return certify("said.csv")["top1_error"].bound
+        predicted = ["b"] * errors + ["a"] * (100 - errors)
+        pd.DataFrame({"label": ["a"] * 100, "prediction": predicted}).to_csv(
+            "predicted.csv", index=False
+        )
+        return certify("predicted.csv")["top1_error"].bound
 
     for errors, share in ((9, 0.8), (7, 0.1), (9, 0.8)):
         assert bound(errors) == pytest.approx(beta.ppf(1 - share * 0.04, errors + 1, 100 - errors))

@@ -8,7 +8,7 @@ import pytest
 from miniature import stripes
 from PIL import Image
 
-from pacssl.cli.main import main
+from pacssl.cli.main import COMMANDS, main
 
 
 @pytest.mark.parametrize(
@@ -47,3 +47,25 @@ def test_control_characters_reach_neither_stream(folder, capsys):
         main(["init", "a\x1b[2J.yaml"])
     out, err = capsys.readouterr()
     assert "Wrote a\\x1b[2J.yaml" in out and "a\\x1b[2J.yaml exists" in err
+
+
+def test_a_usage_error_escapes_the_file_name_that_it_quotes(capsys):
+    with pytest.raises(SystemExit):
+        main(["status", "a", "b\x1b[2J"])
+    assert "unrecognized arguments: b\\x1b[2J" in capsys.readouterr().err
+
+
+def test_a_python_warning_is_escaped_too():
+    script = """import warnings, pacssl.cli.main, pacssl.cli.verify
+pacssl.cli.verify._verify = lambda arguments: warnings.warn(f"{arguments.paths[0]} is odd")
+pacssl.cli.main.main()"""
+    command = [sys.executable, "-c", script, "verify", "a\x1b[2J"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert shown == "Warning: a\\x1b[2J is odd\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_its_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert capsys.readouterr().out.startswith(f"usage: pacssl {command} [-h]")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from miniature import CONFIG, ROOT
 
-from pacssl.cli.configs import find_config
 from pacssl.cli.main import main
+from pacssl.cli.run import find_config
 
 
 @pytest.mark.parametrize(

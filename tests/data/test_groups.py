@@ -11,7 +11,7 @@ from pacssl.data.pipeline import split_table
 from pacssl.data.splits import population_of
 from pacssl.data.store import read_names
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 
 PUBLISHED = EncoderSettings(name="timm/resnet18")

@@ -2,11 +2,14 @@
 
 import json
 import re
+from itertools import chain, repeat
+from types import SimpleNamespace
 
+import pytest
 from miniature import CONFIG, write_images
 
 from pacssl.cli.main import main
-from pacssl.runner.forecast import wall_seconds
+from pacssl.runner.forecast import median_seconds, wall_seconds
 from pacssl.study.study import Study
 
 SHORT = CONFIG | {"prior": {"epochs": 1}}
@@ -55,3 +58,17 @@ def test_snakemakes_arguments_narrow_the_estimate(folder, capsys):
     assert main(["run", "study.yaml", "--estimate", "--json", "--", *extra]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (found["jobs"], found["trainings"], found["cores"]) == (3, 2, 1)
+
+
+@pytest.mark.parametrize(("first", "later"), [(3, 0.004), (40, 0.004), (0.1, 0.02), (9, 5)])
+def test_a_step_is_timed_without_its_start_up(monkeypatch, first, later):
+    clock, durations = SimpleNamespace(now=0), chain([first], repeat(later))
+    monkeypatch.setattr(
+        "pacssl.runner.forecast.time", SimpleNamespace(perf_counter=lambda: clock.now)
+    )
+
+    def step():
+        clock.now += next(durations)
+
+    assert median_seconds(step) == pytest.approx(later)
+    assert clock.now <= first + max(later, 0.6)

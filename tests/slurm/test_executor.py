@@ -84,8 +84,8 @@ def executor(slurm):
 
     profile = read_profile()
     kind = ExecutorPluginRegistry().get_plugin(profile["executor"]).executor
-    own = {k: v for k, v in profile.items() if k.startswith("pacssl-slurm-")}
-    options = {k.removeprefix("pacssl-slurm-").replace("-", "_"): v for k, v in own.items()}
+    given = {k: v for k, v in profile.items() if k.startswith("pacssl-slurm-")}
+    options = {k.removeprefix("pacssl-slurm-").replace("-", "_"): v for k, v in given.items()}
     settings = plugin.ExecutorSettings(**options, delete_logfiles_older_than=0)
     executor = kind.__new__(kind)
     executor.workflow, executor.logger = Mock(executor_settings=settings), Mock()
@@ -188,15 +188,15 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     monkeypatch.setenv("PACSSL_RUNS_PER_JOB", "2")
     slurm.set_states(["TIMEOUT"] * 4)
     account = ["--default-resources", "slurm_account=1234"]
-    twins = {"name": "vicreg", "ratio": "sl", "beta": [0.5, 1]}
-    output = slurm.snakemake("--retries=1", *account, threads=2, seed=[0, 1, 2, 3], loss=twins)
+    equivalent = {"name": "vicreg", "ratio": "sl", "beta": [0.5, 1]}
+    output = slurm.snakemake("--retries=1", *account, threads=2, seed=[0, 1, 2, 3], loss=equivalent)
     jobs = slurm.submissions()
     assert (
         sorted(map(resources_of, jobs)) == [(1, 4, 16000, 240, 2)] * 2 + [(1, 4, 32000, 240, 2)] * 2
     )
     costly = [stage for stage, kind in STAGES.items() if kind.costly]
-    twin = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
-    stages = sorted([*costly, *twin] * 2)
+    copying = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
+    stages = sorted([*costly, *copying] * 2)
     for job in jobs:
         assert sorted(re.findall(r"(\w+):(?:prior|run)=", job)) == stages
         assert "-A 1234 " in job
@@ -212,7 +212,7 @@ def test_a_job_inherits_the_plan_and_needs_no_source_images(slurm):
     )
     slurm.set_states(["COMPLETED"])
     shared = ["--groups", "prior=one", "twin_prior=one", "--set-resources", "prior:gpu=0"]
-    twins = {"loss": {"ratio": "sl", "beta": [0.5, 1]}, "prior": {"epochs": 1}}
-    slurm.snakemake(*shared, "--until", "twin_prior", "--no-hooks", status=0, **twins)
+    equivalent = {"loss": {"ratio": "sl", "beta": [0.5, 1]}, "prior": {"epochs": 1}}
+    slurm.snakemake(*shared, "--until", "twin_prior", "--no-hooks", status=0, **equivalent)
     assert len(list(slurm.folder.glob("results/mini/priors/*/prior.safetensors"))) == 2
     assert not list(slurm.folder.glob(".snakemake/pacssl/plan-*"))

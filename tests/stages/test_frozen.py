@@ -13,9 +13,10 @@ from scipy.stats import beta
 
 from pacssl import load, verify
 from pacssl.certificates.reading import classifier_evidence
-from pacssl.cli import configs
+from pacssl.cli import first_steps
 from pacssl.cli.main import main
 from pacssl.config.loading import read_config
+from pacssl.models.encoder_settings import Preprocessing
 from pacssl.stages.running import run_study
 from pacssl.store.evaluation_files import read_pilot, read_scores
 from pacssl.store.finished_runs import open_run
@@ -141,9 +142,9 @@ def test_only_the_best_encoder_in_validation_sees_the_certificate_split():
 
 def test_encoders_that_store_images_differently_share_one_split_and_one_choice(monkeypatch):
     def find_preprocessing(keys, _):
-        return configs.Preprocessing(size=8 if "Colours" in keys["name"] else 10)
+        return Preprocessing(size=8 if "Colours" in keys["name"] else 10)
 
-    monkeypatch.setattr(configs, "find_preprocessing", find_preprocessing)
+    monkeypatch.setattr(first_steps, "find_preprocessing", find_preprocessing)
     alone, _ = run(COLOURS)
     chosen, encoded = run(f"{CORNER} {COLOURS}")
     assert [data["size"] for data in read_config(Path("pacssl.yaml"))["datasets"]] == [10, 8]

@@ -31,7 +31,7 @@ from pacssl.evaluation.sample import Sample, Units
 from pacssl.evaluation.scores import Predictions
 from pacssl.losses.registry import LOSSES, LossSettings, build_loss
 from pacssl.store.row_matching import ROWS, EvaluationSet, identify_rows
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record

@@ -27,8 +27,7 @@ from pacssl.data.tables.prediction_tables import (
 )
 from pacssl.evaluation.scores import Predictions, Scores, TopScores
 from pacssl.store.row_matching import ROWS, EvaluationSet, file_name_keys, identify_rows
-from pacssl.utils.arrays import checksum
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import checksum, digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record, file_digest

@@ -1,31 +1,34 @@
 """The `pacssl` command.
 
-Each subcommand is a module of this package with the functions `add_arguments` and `run`. Only the
-chosen one is imported, so that the help appears at once.
+Each subcommand has a function `declare_COMMAND` in a module of this package, which adds its
+arguments and its `handler`. Only that module is imported, so that the help appears at once.
 """
 
 import argparse
 import io
 import sys
+import warnings
 from contextlib import redirect_stdout
 from importlib import import_module
+from typing import Any, NoReturn
 
 from pacssl.utils.errors import InputError
-from pacssl.utils.text import EscapingStream, mask_secrets, print_notice
+from pacssl.utils.text import EscapingStream, escape_controls, mask_secrets, print_notice
 
+# Each command's module and purpose.
 COMMANDS = {
-    "run": "train and certify encoders, on your own images or as a config says",
-    "status": "show which jobs of a study are done, running, failed or waiting",
-    "init": "write a commented config to start from",
-    "inspect": "show what would be read from a folder or file of images, and how it is split",
-    "plan": "say how many labelled images or groups a guarantee needs",
-    "certify": "certify a frozen pretrained encoder, stored embeddings or a model's predictions",
-    "predict": "classify new images with a certified network",
-    "monitor": "check on new images whether the certificates still hold",
-    "export": "write a certified network as one ONNX file",
-    "verify": "recompute certificates from their records",
-    "prune": "list stored weights that newer ones have replaced, and delete them if asked",
-    "bound": "compute the papers' bounds from an empirical loss and a KL divergence",
+    "run": ("run", "train and certify encoders, on your own images or as a config says"),
+    "status": ("housekeeping", "show which jobs of a study are done, running, failed or waiting"),
+    "init": ("first_steps", "write a commented config to start from"),
+    "inspect": ("first_steps", "show how a folder or file of images would be read and split"),
+    "plan": ("calculators", "say how many labelled images or groups a guarantee needs"),
+    "certify": ("certify", "certify a frozen encoder, stored embeddings or a model's predictions"),
+    "predict": ("deployment", "classify new images with a certified network"),
+    "monitor": ("deployment", "check on new images whether the certificates still hold"),
+    "export": ("deployment", "write a certified network as one ONNX file"),
+    "verify": ("verify", "recompute certificates from their records"),
+    "prune": ("housekeeping", "list weights that newer ones replaced, and delete them if asked"),
+    "bound": ("calculators", "compute the papers' bounds from an empirical loss and its KL term"),
 }
 
 
@@ -33,10 +36,11 @@ def main(argv: list[str] | None = None) -> int:
     """Run a command line, by default that of this process, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not know δ or a class's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = _format_warning
     arguments = _parse_arguments(sys.argv[1:] if argv is None else argv)
     try:
         with redirect_stdout(EscapingStream(sys.stdout)):
-            return import_module(f"pacssl.cli.{arguments.command}").run(arguments)
+            return arguments.handler(arguments)
     except (InputError, OSError) as error:
         from pacssl.cli.options import spell_keys_as_flags
 
@@ -48,16 +52,25 @@ def main(argv: list[str] | None = None) -> int:
         return 130
 
 
+def _format_warning(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"Warning: {escape_controls(str(message))}\n"  # it may quote a file name
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(escape_controls(message))  # it may quote a file name, as after `*`
+
+
 def _parse_arguments(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="pacssl",
         description="Train image encoders and classifiers, and certify bounds on their error.",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in COMMANDS.items():
+    for name, (module, purpose) in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=f"pacssl {name}: {purpose}.")
         if argv[:1] == [name]:
-            import_module(f"pacssl.cli.{name}").add_arguments(command)
+            getattr(import_module(f"pacssl.cli.{module}"), f"declare_{name}")(command)
     # In `pacssl run`, what follows `--` is for Snakemake.
     end = argv.index("--") if argv[:1] == ["run"] and "--" in argv else len(argv)
     return parser.parse_args(argv[:end], argparse.Namespace(snakemake=argv[end + 1 :]))

@@ -11,9 +11,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from pacssl.certificates.request import CertificateSettings
 from pacssl.config.data_settings import DataSettings
@@ -25,25 +26,47 @@ from pacssl.utils.storage import Record
 ENCODER_HELP = "timm/NAME, torchvision/NAME, a Hugging Face ORGANISATION/NAME, or module:Class"
 
 
-class Option(NamedTuple):
-    """A flag, and the keywords with which `add_argument` declares it."""
+def _fields_with_flags(*models: type[BaseModel]) -> dict[str, tuple[FieldInfo, Flag]]:
+    return {
+        key: (field, mark)
+        for model in models
+        for key, field in model.model_fields.items()
+        for mark in field.metadata
+        if isinstance(mark, Flag)
+    }
 
-    flag: str
-    keywords: dict[str, Any]
+
+READING_OPTIONS = _fields_with_flags(DataSettings)
+ENCODER_OPTIONS = _fields_with_flags(EncoderSettings, Preprocessing)
+GUARANTEE_OPTIONS = _fields_with_flags(CertificateSettings)
+_OPTIONS = READING_OPTIONS | ENCODER_OPTIONS | GUARANTEE_OPTIONS
+FLAGS = {key: mark.name or "--" + key.replace("_", "-") for key, (_, mark) in _OPTIONS.items()}
+"""The flag that sets each key."""
 
 
-def _options_of(*models: type[BaseModel]) -> dict[str, Option]:
-    """Return the options of these settings classes, by the key that each one sets."""
-    options = {}
-    for key, field in (item for model in models for item in model.model_fields.items()):
-        for mark in (mark for mark in field.metadata if isinstance(mark, Flag)):
-            summary = (field.description or "").partition("\n")[0].replace("%", "%%")
-            keywords: Record = {"dest": key, "help": summary, "default": None}
-            keywords |= _keywords_for_type(field.annotation)
-            if mark.metavar:
-                keywords["metavar"] = mark.metavar
-            options[key] = Option(mark.name or "--" + key.replace("_", "-"), keywords)
-    return options
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how to read, group and split a data set."""
+    _add_group(parser, "reading the data", READING_OPTIONS)
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> Any:
+    """Add the flags for the data, the encoder and the guarantees. Return the encoder's group."""
+    add_reading_options(parser)
+    encoder_group = _add_group(parser, "pretrained encoder", ENCODER_OPTIONS)
+    _add_group(parser, "guarantees", GUARANTEE_OPTIONS)
+    return encoder_group
+
+
+def _add_group(parser: argparse.ArgumentParser, title: str, keys: Iterable[str]) -> Any:
+    group = parser.add_argument_group(title)
+    for key in keys:
+        field, mark = _OPTIONS[key]
+        keywords = _keywords_for_type(field.annotation)
+        if mark.metavar:
+            keywords["metavar"] = mark.metavar
+        summary = (field.description or "").partition("\n")[0].replace("%", "%%")
+        group.add_argument(FLAGS[key], dest=key, default=None, help=summary, **keywords)
+    return group
 
 
 def _keywords_for_type(annotation: Any) -> dict[str, Any]:
@@ -69,38 +92,6 @@ def _parse_json_object(text: str) -> object:
     raise argparse.ArgumentTypeError("""must be a JSON object, such as '{"width": 32}'""")
 
 
-READING_OPTIONS = _options_of(DataSettings)
-ENCODER_OPTIONS = _options_of(EncoderSettings, Preprocessing)
-_GUARANTEE_OPTIONS = _options_of(CertificateSettings)
-FLAGS = {
-    key: option.flag
-    for key, option in (READING_OPTIONS | ENCODER_OPTIONS | _GUARANTEE_OPTIONS).items()
-}
-"""The flag that sets each key."""
-
-
-def add_reading_options(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that say how to read, group and split a data set."""
-    _add_group(parser, "reading the data", READING_OPTIONS)
-
-
-def add_encoder_options(parser: argparse.ArgumentParser) -> Any:
-    """Add the flags that describe a pretrained encoder, and return their argument group."""
-    return _add_group(parser, "pretrained encoder", ENCODER_OPTIONS)
-
-
-def add_guarantee_options(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that say what to certify, and with what probability."""
-    _add_group(parser, "guarantees", _GUARANTEE_OPTIONS)
-
-
-def _add_group(parser: argparse.ArgumentParser, title: str, options: dict[str, Option]) -> Any:
-    group = parser.add_argument_group(title)
-    for option in options.values():
-        group.add_argument(option.flag, **option.keywords)
-    return group
-
-
 def given_keys(keys: Iterable[str], arguments: argparse.Namespace) -> Record:
     """Return those of the `keys` whose flags were given, with their values."""
     return {key: value for key in keys if (value := getattr(arguments, key)) is not None}
@@ -109,11 +100,6 @@ def given_keys(keys: Iterable[str], arguments: argparse.Namespace) -> Record:
 def dataset_keys(path: str, arguments: argparse.Namespace) -> Record:
     """Return a config's entry for the data set at `path`, as the flags describe it."""
     return {"path": path} | given_keys(READING_OPTIONS, arguments)
-
-
-def certificate_keys(arguments: argparse.Namespace) -> Record:
-    """Return the keys of a config's `certificate` block that the flags set."""
-    return given_keys(_GUARANTEE_OPTIONS, arguments)
 
 
 def encoder_keys(name: str, arguments: argparse.Namespace) -> Record:
@@ -126,20 +112,12 @@ def encoder_keys(name: str, arguments: argparse.Namespace) -> Record:
         raise InputError("--weights and --random-weights exclude each other.")
     preprocessing = {key: given.pop(key) for key in Preprocessing.model_fields if key in given}
     if "arguments" in given and "/" in name:
-        given["arguments"] = _move_token_to_environment(given["arguments"])
+        # A Hub token must not be stored, so the jobs inherit it as HF_TOKEN instead.
+        keywords = given["arguments"] = dict(given["arguments"])
+        for key in ("token", "use_auth_token"):
+            if isinstance(keywords.get(key), str):
+                os.environ["HF_TOKEN"] = keywords.pop(key)
     return with_absolute_paths({"name": name, "preprocessing": preprocessing} | given, "encoder")
-
-
-def _move_token_to_environment(arguments: Record) -> Record:
-    """Return a published model's arguments without the Hub token, which must not be stored.
-
-    Jobs inherit it as HF_TOKEN instead.
-    """
-    arguments = dict(arguments)
-    for key in ("token", "use_auth_token"):
-        if isinstance(arguments.get(key), str):
-            os.environ["HF_TOKEN"] = arguments.pop(key)
-    return arguments
 
 
 def with_absolute_paths(node: Any, key: str = "") -> Any:

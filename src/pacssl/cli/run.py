@@ -1,4 +1,4 @@
-"""`pacssl run` runs the workflow from any folder, or estimates what that would cost."""
+"""`pacssl run` assembles a config and runs the workflow on it, or estimates the cost."""
 
 import argparse
 import contextlib
@@ -7,30 +7,34 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from pacssl.cli.configs import add_starter_options, assemble_config
+from pacssl.cli.first_steps import add_starter_options, fit_starter_config
+from pacssl.cli.options import (
+    GUARANTEE_OPTIONS,
+    READING_OPTIONS,
+    dataset_keys,
+    given_keys,
+    with_absolute_paths,
+)
+from pacssl.config.grid import merge_over_starter, merge_settings
+from pacssl.config.loading import parse_config, read_config
 from pacssl.runner.journal import Journal, prefix_paths
 from pacssl.runner.launcher import Launcher
+from pacssl.store.fingerprints import HOME
 from pacssl.utils.errors import GUARANTEE_FAILED, InputError
+from pacssl.utils.plugins import search_working_directory
 from pacssl.utils.storage import Record, with_format
 
+_DEMO = HOME / "config" / "config.yaml"
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the command's arguments."""
+
+def declare_run(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `pacssl run`."""
+    parser.set_defaults(handler=_run)
     parser.epilog = "Arguments after -- go to Snakemake, as in: pacssl run paper -- --dry-run"
     add = parser.add_argument
-    add(
-        "config",
-        nargs="?",
-        help="a YAML file, or the name of a shipped config such as paper (default: the demo)",
-    )
+    add("config", nargs="?", help="a YAML file, or a shipped config such as paper (default: demo)")
     add("--data", metavar="PATH", help="use these images instead of the config's data sets")
-    add(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        default=Path(),
-        help="the folder in which to write results/ (default: the current folder)",
-    )
+    add("--out", metavar="DIR", type=Path, default=".", help="where results/ goes (default: here)")
     add(
         "--only",
         metavar="NAME",
@@ -38,21 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help="make only these tables or figures, such as a4, and run only the jobs that they need",
     )
-    add(
-        "--estimate",
-        action="store_true",
-        help="run nothing, and estimate the time and disk space that the remaining jobs need",
-    )
+    add("--estimate", action="store_true", help="run nothing; estimate the time and disk needed")
     add("--json", action="store_true", help="print the estimate as JSON")
     add_starter_options(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    """Run the study or print its estimate, and return the exit status."""
+def _run(arguments: argparse.Namespace) -> int:
     if arguments.json and not arguments.estimate:
         raise InputError("--json goes with --estimate. For a run's jobs: pacssl status --json")
-    sys.path.append(str(Path.cwd()))  # so that the user's modules are still found from --out
-    config = assemble_config(arguments)
+    search_working_directory()  # so that the user's modules are still found from --out
+    config = _assemble_config(arguments)
     try:
         if arguments.estimate and not arguments.snakemake:
             _print_estimate(arguments, config)
@@ -60,6 +59,67 @@ def run(arguments: argparse.Namespace) -> int:
         return _run_workflow(arguments, config)
     except InputError as error:
         raise InputError(prefix_paths(str(error), arguments.out)) from error
+
+
+def _assemble_config(arguments: argparse.Namespace) -> Record:
+    """Return the config that the arguments of `pacssl run` ask for, with absolute paths."""
+    out = arguments.out.absolute()
+    given = read_config(find_config(arguments.config)) if arguments.config else {}
+    if arguments.data:
+        config = _config_for_images(given, arguments, out)
+    elif given_keys(READING_OPTIONS, arguments) or arguments.encoder:
+        raise InputError(
+            "The options for images and encoders need --data. A config has keys for them."
+        )
+    elif "datasets" in given:
+        config = given
+    else:  # a config without data sets adjusts the demo, as it does in the Snakefile
+        config = merge_settings(read_config(_DEMO), given)
+    if certificate := given_keys(GUARANTEE_OPTIONS, arguments):
+        config = merge_settings(config, {"certificate": certificate})
+    if arguments.only:
+        config["only"] = [name for names in arguments.only for name in names.split(",")]
+    if isinstance(config.get("downloads"), str):
+        config["downloads"] = str(Path(config["downloads"]).expanduser().absolute())
+    config = with_absolute_paths(config)
+    # The workflow validates the config later, so its values may still have any type.
+    for dataset in config["datasets"] if isinstance(config["datasets"], list) else ():
+        if isinstance(dataset, dict) and isinstance(dataset.get("path"), str):
+            _check_results_apart(dataset["path"], out)
+    return config
+
+
+def find_config(name: str) -> Path:
+    """Return the file of this name if there is one, and otherwise the shipped config of it."""
+    shipped = [_DEMO.parent / folder / f"{name}.yaml" for folder in ("", "published")]
+    candidates = [Path(name), _DEMO] if name == "demo" else [Path(name), *shipped]
+    return next((path for path in candidates if path.is_file()), Path(name))
+
+
+def _config_for_images(given: Record, arguments: argparse.Namespace, out: Path) -> Record:
+    """Combine the starter config for `--data` with the config file that was `given`, if any."""
+    from pacssl.store.migration import restore_fitted_recipe
+
+    dataset = with_absolute_paths(dataset_keys(arguments.data, arguments))
+    _check_results_apart(dataset["path"], out)
+    starter = parse_config(fit_starter_config(dataset, arguments, out), "the fitted config")
+    if given.get("keep_weights") or "keep_weights=true" in map(str.lower, arguments.snakemake):
+        # An earlier release fitted other settings to the same images, and stored its runs by them.
+        study = out / "results" / str(given.get("study", starter["study"]))
+        starter = restore_fitted_recipe(starter, dataset, study)
+    if "datasets" not in given:
+        return merge_over_starter(starter, given)
+    replaced = ["datasets", "encoder"] if arguments.encoder else ["datasets"]
+    return {"study": starter["study"]} | given | {key: starter[key] for key in replaced}
+
+
+def _check_results_apart(data: str, out: Path) -> None:
+    results, images = (out / "results").resolve(), Path(data).resolve()
+    if results.is_relative_to(images) or images.parent == results:
+        raise InputError(
+            f"The results in {results} would mix with the images in {data}. Give --out a folder "
+            "outside them."
+        )
 
 
 def _run_workflow(arguments: argparse.Namespace, config: Record) -> int:

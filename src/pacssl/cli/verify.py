@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from pacssl.certificates.certificate import Certificate
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the command's arguments."""
+def declare_verify(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `pacssl verify`."""
+    parser.set_defaults(handler=_verify)
     parser.add_argument(
         "paths",
         nargs="+",
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _verify(arguments: argparse.Namespace) -> int:
     """Print each claim that verifies, after any evidence against it. Return 1 if one does not."""
     from pacssl.certificates.reading import refutations
 

@@ -9,7 +9,6 @@ from pydantic import Field, field_validator
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.schema import Flag, SettingsWithFlags
 
-MAX_SIZE = 4096
 NAMED_DATASETS = ("mnist", "fashion-mnist", "cifar10", "mnist-5k")
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -25,7 +24,7 @@ class DataSettings(SettingsWithFlags):
     """A table of file names and labels, if it is not the only table in `path`."""
     title: str | None = None
     """What the tables of results call the data set."""
-    size: Annotated[int | None, Field(ge=8, le=MAX_SIZE), Flag()] = None
+    size: Annotated[int | None, Field(ge=8, le=4096), Flag()] = None
     """The side of the square to which images are resized. Unset: fitted to the data."""
     channels: Annotated[Literal[1, 3] | None, Flag()] = None
     """The number of colour channels. Unset: 1 if every image is gray, else 3."""
@@ -100,17 +99,17 @@ class DataSettings(SettingsWithFlags):
 
     @property
     def _is_named_dataset(self) -> bool:
-        """Naming groups makes it the user's own data."""
+        """A named data set for which the user names groups is treated like any other data."""
         return self.name in NAMED_DATASETS and not self.grouped_by
 
     def encoder_may_have_seen(self, has_splits: bool) -> bool:
         """Tell whether the encoder may know these images. `has_splits`: the data gives several."""
         return (self.own_weights or (self.local_model and has_splits)) and not self.unseen
 
-    def for_encoders(self, encoders: Iterable[EncoderSettings], certify: bool = False) -> Self:
-        """Return the settings for the splits that these encoders, or `pacssl certify`, need."""
+    def for_encoders(self, encoders: Iterable[EncoderSettings]) -> Self:
+        """Return the settings for the splits that these encoders need."""
         encoders, purpose = list(encoders), "training"
-        if certify or self.purpose == "certify":
+        if self.purpose == "certify":
             purpose = "certify"
         elif encoders and all(encoder.frozen for encoder in encoders) and not self.by_count:
             purpose = "frozen"

@@ -35,7 +35,7 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.decoding import Decoding
 from pacssl.data.readers.listing import Listing
 from pacssl.data.scan import IMAGE_RECORD, DecodedImages
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest, file_lock
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable, dense_ranks, first_equal
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_count, format_list
 

@@ -1,27 +1,47 @@
-"""Estimate the time and disk space that a study's remaining jobs need on this machine."""
+"""Estimate the time and disk space that a study's remaining jobs need on this machine.
+
+It times a few steps of each encoder on random images, through the code that the stages run.
+"""
 
 import math
+import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import torch
 from tabulate import tabulate
 
-from pacssl.runner.prices import TimedEncoder, parallel_slowdown
-from pacssl.runner.work import work_left
+from pacssl.augment.augmenter import Augmenter
+from pacssl.config.recipe import Recipe, loss_of
+from pacssl.evaluation.encoded import EncodedSample
+from pacssl.evaluation.measuring import Meter
+from pacssl.evaluation.sample import Sample
+from pacssl.models.encoder import Model, build_encoder
+from pacssl.models.gaussian import GaussianModule
+from pacssl.runner.work import Work, work_left
 from pacssl.runtime.devices import pick_device, tune_process
+from pacssl.runtime.reproducibility import stream
+from pacssl.runtime.tensors import learnable_parameters
 from pacssl.store.layout import STAGES
 from pacssl.study.runs import Run
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
+from pacssl.training.fit_settings import PriorSettings
+from pacssl.training.objectives import classic
+from pacssl.training.trainer import Trainer, batch_statistics, learnable_batch_norms
 from pacssl.utils.storage import digest
-from pacssl.utils.text import format_bytes, format_count, format_duration
+from pacssl.utils.text import format_count, format_duration
 
 _LAUNCH_SECONDS = 8  # to start Snakemake and import the library
 _OUTPUT_BYTES = {"certificate": 400_000, "results": 100_000, "figure": 200_000, "report": 1_000_000}
 _RECORD_BYTES = 50_000  # for a job of any other stage
 _LABEL_BYTES = 50  # for each image's label, name and group
-# Float32 numbers that a stage stores for each weight: a mean and a deviation, or one draw.
-_STORED_PER_WEIGHT = {"prior": 2, "posterior": 2, "drawn": 1}
+_BYTES_PER_WEIGHT = {"prior": 8, "posterior": 8, "drawn": 4}  # a mean and a deviation, or one draw
+_MAX_CALLS, _MAX_SECONDS = 12, 0.5  # for timing one step
+_LEARNING_RATE = 1e-6  # so small that the weights stay finite
 
 
 @dataclass
@@ -55,11 +75,12 @@ class Forecast:
         table = tabulate(rows, ["Stage", "Jobs", "Time"], "plain", intfmt=",", colalign=align)
         jobs, trainings = format_count(self.jobs, "job"), format_count(self.trainings, "training")
         machine = format_count(self.cores, "core") if self.device == "cpu" else self.device
+        gigabytes = self.disk_bytes / 1e9
+        disk = f"{gigabytes:,.1f} GB" if gigabytes >= 1 else f"{max(1000 * gigabytes, 1):.0f} MB"
         return (
             f"{table}\n\n{jobs} to do, with {trainings}.\n"
             f"Estimated cost on this machine ({machine}, {format_count(self.at_once, 'job')} at a "
-            f"time): about {format_duration(3600 * self.hours)}, and "
-            f"{format_bytes(self.disk_bytes)} of disk."
+            f"time): about {format_duration(3600 * self.hours)}, and {disk} of disk."
         )
 
 
@@ -80,47 +101,35 @@ def forecast_cost(study: Study, tasks: list[Task], cores: int) -> Forecast:
 
     tune_process()
     device = pick_device(study.settings.device)
-    slowdown = 1.0
+    forecast.device, slowdown = "cpu", 1.0
     if device.type == "cuda":
         forecast.device = torch.cuda.get_device_name(device)
         forecast.at_once = min(forecast.at_once, torch.cuda.device_count())
-    else:
-        forecast.device = "cpu"
-        if forecast.at_once > 1:
-            slowdown = parallel_slowdown(threads, forecast.at_once)
+    elif forecast.at_once > 1:
+        slowdown = parallel_slowdown(threads, forecast.at_once)
     torch.set_num_threads(threads)
 
-    encoders: dict[str, TimedEncoder] = {}
-
-    def timed_encoder(run: Run) -> TimedEncoder:
-        key = digest([run.recipe.encoder.model_dump(), run.recipe.batch_size, run.data.folder])
-        if key not in encoders:
-            encoders[key] = TimedEncoder(run, device)
-        return encoders[key]
-
-    seconds, shares = {}, {}
+    seconds, shares, encoders = {}, {}, {}
     for task, left in work.items():
         seconds[task], shares[task] = left.other, 1 / cores
         forecast.disk_bytes += _OUTPUT_BYTES.get(task.stage, _RECORD_BYTES)
-        if task.run and left.trained + left.forward:
-            encoder = timed_encoder(task.run)
-            seconds[task] = encoder.seconds(left, task.run.recipe, task.stage)
+        if (run := task.run) and left.trained + left.forward:
+            key = digest([run.recipe.encoder.model_dump(), run.recipe.batch_size, run.data.folder])
+            if key not in encoders:
+                encoders[key] = TimedEncoder(run, device)
+            seconds[task] = encoders[key].seconds(left, run.recipe, task.stage)
             shares[task] = slowdown / forecast.at_once
-            stored = _STORED_PER_WEIGHT.get(task.stage, 0) * encoder.weight_count
-            forecast.disk_bytes += 4 * stored
+            forecast.disk_bytes += _BYTES_PER_WEIGHT.get(task.stage, 0) * encoders[key].weight_count
         stage = forecast.stages.setdefault(task.stage, {"jobs": 0, "seconds": 0})
         stage["jobs"] += 1
         stage["seconds"] += seconds[task]
-    forecast.disk_bytes += _decoded_bytes(study, {t.name for t in work if t.stage == "data"})
+    to_decode = {task.name for task in work if task.stage == "data"}
+    for survey in (data.survey for data in study.datasets.values() if data.folder in to_decode):
+        forecast.disk_bytes += sum(survey.sizes.values()) * (math.prod(survey.shape) + _LABEL_BYTES)
     forecast.trainings = sum(left.trained > 0 for left in work.values())
     forecast.job_hours = sum(seconds.values()) / 3600
     forecast.hours = (_LAUNCH_SECONDS + wall_seconds(seconds, shares)) / 3600
     return forecast
-
-
-def _decoded_bytes(study: Study, folders: set[str]) -> int:
-    surveys = (data.survey for data in study.datasets.values() if data.folder in folders)
-    return sum(sum(s.sizes.values()) * (math.prod(s.shape) + _LABEL_BYTES) for s in surveys)
 
 
 def wall_seconds(seconds: dict[Task, float], shares: dict[Task, float]) -> float:
@@ -137,3 +146,87 @@ def wall_seconds(seconds: dict[Task, float], shares: dict[Task, float]) -> float
     # The machine is seldom full while a chain begins or ends, so the lesser limit adds a little.
     estimate = max(longest_chain, at_full_load) + min(longest_chain, at_full_load) / 4
     return min(estimate, max(sum(seconds.values()), at_full_load))
+
+
+def median_seconds(step: Callable[[], object]) -> float:
+    """Return the median time of a call. The first is left out: a GPU can take seconds to start."""
+    times: list[float] = []
+    while len(times) <= _MAX_CALLS and sum(times[1:]) < _MAX_SECONDS:
+        start = time.perf_counter()
+        step()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def parallel_slowdown(threads: int, jobs: int) -> float:
+    """Return how many times longer a job takes beside others, from 1 to 2.
+
+    Two logical cores may be one physical core, so this times a matrix product on one job's threads,
+    and a product `jobs` times as large on the threads of all jobs.
+    """
+
+    def product_seconds(count: int) -> float:
+        torch.set_num_threads(count)
+        left, right = torch.ones(1024 * count, 512), torch.ones(512, 512)
+        return median_seconds(lambda: left @ right)
+
+    return min(max(product_seconds(threads * jobs) / product_seconds(threads), 1), 2)
+
+
+class TimedEncoder:
+    """The speed of one run's encoder. It holds for all runs with its images and its batch size."""
+
+    def __init__(self, run: Run, device: torch.device) -> None:
+        recipe, shape = run.recipe, run.data.survey.shape
+        encoder = build_encoder(recipe.encoder, shape, 0)
+        self._model: Model = (
+            encoder.place(device) if recipe.encoder.frozen else encoder.into_gaussian(0.01, device)
+        )
+        self._encoder = encoder
+        self.weight_count = sum(weight.numel() for weight in learnable_parameters(encoder).values())
+        self._loss = loss_of(recipe).model_copy(update={"dim": encoder.dim})
+        self._augmenter = Augmenter(recipe.augment, [0.5] * shape[2], [0.3] * shape[2], device)
+        size = recipe.batch_size, *shape
+        self._images = np.random.default_rng(0).integers(256, size=size, dtype="u1")
+        self._training_seconds: dict[tuple[str, bool], float] = {}
+
+    def seconds(self, work: Work, recipe: Recipe, stage: str) -> float:
+        """Return the time that a stage of this recipe will take for its `work`."""
+        if not work.trained:
+            draws = work.draws * self._seconds_per_draw if work.draws else 0
+            return work.other + work.forward * self._seconds_per_view + draws
+        optimizer = getattr(recipe, stage).optimizer
+        deterministic = stage == "prior" and recipe.prior.kind == "deterministic"
+        if (key := (optimizer, deterministic)) not in self._training_seconds:
+            self._training_seconds[key] = self._time_training(*key)
+        return work.other + work.trained * self._training_seconds[key]
+
+    def _time_training(self, optimizer: str, deterministic: bool) -> float:
+        """Return the seconds of training for each view."""
+        assert isinstance(self._model, GaussianModule)
+        images = torch.from_numpy(self._images).to(self._encoder.device)
+        settings = PriorSettings.model_validate({"optimizer": optimizer})
+        trainer = Trainer(self._model, self._loss, classic, settings, len(images), 0, deterministic)
+        norms = [] if self._encoder.settings.pretrained else learnable_batch_norms(self._encoder)
+        with trainer.attached(), batch_statistics(norms):
+            step = median_seconds(lambda: trainer.step(0, images, self._augmenter, _LEARNING_RATE))
+        return step / (2 * len(images))
+
+    @cached_property
+    def _seconds_per_view(self) -> float:
+        return self._time_measuring(len(self._images)) / (2 * len(self._images))
+
+    @cached_property
+    def _seconds_per_draw(self) -> float:
+        """The smallest batch spends nearly all its time on the draw and other fixed costs."""
+        return self._time_measuring(2)
+
+    def _time_measuring(self, units: int) -> float:
+        sample = Sample.of(np.arange(units) % 2)
+        encoded = EncodedSample.of_images(
+            sample, self._images[:units], self._model, self._augmenter
+        )
+        meter, generator = Meter(self._loss, units), stream(self._encoder.device, 0, "views")
+        return median_seconds(lambda: meter.terms(encoded, encoded.units, generator))

@@ -153,9 +153,9 @@ class Journal:
 
     def _jobs_from_records(self) -> Iterator[JobStatus]:
         for stage, layout in STAGES.items():
-            paths = (
-                () if layout.presents_results else self.folder.glob(layout.record.format(name="*"))
-            )
+            if layout.presents_results:
+                continue
+            paths = self.folder.glob(layout.record.format(name="*"))
             for record in sorted(path.relative_to(self.folder) for path in paths):
                 log = record.with_name(f"{stage}.log")
                 yield JobStatus(stage, record.parent.name, str(record), "done", str(log))

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -79,17 +80,16 @@ class Launcher:
 
     def _run_once(self, arguments: list[str]) -> tuple[int, str]:
         """Run Snakemake, and return its exit status and its standard output."""
+        # Jobs run in `out`, and must still find the user's modules in the working directory.
+        here = None if self._out.absolute() == Path.cwd() else str(Path.cwd())
+        python_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), here]))
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch, self._log.open("wb") as log:
             report, output = Path(scratch, "report"), Path(scratch, "output")
-            environment = os.environ | {
-                "PYTHONPATH": _python_path(self._out),
-                REPORT_VARIABLE: str(report),
-            }
+            environment = os.environ | {"PYTHONPATH": python_path, REPORT_VARIABLE: str(report)}
             with output.open("wb") as stdout:
-                status = run_snakemake(
-                    arguments, environment, stdout, log, lambda: self._refresh(report)
-                )
+                refresh = partial(self._refresh, report)
+                status = run_snakemake(arguments, environment, stdout, log, refresh)
             self._announce_start(report)  # it may have ended within a second
             if self._display:
                 self._display.close(interrupted=status >= 128)
@@ -152,7 +152,6 @@ class ProgressDisplay:
 
     def __init__(self, out: Path, folder: str) -> None:
         self.jobs: list[JobStatus] = []
-        """The jobs as they were last read from the journal."""
         self._out = out
         self._journal = Journal(out / folder)
         self._began = time.monotonic()
@@ -170,7 +169,7 @@ class ProgressDisplay:
             self._show_progress(final)
 
     def close(self, interrupted: bool) -> None:
-        """Show the final state, unless the user has interrupted the run and so failed its jobs."""
+        """Show the final state, unless an interruption made all running jobs fail."""
         if not interrupted:
             self.refresh(final=True)
         self._bar.close()
@@ -196,9 +195,8 @@ class ProgressDisplay:
             self._failures_seen[job.record] = job.failures
             if len(self._failures_seen) <= _FAILURES_SHOWN:
                 cause = prefix_paths(job.cause or "", self._out)
-                message = (
-                    f"{job.title} failed: {cause}\n  Its log: {self._journal.folder / job.log}"
-                )
+                log = self._journal.folder / job.log
+                message = f"{job.title} failed: {cause}\n  Its log: {log}"
                 self._bar.write(escape_controls(message), file=sys.stderr)
 
 
@@ -226,12 +224,6 @@ def _resolve_profiles(arguments: list[str]) -> list[str]:
         shipped.get(argument, argument) if previous == "--profile" else argument
         for previous, argument in itertools.pairwise(["", *arguments])
     ]
-
-
-def _python_path(out: Path) -> str:
-    """Jobs run in `out`, and must still find the user's modules in the working directory."""
-    here = None if out.absolute() == Path.cwd() else str(Path.cwd())
-    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), here]))
 
 
 def _notify(*lines: str) -> None:

@@ -36,7 +36,7 @@ from pacssl.store.evaluation_files import read_scores
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord
 from pacssl.store.row_matching import EvaluationSet, file_name_keys, identify_rows
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.storage import Record, digest
 
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")

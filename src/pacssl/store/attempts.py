@@ -22,8 +22,7 @@ from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.edits import NO_EDITS, EditedMistakes
 from pacssl.store.contents import measurement_to_json
 from pacssl.store.row_matching import ROWS, EarlierResult, EvaluationSet, find_edits
-from pacssl.utils.arrays import checksum, read_arrays, write_arrays
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import checksum, digests_of, read_arrays, write_arrays
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest, file_lock, read_record
 

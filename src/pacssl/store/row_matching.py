@@ -11,7 +11,7 @@ import numpy as np
 
 from pacssl.certificates.claims import EvaluatedModel
 from pacssl.classifier.edits import REMOVED, EditedMistakes
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 
 ROWS = "rows"
 """The data set's name for all embeddings and tables that are certified in one output folder."""

@@ -104,7 +104,7 @@ sigma: {mean_views: 1, views: 1}
 _CERTIFICATE = """\
 certificate:
   delta: {delta}  # the probability that a certificate does not hold
-  joint: {joint}  # if true, all claims about a run hold together
+  joint: false  # if true, all claims about a run hold together
 """
 
 
@@ -215,7 +215,7 @@ def _from_scratch_blocks(images: Survey, batch_size: int) -> str:
 
 def _certificate_block(asked: Record) -> str:
     values = {key: _yaml(value) for key, value in asked.items()}
-    block = _CERTIFICATE.format(delta=values.pop("delta", 0.04), joint=values.pop("joint", "false"))
+    block = _CERTIFICATE.format(delta=values.pop("delta", 0.04))
     return block + "".join(f"  {key}: {value}\n" for key, value in values.items())
 
 

@@ -1,4 +1,4 @@
-"""Tensor files in the safetensors format, which holds no code, with a header and checksums.
+"""Hash arrays, and store them with a header and checksums as safetensors, which hold no code.
 
 This module reads and writes NumPy arrays. `TensorFiles` does the same for PyTorch's tensors,
 without this module having to import PyTorch.
@@ -6,7 +6,7 @@ without this module having to import PyTorch.
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,22 @@ from safetensors.numpy import save
 
 from pacssl.utils.errors import unreadable_file_error
 from pacssl.utils.storage import Record, atomic, check_format, with_format
+
+
+def digests_of(values: Iterable[bytes | str | np.ndarray]) -> np.ndarray:
+    """Return the first 64 bits of each value's SHA-256, as an array of uint64.
+
+    Images, rows and groups are recognised by these digests. They decide the splits and are stored,
+    so they must never change.
+    """
+    hashes = b"".join([hashlib.sha256(_as_bytes(value)).digest() for value in values])
+    return np.frombuffer(hashes, "<u8")[::4].copy()
+
+
+def _as_bytes(value: bytes | str | np.ndarray) -> bytes:
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    return value.tobytes() if isinstance(value, np.ndarray) else value
 
 
 @dataclass(frozen=True)

@@ -39,11 +39,6 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 36_000 else f"{seconds / 3600:,.0f} h"
 
 
-def format_bytes(count: float) -> str:
-    """Return a rough size in MB or GB, and at least "1 MB"."""
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
-
-
 def escape_controls(text: str) -> str:
     """Spell out control characters, as in `\\x1b`, so that a file name cannot drive a terminal."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -87,11 +82,11 @@ def without_secrets(node: Any) -> Any:
     Entries whose key names a secret are dropped at any depth. Secrets in other text are masked.
     """
     if isinstance(node, dict):
-        return {k: without_secrets(v) for k, v in node.items() if not _is_secret(str(k), v)}
+        return {
+            key: without_secrets(value)
+            for key, value in node.items()
+            if not (isinstance(value, str) and _SECRET_KEY.fullmatch(str(key)))
+        }
     if isinstance(node, list):
         return [without_secrets(entry) for entry in node]
     return _SECRET_TEXT.sub("***", node) if isinstance(node, str) else node
-
-
-def _is_secret(key: str, value: Any) -> bool:
-    return isinstance(value, str) and bool(_SECRET_KEY.fullmatch(key))

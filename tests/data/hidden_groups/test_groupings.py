@@ -15,7 +15,7 @@ from pacssl.config.data_settings import DataSettings
 from pacssl.data.groups import assign_groups, assign_units
 from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 300

@@ -15,7 +15,7 @@ from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
 from pacssl.data.pipeline import split_table
 from pacssl.data.splits import assign_splits
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 3000

@@ -12,7 +12,7 @@ from scenes import looks, shots
 from pacssl.data.groups import assign_units, capture_groups
 from pacssl.data.hidden_groups.search import describe_hidden_groups
 from pacssl.data.image_table import ImageTable
-from pacssl.utils.digests import digests_of
+from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 
 COUNT = 240

@@ -1,10 +1,14 @@
-"""`pacssl status` shows the state of a study's jobs, from any machine that sees its folder."""
+"""`pacssl status` shows a study's jobs, and `pacssl prune` deletes its superseded results.
+
+Both work from any machine that sees the study's folder.
+"""
 
 import argparse
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import get_args
 
@@ -20,21 +24,22 @@ from pacssl.utils.text import format_duration
 _STATES = get_args(State)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the command's arguments."""
+def declare_status(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `pacssl status`."""
+    parser.set_defaults(handler=_status)
     parser.epilog = "The jobs are those of the latest run. A dry run shows what has changed since."
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "folder",
         nargs="?",
         type=Path,
-        default=Path(),
+        default=".",
         help="a study's folder, or the --out folder of its run (default: the current folder)",
     )
-    parser.add_argument("--json", action="store_true", help="list every job, as JSON")
+    add("--json", action="store_true", help="list every job, as JSON")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    """Print the status of each study in the folder, and return the exit status."""
+def _status(arguments: argparse.Namespace) -> int:
     folder, advice = arguments.folder, "Give a study's folder, or the --out folder of its run."
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. {advice}")
@@ -90,14 +95,50 @@ def _as_lines(journal: Journal, jobs: list[JobStatus]) -> Iterator[str]:
 
 
 def _table_of_stages(jobs: list[JobStatus]) -> str:
-    jobs_by_stage: dict[str, list[JobStatus]] = defaultdict(list)
-    for job in jobs:
-        jobs_by_stage[job.stage].append(job)
-    rows = []
-    for stage, stage_jobs in jobs_by_stage.items():
-        counts = Counter(job.state for job in stage_jobs)
-        seconds = sum(job.seconds for job in stage_jobs)
+    counts, rows = Counter((job.stage, job.state) for job in jobs), []
+    for stage in dict.fromkeys(job.stage for job in jobs):
+        seconds = sum(job.seconds for job in jobs if job.stage == stage)
         time = format_duration(seconds) if seconds else ""
-        rows.append([stage, *(counts[state] for state in _STATES), time])
+        rows.append([stage, *(counts[stage, state] for state in _STATES), time])
     titles = [title.title() for title in ("stage", *_STATES, "time")]
     return tabulate(rows, titles, "plain", intfmt=",", colalign=["left", *["right"] * 5])
+
+
+def declare_prune(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `pacssl prune`."""
+    parser.set_defaults(handler=_prune)
+    parser.epilog = (
+        "Current weights, those of runs that left the config, and files that you made, renamed or "
+        "edited are never touched."
+    )
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, default="results", help="where to look (default: results)")
+    add("--delete", action="store_true", help="delete what is listed")
+
+
+def _prune(arguments: argparse.Namespace) -> int:
+    from filelock import Timeout
+
+    from pacssl.store.kept import find_kept_results
+
+    if not arguments.folder.is_dir():
+        raise InputError(f"{arguments.folder} is not a folder. Give a study's, or one above it.")
+    sizes = []
+    for kept in find_kept_results(arguments.folder):
+        try:
+            with kept.lock().acquire(timeout=0):
+                for file in kept.superseded():
+                    status = file.stat()
+                    sizes.append(status.st_size / 1e6)
+                    made = datetime.fromtimestamp(status.st_mtime)
+                    print(f"{made:%Y-%m-%d %H:%M} {sizes[-1]:9,.1f} MB  {file}")
+                    if arguments.delete:
+                        file.unlink()
+        except Timeout:
+            print(f"Skipped {kept.record}: its job is running.")
+    total = f"{len(sizes):,} superseded files, {sum(sizes):,.1f} MB"
+    if arguments.delete or not sizes:
+        print(f"Deleted {total}." if sizes else "Nothing is superseded.")
+    else:
+        print(f"{total}. They come back if their change is undone; --delete removes them.")
+    return 0
