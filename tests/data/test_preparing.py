@@ -81,7 +81,7 @@ def test_a_named_set_is_cut_by_count_as_published(images, prepared):
     assert contents(limited.everything) == contents(whole.train[:20]) + contents(whole.test)
 
 
-def test_an_own_test_split_is_kept_apart_and_shuffled(root, noise, prepared):
+def test_a_given_test_split_is_kept_apart_and_shuffled(root, noise, prepared):
     test = noise(20, 8, 8, 1)
     np.savez(root / "data.npz", x_train=noise(20, 8, 8), x_test=test)
     stored, given = contents(prepared().test), [image.tobytes() for image in test]

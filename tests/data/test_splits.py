@@ -31,7 +31,7 @@ def test_draws_are_uniform_and_each_seed_has_its_own():
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.08
 
 
-def test_the_uniform_draws_this_release_never_change():
+def test_the_draws_of_this_release_never_change():
     """Other draws would let the next release certify on what this one's priors have seen."""
     assert uniform_draws(digests_of(["patient 7"]), 0).tolist() == [0.8565568430134981]
 
@@ -61,7 +61,7 @@ def test_the_split_of_a_group_ignores_its_size_and_its_images():
     assert of_groups(1) == of_groups(np.arange(1, 61))
 
 
-def test_kept_copies_are_uniform_draws_their_own():
+def test_kept_copies_are_separate_draws():
     same = np.zeros(400, np.uint64)
     many, few = splits(same, copies="keep"), splits(same[:100], copies="keep")
     assert [len(split) / 400 for split in many] == pytest.approx([0.54, 0.36, 0.1], abs=0.08)

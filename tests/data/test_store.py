@@ -73,7 +73,7 @@ def test_training_depends_on_the_pixels_of_its_splits_alone(root, noise, prepare
         assert {key for key, _ in manifest().pixels.items() & first.pixels.items()} == kept
 
 
-def test_each_image_keeps_its_own_split_when_that_is_dissolved(root, save, prepared):
+def test_each_image_keeps_its_given_split_when_that_is_dissolved(root, save, prepared):
     for number in range(60):
         pixels = save(f"{('train', 'val', 'test')[number % 3]}/{'ab'[number % 2]}/{number}.png")
         if number % 3 and number < 9:

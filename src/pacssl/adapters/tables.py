@@ -270,9 +270,8 @@ def _check_no_repeats(probabilities: np.ndarray) -> None:
     """Raise InputError if many rows have the very same probabilities, as copies of an image do."""
     # Rounded probabilities, and those close to 1, repeat among different images too.
     unrounded = np.any([abs(column - column.round(5)) > 1e-7 for column in probabilities.T], axis=0)
-    telling = probabilities[unrounded]
-    telling = telling[telling.max(axis=1) < 0.999]
-    repeats = len(telling) - len({row.tobytes() for row in telling})
+    distinctive = probabilities[unrounded & (probabilities.max(axis=1) < 0.999)]
+    repeats = len(distinctive) - len({row.tobytes() for row in distinctive})
     if are_many_copies(repeats, len(probabilities)):
         raise InputError(
             f"{repeats:,} of the {len(probabilities):,} rows repeat another's probabilities to the "

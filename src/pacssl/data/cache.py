@@ -48,8 +48,15 @@ class Cache:
         self._folder = downloads / ".scans" / digest(str(path))
         places = [str(listing.root.resolve()), str(listing.labels_file)]
         self._key = digest([places, settings.model_dump(mode="json", exclude={"path", "labels"})])
-        # Taken before any file is read, so that an edit during the reading is noticed next time.
-        self._stamp = _stamp_files([*listing.files, *_code_files()])
+        # The stamp changes whenever a file may have changed. It is taken before any file is read,
+        # so that an edit during the reading is noticed next time.
+        stamp = hashlib.sha256()
+        for file in [*listing.files, *_code_files()]:
+            stamp.update(os.fsencode(file))
+            with suppress(OSError):
+                stat = file.stat()
+                stamp.update(f" {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\0".encode())
+        self._stamp = stamp.hexdigest()
 
     def write(self, kind: str, content: Record) -> None:
         """Remember a record whose values are arrays, or can be written as JSON."""
@@ -146,17 +153,6 @@ def _compute_checksums(images: DecodedImages, first: int = 0) -> np.ndarray:
     as_bytes = images.records.view(np.uint8).reshape(-1, IMAGE_RECORD.itemsize)
     records = as_bytes[first:, : -IMAGE_RECORD["checksum"].itemsize]
     return np.array([zlib.crc32(file.read(size), zlib.crc32(row)) for row in records], np.uint32)
-
-
-def _stamp_files(files: list[Path]) -> str:
-    """Return a digest that changes whenever one of these files may have changed."""
-    stamp = hashlib.sha256()
-    for file in files:
-        stamp.update(os.fsencode(file))
-        with suppress(OSError):
-            status = file.stat()
-            stamp.update(f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode())
-    return stamp.hexdigest()
 
 
 def _code_files() -> list[Path]:

@@ -69,7 +69,7 @@ class ImageTable:
     groups: Sequence[str] | None = None
     """The name of the image's group, if the user named groups."""
     originals: np.ndarray = field(default_factory=_unfilled)
-    """The first row among the image's copies, which is its own row if it has none."""
+    """The first row among the image's copies, or the image's row if it has none."""
     unit_keys: np.ndarray = field(default_factory=_unfilled)
     """uint64: the key of the image's unit, from which its split is drawn."""
     units: np.ndarray = field(default_factory=_unfilled)
@@ -186,13 +186,14 @@ class ImageTable:
     @property
     def sizes(self) -> dict[str, int]:
         """The number of images in each split."""
-        return _count_by_split(self.splits)
+        return {split: len(self.rows_of(split)) for split in SPLITS}
 
     @property
     def unit_counts(self) -> dict[str, int]:
         """The number of units in each split."""
         starts_unit = np.diff(self.ordered_units, prepend=-1) > 0
-        return _count_by_split(self.splits[self.order[starts_unit]])
+        splits = self.splits[self.order[starts_unit]]
+        return {split: int((splits == number).sum()) for number, split in enumerate(SPLITS)}
 
     def rows_of(self, split: str) -> np.ndarray:
         """Return the rows of `prior`, `certificate` or `test`, in the order of storage."""
@@ -211,8 +212,3 @@ def dense_ranks(values: np.ndarray) -> np.ndarray:
         offsets = (values - values.min()).astype(np.intp)  # counting is faster than sorting here
         return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
     return np.unique(values, return_inverse=True)[1]
-
-
-def _count_by_split(splits: np.ndarray) -> dict[str, int]:
-    counts = np.bincount(splits, minlength=len(SPLITS))[: len(SPLITS)]
-    return dict(zip(SPLITS, counts.tolist(), strict=True))

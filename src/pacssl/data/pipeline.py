@@ -179,7 +179,7 @@ def _find_dependence(table: ImageTable, settings: DataSettings) -> list[str]:
             )
     # Only the user knows whether each of many copies is a separate draw.
     elif not settings.copies and are_many_copies(table.is_copy.sum(), len(table)):
-        copy = table.is_copy.argmax()
+        copy = int(table.is_copy.argmax())
         problems.append(
             f"{table.is_copy.sum():,} of the {len(table):,} images repeat another, as "
             f"{table.names[copy]} does {table.names[table.originals[copy]]}. If they are "

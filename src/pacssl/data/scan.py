@@ -38,7 +38,7 @@ IMAGE_RECORD = np.dtype(
         ("digest", "<u8"),  # of the file, or of the array
         ("pixel_digest", "<u8"),  # of the full image; for a named data set, of the stored pixels
         ("sketch", SKETCH),  # to find near copies
-        ("look", "u1", 3 * _LOOK_SIDE**2),  # to find hidden groups
+        ("look", "u1", 3 * _LOOK_SIDE**2),  # the image at 8 × 8 pixels, to find hidden groups
         ("sums", "<i8", (2, 3)),  # of each stored channel's values, and of their squares
         ("checksum", "<u4"),  # of the other fields and the stored pixels, set by the cache
     ]
@@ -60,7 +60,7 @@ class DecodedImages:
 
     @property
     def image_bytes(self) -> int:
-        """The size of one image's pixels."""
+        """The number of bytes in one image's pixels."""
         return math.prod(self.decoding.shape)
 
     def contains(self, digests: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ from pacssl.utils.text import format_list
 MAX_SPANNING_SHARE = 0.05
 """A given split is dissolved if more than this share of its units also have training images."""
 REHEARSAL_DRAWS = 0.45
-"""A rehearsal uses only units with draws below this, which the default shares give to the prior."""
+"""With `rehearsal`, only draws below this are used. The default shares give them to the prior."""
 MAY_HAVE_SEEN = (
     "A model of your own, or one in a local folder, may have been trained or tuned on these "
     "images. If it has seen none of them, as with a plain download, set `unseen: true`. Otherwise "

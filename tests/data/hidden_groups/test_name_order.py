@@ -171,7 +171,7 @@ def test_errors_in_runs_show_only_in_the_order_of_real_names(rng):
     )
 
 
-def test_two_rare_errors_in_a_row_are_chance():
+def test_two_rare_errors_in_a_row_are_no_evidence():
     wrong, labels = np.isin(ROW, (700, 701, 2000)), np.zeros(COUNT, int)
     assert not describe_hidden_groups(
         table_of(NUMBERED, labels, 1.0 * wrong[:, None], predicted=wrong * 1), None

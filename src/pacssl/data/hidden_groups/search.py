@@ -35,9 +35,8 @@ from pacssl.data.image_table import ImageTable, dense_ranks
 from pacssl.utils.text import format_list
 
 MANY_GROUPS = 12
-MIN_CORRELATION_OF_FEW = 0.2
-"""The intraclass correlation from which fewer than `MANY_GROUPS` values are groups."""
-MIN_CORRELATION_OF_MANY = 0.04
+MIN_CORRELATION_OF_FEW, MIN_CORRELATION_OF_MANY = 0.2, 0.04
+"""The least intraclass correlation of groups, with fewer than `MANY_GROUPS` and with more."""
 MAX_EXCESS_VARIANCE = 0.25
 """Large groups do harm at a lower correlation ρ. In groups of m, the variance of a mean grows by
 the share ρ·(m − 1), which is Kish's design effect minus 1."""
