@@ -146,7 +146,7 @@ class FlatOptimizer:
         """Take one step, given the flat gradient."""
         beta, decay = self._settings.momentum, self._weight_decay
         vector, momentum = self.state["vector"], self.state["momentum"]
-        options = _FUSED | {"lr": learning_rate, "weight_decay": decay}
+        options: Record = _FUSED | {"lr": learning_rate, "weight_decay": decay}
         if self._settings.optimizer == "sgd":
             options |= {"momentum": beta, "dampening": 0, "nesterov": False}
             sgd([vector], [gradient], [momentum], **options)
