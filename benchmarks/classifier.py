@@ -20,7 +20,7 @@ from statistics import fmean
 
 import psutil
 
-from pacssl.certificates.verification import verify
+from pacssl.certificates.certificate import verify
 from pacssl.cli.main import main as pacssl
 from pacssl.config.loading import read_config
 from pacssl.stages.running import run_study

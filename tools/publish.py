@@ -11,7 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from pacssl.certificates.verification import STUDY_FILE, save_study, verify
+from pacssl.certificates.certificate import STUDY_FILE, save_study, verify
 from pacssl.report.results import read_results
 
 ROOT = Path(__file__).parents[1]

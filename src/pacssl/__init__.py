@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from pacssl.adapters.embeddings import certify_embeddings
     from pacssl.adapters.tables import certify_predictions
     from pacssl.augment.augmentation import Augmentation
-    from pacssl.certificates.certificate import Certificate
-    from pacssl.certificates.verification import verify
+    from pacssl.certificates.certificate import Certificate, verify
     from pacssl.deploy.trained import TrainedEncoder, load
     from pacssl.losses.loss import LogMeanLoss, Loss, Pairs
     from pacssl.utils.errors import InputError
@@ -42,7 +41,7 @@ _MODULES = {
     "certify_embeddings": "pacssl.adapters.embeddings",
     "certify_predictions": "pacssl.adapters.tables",
     "load": "pacssl.deploy.trained",
-    "verify": "pacssl.certificates.verification",
+    "verify": "pacssl.certificates.certificate",
 }
 
 

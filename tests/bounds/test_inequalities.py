@@ -118,13 +118,13 @@ def exponential_moment(n, draws, bias, probability):
 
 
 @pytest.mark.parametrize(("n", "draws"), [(6, 40), (40, 6), (15, 15)])
-def test_the_sample_and_the_draws_pay_for_delta_once(n, draws):
+def test_the_sample_and_the_draws_share_one_delta(n, draws):
     worlds = (0.03, 0.03), (0.1, 0.1), (0.05, 0), (0.3, 0), (0, 0.05), (0, 0.3)
     # The best rate has 0.6 of δ, so a bound that wastes little comes near that.
     assert 0.5 < max(exponential_moment(n, draws, *world) for world in worlds) <= 1
 
 
-def test_few_draws_pay_for_their_own_scatter():
+def test_few_draws_widen_the_bound_by_their_scatter():
     """On a large sample the rate is low, and the spread's term does not cover them."""
     assert (
         0.5 < max(exponential_moment(10**5, 30, 0, probability) for probability in (0.01, 0.3)) <= 1

@@ -4,8 +4,7 @@ from dataclasses import fields
 
 import pytest
 
-from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.verification import verify
+from pacssl.certificates.certificate import Certificate, verify
 from pacssl.utils.errors import InputError
 
 

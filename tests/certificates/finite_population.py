@@ -100,7 +100,7 @@ class Experiment:
         """`cost` is the KL or the log ratio."""
         split = encoded(weights, images, groups, seed)
         measured = measure(family, split, self.loss, self.settings, self.pilot, passes=passes)
-        return paying(measured, cost)
+        return with_complexity(measured, cost)
 
     def predictions(self, weights, images, seed, groups):
         """The hold-out classifier's scores, which its bound on groups needs."""
@@ -130,7 +130,7 @@ def experiment(name, bad, probes=True):
     return Experiment(LOSSES[name], loss, pilot)
 
 
-def paying(measured, cost):
+def with_complexity(measured, cost):
     """Return the measurement with this KL, or with this log ratio if its network was drawn."""
     return measured.model_copy(update={"log_ratio" if measured.family == "drawn" else "kl": cost})
 

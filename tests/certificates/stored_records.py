@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from scipy.stats import beta
 
-from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.certificate import Certificate, recompute
 from pacssl.certificates.reading import by_quantity
-from pacssl.certificates.verification import recompute
 
 ROOT = Path(__file__).parents[2]
 FIRST, SECOND = (ROOT / "tests" / "fixtures" / name for name in ("release-1", "version-2"))

@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from certificates.finite_population import experiment, issued, network, paying, sample
+from certificates.finite_population import experiment, issued, network, sample, with_complexity
 
 from pacssl.certificates.claims import EvaluatedModel, explain_refuted_balance
 from pacssl.certificates.evidence import ClaimContext
@@ -101,8 +101,8 @@ def test_unsound_statistics_are_not_issued(predictors):
     for unsound, reason in (
         (fixed.model_copy(update={"family": "certified"}), "Monte Carlo"),
         (fixed.model_copy(update={"family": "drawn"}), "log ratio"),
-        (paying(drawn, None), "log ratio"),
-        (paying(fixed, 1.0), "KL of 0"),
+        (with_complexity(drawn, None), "log ratio"),
+        (with_complexity(fixed, 1.0), "KL of 0"),
         (fixed.model_copy(update={"n": 4000}), "4000 units"),
     ):
         with pytest.raises(ValueError, match=reason):

@@ -21,7 +21,8 @@ from certificates.stored_records import (
 )
 from scipy.stats import binom
 
-from pacssl.adapters.exports import certify_export
+from pacssl.certificates.certificate import verify
+from pacssl.certificates.claims import certify_export
 from pacssl.certificates.evidence import Attempt, ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.reading import (
@@ -38,7 +39,6 @@ from pacssl.certificates.reading import (
     unmet_targets,
 )
 from pacssl.certificates.request import CertificateSettings
-from pacssl.certificates.verification import verify
 from pacssl.classifier.decisions import Decisions
 from pacssl.cli.main import main
 from pacssl.evaluation.scores import Predictions
@@ -118,7 +118,7 @@ def test_groups_by_dirichlet_weights():
     assert 0.35 < (forecast_bound(top1) - error) / (top1.bound - error) < 0.55
 
 
-def test_groups_of_one_kind_pay_half_of_delta_for_their_false_alarms():
+def test_groups_of_one_kind_have_half_of_delta_for_their_false_alarms():
     predictions, _ = DRAWN["images"]
     found = issued(predictions, GROUPS.context, **ASKED)
     called = certified_decisions(found).positive(predictions.held_out.probabilities)

@@ -14,8 +14,8 @@ from certificates.finite_population import (
     issued,
     missed,
     missed_unchecked,
-    paying,
     sample,
+    with_complexity,
 )
 from scipy.special import rel_entr, softmax
 from scipy.stats import norm
@@ -73,14 +73,14 @@ def test_one_draw_from_a_posterior_that_memorises_is_covered():
         draw, ratio = memorising(images, 0.6).draw_once(PRIOR, stream(CPU, seed, "draw"))
         measured, risks = run.measure("drawn", draw, images, seed, 2, ratio), run.risks(draw)
         sound.update(missed(measured, risks))
-        unsound.update(missed(paying(measured, 0.0), risks))
+        unsound.update(missed(with_complexity(measured, 0.0), risks))
     assert max(sound.values(), default=0) <= DELTA * trials, sound
     assert issued([measured])["drawn.top1_error_projection"].bound < 0.75
     exposed = [name for name in risks if name.startswith("probe") or name.endswith("error")]
     assert min(unsound[name] for name in exposed) > DELTA * trials, unsound
 
 
-def test_the_best_of_many_draws_is_covered_only_if_each_is_paid_for():
+def test_the_best_of_many_draws_is_covered_only_if_they_share_delta():
     """The posterior is the prior, so the log ratio is 0. Every 600th image shares a weight."""
     run, trials, draws, n = experiment("vicreg", 0.3), 12, 500, 50
     shared = Gaussian.around(torch.full((600,), 0.25), 1.0)
@@ -92,8 +92,8 @@ def test_the_best_of_many_draws_is_covered_only_if_each_is_paid_for():
         draw = draw.repeat(IMAGES // 600)
         measured, risks = run.measure("drawn", draw, images, seed, 4, ratio), run.risks(draw)
         unsound.update(missed(measured, risks))
-        paid = issued([measured], candidates=draws).items()
-        sound.update(name for name, c in paid if c.bound < risks[name.removeprefix("drawn.")])
+        shared = issued([measured], candidates=draws).items()
+        sound.update(name for name, c in shared if c.bound < risks[name.removeprefix("drawn.")])
     assert max(sound.values(), default=0) <= DELTA * trials, sound
     exposed = ("top1_error_projection", "probe_cross_entropy_clean")
     assert min(unsound[name] for name in exposed) > DELTA * trials, unsound
@@ -101,7 +101,7 @@ def test_the_best_of_many_draws_is_covered_only_if_each_is_paid_for():
 
 @pytest.mark.parametrize("family", ["drawn", "certified"])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_learning_the_sample_by_heart_is_paid_for_in_every_quantity(loss, family):
+def test_learning_the_sample_by_heart_breaks_no_bound(loss, family):
     """The prior makes most images bad, and the posterior none of its sample. Unsound: no cost."""
     run, images = experiment(loss, 0.01), sample(0, 800)
     prior = Gaussian.around(PRIOR.mean - 2, 1.0)
@@ -114,7 +114,7 @@ def test_learning_the_sample_by_heart_is_paid_for_in_every_quantity(loss, family
     assert names | {"mcdiarmid"} == {name for name in risks if "labels" not in name}
     assert not missed(measured, risks)
     # McDiarmid's slack can exceed the overfit even without the KL.
-    assert missed(paying(measured, 0.0), risks) >= names - {"mcdiarmid"}
+    assert missed(with_complexity(measured, 0.0), risks) >= names - {"mcdiarmid"}
 
 
 def measured_errors(rows, n, kl, centre):
@@ -140,7 +140,7 @@ def test_a_gibbs_posterior_over_equally_bad_classifiers_is_covered():
         rows = random.choice(errors, 5000, p=posterior)
         measured = measured_errors(rows, n, kl, Centre(mean=0.3, variance=0.21))
         sound += len(missed(measured, {"top1_error": 0.3}))
-        unsound += len(missed(paying(measured, 0.0), {"top1_error": 0.3}))
+        unsound += len(missed(with_complexity(measured, 0.0), {"top1_error": 0.3}))
     assert sound <= DELTA * 200 < unsound
 
 

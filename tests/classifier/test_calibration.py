@@ -8,13 +8,13 @@ from certificates.stored_records import THIRD
 from scipy.special import softmax
 from scipy.stats import beta
 
+from pacssl.certificates.certificate import verify
 from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.reading import (
     certified_decisions,
     unmet_targets,
 )
 from pacssl.certificates.request import CertificateSettings
-from pacssl.certificates.verification import verify
 from pacssl.evaluation.scores import Predictions, Scores
 
 

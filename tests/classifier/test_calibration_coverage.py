@@ -12,8 +12,7 @@ from pacssl.certificates.evidence import Attempt, ClaimContext, ClassifierEviden
 from pacssl.certificates.methods import compute_bound
 from pacssl.certificates.population import Population
 from pacssl.certificates.reading import classifier_evidence
-from pacssl.classifier.decisions import CountedRows
-from pacssl.classifier.tallies import Tally
+from pacssl.classifier.tallies import CountedRows, Tally
 from pacssl.evaluation.scores import Predictions, Scores
 
 DELTA = 0.2
@@ -105,16 +104,16 @@ def test_false_alarms_in_mixed_groups_are_covered_whichever_threshold_their_posi
     }
     claim = ClassifierEvidence(method="false_alarm", mixed_units=100, **scope)
     tallies = [Tally.binomial(alarms, 100) for alarms in range(100)]
-    paid = [compute_bound(claim.model_copy(update={"tally": t}))[0] for t in tallies]
-    free = [tally.upper(DELTA) for tally in tallies]
+    corrected = [compute_bound(claim.model_copy(update={"tally": t}))[0] for t in tallies]
+    plain = [tally.upper(DELTA) for tally in tallies]
     for rates in np.sort(random.random((trials, 100))):  # the largest at each number of alarms
-        sound, unsound = sound + any(paid < rates), unsound + any(free < rates)
+        sound, unsound = sound + any(corrected < rates), unsound + any(plain < rates)
     assert sound <= DELTA * trials < unsound / 3
 
 
 def test_the_best_of_ten_attempts_is_covered_and_without_their_shares_is_not():
     """Ten classifiers err alike, and independently, on 30% of images."""
-    trials, random, paid, free = 30, np.random.default_rng(0), 0, 0
+    trials, random, corrected, plain = 30, np.random.default_rng(0), 0, 0
     for _ in range(trials):
         bounds = []
         for number in range(1, 11):
@@ -123,8 +122,8 @@ def test_the_best_of_ten_attempts_is_covered_and_without_their_shares_is_not():
             drawn, asked = Predictions(scores, scores), {"attempt": Attempt(number=number)}
             top1 = issued(drawn, ClaimContext(), classes=CLASSES[:2], delta=0.1, **asked)[NAMES[0]]
             bounds.append([top1.bound, classifier_evidence(top1).tally.upper(0.1)])
-        paid, free = np.add([paid, free], np.min(bounds, axis=0) < 0.3)
-    assert paid <= 0.1 * trials < free / 4
+        corrected, plain = np.add([corrected, plain], np.min(bounds, axis=0) < 0.3)
+    assert corrected <= 0.1 * trials < plain / 4
 
 
 def test_sets_are_covered_with_unknown_labels_and_not_if_the_sample_adds_their_classes():

@@ -1,6 +1,7 @@
 """A folder counts its attempts, and mistakes that were removed or relabelled stay errors."""
 
 import csv
+import os
 import shutil
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from PIL import Image
 from scipy.stats import beta
 
 from pacssl import verify
-from pacssl.adapters.exports import certify_export
 from pacssl.certificates.certificate import issue
+from pacssl.certificates.claims import certify_export
 from pacssl.certificates.reading import (
     class_errors,
     classifier_evidence,
@@ -147,7 +148,7 @@ def test_a_better_model_more_rows_or_other_rows_are_no_edit(columns):
 
 
 @pytest.mark.parametrize("digits", [1, 2, 3, 4])
-def test_rounded_probabilities_of_other_rows_match_by_chance_and_are_no_edit(digits):
+def test_rounded_probabilities_of_other_rows_match_by_coincidence_and_are_no_edit(digits):
     for seed in (0, 1):
         for row in (rows := table(400, seed)):
             row |= {
@@ -184,6 +185,18 @@ def test_other_labels_of_the_rows_that_list_the_thresholds_are_another_attempt()
         row["label"] = row["label" if row["file"] in certifying else "prediction"]
     found = attempt(certified(rows, "--max-error", "0.3"))
     assert (found.number, found.edited_mistakes) == (2, 0)
+
+
+def test_a_mistake_that_is_moved_from_the_test_rows_to_the_training_rows_still_counts():
+    rows, columns = table(), "file split label prediction"
+    for number, row in enumerate(rows):
+        row["split"] = "test" if number % 3 else "train"
+    first = certified(rows, columns=columns)
+    for row in wrong(rows):
+        row["split"] = "train"
+    second = certified(rows, columns=columns)
+    assert (second.n, second.bound) == (200, exact(first.statistics["errors"], 200, 2))
+    assert attempt(second).edited_mistakes == first.statistics["errors"] > 0
 
 
 def test_a_fresh_test_split_is_no_edit():
@@ -347,6 +360,20 @@ class TestPhotos:
         second = self.run(datasets=datasets)
         assert attempt(second).edited_mistakes == first.statistics["errors"] > 0
         assert (second.n, second.statistics["tally"]) == (first.n, first.statistics["tally"])
+
+    def test_a_mistake_that_is_moved_from_the_test_folder_to_the_training_folder_still_counts(self):
+        for file in list(Path("photos").rglob("*.png")):
+            split = "test" if int(file.stem) % 4 < 2 else "train"
+            os.renames(file, Path("photos", split, file.parent.name, file.name))
+        command = ["certify", "photos", "--encoder", "torch.nn:Flatten"]
+        assert main(command) == 0
+        moved = [row["file"] for row in wrong(listed("certificates"))]
+        for name in moved:
+            Path("photos", name).rename(Path("photos", name.replace("test/", "train/")))
+        assert main(command) == 0
+        record = verify("certificates/holdout.top1_error.json")
+        assert attempt(record).edited_mistakes == len(moved) > 0
+        assert record.bound == exact(len(wrong(listed("certificates"))) + len(moved), 60, 2)
 
     def test_the_mistakes_on_the_card_may_be_deleted_until_the_split_changes(self):
         self.run()

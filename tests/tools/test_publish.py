@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pacssl.certificates.verification import STUDY_FILE
+from pacssl.certificates.certificate import STUDY_FILE
 from pacssl.report.results import certificate_rows, read_results
 from pacssl.utils.errors import InputError
 from tools import publish

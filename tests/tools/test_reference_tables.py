@@ -6,7 +6,7 @@ import pytest
 from report import synthetic
 from scipy.stats import binom
 
-from pacssl.certificates.verification import STUDY_FILE
+from pacssl.certificates.certificate import STUDY_FILE
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.metrics import FORMULAS
 from pacssl.report.results import certificate_rows, read_results

@@ -12,11 +12,10 @@ import numpy as np
 
 from pacssl.adapters.embeddings import EmbeddingLoss, SplitEmbeddings
 from pacssl.adapters.tables import SplitPredictions
-from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.certificate import Certificate, verify
 from pacssl.certificates.claims import EvaluatedModel
 from pacssl.certificates.reading import by_quantity, refutations
 from pacssl.certificates.request import CertificateSettings
-from pacssl.certificates.verification import verify
 from pacssl.config.data_settings import DataSettings
 from pacssl.evaluation.pilot import Pilot
 from pacssl.evaluation.sample import Units

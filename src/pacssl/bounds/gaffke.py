@@ -1,7 +1,7 @@
 """Gaffke's test for the mean of independent variables in [0, 1].
 
 For Bernoulli variables it is the exact binomial test. In general, its validity rests on a
-preprint. docs/certificates.md ("One bound") says which, and what the tests here check.
+preprint, which docs/certificates.md ("The bound on an error rate") names.
 """
 
 import math

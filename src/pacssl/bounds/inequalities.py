@@ -1,6 +1,6 @@
 """Concentration inequalities for variables in [0, 1].
 
-docs/certificates.md ("One term") proves them. The numbers (1) and (2) are those of that page.
+docs/certificates.md ("The bound on a term") proves them, under the numbers (1) and (2).
 """
 
 import math
@@ -92,7 +92,7 @@ def posterior_upper(
     """Bound E X over a posterior whose moments were estimated by Monte Carlo: inequality (2).
 
     It holds with probability 1 − δ over the sample and the draws together. Their two exponential
-    moments are multiplied, so log(1/δ) is paid once. Given the sample, the draws must be
+    moments are multiplied, so log(1/δ) appears only once. Given the sample, the draws must be
     independent, and the posterior fixed.
     """
     grid = rate_grid(centre, size, sampled.draws)
@@ -158,8 +158,7 @@ def units_needed(error: float, target: float, delta: float, power: float = 0.9) 
     def binomial_cdf(errors: int, n: int, rate: float) -> float:
         return float(betaincc(errors + 1, n - errors, rate)) if errors < n else 1.0
 
-    def least_size(errors: int) -> int:
-        """The smallest sample in which so many errors still certify the target."""
+    def least_size(errors: int) -> int:  # at which so many errors still certify the target
         return bisect_left(sizes, True, key=lambda n: binomial_cdf(errors, n, target) <= delta)
 
     def has_power(errors: int) -> bool:

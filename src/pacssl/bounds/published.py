@@ -68,7 +68,8 @@ def published_bounds(
     }
     empirical = {"empirical_loss": means["batch_loss"], "empirical_zero_one": means["zero_one"]}
     bounds = pretext_bounds(loss, empirical | modified, sample)
-    if not clustering:
+    # Neither paper has a transfer bound for a user-defined loss.
+    if not (clustering and isinstance(loss, SimCLR | JointEmbedding)):
         return bounds | modified
 
     # A transfer bound starts from the best bound on the pretext loss, or from the test loss.
@@ -77,7 +78,10 @@ def published_bounds(
     if posterior.test_terms:
         pretext_losses["_from_test"] = posterior.test_terms["batch_loss"].estimate
     for suffix, pretext in pretext_losses.items():
-        transfer = _transfer_bounds(loss, pretext, clustering, class_counts)
+        if isinstance(loss, SimCLR):
+            transfer = simclr_transfer(loss, pretext, clustering["sigma"], len(class_counts))
+        else:
+            transfer = joint_embedding_transfer(loss, pretext, clustering, class_counts)
         bounds |= {f"published.{name}{suffix}": value for name, value in transfer.items()}
     return bounds | modified
 
@@ -202,16 +206,6 @@ def _shared_kl_term(empirical: float, alpha: float, sample: PaperSample) -> floa
     half_delta = sample.delta / 2
     shifted = empirical + half_delta ** ((1 - alpha) / alpha)
     return kl_inverse(shifted, budget) + half_delta ** (1 / alpha)
-
-
-def _transfer_bounds(
-    loss: Loss, pretext: float, clustering: Mapping[str, float], class_counts: Sequence[int]
-) -> dict[str, float]:
-    if isinstance(loss, SimCLR):
-        return simclr_transfer(loss, pretext, clustering["sigma"], len(class_counts))
-    if isinstance(loss, JointEmbedding):
-        return joint_embedding_transfer(loss, pretext, clustering, class_counts)
-    return {}  # neither paper has a transfer bound for a user-defined loss
 
 
 def joint_embedding_transfer(

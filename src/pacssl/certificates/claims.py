@@ -22,6 +22,7 @@ from pacssl.certificates.evidence import (
     TermEvidence,
 )
 from pacssl.certificates.methods import compute_bound
+from pacssl.certificates.reading import Certificates, by_quantity, requested_targets
 from pacssl.certificates.request import CertificateSettings
 from pacssl.classifier.alarms import (
     compare_error_with_bound,
@@ -30,15 +31,12 @@ from pacssl.classifier.alarms import (
     rows_by_source,
 )
 from pacssl.classifier.calibration import Calibration
-from pacssl.classifier.decisions import TARGET_KEYS, CountedRows, Targets
-from pacssl.classifier.edits import NO_EDITS, EditedMistakes
+from pacssl.classifier.decisions import TARGET_KEYS, Targets
+from pacssl.classifier.tallies import NO_EDITS, CountedRows, EditedMistakes
 from pacssl.evaluation.moments import Measurement
 from pacssl.evaluation.quantities import Family, Quantity, curve_labels
 from pacssl.evaluation.scores import Predictions
 from pacssl.utils.storage import Record
-
-EDITS_KEY = "edited_mistakes"
-"""The key under which a provenance lists the edited mistakes, so that an export counts them too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,16 +86,44 @@ def certify(
 
     claims: Iterable[Evidence] = () if edits else _term_evidence(model, settings, scope)
     if model.predictions and targets:
-        claims = chain(
-            claims, _classifier_evidence(model, model.predictions, targets, edits, scope)
-        )
+        on_classifier = _classifier_evidence(model, model.predictions, targets, edits, scope)
+        claims = chain(claims, on_classifier)
     certificates = {}
     for evidence in claims:
         provenance = model.provenance.get(evidence.family, {})
-        if edits:
-            provenance = provenance | {EDITS_KEY: edits.model_dump()}
+        if edits:  # so that an export can count them too
+            provenance = provenance | {"edited_mistakes": edits.model_dump()}
         certificates[evidence.full_name] = issue(evidence, provenance)
     return certificates
+
+
+def certify_export(
+    certificates: Certificates,
+    predictions: Predictions,
+    classes: Sequence[str],
+    predictor: str,
+    provenance: Record,
+) -> dict[str, Certificate]:
+    """Certify the export of a run that has these `certificates`, and return its own by quantity.
+
+    `predictions` are the export's, on the images that certified the run, and `predictor` is a
+    sentence that describes it. The targets, δ, candidates and attempt are those of the run.
+    """
+    of_run = by_quantity(certificates)
+    if not (run := requested_targets(of_run)):
+        raise ValueError("The run has no certified classifier.")
+    model = EvaluatedModel(
+        context=run.context.model_copy(update={"frozen": predictor}),
+        predictions=predictions,
+        classes=classes,
+        candidates=run.candidates,
+        provenance={"holdout": provenance},
+        exported_from=of_run,
+    )
+    targets = {key: getattr(run, key) for key in TARGET_KEYS}
+    settings = CertificateSettings(delta=run.delta, joint=run.claims > 1, **targets)
+    edits = of_run["holdout.top1_error"].provenance.get("edited_mistakes", {})
+    return certify(model, settings, run.attempt, EditedMistakes.model_validate(edits))
 
 
 def _read_targets(settings: CertificateSettings, classes: Sequence[str]) -> Targets:

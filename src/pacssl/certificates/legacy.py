@@ -14,9 +14,14 @@ from pydantic import Field
 from scipy.optimize import brentq
 
 from pacssl.bounds.inequalities import monte_carlo_upper, population_upper
-from pacssl.bounds.ledger import Budget
 from pacssl.certificates import wording
-from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence, read_evidence
+from pacssl.certificates.evidence import (
+    Budget,
+    ClassifierEvidence,
+    Evidence,
+    TermEvidence,
+    read_evidence,
+)
 from pacssl.certificates.wording import Words
 from pacssl.classifier.tallies import ClassError, Tally
 from pacssl.evaluation.moments import MonteCarlo, StatedLoss
@@ -24,18 +29,11 @@ from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.losses.loss import Loss
 from pacssl.utils.storage import Record
 
-VERSIONS = (1, 2, 3)
 
-
-def has_seal(version: int) -> bool:
-    """Return whether records of this format version carry a checksum."""
-    return version > 1
-
-
-def read_old_evidence(record: Record) -> Evidence:
-    """Return the evidence of an old record."""
-    readers = {1: _read_version_1, 2: _read_version_2, 3: read_evidence}
-    return readers[record["format_version"]](record)
+def read_stored_evidence(record: Record) -> Evidence:
+    """Return the evidence of a record of any version. Raise ValueError if it is malformed."""
+    readers = {1: _read_version_1, 2: _read_version_2}
+    return readers.get(record["format_version"], read_evidence)(record)
 
 
 def compose_old_words(record: Record, evidence: Evidence) -> Words:
@@ -45,21 +43,8 @@ def compose_old_words(record: Record, evidence: Evidence) -> Words:
     words = wording.compose_words(evidence, record["bound"])
     if record["format_version"] == 2:
         words = replace(words, assumptions=list(_assumptions_of_version_2(record, evidence)))
-    assumptions = [_in_old_words(assumption) for assumption in words.assumptions]
-    return replace(words, claim=_in_old_words(words.claim), assumptions=assumptions)
-
-
-def reword_ledger(ledger: list[Record]) -> list[Record]:
-    """Return a ledger with the words that old records have in theirs."""
-    return [entry | {"purpose": _in_old_words(entry["purpose"])} for entry in ledger]
-
-
-def upgrade_provenance(provenance: Record) -> Record:
-    """Return a provenance with its number of passes where records have it since version 2."""
-    settings = provenance.get("measurement", {})
-    if "measure" not in settings:
-        return provenance
-    return provenance | {"measurement": settings | {"passes": settings["measure"]["passes"]}}
+    assumptions = [in_old_words(assumption) for assumption in words.assumptions]
+    return replace(words, claim=in_old_words(words.claim), assumptions=assumptions)
 
 
 # Version 3 has today's fields and arithmetic. It differs in these phrases, as version 2 does too.
@@ -75,7 +60,8 @@ _OLD_PHRASES = {
 }
 
 
-def _in_old_words(text: str) -> str:
+def in_old_words(text: str) -> str:
+    """Return a sentence, or a purpose in the ledger, as versions 2 and 3 worded it."""
     for today, old in _OLD_PHRASES.items():
         text = text.replace(today, old)
     return text

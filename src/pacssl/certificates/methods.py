@@ -1,4 +1,4 @@
-"""Compute a certificate's bound from its `Evidence`, with a function for each method.
+"""Compute a certificate's bound from its `Evidence`, by the method that this names.
 
 Every bound holds with probability 1 − δ, and docs/certificates.md proves it. All assume that the
 units are independent, that embeddings have unit length, that the encoder treats each image by
@@ -6,7 +6,6 @@ itself, and that the prior, pivot, centres and probes were made without the cert
 """
 
 import math
-from collections.abc import Callable
 
 from pacssl.bounds.inequalities import (
     clopper_pearson_lower,
@@ -15,10 +14,8 @@ from pacssl.bounds.inequalities import (
     monte_carlo_upper,
     population_upper,
 )
-from pacssl.bounds.ledger import Budget
-from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence
+from pacssl.certificates.evidence import Budget, ClassifierEvidence, Evidence, TermEvidence
 from pacssl.classifier.tallies import Tally
-from pacssl.evaluation.quantities import Method
 from pacssl.utils.storage import Record
 
 
@@ -30,7 +27,29 @@ def compute_bound(evidence: Evidence) -> tuple[float, list[Record]]:
     budget = evidence.claim_budget()
     if isinstance(evidence, ClassifierEvidence):
         return _bound_classifier_metric(evidence, budget), budget.ledger
-    return _METHODS[evidence.method](evidence, budget), budget.ledger
+    return _bound_measured_quantity(evidence, budget), budget.ledger
+
+
+def _bound_measured_quantity(evidence: TermEvidence, budget: Budget) -> float:
+    match evidence.method:
+        case "loss":  # each of its terms has an equal share of δ
+            loss = evidence.build_loss()
+            share = budget.part(1 / len(loss.ranges()))
+            bounds = {name: _bound_term(name, evidence, share) for name in sorted(loss.ranges())}
+            return min(loss.combine(bounds), loss.range[1])
+        case "rate" | "probe_supje":
+            (name,) = evidence.terms
+            bound = _bound_term(name, evidence, budget)
+            return bound if evidence.method == "rate" else evidence.supje_loss(bound)
+        case "binomial":  # for a classifier that never saw the split, and one image of each unit
+            delta = budget.spend("errors: from the sample to the population")
+            return clopper_pearson_upper(evidence.errors, evidence.n, delta)
+        case "mcdiarmid":
+            return _bound_loss_by_mcdiarmid(evidence, budget)
+        case "squared_loss":
+            return _bound_best_squared_loss(evidence, budget)
+        case "supje":
+            return evidence.supje_loss(_bound_best_squared_loss(evidence, budget))
 
 
 def _bound_term(name: str, evidence: TermEvidence, budget: Budget) -> float:
@@ -43,25 +62,6 @@ def _bound_term(name: str, evidence: TermEvidence, budget: Budget) -> float:
     return term.unscaled(
         population_upper(term.mean, term.spread, term.centre, term.size, complexity, delta)
     )
-
-
-def _bound_loss(evidence: TermEvidence, budget: Budget) -> float:
-    """Bound the pretext loss by bounding each of its terms, with equal shares of δ."""
-    loss = evidence.build_loss()
-    share = budget.part(1 / len(loss.ranges()))
-    bounds = {name: _bound_term(name, evidence, share) for name in sorted(loss.ranges())}
-    return min(loss.combine(bounds), loss.range[1])
-
-
-def _bound_single_term(evidence: TermEvidence, budget: Budget) -> float:
-    (name,) = evidence.terms
-    return _bound_term(name, evidence, budget)
-
-
-def _bound_binomial_error(evidence: TermEvidence, budget: Budget) -> float:
-    """Clopper–Pearson, for a classifier that never saw the split, and one image of each unit."""
-    delta = budget.spend("errors: from the sample to the population")
-    return clopper_pearson_upper(evidence.errors, evidence.n, delta)
 
 
 def _bound_loss_by_mcdiarmid(evidence: TermEvidence, budget: Budget) -> float:
@@ -97,25 +97,6 @@ def _bound_best_squared_loss(evidence: TermEvidence, budget: Budget) -> float:
     return 1 - explained / squared_cosine if explained < squared_cosine else 1.0
 
 
-def _bound_best_supje_loss(evidence: TermEvidence, budget: Budget) -> float:
-    return evidence.supje_loss(_bound_best_squared_loss(evidence, budget))
-
-
-def _bound_probe_supje_loss(evidence: TermEvidence, budget: Budget) -> float:
-    return evidence.supje_loss(_bound_single_term(evidence, budget))
-
-
-_METHODS: dict[Method, Callable[[TermEvidence, Budget], float]] = {
-    "loss": _bound_loss,
-    "rate": _bound_single_term,
-    "binomial": _bound_binomial_error,
-    "mcdiarmid": _bound_loss_by_mcdiarmid,
-    "squared_loss": _bound_best_squared_loss,
-    "supje": _bound_best_supje_loss,
-    "probe_supje": _bound_probe_supje_loss,
-}
-
-
 def _bound_classifier_metric(evidence: ClassifierEvidence, budget: Budget) -> float:
     """Bound a fixed classifier's rate of errors by Gaffke's or Clopper and Pearson's bound."""
     tally, classes = evidence.tally, evidence.classes
@@ -132,7 +113,7 @@ def _bound_classifier_metric(evidence: ClassifierEvidence, budget: Budget) -> fl
         return tally.upper(delta) if evidence.threshold else 0.0
     # At a threshold that the tests chose, only the tested rate holds, however well it passed.
     budget.spend("the first threshold of the sequence whose rate exceeds the bound")
-    return evidence.limit
+    return evidence.limit_for(evidence.method)
 
 
 def _bound_false_alarms(evidence: ClassifierEvidence, tally: Tally, budget: Budget) -> float:

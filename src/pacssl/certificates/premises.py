@@ -20,7 +20,6 @@ from pacssl.evaluation.quantities import (
 from pacssl.losses.loss import Range
 from pacssl.losses.simclr import SimCLR
 
-_ROUNDING = 1e-9
 # The optional fields of `ClassifierClaim` that each metric must set. It must set no others.
 _FIELDS_OF: dict[ClassifierMetric, set[str]] = {
     "top1_error": {"tally", "errors"},
@@ -122,7 +121,10 @@ def _problems_with_term(name: str, evidence: TermEvidence) -> Iterator[str]:
         yield f"{name} leaves out the Monte Carlo error of a posterior"
     if term.monte_carlo and (not is_posterior or term.monte_carlo.draws % batches):
         yield f"{name} has Monte Carlo statistics of another measurement"
-    if not _are_possible(term) or term.estimate < _least_value(name, evidence) - 1e-4:
+    # A unit vector lies at least 1 − ρ from any of length ρ, which exposes an understated norm.
+    is_distance = evidence.quantity.terms.get(name) is SQUARED_DISTANCE
+    least = max(0.0, 1 - evidence.norms[name]) ** 2 if is_distance else -math.inf
+    if not _are_possible(term) or term.estimate < least - 1e-4:
         yield f"no sample has the moments of {name}"
 
 
@@ -136,14 +138,6 @@ def _order_and_range(name: str, evidence: TermEvidence) -> tuple[int, Range]:
         return 0, loss.range
     is_single = isinstance(loss, StatedLoss) and name in loss.single_terms
     return 1 if is_single else 2, loss.ranges()[name]
-
-
-def _least_value(name: str, evidence: TermEvidence) -> float:
-    """Return a lower limit for a term's mean. It exposes a probe's norm that was understated."""
-    if evidence.quantity.terms.get(name) is not SQUARED_DISTANCE:
-        return -math.inf
-    # A unit vector lies at least 1 − ρ away from any vector of length ρ.
-    return max(0.0, 1 - evidence.norms[name]) ** 2
 
 
 def _are_possible(term: Moments) -> bool:
@@ -164,20 +158,20 @@ def _are_possible(term: Moments) -> bool:
 
 
 def _ascends(*values: float) -> bool:
-    return all(low <= high + _ROUNDING for low, high in pairwise(values))
+    return all(low <= high + 1e-9 for low, high in pairwise(values))  # but for rounding
 
 
 def _problems_with_tallies(evidence: ClassifierEvidence) -> Iterator[str]:
     metric, grouped, n = evidence.method, evidence.population.grouped, evidence.n
     optional = set().union(*_FIELDS_OF.values())
-    if {name for name in optional if getattr(evidence, name) not in (None, [])} != _FIELDS_OF[
-        metric
-    ]:
+    stated = {name for name in optional if getattr(evidence, name) not in (None, [])}
+    if stated != _FIELDS_OF[metric]:
         yield "its thresholds and tallies are not those of its quantity"
     tallies = [evidence.tally] if evidence.tally else [row.tally for row in evidence.classes]
     if not grouped and (evidence.mixed_units or not all(tally.is_binomial for tally in tallies)):
         yield "its units are not groups, but have several images"
-    if metric != "answered_error" and any(tally.has_abstentions for tally in tallies):
+    abstains = any(abstentions for tally in tallies for _, abstentions, _, _ in tally.rows)
+    if abstains and metric != "answered_error":
         yield "only the error among answers leaves images out"
     units = [tally.units for tally in tallies]
     counted = max(units) if grouped else sum(units)  # a group may have several classes
@@ -205,7 +199,7 @@ def _problems_with_threshold(evidence: ClassifierEvidence, tally: Tally) -> Iter
     if sequence and not (descends_to_zero and threshold in sequence):
         yield "its threshold is not on a list that runs from strict to 0"
     if metric == "answered_error":
-        last = tally.p_value(evidence.limit)
+        last = tally.p_value(evidence.limit_for(metric))
         matches_tally = math.isclose(p_values[-1], last, rel_tol=1e-6, abs_tol=1e-14)
         if sequence[len(p_values) - 1] != threshold or not matches_tally:
             yield "its p-values are not those of the tests up to its threshold"
@@ -213,5 +207,5 @@ def _problems_with_threshold(evidence: ClassifierEvidence, tally: Tally) -> Iter
             yield "its sequence of tests went on after a failure"
     if metric == "abstention" and not threshold and tally.errors:
         yield "it counts abstentions, but at a threshold of 0 every image is answered"
-    if metric in ("set_miss", "miss_rate") and tally.p_value(evidence.limit) > delta:
+    if metric in ("set_miss", "miss_rate") and tally.p_value(evidence.limit_for(metric)) > delta:
         yield "its threshold does not pass the test"

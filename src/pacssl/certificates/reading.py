@@ -10,8 +10,8 @@ from pacssl.certificates.evidence import Attempt, ClaimContext, ClassifierEviden
 from pacssl.certificates.wording import describe_refutation
 from pacssl.classifier.alarms import ClaimChecks, SplitResult, monitor_bounds
 from pacssl.classifier.calibration import explain_unmet_targets
-from pacssl.classifier.decisions import CountedRows, Decisions
-from pacssl.classifier.tallies import ClassError, Tally
+from pacssl.classifier.decisions import Decisions
+from pacssl.classifier.tallies import ClassError, CountedRows, Tally
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, quantity
 from pacssl.evaluation.scores import Scores
 from pacssl.utils.storage import Record
@@ -58,11 +58,12 @@ def measured_value(certificate: Certificate) -> float | None:
     return next(iter(evidence.terms.values())).estimate if evidence.method == "rate" else None
 
 
-def forecast_bound(certificate: Certificate, factor: int = 4) -> float:
-    """Forecast a classifier's bound for `factor` times as many units, with the same error rate."""
+def forecast_bound(certificate: Certificate) -> float:
+    """Forecast a classifier's bound for four times as many units, with the same error rate."""
     evidence = classifier_evidence(certificate)
-    tally = evidence.tally or Tally(rows=[])
-    return tally.repeated(factor).upper(evidence.claim_budget().delta)
+    rows = evidence.tally.rows if evidence.tally else []
+    larger = Tally(rows=[(*row[:3], 4 * row[3]) for row in rows])
+    return larger.upper(evidence.claim_budget().delta)
 
 
 def result_on_test_split(certificate: Certificate) -> SplitResult | None:

@@ -14,9 +14,8 @@ import numpy as np
 from pydantic import PositiveInt
 from scipy.special import betainc, logsumexp, ndtr
 
-from pacssl.classifier.decisions import ClassifierClaim, CountedRows
-from pacssl.classifier.edits import EditedMistakes
-from pacssl.classifier.tallies import Tally
+from pacssl.classifier.decisions import ClassifierClaim
+from pacssl.classifier.tallies import CountedRows, EditedMistakes, Tally
 from pacssl.evaluation.moments import UnitInterval
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.utils.schema import Settings
@@ -27,7 +26,7 @@ Source = Literal["train", "val", "test"]
 _THREE_STANDARD_ERRORS = float(ndtr(-3))
 _ODDS_RATIOS = np.array([1.5, 2.0, 4.0, 16.0])
 _LIKENESS_ALARM_RATE = 0.01
-_MOST_COMPARED = 2000
+_MOST_COMPARED = 2000  # certifying units, to keep the rank test quick
 _DISTANCE_ROUNDING = 1e-4  # how far a cosine distance may differ between batches or machines
 
 
@@ -44,6 +43,34 @@ class SplitResult(Settings):
     """For certifying images: the split that they had in the data. None for the test split."""
 
 
+def _recount(
+    claim: ClassifierClaim, bound: float, rows: CountedRows
+) -> list[tuple[str | None, Tally, float]]:
+    """Count the errors of a claim in other rows, at the claim's threshold.
+
+    For `class_error`, return each class's name, tally and bound. For any other claim, return one
+    such triple, whose name is None.
+    """
+    threshold, negative = claim.threshold or 0.0, claim.negative_column or 0
+    match claim.method:
+        case "class_error":
+            classes = enumerate(claim.classes)
+            return [(row.name, rows.errors(label), row.bound) for label, row in classes]
+        case "top1_error":
+            tally = rows.errors()
+        case "answered_error":
+            tally = rows.answered_errors(threshold)
+        case "abstention":
+            tally = rows.abstentions(threshold)
+        case "set_miss":
+            tally = rows.set_misses(threshold)
+        case "miss_rate":
+            tally = rows.missed_positives(negative, threshold)
+        case "false_alarm":
+            tally = rows.false_alarms(negative, threshold)
+    return [(None, tally, bound)]
+
+
 def compare_with_bound(
     claim: ClassifierClaim, bound: float, rows: CountedRows
 ) -> SplitResult | None:
@@ -52,7 +79,7 @@ def compare_with_bound(
     The test is Gaffke's, in the opposite direction. For `class_error`, the classes share the
     probability of a false refutation. The result is None if no row bears on the claim.
     """
-    counts = rows.recount(claim, bound)
+    counts = _recount(claim, bound, rows)
     ranked = []
     for name, tally, limit in counts:
         if (rate := tally.rate) is not None:
@@ -166,7 +193,7 @@ def monitor_bounds(
 def _monitor_bound(
     claim: ClassifierClaim, bound: float, rows: CountedRows, rate: float
 ) -> ClaimCheck:
-    counts = rows.recount(claim, bound)
+    counts = _recount(claim, bound, rows)
     evidence = [log_evidence(tally, limit) for _, tally, limit in counts]
     # The classes' evidence is averaged, since a mean of supermartingales is one too.
     alarm = bool(logsumexp(evidence, b=1 / len(counts)) >= -np.log(rate))

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from pacssl.classifier.decisions import ClassifierClaim, CountedRows, Targets
-from pacssl.classifier.tallies import ClassError, Tally
+from pacssl.classifier.decisions import ClassifierClaim, Targets
+from pacssl.classifier.tallies import ClassError, CountedRows, Tally
 from pacssl.evaluation.quantities import ClassifierMetric
 
 _BET_SIZES = expit(np.linspace(-6, 4, 41))
-_SMALLEST_THRESHOLD = math.ulp(0.0)
+_SMALLEST_THRESHOLD = math.ulp(0.0)  # which includes every probability but 0
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,14 @@
-"""What a fixed classifier decides at its thresholds, and the errors that it makes in doing so.
-
-`Targets` is what the user requests of it. A `ClassifierClaim` holds the threshold and the counts
-behind one claim. `Decisions` applies the thresholds to new outputs, and `CountedRows` counts the
-errors that they give on labelled images.
-"""
+"""What is requested of a fixed classifier, and what it decides at the certified thresholds."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from pacssl.classifier.tallies import ClassError, Tally
+from pacssl.classifier.tallies import ClassError, Tally, sum_positive_probabilities
 from pacssl.evaluation.moments import UnitInterval
 from pacssl.evaluation.quantities import ClassifierMetric
 from pacssl.evaluation.scores import Scores
@@ -23,7 +17,6 @@ from pacssl.utils.schema import Settings
 TARGET_KEYS = ("max_error", "coverage", "sensitivity", "negative")
 """The settings by which a user requests `Targets`."""
 
-_THRESHOLD_STEPS = 50
 _ALWAYS_ABSTAIN = 2.0  # a confidence that no prediction reaches
 
 
@@ -82,11 +75,6 @@ class ClassifierClaim(Targets):
     """For `set_miss`. It is measured, and not certified."""
     mixed_units: NonNegativeInt | None = None
     """For `false_alarm`: the number of groups that have both positive and negative images."""
-
-    @property
-    def limit(self) -> float:
-        """The rate that this claim's threshold was tested against."""
-        return self.limit_for(self.method)
 
 
 @dataclass(frozen=True)
@@ -153,7 +141,7 @@ class Decisions:
             raise ValueError("No sensitivity was asked for.")
         if predicted is None:
             predicted = np.argmax(probabilities, axis=-1)
-        scores = _positive_probabilities(np.asarray(probabilities), predicted, self.negative)
+        scores = sum_positive_probabilities(np.asarray(probabilities), predicted, self.negative)
         return scores >= self.least_positive
 
     def find_mistakes(self, scores: Scores) -> np.ndarray:
@@ -169,131 +157,3 @@ class Decisions:
             called_positive = self.positive(scores.probabilities, scores.predicted)
             mistakes |= called_positive != (scores.labels != self.negative)
         return mistakes
-
-
-def _positive_probabilities(
-    probabilities: np.ndarray, predicted: np.ndarray, negative: int
-) -> np.ndarray:
-    """Sum the probabilities of all classes but `negative`. For `TopScores`, it is 0 or 1."""
-    if probabilities.shape[-1] == 1:
-        return (predicted != negative).astype(float)
-    return np.asarray(np.delete(np.asarray(probabilities, float), negative, axis=-1).sum(axis=-1))
-
-
-@dataclass(frozen=True)
-class CountedRows:
-    """The rows of `Scores` that bounds count, with a method for the tally of each kind of error.
-
-    A forced error counts against every claim. Every bound rises with each error, so forcing
-    errors can never make a claim false.
-    """
-
-    scores: Scores
-    """All rows, including those that are not counted. The other fields hold the counted ones."""
-    predicted: np.ndarray
-    labels: np.ndarray
-    wrong: np.ndarray
-    units: np.ndarray
-    forced_errors: np.ndarray
-
-    @classmethod
-    def of(cls, scores: Scores, grouped: bool) -> Self:
-        """Select the counted rows. Unless they are `grouped`, each is a unit of its own."""
-        rows = np.flatnonzero(scores.counted)
-        predicted, labels = scores.predicted[rows], scores.labels[rows]
-        # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.
-        if scores.logits.size and not np.isfinite(scores.logits[rows, predicted]).all():
-            raise ValueError("The classifier's scores are not finite.")
-        forced_errors = scores.forced_errors[rows]
-        wrong = (predicted != labels) | forced_errors
-        units = scores.groups[rows] if grouped else rows
-        return cls(scores, predicted, labels, wrong, units, forced_errors)
-
-    @cached_property
-    def probabilities(self) -> np.ndarray:
-        """Each image's softmax probabilities."""
-        return self.scores.probabilities[np.flatnonzero(self.scores.counted)]
-
-    @cached_property
-    def confidences(self) -> np.ndarray:
-        """Each image's largest probability."""
-        confidences = self.scores.probabilities.max(axis=1)
-        return np.asarray(confidences[np.flatnonzero(self.scores.counted)])
-
-    @cached_property
-    def true_class_probabilities(self) -> np.ndarray:
-        """The probability of each image's true class, or −1 if every set must miss it."""
-        classes = self.probabilities.shape[1]
-        coverable = (self.labels >= 0) & (self.labels < classes) & ~self.forced_errors
-        columns = np.where(coverable, self.labels, 0)
-        return np.where(coverable, self.probabilities[np.arange(len(columns)), columns], -1.0)
-
-    @cached_property
-    def _rows_by_label(self) -> dict[int, np.ndarray]:
-        order = np.argsort(self.labels, kind="stable")
-        labels, starts = np.unique(self.labels[order], return_index=True)
-        return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
-
-    def positive_probabilities(self, negative: int) -> np.ndarray:
-        """Return each image's probability of any class but `negative`."""
-        return _positive_probabilities(self.probabilities, self.predicted, negative)
-
-    def abstention_thresholds(self) -> list[float]:
-        """Return thresholds from strict down to 0. Each answers 2% more of these images."""
-        ranked = np.sort(self.confidences)
-        if len(ranked):
-            ranked = ranked[np.arange(1, _THRESHOLD_STEPS) * len(ranked) // _THRESHOLD_STEPS]
-        return sorted({0.0, *map(float, ranked)}, reverse=True)
-
-    def errors(self, label: int | None = None) -> Tally:
-        """Count the top-1 errors of all images, or of those with this label."""
-        rows = slice(None) if label is None else self._rows_by_label.get(label, slice(0))
-        return Tally.of(self.units[rows], self.wrong[rows])
-
-    def answered_errors(self, threshold: float) -> Tally:
-        """Count the errors among the images whose confidence is at least `threshold`."""
-        abstained = (self.confidences < threshold) & ~self.forced_errors
-        return Tally.of(self.units, self.wrong & ~abstained, abstained)
-
-    def abstentions(self, threshold: float) -> Tally:
-        """Count the images whose confidence is below `threshold`."""
-        return Tally.of(self.units, np.where(self.forced_errors, 0.0, self.confidences) < threshold)
-
-    def set_misses(self, threshold: float) -> Tally:
-        """Count the images whose true class has a probability below `threshold`."""
-        return Tally.of(self.units, self.true_class_probabilities < threshold)
-
-    def missed_positives(self, negative: int, threshold: float) -> Tally:
-        """Count the positive images that are not called positive."""
-        positives = self.labels != negative
-        missed = self.positive_probabilities(negative) < threshold
-        return Tally.of(self.units[positives], (missed | self.forced_errors)[positives])
-
-    def false_alarms(self, negative: int, threshold: float) -> Tally:
-        """Count the negative images that are called positive."""
-        negatives = self.labels == negative
-        called = self.positive_probabilities(negative) >= threshold
-        return Tally.of(self.units[negatives], (called | self.forced_errors)[negatives])
-
-    def recount(
-        self, claim: ClassifierClaim, bound: float
-    ) -> list[tuple[str | None, Tally, float]]:
-        """Count the errors of a claim on these images, at the claim's threshold.
-
-        For `class_error`, return each class's name, tally and bound. For any other claim, return
-        one such triple, whose name is None.
-        """
-        if claim.classes:
-            return [
-                (row.name, self.errors(label), row.bound) for label, row in enumerate(claim.classes)
-            ]
-        threshold, negative = claim.threshold or 0.0, claim.negative_column or 0
-        count = {
-            "top1_error": self.errors,
-            "answered_error": lambda: self.answered_errors(threshold),
-            "abstention": lambda: self.abstentions(threshold),
-            "set_miss": lambda: self.set_misses(threshold),
-            "miss_rate": lambda: self.missed_positives(negative, threshold),
-            "false_alarm": lambda: self.false_alarms(negative, threshold),
-        }[claim.method]
-        return [(None, count(), bound)]

@@ -1,24 +1,31 @@
-"""`Tally`: a fixed classifier's errors, counted by unit, with exact tests and bounds on their rate.
+"""Count a fixed classifier's errors by unit, and test and bound their rate exactly.
 
 An "error" here is whatever counts against the claim in question: a wrong label, an abstention, or
-a prediction set that misses. docs/certificates.md ("One bound") has the theory.
+a prediction set that misses. `CountedRows` finds the errors in `Scores`, `EditedMistakes` puts back
+those that the user edited away, and a `Tally` holds their counts. docs/certificates.md ("The bound
+on an error rate") has the theory.
 """
 
 import math
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from scipy.optimize import brentq
 from scipy.special import bdtr, ndtri
 
 from pacssl.bounds import gaffke
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.evaluation.moments import UnitInterval
+from pacssl.evaluation.scores import Scores
 from pacssl.utils.schema import Settings
 
-_MOST_IMAGES = 10**12
+REMOVED = -1
+"""In `EditedMistakes`, the row of an image that has left the certificate split."""
+
+_THRESHOLD_STEPS = 50
 
 
 class Tally(Settings):
@@ -33,7 +40,7 @@ class Tally(Settings):
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
         for errors, abstentions, images, units in self.rows:
-            if errors + abstentions > images or images * units > _MOST_IMAGES:
+            if errors + abstentions > images or images * units > 10**12:
                 raise ValueError("no sample has these counts")
         return self
 
@@ -58,18 +65,13 @@ class Tally(Settings):
 
     @property
     def units(self) -> int:
-        """The number of units."""
+        """The number of independent units."""
         return sum(units for *_, units in self.rows)
 
     @property
     def is_binomial(self) -> bool:
         """Whether each unit has one image, so that its error is a Bernoulli variable."""
         return all(images == 1 for _, _, images, _ in self.rows)
-
-    @property
-    def has_abstentions(self) -> bool:
-        """Whether any image went unanswered."""
-        return any(abstentions for _, abstentions, _, _ in self.rows)
 
     @property
     def wrong_images(self) -> int:
@@ -92,10 +94,6 @@ class Tally(Settings):
     def rate(self) -> float | None:
         """The measured rate of errors among the answered images. None if none was answered."""
         return self.errors / self.answered if self.answered else None
-
-    def repeated(self, factor: int) -> "Tally":
-        """Return the tally of a sample that has `factor` times as many units of each kind."""
-        return Tally(rows=[(*row[:3], row[3] * factor) for row in self.rows])
 
     def excesses(self, limit: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's (share of errors − limit · share of answers), and its number of units.
@@ -153,3 +151,160 @@ class ClassError(Settings):
         """Bound the error of the class with this tally, with probability 1 − δ."""
         bound = tally.upper(delta)
         return cls(name=name, units=tally.units, error=tally.rate, bound=bound, tally=tally)
+
+
+def sum_positive_probabilities(
+    probabilities: np.ndarray, predicted: np.ndarray, negative: int
+) -> np.ndarray:
+    """Sum the probabilities of all classes but `negative`. For `TopScores`, it is 0 or 1."""
+    if probabilities.shape[-1] == 1:
+        return (predicted != negative).astype(float)
+    return np.asarray(np.delete(np.asarray(probabilities, float), negative, axis=-1).sum(axis=-1))
+
+
+@dataclass(frozen=True)
+class CountedRows:
+    """The rows of `Scores` that bounds count, with a method for the tally of each kind of error.
+
+    A forced error counts against every claim. Every bound rises with each error, so forcing
+    errors can never make a claim false.
+    """
+
+    scores: Scores
+    """All rows, including those that are not counted. The other fields hold the counted ones."""
+    predicted: np.ndarray
+    labels: np.ndarray
+    wrong: np.ndarray
+    units: np.ndarray
+    forced_errors: np.ndarray
+
+    @classmethod
+    def of(cls, scores: Scores, grouped: bool) -> Self:
+        """Select the counted rows. Unless they are `grouped`, each is a unit of its own."""
+        rows = np.flatnonzero(scores.counted)
+        predicted, labels = scores.predicted[rows], scores.labels[rows]
+        # A row's softmax is finite if its largest logit is, and `argmax` finds any NaN.
+        if scores.logits.size and not np.isfinite(scores.logits[rows, predicted]).all():
+            raise ValueError("The classifier's scores are not finite.")
+        forced_errors = scores.forced_errors[rows]
+        wrong = (predicted != labels) | forced_errors
+        units = scores.groups[rows] if grouped else rows
+        return cls(scores, predicted, labels, wrong, units, forced_errors)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Each image's softmax probabilities."""
+        return self.scores.probabilities[np.flatnonzero(self.scores.counted)]
+
+    @cached_property
+    def confidences(self) -> np.ndarray:
+        """Each image's largest probability."""
+        confidences = self.scores.probabilities.max(axis=1)
+        return np.asarray(confidences[np.flatnonzero(self.scores.counted)])
+
+    @cached_property
+    def true_class_probabilities(self) -> np.ndarray:
+        """The probability of each image's true class, or −1 if every set must miss it."""
+        classes = self.probabilities.shape[1]
+        coverable = (self.labels >= 0) & (self.labels < classes) & ~self.forced_errors
+        columns = np.where(coverable, self.labels, 0)
+        return np.where(coverable, self.probabilities[np.arange(len(columns)), columns], -1.0)
+
+    @cached_property
+    def _rows_by_label(self) -> dict[int, np.ndarray]:
+        order = np.argsort(self.labels, kind="stable")
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        return dict(zip(labels.tolist(), np.split(order, starts[1:]), strict=False))
+
+    def positive_probabilities(self, negative: int) -> np.ndarray:
+        """Return each image's probability of any class but `negative`."""
+        return sum_positive_probabilities(self.probabilities, self.predicted, negative)
+
+    def abstention_thresholds(self) -> list[float]:
+        """Return thresholds from strict down to 0. Each answers 2% more of these images."""
+        ranked = np.sort(self.confidences)
+        if len(ranked):
+            ranked = ranked[np.arange(1, _THRESHOLD_STEPS) * len(ranked) // _THRESHOLD_STEPS]
+        return sorted({0.0, *map(float, ranked)}, reverse=True)
+
+    def errors(self, label: int | None = None) -> Tally:
+        """Count the top-1 errors of all images, or of those with this label."""
+        rows = slice(None) if label is None else self._rows_by_label.get(label, slice(0))
+        return Tally.of(self.units[rows], self.wrong[rows])
+
+    def answered_errors(self, threshold: float) -> Tally:
+        """Count the errors among the images whose confidence is at least `threshold`."""
+        abstained = (self.confidences < threshold) & ~self.forced_errors
+        return Tally.of(self.units, self.wrong & ~abstained, abstained)
+
+    def abstentions(self, threshold: float) -> Tally:
+        """Count the images whose confidence is below `threshold`."""
+        return Tally.of(self.units, np.where(self.forced_errors, 0.0, self.confidences) < threshold)
+
+    def set_misses(self, threshold: float) -> Tally:
+        """Count the images whose true class has a probability below `threshold`."""
+        return Tally.of(self.units, self.true_class_probabilities < threshold)
+
+    def missed_positives(self, negative: int, threshold: float) -> Tally:
+        """Count the positive images that are not called positive."""
+        positives = self.labels != negative
+        missed = self.positive_probabilities(negative) < threshold
+        return Tally.of(self.units[positives], (missed | self.forced_errors)[positives])
+
+    def false_alarms(self, negative: int, threshold: float) -> Tally:
+        """Count the negative images that are called positive."""
+        negatives = self.labels == negative
+        called = self.positive_probabilities(negative) >= threshold
+        return Tally.of(self.units[negatives], (called | self.forced_errors)[negatives])
+
+
+class EditedMistakes(Settings):
+    """Mistakes that an earlier attempt showed, and that the user then removed or relabelled.
+
+    Dropping them would make the next certificate false, so they are put back and count as errors
+    (docs/certificates.md, "Edited mistakes"). Each list has one entry for each of them.
+    """
+
+    rows: list[int] = Field(default_factory=list)
+    """Its row in today's certificate split, or `REMOVED`."""
+    labels: list[int] = Field(default_factory=list)
+    """The label that it had before the edit."""
+    units: list[int] = Field(default_factory=list)
+    """Its unit, numbered as in `Scores.groups`. A unit that is wholly gone has a new number."""
+    splits: list[int] = Field(default_factory=list)
+    """The split that it had in the data."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def restore(self, scores: Scores) -> Scores:
+        """Return `scores` with these images as forced errors. The removed ones are appended.
+
+        Every bound rises with each error, so it is then at least that of the unedited sample.
+        """
+        if not self:
+            return scores
+        rows, count = np.array(self.rows), len(scores.labels)
+        removed = rows == REMOVED
+        rows[removed] = count + np.arange(removed.sum())
+        # A removed image borrows the logits of row 0. As a forced error, its own do not matter.
+        taken = np.r_[np.arange(count), np.zeros(removed.sum(), int)]
+        restored = replace(scores, **{name: array[taken] for name, array in vars(scores).items()})
+        restored.labels[rows] = self.labels
+        restored.groups[rows] = self.units
+        restored.forced_errors[rows] = True
+        restored.counted[count:] = True
+        return restored
+
+    def restore_splits(self, splits: np.ndarray) -> np.ndarray:
+        """Append the removed images' splits to those of today's rows, to match `restore`."""
+        removed = np.array(self.rows, int) == REMOVED
+        return np.r_[splits, np.array(self.splits, int)[removed]]
+
+    def mark_relabelled(self, scores: Scores) -> Scores:
+        """Return today's rows and labels, with the relabelled rows as forced errors."""
+        relabelled = np.isin(np.arange(len(scores.labels)), self.rows)
+        return replace(scores, forced_errors=scores.forced_errors | relabelled)
+
+
+NO_EDITS = EditedMistakes()

@@ -51,7 +51,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
 def _find_files(path: Path) -> list[Path]:
     """Return `path` if it is a file, and else the current certificate files below it."""
-    from pacssl.certificates.verification import STUDY_FILE
+    from pacssl.certificates.certificate import STUDY_FILE
     from pacssl.store.output_folder import CERTIFY_RECORD
 
     if not path.is_dir():
@@ -70,7 +70,7 @@ def _verify_files(
     files: list[Path], verified: "dict[str, Certificate]", problems: list[str]
 ) -> None:
     """Add each certificate to `verified`, by its location, or a message on it to `problems`."""
-    from pacssl.certificates.verification import find_mixed_runs, read_study, verify
+    from pacssl.certificates.certificate import find_mixed_runs, read_study, verify
 
     by_folder = defaultdict(list)
     for file in files:

@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from pacssl.adapters.exports import certify_export
-from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.certificate import Certificate, verify
+from pacssl.certificates.claims import certify_export
 from pacssl.certificates.reading import certified_decisions, refutations
-from pacssl.certificates.verification import verify
 from pacssl.classifier.decisions import Decisions
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.preparing import prepare

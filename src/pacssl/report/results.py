@@ -15,9 +15,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import TypeVar
 
-from pacssl.certificates.certificate import Certificate
+from pacssl.certificates.certificate import STUDY_FILE, Certificate, verify, verify_study
 from pacssl.certificates.reading import split_results
-from pacssl.certificates.verification import STUDY_FILE, verify, verify_study
 from pacssl.classifier.alarms import SplitResult, compare_error_with_bound
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, Quantity
 from pacssl.report.formatting import ABSENT, COLLAPSED, csv_text, escape_formula, format_number

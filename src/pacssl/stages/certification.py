@@ -15,7 +15,7 @@ from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.claims import EvaluatedModel, certify, explain_refuted_balance
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.request import CertificateSettings
-from pacssl.classifier.edits import NO_EDITS, EditedMistakes
+from pacssl.classifier.tallies import NO_EDITS, EditedMistakes
 from pacssl.config.recipe import Recipe
 from pacssl.data.store import (
     DIGESTS,

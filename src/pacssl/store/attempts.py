@@ -1,6 +1,6 @@
 """`AttemptLog`: the attempts that have been made to certify something on the same images.
 
-Whoever tries several classifiers, requests or splits may keep the best, so each further attempt
+Whoever certifies several classifiers, requests or splits may keep the best, so each further attempt
 gets a smaller share of δ. Repeating an attempt reveals nothing new, and is free.
 
 Each attempt is stored twice: in its study's folder, and in a folder that all studies share. The
@@ -19,7 +19,7 @@ from pacssl.certificates.claims import EvaluatedModel, certify
 from pacssl.certificates.evidence import Attempt
 from pacssl.certificates.reading import certified_decisions
 from pacssl.certificates.request import CertificateSettings
-from pacssl.classifier.edits import NO_EDITS, EditedMistakes
+from pacssl.classifier.tallies import NO_EDITS, EditedMistakes
 from pacssl.store.contents import measurement_to_json
 from pacssl.store.row_matching import ROWS, EarlierResult, EvaluationSet, find_edits
 from pacssl.utils.arrays import checksum, digests_of, read_arrays, write_arrays
@@ -33,7 +33,7 @@ STUDY_ATTEMPTS = ".attempts"
 
 _FILE_KIND = "try"
 _FILE_NAME = re.compile(r"(?P<number>[1-9]\d{0,8})-(?P<study>\w+)-(?P<key>\w+)\.safetensors")
-_HEADER_FIELDS = ("name", "checksums", "label_names", "first_certifying", "grouped")
+_HEADER_FIELDS = ("name", "checksums", "label_names", "first_certifying", "grouped", "given_test")
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,18 @@ class AttemptLog:
     ) -> tuple[dict[str, Certificate], EditedMistakes]:
         """Certify `model` as one more attempt, or as a repeated one, and store that attempt.
 
-        The study's earlier attempts count, and so do other studies' on any of the same images.
+        The study's earlier attempts count, and so do other studies' that may share images with it.
         Return the certificates, and the earlier mistakes that were since removed or relabelled.
         """
         with file_lock(self.results / SHARED_ATTEMPTS / "lock"):
             stored = self._read_all()
             key = self._key_of(model, settings, stored)
             # An attempt of version 3 may have been stored again with its mistakes; that one wins.
-            counted = {one.key: one for one in stored if self._counts(one)}
+            counted = {
+                one.key: one
+                for one in stored
+                if one.same_study or not one.result or self.data.shares_images(one.result.data)
+            }
             repeated = counted.get(key)
             earlier = list(counted.values())
             number = repeated.number if repeated else self._next_number(earlier, model.candidates)
@@ -128,10 +132,6 @@ class AttemptLog:
         validation = predictions and predictions.validation.digest
         return digest([outcome, validation, data.label_names, labels])
 
-    def _counts(self, stored: _StoredAttempt) -> bool:
-        """Return whether a stored attempt may have used today's images."""
-        return stored.same_study or not stored.result or self.data.shares_images(stored.result.data)
-
     def _next_number(self, earlier: list[_StoredAttempt], candidates: int) -> int:
         """Return the last attempt's number if this is one more of its candidates, else the next."""
         last = max((one.number for one in earlier), default=0)
@@ -139,14 +139,14 @@ class AttemptLog:
         if not self.plan or {one.plan for one in latest} != {self.plan}:
             return last + 1
         # Each data set of a study has candidates of its own.
-        on_this_data = [one for one in latest if one.result and self._is_same_data(one.result.data)]
+        on_this_data = [
+            one
+            for one in latest
+            if (old := one.result and one.result.data)
+            and (self.data.is_unedited(old) or self.data.shares_images(old))
+        ]
         same_search = all(one.candidates == candidates for one in on_this_data)
         return last if same_search and len(on_this_data) < candidates else last + 1
-
-    def _is_same_data(self, other: EvaluationSet) -> bool:
-        return bool(set(self.data.checksums) & set(other.checksums)) or self.data.shares_images(
-            other
-        )
 
     def _describe(
         self,
@@ -218,7 +218,7 @@ def _with_contents(attempt: _StoredAttempt, path: Path) -> _StoredAttempt:
         units=arrays["units"].astype(np.int64),
         splits=arrays.get("splits"),
         validation_mistakes=arrays["validation_mistakes"],
-        **{name: header[name] for name in _HEADER_FIELDS},
+        **{name: header[name] for name in _HEADER_FIELDS if name in header},
     )
     result = EarlierResult(data, arrays["mistakes"], attempt.same_study)
     return replace(attempt, result=result, plan=header["plan"], candidates=header["candidates"])

@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacssl.certificates.certificate import Certificate
-from pacssl.certificates.verification import verify
+from pacssl.certificates.certificate import Certificate, verify
 from pacssl.config.data_settings import DataSettings
 from pacssl.store.contents import Fitted
 from pacssl.store.layout import weights_of

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pacssl.certificates.claims import EvaluatedModel
-from pacssl.classifier.edits import REMOVED, EditedMistakes
+from pacssl.classifier.tallies import REMOVED, EditedMistakes
 from pacssl.utils.arrays import digests_of
 
 ROWS = "rows"
@@ -52,11 +52,17 @@ class EvaluationSet:
     """For each certifying row, the split that it had in the data."""
     validation_mistakes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     """The rows that do not certify, and that the user can see to be misclassified."""
+    given_test: bool = False
+    """Whether the data's own test split certifies, so that the user decides which rows do."""
 
     @property
     def certifying(self) -> slice:
         """The certifying rows."""
         return slice(self.first_certifying, self.first_certifying + len(self.units))
+
+    def is_unedited(self, earlier: "EvaluationSet") -> bool:
+        """Return whether a checksum shows that it has the rows and labels of `earlier`."""
+        return bool(set(self.checksums) & set(earlier.checksums))
 
     def shares_images(self, earlier: "EvaluationSet") -> bool:
         """Return whether it holds an image that certified the `earlier` attempt."""
@@ -96,6 +102,7 @@ def identify_rows(
         grouped=model.context.population.grouped,
         splits=model.splits,
         validation_mistakes=visible,
+        given_test=model.context.population.given_test,
     )
 
 
@@ -145,7 +152,7 @@ def _choose_key(result: EarlierResult, data: EvaluationSet) -> str | None:
 
     The result is None if nothing was edited, or if the two data sets are unrelated.
     """
-    if set(result.data.checksums) & set(data.checksums):
+    if data.is_unedited(result.data):
         return None
     shares = {}
     for kind in (kind for kind in data.keys if kind in result.data.keys):
@@ -198,16 +205,18 @@ def _compare_rows(
     Units that are wholly gone are numbered from `next_unit`.
     """
     old, count = result.data, len(result.data.labels)
-    matters, was_mistake = np.zeros((2, count), bool)
+    matters, was_mistake = np.zeros((2, count), bool)  # a row matters if it may bear on a claim
     matters[old.certifying] = True
     was_mistake[old.certifying] = result.mistakes
     was_mistake[old.validation_mistakes] = True
     labels = _translate_labels(old, data, kind)
-    suspicion = matters + 2 * was_mistake
+    suspicion = matters + 2 * was_mistake  # highest for a mistake that certified
     identities, matches, edited = _match_rows(old.keys[kind], labels, suspicion, data, kind)
     rows = matches - data.first_certifying
     certifies = (matches >= 0) & (rows >= 0) & (rows < len(data.units))
     rows[~certifies] = REMOVED
+    if old.given_test and data.given_test:  # to move an image out of the test split is to remove it
+        edited |= matters & ~certifies
     if (certifies & ~matters).any():  # the split has changed, so any row might certify today
         matters |= was_mistake
 

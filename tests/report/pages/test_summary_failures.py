@@ -11,9 +11,8 @@ from PIL import Image
 from report.classifiers import prose, scores
 
 from pacssl import verify
-from pacssl.adapters.exports import certify_export
 from pacssl.certificates import reading
-from pacssl.certificates.claims import EvaluatedModel, certify
+from pacssl.certificates.claims import EvaluatedModel, certify, certify_export
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.certificates.reading import split_results

@@ -27,8 +27,7 @@ from pacssl.certificates.reading import (
     result_on_test_split,
     split_results,
 )
-from pacssl.classifier.decisions import CountedRows
-from pacssl.classifier.tallies import ClassError
+from pacssl.classifier.tallies import ClassError, CountedRows
 from pacssl.evaluation.quantities import quantity
 from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.findings import class_notes, describe_refutations, describe_selection

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from certificates.stored_records import FIRST, SECOND, THIRD
 
-from pacssl.certificates.verification import STUDY_FILE, save_study, verify, verify_study
+from pacssl.certificates.certificate import STUDY_FILE, save_study, verify, verify_study
 from pacssl.cli.main import main
 from pacssl.utils.errors import InputError
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from pacssl.classifier.decisions import CountedRows
+from pacssl.classifier.tallies import CountedRows
 from pacssl.evaluation.scores import Scores
 from pacssl.store.row_matching import EarlierResult, EvaluationSet, find_edits
 
