@@ -92,8 +92,8 @@ def test_the_best_of_many_draws_is_covered_only_if_they_share_delta():
         draw = draw.repeat(IMAGES // 600)
         measured, risks = run.measure("drawn", draw, images, seed, 4, ratio), run.risks(draw)
         unsound.update(missed(measured, risks))
-        shared = issued([measured], candidates=draws).items()
-        sound.update(name for name, c in shared if c.bound < risks[name.removeprefix("drawn.")])
+        corrected = issued([measured], candidates=draws).items()
+        sound.update(name for name, c in corrected if c.bound < risks[name.removeprefix("drawn.")])
     assert max(sound.values(), default=0) <= DELTA * trials, sound
     exposed = ("top1_error_projection", "probe_cross_entropy_clean")
     assert min(unsound[name] for name in exposed) > DELTA * trials, unsound
