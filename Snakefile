@@ -3,6 +3,12 @@
 # A study's config lists runs. A run is one recipe on one data set, and has a prior, which it may
 # share with other runs. Every input of a rule names the rule that makes it. Every rule names the
 # function in `pacssl.stages` that does its work, and writes the result in a JSON file, its record.
+#
+#   data ─ prior ─┬─ pilot ───────── holdout ──────────┐
+#                 │    └───────────┐                   │               ┌─ results ─┬─ report
+#                 └─ posterior ─┬──┴─ drawn, measure ──┼─ certificate ─┼─ figure ──┘
+#                               ├──── sigma ───────────┘               ├─ table
+#                               └──── probe ───────────────────────────┘
 
 from pathlib import Path
 
@@ -20,7 +26,7 @@ include: "workflow/rules/common.smk"
 include: "workflow/rules/preparation.smk"
 
 
-# The `pacssl.study.study.Study`. A rule's output gives its folder with a module's `prefix`, if any.
+# The study's folder is read from a rule's output, which has the `prefix` if this is a `module`.
 plan = load_study(Path(rules.data.output.record).parents[2])
 
 

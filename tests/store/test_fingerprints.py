@@ -64,7 +64,7 @@ def packages_of(files):
 
 
 def test_every_package_and_module_that_the_rule_names_exists():
-    names = {*fingerprints.PLUMBING, *fingerprints.PREPARED_DATA, fingerprints.FROZEN_ENCODING}
+    names = {*fingerprints.PLUMBING, fingerprints.PREPARED_DATA, fingerprints.FROZEN_ENCODING}
     names |= {name for stage in STAGES for name in fingerprints.ignored_packages(stage)}
     paths = (PACKAGE.joinpath(*name.split(".")) for name in sorted(names))
     missing = [p for p in paths if not (p.with_suffix(".py").exists() or any(p.glob("*.py")))]
@@ -189,6 +189,23 @@ def test_stages_that_share_a_file_go_stale_apart(tmp_path, monkeypatch, file, ol
     before = fingerprints_in(tmp_path / "before" / "pacssl", edit=False)
     after = fingerprints_in(tmp_path / "after" / "pacssl", edit=True)
     assert {name for name in before if before[name] != after[name]} == stale
+
+
+def test_after_a_snapshot_an_edit_does_not_pass_for_the_code_that_runs(tmp_path, monkeypatch):
+    def fingerprint_in(package, edit):
+        (package / "stages").mkdir(parents=True)
+        (package / "stages" / "both.py").write_text(STAGE_FILE)
+        (package / "first.py").write_text("x = 1")
+        monkeypatch.setattr(fingerprints, "PACKAGE", package)
+        fingerprints.snapshot_library()
+        (package / "first.py").write_text(edit)
+        fingerprints.find_stage_function.cache_clear()
+        fingerprints._fingerprint_function.cache_clear()
+        return fingerprint_stage("probe", "run_first", {})
+
+    unedited = fingerprint_in(tmp_path / "unedited" / "pacssl", "x = 1")
+    assert "first.py" in unedited
+    assert fingerprint_in(tmp_path / "edited" / "pacssl", "x = 2") == unedited
 
 
 def test_only_code_and_named_data_files_count(tmp_path, monkeypatch):

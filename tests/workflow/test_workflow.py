@@ -93,6 +93,16 @@ def test_an_edit_reruns_its_stages_even_without_snakemakes_metadata(project, mod
     assert set(project.pending()) == expected
 
 
+def test_keep_weights_decodes_and_trains_nothing_after_an_upgrade_of_code_and_rules(project):
+    project.edit("models/encoder_settings.py")
+    for rules in (project.folder / "workflow" / "rules").glob("*.smk"):
+        rules.write_text(
+            rules.read_text().replace("    params:\n", "    params:\n        new=1,\n")
+        )
+    pending = set(project.pending(keep_weights=True))
+    assert "pilot" in pending and pending.isdisjoint({"data", "prior", "posterior"})
+
+
 def test_deleted_images_and_certificates_are_remade_and_the_rest_is_reused(project):
     before, trained = numbers(project.study), weights(project)
     shutil.rmtree(project.study / "data")
@@ -205,13 +215,13 @@ def test_snakemake_lists_a_changed_key_and_cannot_pass_it_off_as_current(project
         lines = project.run("probes", "sigmas", "--list-changes", kind, **config).splitlines()
         return {line.rpartition("/")[2] for line in lines if line.startswith("results/")}
 
-    project.edit_function("stages/downstream.py", "estimate_sigma")
+    project.edit_function("stages/evaluation.py", "estimate_sigma")
     assert listed("params", probe={"epochs": 3}) == {"probe.json"}
     assert listed("code", probe={"epochs": 3}) == {"sigma.json"}
     for options in (["--touch"], ["--rerun-triggers", "mtime", "params"]):
         output = project.run(*options, succeeds=False)
         assert re.search(
-            f"{options[0]} .*sigma.json.*stages/downstream.py.*keep_weights=true", output
+            f"{options[0]} .*sigma.json.*stages/evaluation.py.*keep_weights=true", output
         )
         assert "Traceback" not in output and not rules_run(output), output
 

@@ -8,9 +8,9 @@ rule certificate:
         data=of_run(rules.data.output.record),
         prior=of_run(rules.prior.output.record),
         holdout=of_run(rules.holdout.output.record),
-        drawn=of_run_if_any(rules.drawn.output.record),
-        measure=of_run_if_any(rules.measure.output.record),
-        sigma=of_run_if_any(rules.sigma.output.record),
+        drawn=beside_if_any(rules.drawn.output.record),
+        measure=beside_if_any(rules.measure.output.record),
+        sigma=beside_if_any(rules.sigma.output.record),
         changed=changed("certificate"),
     output:
         record=f"{RUN}/certificate.json",

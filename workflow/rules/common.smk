@@ -1,23 +1,33 @@
 # The config, the folders of a study, and the functions that rules use for their inputs and params.
 #
 # An input such as `of_run(rules.prior.output.record)` names another rule's output. The function
-# around it only says whose output is meant, since that rule's wildcards are not this rule's.
+# around it only says which data set's, prior's or run's output is meant.
+#
+# `plan`, which the Snakefile defines, is the `Study`. It has a task for each job.
 
 import gc
 import os
 import re
 import secrets
 import tempfile
+from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 
 from snakemake.exceptions import WorkflowError
+from snakemake.io import IOFile
 
 from pacssl.config.grid import merge_settings
 from pacssl.config.loading import read_config, restore_override_types
 from pacssl.config.study_settings import StudySettings
-from pacssl.jobs.planning import make_python_shell_safe, plan_study
-from pacssl.jobs.triggers import CHANGED, check_rerun_triggers, check_touch, list_changes_by_key
+from pacssl.jobs.planning import (
+    CHANGED,
+    check_rerun_triggers,
+    check_touch,
+    list_changes_by_key,
+    make_python_shell_safe,
+    plan_study,
+)
 from pacssl.store.kept import output_files_of
 from pacssl.store.layout import STAGES, stage_writing
 from pacssl.utils.errors import InputError
@@ -76,8 +86,13 @@ def load_study(folder):
 # Inputs
 
 
+def beside(output):
+    """The output in the job's own folder. As plain text, it may come from a replacing rule too."""
+    return f"{STUDY}/{path_in_study(output)}"
+
+
 def of_run(output):
-    """The output of the job's own data set, prior or run."""
+    """The output of the data set or the prior that the job's run uses."""
     stage, pattern = parse_output(output)
 
     def path(wildcards):
@@ -86,8 +101,8 @@ def of_run(output):
     return cache_signature(path)
 
 
-def of_run_if_any(output):
-    """The output of the job's own run, or nothing if the config leaves out that stage."""
+def beside_if_any(output):
+    """The output in the job's own folder, or nothing if the config leaves out that stage."""
     stage, pattern = parse_output(output)
 
     def path(wildcards):
@@ -142,6 +157,8 @@ def changed(stage):
     def file(wildcards):
         task = find_task(stage, wildcards)
         if task.up_to_date:
+            if task.keeps_old_result:
+                forget_how_made(task)
             return old
         if workflow.touch:
             call_or_exit(check_touch, task)
@@ -199,10 +216,23 @@ def find_run(wildcards):
     return find_task("posterior" if trains else "certificate", wildcards).run
 
 
+def forget_how_made(task):
+    """Drop Snakemake's metadata on a job, or it would rerun it for a rule that an upgrade changed.
+
+    Images that are decoded again by newer code may differ, and `keep_weights` would then train.
+    """
+    with suppress(OSError):  # the study may be read-only
+        workflow.persistence.cleanup_metadata(IOFile(str(task.record)))
+
+
+def path_in_study(output):
+    """A rule's output from the study's folder, so without the prefix that a module adds."""
+    return str(output).rpartition(f"{STUDY}/")[2]
+
+
 def parse_output(output):
     """The stage that writes a rule's output, and the path with `{name}` for the wildcard."""
-    in_study = str(output).rpartition(f"{STUDY}/")[2]  # Snakemake adds a module's prefix again
-    pattern = re.sub(r"{\w+}", "{name}", in_study)
+    pattern = re.sub(r"{\w+}", "{name}", path_in_study(output))
     return stage_writing(pattern), f"{STUDY}/{pattern}"
 
 

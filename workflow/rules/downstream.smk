@@ -6,7 +6,7 @@ rule probe:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        posterior=of_run(rules.posterior.output.record),
+        posterior=beside(rules.posterior.output.record),
         changed=changed("probe"),
     output:
         record=f"{RUN}/probe.json",
@@ -26,7 +26,7 @@ rule sigma:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        posterior=of_run(rules.posterior.output.record),
+        posterior=beside(rules.posterior.output.record),
         changed=changed("sigma"),
     output:
         record=f"{RUN}/sigma.json",

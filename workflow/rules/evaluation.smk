@@ -6,7 +6,7 @@ rule pilot:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        prior=of_run(rules.prior.output.record),
+        prior=beside(rules.prior.output.record),
         changed=changed("pilot"),
     output:
         record=f"{PRIOR}/pilot.json",
@@ -26,8 +26,8 @@ rule holdout:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        prior=of_run(rules.prior.output.record),
-        pilot=of_run(rules.pilot.output.record),
+        prior=beside(rules.prior.output.record),
+        pilot=beside(rules.pilot.output.record),
         other_pilots=of_other_candidates(rules.pilot.output.record),
         changed=changed("holdout"),
     output:
@@ -50,7 +50,7 @@ rule drawn:
         images=of_run(rules.data.output.images),
         prior=of_run(rules.prior.output.record),
         pilot=of_run(rules.pilot.output.record),
-        posterior=of_run(rules.posterior.output.record),
+        posterior=beside(rules.posterior.output.record),
         changed=changed("drawn"),
     output:
         record=f"{RUN}/drawn.json",
@@ -72,7 +72,7 @@ rule measure:
         images=of_run(rules.data.output.images),
         prior=of_run(rules.prior.output.record),
         pilot=of_run(rules.pilot.output.record),
-        posterior=of_run(rules.posterior.output.record),
+        posterior=beside(rules.posterior.output.record),
         changed=changed("measure"),
     output:
         record=f"{RUN}/measure.json",

@@ -33,7 +33,7 @@ rule classifier:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        prior=of_run(rules.prior.output.record),
+        prior=beside(rules.prior.output.record),
         changed=changed("pilot"),
     output:
         record=f"{PRIOR}/pilot.json",
@@ -55,8 +55,8 @@ rule score:
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
-        prior=of_run(rules.prior.output.record),
-        pilot=of_run(rules.pilot.output.record),
+        prior=beside(rules.prior.output.record),
+        pilot=beside(rules.pilot.output.record),
         other_pilots=of_other_candidates(rules.pilot.output.record),
         changed=changed("holdout"),
     output:

@@ -14,7 +14,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_PYTHON = [sys.executable, "-P", "-m"]  # with -P, a user's random.py cannot stand in for Python's
 _LONGEST_SOCKET_FOLDER = 100  # in bytes; the system limits a socket's path
 
 
@@ -32,13 +31,18 @@ def run_job(log: str, threads: int, server: tuple[str, int], **job: Any) -> None
     if sys.platform == "linux" and len(os.fsencode(folder)) < _LONGEST_SOCKET_FOLDER:
         status = _run_in_fork(message, Path(folder), owner)
     else:
-        status = subprocess.run([*_PYTHON, "pacssl.jobs.worker"], input=message).returncode
+        status = subprocess.run(_worker_command("run_alone()"), input=message).returncode
     if status < 0:
         from pacssl.utils.progress import record_exit
 
         sys.exit(record_exit(Path(log), status))
     if status:
         sys.exit(status)
+
+
+def _worker_command(call: str) -> list[str]:
+    # With -P, a user's random.py cannot stand in for Python's.
+    return [sys.executable, "-P", "-c", f"import pacssl.jobs.worker as worker; worker.{call}"]
 
 
 def _run_in_fork(message: bytes, folder: Path, owner: int) -> int:
@@ -62,8 +66,7 @@ def _connect(folder: Path, owner: int) -> socket.socket:
             Path(address).unlink(missing_ok=True)
             with socket.create_server(address, family=socket.AF_UNIX) as listener:
                 subprocess.Popen(
-                    [*_PYTHON, "pacssl.jobs.server"],
-                    env=os.environ | {"PACSSL_SERVER_OF": str(owner)},
+                    _worker_command(f"serve({owner})"),
                     stdin=listener.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

@@ -1,21 +1,43 @@
-"""What the Snakefile does before Snakemake builds its DAG: plan the study, and prepare for jobs."""
+"""Plan a study for the Snakefile, and make Snakemake rerun just the jobs whose keys have changed.
+
+A record says whether it is current, and a copy or a reinstall does not change that. But Snakemake
+goes by file times: it reruns a job whose output is older than an input. So every rule has the input
+`CHANGED`, which is new for a job that is not current, and marked `ancient` for the others.
+
+Snakemake's options `--touch`, `--rerun-triggers` and `--list-changes` are made to respect the keys.
+"""
 
 import atexit
+import io
 import os
 import pickle
 import secrets
 import shlex
 import sys
+import time
+from collections.abc import Container, Iterable
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
 
 from pacssl.config.recipe import loss_of
-from pacssl.jobs.triggers import CHANGED, update_file_times
 from pacssl.models.preprocessing import preprocessing_of
+from pacssl.store.fingerprints import HOME
+from pacssl.store.layout import STAGES
 from pacssl.study.study import Study
+from pacssl.study.tasks import Task
 from pacssl.utils.errors import InputError
-from pacssl.utils.storage import Record, atomic, digest
+from pacssl.utils.storage import Record, atomic, digest, write_text
 from pacssl.utils.text import print_notice
 
+CHANGED = ".snakemake/pacssl/settings-or-code-changed"
+
+_SCRIPT = HOME / "workflow" / "scripts" / "stage.py"
+_TICK = 10_000_000  # nanoseconds
+_REMEDY = (
+    "Run without the option. If the change cannot affect training, add "
+    "`--config keep_weights=true`, which keeps the trained weights and measures them again."
+)
 _SCRATCH = Path(CHANGED).parent  # relative, so that it needs no quotes in any working directory
 _PICKLED_HERE: set[Path] = set()
 
@@ -35,7 +57,7 @@ def plan_study(config: Record, folder: Path) -> tuple[Study, list[str]]:
     _check_custom_losses(study)
     _download_models(study)
     changes = study.changes()
-    update_file_times(study)
+    _update_file_times(study)
 
     file = (_SCRATCH / f"plan-{secrets.token_hex(8)}.pickle").absolute()
     with atomic(file) as scratch:
@@ -65,6 +87,85 @@ def _download_models(study: Study) -> None:
             preprocessing_of(encoder)
         except InputError as error:  # its job may find a kept copy, or have a network after all
             print_notice(f"Warning: {error}")
+
+
+def _update_file_times(study: Study) -> None:
+    """Date each current result after its inputs and script, and each stale one before `CHANGED`.
+
+    A copy or a reinstall may have left any order of times.
+    """
+    tasks, now = study.in_order(study.tasks.values()), time.time_ns()
+    after_script = _SCRIPT.stat().st_mtime_ns + _TICK
+    newest: dict[Task, int] = {}
+    for task in (task for task in tasks if task.stored):
+        times = {file: file.stat().st_mtime_ns for file in task.files if file.is_file()}
+        if task.up_to_date:
+            inputs = (*task.inputs_in_key.values(), *task.copied_inputs.values())
+            earliest = max([after_script, *(newest.get(source, 0) for source in inputs)])
+            new_times = {file: earliest for file, modified in times.items() if modified < earliest}
+        else:  # the clock of the machine that wrote it may have been ahead
+            new_times = {file: now - _TICK for file, modified in times.items() if modified > now}
+        for file, modified in new_times.items():
+            with suppress(OSError):  # the study may be read-only
+                os.utime(file, ns=(modified, modified))
+        newest[task] = max((times | new_times).values(), default=0)
+    if not (all(task.up_to_date for task in tasks) and Path(CHANGED).exists()):
+        write_text(Path(CHANGED), str(now))
+
+
+def changes_by_trigger(task: Task) -> dict[str, list[str]]:
+    """Return the task's changes in words, under Snakemake's names for their kinds."""
+    if not (task.stored and task.changes):
+        return {"code": [], "params": [], "input": []}
+    params = task.stored.changes(task.settings, None)
+    code = [text for text in task.stored.changes(task.settings, task.code) if text not in params]
+    if task.stage in ("data", "prior"):  # other settings would be another folder, so a file changed
+        params = []
+    others = [text for text in task.changes if text not in code + params]
+    return {"code": code, "params": params, "input": others}
+
+
+def check_touch(task: Task) -> None:
+    """Raise an error if `--touch` would pass off this task's stale result as current."""
+    if task.changes:
+        raise InputError(f"--touch cannot make {task.record} current: {task.changes[0]}. {_REMEDY}")
+
+
+def check_rerun_triggers(task: Task, triggers: Container[str]) -> None:
+    """Raise an error if `--rerun-triggers` leaves out the kind of change that made a result stale.
+
+    Tables and figures are remade in any case, as is whatever depends on changed data.
+    """
+    changes = changes_by_trigger(task)
+    for trigger in ("code", "params"):
+        if changes[trigger] and trigger not in triggers and not STAGES[task.stage].presents_results:
+            raise InputError(
+                f"--rerun-triggers leaves out `{trigger}`, but no certificate may rest on the "
+                f"stale {task.record}: {changes[trigger][0]}. {_REMEDY}"
+            )
+
+
+def list_changes_by_key(workflow: Any, tasks: Iterable[Task]) -> None:
+    """Make `--list-changes` go by the keys of these tasks, and leave it as it is for other rules.
+
+    Snakemake 9.27 sees no change in imported code, and for `params` lists a file of every job.
+    """
+    snakemakes_own = workflow.list_changes
+
+    def list_changes(change_type: Any) -> None:
+        with redirect_stdout(io.StringIO()) as printed:
+            snakemakes_own(change_type)
+        has_changed = dict.fromkeys(printed.getvalue().splitlines(), True)
+        by_record = {str(task.record): task for task in tasks}
+        for job in workflow.dag.jobs:
+            files = list(map(str, job.output))
+            if files and (task := by_record.get(files[0])):
+                changes = changes_by_trigger(task)[change_type.name.lower()]
+                has_changed |= dict.fromkeys(files, bool(changes))
+        for file in filter(has_changed.get, has_changed):
+            print(file)
+
+    workflow.list_changes = list_changes
 
 
 def make_python_shell_safe() -> None:

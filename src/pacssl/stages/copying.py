@@ -5,7 +5,7 @@ from pacssl.store.contents import Fitted
 from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord, fill_in_defaults
-from pacssl.study.equivalence import split_loss_factor
+from pacssl.study.tasks import split_loss_factor
 from pacssl.training.curves import scale_curve
 from pacssl.utils.errors import InputError, unreadable_file_error
 from pacssl.utils.storage import Record, file_digest

@@ -1,6 +1,6 @@
 """Run stages: reuse a kept result, or call the stage function and write its record.
 
-A stage function is a function in any module of this package, which `pacssl.store.layout` names.
+A stage function lies in any module of this package, and `pacssl.store.layout.FUNCTIONS` names it.
 It takes a `StageContext`, and then by name the records of its inputs and its settings. A parameter
 that is named after another stage makes that stage an input. The function returns the content of its
 own record as a pydantic model, or None.
@@ -25,7 +25,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from pacssl.store.behaviour import fingerprint_behaviour
 from pacssl.store.fingerprints import find_stage_function, fingerprint_stage
 from pacssl.store.kept import KeptResults, output_files_of
-from pacssl.store.layout import FUNCTIONS, STAGES, checkpoint_of, files_of, stage_of, study_of
+from pacssl.store.layout import STAGES, checkpoint_of, files_of, stage_of, study_of
 from pacssl.store.records import (
     Provenance,
     StageRecord,
@@ -129,7 +129,7 @@ def run_stage(
     stage, records = stage_of(record), _read_inputs(inputs)
     in_key = _label_inputs(records)
     data, original = in_key.get("data"), records.get("original")
-    code = fingerprint_stage(stage, FUNCTIONS[stage] if original else function, settings)
+    code = fingerprint_stage(stage, function, settings)
     provenance = Provenance(
         settings=settings_in_key(stage, settings),
         code=code | fingerprint_behaviour(record, settings, data.content["shape"] if data else ()),

@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pacssl.store.layout import STAGES
+from pacssl.store.layout import FUNCTIONS, STAGES
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import search_working_directory, split_import_path
 from pacssl.utils.storage import Record, digest
@@ -41,9 +41,8 @@ PLUMBING = (
     "utils.storage",
 )
 """Modules that count for no stage. They read and write files, find devices or show progress."""
-CERTIFICATES_LAYER = ("bounds", "certificates", "classifier")
-PREPARED_DATA = ("data.store", "certificates.population")
-"""Modules that open a prepared data set. They count although the rest of their package does not."""
+PREPARED_DATA = "data.store"
+"""The module that opens a prepared data set. It counts even where the rest of `data` does not."""
 FROZEN_ENCODING = "stages.frozen_network"
 """The module that builds and runs a frozen encoder."""
 
@@ -69,16 +68,14 @@ def ignored_packages(stage: str) -> tuple[str, ...]:
     """Return the packages whose code cannot change the numbers of a stage that imports them.
 
     The package `data` decides the decoded images, whose checksum is in the key of every later
-    stage. A stage before `certificate` takes only types and checks from the certificates layer, and
-    a training takes only checks from `evaluation`. A costly stage stores no text for people.
+    stage. A costly stage stores no text for people. A training takes only checks and types from
+    `evaluation`.
     """
     if stage == "data":
-        return CERTIFICATES_LAYER
+        return ()
     if STAGES[stage].trains:
-        return ("data", "utils.text", "evaluation", *CERTIFICATES_LAYER)
-    if STAGES[stage].costly:
-        return ("data", "utils.text", *CERTIFICATES_LAYER)
-    return ("data",)
+        return ("data", "utils.text", "evaluation")
+    return ("data", "utils.text") if STAGES[stage].costly else ("data",)
 
 
 def fingerprint_stage(stage: str, function: str, settings: Record) -> dict[str, str]:
@@ -86,6 +83,8 @@ def fingerprint_stage(stage: str, function: str, settings: Record) -> dict[str, 
 
     `function` is the name of the stage function that the job calls with `settings`.
     """
+    if function == "copy_training":  # a copy is as current as the code that trained it
+        function = FUNCTIONS[stage]
     library = _fingerprint_function(stage, function)
     custom = fingerprint_custom_parts(settings.get("recipe", {}))
     return library | custom if custom else library  # thousands of jobs then share one dictionary
@@ -98,6 +97,16 @@ def fingerprint_frozen_encoding(encoder: Record) -> dict[str, str]:
     """
     module = PACKAGE / f"{FROZEN_ENCODING.replace('.', '/')}.py"
     return _fingerprint_library("prior", [module]) | fingerprint_custom_parts({"encoder": encoder})
+
+
+def snapshot_library() -> None:
+    """Make this process fingerprint pacssl's source as it is now, whatever is edited later.
+
+    A module that is already imported goes on running its old code. Its results must not pass for
+    those of the edited code.
+    """
+    for path in PACKAGE.rglob("*.py"):
+        _read_once(path)
 
 
 def custom_parts(recipe: Record) -> dict[str, str]:
@@ -114,9 +123,8 @@ def custom_parts(recipe: Record) -> dict[str, str]:
 def find_stage_function(function: str) -> tuple[Path, list[str]]:
     """Return the file in `stages/` that defines a stage function, and its parameters' names."""
     for path in sorted(PACKAGE.glob("stages/*.py")):
-        if f"\ndef {function}(".encode() in (source := path.read_bytes()):
-            statements = _parse(path, source).body
-            functions = (node for node in statements if isinstance(node, ast.FunctionDef))
+        if f"\ndef {function}(".encode() in _read_once(path):
+            functions = (node for node in _parse(path).body if isinstance(node, ast.FunctionDef))
             parameters = next(node.args for node in functions if node.name == function)
             return path, [parameter.arg for parameter in parameters.args + parameters.kwonlyargs]
     raise LookupError(f"No module of pacssl.stages defines the function {function}.")
@@ -125,7 +133,7 @@ def find_stage_function(function: str) -> tuple[Path, list[str]]:
 @cache
 def _fingerprint_function(stage: str, function: str) -> dict[str, str]:
     path = find_stage_function(function)[0]
-    code = _summarise(path, _without_unused(_parse(path, _read_once(path)), function))
+    code = _summarise(path, _without_unused(_parse(path), function))
     imported = _imported_files(path, code, partial(_library_roots, stage))
     fingerprint = {path.relative_to(PACKAGE).as_posix(): code.fingerprint}
     return fingerprint | _fingerprint_library(stage, imported)
@@ -151,13 +159,14 @@ def _library_roots(stage: str, imported: str) -> list[Path]:
 
     if not imported.startswith("pacssl.") or is_in(PLUMBING):
         return []
-    return [PACKAGE.parent] if is_in(PREPARED_DATA) or not is_in(ignored_packages(stage)) else []
+    return [PACKAGE.parent] if is_in([PREPARED_DATA]) or not is_in(ignored_packages(stage)) else []
 
 
 def _without_unused(module: ast.Module, function: str) -> ast.Module:
     """Drop the plain functions and the imports that neither `function` nor the rest of a file uses.
 
-    Stages can then share a file without making each other stale.
+    Stages can then share a file without making each other stale. Everything else at the top of the
+    file stays, such as classes, tables and decorated functions, and so does all that it names.
     """
     needed = {function}
 
@@ -269,18 +278,17 @@ def _find_file(root: Path, module: str) -> Path | None:
 
 @cache
 def _read_module(path: Path) -> ParsedCode:
-    return _summarise(path, _parse(path, path.read_bytes()))
+    return _summarise(path, _parse(path))
 
 
 @cache
 def _read_once(path: Path) -> bytes:
-    """The fork server imports a file once, so all its stages must be known by the same text."""
     return path.read_bytes()
 
 
-def _parse(path: Path, source: bytes) -> ast.Module:
+def _parse(path: Path) -> ast.Module:
     try:
-        return ast.parse(source, path)
+        return ast.parse(_read_once(path), path)
     except SyntaxError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from error
 

@@ -75,9 +75,8 @@ class KeptResults:
         """
 
         def preference(path: Path) -> tuple[bool, float]:
-            return self.record.exists() and _have_same_bytes(
-                path, self.record
-            ), path.stat().st_mtime
+            is_current = self.record.exists() and _have_same_bytes(path, self.record)
+            return is_current, path.stat().st_mtime
 
         for path in sorted(self.folder.glob(f"{self.stage}-*.json"), key=preference, reverse=True):
             with suppress(InputError):

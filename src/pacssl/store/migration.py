@@ -56,11 +56,6 @@ def upgrade_envelope(envelope: Record) -> Record:
     return envelope | {"provenance": provenance}
 
 
-def is_old_data(record: "StageRecord") -> bool:
-    """Return whether a record is of data that was prepared before today's data settings existed."""
-    return record.stage == "data" and record.format_version < 3
-
-
 def upgrade_data_settings(settings: Record, format_version: int = 1) -> Record:
     """Return data settings that cut the splits of a stored run and accept all that it accepted."""
     if format_version > 2:

@@ -16,7 +16,7 @@ from pydantic import Field, ValidationError
 from pacssl.config.recipe import PriorRecipe, Recipe
 from pacssl.data.store import read_manifest
 from pacssl.store.layout import STAGES, manifest_copy_of, stage_of
-from pacssl.store.migration import former_checkpoint_keys, is_old_data, upgrade_envelope
+from pacssl.store.migration import former_checkpoint_keys, upgrade_envelope
 from pacssl.utils.errors import unreadable_file_error
 from pacssl.utils.schema import Model, Settings, validate_as
 from pacssl.utils.storage import Record, digest, read_json, read_record, write_record
@@ -110,8 +110,8 @@ class StageRecord(Settings):
         With None for `code`, any code is accepted, as under `keep_weights`.
         """
         old, new = self.provenance.settings, settings_in_key(self.stage, settings)
-        if code is None and is_old_data(self):  # settings that came later do not apply to it
-            old = old | {"data": new["data"]}
+        if code is None and self.stage == "data" and self.format_version < 3:
+            old = old | {"data": new["data"]}  # settings that came later do not apply to it
         changes: list[str] = []
         if old != new:
             changes += _describe_differences(fill_in_defaults(old), fill_in_defaults(new))
@@ -165,7 +165,7 @@ def input_label(record: Path) -> str:
 
 
 def settings_in_key(stage: str, settings: Record) -> Record:
-    """Return settings as a key holds them. A table's list every run, so a digest stands in."""
+    """Return settings as a key holds them. A table's are long, so a digest stands in."""
     return {"digest": digest(settings)} if STAGES[stage].presents_results else settings
 
 

@@ -13,10 +13,9 @@ from pacssl.store.behaviour import fingerprint_behaviour
 from pacssl.store.fingerprints import custom_parts, fingerprint_custom_parts
 from pacssl.store.layout import STAGES
 from pacssl.study.datasets import check_same_source
-from pacssl.study.equivalence import share_trainings
 from pacssl.study.presentation import Presentation
 from pacssl.study.runs import Run, list_runs
-from pacssl.study.tasks import Task, upstream
+from pacssl.study.tasks import Task, share_trainings, upstream
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest, file_digest
 
@@ -52,16 +51,11 @@ class Study:
         )
         self.tasks |= {(task.stage, task.name): task for task in self.presentation.tasks}
 
-        # Note these before any job runs, since Snakemake asks for a job's options as it starts.
+        # Look at the files now: Snakemake asks for a job's options only when other jobs have run.
         data_tasks = (task for task in self.tasks.values() if task.stage == "data")
         self._decoded = {task for task in data_tasks if task.has_files()}
         stale = self.presentation.stale_files()
         self._stale_files = {str(file): file.stat().st_mtime_ns for file in stale}
-
-    @property
-    def targets(self) -> list[Task]:
-        """The tasks whose files the default target, the rule `all`, asks for."""
-        return self.presentation.targets
 
     def wanted(self) -> list[Task]:
         """Return the tasks that the default target needs, each after its inputs."""
@@ -69,7 +63,7 @@ class Study:
 
     @cached_property
     def _wanted(self) -> list[Task]:
-        needed = upstream(self.targets)
+        needed = upstream(self.presentation.targets)
         return self.in_order(task for task in self.tasks.values() if task in needed)
 
     @staticmethod
@@ -183,12 +177,12 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
         rules["classifier"] = {"recipe": prior_recipe}
         rules["score"] = {"recipe": prior_recipe}
     else:
-        # A frozen encoder's views are costly, and it has no posterior that sees each image once.
+        # The numbers of averaged passes to tune for. Only a posterior needs a single pass.
         repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
         rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
         rules["holdout"] = {"recipe": prior_recipe, **passes}
         if data.settings.unseen and custom_parts(recipe):
-            rules["holdout"]["unseen"] = True
+            rules["holdout"]["unseen"] = True  # so that withdrawing it checks the code again
     if not frozen:
         rules["drawn"] = {"recipe": recipe, **passes}
     if not frozen and measure.passes:

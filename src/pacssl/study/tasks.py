@@ -1,6 +1,12 @@
-"""A task is one planned job. It knows its inputs, and whether its stored result is current."""
+"""A task is one planned job. It knows its inputs, and whether its stored result is current.
 
-from collections.abc import Iterable, Mapping
+Two trainings are equivalent if their recipes differ only by a constant factor in the loss. Both
+objectives divide the loss by its range before they add the KL term, so the factor changes no
+gradient, whatever the optimiser. Only one of them trains, and the others' tasks copy its weights.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -10,7 +16,7 @@ from pacssl.store.fingerprints import find_stage_function, fingerprint_stage
 from pacssl.store.layout import FUNCTIONS, STAGES, checkpoint_of, weights_of
 from pacssl.store.records import StageRecord, find_stage_record, input_label, may_resume
 from pacssl.study.runs import Run
-from pacssl.utils.storage import Record
+from pacssl.utils.storage import Record, digest
 
 
 @dataclass(eq=False, repr=False)
@@ -115,11 +121,16 @@ class Task:
     @cached_property
     def code(self) -> dict[str, str] | None:
         """The fingerprints that a current result has, or None if any code will do."""
-        if self.accepts_any_code:
-            return None
-        # The record of a copy holds the code that trained the original.
-        function = FUNCTIONS[self.stage] if self.original else self.function
-        return fingerprint_stage(self.stage, function, self.settings) | self.behaviours
+        return None if self.accepts_any_code else self._fingerprint_code()
+
+    @property
+    def keeps_old_result(self) -> bool:
+        """Whether it accepts a stored result that other code made."""
+        stored = self.stored if self.accepts_any_code else None
+        return stored is not None and stored.provenance.code != self._fingerprint_code()
+
+    def _fingerprint_code(self) -> dict[str, str]:
+        return fingerprint_stage(self.stage, self.function, self.settings) | self.behaviours
 
     @cached_property
     def stored(self) -> StageRecord | None:
@@ -128,7 +139,7 @@ class Task:
 
     @cached_property
     def changes(self) -> list[str]:
-        """The reasons why the stored result is stale, in words. Without one, there are none."""
+        """The reasons why the stored result is stale, in words. Empty if nothing is stored."""
         if not (stored := self.stored):
             return []
         changes, inputs = stored.changes(self.settings, self.code), self.inputs_in_key
@@ -165,3 +176,56 @@ def upstream(tasks: Iterable[Task], originals: bool = True) -> set[Task]:
             if originals:
                 waiting += task.copied_inputs.values()
     return needed
+
+
+def split_loss_factor(settings: Record) -> tuple[float, Record]:
+    """Return the constant factor in a training's loss, and its settings with a factor of 1."""
+    recipe, loss = settings["recipe"], settings["recipe"]["loss"]
+    if loss["name"] != "vicreg":  # no other loss has two free weights
+        return 1.0, settings
+    ratio = f"{loss['lambda'] / loss['beta']:.10g}"  # the setting `ratio` rounds λ to twelve digits
+    unscaled = loss | {"beta": 1, "lambda": ratio}
+    return loss["beta"], settings | {"recipe": recipe | {"loss": unscaled}}
+
+
+def share_trainings(tasks: Iterable[Task]) -> None:
+    """Turn each training that is equivalent to another into a copy of that one's result.
+
+    Priors must have the same data, and posteriors must also start from equal weights.
+    """
+    trainings = [task for task in tasks if task.trains]
+    priors = [task for task in trainings if task.stage == "prior"]
+    posteriors = [task for task in trainings if task.stage == "posterior"]
+    _share(priors, lambda prior: prior.inputs["data"])
+    _share(posteriors, _starting_weights)
+
+
+def _share(trainings: list[Task], start_of: Callable[[Task], Hashable]) -> None:
+    classes = defaultdict(list)
+    for task in trainings:
+        classes[start_of(task), digest(split_loss_factor(task.settings)[1])].append(task)
+    for equivalent in (tasks for tasks in classes.values() if len(tasks) > 1):
+        original = max(equivalent, key=_progress)  # so that no training is lost
+        for task in equivalent:
+            if task is not original and not (task.up_to_date and _trained_itself(task)):
+                task.original, task.rule = original, f"twin_{task.stage}"
+
+
+def _trained_itself(task: Task) -> bool:
+    return task.stored is not None and not task.stored.provenance.copied_from
+
+
+def _progress(task: Task) -> tuple[bool, ...]:
+    """A key that sorts trainings by how far they have come."""
+    unchanged = task.stored is not None and not task.changes
+    return task.up_to_date, unchanged, task.checkpoint.exists(), _trained_itself(task)
+
+
+def _starting_weights(posterior: Task) -> Hashable:
+    """A value that is equal for the posteriors whose priors will have equal weights."""
+    prior = posterior.inputs["prior"]
+    original = prior.original or prior
+    for task in (prior, original):
+        if task.stored and not task.changes:
+            return posterior.inputs["data"], task.stored.content["weights"]
+    return original
