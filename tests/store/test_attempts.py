@@ -375,6 +375,23 @@ class TestPhotos:
         assert attempt(record).edited_mistakes == len(moved) > 0
         assert record.bound == exact(len(wrong(listed("certificates"))) + len(moved), 60, 2)
 
+    @pytest.mark.parametrize("move", ["to a test folder", "to a group that does not certify"])
+    def test_a_mistake_that_is_moved_out_of_a_hashed_split_still_counts(self, move):
+        for file in list(Path("photos").rglob("*.png")):
+            split = "test" if int(file.stem) < 8 else "train"
+            os.renames(file, Path("photos", split, file.parent.name, f"p{file.stem}_{file.name}"))
+        datasets = [{"group_pattern": r"(p\d+)_"}]
+        first, rows = self.run(datasets=datasets), listed(self.runs[0])
+        certifying = {Path("photos", row["file"]) for row in rows}
+        group = min(set(Path("photos/train").rglob("*.png")) - certifying).name.partition("_")[0]
+        for file in (moved := [Path("photos", row["file"]) for row in wrong(rows)]):
+            if move == "to a test folder":
+                os.renames(file, Path("photos", "test", file.parent.name, file.name))
+            else:
+                file.rename(file.with_name(f"{group}_{file.name.partition('_')[2]}"))
+        second = self.run(datasets=datasets)
+        assert attempt(second).edited_mistakes == len(moved) > 0 and second.n == first.n
+
     def test_the_mistakes_on_the_card_may_be_deleted_until_the_split_changes(self):
         self.run()
         shown = read_scores(*open_run(self.runs[0]).files["scores"]).mistaken_files

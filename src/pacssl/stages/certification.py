@@ -196,6 +196,7 @@ def _identify_images(
         labels=labels.clip(0),
         label_names=manifest.label_names,
         certifying=certifying,
+        split_settings=digest(settings.get("data")),
     )
 
 

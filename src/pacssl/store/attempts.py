@@ -33,7 +33,15 @@ STUDY_ATTEMPTS = ".attempts"
 
 _FILE_KIND = "try"
 _FILE_NAME = re.compile(r"(?P<number>[1-9]\d{0,8})-(?P<study>\w+)-(?P<key>\w+)\.safetensors")
-_HEADER_FIELDS = ("name", "checksums", "label_names", "first_certifying", "grouped", "given_test")
+_HEADER_FIELDS = (
+    "name",
+    "checksums",
+    "label_names",
+    "first_certifying",
+    "grouped",
+    "given_test",
+    "split_settings",
+)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class EvaluationSet:
     """The rows that do not certify, and that the user can see to be misclassified."""
     given_test: bool = False
     """Whether the data's own test split certifies, so that the user decides which rows do."""
+    split_settings: str | None = None
+    """A digest of the settings by which images were split."""
 
     @property
     def certifying(self) -> slice:
@@ -80,6 +82,7 @@ def identify_rows(
     labels: np.ndarray,
     label_names: list[str],
     certifying: slice,
+    split_settings: str | None = None,
 ) -> EvaluationSet:
     """Describe the data on which `model` was evaluated, so that a later attempt can match it.
 
@@ -103,6 +106,7 @@ def identify_rows(
         splits=model.splits,
         validation_mistakes=visible,
         given_test=model.context.population.given_test,
+        split_settings=split_settings,
     )
 
 
@@ -215,9 +219,11 @@ def _compare_rows(
     rows = matches - data.first_certifying
     certifies = (matches >= 0) & (rows >= 0) & (rows < len(data.units))
     rows[~certifies] = REMOVED
-    if old.given_test and data.given_test:  # to move an image out of the test split is to remove it
-        edited |= matters & ~certifies
-    if (certifies & ~matters).any():  # the split has changed, so any row might certify today
+    split_anew = (certifies & ~matters).any()
+    same_hash = old.split_settings and old.split_settings == data.split_settings and not split_anew
+    if same_hash or (old.given_test and data.given_test):
+        edited |= matters & ~certifies  # only the user can have moved these, which removes them
+    if split_anew:  # any row might certify today
         matters |= was_mistake
 
     splits = np.zeros(count, int)
