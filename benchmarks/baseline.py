@@ -71,7 +71,7 @@ def _training(network: nn.Module, augment: Callable[[], list[Tensor]]) -> Step:
 
 
 def _measurement(network: nn.Module, augment: Callable[[], list[Tensor]]) -> Step:
-    """A step is one draw. The first pays for the views, in the warm-up, and the rest reuse them."""
+    """A step is one draw. The first makes the views, in the warm-up, and the rest reuse them."""
     network.eval()
     draws = count()
     views: list[Tensor] = []

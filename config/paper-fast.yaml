@@ -1,5 +1,5 @@
 # Every table and figure of paper.yaml at under a fiftieth of its cost. The data, encoders,
-# augmentation and losses are those of the papers, but the training is not. See docs/papers.md.
+# augmentation and losses are those of the papers, but the training is not. See docs/reproduce.md.
 study: paper-fast
 budget: >-
   Reduced budget: one seed, no search, and 20 Monte Carlo passes. A learnt prior takes 8 epochs of

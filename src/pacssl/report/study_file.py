@@ -141,7 +141,7 @@ class RunEntry(_Entry):
         return flatten_settings(recipe) | flatten_settings(self.parameters, "loss.")
 
     def uses(self, key: str) -> bool:
-        """Return whether a setting affects the run. Few do in a stage that does not train."""
+        """Return whether a setting affects the run. Most settings of an untrained stage do not."""
         stage, _, name = key.partition(".")
         if stage not in ("prior", "posterior"):
             return True

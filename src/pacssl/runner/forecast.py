@@ -176,7 +176,7 @@ def parallel_slowdown(threads: int, jobs: int) -> float:
 
 
 class TimedEncoder:
-    """The speed of one run's encoder. It holds for all runs with its images and its batch size."""
+    """Times one run's encoder. The times also serve runs with the same images and batch size."""
 
     def __init__(self, run: Run, device: torch.device) -> None:
         recipe, shape = run.recipe, run.data.survey.shape

@@ -1,7 +1,7 @@
 """Build or load a frozen encoder, as a function from stored images to features.
 
 Kept features are reused for as long as this file and what it imports are unchanged. So it imports
-no probes or bounds, whose edits would have every image encoded again.
+no probes or bounds. If it did, an edit to one of them would encode every image again.
 """
 
 from pathlib import Path

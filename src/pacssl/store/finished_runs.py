@@ -1,4 +1,4 @@
-"""Open a finished run, be it the workflow's or that of `pacssl certify`, of any format version.
+"""Open a finished run, of the workflow or of `pacssl certify`, in any format version.
 
 A `FinishedRun` says where the run's weights, probes and certificates are, and how its images were
 read. Code that deploys a run needs to know no more about folders or about earlier versions.
@@ -182,8 +182,8 @@ def _stage_records(run: Path) -> dict[str, StageRecord]:
     if (run / "posterior.json").exists():
         records["posterior"] = read_stage_record(run / "posterior.json")
     # A frozen encoder's run has no posterior, and only its certificate names the prior.
-    naming_prior = records.get("posterior") or read_stage_record(run / "certificate.json")
-    if prior := _find_prior(naming_prior):
+    first_record = records.get("posterior") or read_stage_record(run / "certificate.json")
+    if prior := _find_prior(first_record):
         records["prior"] = prior
     for stage, source in (("pilot", "prior"), ("holdout", "pilot"), ("drawn", "posterior")):
         if source in records and (path := records[source].path.with_stem(stage)).exists():

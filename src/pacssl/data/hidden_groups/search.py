@@ -1,7 +1,8 @@
 """The search for groups that the user has not named, such as several images of one patient.
 
 A certificate assumes independent units. So the search takes one image of each unit, and looks for
-anything that still connects these images:
+anything that still connects these images. A row's `look` is a short vector that stands for its
+content: a small thumbnail, an embedding, or whether a prediction was wrong.
 
 1. `groupings` lists the candidates: every column, and every part of the names.
 2. An identifier that repeats is a finding without any test, since a sample with few errors would

@@ -133,7 +133,7 @@ class ImageFinder:
 
 
 def _fold_case(name: str) -> str:
-    """Return a name in lower case, and with plain spaces for no-break ones."""
+    """Return a name in lower case, with its no-break spaces turned into plain ones."""
     return unicodedata.normalize("NFKC", name).casefold()
 
 
@@ -182,7 +182,7 @@ class LabelTable:
         return find_title(self._group, self.columns)
 
     def candidates(self) -> TextColumns:
-        """Return the matched rows of the columns that are not empty, nor name groups or splits."""
+        """Return the columns that could hold labels: all but empty ones, groups and splits."""
         group_title = self.group_title
         return {
             title: matched
