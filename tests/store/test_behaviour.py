@@ -118,6 +118,7 @@ def forget():
     sys.modules.pop("pack", None)
     importlib.invalidate_caches()
     fingerprints._read_module.cache_clear()
+    fingerprints._read_once.cache_clear()
 
 
 @pytest.fixture(autouse=True)

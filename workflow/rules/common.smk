@@ -87,7 +87,8 @@ def load_study(folder):
 
 
 def beside(output):
-    """The output in the job's own folder. As plain text, it may come from a replacing rule too."""
+    """The output in the job's own folder."""
+    # A plain string, so that a rule such as `encode` may make the file in place of the named one.
     return f"{STUDY}/{path_in_study(output)}"
 
 
