@@ -34,6 +34,7 @@ def test_the_examples_of_a_custom_encoder_run(folder, train, images):
     Path("my_encoder.py").write_text(module)
     train(folder / "out", images, **yaml.safe_load(blocks("encoders.md", "yaml")[0]))
     del sys.modules["my_encoder"]
+    assert main(["verify", "out"]) == 0
     with pytest.raises(InputError, match="backbone="):
         load("out")
     assert "my_encoder" not in sys.modules

@@ -278,7 +278,7 @@ def _run_traits(certificate: Certificate) -> Record:
         "number of candidates": evidence.candidates,
     }
     for key, value in certificate.provenance.items():
-        differs_by_family = key in ("weights", "measurement")
+        differs_by_family = key in ("weights", "measurement", "check_values")
         traits[f"{key} for {evidence.family}" if differs_by_family else key] = value
     traits["kind of provenance"] = sorted(certificate.provenance)
     if isinstance(evidence, ClassifierEvidence) and evidence.scores:

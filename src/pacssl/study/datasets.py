@@ -59,12 +59,12 @@ class PlannedDataset:
 
     @property
     def counts_attempts(self) -> bool:
-        """Whether attempts to certify on it share δ. A benchmark's depend on their config alone."""
+        """Whether attempts to certify on it share δ. Named data sets and rehearsals are exempt."""
         return bool(self.settings.path) and not (self.settings.benchmark or self.settings.rehearsal)
 
     @cached_property
     def identity(self) -> Record:
-        """The settings that decide the pixels and the splits. Where the files lie does not."""
+        """The settings that decide the pixels and the splits. These exclude where the files are."""
         return self.settings.model_dump(
             mode="json", exclude={"path", "labels", "title"}, exclude_defaults=True
         )
@@ -162,7 +162,7 @@ def list_datasets(study: StudySettings) -> dict[str, ListedDataset]:
 def check_same_source(data: PlannedDataset, study: Path) -> None:
     """Raise an error if the study's stored results are of other images with the same name.
 
-    The new results would replace them. Images that were moved or edited are no other images.
+    The new results would replace them. Moving or editing the images is allowed.
     """
     for manifest in (study / ".stamps").glob(f"{data.settings.name}-??????/dataset.json"):
         before = read_stage_record(manifest).provenance

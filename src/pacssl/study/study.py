@@ -177,7 +177,8 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
         rules["classifier"] = {"recipe": prior_recipe}
         rules["score"] = {"recipe": prior_recipe}
     else:
-        # The numbers of averaged passes to tune for. Only a posterior needs a single pass.
+        # The numbers of averaged passes that the pilot tunes the bounds for. A frozen encoder has
+        # no posterior, whose passes are not averaged, so it needs only one such number.
         repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
         rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
         rules["holdout"] = {"recipe": prior_recipe, **passes}
