@@ -18,7 +18,7 @@ from torch import nn
 
 from pacssl.certificates.reading import certified_decisions, claim_context, refutations
 from pacssl.classifier.alarms import monitor_likeness
-from pacssl.data.decoding import Decoding
+from pacssl.data.decoding import Decoding, Picture
 from pacssl.data.readers.listing import image_files
 from pacssl.deploy.trained import TrainedEncoder
 from pacssl.evaluation.pilot import nearest_distances
@@ -85,6 +85,12 @@ class DeployedModel:
         if self._reference_features is None:
             return logits, np.full(len(logits), np.nan)
         return logits, nearest_distances(features, self._reference_features)
+
+    def probabilities(self, pictures: Iterable[Picture]) -> np.ndarray:
+        """Decode pictures as the run's were, and return their probabilities (n, classes)."""
+        self.check_has_classifier()
+        logits = [self.classify(self.decoding.pixels(picture)[None])[0] for picture in pictures]
+        return softmax(np.array(logits, float).reshape(-1, len(self.classes)), axis=1)
 
     @cached_property
     def _reference_features(self) -> np.ndarray | None:
