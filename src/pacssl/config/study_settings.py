@@ -61,6 +61,10 @@ class StudySettings(Settings):
     """Keep trained weights although the code that trained them has changed."""
     partial: bool = False
     """Train nothing, and make the tables from the runs that have finished."""
+    figure_style: str | Record | list[str | Record] = Field(default_factory=list)
+    """Matplotlib style sheets (names or files) and rc keys for the figures. Later ones win."""
+    table_width: Annotated[int, int_range(150, 2000)] = 345
+    """The width in points that the LaTeX tables must fit."""
     only: list[str] = Field(default_factory=list)
     """The tables or figures to make, if not all. Only the jobs that they need are run."""
 

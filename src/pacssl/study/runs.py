@@ -13,7 +13,7 @@ from pacssl.config.recipe import Recipe, loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.data.headers import SIDES
 from pacssl.losses.loss import CONTEXT
-from pacssl.losses.registry import LossSettings
+from pacssl.losses.registry import LossSettings, free_weight
 from pacssl.store.layout import STAGES
 from pacssl.study.datasets import ListedDataset, PlannedDataset, list_datasets
 from pacssl.utils.errors import InputError
@@ -97,7 +97,9 @@ class Run:
     def to_entry(self, study: StudySettings) -> Record:
         """Return its entry in study.json."""
         recipe, loss = self.recipe, loss_of(self.recipe)
-        weights = loss.parameters if recipe.loss.built_in else {}
+        weights = loss.parameters
+        if not recipe.loss.built_in:
+            weights = dict(zip(("beta", "lambda"), loss.supje_weights or (), strict=False))
         return {
             "name": self.name,
             "cell": self.cell,
@@ -106,6 +108,7 @@ class Run:
             "loss_title": loss.short or loss.title or type(loss).__name__,
             "parameters": loss.parameters,
             **{key: weights.get(key) for key in ("beta", "lambda", "tau", "variant")},
+            "free_weight": free_weight({"name": recipe.loss.name}),
             "crop": recipe.augment.crop,
             "seed": recipe.seed,
             "encoder": recipe.encoder.name,
