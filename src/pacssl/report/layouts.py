@@ -299,7 +299,7 @@ def runs_shown_in(output: str, runs: Iterable[RunEntry]) -> Runs:
 
 
 def required_stages(output: str, runs: Runs) -> dict[str, set[str]]:
-    """Return, by run name, which of the stages `probe` and `certificate` an output reads."""
+    """Return, by run name, which of a run's last stages an output reads, where it has them."""
     if output == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
     sections = LAYOUTS[output].sections.values() if output in LAYOUTS else []
@@ -312,6 +312,6 @@ def required_stages(output: str, runs: Runs) -> dict[str, set[str]]:
         stages = {"probe"} if reads_probes else set()
         # Even a table of probes alone needs the certificates that decide a search.
         if kinds != {Kind.PROBE} or candidates[run.cell, run.seed] > 1:
-            stages.add("certificate")
+            stages |= {"certificate", "own_bounds"}
         required[run.name] = stages
     return required

@@ -88,6 +88,7 @@ def _read_run(run: RunEntry, folder: Path, paths: list[Path]) -> RunEntry:
         "precision": contents["prior"].get("precision"),
         "seconds": round(sum(record.seconds for record in records.values()), 1),
         "unmet_targets": contents.get("certificate", {}).get("shortfalls", []),
+        "warnings": contents.get("own_bounds", {}).get("warnings", []),
     }
     holdout = records.get("holdout")
     if holdout and holdout.weights_file:

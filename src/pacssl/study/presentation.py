@@ -20,7 +20,7 @@ from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
 _HIDDEN_SETTINGS = {"datasets", "device", "downloads", "keep_weights", "only", "threads"}
-_FINAL_STAGES = ("probe", "certificate")  # every other stage of a run is upstream of one of these
+_FINAL_STAGES = ("probe", "certificate", "own_bounds")  # a run's other stages are upstream of these
 _GENERAL_OUTPUTS = [name for name in (*TABLES, *FIGURES) if name not in LAYOUTS]
 """The tables and figures that every study has. The others are the papers'."""
 
