@@ -97,6 +97,11 @@ class StageContext:
         """Where to write the stage's file of tensors."""
         return KeptResults(self.record).new_weights
 
+    @property
+    def required_code(self) -> dict[str, str] | None:
+        """The code whose kept results and checkpoints the job may use."""
+        return None if self.options.keep_weights else self.provenance.code
+
 
 def run_study(study: "Study", until: str = "report") -> None:
     """Run the jobs that `pacssl run` would, in this process, up to and with the stage `until`."""

@@ -93,3 +93,11 @@ class Assessment(Settings):
         validation_alias="shortfalls", serialization_alias="shortfalls"
     )
     """Sentences on what was requested and could not be certified."""
+
+
+class OwnBounds(Settings):
+    """The record of the stage that computes a user's own bounds."""
+
+    quantities: dict[str, float]
+    warnings: list[str]
+    """Sentences on the bounds that have no value."""

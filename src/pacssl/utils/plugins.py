@@ -1,15 +1,16 @@
-"""Import a user's code that a config names as `module:Class`, and notice if it loads weights.
+"""Import a user's code that a config names as `module:name`, and notice if it loads weights.
 
 Weights that the code loads by itself may have been trained on the certificate split, so the
 caller must know of them. Reading a stored record never imports a user's code.
 """
 
 import importlib
+import inspect
 import os
 import random
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -35,9 +36,25 @@ _opened_files: list[list[str]] = []
 
 
 def split_import_path(path: str) -> tuple[str, str]:
-    """Split `package.module:Class` or `package.module.Class` into the module and the attribute."""
-    module, _, attribute = path.rpartition(":" if ":" in path else ".")
+    """Split `package.module:name` into the module and the attribute.
+
+    `package/module.py:name` and `package.module.name` mean the same.
+    """
+    module, separator, attribute = path.rpartition(":" if ":" in path else ".")
+    if separator == ":":
+        module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
     return module, attribute
+
+
+def normalise_function_path(path: str) -> str:
+    """Return a config's `file:name` as `module:name`, or raise `ValueError` if it is not one."""
+    module, name = split_import_path(path)
+    if not (":" in path and name.isidentifier() and all(module.split("."))):
+        raise ValueError(
+            f"{path!r} is not `file:name`, for a function in a file that lies below the working "
+            "directory or on PYTHONPATH"
+        )
+    return f"{module}:{name}"
 
 
 def search_working_directory() -> None:
@@ -69,6 +86,39 @@ def import_subclass(path: str, base: type[Model]) -> type[Model]:
     if missing := sorted(cls.__abstractmethods__):
         raise InputError(f"{path} must define {' and '.join(missing)}.")
     return cls
+
+
+def import_function(
+    path: str, arguments: Sequence[str], keywords: Sequence[str] = ()
+) -> Callable[..., Any]:
+    """Import the function at `module:name`, and check that it takes these `arguments` by position.
+
+    Any further parameter must be one of the `keywords`, or have a default.
+    """
+    function = import_object(path)
+    expected = f"{path} must be a function of ({', '.join(arguments)})"
+    if keywords:
+        expected += f", and of any of {', '.join(keywords)} by keyword"
+    try:
+        signature = inspect.signature(function)
+        requested = requested_keywords(function, keywords, after=len(arguments))
+        signature.bind(*arguments, **dict.fromkeys(requested))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{expected}: {error}.") from None
+    for parameter, argument in zip(signature.parameters, arguments, strict=False):
+        if parameter != argument and parameter in arguments:
+            raise InputError(f"{expected}: it has `{parameter}` in the place of `{argument}`.")
+    return function
+
+
+def requested_keywords(
+    function: Callable[..., Any], offered: Sequence[str], after: int
+) -> Sequence[str]:
+    """Return the `offered` keywords that a function takes, besides its first `after` parameters."""
+    parameters = list(inspect.signature(function).parameters.values())[after:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return offered
+    return [parameter.name for parameter in parameters if parameter.name in offered]
 
 
 def _import_module(module: str) -> None:
