@@ -62,6 +62,12 @@ class DataSettings(SettingsWithFlags):
     """The share that is set aside for testing if the data has no test split of its own."""
     limit: Annotated[int, Field(gt=0)] | None = None
     """Use at most this many training units, and as many test units, drawn at random."""
+    label_limit: Annotated[int, Field(gt=0)] | None = None
+    """Keep this many labels in all splits together, drawn at random, and hide the others."""
+    use_unlabelled: bool = True
+    """Train the encoder on the images without a label too, unless it is frozen."""
+    reserve: Fraction = 0.1
+    """The share of unlabelled units that do not train, so that they can certify once labelled."""
     imbalance: Annotated[float, Field(ge=1)] = 1
     """Thin the classes to a long tail, in which the last keeps one in this many of its images."""
     split_seed: Annotated[int, Field(ge=0)] = 0
@@ -96,6 +102,12 @@ class DataSettings(SettingsWithFlags):
         Its exact copies are then dropped, and it is searched for neither near copies nor groups.
         """
         return self._is_named_dataset and self.by_count and self.copies != "keep"
+
+    @property
+    def trains_on_unlabelled(self) -> bool:
+        """Whether a prior is trained, and may use the images that have no label."""
+        has_prior = self.purpose == "training" and self.prior_fraction != 0
+        return has_prior and self.use_unlabelled
 
     @property
     def _is_named_dataset(self) -> bool:
