@@ -41,6 +41,7 @@ STAGES = {
     "certificate": Stage(
         "runs/{name}/certificate.json", ("runs/{name}/certificates", "runs/{name}/predictions.csv")
     ),
+    "own_bounds": Stage("runs/{name}/own_bounds.json"),
     "results": Stage(".stamps/results.json", ("results.csv", "curves.csv", "study.json")),
     "table": Stage(
         ".stamps/table-{name}.json", ("tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex")
@@ -62,6 +63,7 @@ FUNCTIONS = {
     "measure": "measure_posterior",
     "sigma": "estimate_sigma",
     "certificate": "certify_run",
+    "own_bounds": "compute_own_bounds",
     "results": "gather_results",
     "table": "make_table",
     "figure": "make_figure",
