@@ -112,12 +112,11 @@ def _read_weights(fitted: StageRecord) -> Weights:
 
 def _checkpoint_file(out: StageContext) -> CheckpointFile:
     stage, settings, code = stage_of(out.record), out.provenance.settings, out.provenance.code
-    required_code = None if out.options.keep_weights else code
     return CheckpointFile(
         checkpoint_of(out.record),
         key=checkpoint_key(stage, settings, code, out.inputs),
         kept=KeptResults(out.record).folder,
-        accepts=partial(may_resume, stage, settings, required_code, out.inputs),
+        accepts=partial(may_resume, stage, settings, out.required_code, out.inputs),
     )
 
 
