@@ -23,3 +23,22 @@ rule certificate:
         how=how_to_run("certificate"),
     script:
         "../scripts/stage.py"
+
+
+rule own_bounds:
+    """Compute the user's own bounds, which are no certificates."""
+    input:
+        measure=beside(rules.measure.output.record),
+        certificate=beside(rules.certificate.output.record),
+        changed=changed("own_bounds"),
+    output:
+        record=f"{RUN}/own_bounds.json",
+    log:
+        f"{RUN}/own_bounds.log",
+    localrule: True
+    params:
+        function="compute_own_bounds",
+        settings=settings_of("own_bounds"),
+        how=how_to_run("own_bounds"),
+    script:
+        "../scripts/stage.py"
