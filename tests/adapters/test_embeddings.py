@@ -233,7 +233,7 @@ def test_refuses(given, message):
 
 
 def test_the_public_names_are_lazy():
-    assert all(getattr(pacssl, name).__name__ == name for name in pacssl.__all__)
+    assert all(getattr(pacssl, name).__name__.endswith(name) for name in pacssl.__all__)
     assert not hasattr(pacssl, "certify")
     code = """import sys, pacssl, pacssl.cli.main, pacssl.cli.certify
 assert not {"torch", "numpy"} & set(sys.modules)

@@ -83,7 +83,8 @@ def test_an_odd_batch_counts_only_its_disjoint_pairs():
     sizes = {
         name: term.size for name, term in Accumulator(terms, {}, 6, 5).moments(3, True).items()
     }
-    assert sizes == {"apart": 15, "crowded": 6, "zero_one": 6, "squared_cosine": 6, "batch_loss": 3}
+    kernels = dict.fromkeys(("crowded", "sum_of_terms", "zero_one", "squared_cosine"), 6)
+    assert sizes == {"apart": 15, "batch_loss": 3} | kernels
 
 
 @pytest.mark.parametrize("dim", [128, 384, 768, 2048])

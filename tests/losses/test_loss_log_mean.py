@@ -90,7 +90,7 @@ def test_it_is_trained_certified_and_set_beside_the_published_bounds(folder, tra
     assert values["empirical.holdout.loss"] < record.bound < 4
     assert any("The loss is at most" in sentence for sentence in record.assumptions)
     n, kl, empirical = values["n"], values["kl"], values["empirical_loss"]
-    sensitivity = 10 * math.log(1 + 2 * (math.exp(8) - 1) / 10) + 8
+    sensitivity = 10 * math.log(1 + 2 * (math.exp(8) - 1) / 10) + 4
     slack = sensitivity * math.sqrt((kl + math.log(2 * n / 0.04)) / (2 * (n - 1)))
     assert values["published.mcdiarmid"] == pytest.approx(empirical + slack)
     assert empirical < values["published.kl"] < values["published.classic"]

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 from scipy.spatial import KDTree
 
 from pacssl.certificates.certificate import Certificate
@@ -29,7 +30,8 @@ from pacssl.evaluation.pilot import Pilot, predict, with_mistakes
 from pacssl.evaluation.probe_fitting import fit_classifier
 from pacssl.evaluation.sample import Sample, Units
 from pacssl.evaluation.scores import Predictions
-from pacssl.losses.registry import LOSSES, LossSettings, build_loss
+from pacssl.losses.loss import Loss
+from pacssl.losses.registry import LOSSES, LossSettings, build_loss, resolve_loss
 from pacssl.store.row_matching import ROWS, EvaluationSet, identify_rows
 from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
@@ -46,7 +48,7 @@ _SKETCH_WIDTH = 8
 class EmbeddingLoss(Settings):
     """The loss to certify on stored embeddings."""
 
-    loss: LossSettings
+    loss: LossSettings = Field(default_factory=lambda: LossSettings(name="vicreg"))
     batch_size: Annotated[int, int_range(2, 10**9)] = 250
     """m in the definition of SimCLR's loss. The measurement may use batches of another size."""
 
@@ -54,9 +56,9 @@ class EmbeddingLoss(Settings):
 def certify_embeddings(
     a: ArrayLike,
     b: ArrayLike,
-    loss: str = "vicreg",
-    beta: float | None = 1,
-    lam: float | None = 10,
+    loss: str | type[Loss] | Loss = "vicreg",
+    beta: float | None = None,
+    lam: float | None = None,
     tau: float | None = None,
     delta: float = 0.04,
     *,
@@ -66,6 +68,7 @@ def certify_embeddings(
     groups: ArrayLike | None = None,
     copies: Literal["group", "keep"] | None = None,
     independent: bool = False,
+    **parameters: Any,
 ) -> Certificate:
     """Bound a frozen encoder's expected loss, with probability at least 1 − `delta`.
 
@@ -77,35 +80,45 @@ def certify_embeddings(
     image (`group`) or separate draws (`keep`). Rows that resemble their neighbours, as the frames
     of a video do, raise an error without `groups`, unless you state that they are `independent`.
 
-    `loss` is `vicreg` (takes `beta` and `lam`), `bt` (`beta`), `scl` (`lam`), `simclr` (by default
-    `tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. `seed` shuffles
+    `loss` is `vicreg` (by default `beta=1, lam=10`), `bt` (`beta=1`), `scl` (`lam=10`), `simclr`
+    (`tau=0.5, variant="simplified"`, on batches of `batch_size`) or `zero-one`. Or it is your own:
+    `module:Class` or the class, with its parameters as keywords, or an instance. `seed` shuffles
     the rows, a few of which are set aside to tune the bound.
     """
-    loss_keys = _loss_keys(loss, {"beta": beta, "lambda": lam, "tau": tau, "variant": variant})
-    request = validate_as(EmbeddingLoss, {"loss": loss_keys, "batch_size": batch_size})
+    named = {"beta": beta, "lambda": lam, "tau": tau, "variant": variant}
+    parameters |= {key: value for key, value in named.items() if value is not None}
+    quantity = "holdout.zero_one" if loss == "zero-one" else "holdout.loss"
+    if isinstance(loss, str) and ":" not in loss:
+        loss, parameters = _built_in_loss(loss, parameters)
+    request = validate_as(EmbeddingLoss, {"batch_size": batch_size})
     settings = validate_as(CertificateSettings, {"delta": delta})
     data = {"name": "embeddings", "split_seed": seed, "copies": copies, "independent": independent}
     arrays = {"a": a, "b": b} if groups is None else {"a": a, "b": b, "groups": groups}
-    model, _ = SplitEmbeddings(arrays, validate_as(DataSettings, data)).evaluate(request)
-    return certify(model, settings)["holdout.zero_one" if loss == "zero-one" else "holdout.loss"]
+    rows = SplitEmbeddings(arrays, validate_as(DataSettings, data))
+    loss_settings, built = resolve_loss(loss, parameters, rows.width, request.batch_size)
+    model, _ = rows.evaluate(request.model_copy(update={"loss": loss_settings}), built)
+    return certify(model, settings)[quantity]
 
 
-def _loss_keys(name: str, parameters: Record) -> Record:
-    """Turn the arguments of `certify_embeddings` into the keys of `LossSettings`."""
+def _built_in_loss(name: str, parameters: Record) -> tuple[str, Record]:
+    """Return the name and parameters in a config, for these arguments of `certify_embeddings`."""
     if name not in (names := [*LOSSES, "zero-one"]):
-        raise InputError(f"loss is {name!r}; use one of {', '.join(names)}.")
+        raise InputError(f"loss is {name!r}; use one of {', '.join(names)}, or your own class.")
     adjustable = set()
     if name in LOSSES:
         adjustable = set(LossSettings(name=name).parameters) - set(LOSSES[name].fixed)
-    # An argument that is left at its default says nothing about a loss that does not take it.
-    for key, default in {"beta": 1, "lambda": 10}.items():
-        if parameters[key] == default and key not in adjustable:
-            parameters = parameters | {key: None}
+    # An argument at its default says nothing about a loss that does not take it.
+    defaults = {"beta": 1, "lambda": 10}
+    parameters = {
+        key: value
+        for key, value in (defaults | parameters).items()
+        if key in adjustable or value != defaults.get(key)
+    }
     if name != "zero-one":
-        return {"name": name, **parameters}
-    if given := [key for key, value in parameters.items() if value is not None]:
-        raise InputError(f"zero-one has no {given[0]}; leave it out.")
-    return {"name": "vicreg"}  # the measurement of any loss includes the 0-1 risk
+        return name, parameters
+    if parameters:
+        raise InputError(f"zero-one has no {min(parameters)}; leave it out.")
+    return "vicreg", {}  # the measurement of any loss includes the 0-1 risk
 
 
 def read_embeddings(path: Path) -> dict[str, np.ndarray]:
@@ -232,7 +245,9 @@ class SplitEmbeddings:
     def __init__(self, arrays: Mapping[str, Any], data: DataSettings) -> None:
         """Check and split the arrays, or raise InputError if no certificate on them would hold."""
         features, self._views = _read_matrices(arrays)
-        labels, groups = (_read_names(arrays, key, len(features)) for key in ("labels", "groups"))
+        labels, groups = (
+            read_row_names(arrays, key, len(features)) for key in ("labels", "groups")
+        )
         count, noun = (len(features), "rows") if groups is None else (len(set(groups)), "groups")
         _check_enough(count, noun)
         changes: Record = {"prior_fraction": 0.0 if labels is None else 0.5, "test_fraction": 0.0}
@@ -301,6 +316,11 @@ class SplitEmbeddings:
             features=lambda chosen: self._features(rows[chosen]).astype(np.float32),
         )
 
+    @property
+    def width(self) -> int:
+        """The number of values in an embedding of a view."""
+        return (self._views[0] if self._views else self._features).shape[1]
+
     def _names(self) -> list[str]:
         return [f"row {row}" for row in self.order.tolist()]
 
@@ -308,14 +328,18 @@ class SplitEmbeddings:
         """Return the name of each certifying row, such as "row 17"."""
         return self._names()[self._certifying]
 
-    def evaluate(self, loss: EmbeddingLoss) -> tuple[EvaluatedModel, Pilot]:
+    def evaluate(
+        self, request: EmbeddingLoss, loss: Loss | None = None
+    ) -> tuple[EvaluatedModel, Pilot]:
         """Fit the pilot on the prior split, and measure the certifying rows.
 
-        Return the results, ready for `certify`, and the pilot, which holds the probes.
+        Return the results, ready for `certify`, and the pilot, which holds the probes. `loss` is
+        the requested one, if it is built already.
         """
         measurements = []
         if self._views:
-            pilot, measurement, predictions = self._measure_loss(*self._views, loss)
+            loss = loss or build_loss(request.loss, self.width, request.batch_size)
+            pilot, measurement, predictions = self._measure_loss(*self._views, loss, request.loss)
             measurements.append(measurement)
         else:
             pilot = fit_classifier(self.prior, self.classes)
@@ -335,7 +359,7 @@ class SplitEmbeddings:
         return model, pilot
 
     def _measure_loss(
-        self, a: Matrix, b: Matrix, request: EmbeddingLoss
+        self, a: Matrix, b: Matrix, loss: Loss, settings: LossSettings
     ) -> tuple[Pilot, Measurement, Predictions | None]:
         # These import torch, which a classifier alone does not need.
         from pacssl.evaluation.encoded import EncodedSample
@@ -349,8 +373,7 @@ class SplitEmbeddings:
                 sample, lambda chosen: a(rows[chosen]), lambda chosen: b(rows[chosen])
             )
 
-        loss = build_loss(request.loss, a.shape[1], request.batch_size)
-        if not request.loss.built_in:
+        if not settings.built_in:
             check_custom_loss(loss)
         prior = with_views(self.prior, self.order[: self._certifying.start])
         held_out = with_views(self.held_out, self.order[self._certifying])
@@ -360,7 +383,7 @@ class SplitEmbeddings:
             prior, loss, self.classes, certificate_units=units, batch_size=size
         )
         measurement, predictions = strict(measure_holdout)(
-            held_out, loss, request.loss, pilot, batch_size=size
+            held_out, loss, settings, pilot, batch_size=size
         )
         return pilot, measurement, predictions
 
@@ -395,7 +418,7 @@ def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix, tuple[Matrix, Mat
     return features, (a, b)
 
 
-def _read_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
+def read_row_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
     """Return the array of `labels` or of `groups`, if it is given."""
     if key not in arrays:
         return None

@@ -125,6 +125,15 @@ def monte_carlo_upper(
     return min(1.0, bound)
 
 
+def pac_bayes_kl(empirical: float, kl: float, n: int, delta: float) -> float:
+    """Bound the mean of a term of one unit by PAC-Bayes-kl (Langford and Seeger; Maurer, 2004).
+
+    It holds with probability 1 − δ for all posteriors at once, if `empirical` is at least the
+    term's mean over the n independent units and over the posterior.
+    """
+    return kl_inverse(empirical, (kl + math.log(2 * math.sqrt(n) / delta)) / n)
+
+
 def mcdiarmid_slack(sensitivity: float, kl: float, n: int, delta: float) -> float:
     """Return the gap between expected and empirical loss that PAC-Bayes–McDiarmid allows.
 

@@ -2,7 +2,7 @@
 
 None of them is a certificate. They treat a Monte Carlo mean as exact, choose Catoni's rate and α
 without dividing δ among the choices, and plug in estimates of σ, σ′ and ζ. docs/papers.md lists
-these gaps, and the misprints that are corrected here.
+these gaps, and the misprints that are corrected here. This module is public, as `pacssl.published`.
 """
 
 import math
@@ -14,6 +14,22 @@ from pacssl.evaluation.moments import Measurement
 from pacssl.losses.joint_embedding import BarlowTwins, JointEmbedding
 from pacssl.losses.loss import Loss
 from pacssl.losses.simclr import SimCLR
+from pacssl.utils.errors import InputError
+
+__all__ = [
+    "PaperSample",
+    "catoni",
+    "catoni_infimum",
+    "classic",
+    "extended_kl",
+    "extended_kl_zero_one",
+    "f_divergence",
+    "joint_embedding_transfer",
+    "kl",
+    "kl_inverse",
+    "mcdiarmid",
+    "simclr_transfer",
+]
 
 LOSSES = ("vicreg", "scl", "bt", "simclr")
 """The losses that the papers study."""
@@ -32,7 +48,12 @@ class PaperSample:
     kl: float
     n: int
     batch_size: int
-    delta: float
+    """The images that make one independent value of the loss. It is 1 for a supervised loss."""
+    delta: float = 0.04
+
+    def __post_init__(self) -> None:
+        if not (self.kl >= 0 and 1 <= self.batch_size <= self.n > 1 and 0 < self.delta < 1):
+            raise InputError(f"{self} needs kl ≥ 0, n ≥ 2, 1 ≤ batch_size ≤ n and 0 < delta < 1.")
 
     @property
     def batch_complexity(self) -> float:
@@ -68,8 +89,7 @@ def published_bounds(
     }
     empirical = {"empirical_loss": means["batch_loss"], "empirical_zero_one": means["zero_one"]}
     bounds = pretext_bounds(loss, empirical | modified, sample)
-    # Neither paper has a transfer bound for a user-defined loss.
-    if not (clustering and isinstance(loss, SimCLR | JointEmbedding)):
+    if not (clustering and (isinstance(loss, SimCLR) or loss.supje_weights)):
         return bounds | modified
 
     # A transfer bound starts from the best bound on the pretext loss, or from the test loss.
@@ -209,25 +229,29 @@ def _shared_kl_term(empirical: float, alpha: float, sample: PaperSample) -> floa
 
 
 def joint_embedding_transfer(
-    loss: JointEmbedding,
+    loss: Loss,
     pretext: float,
     clustering: Mapping[str, float],
     class_counts: Sequence[int],
 ) -> dict[str, float]:
     """Return paper A's bounds on the best linear map's loss, given the pretext loss.
 
-    A bound on the squared loss is included only if β and λ satisfy its premise.
+    The loss must have `supje_weights`. A bound on the squared loss is included only if these
+    satisfy its premise.
     """
+    if not loss.supje_weights:
+        raise InputError(f"The {loss.description} has no `supje_weights`.")
+    beta, lam = loss.supje_weights
     zeta = clustering["zeta"] if isinstance(loss, BarlowTwins) else 0.0
     bounds = {
         # Theorem 7 and Remark 15: the best SupJE loss, for equally likely classes.
-        "transfer": pretext + 2 * loss.beta * clustering["sigma_prime"] + zeta,
-        "transfer_signed": pretext + 2 * loss.beta * clustering["sigma_prime_signed"] + zeta,
+        "transfer": pretext + 2 * beta * clustering["sigma_prime"] + zeta,
+        "transfer_signed": pretext + 2 * beta * clustering["sigma_prime_signed"] + zeta,
     }
-    squared = (bounds["transfer"] + loss.beta - loss.constant()) / loss.beta
-    if math.isclose(loss.beta * len(class_counts), loss.lam):
+    squared = (bounds["transfer"] + beta - loss.supje_constant) / beta
+    if math.isclose(beta * len(class_counts), lam):
         bounds["squared_loss"] = squared  # Corollary 8: equally likely classes, and λ = βC
-    if loss.lam * min(class_counts) / sum(class_counts) >= loss.beta * (1 - 1e-9):
+    if lam * min(class_counts) / sum(class_counts) >= beta * (1 - 1e-9):
         bounds["balanced_squared_loss"] = squared  # Appendix I, whose proof needs λ·p_min ≥ β
     return bounds
 

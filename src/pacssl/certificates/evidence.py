@@ -169,7 +169,7 @@ class TermEvidence(Measurement, Scope):
         cls, measurement: Measurement, entry: Quantity, context: ClaimContext, **more: Any
     ) -> Self:
         """Take what a bound on `entry` needs from `measurement`. `more` has δ and the rest."""
-        method = choose_method(measurement.family, entry, context.population)
+        method = choose_method(measurement, entry, context.population)
         terms = {name: measurement.terms[name] for name in measurement.terms_needed(entry)}
         used: Record = {
             "terms": terms,
@@ -213,8 +213,10 @@ def read_evidence(record: Record) -> Evidence:
     return TermEvidence.from_statistics(statistics, record)
 
 
-def choose_method(family: str, entry: Quantity, population: Population) -> Method:
+def choose_method(measurement: Measurement, entry: Quantity, population: Population) -> Method:
     """Return the one method by which `entry` may be bounded for this predictor and population."""
+    if entry.error and measurement.in_sample:
+        return "kl"
     # The errors of a network that never saw the split are binomial, unless groups are averaged.
-    is_binomial = entry.error and family == "holdout" and not population.grouped
+    is_binomial = entry.error and measurement.family == "holdout" and not population.grouped
     return "binomial" if is_binomial else entry.method

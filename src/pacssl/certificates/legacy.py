@@ -27,6 +27,7 @@ from pacssl.classifier.tallies import ClassError, Tally
 from pacssl.evaluation.moments import MonteCarlo, StatedLoss
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.losses.loss import Loss
+from pacssl.losses.simclr import SimCLR
 from pacssl.utils.storage import Record
 
 
@@ -126,7 +127,7 @@ class _FullSetTally(_BettingTally):
 def _read_version_2(record: Record) -> Evidence:
     """Every record had the keys of both of today's kinds of evidence."""
     stored, method = record["statistics"], record["statistics"]["method"]
-    if later := {"attempt", "test", "sensitivity"} & set(stored):
+    if later := {"attempt", "test", "sensitivity", "in_sample"} & set(stored):
         raise ValueError(f"version 2 has no {min(later)}")
     if method != "bet" and method not in CLASSIFIER_QUANTITIES:
         unused = set(ClassifierEvidence.model_fields) - set(TermEvidence.model_fields)
@@ -170,7 +171,7 @@ def _assumptions_of_version_2(record: Record, evidence: Evidence) -> Iterator[st
 
 _KERNELS = ("loss_kernel", "partition", "zero_one", "squared_cosine")
 _LATER_KEYS = {"own_loss", "pivot", "measured_batch", "log_ratio", "norms", "shared_over"}
-_LATER_KEYS |= {"about", "attempt", "test"}
+_LATER_KEYS |= {"about", "attempt", "test", "in_sample"}
 _PROBE_ERROR = "the top-1 error on clean images of the stored probe on the"
 _BEST_MAP = "loss of each encoder's best linear map from embeddings of augmented images to labels"
 _SUBJECTS = {
@@ -203,7 +204,7 @@ class _Version1TermEvidence(_Version2TermEvidence):
 
     def build_loss(self) -> Loss:
         loss = super().build_loss()
-        if (self.loss.name, self.method) != ("simclr", "loss"):
+        if not (isinstance(loss, SimCLR) and self.method == "loss"):
             return loss
         views = 2 if loss.parameters["variant"] == "original" else 1
         summands, largest = (self.batch_size - 1) * views + 1, math.exp(1 / loss.parameters["tau"])
@@ -255,7 +256,8 @@ def find_broken_old_premises(evidence: Evidence) -> Iterator[str]:
 
 
 def _words_of_version_1(record: Record, evidence: TermEvidence) -> Words:
-    batches = f" on batches of {evidence.batch_size}" if evidence.loss.name == "simclr" else ""
+    is_simclr = evidence.loss and evidence.loss.name == "simclr"
+    batches = f" on batches of {evidence.batch_size}" if is_simclr else ""
     subject = _SUBJECTS[evidence.name].format(loss=evidence.build_loss().description + batches)
     assumptions = [
         "The certificate images and future images are independent draws from one distribution.",

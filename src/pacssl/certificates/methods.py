@@ -2,7 +2,8 @@
 
 Every bound holds with probability 1 − δ, and docs/certificates.md proves it. All assume that the
 units are independent, that embeddings have unit length, that the encoder treats each image by
-itself, and that the prior, pivot, centres and probes were made without the certificate split.
+itself, and that the prior and the probes were made without the certificate split. So were the pivot
+and the centres, unless the evidence is `in_sample`: δ is then divided among the possible ones.
 """
 
 import math
@@ -12,10 +13,12 @@ from pacssl.bounds.inequalities import (
     clopper_pearson_upper,
     mcdiarmid_slack,
     monte_carlo_upper,
+    pac_bayes_kl,
     population_upper,
 )
 from pacssl.certificates.evidence import Budget, ClassifierEvidence, Evidence, TermEvidence
 from pacssl.classifier.tallies import Tally
+from pacssl.evaluation.moments import PIVOT_GRID_SIZE, Centre
 from pacssl.utils.storage import Record
 
 
@@ -34,6 +37,8 @@ def _bound_measured_quantity(evidence: TermEvidence, budget: Budget) -> float:
     match evidence.method:
         case "loss":  # each of its terms has an equal share of δ
             loss = evidence.build_loss()
+            if evidence.in_sample and evidence.pivot:
+                budget = budget.one_of(PIVOT_GRID_SIZE, "the other pivots of the grid")
             share = budget.part(1 / len(loss.ranges()))
             bounds = {name: _bound_term(name, evidence, share) for name in sorted(loss.ranges())}
             return min(loss.combine(bounds), loss.range[1])
@@ -44,6 +49,8 @@ def _bound_measured_quantity(evidence: TermEvidence, budget: Budget) -> float:
         case "binomial":  # for a classifier that never saw the split, and one image of each unit
             delta = budget.spend("errors: from the sample to the population")
             return clopper_pearson_upper(evidence.errors, evidence.n, delta)
+        case "kl":
+            return _bound_error_by_kl(evidence, budget)
         case "mcdiarmid":
             return _bound_loss_by_mcdiarmid(evidence, budget)
         case "squared_loss":
@@ -55,6 +62,8 @@ def _bound_measured_quantity(evidence: TermEvidence, budget: Budget) -> float:
 def _bound_term(name: str, evidence: TermEvidence, budget: Budget) -> float:
     """Bound a term's population mean: by inequality (2) for a posterior, and else by (1)."""
     term = evidence.terms[name]
+    if evidence.in_sample:
+        budget = budget.one_of(term.centre.grid_cost, f"{name}: the other centres of the grid")
     if term.monte_carlo:
         return term.unscaled(evidence.bound_posterior_term(name, term.monte_carlo, budget))
     delta = budget.spend(f"{name}: from the sample to the population")
@@ -62,6 +71,20 @@ def _bound_term(name: str, evidence: TermEvidence, budget: Budget) -> float:
     return term.unscaled(
         population_upper(term.mean, term.spread, term.centre, term.size, complexity, delta)
     )
+
+
+def _bound_error_by_kl(evidence: TermEvidence, budget: Budget) -> float:
+    """PAC-Bayes-kl, from a bound (1) on the posterior's error on the sample."""
+    ((name, term),) = evidence.terms.items()
+    if not (sampled := term.monte_carlo):
+        raise ValueError("PAC-Bayes-kl needs Monte Carlo statistics")
+    # Given the sample, the draws are independent. Each is a mean over the units of its batch.
+    units_per_draw = evidence.measured_batch or 1
+    centre = Centre(mean=term.centre.mean, variance=term.centre.variance / units_per_draw)
+    delta = budget.spend(f"{name}: Monte Carlo error of the mean", 0.3)
+    mean = population_upper(term.mean, sampled.mean_scatter, centre, sampled.draws, 0.0, delta)
+    delta = budget.spend(f"{name}: from the sample to the population", 0.7)
+    return pac_bayes_kl(mean, evidence.kl, term.size, delta)
 
 
 def _bound_loss_by_mcdiarmid(evidence: TermEvidence, budget: Budget) -> float:

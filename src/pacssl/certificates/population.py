@@ -33,6 +33,8 @@ class Population(Settings):
     """The source of the labels, such as "the class folders"."""
     left_out: dict[str, NonNegativeInt] = Field(default_factory=dict)
     """The number of images that are in no split, by reason: "unreadable", "labelled Skip"."""
+    unlabelled: NonNegativeInt = 0
+    """The number of images without a label, beside those with one. They may train an encoder."""
     independent: bool = False
     """The user stated that the units are independent, even if they look as if they form groups."""
     recurring: bool = False
@@ -62,6 +64,17 @@ class Population(Settings):
         sentences = []
         if self.labels_from:
             sentences.append(f"The labels are from {self.labels_from}.")
+        if self.unlabelled:
+            sentences.append(
+                "The claim is about images like the labelled ones. Images without a label: "
+                f"{self.unlabelled:,}."
+            )
+        if self.unlabelled and self.grouped:
+            sentences.append(
+                "A claim on a class, or on positives or negatives, is about groups in which such "
+                "an image was labelled. Groups that have few of them count less if they are only "
+                "partly labelled."
+            )
         if self.left_out:
             counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(self.left_out.items()))
             sentences.append(f"Nothing is claimed for images like those left out: {counts}.")

@@ -63,7 +63,7 @@ def find_broken_premises(evidence: Evidence) -> Iterator[str]:
 def _problems_with_method(evidence: TermEvidence) -> Iterator[str]:
     """The method and the terms must be those of the quantity and of the family."""
     family, entry = evidence.family, evidence.quantity
-    method = choose_method(family, entry, evidence.population)
+    method = choose_method(evidence, entry, evidence.population)
     needed = [] if method == "binomial" else evidence.terms_needed(entry)
     # On groups, the classifier's error has only Gaffke's bound, so nobody takes the better of two.
     needs_tally = entry.name in CLASSIFIER_QUANTITIES or (
@@ -78,6 +78,10 @@ def _problems_with_method(evidence: TermEvidence) -> Iterator[str]:
         yield "a mean of measured terms cannot count the mistakes that were removed or relabelled"
     if evidence.context.frozen and family != "holdout":
         yield "a frozen encoder has no posterior"
+    if evidence.in_sample and (family != "certified" or entry.trivial):
+        yield "a pilot on the certifying sample serves only a posterior, and fits no probe"
+    if not evidence.loss and (method != "kl" or evidence.custom_loss):
+        yield "it does not name its loss"
 
 
 def _problems_with_unused_fields(evidence: TermEvidence) -> Iterator[str]:
@@ -117,6 +121,8 @@ def _problems_with_term(name: str, evidence: TermEvidence) -> Iterator[str]:
         yield f"{name} does not count the independent terms that {evidence.n} units give"
     if not all(map(math.isclose, (term.low, term.high), limits)):
         yield f"{name} is not scaled to its range"
+    if evidence.in_sample and evidence.method != "kl" and term.centre != term.centre.on_grid():
+        yield f"the centre of {name} comes from the certifying sample, but is not on the grid"
     if is_posterior and not term.monte_carlo:
         yield f"{name} leaves out the Monte Carlo error of a posterior"
     if term.monte_carlo and (not is_posterior or term.monte_carlo.draws % batches):
@@ -130,14 +136,14 @@ def _problems_with_term(name: str, evidence: TermEvidence) -> Iterator[str]:
 
 def _order_and_range(name: str, evidence: TermEvidence) -> tuple[int, Range]:
     """Return what the quantity and the loss imply for a term, whatever its moments state."""
-    loss, entry = evidence.build_loss(), evidence.quantity
+    entry = evidence.quantity
     if kind := entry.terms.get(name):
         norm, classes = evidence.norms.get(name, 0.0), len(evidence.class_counts)
         return kind.order, (0.0, kind.high(norm, classes))
+    loss = evidence.build_loss()
     if entry.method == "mcdiarmid":
         return 0, loss.range
-    is_single = isinstance(loss, StatedLoss) and name in loss.single_terms
-    return 1 if is_single else 2, loss.ranges()[name]
+    return loss.order(name) if isinstance(loss, StatedLoss) else 2, loss.ranges()[name]
 
 
 def _are_possible(term: Moments) -> bool:

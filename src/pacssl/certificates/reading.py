@@ -55,7 +55,8 @@ def measured_value(certificate: Certificate) -> float | None:
     if isinstance(evidence, ClassifierEvidence) or evidence.method == "binomial":
         tally = classifier_evidence(certificate).tally
         return tally.rate if tally else None
-    return next(iter(evidence.terms.values())).estimate if evidence.method == "rate" else None
+    is_rate = evidence.method in ("rate", "kl")
+    return next(iter(evidence.terms.values())).estimate if is_rate else None
 
 
 def forecast_bound(certificate: Certificate) -> float:

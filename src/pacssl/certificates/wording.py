@@ -26,6 +26,11 @@ PREDICTORS = {
 }
 """For each family, the description of a trained run's predictor."""
 
+_USERS_MODULE = (
+    "The user's module in evaluation mode, with weights drawn from the posterior whose checksum is "
+    "in the provenance. The bound is on the average over draws; it covers neither one draw nor the "
+    "mean weights."
+)
 _PREDICTOR_IN_CLAIM = {
     "holdout": "for the prior's mean network",
     "drawn": "for the stored draw from the posterior",
@@ -50,12 +55,17 @@ class Words:
 
 def compose_words(evidence: Evidence, bound: float) -> Words:
     """Return all sentences of the certificate with this evidence and this bound."""
+    predictor = _USERS_MODULE if _is_users_module(evidence) else PREDICTORS[evidence.family]
     return Words(
         claim=_compose_claim(evidence, bound),
-        predictor=evidence.context.frozen or PREDICTORS[evidence.family],
+        predictor=evidence.context.frozen or predictor,
         assumptions=[*proof_assumptions(evidence), *_data_assumptions(evidence)],
         delta_scope=describe_delta_scope(evidence),
     )
+
+
+def _is_users_module(evidence: Evidence) -> bool:
+    return isinstance(evidence, TermEvidence) and evidence.in_sample
 
 
 def describe_delta_scope(evidence: Evidence) -> str:
@@ -146,6 +156,8 @@ def _describe_data(evidence: Evidence) -> str:
     population, parts = evidence.population, []
     if population.labels_from and evidence.quantity.labelled:
         parts.append(f"labels from {population.labels_from}")
+    if population.unlabelled:
+        parts.append("for images like the labelled ones")
     if population.left_out:
         parts.append(f"left out: images {', '.join(sorted(population.left_out))}")
     return f" ({'; '.join(parts)})" if parts else ""
@@ -160,6 +172,8 @@ def _describe_quantity(evidence: Evidence) -> str:
             threshold=evidence.threshold,
             negative=f"“{evidence.negative}”",
         )
+    if not evidence.loss:
+        return entry.subject.format(classifier="the module")
     loss = evidence.build_loss()
     if entry.method == "probe_supje" and loss.supje_weights:
         # The stored map was fitted for the squared loss. The bound is on this multiple of it.
@@ -197,6 +211,12 @@ def proof_assumptions(evidence: Evidence) -> Iterator[str]:
         yield (
             "The encoder has never seen the certificate split, in training, tuning or selection. "
             "The centres and probes were made without it."
+        )
+    elif _is_users_module(evidence):
+        yield (
+            "The user stated that only the posterior's means and deviations were learnt from these "
+            "images. The prior with its σ, the architecture, the frozen weights, the buffers, and "
+            "any loss and augmentation were chosen without them. pacssl cannot check that."
         )
     else:
         yield (
@@ -245,8 +265,14 @@ def _term_assumptions(evidence: TermEvidence) -> Iterator[str]:
         yield "Views are drawn independently, by the same augmentation."
     if population.unit != "image" and any(term.order != 1 for term in evidence.terms.values()):
         yield f"The images compared are of different {population.noun}s."
-    if evidence.custom_loss and not entry.terms:
-        yield from custom_loss_assumptions(evidence.custom_loss)
+    if evidence.method == "kl":
+        yield "The module predicts the class of its largest output. NaN counts as an error."
+    if (custom := evidence.custom_loss) and not entry.terms:
+        yield from custom_loss_assumptions(custom)
+    if custom and custom.stated_sensitivity and entry.method == "mcdiarmid":
+        yield f"One of n pairs moves its mean over batches by at most {custom.sensitivity}/n."
+    if custom and custom.supje and entry.trivial == "trivial.supje":
+        yield "SupJE is defined with β = {}, λ = {} and the constant {}.".format(*custom.supje)
     if classes := len(evidence.class_counts):
         yield f"Every image, and each of its views, has one of the {classes} labels."
     if evidence.uniform_classes:
@@ -257,7 +283,7 @@ def custom_loss_assumptions(loss: StatedLoss) -> Iterator[str]:
     """Yield what a user-defined loss declared about itself, which the bound takes on trust."""
     ranges = "; ".join(
         f"{name}, of {'one pair' if name in loss.single_terms else 'two pairs'}, in {[*limits]}"
-        for name, limits in sorted(loss.ranges().items())
+        for name, limits in sorted(loss.stated_ranges.items())
     )
     relation = "is at most" if loss.logarithmic else "is"
     yield f"The loss {relation} {loss.constant()} plus the means of these terms: {ranges}."

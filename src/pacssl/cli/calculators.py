@@ -70,13 +70,13 @@ def declare_bound(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `pacssl bound`."""
     parser.set_defaults(handler=_bound)
     add = parser.add_argument
-    losses = ["vicreg", "bt", "scl", "simclr", "zero-one"]
-    add("--loss", required=True, choices=losses, help="the loss to bound")
+    add("--loss", required=True, help="vicreg, bt, scl, simclr, zero-one, or your module:Class")
     add("--beta", type=float, help="weight of the invariance term")
     add("--lambda", type=float, help="weight of the contrastive term")
     add("--dim", type=int, default=256, help="width of the embedding (default: 256)")
     add("--tau", type=float, help="SimCLR's temperature")
     add("--variant", choices=["simplified", "original"], help="the form of SimCLR's loss")
+    add("--parameter", nargs=2, action="append", metavar=("KEY", "VALUE"), help="of your own loss")
     add("--empirical", type=float, required=True, help="the empirical loss or risk")
     add("--modified", type=float, help="SimCLR's ε-modified loss at α, for paper B's Theorem 4")
     add("--alpha", type=float, default=0.4, help="α of paper B's Theorems 4 and 7 (default: 0.4)")
@@ -99,8 +99,7 @@ def _bound(arguments: argparse.Namespace) -> int:
 
 def _compute_bounds(given: argparse.Namespace) -> dict[str, float]:
     from pacssl.bounds import published
-    from pacssl.losses.registry import LossSettings, build_loss
-    from pacssl.utils.schema import validate_as
+    from pacssl.losses.registry import resolve_loss
 
     _require(0 < given.delta < 1, "--delta must lie between 0 and 1")
     _require(0 < given.alpha < 1, "--alpha must lie between 0 and 1")
@@ -113,8 +112,12 @@ def _compute_bounds(given: argparse.Namespace) -> dict[str, float]:
         return published.zero_one_bounds(given.empirical, [given.alpha], sample)
     _require(given.loss != "simclr" or given.tau is not None, "--loss simclr needs --tau")
     keys = {key: getattr(given, key) for key in ("beta", "lambda", "tau", "variant")}
-    settings = validate_as(LossSettings, {"name": given.loss, **keys})
-    loss = build_loss(settings, given.dim, given.batch_size)
+    keys |= dict(given.parameter or [])
+    settings, loss = resolve_loss(given.loss, keys, given.dim, given.batch_size)
+    if not settings.built_in:
+        from pacssl.evaluation.terms import check_custom_loss  # it imports PyTorch
+
+        loss = check_custom_loss(loss)
     low, high = loss.range
     _require(low <= given.empirical <= high, f"--empirical must lie between {low:g} and {high:g}")
     modified = {}

@@ -12,7 +12,7 @@ from typing import Any
 
 from pacssl.augment.augmentation import AugmentSettings
 from pacssl.config.recipe import Recipe
-from pacssl.losses.registry import free_weight
+from pacssl.losses.registry import beta_of, free_weight
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
@@ -57,13 +57,17 @@ def _inherited_keys(block: str, old: Record, new: Record) -> Record:
     if block == "loss":
         if "name" in new:
             return {}
-        exclusive = {"ratio", "beta"} if free_weight(old) == "beta" else {"ratio", "lambda", "lam"}
+        exclusive = {"ratio", *_spellings(free_weight(old))}
         return _without(old, *exclusive) if exclusive & set(new) else old
     if block == "encoder" and new.get("name") not in (None, old.get("name", "small")):
         return _without(old, "arguments", "weights", "weights_prefix", "preprocessing")
     if block == "augment" and "name" in old and new.get("name", old["name"]) != old["name"]:
         return {key: value for key, value in old.items() if key in AugmentSettings.model_fields}
     return old
+
+
+def _spellings(weight: str | None) -> tuple[str, ...]:
+    return (weight,) if weight and weight not in ("lambda", "lam") else ("lambda", "lam")
 
 
 def _deep_update(old: Any, new: Any) -> Any:
@@ -185,16 +189,17 @@ def _has_auto_dim(point: Record) -> bool:
 
 def _apply_ratio(loss: Record, ratio: Any, classes: int, where: str) -> Record:
     """Set the loss's free weight so that λ/β = ratio · classes (paper A, Corollary 8)."""
-    name = loss.get("name", "vicreg")
+    name = str(loss.get("name", "vicreg"))
     if not (free := free_weight(loss)):
-        raise InputError(f"{where}loss.ratio: {name} has no ratio of λ to β; leave it out.")
-    if loss.get(free) is not None:
+        remedy = "name the parameter for λ in its `free_weight`" if ":" in name else "leave it out"
+        raise InputError(f"{where}loss.ratio: {name} has no ratio of λ to β; {remedy}.")
+    if any(loss.get(key) is not None for key in _spellings(free)):
         raise InputError(f"{where}loss.{free}: the ratio sets it; leave one of the two out.")
     if not classes:
         raise InputError(f"{where}loss.ratio: the data has no classes; give loss.{free} instead.")
     try:
         quotient = classes * (1.0 if ratio in ("sl", "SL") else float(ratio))
-        value = 1 / quotient if free == "beta" else quotient * float(loss.get("beta", 1))
+        value = 1 / quotient if free == "beta" else quotient * float(beta_of(loss))
     except (ArithmeticError, TypeError, ValueError):
         value = math.nan
     if not 0 < value < math.inf:

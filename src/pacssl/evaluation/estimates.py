@@ -6,11 +6,13 @@ certificate split, so their results are estimates and are never certified.
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy, normalize
+from torch.optim.adam import adam
 
 from pacssl.evaluation.encoded import EncodedSample
 from pacssl.evaluation.terms import COLLAPSED_ABOVE, class_means, normal_equations, solve_ridge
@@ -19,6 +21,8 @@ from pacssl.runtime.tensors import unit_length
 from pacssl.utils.progress import progress
 
 _ROWS_AT_ONCE = 4096
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class SupervisedLosses:
         if name == "supje" and (weights := self.pretext.supje_weights):  # paper A, Eq. 4
             beta, lam = weights
             contrast = lam / self.classes * squared_norm
-            return (contrast - 2 * beta * true_logit).mean() + self.pretext.constant()
+            return (contrast - 2 * beta * true_logit).mean() + self.pretext.supje_constant
         squared = squared_norm - 2 * true_logit + 1
         return (squared if name == "squared" else squared * self.class_weights[labels]).mean()
 
@@ -180,7 +184,9 @@ def fit_with_adam(
     width, classes, device = features.shape[1], losses.classes, features.device
     uniform = torch.rand(width, len(keys) * classes, generator=generator, device=device)
     weights = (2 * uniform - 1) / width**0.5  # as torch.nn.Linear starts
-    optimizer = torch.optim.Adam([weights], learning_rate, fused=True)
+    # The class torch.optim.Adam imports torch._dynamo, which takes seconds.
+    first, second = torch.zeros_like(weights), torch.zeros_like(weights)
+    state = [first], [second], [], [weights.new_zeros((), dtype=torch.float32)]
     with progress("probe", epochs) as bar:
         for _ in range(epochs):
             order = torch.randperm(len(labels), generator=generator, device=device)
@@ -195,8 +201,7 @@ def fit_with_adam(
                     for name, both in zip(losses.names, by_loss, strict=True)
                 ]
                 (gradient,) = torch.autograd.grad(2 * torch.stack(values).sum(), logits)
-                weights.grad = batch.T @ gradient
-                optimizer.step()
+                adam([weights], [batch.T @ gradient], *state, lr=learning_rate, **_ADAM)
             bar.update()
     return dict(zip(keys, weights.split(classes, 1), strict=True))
 

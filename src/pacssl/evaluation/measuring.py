@@ -19,7 +19,7 @@ from pacssl.evaluation.quantities import Family, curve_labels
 from pacssl.evaluation.sample import Units
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.terms import Probes, Term, Terms, check_range, pretext_terms
-from pacssl.losses.loss import Loss, Pairs, average
+from pacssl.losses.loss import SUM, Loss, Pairs, average
 from pacssl.losses.registry import LossSettings
 from pacssl.runtime.reproducibility import Checkpoint, stream
 from pacssl.runtime.tensors import to_device
@@ -27,14 +27,16 @@ from pacssl.utils.progress import progress
 
 # Each family has a random stream of its own, so its views are ones that no training has seen.
 _STREAMS: dict[Family, str] = {"holdout": "hold-out", "drawn": "drawn", "certified": "measure"}
-_LARGEST_BATCH = 256
+LARGEST_BATCH = 256
+TYPICAL_COMPLEXITY = 4.0
+"""About log(1/δ). It serves to predict a bound before the certificate split is seen."""
 
 
 def measure(
     family: Family,
     held_out: EncodedSample,
-    loss: Loss,
-    loss_settings: LossSettings,
+    loss: Loss | None,
+    loss_settings: LossSettings | None,
     pilot: Pilot,
     *,
     passes: int = 1,
@@ -51,7 +53,8 @@ def measure(
     Args:
         family: `certified` for the average over a posterior, whose passes are Monte Carlo draws.
             `holdout` or `drawn` for a fixed network, whose passes are averaged inside each term.
-        held_out: The certificate split, which the pilot must not have seen.
+        held_out: The certificate split, which only a pilot that is `in_sample` may have seen.
+        loss: Without one, only clean images are measured, and `batch_size` must be given.
         loss_settings: What `loss` was built from. The measurement stores them.
         batch_size: The units in a batch, which share a draw of the weights. Default: the loss's.
         test: A test split, on which the same terms are measured for comparison.
@@ -60,24 +63,29 @@ def measure(
     """
     monte_carlo = family == "certified"
     repeats = 1 if monte_carlo else passes
-    loss = loss.model_copy(update={"pivot": pilot.pivot})
+    if loss:
+        loss = loss.model_copy(update={"pivot": pilot.pivot})
+        batch_size = batch_size or loss.batch_size
+    assert batch_size
     probes = _probes_for(family, pilot, held_out)
     centres = pilot.centres_for(repeats)
-    meter = Meter(loss, batch_size or loss.batch_size, probes, centres, repeats, extra_terms)
+    meter = Meter(loss, batch_size, probes, centres, repeats, extra_terms)
     terms = meter.moments(held_out, _STREAMS[family], passes if monte_carlo else None, checkpoint)
     test_terms = {}
     if test and len(test.units) >= 2:
         test_meter = replace(meter, repeats=min(repeats, test_passes))
         test_terms = test_meter.moments(test, "test", test_passes if monte_carlo else None)
     measured_batch = min(meter.batch_size, len(held_out.units))
+    is_custom = loss_settings and not loss_settings.built_in
     return Measurement(
         family=family,
         n=len(held_out.units) // measured_batch * measured_batch,
         loss=loss_settings,
-        dim=loss.dim,
-        batch_size=loss.batch_size,
-        custom_loss=None if loss_settings.built_in else StatedLoss.of(loss, terms),
+        dim=loss.dim if loss else len(pilot.classes),
+        batch_size=loss.batch_size if loss else measured_batch,
+        custom_loss=_stated_loss(loss, terms, pilot) if loss and is_custom else None,
         pivot=pilot.pivot,
+        in_sample=pilot.in_sample,
         measured_batch=measured_batch,
         terms=terms,
         norms=probes.norms if probes else {},
@@ -104,8 +112,28 @@ def measure_holdout(
 
 def even_batch_size(units: int) -> int:
     """Choose a batch size for a frozen encoder. Equal, even batches leave out few of the units."""
-    batches = math.ceil(units / _LARGEST_BATCH)
+    batches = math.ceil(units / LARGEST_BATCH)
     return units // batches // 2 * 2
+
+
+def _stated_loss(loss: Loss, terms: Mapping[str, Moments], pilot: Pilot) -> StatedLoss:
+    """Describe a user's loss, and choose between bounding each of its terms and their sum.
+
+    The choice must not depend on the certifying sample. So it reads only the terms' ranges, sizes
+    and centres, and it is always the sum where the centres come from that sample.
+    """
+
+    def predicted_slack(*names: str) -> float:
+        complexity, slack = TYPICAL_COMPLEXITY + math.log(len(names)), 0.0
+        for term in (terms[name] for name in names):
+            ratio, centre = complexity / term.size, term.centre
+            scaled = math.sqrt(2 * centre.variance * ratio) + (1 - centre.mean) * ratio
+            slack += (term.high - term.low) * scaled
+        return slack
+
+    names = list(loss.ranges())
+    folded = pilot.in_sample or predicted_slack(SUM) < 0.999 * predicted_slack(*names)
+    return StatedLoss.of(loss, [name for name in names if terms[name].order == 1], folded)
 
 
 def _probes_for(family: Family, pilot: Pilot, held_out: EncodedSample) -> Probes | None:
@@ -145,7 +173,8 @@ def _with_scorer(encoded: EncodedSample, pilot: Pilot) -> tuple[EncodedSample, S
 class Meter:
     """The loop behind `measure`: it computes a set of terms on each batch, and their moments."""
 
-    loss: Loss
+    loss: Loss | None
+    """Without one, there are no terms of views."""
     batch_size: int
     """The units in a batch. A smaller sample makes one batch."""
     probes: Probes | None = None
@@ -210,6 +239,8 @@ class Meter:
 
     def _view_terms(self, encoded: EncodedSample, batch: Units, generator: Generator) -> Terms:
         """Compute the terms of two random views of one random image of each unit."""
+        if not self.loss:
+            return {}
         rows = pick_rows(batch, generator)
         pairs = Pairs(encoded.views(rows, generator, 2))
         terms = pretext_terms(self.loss, pairs)

@@ -5,7 +5,8 @@ computed from these types, without torch. docs/certificates.md ("The bound on a 
 notation.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -18,21 +19,40 @@ from pydantic import (
 )
 
 from pacssl.evaluation.quantities import QUANTITIES, Family, Quantity, curve_labels, quantity
-from pacssl.losses.loss import LogMeanLoss, Loss, Range
+from pacssl.losses.loss import SUM, LogMeanLoss, Loss, Range, summed
 from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.utils.schema import Settings
 
 UnitInterval = Annotated[float, Field(ge=0, le=1)]
 
+PIVOT_GRID_SIZE = 64
+"""The number of pivots among which a pilot on the certifying sample may choose."""
+_GRID_LEVELS = 6
+
 
 class Centre(Settings):
-    """A guess at a scaled term's mean and variance, made without the certificate split.
+    """A guess at a scaled term's mean and variance. A poor one loosens a bound, which still holds.
 
-    A poor guess loosens the bound, but never makes it false.
+    It is made without the certificate split, or else is a point of a grid that the bound pays for.
+    That grid has the variances 4^−j for j = 1, …, 6, each with the 2^j means 0, 2^−j, 2·2^−j, ….
     """
 
     mean: float = Field(default=0.0, ge=0, lt=1)
     variance: float = Field(default=0.25, ge=0, lt=1)
+
+    def on_grid(self) -> "Centre":
+        """Return the nearest point of the grid."""
+        means = 2**self._level
+        return Centre(mean=min(round(self.mean * means), means - 1) / means, variance=means**-2)
+
+    @property
+    def grid_cost(self) -> int:
+        """The number by which this point of the grid divides δ. The inverses of all sum to 1."""
+        return _GRID_LEVELS * 2**self._level
+
+    @property
+    def _level(self) -> int:
+        return max(1, round(-math.log(max(self.variance, 4**-_GRID_LEVELS), 4)))
 
 
 class MonteCarlo(Settings):
@@ -92,25 +112,41 @@ class StatedLoss(Loss):
     """The terms that depend on one pair of views. The others are kernels of two pairs."""
     logarithmic: tuple[Range, PositiveFloat] | None = None
     """For a `LogMeanLoss`, whose terms only bound it from above: its range and its sensitivity."""
+    stated_sensitivity: PositiveFloat | None = None
+    """McDiarmid's constant of any other loss. Before version 4, all terms counted as kernels."""
+    supje: tuple[PositiveFloat, PositiveFloat, float] | None = None
+    """β, λ and the constant of SupJE, if the loss declares them."""
+    folded: bool = False
+    """Whether the bound is on the sum of the terms, as one term, instead of on each of them."""
 
     @classmethod
-    def of(cls, loss: Loss, terms: Mapping[str, Moments]) -> "StatedLoss":
-        """Describe `loss`. Its measured `terms` show which of them are kernels."""
+    def of(cls, loss: Loss, single_terms: Collection[str], folded: bool = False) -> "StatedLoss":
+        """Describe `loss`, whose terms are kernels but for the `single_terms`."""
+        sensitivity, weights = loss.with_single_terms(single_terms).sensitivity, loss.supje_weights
+        is_logarithmic = isinstance(loss, LogMeanLoss)
         return cls(
             dim=loss.dim,
             batch_size=loss.batch_size,
             stated_description=loss.description,
             stated_ranges=loss.ranges(),
             stated_constant=loss.constant(),
-            single_terms=[name for name in loss.ranges() if terms[name].order == 1],
-            logarithmic=(loss.range, loss.sensitivity) if isinstance(loss, LogMeanLoss) else None,
+            single_terms=list(single_terms),
+            logarithmic=(loss.range, sensitivity) if is_logarithmic else None,
+            stated_sensitivity=None if is_logarithmic else sensitivity,
+            supje=(*weights, loss.supje_constant) if weights else None,
+            folded=folded,
         )
 
     def terms(self, pairs: Any) -> Any:
         raise TypeError("a stated loss has no code to compute its terms with")
 
     def ranges(self) -> dict[str, Range]:
-        return self.stated_ranges
+        return {SUM: summed(self.stated_ranges.values())} if self.folded else self.stated_ranges
+
+    def order(self, name: str) -> int:
+        """Return the number of pairs that an entry of one of the terms in `ranges` depends on."""
+        parts = self.stated_ranges if self.folded else [name]
+        return 1 if set(parts) <= set(self.single_terms) else 2
 
     def constant(self) -> float:
         return self.stated_constant
@@ -121,7 +157,17 @@ class StatedLoss(Loss):
 
     @property
     def sensitivity(self) -> float:
-        return self.logarithmic[1] if self.logarithmic else super().sensitivity
+        if self.logarithmic:
+            return self.logarithmic[1]
+        return self.stated_sensitivity or super().sensitivity
+
+    @property
+    def supje_weights(self) -> tuple[float, float] | None:
+        return self.supje[:2] if self.supje else None
+
+    @property
+    def supje_constant(self) -> float:
+        return self.supje[2] if self.supje else super().supje_constant
 
     @property
     def description(self) -> str:
@@ -136,7 +182,8 @@ class Measurement(Settings):
     """The number of independent units that were measured."""
     kl: NonNegativeFloat = 0.0
     """KL(posterior ‖ prior), in nats. It is 0 for a fixed network."""
-    loss: LossSettings
+    loss: LossSettings | None
+    """None if only the errors of a module's own logits were measured."""
     dim: PositiveInt
     """d: the width of the embedding."""
     batch_size: PositiveInt
@@ -151,6 +198,8 @@ class Measurement(Settings):
     """r: the number of units in each batch of the measurement."""
     log_ratio: float | None = None
     """For the family `drawn`: log (dQ/dP) at the network that was drawn."""
+    in_sample: bool = False
+    """Whether the pilot saw the certifying sample, as it does for a module of the user's script."""
     terms: dict[str, Moments] = Field(default_factory=dict)
     norms: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """For each term that uses a probe, the probe's norm. It sets the term's range."""
@@ -161,6 +210,8 @@ class Measurement(Settings):
 
     def build_loss(self) -> Loss:
         """Return the loss that was measured, or its stand-in if it is user-defined."""
+        if not self.loss:
+            raise ValueError("no loss was measured")
         if self.loss.built_in == (self.custom_loss is not None):
             raise ValueError("a user's loss, and no other, must state its ranges")
         return self.custom_loss or build_loss(self.loss, self.dim, self.batch_size, self.pivot)
@@ -173,8 +224,8 @@ class Measurement(Settings):
 
     def quantities(self) -> list[Quantity]:
         """Return the quantities that can be certified from this measurement."""
-        unavailable = set()
-        if not self.build_loss().supje_weights:
+        unavailable = set() if self.loss else {"loss"}
+        if not (self.loss and self.build_loss().supje_weights):
             unavailable |= {"supje", "probe_supje"}
         if self.measured_batch != self.batch_size:
             unavailable.add("mcdiarmid")
@@ -208,4 +259,4 @@ class Measurement(Settings):
         if not (weights := loss.supje_weights):
             raise ValueError("SupJE needs a loss with β and λ")
         beta, lam = weights
-        return loss.constant() + beta**2 * len(self.class_counts) / lam * (squared_loss - 1)
+        return loss.supje_constant + beta**2 * len(self.class_counts) / lam * (squared_loss - 1)

@@ -26,7 +26,7 @@ _MAX_REFERENCE_VALUES = 2**21
 
 @dataclass(frozen=True)
 class Pilot:
-    """What was learnt from the prior split for use in the bounds. It costs no δ."""
+    """What was learnt for use in the bounds. From the prior split, it costs no δ."""
 
     centres: dict[int, dict[str, Centre]] = field(default_factory=dict)
     """Guesses of each term's mean and variance, by the number of passes that a term averages."""
@@ -42,6 +42,8 @@ class Pilot:
     candidates: list[Candidate] = field(default_factory=list)
     reference_features: np.ndarray | None = None
     """Unit-length features of some of the fitted images, for `nearest_distances`."""
+    in_sample: bool = False
+    """Whether it was fitted on the certifying sample instead, by `tuning.fit_pilot_in_sample`."""
 
     def centres_for(self, repeats: int) -> dict[str, Centre]:
         """Return the centres that were fitted for the nearest number of averaged passes."""

@@ -14,7 +14,9 @@ encoder. `drawn` is one stored draw from the posterior. `certified` is the avera
 """
 FAMILIES: tuple[Family, ...] = ("holdout", "drawn", "certified")
 
-Method = Literal["loss", "rate", "binomial", "mcdiarmid", "squared_loss", "supje", "probe_supje"]
+Method = Literal[
+    "loss", "rate", "binomial", "kl", "mcdiarmid", "squared_loss", "supje", "probe_supje"
+]
 """How a bound is computed from measured terms. `pacssl.certificates.methods` implements them."""
 
 ClassifierMetric = Literal[

@@ -16,8 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from pacssl.evaluation.moments import StatedLoss
 from pacssl.evaluation.quantities import curve_labels, term_kind
-from pacssl.losses.loss import LogMeanLoss, Loss, Pairs, Range, average
+from pacssl.losses.loss import SUM, LogMeanLoss, Loss, Pairs, Range, average, fold, summed
+from pacssl.losses.registry import LOSSES
 from pacssl.runtime.tensors import unit_length
 from pacssl.utils.errors import InputError
 
@@ -74,9 +76,14 @@ PAIR_TERMS: dict[str, Callable[[Pairs], Tensor]] = {
 
 
 def pretext_terms(loss: Loss, pairs: Pairs) -> Terms:
-    """Compute the loss's terms, the `PAIR_TERMS`, and the loss of the whole batch."""
-    ranges = loss.ranges()
-    terms = {name: Term.of(values, ranges[name]) for name, values in loss.terms(pairs).items()}
+    """Compute the loss's terms, the `PAIR_TERMS`, and the loss of the whole batch.
+
+    A user's terms are also folded into one, as those of a built-in loss are already.
+    """
+    ranges, values = loss.ranges(), loss.terms(pairs)
+    terms = {name: Term.of(values[name], ranges[name]) for name in values}
+    if type(loss) not in LOSSES.values():
+        terms[SUM] = Term.of(fold(values), summed(ranges.values()))
     for name, compute in PAIR_TERMS.items():
         terms[name] = Term.of(compute(pairs), (0.0, term_kind(name).high(0.0, 0)))
     return terms | {"batch_loss": Term.of(loss.value(pairs), loss.range)}
@@ -210,8 +217,8 @@ def solve_ridge(equations: Tensor, ridge: float = 1e-6) -> Tensor:
     return torch.linalg.solve(gram + penalty, cross).float()
 
 
-def check_custom_loss(loss: Loss) -> None:
-    """Raise an `InputError` if a user's loss breaks a rule that its certificate relies on.
+def check_custom_loss(loss: Loss) -> StatedLoss:
+    """Return what a user's loss states, or raise `InputError` if it breaks a rule of the bounds.
 
     The loss is evaluated on one batch and on a part of it. That finds common mistakes before
     anything trains, and proves nothing.
@@ -227,7 +234,7 @@ def check_custom_loss(loss: Loss) -> None:
     if set(terms) != set(ranges := loss.ranges()):
         raise InputError(f"{title}.terms() and ranges() must name the same terms.")
     for name, values in terms.items():
-        if name in (*PAIR_TERMS, *PROBE_TERMS, "batch_loss") or curve_labels(name):
+        if name in (*PAIR_TERMS, *PROBE_TERMS, "batch_loss", SUM) or curve_labels(name):
             raise InputError(f"{title}: pacssl has a term {name} of its own. Rename yours.")
         if shapes[name] not in ((batch.size,), (batch.size, batch.size)):
             raise InputError(
@@ -249,6 +256,43 @@ def check_custom_loss(loss: Loss) -> None:
         rule = "the constant plus the means of the terms"
     if not math.isclose(float(loss.value(batch)), total, rel_tol=1e-4, abs_tol=1e-5):
         raise InputError(f"{title}.value() must be {rule}.")
+    if not isinstance(loss, LogMeanLoss):
+        _check_sensitivity(loss, fold(terms))
+    if loss.supje_weights:
+        _check_supje_weights(loss, loss.supje_weights, a, b)
+    return StatedLoss.of(loss, [name for name, values in terms.items() if values.ndim == 1])
+
+
+def _check_sensitivity(loss: Loss, folded: Tensor) -> None:
+    """Replace one pair of the test batch by another, in a sample whose other pairs are equal."""
+    rows = [folded]
+    if folded.ndim == 2:
+        rows = [2 * torch.cat([row[:i], row[i + 1 :]]) for i, row in enumerate(folded)]
+    change = max(float(row.max() - row.min()) for row in rows)
+    if change > loss.sensitivity * (1 + _ROUNDING):
+        raise InputError(
+            f"{type(loss).__name__}.sensitivity is {loss.sensitivity:g}, but one of n images can "
+            f"move the loss by {change:g}/n. Raise it, or leave it to pacssl."
+        )
+
+
+def _check_supje_weights(loss: Loss, weights: tuple[float, float], a: Tensor, b: Tensor) -> None:
+    """Compare the expected loss with what `supje_weights` declares, on a few finite populations."""
+    title, (beta, lam), (low, high) = type(loss).__name__, weights, loss.range
+    if isinstance(loss, LogMeanLoss):
+        raise InputError(f"{title}: paper A's transfer bounds do not cover a logarithm.")
+    for rows in (*torch.arange(len(a)).split(1), *torch.arange(len(a)).split(5), slice(None)):
+        # The views are exchangeable. Each pair comes twice, so that it can meet itself.
+        first, second = torch.cat([a[rows], b[rows]]), torch.cat([b[rows], a[rows]])
+        pairs, size = Pairs(torch.cat([first, first, second, second])), len(first)
+        excess = fold(loss.terms(pairs)) + 2 * beta * pairs.positive - lam * pairs.squared_cosine
+        gap = float(excess[:size, size:].double().mean()) + loss.constant() - loss.supje_constant
+        if gap < -_ROUNDING * (high - low):
+            raise InputError(
+                f"{title}.supje_weights declares that the expected loss is at least "
+                f"{loss.supje_constant:g} − {2 * beta:g}·E a·b + {lam:g}·E (f·f′)², but it can be "
+                f"{-gap:.3g} less. Correct the weights, or give your own `supje_constant`."
+            )
 
 
 def _test_batch(dim: int) -> tuple[Tensor, Tensor]:

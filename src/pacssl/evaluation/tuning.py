@@ -1,7 +1,8 @@
-"""Fit the pilot for a loss, from the prior and the prior split alone.
+"""Fit the pilot: the loss's pivot, the probes, and each term's centre.
 
-That is the loss's pivot, the probes, and each term's centre. The centres come from validation
-units, scored by probes that were fitted without them: a probe is overconfident on its own images.
+A study fits it from the prior and the prior split alone. The centres come from validation units,
+scored by probes that were fitted without them: a probe is overconfident on its own images.
+Where there is no prior split, `fit_pilot_in_sample` picks from fixed grids instead.
 """
 
 import math
@@ -13,8 +14,8 @@ import torch
 from torch import Generator, Tensor
 
 from pacssl.evaluation.encoded import EncodedSample, pick_rows
-from pacssl.evaluation.measuring import Meter
-from pacssl.evaluation.moments import Centre, Moments
+from pacssl.evaluation.measuring import TYPICAL_COMPLEXITY, Meter
+from pacssl.evaluation.moments import PIVOT_GRID_SIZE, Centre, Moments
 from pacssl.evaluation.pilot import Pilot, check_finite
 from pacssl.evaluation.probe_fitting import first_minimum, fit_logistic, select_probe
 from pacssl.evaluation.quantities import curve_point
@@ -32,7 +33,6 @@ from pacssl.runtime.reproducibility import stream
 from pacssl.utils.progress import progress
 
 _CURVE_LABELS = (10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000)
-_TYPICAL_COMPLEXITY = 4.0  # about log(1/δ), for predicting a bound
 
 
 def fit_pilot(
@@ -64,14 +64,43 @@ def fit_pilot(
     if classes:
         pilot, probes, prior = _fit_probes(prior, validation, classes, certificate_units, generator)
     loss = loss.model_copy(update={"pivot": pivot})
-    centres = {}
-    for count in repeats:
-        some = validation[: max(MAX_VALIDATION_UNITS // count, 2)]
-        sample = replace(prior.sample, units=some, for_pilot=True)
-        meter = Meter(loss, batch_size, probes, repeats=count)
-        moments = meter.moments(replace(prior, sample=sample), "pilot")
-        centres[count] = {name: centre_from(term) for name, term in moments.items()}
+    centres = {
+        count: _fit_centres(Meter(loss, batch_size, probes, repeats=count), prior, validation)
+        for count in repeats
+    }
     return replace(pilot, centres=centres, pivot=pivot)
+
+
+def fit_pilot_in_sample(
+    encoded: EncodedSample, loss: Loss | None, classes: list[str], batch_size: int
+) -> Pilot:
+    """Fit a posterior's pilot on the certifying sample itself, with draws and views of its own.
+
+    With a `loss`, the pivot and the centres are rounded to grids, and the bounds divide δ among
+    their points. With `classes` instead, the features are taken as logits. Their centre costs
+    nothing, since PAC-Bayes-kl uses it for the Monte Carlo error alone.
+    """
+    units, device = encoded.units, encoded.device
+    if not loss:
+        identity = {"top1_error": np.eye(len(classes) + 1, len(classes), dtype=np.float32)}
+        meter = Meter(None, batch_size, Probes.on_device(classes, identity, device))
+        centres = _fit_centres(meter, encoded, units)
+        return Pilot({1: centres}, classes=classes, probes=identity, in_sample=True)
+    generator = stream(device, encoded.sample.seed, "probe")
+    pivot = _estimate_pivot(encoded, loss, units[:MAX_PIVOT_UNITS], batch_size, generator)
+    if pivot is not None:
+        grid = np.geomspace(*loss.pivot_range, PIVOT_GRID_SIZE)
+        pivot = float(grid[np.abs(np.log(grid / pivot)).argmin()])
+    meter = Meter(loss.model_copy(update={"pivot": pivot}), batch_size)
+    centres = {name: c.on_grid() for name, c in _fit_centres(meter, encoded, units).items()}
+    return Pilot({1: centres}, pivot, in_sample=True)
+
+
+def _fit_centres(meter: Meter, encoded: EncodedSample, units: Units) -> dict[str, Centre]:
+    some = units[: max(MAX_VALIDATION_UNITS // meter.repeats, 2)]
+    sample = replace(encoded.sample, units=some, for_pilot=True)
+    moments = meter.moments(replace(encoded, sample=sample), "pilot")
+    return {name: centre_from(term) for name, term in moments.items()}
 
 
 def centre_from(term: Moments) -> Centre:
@@ -124,7 +153,7 @@ def _fit_probes(
     def predicted_bound(probe: Probes) -> float:
         """Predict the bound on one probe's term, in the form of Bernstein's inequality."""
         (term,) = probe.terms(validating, labels[-held_back:]).values()
-        slack = math.sqrt(2 * term.scaled.var() * _TYPICAL_COMPLEXITY / n) + _TYPICAL_COMPLEXITY / n
+        slack = math.sqrt(2 * term.scaled.var() * TYPICAL_COMPLEXITY / n) + TYPICAL_COMPLEXITY / n
         return term.range[1] * (float(term.scaled.mean()) + slack)
 
     probes = _fit_maps(fitting, labels[for_maps], classes, predicted_bound)

@@ -68,6 +68,10 @@ class JointEmbedding(Loss):
     def supje_weights(self) -> tuple[float, float]:
         return self.beta, self.lam
 
+    @property
+    def supje_constant(self) -> float:
+        return self.constant()
+
 
 class VICReg(JointEmbedding):
     """VICReg (Bardes, Ponce and LeCun, 2022) on unit embeddings: β·E‖a − b‖² + λ·‖E ffᵀ − I/d‖².

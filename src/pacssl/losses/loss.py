@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -25,6 +25,8 @@ Range = tuple[float, float]
 """An interval, as (low, high)."""
 CONTEXT = {"dim", "batch_size", "pivot"}
 """The fields of a loss that the run sets. All others are its parameters."""
+SUM = "sum_of_terms"
+"""The name of the one term into which the terms of a user's loss are folded."""
 _SYMBOLS = {"beta": "β", "lambda": "λ", "tau": "τ"}
 _TANGENT = "log_mean"  # the name of the term that stands for a `LogMeanLoss`'s logarithm
 
@@ -83,6 +85,18 @@ def average(values: Tensor) -> Tensor:
     return values.clone().fill_diagonal_(0).sum() / (len(values) * (len(values) - 1))
 
 
+def fold(terms: Mapping[str, Tensor]) -> Tensor:
+    """Return one term whose mean is the sum of the terms' means: a kernel, if any of them is."""
+    total: Any = sum(terms.values())  # this adds entry j of a term (r,) to column j of a kernel
+    return symmetric(total) if total.ndim == 2 else total
+
+
+def summed(ranges: Iterable[Range]) -> Range:
+    """Return the range of a sum of values with these ranges."""
+    lows, highs = zip(*ranges, strict=True)
+    return sum(lows), sum(highs)
+
+
 class Loss(Settings):
     """A loss of the form: a constant, plus the mean of each of some bounded terms.
 
@@ -108,7 +122,7 @@ class Loss(Settings):
     fixed: ClassVar[dict[str, float]] = {}
     """Parameters that a config may state, but only with these values."""
     free_weight: ClassVar[str | None] = None
-    """The parameter, `beta` or `lambda`, that a config's `ratio` sets."""
+    """The parameter that a config's `ratio` sets. Unset: `lambda` or `lam`, if there is one."""
 
     dim: int
     """Width of the embedding."""
@@ -116,6 +130,7 @@ class Loss(Settings):
     """Images in a batch, each with two views."""
     pivot: float | None = None
     """The mean of `pivot_term` on the prior split, for a loss that has one."""
+    _single_terms: Collection[str] = ()
 
     @abstractmethod
     def terms(self, pairs: Pairs) -> dict[str, Tensor]:
@@ -137,6 +152,11 @@ class Loss(Settings):
         """Return the loss of a batch, in float64: a large constant would swamp float32's digits."""
         return self.combine({name: average(t).double() for name, t in self.terms(pairs).items()})
 
+    def risk(self, pairs: Pairs) -> Tensor:
+        """Return the loss of a batch, mapped from `range` to [0, 1], as an objective takes it."""
+        low, high = self.range
+        return (self.value(pairs) - low) / (high - low)
+
     def combine(self, means: Mapping[str, Any]) -> Any:
         """Return an upper bound on the expected loss, given upper bounds on the terms' means."""
         return sum(means.values()) + self.constant()
@@ -157,6 +177,11 @@ class Loss(Settings):
         """
         return None
 
+    @property
+    def pivot_range(self) -> Range:
+        """An interval above 0 in which the pivot is sought. It affects only a bound's tightness."""
+        return 1e-4, 1e4
+
     def pivoted(self, pivot: Tensor) -> Loss:
         """Return a copy with this pivot. A step of training passes its own batch's."""
         return self.model_copy(update={"pivot": pivot.item()})
@@ -164,8 +189,8 @@ class Loss(Settings):
     @property
     def range(self) -> Range:
         """An interval that holds the `value` of every batch."""
-        lows, highs = zip(*self.ranges().values(), strict=True)
-        return sum(lows) + self.constant(), sum(highs) + self.constant()
+        low, high = summed(self.ranges().values())
+        return low + self.constant(), high + self.constant()
 
     @property
     def sensitivity(self) -> float:
@@ -173,12 +198,37 @@ class Loss(Settings):
 
         This is the constant of bounded differences in McDiarmid's inequality.
         """
-        return 2 * (self.range[1] - self.range[0])  # an image is in 2/n of a kernel's entries
+        return self._sensitivity_of(self.ranges())
+
+    def _sensitivity_of(self, ranges: Mapping[str, Range]) -> float:
+        """An image is in 2/n of a kernel's entries, and in 1/n of those of any other term."""
+        return sum(
+            (high - low) * (1 if name in self._single_terms else 2)
+            for name, (low, high) in ranges.items()
+        )
+
+    def with_single_terms(self, names: Collection[str]) -> Loss:
+        """Return a copy that knows which terms have the shape (r,), which lowers `sensitivity`."""
+        copy = self.model_copy()
+        copy._single_terms = tuple(names)
+        return copy
 
     @property
     def supje_weights(self) -> tuple[float, float] | None:
-        """β and λ of SupJE, the supervised counterpart of this loss in paper A, if it has one."""
+        """β and λ of SupJE, the supervised counterpart of this loss in paper A, if it has one.
+
+        A user's loss thereby declares that its expectation is, for every encoder, at least
+        `supje_constant` − 2β·E a·b + λ·E (f·f′)². Paper A's transfer bounds rest on that.
+        """
         return None
+
+    @property
+    def supje_constant(self) -> float:
+        """The constant of SupJE. The default is that of VICReg with the `supje_weights`."""
+        if not self.supje_weights:
+            raise ValueError("SupJE needs a loss with β and λ")
+        beta, lam = self.supje_weights
+        return 2 * beta - lam / self.dim
 
     @property
     def parameters(self) -> Record:
@@ -257,6 +307,10 @@ class LogMeanLoss(Loss):
     def pivot_term(self, pairs: Pairs) -> Tensor:
         return self.kernel(pairs)
 
+    @property
+    def pivot_range(self) -> Range:
+        return self.kernel_range()
+
     def terms(self, pairs: Pairs) -> dict[str, Tensor]:
         return self.other_terms(pairs) | {_TANGENT: self._slope * self.kernel(pairs)}
 
@@ -282,9 +336,9 @@ class LogMeanLoss(Loss):
 
     @property
     def range(self) -> Range:
-        logarithm = [self.log_weight() * math.log(limit) for limit in self.kernel_range()]
-        lows, highs = zip(logarithm, *self.other_ranges().values(), strict=True)
-        return sum(lows) + self.offset(), sum(highs) + self.offset()
+        least, most = (self.log_weight() * math.log(limit) for limit in self.kernel_range())
+        low, high = summed([(least, most), *self.other_ranges().values()])
+        return low + self.offset(), high + self.offset()
 
     @property
     def sensitivity(self) -> float:
@@ -294,5 +348,4 @@ class LogMeanLoss(Loss):
             change = math.log(high / low) + (m - 1) * math.log1p((high / low - 1) / (m - 1))
         else:
             change = m * math.log1p(2 * (high / low - 1) / m)
-        others = sum(top - bottom for bottom, top in self.other_ranges().values())
-        return self.log_weight() * change + 2 * others
+        return self.log_weight() * change + self._sensitivity_of(self.other_ranges())

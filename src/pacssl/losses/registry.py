@@ -80,23 +80,81 @@ def _complete_parameters(name: str, given: Record) -> Record:
     return parameters
 
 
+def _loss_class(name: str) -> type[Loss]:
+    return LOSSES.get(name) or import_subclass(name, Loss)  # type: ignore[type-abstract]
+
+
+def _parameter_keys(loss_class: type[Loss]) -> dict[str, str]:
+    """Map each way to spell a parameter to its key. `lam` and `lambda` stand for each other."""
+    keys = {name: field.alias or name for name, field in loss_class.model_fields.items()}
+    keys |= {key: key for key in keys.values()}
+    lam = keys.get("lambda") or keys.get("lam")
+    return {"lam": lam, "lambda": lam} | keys if lam else keys
+
+
 def free_weight(block: Record) -> str | None:
     """Return the parameter that `ratio` sets in a config's `loss` block, if its loss has one."""
-    loss_class = LOSSES.get(str(block.get("name", _DEFAULT)))
-    return loss_class.free_weight if loss_class else None
+    name = str(block.get("name", _DEFAULT))
+    if name not in LOSSES and ":" not in name:
+        return None
+    loss_class = _loss_class(name)
+    return _parameter_keys(loss_class).get(loss_class.free_weight or "lambda")
+
+
+def beta_of(block: Record) -> Any:
+    """Return β of a config's `loss` block: the given value, or the loss's default, or else 1."""
+    field = _loss_class(str(block.get("name", _DEFAULT))).model_fields.get("beta")
+    return block.get("beta", field.default if field else 1)
 
 
 def build_loss(
     settings: LossSettings, dim: int, batch_size: int, pivot: float | None = None
 ) -> Loss:
-    """Build the loss that `settings` names, and check its ranges and its constant.
+    """Build the loss that `settings` names, and check the numbers that it declares.
 
     This imports a user's class, so `settings` must come from a config and never from a record.
     """
-    name = settings.name
-    loss_class = LOSSES.get(name) or import_subclass(name, Loss)  # type: ignore[type-abstract]
     context = {"dim": dim, "batch_size": batch_size, "pivot": pivot}
-    loss = validate_as(loss_class, settings.parameters | context, "loss.")
+    loss = _instantiate(_loss_class(settings.name), settings.parameters | context)
+    _check_declarations(loss, settings.name)
+    return loss
+
+
+def resolve_loss(
+    given: str | type[Loss] | Loss, parameters: Record, dim: int, batch_size: int
+) -> tuple[LossSettings, Loss]:
+    """Return the settings and the loss for the `loss` argument of a public function.
+
+    That is a name as in a config, a subclass of `Loss`, or an instance, which keeps its batch size.
+    """
+    if isinstance(given, str):
+        settings = validate_as(LossSettings, parameters | {"name": given}, "loss.")
+        return settings, build_loss(settings, dim, batch_size)
+    if isinstance(given, Loss):
+        if parameters:
+            raise InputError(f"The loss has its parameters already. Leave out {min(parameters)}.")
+        if given.dim != dim:
+            raise InputError(f"The loss has dim={given.dim}, but the embeddings have {dim} values.")
+        loss = given.model_copy(update={"pivot": None})
+    elif isinstance(given, type) and issubclass(given, Loss) and not given.__abstractmethods__:
+        loss = _instantiate(given, parameters | {"dim": dim, "batch_size": batch_size})
+    else:
+        raise InputError(
+            f"loss is {given!r}. Give one of {', '.join(LOSSES)}, or a subclass of pacssl.Loss "
+            "that defines `terms` and `ranges`, or an instance of one."
+        )
+    names = {loss_class: name for name, loss_class in LOSSES.items()}
+    name = names.get(type(loss), f"{type(loss).__module__}:{type(loss).__qualname__}")
+    _check_declarations(loss, name)
+    return validate_as(LossSettings, loss.parameters | {"name": name}, "loss."), loss
+
+
+def _instantiate(loss_class: type[Loss], given: Record) -> Loss:
+    keys = _parameter_keys(loss_class)
+    return validate_as(loss_class, {keys.get(key, key): v for key, v in given.items()}, "loss.")
+
+
+def _check_declarations(loss: Loss, name: str) -> None:
     try:
         ranges = [(float(low), float(high)) for low, high in loss.ranges().values()]
         finite = all(-math.inf < low < high < math.inf for low, high in ranges)
@@ -108,4 +166,14 @@ def build_loss(
             f"{name}: ranges() must give each term a finite (low, high) with low < high, "
             "and constant() a finite number."
         )
-    return loss
+    try:
+        beta, lam = loss.supje_weights or (1, 1)
+        valid = all(0 < number < math.inf for number in (loss.sensitivity, beta, lam))
+        valid &= not loss.supje_weights or math.isfinite(loss.supje_constant)
+    except Exception:  # as if @property is missing
+        valid = False
+    if not valid:
+        raise InputError(
+            f"{name}: `sensitivity` must be a property that gives a positive number, "
+            "`supje_weights` one that gives two, and `supje_constant` one that gives a number."
+        )

@@ -77,6 +77,11 @@ class SimCLR(Loss):
         negative = over_views((pairs.gram / self.tau).exp())
         return (positive + positive[:, None]) / 2 + self.negatives * negative
 
+    @property
+    def pivot_range(self) -> Range:
+        summands, largest = self.negatives + 1, math.exp(1 / self.tau)
+        return summands / largest, summands * largest
+
     def pivoted(self, pivot: Tensor) -> Loss:
         """Keep the pivot a tensor: reading it would make the host wait for a GPU at every step."""
         return self.model_copy(update={"pivot": pivot.detach()})
