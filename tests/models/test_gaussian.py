@@ -1,4 +1,6 @@
 import copy
+import io
+import pickle
 import weakref
 
 import pytest
@@ -9,10 +11,12 @@ from safetensors.torch import load, save
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
-from torch.nn.utils import prune
+from torch.nn.utils import parametrizations, prune
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pacssl.models.gaussian import Gaussian, GaussianModule
+from pacssl.models.distribution import Gaussian
+from pacssl.models.gaussian import GaussianModule
+from pacssl.utils.errors import InputError
 
 IMAGES = torch.randn(4, 3, 8, 8, generator=seeded())
 
@@ -50,7 +54,41 @@ class Recurrent(nn.LSTM):
         return super().forward(images.flatten(1, 2))[0]
 
 
-MODULES = pytest.mark.parametrize("build", [Plain, tied, pruned, Hooked, Recurrent])
+class Attending(nn.TransformerEncoderLayer):
+    def __init__(self):
+        super().__init__(8, 2, 16, batch_first=True)
+
+    def forward(self, images):
+        return super().forward(images.flatten(1, 2))
+
+
+class Embedding(nn.Embedding):
+    """Changes its weight in place, and has a sparse gradient."""
+
+    def __init__(self):
+        super().__init__(5, 3, max_norm=1, sparse=True)
+
+    def forward(self, images):
+        return super().forward(images.abs().long().clamp(max=4)).mean(1)
+
+
+def parametrised():
+    first, second = nn.Linear(8, 8), nn.Linear(8, 8)
+    return nn.Sequential(
+        parametrizations.weight_norm(first), parametrizations.spectral_norm(second)
+    )
+
+
+def partly_unused():
+    layer = nn.Linear(8, 8)
+    layer.unused = nn.Parameter(torch.ones(()))
+    return layer
+
+
+MODULES = pytest.mark.parametrize(
+    "build",
+    [Plain, tied, pruned, parametrised, partly_unused, Hooked, Recurrent, Attending, Embedding],
+)
 
 
 def moved(model):
@@ -77,7 +115,8 @@ def test_a_call_is_the_modules_under_one_draw_and_has_its_gradient(build):
     nn.utils.vector_to_parameters((model.mean + softplus(model.rho) * noise).detach(), weights)
     output = module(IMAGES)
     torch.testing.assert_close(fixed_draw(model), output)
-    gradient = nn.utils.parameters_to_vector(torch.autograd.grad(output.square().sum(), weights))
+    parts = torch.autograd.grad(output.square().sum(), weights, materialize_grads=True)
+    gradient = torch.cat([part.to_dense().flatten() for part in parts])
     torch.testing.assert_close(model.mean.grad, gradient, rtol=1e-4, atol=1e-4)
     expected = gradient * noise * model.rho.sigmoid()
     torch.testing.assert_close(model.rho.grad, expected, rtol=1e-4, atol=1e-4)
@@ -94,7 +133,7 @@ def test_the_mean_module_and_the_sampler_compute_with_the_models_own_weights(bui
     with torch.no_grad():
         model.rho.fill_(-40)
     torch.testing.assert_close(mean(IMAGES), model(IMAGES))
-    assert type(mean) is type(build())
+    assert type(mean).__name__ == type(build()).__name__
 
 
 def test_its_parameters_are_its_own_and_training_them_changes_nothing_else():
@@ -214,42 +253,116 @@ def test_draws_still_reach_the_network_after_it_is_copied_or_moved(change):
 
 def test_it_moves_to_a_device_with_its_constants():
     model = GaussianModule(Plain(), sigma=0.1).to("meta")
-    tensors = [model(IMAGES.to("meta")), model.kl(), *model.state_dict().values()]
+    tensors = [model(IMAGES.to("meta")), model.kl(), *model.buffers(), *model.network.buffers()]
     assert all(tensor.is_meta for tensor in tensors)
 
 
 @pytest.mark.parametrize("sigma", [1e-6, 19, 1000])
 def test_any_positive_sigma_is_the_deviation(sigma):
-    deviations = softplus(GaussianModule(tied(), sigma).rho)
+    model = GaussianModule(tied(), sigma)
+    assert model.kl() < 1e-6
+    deviations = softplus(model.rho)
     torch.testing.assert_close(deviations, torch.full((80,), float(sigma)), rtol=1e-5, atol=0)
     with pytest.raises(ValueError, match="positive"):
         GaussianModule(tied(), -sigma)
 
 
-@pytest.mark.parametrize("distance", [1e-4, 1])
-def test_kl_agrees_with_torch_distributions(distance, monkeypatch):
-    monkeypatch.setattr("pacssl.models.gaussian._BLOCK", 3000)
-    prior = Gaussian(torch.randn(10_000), 0.01 + torch.rand(10_000))
-    shift, stretch = distance * torch.randn(2, 10_000)
-    posterior = Gaussian(prior.mean + shift, prior.deviation * stretch.exp())
-    q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))
-    assert posterior.kl(prior) == pytest.approx(float(kl_divergence(q, p).sum()), rel=1e-8)
-    assert prior.kl(prior) == 0
+@pytest.mark.parametrize(
+    ("module", "cause"),
+    [
+        (nn.Sequential(nn.LazyLinear(3)), "0.weight is lazy"),
+        (nn.Linear(2, 2, dtype=torch.cfloat), "weight is complex"),
+        (torch.sin, "takes a torch.nn.Module"),
+    ],
+)
+def test_a_module_that_cannot_be_wrapped_is_refused(module, cause):
+    with pytest.raises(InputError, match=cause):
+        GaussianModule(module, sigma=0.1)
 
 
-def test_the_log_ratio_is_that_of_the_draw(monkeypatch):
-    monkeypatch.setattr("pacssl.models.gaussian._BLOCK", 300)
-    prior = Gaussian(torch.randn(1000), 0.01 + torch.rand(1000))
-    posterior = Gaussian(prior.mean + torch.randn(1000) / 50, prior.deviation * 0.9)
-    q, p = (Normal(g.mean.double(), g.deviation.double()) for g in (posterior, prior))
-    draw, log_ratio = posterior.draw_once(prior, seeded())
-    assert log_ratio == pytest.approx(float((q.log_prob(draw) - p.log_prob(draw)).sum()), rel=1e-9)
-    assert float(((draw - q.loc) / q.scale).std()) == pytest.approx(1, abs=0.07)
+def through_torch_save(model):
+    torch.save(model, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_draw_is_rounded_only_once(dtype):
-    gaussian, out = Gaussian(torch.randn(1000), torch.rand(1000)), torch.empty(1000, dtype=dtype)
-    gaussian.draw(seeded(1), out)
-    exact = gaussian.mean + gaussian.deviation * torch.randn(1000, generator=seeded(1))
-    torch.testing.assert_close(out.float(), exact, rtol=torch.finfo(dtype).eps / 2, atol=1e-6)
+def through_pickle(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("build", [Plain, tied, pruned, Recurrent])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, through_torch_save, through_pickle])
+def test_a_copy_of_a_used_posterior_is_equal_and_independent(build, duplicate):
+    model = moved(GaussianModule(build(), sigma=0.1).posterior())
+    size = len(pickle.dumps(model))
+    model.sampler()(seeded())
+    expected = fixed_draw(model)
+    assert len(pickle.dumps(model)) < 1.1 * size
+    other = duplicate(model)
+    other.check_unchanged()
+    assert_same(fixed_draw(other), expected)
+    assert other.exact_kl() == model.exact_kl() > 0 and other.is_posterior
+    moved(other).sampler()(seeded(1))
+    assert_same(fixed_draw(model), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_for_the_network_and_leaves_the_distribution_exact(dtype):
+    model = moved(GaussianModule(Plain(), sigma=0.1).posterior())
+    expected, kl = fixed_draw(model), model.exact_kl()
+    model.to(dtype).check_unchanged()
+    torch.manual_seed(1)
+    output = model(IMAGES.to(dtype))
+    assert output.dtype == model.mean_module().linear.weight.dtype == dtype
+    torch.testing.assert_close(output.float(), expected, atol=0.05, rtol=0.05)
+    (output.sum() + model.kl()).backward()
+    assert model.exact_kl() == kl and model.rho.grad.dtype == torch.float32
+
+
+def test_under_autocast_each_call_has_its_own_draw_and_the_kl_keeps_its_precision():
+    model = moved(GaussianModule(tied(), sigma=0.1).posterior())
+    with torch.autocast("cpu"):
+        first, second, kl = model(IMAGES), model(IMAGES), model.kl()
+    assert first.dtype == torch.bfloat16 and not torch.equal(first, second)
+    assert_same(kl, model.kl())
+    (first.sum() + second.sum() + kl).backward()
+    assert model.mean.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("build", [Plain, Recurrent])
+def test_it_computes_without_gradients_and_trains_afterwards(mode, build):
+    prior = GaussianModule(build(), sigma=0.1)
+    with mode():
+        model = prior.posterior()
+        output, kl = fixed_draw(model), model.kl()
+        model.sampler()(seeded())
+    assert not (output.requires_grad or kl.requires_grad)
+    torch.testing.assert_close(fixed_draw(model), output)
+    (model(IMAGES).sum() + model.kl()).backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    assert model.exact_kl() > 0
+
+
+def test_it_passes_on_keywords_and_any_output():
+    model = GaussianModule(nn.MultiheadAttention(8, 2, batch_first=True), sigma=0.1)
+    output, weights = model(IMAGES[0], key=IMAGES[1], value=IMAGES[2], need_weights=False)
+    assert output.shape == IMAGES[0].shape and weights is None
+
+
+@pytest.mark.parametrize("name", ["Adafactor", "AdamW", "LBFGS", "RMSprop", "SGD"])
+def test_an_optimiser_brings_the_posterior_back_towards_its_prior(name):
+    model = moved(GaussianModule(tied(), sigma=0.1).posterior())
+    optimizer, before = getattr(torch.optim, name)(model.parameters(), 1e-3), model.exact_kl()
+
+    def closure():
+        optimizer.zero_grad()
+        (kl := model.kl()).backward()
+        return kl
+
+    optimizer.step(closure)
+    assert model.exact_kl() < before
+
+
+def test_its_repr_shows_the_network_and_the_number_of_weights():
+    text = repr(GaussianModule(nn.Linear(100, 10), sigma=0.1).posterior())
+    assert "1,010 weights, is_posterior=True" in text and "Linear(in_features=100" in text

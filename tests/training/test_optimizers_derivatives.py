@@ -22,8 +22,9 @@ from torch.nn.functional import normalize, softplus
 from pacssl.config.recipe import loss_of
 from pacssl.losses.loss import Pairs
 from pacssl.losses.simclr import SimCLR
+from pacssl.models.distribution import Gaussian
 from pacssl.models.encoder import build_encoder
-from pacssl.models.gaussian import Gaussian, GaussianModule
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.reproducibility import stream
 from pacssl.store.tensor_files import read_tensors
 from pacssl.training import optimizers
@@ -53,7 +54,7 @@ def written_out(objective, loss, pairs, kl, eta, n):
 @pytest.mark.parametrize("name", ["vicreg", "simclr"])
 @pytest.mark.parametrize("objective", [classic, bernstein])
 def test_a_step_follows_autograd(objective, name, monkeypatch):
-    monkeypatch.setattr(optimizers, "_BLOCK", 500)
+    monkeypatch.setattr("pacssl.models.reparametrisation.BLOCK", 500)
     recipe = tiny_recipe(loss={"name": name}, prior={"optimizer": "sgd", "momentum": 0, "eta": 0.5})
     model, augmenter, loss = gaussian_for(recipe), augmenter_for(recipe), loss_of(recipe)
     mean = model.mean.detach()
@@ -128,12 +129,6 @@ def test_the_bernstein_objective_stays_finite_at_the_lowest_temperature(batch):
     expected = written_out(bernstein, loss, Pairs(embeddings), kl, 1, 1000)
     assert found.item() == pytest.approx(expected.item(), rel=1e-3)
     assert torch.autograd.grad(found, pairs.embeddings)[0].isfinite().all()
-
-
-def test_the_fast_softplus_keeps_tiny_deviations():
-    rho = torch.linspace(-40, 20, 601)
-    found = optimizers._softplus(rho)
-    torch.testing.assert_close(found, rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
 
 
 def test_a_checkpoint_of_the_first_release_fills_the_optimisers():

@@ -14,80 +14,40 @@ The weights form one flat vector, so that a draw or an update is a single operat
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any, Generic, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from pacssl.runtime.tensors import Module, Tensors, copy_module, learnable_parameters, named_tensors
-
-_BLOCK = 2**18  # weights
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """The means and standard deviations of independent Gaussians, as two plain vectors.
-
-    A certificate's draws and its KL divergence are both computed here, from the same numbers.
-    """
-
-    mean: Tensor
-    deviation: Tensor
-
-    @classmethod
-    def around(cls, mean: Tensor, deviation: float) -> "Gaussian":
-        """Return the Gaussian with these means and the same deviation for each."""
-        return cls(mean, torch.full_like(mean, deviation))
-
-    def draw(self, generator: torch.Generator, out: Tensor) -> None:
-        """Write a fresh, independent draw to `out`, rounded once to its precision."""
-        noise = torch.randn(len(self.mean), generator=generator, device=self.mean.device)
-        torch.addcmul(self.mean, self.deviation, noise, out=out)
-
-    def kl(self, prior: "Gaussian") -> float:
-        """Return KL(self ‖ prior) in nats, computed in float64."""
-
-        def twice_kl(mean: Tensor, deviation: Tensor, prior_mean: Tensor, scale: Tensor) -> Tensor:
-            excess = (deviation / scale).square() - 1
-            return ((mean - prior_mean) / scale).square() + excess - excess.log1p()
-
-        terms = _in_float64(twice_kl, self.mean, self.deviation, prior.mean, prior.deviation)
-        return max(float(terms.sum()) / 2, 0.0)
-
-    def draw_once(self, prior: "Gaussian", generator: torch.Generator) -> tuple[Tensor, float]:
-        """Return a draw w, and the log of this density over the prior's at w.
-
-        That ratio takes the place of the KL in a bound on one draw. Both are computed in float64 on
-        the CPU, so `generator` must be a CPU generator.
-        """
-
-        def log_ratio(
-            noise: Tensor, mean: Tensor, deviation: Tensor, prior_mean: Tensor, scale: Tensor
-        ) -> Tensor:
-            noise_under_prior = (mean - prior_mean + deviation * noise) / scale
-            return (noise_under_prior.square() - noise.square()) / 2 + (scale / deviation).log()
-
-        noise = torch.randn(len(self.mean), generator=generator, dtype=torch.float64)
-        terms = _in_float64(
-            log_ratio, noise, self.mean, self.deviation, prior.mean, prior.deviation
-        )
-        return noise.mul_(self.deviation.cpu()).add_(self.mean.cpu()), float(terms.sum())
+from pacssl.models.distribution import Gaussian, inverse_softplus
+from pacssl.models.reparametrisation import BLOCK, KL, Draw, NoisePool
+from pacssl.runtime.tensors import (
+    Module,
+    Tensors,
+    checksum,
+    copy_module,
+    learnable_parameters,
+    named_tensors,
+)
+from pacssl.utils.errors import InputError
 
 
 class GaussianModule(nn.Module, Generic[Module]):
     """A module whose learnable weights are drawn from independent Gaussians.
 
     Its only parameters are the flat vectors `mean` and `rho`. The standard deviations are
-    softplus(rho). Tied weights share one Gaussian, and frozen parameters and buffers stay constant.
-    It starts equal to its prior, so `kl()` measures how far training has moved it.
+    softplus(rho). Tied weights share one Gaussian. It starts equal to its prior, so `kl()` measures
+    how far training has moved it.
+
+    Frozen parameters and buffers, such as BatchNorm's running statistics, are its constants. The KL
+    divergence does not pay for them, so only a prior may learn them; see `posterior`.
 
     Args:
         module: Gives the architecture, the constants and the initial means.
         sigma: The initial standard deviation of every weight.
         dtype: The type in which the module computes, if not its own. `mean` and `rho` keep at
-            least float32.
+            least float32, also after `half()`.
         channels_last: Lay out convolution kernels channels-last, which is faster for most
             convolutions but breaks a module that calls `view` on their outputs.
         copy: With False, take the module over instead of copying it. Its weights are overwritten.
@@ -95,6 +55,8 @@ class GaussianModule(nn.Module, Generic[Module]):
 
     network: Module
     """The module that computes. It holds the constants, and whichever weights were last drawn."""
+    is_posterior: bool
+    """Whether it came from `posterior`, and so keeps `network` in evaluation mode."""
     prior_mean: Tensor | None
     prior_deviation: Tensor | None
     initial_deviation: Tensor
@@ -110,41 +72,59 @@ class GaussianModule(nn.Module, Generic[Module]):
         copy: bool = True,
     ) -> None:
         super().__init__()
-        if not 0 < sigma < math.inf:
-            raise ValueError(f"sigma must be a positive number, not {sigma!r}.")
+        _check_arguments(module, sigma)
         # Not registered as a submodule, or `parameters()` would list its weights too.
         vars(self)["network"] = copy_module(module) if copy else module
-        self.training = module.training
+        self.training, self.is_posterior = module.training, False
         weights = learnable_parameters(self.network)
         self.shapes = {name: weight.shape for name, weight in weights.items()}
         self._channels_last = channels_last
         self._flat_weights: Tensor | None = None
+        self._noise_pool: NoisePool | None = None
 
         like = next(iter(weights.values()), next(self.network.buffers(), torch.empty(0)))
         empty = like.new_empty(0, dtype=torch.promote_types(like.dtype, torch.float32))
         self.mean, self.rho = nn.Parameter(empty), nn.Parameter(empty.clone())
         start = Gaussian.around(self.flatten(weights), sigma)
-        self.set_distribution(start, prior=start)
         if dtype:
             self.network.to(dtype)
+        self.set_distribution(start, prior=start)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the module with one fresh draw of its weights. The output is differentiable."""
-        draw = self.unflatten(self.mean.addcmul(softplus(self.rho), torch.randn_like(self.mean)))
-        parameters = dict(self.network.named_parameters())
-        weights = {name: weight.to(parameters[name].dtype) for name, weight in draw.items()}
+        """Call the module with one fresh draw of its weights. The output is differentiable.
+
+        In training mode with gradients on, a large module on a CPU reads its noise from a random
+        place in a fixed pool, which is faster. To measure, call `eval()` or turn gradients off.
+        """
+        draw = _Unflatten.apply(Draw.apply(self.mean, self.rho, self._noise()), self)
+        weights = {
+            name: weight.to(self.network.get_parameter(name).dtype)
+            for name, weight in zip(self.shapes, draw, strict=True)
+        }
         return torch.func.functional_call(self.network, weights, args, kwargs)
+
+    def _noise(self) -> Tensor:
+        is_training = self.training and torch.is_grad_enabled()
+        if not (is_training and self.mean.device.type == "cpu" and len(self.mean) > BLOCK):
+            return torch.randn_like(self.mean)
+        # The pool has its own seed, so that `torch.manual_seed` alone decides each draw.
+        self._noise_pool = self._noise_pool or NoisePool(len(self.mean), self.mean.device, seed=0)
+        return self._noise_pool.window(int(torch.randint(NoisePool.WINDOWS, (), device="cpu")))
 
     def kl(self) -> Tensor:
         """Return the KL divergence from the prior in nats, differentiably, for an objective."""
-        prior = self.prior
-        shift = (self.mean - prior.mean) / prior.deviation
-        variance_ratio = (softplus(self.rho) / prior.deviation).square()
-        return (variance_ratio - 1 - variance_ratio.log() + shift.square()).sum().clamp(min=0) / 2
+        return KL.apply(self.mean, self.rho, self.prior.mean, self.prior.deviation)
 
+    @torch.inference_mode(False)
     def posterior(self) -> Self:
-        """Return an independent copy that has the present distribution as its prior."""
-        posterior = deepcopy(self)
+        """Return an independent, trainable copy that has the present distribution as its prior.
+
+        It needs an optimiser of its own. Nothing that is later done to this module reaches it.
+
+        The copy trains the very function that is certified: even after `train()`, its network stays
+        in evaluation mode. So BatchNorm keeps the prior's statistics, and dropout is off.
+        """
+        posterior = deepcopy(self).requires_grad_()
         posterior.reset_prior()
         return posterior
 
@@ -152,6 +132,8 @@ class GaussianModule(nn.Module, Generic[Module]):
         """Make the present distribution the prior. This is `posterior` without the copy."""
         start = self.distribution()
         self.set_distribution(start, prior=start)
+        self.is_posterior = True
+        self.train(self.training)
 
     @torch.no_grad()
     def mean_module(self) -> Module:
@@ -170,7 +152,7 @@ class GaussianModule(nn.Module, Generic[Module]):
         deviations are the very numbers that were given or loaded, and not softplus(rho).
         """
         rho = self.rho.detach()
-        unmoved = not rho.is_meta and torch.equal(rho, _inverse_softplus(self.initial_deviation))
+        unmoved = not rho.is_meta and torch.equal(rho, inverse_softplus(self.initial_deviation))
         return Gaussian(self.mean.detach(), self.initial_deviation if unmoved else softplus(rho))
 
     @property
@@ -190,7 +172,18 @@ class GaussianModule(nn.Module, Generic[Module]):
         self.register_buffer("initial_deviation", distribution.deviation)
         # The parameters stay the same objects, since an optimiser may hold them already.
         self.mean.data = distribution.mean
-        self.rho.data = _inverse_softplus(distribution.deviation)
+        self.rho.data = inverse_softplus(distribution.deviation)
+        self._checksums = self._present_checksums()
+
+    def check_unchanged(self) -> None:
+        """Raise an `InputError` if the prior or a constant has changed since the prior was set."""
+        if names := self._changed_tensors():
+            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+            raise InputError(
+                f"{listed} changed after the prior was fixed. The KL divergence pays only for "
+                "`mean` and `rho`, so a certificate would not hold. Finish the prior first, and "
+                "then train only the parameters of `prior.posterior()` on the sample."
+            )
 
     def exact_kl(self) -> float:
         """Return the KL divergence from the prior in nats, computed in float64, for a bound."""
@@ -200,7 +193,7 @@ class GaussianModule(nn.Module, Generic[Module]):
         """Return a function that writes a fresh draw into `network`, and returns `network`.
 
         That draw then serves every call of `network` until the next one is made. Make a new sampler
-        after training or moving this module.
+        after training or moving this module, and use none under autocast, which caches weights.
         """
         distribution = self.distribution()
 
@@ -219,6 +212,23 @@ class GaussianModule(nn.Module, Generic[Module]):
         """Write flat weights into `network` and return it. The next draw overwrites them."""
         self.flat_weights().copy_(weights.detach())
         return self.network
+
+    def _constants(self) -> Tensors:
+        """Return the frozen parameters and the buffers of `network`, by their keys in a state."""
+        tensors = named_tensors(self.network)
+        return {f"network.{name}": t for name, t in tensors.items() if name not in self.shapes}
+
+    def _fixed_tensors(self) -> Tensors:
+        """Return the prior's vectors and the constants, which must not depend on the sample."""
+        prior = {"prior_mean": self.prior_mean, "prior_deviation": self.prior_deviation}
+        return {name: t for name, t in prior.items() if t is not None} | self._constants()
+
+    def _present_checksums(self) -> dict[str, int]:
+        return {name: checksum(tensor) for name, tensor in self._fixed_tensors().items()}
+
+    def _changed_tensors(self) -> list[str]:
+        differing = self._checksums.items() ^ self._present_checksums().items()
+        return sorted({name for name, _ in differing})
 
     # The flat layout of the weights.
 
@@ -254,7 +264,7 @@ class GaussianModule(nn.Module, Generic[Module]):
             return vector
         dtypes = {weight.dtype for weight in weights.values()} or {self.mean.dtype}
         if len(dtypes) > 1:
-            raise ValueError(f"The module's learnable weights must have one type, not {dtypes}.")
+            raise InputError(f"The learnable weights have the types {dtypes}. Call float() first.")
         with torch.inference_mode(False):
             self._flat_weights = vector = self.flatten(weights).to(dtypes.pop())
             for name, view in self.unflatten(vector).items():
@@ -263,27 +273,58 @@ class GaussianModule(nn.Module, Generic[Module]):
 
     # `network` is no registered submodule, so these pass on to it what PyTorch would.
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo[id(self)] = copy = type(self).__new__(type(self))
-        memo[id(self.network)] = copy_module(self.network)
-        vars(copy).update(deepcopy(vars(self) | {"_flat_weights": None}, memo))
-        return copy
+    def extra_repr(self) -> str:
+        return f"{len(self.mean):,} weights, is_posterior={self.is_posterior}\n{self.network!r}"
 
     def train(self, mode: bool = True) -> Self:
-        self.network.train(mode)
+        self.network.train(mode and not self.is_posterior)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.RNNBase):  # cuDNN gives its gradient only in training mode
+                layer.training = mode
         return super().train(mode)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def keeping_float32(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.element_size() >= 4 else tensor.to(result.device, torch.float32)
+
+        changed = self._changed_tensors()
         self.network._apply(fn)
-        self._flat_weights = None
-        return super()._apply(fn, recurse)
+        self._flat_weights = self._noise_pool = None
+        super()._apply(keeping_float32, recurse)
+        # Rounding to another type learns nothing from the sample, so it counts as no change.
+        self._checksums |= {n: c for n, c in self._present_checksums().items() if n not in changed}
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Weights that are views of one vector would each be pickled with all of it.
+        own = {"network": copy_module(self.network), "_flat_weights": None, "_noise_pool": None}
+        return super().__getstate__() | own
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = copy = type(self).__new__(type(self))
+        state = self.__getstate__()
+        memo[id(state["network"])] = state["network"]  # it is a copy already
+        vars(copy).update(deepcopy(state, memo))
+        return copy
+
+    def get_extra_state(self) -> Tensor:
+        """Return `is_posterior` and the checksums. They form a tensor, as safetensors needs."""
+        return torch.tensor([self.is_posterior, *self._checksums.values()], dtype=torch.int64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        is_posterior, *checksums = state.tolist()
+        self.is_posterior = bool(is_posterior)
+        self._checksums = dict(zip(self._fixed_tensors(), checksums, strict=False))
+        if self.is_posterior:
+            self.train(self.training)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         # safetensors refuses tensors that share their memory.
         destination[f"{prefix}initial_deviation"] = self.initial_deviation.clone()
         for name, constant in self._constants().items():
-            destination[f"{prefix}network.{name}"] = constant.detach()
+            destination[prefix + name] = constant.detach()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         *_, missing_keys, _, errors = arguments
@@ -291,8 +332,7 @@ class GaussianModule(nn.Module, Generic[Module]):
         for name, buffer in list(self.named_buffers(remove_duplicate=False)):
             self.register_buffer(name, buffer.clone())
         for name, constant in self._constants().items():
-            key = f"{prefix}network.{name}"
-            if (saved := state_dict.pop(key, None)) is None:
+            if (saved := state_dict.pop(key := prefix + name, None)) is None:
                 missing_keys.append(key)
             elif saved.shape != constant.shape:
                 errors.append(f"{key} has shape {saved.shape}, not {constant.shape}.")
@@ -300,26 +340,32 @@ class GaussianModule(nn.Module, Generic[Module]):
                 constant.detach().copy_(saved)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
-    def _constants(self) -> Tensors:
-        """Return the frozen parameters and the buffers of `network`."""
-        return {n: t for n, t in named_tensors(self.network).items() if n not in self.shapes}
 
+class _Unflatten(torch.autograd.Function):
+    """A differentiable `GaussianModule.unflatten` whose parts autograd does not take for views.
 
-def _inverse_softplus(deviation: Tensor) -> Tensor:
-    # Above 20, PyTorch's softplus is the identity, and the exponential could overflow.
-    return _in_float64(
-        lambda s: s.expm1().log().where(s <= 20, s), deviation, dtype=deviation.dtype
-    )
-
-
-def _in_float64(
-    formula: Callable[..., Tensor], *vectors: Tensor, dtype: torch.dtype = torch.float64
-) -> Tensor:
-    """Apply an elementwise formula in float64, on the first vector's device, and store as `dtype`.
-
-    It takes a block at a time, since float64 copies of all weights would double the peak memory.
+    A layer may then change its weight in place, as cuDNN's RNNs and an embedding's `max_norm` do,
+    or give it a sparse gradient.
     """
-    result = torch.empty_like(vectors[0], dtype=dtype)
-    for out, *blocks in zip(*(vector.split(_BLOCK) for vector in (result, *vectors)), strict=True):
-        out.copy_(formula(*(block.to(result.device, torch.float64) for block in blocks)))
-    return result
+
+    @staticmethod
+    def forward(ctx: Any, vector: Tensor, model: GaussianModule) -> tuple[Tensor, ...]:
+        ctx.model = model
+        return tuple(view.data for view in model.unflatten(vector).values())
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        named = zip(ctx.model.shapes, gradients, strict=True)
+        return ctx.model.flatten({name: gradient.to_dense() for name, gradient in named}), None
+
+
+def _check_arguments(module: nn.Module, sigma: float) -> None:
+    if not isinstance(module, nn.Module):
+        raise InputError(f"GaussianModule takes a torch.nn.Module, not a {type(module).__name__}.")
+    if not 0 < sigma < math.inf:
+        raise InputError(f"sigma must be a positive number, not {sigma!r}.")
+    for name, tensor in named_tensors(module).items():
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(f"{name} is lazy and has no shape yet. Call the module once first.")
+        if tensor.requires_grad and tensor.is_complex():
+            raise InputError(f"{name} is complex. Store its real and imaginary parts as real.")

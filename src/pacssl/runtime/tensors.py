@@ -1,5 +1,6 @@
-"""Moving arrays to a device, scaling embeddings, and listing or copying a module's tensors."""
+"""Moving arrays to a device, scaling embeddings, and listing, checking or copying tensors."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -93,6 +94,15 @@ def named_tensors(module: nn.Module) -> Tensors:
 def learnable_parameters(module: nn.Module) -> Tensors:
     """Return the parameters that require a gradient. A tied parameter is listed once."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def checksum(tensor: Tensor) -> int:
+    """Return the CRC-32 of a tensor's values, on any device, and with real ones as float32."""
+    if tensor.is_meta:
+        return 0
+    values = tensor.detach().cpu().to_dense()
+    values = values.float() if values.is_floating_point() else values
+    return zlib.crc32(values.contiguous().numpy().data)
 
 
 @contextmanager

@@ -2,9 +2,6 @@
 
 A step has two halves. An updater's `draw` writes the step's weights into the network. After the
 backward pass, its `update` turns the gradient by those weights into a step of the parameters.
-
-The derivatives are written out. They equal those of autograd through the module's `forward` and
-`kl`, which would make several times as many passes over millions of weights.
 """
 
 import math
@@ -15,14 +12,14 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
+from pacssl.models.distribution import Gaussian
 from pacssl.models.gaussian import GaussianModule
+from pacssl.models.reparametrisation import NoisePool, blocks, kl_with_derivatives, softplus
 from pacssl.runtime.arithmetic import pick_precision
-from pacssl.runtime.reproducibility import derive_seed, stream
+from pacssl.runtime.reproducibility import derive_seed
 from pacssl.training.fit_settings import FitSettings
 from pacssl.utils.storage import Record
 
-_BLOCK = 2**18  # weights that a CPU takes at a time, so that they stay in its cache
-_NOISE_OFFSETS = 2**20  # places in the pool of noise at which a step may start to read
 _FUSED: Record = {"fused": True, "maximize": False}
 _NEWTON_SCHULZ_STEPS = 4
 _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -50,68 +47,46 @@ class MeanUpdater:
 
 
 class GaussianUpdater:
-    """Trains the means and the deviations, by the reparametrisation trick (Blundell et al., 2015).
+    """Trains the means and the deviations, with the derivatives of `models.reparametrisation`.
 
-    With deviation s = softplus(ρ), prior mean m₀ and prior deviation s₀, for each weight:
-
-        w = m + s·ε                 ∂w/∂m = 1              ∂w/∂s = ε
-        ∂KL/∂m = (m − m₀)/s₀²       ∂KL/∂s = (s²/s₀² − 1)/s       ∂s/∂ρ = sigmoid(ρ)
+    A step equals one through the module's `forward` and `kl`, with fewer passes over memory.
     """
 
     def __init__(self, model: GaussianModule, settings: FitSettings, seed: int) -> None:
         self._mean, self._rho = model.mean.detach(), model.rho.detach()
-        self._prior, self._seed = model.prior, seed
-        self._prior_precision = self._prior.deviation.double().square().reciprocal_().to(self._mean)
+        self._prior_mean, self._prior_deviation = model.prior.mean, model.prior.deviation
+        self._prior_precision = self._prior_deviation.double().square().reciprocal_().to(self._mean)
         # `draw` leaves ∂KL/∂m and ∂KL/∂s in these, and `update` completes them to the gradients.
-        self._mean_gradient = torch.empty_like(self._mean)
-        self._rho_gradient = torch.empty_like(self._mean)
+        self._gradients = torch.empty_like(self._mean), torch.empty_like(self._rho)
         shapes = model.shapes.values()
         self._mean_optimizer = FlatOptimizer(self._mean, settings, settings.weight_decay, shapes)
         self._rho_optimizer = FlatOptimizer(self._rho, settings)
         self.state = {f"mean/{name}": t for name, t in self._mean_optimizer.state.items()}
         self.state |= {f"rho/{name}": t for name, t in self._rho_optimizer.state.items()}
-        size, device = len(self._mean), self._mean.device
-        block = _BLOCK if device.type == "cpu" else size
-        self._blocks = [slice(first, first + block) for first in range(0, size, block)]
-        # Each step reads its noise from a random window of one pool. That is sound for training,
-        # which may return any Gaussian at all. A certificate's draws are fresh.
-        generator = stream(device, seed, "noise")
-        self._noise_pool = torch.randn(size + _NOISE_OFFSETS, generator=generator, device=device)
-        self._noise = self._noise_pool[:size]
+        self._seed, self._noise_pool = seed, NoisePool(len(self._mean), self._mean.device, seed)
+        self._noise = self._noise_pool.window(0)
 
     def draw(self, step: int, out: Tensor) -> Tensor:
         """Write this step's draw of the weights to `out`, and return the KL divergence."""
-        offset = derive_seed(self._seed, "noise", step) % _NOISE_OFFSETS
-        self._noise = self._noise_pool[offset : offset + len(out)]
-        twice_kl = self._mean.new_zeros(())
-        for block in self._blocks:
-            mean, deviation = self._mean[block], _softplus(self._rho[block])
-            torch.addcmul(mean, deviation, self._noise[block], out=out[block])
-            shift = mean - self._prior.mean[block]
-            by_mean = torch.mul(shift, self._prior_precision[block], out=self._mean_gradient[block])
-            variance_ratio = (deviation / self._prior.deviation[block]).square_()
-            excess = variance_ratio - 1
-            torch.div(excess, deviation, out=self._rho_gradient[block])
-            twice_kl += excess.sub_(variance_ratio.log_()).addcmul_(shift, by_mean).sum()
-        return twice_kl.clamp(min=0) / 2
+        self._noise = self._noise_pool.window(derive_seed(self._seed, "noise", step))
+        kl = self._mean.new_zeros(())
+        prior = self._prior_mean, self._prior_deviation, self._prior_precision
+        vectors = self._mean, self._rho, self._noise, out, *prior, *self._gradients
+        for mean, rho, noise, weights, m0, s0, precision, by_mean, by_deviation in blocks(*vectors):
+            own = Gaussian(mean, softplus(rho))
+            torch.addcmul(mean, own.deviation, noise, out=weights)
+            kl += kl_with_derivatives(own, Gaussian(m0, s0), precision, by_mean, by_deviation)
+        return kl.clamp(min=0)
 
     def update(self, by_weights: Tensor, by_kl: Tensor, learning_rate: float) -> None:
         """Take a step, given the objective's derivatives by the last draw and by the KL."""
-        for block in self._blocks:
-            by_weight = by_weights[block].to(self._mean.dtype)
-            by_mean, by_rho = self._mean_gradient[block], self._rho_gradient[block]
+        vectors = self._rho, self._noise, by_weights, *self._gradients
+        for rho, noise, by_weight, by_mean, by_rho in blocks(*vectors):
+            by_weight = by_weight.to(rho.dtype)
             torch.addcmul(by_weight, by_mean, by_kl, out=by_mean)
-            by_rho.mul_(by_kl).addcmul_(by_weight, self._noise[block])
-            by_rho.mul_(self._rho[block].sigmoid())
-        self._mean_optimizer.update(self._mean_gradient, learning_rate)
-        self._rho_optimizer.update(self._rho_gradient, learning_rate)
-
-
-def _softplus(rho: Tensor) -> Tensor:
-    """log1p(exp ρ). On a CPU, a log corrected for the rounding of 1 + exp ρ is thrice as fast."""
-    power = rho.exp()
-    rounded = power + 1
-    return rounded.log().addcdiv_(power.sub_(rounded - 1), rounded)
+            by_rho.mul_(by_kl).addcmul_(by_weight, noise).mul_(rho.sigmoid())
+        self._mean_optimizer.update(self._gradients[0], learning_rate)
+        self._rho_optimizer.update(self._gradients[1], learning_rate)
 
 
 class FlatOptimizer:
