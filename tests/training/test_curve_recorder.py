@@ -127,3 +127,12 @@ def test_a_row_is_scaled_and_described():
     words = "loss 3.0000 (a 2.0000), KL 3, effective rank 4.0, accuracy 25.0%"
     assert describe_epoch(scale_curve([row], 2)[0]) == words
     assert describe_epoch({"epoch": 1, "loss": 1.5, "kl": 3}) == "loss 1.5000, KL 3"
+
+
+def test_unlabelled_rows_count_for_the_rank_and_not_for_the_accuracy():
+    embeddings, labels = on_sphere(60, 5), np.arange(60) % 3
+    labels[40:] = -1
+    rank, accuracy = rank_and_accuracy(embeddings, labels)
+    assert rank == rank_and_accuracy(embeddings, labels.clip(0))[0]
+    assert accuracy == rank_and_accuracy(embeddings[:40], labels[:40])[1]
+    assert np.isnan(rank_and_accuracy(embeddings[35:], labels[35:])[1])

@@ -11,14 +11,15 @@ from pacssl.training.curves import TERM
 from pacssl.utils.storage import Record
 
 _SAMPLE = 1_000  # images, which gives the accuracy a standard error of at most 0.016
+_FEWEST_LABELS = 10
 _RIDGE = 0.01  # times the mean eigenvalue
 
 
 class CurveRecorder:
     """Collects the loss, its parts, the KL and the embeddings' quality, on the device.
 
-    `labels` are those of the first `len(labels)` of the training images, or −1 throughout if they
-    have none. Only these images are used to judge the embeddings.
+    `labels` are those of the first `len(labels)` of the training images, with −1 for an image that
+    has none. Only these images are used to judge the embeddings.
 
     `history` has each step's loss and KL. It goes into checkpoints, and so does `details`. Older
     checkpoints lack the details, so NaN in them stands for "not recorded".
@@ -76,19 +77,17 @@ def rank_and_accuracy(embeddings: Tensor, labels: np.ndarray) -> tuple[float, fl
     """Return the effective rank of the embeddings, and the accuracy of a linear probe on them.
 
     The effective rank is exp(entropy of the normalised singular values) (Roy and Vetterli, 2007).
-    The accuracy is that of ridge regression, leaving one out at a time. It is NaN without labels.
+    The accuracy is that of ridge regression on the labelled rows, leaving one out at a time. It is
+    NaN if there are too few of them.
     """
-    z = embeddings.double()
-    if len(z) < z.shape[1]:  # decompose the smaller of the two products
-        eigenvalues, basis = torch.linalg.eigh(z @ z.T)
-        components = basis * eigenvalues.clamp_(min=0).sqrt()
-    else:
-        eigenvalues, basis = torch.linalg.eigh(z.T @ z)
-        components = z @ basis
-    singular = eigenvalues.clamp_(min=0).sqrt()
+    eigenvalues, components = _principal_components(embeddings)
+    singular = eigenvalues.sqrt()
     rank = float(torch.special.entr(singular / singular.sum()).sum().exp())
-    if labels.min() < 0:
-        return rank, math.nan
+    if not (labelled := labels >= 0).all():
+        if labelled.sum() < _FEWEST_LABELS:
+            return rank, math.nan
+        eigenvalues, components = _principal_components(embeddings[labelled])
+        labels = labels[labelled]
     classes = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
     targets = torch.nn.functional.one_hot(classes).double()
     whitened = components / (eigenvalues + _RIDGE * eigenvalues.mean()).sqrt()
@@ -96,3 +95,13 @@ def rank_and_accuracy(embeddings: Tensor, labels: np.ndarray) -> tuple[float, fl
     # Removing an image's own share of its fit leaves the others' fit, up to a positive factor.
     fits = whitened @ (whitened.T @ targets) - leverage * targets
     return rank, float((fits.argmax(1) == classes).double().mean())
+
+
+def _principal_components(embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the squared singular values of the embeddings, and their uncentred components."""
+    z = embeddings.double()
+    if len(z) < z.shape[1]:  # decompose the smaller of the two products
+        eigenvalues, basis = torch.linalg.eigh(z @ z.T)
+        return eigenvalues.clamp_(min=0), basis * eigenvalues.sqrt()
+    eigenvalues, basis = torch.linalg.eigh(z.T @ z)
+    return eigenvalues.clamp_(min=0), z @ basis
