@@ -9,9 +9,10 @@ from benchmarks.accuracy import time_to_accuracy
 from benchmarks.cases import CASES, Case
 from benchmarks.compare import compare
 from benchmarks.draws import PAPERS_PASSES, UNITS_PER_DRAW, draws
+from benchmarks.own_loop import own_loop
 from benchmarks.scaling import scaling
 
-CHOICES = (*CASES, "scaling", "draws", "accuracy")
+CHOICES = (*CASES, "scaling", "draws", "accuracy", "own_loop")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -38,6 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
             results[name] = draws(options.precision)
         elif name == "accuracy":
             results[name] = time_to_accuracy(options.precision)
+        elif name == "own_loop":
+            results[name] = own_loop(options.rounds)
         else:
             results[name] = compare(Case(name, options.precision), options.rounds)
         print(describe(name, results[name]), file=sys.stderr if options.json else None, flush=True)
@@ -65,6 +68,12 @@ def describe(name: str, result: dict[str, Any]) -> str:
             f"\n  {recipe:<11}{outcome['seconds']:>6.1f} s,{outcome['epochs']:>3} epochs: "
             f"{outcome['top1']:.3f}{'' if outcome['reached'] else ', not reached'}"
             for recipe, outcome in result["recipes"].items()
+        )
+    if name == "own_loop":
+        return "own_loop: a step with Adam, and its ratio to the bare module's" + "".join(
+            f"\n  {pairs:>3} pairs, {side:<22}{step['seconds']:>7.3f} s{step['ratio']:>6.2f}×"
+            for pairs, sides in result.items()
+            for side, step in sides.items()
         )
     lines = [
         f"{name}: {result['ratio']:.1f}× the baseline "

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision import transforms
 
-from benchmarks.baseline_network import Layer, encoder
+from benchmarks.baseline_network import encoder, total_kl
 from benchmarks.cases import BETA, DELTA, LAMBDA, MEAN, STD, TRAINING_IMAGES, Case, Step
 
 DRAWS_PER_BATCH = 100
@@ -54,16 +54,11 @@ def _augmentation(case: Case, device: torch.device) -> Callable[[], list[Tensor]
 
 def _training(network: nn.Module, augment: Callable[[], list[Tensor]]) -> Step:
     optimiser = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9)
-    confidence = math.log(math.sqrt(TRAINING_IMAGES) / DELTA)
 
     def step() -> float:
         optimiser.zero_grad()
-        loss = _vicreg(*(network(view) for view in augment()))
-        kl = torch.stack(
-            [layer.kl for layer in network.modules() if isinstance(layer, Layer)]
-        ).sum()
-        penalty = ((kl + confidence) / (2 * TRAINING_IMAGES)).sqrt()
-        (loss / (4 * BETA + LAMBDA) + penalty).backward()
+        loss = vicreg(*(network(view) for view in augment()))
+        objective(loss, total_kl(network)).backward()
         optimiser.step()
         return loss.item()
 
@@ -80,12 +75,13 @@ def _measurement(network: nn.Module, augment: Callable[[], list[Tensor]]) -> Ste
     def step() -> float:
         if next(draws) % DRAWS_PER_BATCH == 0:
             views[:] = augment()
-        return _vicreg(*(network(view) for view in views)).item()
+        return vicreg(*(network(view) for view in views)).item()
 
     return step
 
 
-def _vicreg(first: Tensor, second: Tensor) -> Tensor:
+def vicreg(first: Tensor, second: Tensor) -> Tensor:
+    """Return the VICReg loss of two views' outputs."""
     first, second = functional.normalize(first), functional.normalize(second)
     pairs, dim = first.shape
     invariance = 2 - 2 * (first * second).sum(dim=1).mean()
@@ -93,3 +89,9 @@ def _vicreg(first: Tensor, second: Tensor) -> Tensor:
         [(view @ view.T).fill_diagonal_(0).square().sum() for view in (first, second)]
     )
     return BETA * invariance + LAMBDA * (spread.mean() / (pairs * (pairs - 1)) - 1 / dim)
+
+
+def objective(loss: Tensor, kl: Tensor) -> Tensor:
+    """Return the papers' training objective, given a batch's VICReg loss and the KL divergence."""
+    confidence = math.log(math.sqrt(TRAINING_IMAGES) / DELTA)
+    return loss / (4 * BETA + LAMBDA) + ((kl + confidence) / (2 * TRAINING_IMAGES)).sqrt()

@@ -48,31 +48,50 @@ class Layer(nn.Module):
         return self.operation(inputs, self.weight.draw(), self.bias.draw())
 
 
-def encoder(dataset: str) -> nn.Sequential:
-    """Build the encoder for `mnist` or `cifar10`, with its projection head."""
+class FixedLayer(nn.Module):
+    """The same layer with ordinary weights."""
+
+    def __init__(self, operation: Callable[..., Tensor], *shape: int) -> None:
+        super().__init__()
+        layer, self.operation = Layer(operation, *shape), operation
+        self.weight, self.bias = layer.weight.mean, layer.bias.mean
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.operation(inputs, self.weight, self.bias)
+
+
+def total_kl(network: nn.Module) -> Tensor:
+    """Return the KL divergence that the layers computed in their last training pass."""
+    return torch.stack([layer.kl for layer in network.modules() if isinstance(layer, Layer)]).sum()
+
+
+def encoder(dataset: str, make: Callable[..., nn.Module] = Layer) -> nn.Sequential:
+    """Build the encoder for `mnist` or `cifar10` and its projection head, of `make`'s layers."""
     if dataset == "mnist":
-        convolutions, features, width = _block(1, 32, 64, padding=0), 9216, 512
+        convolutions, features, width = _block(make, 1, 32, 64, padding=0), 9216, 512
     else:
         widths = (3, 32, 64), (64, 128, 128), (128, 256, 256)
-        convolutions = [layer for block in widths for layer in _block(*block, padding=1)]
+        convolutions = [layer for block in widths for layer in _block(make, *block, padding=1)]
         features, width = 4096, 2048
     return nn.Sequential(
         *convolutions,
         nn.Flatten(),
-        Layer(functional.linear, width, features),
+        make(functional.linear, width, features),
         nn.ReLU(),
-        Layer(functional.linear, width, width),
+        make(functional.linear, width, width),
         nn.ReLU(),
-        Layer(functional.linear, DIM, width),
+        make(functional.linear, DIM, width),
     )
 
 
-def _block(inputs: int, middle: int, outputs: int, padding: int) -> list[nn.Module]:
+def _block(
+    make: Callable[..., nn.Module], inputs: int, middle: int, outputs: int, padding: int
+) -> list[nn.Module]:
     convolve = partial(functional.conv2d, padding=padding)
     return [
-        Layer(convolve, middle, inputs, 3, 3),
+        make(convolve, middle, inputs, 3, 3),
         nn.ReLU(),
-        Layer(convolve, outputs, middle, 3, 3),
+        make(convolve, outputs, middle, 3, 3),
         nn.ReLU(),
         nn.MaxPool2d(2),
     ]

@@ -1,8 +1,9 @@
 """Time several implementations of a case in turns, so that a busy machine slows them all alike.
 
-Each implementation, or "side", is a module here with a function `build`. pacssl's is `product`.
+Each implementation is a "side"; see `worker.prepare`. pacssl's is the module `product`.
 """
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from importlib.util import find_spec
 from statistics import median
@@ -13,17 +14,24 @@ from benchmarks.cases import MATRIX_SIDE, Case
 from benchmarks.worker import Turn
 
 
-def compare(case: Case, rounds: int, seconds: float = 0.5) -> dict[str, Any]:
-    """Give each side `rounds` turns of so many seconds, and summarise their speeds."""
+def compare(case: Case, rounds: int) -> dict[str, Any]:
+    """Time a case's sides, and summarise their speeds."""
+    return summarise(case, *take_turns(_sides(case), case, rounds))
+
+
+def take_turns(
+    sides: Iterable[str], case: Case, rounds: int, seconds: float = 0.5
+) -> tuple[dict[str, list[Turn]], dict[str, Any]]:
+    """Give each side `rounds` turns of so many seconds. Returns their turns and their facts."""
     with ExitStack() as stack:
-        processes = {side: stack.enter_context(worker.process()) for side in _sides(case)}
+        processes = {side: stack.enter_context(worker.process()) for side in sides}
         starts = {side: p.submit(worker.prepare, side, case) for side, p in processes.items()}
         facts = {key: value for start in starts.values() for key, value in start.result().items()}
         turns: dict[str, list[Turn]] = {side: [] for side in processes}
         for _ in range(rounds):
             for side, process in processes.items():
                 turns[side].append(process.submit(worker.take_turn, seconds).result())
-    return summarise(case, turns, facts)
+    return turns, facts
 
 
 def summarise(case: Case, turns: dict[str, list[Turn]], facts: dict[str, Any]) -> dict[str, Any]:

@@ -35,10 +35,14 @@ def process() -> Iterator[ProcessPoolExecutor]:
 
 
 def prepare(side: str, case: Case) -> dict[str, Any]:
-    """Build the step of the module `benchmarks.<side>`, warm it up, and return its `facts`."""
+    """Build a side's step, warm it up, and return the `facts` of its module.
+
+    A side is a function `module:function` in this package, or a module with a function `build`.
+    """
     global _step
-    module = import_module(f"benchmarks.{side}")
-    _step = module.build(case)
+    name, _, function = side.partition(":")
+    module = import_module(f"benchmarks.{name}")
+    _step = getattr(module, function or "build")(case)
     _step()
     return module.facts(case) if hasattr(module, "facts") else {}
 

@@ -14,6 +14,8 @@ from benchmarks import (
     baseline_network,
     copies,
     draws,
+    own_loop,
+    own_loop_steps,
     product,
     scaling,
 )
@@ -101,3 +103,17 @@ def test_the_report_gives_the_median_of_ratios_within_rounds(monkeypatch, capsys
     assert result["ratio"] == 3
     assert result["product"]["pairs_per_second"] == 2000
     assert result["matrix_share"] == pytest.approx(0.2)
+
+
+def test_each_side_of_a_users_loop_lowers_the_loss():
+    for side in own_loop.SIDES.values():
+        step = getattr(own_loop_steps, side.partition(":")[2])(Case("train.mnist", batch_size=2))
+        assert step() > step(), side
+
+
+def test_a_users_loop_is_reported_as_a_ratio_to_the_bare_module(monkeypatch, capsys):
+    rates = zip(own_loop.SIDES.values(), ([4, 8, 2], [2, 1, 2], [1, 2, 1]), strict=True)
+    turns = {side: [Turn(rate, 100) for rate in taken] for side, taken in rates}
+    monkeypatch.setattr(own_loop, "take_turns", lambda *_, **__: (turns, {}))
+    command.main(["--cases", "own_loop"])
+    assert "250 pairs, GaussianModule 0.500 s 2.00×" in " ".join(capsys.readouterr().out.split())
