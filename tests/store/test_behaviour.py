@@ -16,7 +16,7 @@ from pacssl.cli.main import main
 from pacssl.deploy.deployed import DeployedModel
 from pacssl.stages.running import run_study
 from pacssl.store import fingerprints
-from pacssl.store.fingerprints import fingerprint_custom_module, fingerprint_custom_parts
+from pacssl.store.fingerprints import fingerprint_custom_module
 from pacssl.study.study import Study
 from pacssl.utils.plugins import import_object
 
@@ -118,6 +118,7 @@ def forget():
     sys.modules.pop("pack", None)
     importlib.invalidate_caches()
     fingerprints._read_module.cache_clear()
+    fingerprints._read_definition.cache_clear()
     fingerprints._read_once.cache_clear()
 
 
@@ -160,8 +161,8 @@ def test_whatever_changes_the_output_makes_a_training_stale(part, monkeypatch):
     trained(config)
     expected = [f"the code changed in the tensors or output of {config[part]['name']}"]
     Path("numbers.json").write_text(json.dumps({"p": 0.52}))
-    assert prior(config).changes == expected
-    assert prior(config | {"keep_weights": True}).up_to_date
+    assert prior(config).changes == prior(config | {"keep_weights": True}).changes == expected
+    assert prior(config | {"keep_weights": "all"}).up_to_date
     Path("numbers.json").write_text(json.dumps({"unused": 1, "p": 0.5}, indent=2))
     assert prior(config).up_to_date
     monkeypatch.setenv("SHIFT", "0.02")
@@ -172,7 +173,7 @@ def test_whatever_changes_the_output_makes_a_training_stale(part, monkeypatch):
 def test_an_edit_that_no_fixed_input_shows_is_seen_in_the_source(file):
     def sources():
         forget()
-        return [fingerprint_custom_parts(recipe)["pack.parts"] for recipe in RECIPES.values()]
+        return [fingerprint_custom_module("pack.parts", name) for name in ("Net", "Loss", "Step")]
 
     before, text = sources(), Path(file).read_text()
     Path(file).write_text(f"{text}\n# A comment.")
@@ -216,7 +217,7 @@ def test_another_machine_s_rounding_keeps_the_key(monkeypatch):
     for error, same in (("0", True), ("-3e-7", True), ("1e-3", False)):
         monkeypatch.setenv("ROUNDING", error)
         task = prior(config)
-        assert (task.code == task.stored.provenance.code) == same
+        assert (task.code.fingerprints == task.stored.provenance.code) == same
 
 
 def test_code_that_cannot_be_built_here_is_never_taken_as_unchanged(capsys):
@@ -262,7 +263,7 @@ def test_under_kept_weights_certificates_cover_the_module_that_was_measured(
     before = {path: path.read_bytes() for path in study.glob("*/*/p[ro][is]*.safetensors")}
     Path("numbers.json").write_text('{"p": -5}')
     assert not any(covered(study, predictor) for predictor in predictors)
-    train(folder, images, keep_weights=True, **config)
+    train(folder, images, keep_weights="all", **config)
     assert len(before) == 2 and all(path.read_bytes() == old for path, old in before.items())
     assert all(covered(study, predictor) for predictor in predictors)
     Path("numbers.json").write_text('{"p": 0.5}')
@@ -276,7 +277,7 @@ def test_a_frozen_classifier_s_certificates_follow_its_module_too():
     config = STUDY | {"encoder": {"name": "pack.parts:frozen", "frozen": True}}
     run_study(Study(config), until="certificate")
     Path("numbers.json").write_text('{"p": 1}')
-    run_study(Study(config | {"keep_weights": True}), until="certificate")
+    run_study(Study(config | {"keep_weights": "all"}), until="certificate")
     assert deployed()["holdout.top1_error"].bound > 0.6
     Path("numbers.json").write_text('{"p": 0.5}')
     with pytest.warns(UserWarning, match="No certificate covers this module"):

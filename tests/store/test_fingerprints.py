@@ -18,12 +18,14 @@ from pacssl.store.fingerprints import (
     import_closure,
 )
 from pacssl.store.layout import FUNCTIONS, STAGES, stage_of
+from pacssl.store.records import RequiredCode
 
 # The files that a job may run although they are not in its fingerprint.
 INPUT_OUTPUT = {
     "runtime/devices.py",
     "stages/running.py",
     "store/behaviour.py",
+    "store/definitions.py",
     "store/fingerprints.py",
     "store/kept.py",
     "store/layout.py",
@@ -66,6 +68,7 @@ def packages_of(files):
 def test_every_package_and_module_that_the_rule_names_exists():
     names = {*fingerprints.PLUMBING, fingerprints.PREPARED_DATA, fingerprints.FROZEN_ENCODING}
     names |= {name for stage in STAGES for name in fingerprints.ignored_packages(stage)}
+    names.add(fingerprints.OBJECTIVES)
     paths = (PACKAGE.joinpath(*name.split(".")) for name in sorted(names))
     missing = [p for p in paths if not (p.with_suffix(".py").exists() or any(p.glob("*.py")))]
     assert not missing
@@ -99,6 +102,8 @@ def test_all_code_that_a_stage_runs_is_in_its_fingerprint_or_only_reads_and_writ
         paths = {Path(file) for file in called if file.startswith(str(PACKAGE))}
         ran[function] = {path.relative_to(PACKAGE).as_posix() for path in paths}
         counted = fingerprint_stage(stage_of(record), function, {})
+        if "pacssl.training.objectives:classic" in counted:  # a posterior's objective has its name
+            counted = {*counted, "training/objectives.py"}
         missed[function] = ran[function] - set(counted) - INPUT_OUTPUT
 
     ran, missed = {}, {}
@@ -126,7 +131,8 @@ def test_training_depends_on_its_code_and_on_no_bound_or_figure(stage):
     assert packages_of(files).isdisjoint({"bounds", "evaluation", "report", "study", "cli"})
     packages = ("losses", "augment", "training")
     paths = (path for package in packages for path in PACKAGE.glob(f"{package}/[a-z]*.py"))
-    assert {path.relative_to(PACKAGE).as_posix() for path in paths} <= files
+    missing = {path.relative_to(PACKAGE).as_posix() for path in paths} - files
+    assert missing == (set() if stage == "prior" else {"training/objectives.py"})
     assert {"models/encoder_settings.py", "data/store.py", "stages/training.py"} <= files
 
 
@@ -154,7 +160,7 @@ def helper():
     return one()
 
 def run_first(out):
-    return helper()
+    return helper() * LIMIT
 
 def run_second(out):
     from {PACKAGE.name}.third import three
@@ -168,7 +174,7 @@ def run_second(out):
         ("stages/both.py", "return one()", "return -one()", {"run_first"}),
         ("stages/both.py", "two() +", "two() -", {"run_second"}),
         ("stages/both.py", "import one", "import other as one", {"run_first"}),
-        ("stages/both.py", "LIMIT = 1", "LIMIT = 2", {"run_first", "run_second"}),
+        ("stages/both.py", "LIMIT = 1", "LIMIT = 2", {"run_first"}),
         ("stages/both.py", ", spare", "", set()),
         ("first.py", "1", "2", {"run_first"}),
         ("third.py", "1", "2", {"run_second"}),
@@ -189,6 +195,40 @@ def test_stages_that_share_a_file_go_stale_apart(tmp_path, monkeypatch, file, ol
     before = fingerprints_in(tmp_path / "before" / "pacssl", edit=False)
     after = fingerprints_in(tmp_path / "after" / "pacssl", edit=True)
     assert {name for name in before if before[name] != after[name]} == stale
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stale"),
+    [
+        ('"quadratic"]', '"quadratic", "new"]\ndef new(risk, kl, n):\n    return risk', set()),
+        ("+ 1e-12", "+ 1e-10", {"bernstein"}),
+        ("(complexity / (2 * n))", "(complexity / n)", {"prior", "classic"}),
+        ("_DELTA = 0.04", "_DELTA = 0.05", {"prior", "classic", "bernstein"}),
+    ],
+)
+def test_a_built_in_objective_counts_only_where_it_trains(monkeypatch, old, new, stale):
+    def fingerprints_with(source):
+        def read(path):
+            return source.encode() if path == file else read_once(path)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(fingerprints, "_read_once", read)
+            for name in ("_read_definition", "_fingerprint_objective"):  # without their caches
+                patch.setattr(fingerprints, name, getattr(fingerprints, name).__wrapped__)
+            found = {"prior": fingerprint_stage("prior", "train_prior", {})}
+            for name in ("classic", "bernstein"):
+                settings = {"recipe": {"posterior": {"objective": name}}}
+                found[name] = fingerprint_stage("posterior", "train_posterior", settings)
+        return found
+
+    file, read_once = PACKAGE / "training" / "objectives.py", fingerprints._read_once
+    text = file.read_text()
+    assert stages_with("training/objectives.py") == {"prior"} and old in text
+    before, after = fingerprints_with(text), fingerprints_with(text.replace(old, new))
+    assert {name for name in before if before[name] != after[name]} == stale
+    for name in stale:  # `keep_weights` accepts the prior, and no posterior of the old objective
+        kept = not RequiredCode(after[name], keep_weights=True).differences(before[name])
+        assert kept == (name == "prior")
 
 
 def test_after_a_snapshot_an_edit_does_not_pass_for_the_code_that_runs(tmp_path, monkeypatch):

@@ -59,14 +59,14 @@ def test_any_module_trains_on_a_tensor_or_an_array():
 def test_an_objective_gets_the_risk_in_the_unit_interval_and_what_it_asks_for():
     calls = []
 
-    def without_kl(risk, kl, n, eta):
-        calls.append((risk.item(), n, eta))
+    def without_kl(risk, kl, n, eta, n_bound, unknown=5):
+        calls.append((risk.item(), n, eta, n_bound, unknown))
         return risk
 
     settings = FitSettings(epochs=1, learning_rate=0.01, eta=3)
-    (row,) = train(plain_model(), POINTS[:16], jitter, LOSS, without_kl, settings, n=7)
+    (row,) = train(plain_model(), POINTS[:16], jitter, LOSS, without_kl, settings, n_bound=7)
     low, high = LOSS.range
-    assert calls == [(pytest.approx((row["loss"] - low) / (high - low)), 7, 3)]
+    assert calls == [(pytest.approx((row["loss"] - low) / (high - low)), 16, 3, 7, 5)]
 
 
 def test_too_few_images_for_a_batch_are_refused():

@@ -10,11 +10,12 @@ from pacssl.config.grid import check_run_count, count_points, points
 from pacssl.config.loading import check_config_size
 from pacssl.config.recipe import Recipe
 from pacssl.config.stage_settings import MeasureSettings, ProbeSettings, SigmaSettings
+from pacssl.utils.plugins import normalise_function_path, split_import_path
 from pacssl.utils.schema import Settings, int_range, validate_as
 from pacssl.utils.storage import Record
 
 _RECIPE_KEYS = (*Recipe.model_fields, "training")
-DATA_AXES = {"prior_fraction": "prior", "imbalance": "imbalance"}
+DATA_AXES = {"prior_fraction": "prior", "imbalance": "imbalance", "label_limit": "labels"}
 """The keys of a data set that may be grid axes, each with the word that titles use for it."""
 
 
@@ -31,6 +32,32 @@ class SweepSettings(Settings):
         if self.model_fields_set == {"alphas"}:
             raise ValueError("add `experiments`, to say which losses to sweep")
         return self
+
+
+class StudyCertificateSettings(CertificateSettings):
+    """A study's `certificate` block, which may also name bounds that are no certificates."""
+
+    bounds: list[str] = Field(default_factory=list)
+    """A user's formulas, each as `file:name`. They give the quantities `own.NAME`."""
+
+    @field_validator("bounds", mode="before")
+    @classmethod
+    def _make_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given or []
+
+    @field_validator("bounds")
+    @classmethod
+    def _check_names(cls, given: list[str]) -> list[str]:
+        by_name: dict[str, str] = {}
+        for path in map(normalise_function_path, given):
+            if (name := split_import_path(path)[1]) in by_name:
+                raise ValueError(f"{by_name[name]} and {path} would both be own.{name}; rename one")
+            by_name[name] = path
+        return list(by_name.values())
+
+    def without_bounds(self) -> Record:
+        """Return the keys that certificates depend on."""
+        return self.model_dump(exclude={"bounds"})
 
 
 class StudySettings(Settings):
@@ -50,15 +77,15 @@ class StudySettings(Settings):
     measure: MeasureSettings = MeasureSettings()
     probe: ProbeSettings = ProbeSettings()
     sigma: SigmaSettings = SigmaSettings()
-    certificate: CertificateSettings = CertificateSettings()
+    certificate: StudyCertificateSettings = StudyCertificateSettings()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU when there is one."""
     threads: Annotated[int, int_range(1, 4096)] = 4
     """The CPU threads that one job may use. With many runs, 1 uses a machine best."""
     downloads: str = "downloads"
     """The folder for downloaded data sets."""
-    keep_weights: bool = False
-    """Keep trained weights although the code that trained them has changed."""
+    keep_weights: bool | Literal["all"] = False
+    """Keep trained weights although pacssl has changed, or with `all`, any code."""
     partial: bool = False
     """Train nothing, and make the tables from the runs that have finished."""
     figure_style: str | Record | list[str | Record] = Field(default_factory=list)

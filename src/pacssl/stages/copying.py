@@ -31,7 +31,7 @@ def copy_training(
     )
     # A training on other images, or from other weights, could void the certificates.
     equivalent = settings == original_settings and not original.changed_inputs({"data": data})
-    equivalent &= out.options.keep_weights or original.provenance.code == out.provenance.code
+    equivalent &= not out.required_code.differences(original.provenance.code)
     if prior and original_prior:
         equivalent &= not original.changed_inputs({"prior": original_prior})
         equivalent &= original_prior.content_as(Fitted).weights == prior.content_as(Fitted).weights

@@ -18,7 +18,7 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, get_type_hints
+from typing import TYPE_CHECKING, Literal, get_type_hints
 
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -28,6 +28,7 @@ from pacssl.store.kept import KeptResults, output_files_of
 from pacssl.store.layout import STAGES, checkpoint_of, files_of, stage_of, study_of
 from pacssl.store.records import (
     Provenance,
+    RequiredCode,
     StageRecord,
     input_label,
     read_stage_record,
@@ -59,8 +60,8 @@ class JobOptions(Settings):
     device: str = "auto"
     gpu_assigned: bool = False
     """Whether a scheduler has given the job a GPU, so that it need not wait for a free one."""
-    keep_weights: bool = False
-    """Accept kept weights and checkpoints, whichever code made them."""
+    keep_weights: bool | Literal["all"] = False
+    """Accept kept weights and checkpoints of other code, as `RequiredCode` describes."""
     recompute: bool = False
     """Compute the result even if a kept one would do."""
     downloads: Path = Path("downloads")
@@ -98,9 +99,9 @@ class StageContext:
         return KeptResults(self.record).new_weights
 
     @property
-    def required_code(self) -> dict[str, str] | None:
+    def required_code(self) -> RequiredCode:
         """The code whose kept results and checkpoints the job may use."""
-        return None if self.options.keep_weights else self.provenance.code
+        return RequiredCode(self.provenance.code, self.options.keep_weights)
 
 
 def run_study(study: "Study", until: str = "report") -> None:
@@ -147,6 +148,8 @@ def run_stage(
     compute = partial(_call, function, records, settings)
     if stage == "data":  # it writes its own record, the manifest
         compute(context)
+    elif not (STAGES[stage].costly or context.files):
+        write_stage_record(record, compute(context), provenance)
     elif not STAGES[stage].costly:
         write_stage_record(record, _replace_output_files(context, compute), provenance)
     elif isinstance(original, StageRecord):
@@ -227,7 +230,7 @@ def _reuse_or_compute(
     kept.folder.mkdir(parents=True, exist_ok=True)
     with kept.lock():
         kept.keep_current()
-        code = None if options.keep_weights else context.provenance.code
+        code = context.required_code
         if not options.recompute and (old := kept.find(provenance.settings, code, context.inputs)):
             notice = f"{kept.stage} for {context.record.parent.name}: reusing a kept result."
             log.info("%s", notice)

@@ -18,10 +18,11 @@ from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted
 from pacssl.store.live_curve import live_curve_writer
 from pacssl.store.records import StageRecord
+from pacssl.training import objectives
 from pacssl.training.curves import Curve
-from pacssl.training.objectives import OBJECTIVES, classic
 from pacssl.training.trainer import train
 from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import import_object
 
 
 def train_prior(
@@ -83,7 +84,7 @@ def fit_prior(
         split.images,
         augmenter.for_training(area) if area else augmenter,
         loss_of(recipe),
-        classic,
+        objectives.classic,
         settings,
         seed=derive_seed(recipe.seed, "prior"),
         deterministic=settings.kind == "deterministic",
@@ -112,17 +113,16 @@ def fit_posterior(
     settings = recipe.posterior
     if not settings.epochs:
         return []
-    # The papers' objective counts all training images, whereas the certified bound counts its own.
-    counted = dataset.train if settings.objective == "classic" else dataset.certificate
+    name = settings.objective
     return train(
         posterior,
         dataset.train.images,
         augmenter,
         loss_of(recipe),
-        OBJECTIVES[settings.objective],
+        import_object(name) if ":" in name else getattr(objectives, name),
         settings,
         seed=derive_seed(recipe.seed, "posterior"),
-        n=len(counted),
+        n_bound=len(dataset.certificate),
         labels=dataset.prior.labels,  # so that the curve shows nothing of the certified labels
         checkpoint=checkpoint,
         on_epoch=on_epoch,

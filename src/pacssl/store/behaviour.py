@@ -14,9 +14,9 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pacssl.config.recipe import PriorRecipe
+from pacssl.config.recipe import Recipe
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.store.fingerprints import custom_parts
+from pacssl.store.fingerprints import custom_code
 from pacssl.store.layout import STAGES, stage_of, study_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest, file_digest, file_lock, read_record, write_record
@@ -34,16 +34,17 @@ def fingerprint_behaviour(
     """Return a fingerprint of the behaviour of each user-defined part that a job runs.
 
     The job writes `record`, and its images have this `shape`. While a study is planned, `planned`
-    caches the fingerprints across its jobs, and no sketch is stored.
+    caches the fingerprints across its jobs, and no sketch is stored. A faulty objective or bound
+    raises an `InputError`.
     """
-    if not STAGES[stage := stage_of(record)].costly:  # the others run no user's code on images
-        return {}
-    recipe, fingerprints = settings["recipe"], {}
+    stage, recipe, fingerprints = stage_of(record), settings.get("recipe", {}), {}
     cache = {} if planned is None else planned
-    for part, name in custom_parts(recipe).items():
-        sizes = [recipe["encoder"]["dim"], recipe["batch_size"]] if part == "loss" else [*shape]
-        if (key := digest([recipe[part], sizes])) not in cache:
-            cache[key] = _name_sketch(part, recipe, shape, study_of(record), store=planned is None)
+    for kind, name in custom_code(stage, settings):
+        if not (STAGES[stage].costly or kind == "bound"):  # the stage does not run this code
+            continue
+        if (key := digest([kind, name, _settings_of(kind, recipe, shape)])) not in cache:
+            sketches = _sketch(kind, name, Recipe(**recipe), shape)
+            cache[key] = _name_sketches(sketches, study_of(record), store=planned is None)
         fingerprints[behaviour_label(name)] = cache[key]
     if stage == "prior" and "/" in recipe["encoder"]["name"]:  # later stages load what it stores
         encoder = EncoderSettings(**recipe["encoder"])
@@ -59,14 +60,28 @@ def behaviour_label(name: str) -> str:
     return f"the tensors or output of {name}"
 
 
-def _name_sketch(part: str, recipe: Record, shape: Sequence[int], study: Path, store: bool) -> str:
-    from pacssl.store.sketches import sketch_part  # it imports PyTorch
+def _settings_of(kind: str, recipe: Record, shape: Sequence[int]) -> list[object]:
+    """All that the sketches of a user's code depend on, besides the code."""
+    if kind in ("encoder", "augment"):
+        return [recipe[kind], [*shape]]
+    eta = recipe["posterior"]["eta"] if kind == "objective" else None
+    return [recipe["loss"], recipe["encoder"]["dim"], recipe["batch_size"], eta]
 
-    prior = PriorRecipe(**{key: value for key, value in recipe.items() if key != "posterior"})
-    try:
-        with redirect_stdout(sys.stderr):  # the standard output may be JSON
-            sketches = sketch_part(part, prior, shape)
-    except Exception:
+
+def _sketch(kind: str, name: str, recipe: Recipe, shape: Sequence[int]) -> "Sketches | None":
+    """The sketches of a user's code, or None for a class that cannot be run on this machine."""
+    from pacssl.store.sketches import sketch_function, sketch_part  # they import PyTorch
+
+    with redirect_stdout(sys.stderr):  # the standard output may be JSON
+        if kind in ("objective", "bound"):
+            return sketch_function(kind, name, recipe)
+        with suppress(Exception):
+            return sketch_part(kind, recipe, shape)
+    return None
+
+
+def _name_sketches(sketches: "Sketches | None", study: Path, store: bool) -> str:
+    if sketches is None:
         # This matches no stored result. The job reports the error, unless only this machine has it.
         return f"unknown-{secrets.token_hex(8)}"
     folder, new_name = study / SKETCHES, f"{digest(sorted(sketches))}-{digest(sketches)}"

@@ -3,17 +3,23 @@
 A stage's code is its function and all that the function imports, directly or not, apart from the
 packages that cannot change its numbers. Comments, docstrings, layout and the wording of errors do
 not count. The code is parsed and never imported, so planning a study needs no PyTorch.
+
+A stage function, an objective and a user's class count with just the parts of their own file that
+they use. A file that they import counts as a whole. A fingerprint's label is the path of one of
+pacssl's files, or the `module:name` of something that the config names.
 """
 
 import ast
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pacssl.store.definitions import LIBRARIES, select_definition
 from pacssl.store.layout import FUNCTIONS, STAGES
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import search_working_directory, split_import_path
@@ -27,6 +33,7 @@ PLUMBING = (
     "runtime.devices",
     "stages.running",
     "store.behaviour",
+    "store.definitions",
     "store.fingerprints",
     "store.kept",
     "store.layout",
@@ -45,11 +52,10 @@ PREPARED_DATA = "data.store"
 """The module that opens a prepared data set. It counts even where the rest of `data` does not."""
 FROZEN_ENCODING = "stages.frozen_network"
 """The module that builds and runs a frozen encoder."""
+OBJECTIVES = "training.objectives"
+"""The module of the built-in objectives. Each of them counts only for the trainings that use it."""
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
-# A checkout of one of these on the path is too large to parse. Their effect shows in the output of
-# the user's code, which `pacssl.store.behaviour` fingerprints.
-_LIBRARIES = ("pacssl", "numpy", "scipy", "timm", "torch", "torchvision", "transformers")
 _DATA_SUFFIXES = (".csv", ".html", ".toml")
 
 RootFinder = Callable[[str], list[Path]]
@@ -86,7 +92,9 @@ def fingerprint_stage(stage: str, function: str, settings: Record) -> dict[str, 
     if function == "copy_training":  # a copy is as current as the code that trained it
         function = FUNCTIONS[stage]
     library = _fingerprint_function(stage, function)
-    custom = fingerprint_custom_parts(settings.get("recipe", {}))
+    if function in ("train_prior", "train_posterior") and ":" not in _objective(settings):
+        library = _fingerprint_objective(stage, _objective(settings)) | library
+    custom = fingerprint_custom_code(path for _, path in custom_code(stage, settings))
     return library | custom if custom else library  # thousands of jobs then share one dictionary
 
 
@@ -95,8 +103,8 @@ def fingerprint_frozen_encoding(encoder: Record) -> dict[str, str]:
 
     They leave out probes and bounds, so that a new one encodes no image again.
     """
-    module = PACKAGE / f"{FROZEN_ENCODING.replace('.', '/')}.py"
-    return _fingerprint_library("prior", [module]) | fingerprint_custom_parts({"encoder": encoder})
+    custom = fingerprint_custom_code(custom_parts({"encoder": encoder}).values())
+    return _fingerprint_library("prior", [_file_of(FROZEN_ENCODING)]) | custom
 
 
 def snapshot_library() -> None:
@@ -114,9 +122,25 @@ def custom_parts(recipe: Record) -> dict[str, str]:
     names = {
         part: recipe.get(part, {}).get("name") or "" for part in ("encoder", "loss", "augment")
     }
-    return {
-        part: name for part, name in names.items() if "/" not in name and split_import_path(name)[0]
-    }
+    if "/" in names["encoder"]:  # a published model
+        del names["encoder"]
+    return {part: name for part, name in names.items() if split_import_path(name)[0]}
+
+
+def custom_code(stage: str, settings: Record) -> list[tuple[str, str]]:
+    """Return the kind and the `module:name` of each piece of a user's code that a job depends on.
+
+    The kinds are those of `custom_parts`, `objective` and `bound`.
+    """
+    code = list(custom_parts(settings.get("recipe", {})).items())
+    if stage == "posterior" and ":" in _objective(settings):
+        code.append(("objective", _objective(settings)))
+    return code + [("bound", path) for path in settings.get("bounds", [])]
+
+
+def _objective(settings: Record) -> str:
+    """The objective of a training. A prior's recipe has no `posterior`, and it takes `classic`."""
+    return settings.get("recipe", {}).get("posterior", {}).get("objective", "classic")
 
 
 @cache
@@ -132,11 +156,28 @@ def find_stage_function(function: str) -> tuple[Path, list[str]]:
 
 @cache
 def _fingerprint_function(stage: str, function: str) -> dict[str, str]:
-    path = find_stage_function(function)[0]
-    code = _summarise(path, _without_unused(_parse(path), function))
+    return _fingerprint_definition(stage, find_stage_function(function)[0], function)
+
+
+@cache
+def _fingerprint_objective(stage: str, name: str) -> dict[str, str]:
+    # The config names a posterior's objective, so `keep_weights` must not accept another.
+    label = f"pacssl.{OBJECTIVES}:{name}" if stage == "posterior" else None
+    return _fingerprint_definition(stage, _file_of(OBJECTIVES), name, label)
+
+
+def _fingerprint_definition(
+    stage: str, path: Path, name: str, label: str | None = None
+) -> dict[str, str]:
+    """The fingerprints of one function in pacssl's file `path`, and of the files that it needs."""
+    code = _read_definition(path, name)
     imported = _imported_files(path, code, partial(_library_roots, stage))
-    fingerprint = {path.relative_to(PACKAGE).as_posix(): code.fingerprint}
+    fingerprint = {label or path.relative_to(PACKAGE).as_posix(): code.fingerprint}
     return fingerprint | _fingerprint_library(stage, imported)
+
+
+def _file_of(module: str) -> Path:
+    return PACKAGE / f"{module.replace('.', '/')}.py"
 
 
 def _fingerprint_library(stage: str, files: Iterable[Path]) -> dict[str, str]:
@@ -157,47 +198,23 @@ def _library_roots(stage: str, imported: str) -> list[Path]:
     def is_in(names: Iterable[str]) -> bool:
         return f"{imported}.".startswith(tuple(f"pacssl.{name}." for name in names))
 
-    if not imported.startswith("pacssl.") or is_in(PLUMBING):
+    if not imported.startswith("pacssl.") or is_in([*PLUMBING, OBJECTIVES]):
         return []
     return [PACKAGE.parent] if is_in([PREPARED_DATA]) or not is_in(ignored_packages(stage)) else []
 
 
-def _without_unused(module: ast.Module, function: str) -> ast.Module:
-    """Drop the plain functions and the imports that neither `function` nor the rest of a file uses.
-
-    Stages can then share a file without making each other stale. Everything else at the top of the
-    file stays, such as classes, tables and decorated functions, and so does all that it names.
-    """
-    needed = {function}
-
-    def is_needed(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
-            return statement.name in needed
-        return True
-
-    while True:
-        body = [statement for statement in module.body if is_needed(statement)]
-        nodes = (node for statement in body for node in ast.walk(statement))
-        used = {node.id for node in nodes if isinstance(node, ast.Name)}
-        if used <= needed:
-            break
-        needed |= used
-    imports = [statement for statement in body if isinstance(statement, ast.ImportFrom)]
-    for statement in imports:
-        statement.names = [name for name in statement.names if (name.asname or name.name) in needed]
-    unused = [statement for statement in imports if not statement.names]
-    return ast.Module([statement for statement in body if statement not in unused], [])
+def fingerprint_custom_code(paths: Iterable[str]) -> dict[str, str]:
+    """Return the fingerprint of each of a user's classes and functions, by its `module:name`."""
+    split = map(split_import_path, paths)
+    return {f"{module}:{name}": fingerprint_custom_module(module, name) for module, name in split}
 
 
-def fingerprint_custom_parts(recipe: Record) -> dict[str, str]:
-    """Return the fingerprint of each user's module that a recipe names."""
-    modules = {split_import_path(name)[0] for name in custom_parts(recipe).values()}
-    return {module: fingerprint_custom_module(module) for module in sorted(modules)}
-
-
-def fingerprint_custom_module(module: str, beyond_its_folder: bool = True) -> str:
+def fingerprint_custom_module(
+    module: str, definition: str | None = None, beyond_its_folder: bool = True
+) -> str:
     """Return one fingerprint of a user's module and of all their modules that it imports.
 
+    With the name of a `definition` in the module, only what can affect that definition counts.
     An installed module counts together with its own package alone. Without `beyond_its_folder`,
     only the imports below the module's folder on the path count, as in format version 1.
     """
@@ -214,14 +231,19 @@ def fingerprint_custom_module(module: str, beyond_its_folder: bool = True) -> st
     def roots_of(name: str) -> list[Path]:
         if installed:
             return roots[:1] if name.startswith(module) else []
-        if name.partition(".")[0] in _LIBRARIES:
+        # A checkout of a library on the path is too large to parse. Its effect shows in the output
+        # of the user's code, which `pacssl.store.behaviour` fingerprints.
+        if name.partition(".")[0] in LIBRARIES:
             return []
         if everywhere:
             return [root for root in _python_roots(name) if not _holds_libraries(root)]
         return roots[:1]
 
-    files = import_closure(_find_files(roots[:1], module, everywhere), roots_of, everywhere)
-    return digest(sorted(_read_module(file).fingerprint for file in files))
+    *packages, own = _find_files(roots[:1], module, everywhere)
+    code = _read_definition(own, definition) if definition else _read_module(own)
+    imported = [*packages, *_imported_files(own, code, roots_of, everywhere)]
+    files = {file: _read_module(file) for file in import_closure(imported, roots_of, everywhere)}
+    return digest(sorted(each.fingerprint for each in ({own: code} | files).values()))
 
 
 def _python_roots(module: str) -> list[Path]:
@@ -279,6 +301,13 @@ def _find_file(root: Path, module: str) -> Path | None:
 @cache
 def _read_module(path: Path) -> ParsedCode:
     return _summarise(path, _parse(path))
+
+
+@cache
+def _read_definition(path: Path, name: str) -> ParsedCode:
+    with suppress(SyntaxError):  # one that only the compiler finds, and that the import reports
+        return _summarise(path, select_definition(_parse(path), name))
+    return _read_module(path)
 
 
 @cache

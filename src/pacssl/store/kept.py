@@ -25,6 +25,7 @@ from pacssl.store.layout import STAGES, files_of, stage_of, study_of, weights_of
 from pacssl.store.migration import old_version_wrote
 from pacssl.store.records import (
     Provenance,
+    RequiredCode,
     StageRecord,
     find_stage_record,
     read_stage_record,
@@ -35,8 +36,8 @@ from pacssl.utils.output_files import Origin, OutputFiles
 from pacssl.utils.storage import Record, atomic, digest, file_digest, file_lock
 
 KEPT = "kept"
-# The stage and one checksum, or for a checkpoint the two parts of its key.
-_KEPT_NAME = re.compile(r"[a-z]+(-[0-9a-f]{16}){1,2}")
+# The stage and one checksum, or for a checkpoint the parts of its key.
+_KEPT_NAME = re.compile(r"[a-z]+(-[0-9a-f]{16}){1,3}")
 _REMEDY = "give `study` another name"
 
 
@@ -67,9 +68,9 @@ class KeptResults:
         return file_lock(self.folder / f".{self.stage}.lock")
 
     def find(
-        self, settings: Record, code: dict[str, str] | None, inputs: Mapping[str, StageRecord]
+        self, settings: Record, code: RequiredCode, inputs: Mapping[str, StageRecord]
     ) -> StageRecord | None:
-        """Return an intact result with this key, or None. With None for `code`, any code will do.
+        """Return an intact result with this key, or None.
 
         The current result is preferred, and after it the newest.
         """

@@ -46,18 +46,22 @@ _VERSION_2_KEYS = {
 def upgrade_envelope(envelope: Record) -> Record:
     """Return a record's `format_version`, `provenance` and checksums in today's form.
 
-    Version 2 could store a Hub token, and version 1 had one fingerprint for all of a stage's code.
+    Version 2 could store a Hub token. The fingerprints of versions 1 to 3 were computed in other
+    ways, so they get one label that nothing is compared with.
     """
-    if envelope["format_version"] > 2 or not isinstance(envelope.get("provenance"), dict):
+    version, provenance = envelope["format_version"], envelope.get("provenance")
+    if version > 3 or not isinstance(provenance, dict):
         return envelope
-    provenance = without_secrets(envelope["provenance"])
-    if isinstance(provenance.get("code"), str):
-        provenance["code"] = {"version 1": provenance["code"]}
-    return envelope | {"provenance": provenance}
+    if version < 3:
+        provenance = without_secrets(provenance)
+    code = {f"version {version}": digest(provenance.get("code"))}
+    return envelope | {"provenance": provenance | {"code": code}}
 
 
 def upgrade_data_settings(settings: Record, format_version: int = 1) -> Record:
     """Return data settings that cut the splits of a stored run and accept all that it accepted."""
+    if format_version <= 3:
+        settings = settings | {"use_unlabelled": False}
     if format_version > 2:
         return settings
     copies = settings.get("copies") or "group"

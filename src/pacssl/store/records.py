@@ -7,9 +7,10 @@ while its key is the one that the config asks for. A checkpoint has a key of the
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -36,7 +37,7 @@ class Provenance(Settings):
 
     settings: Record
     code: dict[str, str]
-    """A fingerprint of each module."""
+    """The fingerprints of the code, by the labels of `pacssl.store.fingerprints`."""
     inputs: dict[str, str]
     """The checksum of each input, labelled `stage`, or `stage/name` if it is one of a list."""
     data_checksum: str | None = None
@@ -48,6 +49,35 @@ class Provenance(Settings):
     """For copied weights: the folder of the equivalent run that trained them."""
     stamp: str | None = None
     """The whole key as one checksum. Only format version 1 has it."""
+
+
+@dataclass(frozen=True)
+class RequiredCode:
+    """The code that a stored result must have been made with, in order to be used."""
+
+    fingerprints: dict[str, str]
+    """Those of the present code."""
+    keep_weights: bool | Literal["all"] = False
+    """Accept any version of pacssl's files. With `all`, accept any code."""
+
+    def differences(self, stored: dict[str, str]) -> list[str]:
+        """Return the labels of the code that keeps a result with these fingerprints from use."""
+        if self.keep_weights == "all":
+            return []
+        present = self.fingerprints
+        # The record of an earlier release has none of these labels, and is accepted.
+        labels = _named_code(present).keys() & stored if self.keep_weights else present | stored
+        return sorted(label for label in labels if present.get(label) != stored.get(label))
+
+    def unconfirmed(self, stored: dict[str, str]) -> list[str]:
+        """Return the labels of the code that the config names, and that `stored` does not match."""
+        named = _named_code(self.fingerprints)
+        return [label for label in named if named[label] != stored.get(label)]
+
+
+def _named_code(code: dict[str, str]) -> dict[str, str]:
+    """The fingerprints of what a config names: the user's code, and the posterior's objective."""
+    return {label: value for label, value in code.items() if not label.endswith(".py")}
 
 
 class StageRecord(Settings):
@@ -104,19 +134,18 @@ class StageRecord(Settings):
             if label in inputs and checksum not in inputs[label].checksums(self.stage)
         ]
 
-    def changes(self, settings: Record, code: dict[str, str] | None) -> list[str]:
+    def changes(self, settings: Record, code: RequiredCode | None) -> list[str]:
         """Describe how `settings` and `code` differ from those that this result was made with.
 
-        With None for `code`, any code is accepted, as under `keep_weights`.
+        With None for `code`, only the settings are compared.
         """
         old, new = self.provenance.settings, settings_in_key(self.stage, settings)
-        if code is None and self.stage == "data" and self.format_version < 3:
+        if (not code or code.keep_weights) and self.stage == "data" and self.format_version < 3:
             old = old | {"data": new["data"]}  # settings that came later do not apply to it
         changes: list[str] = []
         if old != new:
             changes += _describe_differences(fill_in_defaults(old), fill_in_defaults(new))
-        if code is not None and code != (before := self.provenance.code):
-            edited = sorted(name for name in code | before if code.get(name) != before.get(name))
+        if code and (edited := code.differences(self.provenance.code)):
             where = f" in {', '.join(edited)}" if len(edited) <= _MOST_NAMED_FILES else ""
             changes.append(f"the code changed{where}")
         return changes
@@ -199,27 +228,32 @@ def source_paths(path: str) -> list[str]:
 
 
 def checkpoint_key(
-    stage: str, settings: Record, code: dict[str, str] | None, inputs: Mapping[str, StageRecord]
+    stage: str, settings: Record, code: dict[str, str], inputs: Mapping[str, StageRecord]
 ) -> str:
-    """Return a checkpoint's key: a digest of the settings and inputs, and one of the code."""
+    """Return a checkpoint's key, which is three digests.
+
+    They are of the settings and inputs, of the code that the config names, and of all the code.
+    """
     checksums = {label: record.checksums(stage)[0] for label, record in inputs.items()}
-    return f"{digest([settings, checksums])}-{digest(code)}"
+    return "-".join(map(digest, [[settings, checksums], _named_code(code), code]))
 
 
 def may_resume(
     stage: str,
     settings: Record,
-    code: dict[str, str] | None,
+    code: RequiredCode,
     inputs: Mapping[str, StageRecord],
     key: str,
 ) -> bool:
     """Return whether a job may go on from a checkpoint that has this `key`.
 
-    A checkpoint of other data could void the certificates. With None for `code`, a checkpoint of
-    any code is accepted, as under `keep_weights`.
+    A checkpoint of other data could void the certificates.
     """
-    expected = checkpoint_key(stage, settings, code, inputs)
-    if code is not None:
-        return key == expected
-    accepted = [expected.partition("-")[0], *former_checkpoint_keys(stage, settings, inputs)]
-    return key.partition("-")[0] in accepted
+    found = key.split("-")
+    expected = checkpoint_key(stage, settings, code.fingerprints, inputs).split("-")
+    if not code.keep_weights:
+        return found == expected
+    if len(found) < len(expected):  # the key of an earlier release
+        return found[0] in (expected[0], *former_checkpoint_keys(stage, settings, inputs))
+    compared = 1 if code.keep_weights == "all" else 2
+    return found[:compared] == expected[:compared]

@@ -1,4 +1,4 @@
-"""Sketches of what a user's encoder, loss or augmentation holds and computes.
+"""Sketches of what a user's encoder, loss, augmentation, objective or bound holds and computes.
 
 A sketch is a few random projections of a tensor. It comes with the distance by which rounding may
 move it, so that another machine recognises it. A part of a recipe is summed up by a sketch of each
@@ -15,13 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from pacssl.augment.augmentation import build_custom_step
-from pacssl.config.recipe import PriorRecipe, loss_of
+from pacssl.config.recipe import PriorRecipe, Recipe, loss_of
 from pacssl.losses.loss import Pairs
 from pacssl.models.backbone import Preprocessed
 from pacssl.models.encoder import instantiate_backbone
 from pacssl.models.encoder_settings import Preprocessing
 from pacssl.runtime.arithmetic import strict, strict_forward
 from pacssl.runtime.tensors import Tensors, unit_length
+from pacssl.store.function_checks import check_bound, check_objective
 from pacssl.utils.plugins import seed_globally, watch_weight_files
 
 Sketch = tuple[list[float], float]
@@ -54,6 +55,21 @@ def sketch_part(part: str, recipe: PriorRecipe, shape: Sequence[int]) -> Sketche
     # Watch it already, since the user's code may read files on its first use only.
     with seed_globally(0), watch_part(part, recipe):
         return sketchers[part](recipe, shape)
+
+
+@strict
+def sketch_function(kind: str, path: str, recipe: Recipe) -> Sketches:
+    """Return the sketches of the `objective` or `bound` at `path`. A faulty one raises an error."""
+    loss = loss_of(recipe)
+    with seed_globally(0):
+        if kind == "objective":
+            outputs = check_objective(path, loss, recipe.posterior.eta)
+        else:
+            outputs = check_bound(path, loss)
+    return {
+        f"{kind}: {name}": _sketch_tensor(output, _TENSOR_TOLERANCE)
+        for name, output in outputs.items()
+    }
 
 
 def watch_part(part: str, recipe: PriorRecipe) -> AbstractContextManager[list[str]]:

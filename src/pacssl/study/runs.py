@@ -16,6 +16,7 @@ from pacssl.losses.loss import CONTEXT
 from pacssl.losses.registry import LossSettings, free_weight
 from pacssl.store.layout import STAGES
 from pacssl.study.datasets import ListedDataset, PlannedDataset, list_datasets
+from pacssl.training.fit_settings import PosteriorSettings
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest
 
@@ -71,6 +72,8 @@ class Run:
         data, loss, suffix = self.data.naming_key, self.recipe.loss, ""
         if self.recipe.encoder.pretrained:  # such encoders are candidates too, frozen or adapted
             excluded = dict.fromkeys(("seed", "prior", "posterior", "encoder"), True)
+            if not self.recipe.encoder.frozen:  # each objective still has a row of its own
+                excluded["posterior"] = set(PosteriorSettings.model_fields) - {"objective"}
             data, suffix = self.data.images_key, "p"
         if self.searches_loss:
             excluded["loss"] = True

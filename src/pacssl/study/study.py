@@ -10,7 +10,7 @@ from pacssl.config.recipe import loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation.sample import PILOT_REPEATS
 from pacssl.store.behaviour import fingerprint_behaviour
-from pacssl.store.fingerprints import custom_parts, fingerprint_custom_parts
+from pacssl.store.fingerprints import custom_parts, fingerprint_custom_code
 from pacssl.store.layout import STAGES
 from pacssl.study.datasets import check_same_source
 from pacssl.study.presentation import Presentation
@@ -42,8 +42,14 @@ class Study:
         self.tasks: dict[tuple[str, str], Task] = {}
         """Every task, by its stage and its name."""
         self._behaviours: dict[str, str] = {}
+        self._bound_behaviours: dict[str, str] = {}  # apart, since they are no part of an attempt
         for run in self.runs:
             self._add_tasks(run)
+        if self.settings.certificate.bounds and not self._bound_behaviours:
+            raise InputError(
+                "certificate.bounds: no run measures the posterior's average, which they bound. "
+                "That needs an encoder that trains, and measure.passes above 0."
+            )
         self._connect_candidates()
         share_trainings(self.tasks.values())
         self.presentation = Presentation(
@@ -87,11 +93,27 @@ class Study:
         if any(task.trains and task.stored and not task.up_to_date for task in wanted):
             lines.append(
                 "A stage whose settings, code and decoded images turn out as before reuses its "
-                "result. Old weights are kept; keep_weights=true accepts them after a code change."
+                "result. Old weights are kept: keep_weights=true accepts them after a change of "
+                "pacssl, and keep_weights=all after a harmless edit of your code or an objective."
             )
         if lines:
             lines.insert(0, "Since the stored results were made:")
-        return lines + self.presentation.describe_omissions()
+        return lines + self._describe_unconfirmed_code() + self.presentation.describe_omissions()
+
+    def _describe_unconfirmed_code(self) -> list[str]:
+        """Warn of kept weights that may be shown under the name of code that did not train them."""
+        labels = {
+            label
+            for task in self.wanted()
+            if task.keep_weights and task.stored and not task.changes
+            for label in task.code.unconfirmed(task.stored.provenance.code)
+        }
+        if not labels:
+            return []
+        return [
+            "keep_weights accepts weights that may have been trained with another version of "
+            f"{', '.join(sorted(labels))}."
+        ]
 
     def options(self, task: Task, gpu: bool = False) -> Record:
         """Return the fields of a job's `JobOptions`. With `gpu`, a scheduler has given it a GPU."""
@@ -100,7 +122,7 @@ class Study:
         options: Record = {
             "device": "cuda" if gpu else self.settings.device,
             "gpu_assigned": gpu,
-            "keep_weights": task.accepts_any_code,
+            "keep_weights": task.keep_weights,
             "recompute": forced and not (task.trains or task.original),
             "downloads": self.settings.downloads,
         }
@@ -116,7 +138,8 @@ class Study:
     def _attempt_key(self) -> str:
         """A digest of the runs and the request, which together are one attempt to certify."""
         runs = [(run.name, run.data.survey.checksum, _weights_checksum(run)) for run in self.runs]
-        return digest([runs, self.settings.certificate.model_dump(), *self._behaviours.values()])
+        request = self.settings.certificate.without_bounds()
+        return digest([runs, request, *self._behaviours.values()])
 
     def _add_tasks(self, run: Run) -> None:
         """Add a run's tasks, except those that it shares with an earlier run."""
@@ -127,10 +150,11 @@ class Study:
             if (stage, name) not in self.tasks:
                 task = Task(self.folder, stage, name, rule, settings, run=run)
                 task.connect(tasks)
-                keepable = STAGES[stage].trains or stage == "data"
-                task.accepts_any_code = self.settings.keep_weights and keepable
+                if STAGES[stage].trains or stage == "data":
+                    task.keep_weights = self.settings.keep_weights
+                known = self._bound_behaviours if stage == "own_bounds" else self._behaviours
                 task.behaviours = fingerprint_behaviour(
-                    task.record, settings, run.data.survey.shape, self._behaviours
+                    task.record, settings, run.data.survey.shape, known
                 )
                 self.tasks[stage, name] = task
             tasks[stage] = self.tasks[stage, name]
@@ -155,7 +179,8 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
     data, measure, frozen = run.data, study.measure, run.recipe.encoder.frozen
     recipe = run.recipe.model_dump(mode="json")
     prior_recipe = {key: value for key, value in recipe.items() if key != "posterior"}
-    fingerprint_custom_parts(recipe)  # raises an error now if a user's module cannot be found
+    # This raises an error now if a user's module cannot be found.
+    fingerprint_custom_code(custom_parts(recipe).values())
     passes = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
     prior = {"recipe": prior_recipe, "weights_checksum": _weights_checksum(run)}
 
@@ -198,10 +223,12 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
         rules["sigma"] = {"recipe": recipe, "sigma": study.sigma.model_dump()}
     rules["certificate"] = {
         "recipe": recipe,
-        "certificate": study.certificate.model_dump(),
+        "certificate": study.certificate.without_bounds(),
         "candidates": run.candidates,
         "set_by_classes": run.set_by_classes,
     }
+    if "measure" in rules and (bounds := study.certificate.bounds):
+        rules["own_bounds"] = {"recipe": recipe, "bounds": bounds, "delta": study.certificate.delta}
     return rules
 
 

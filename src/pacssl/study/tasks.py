@@ -1,7 +1,7 @@
 """A task is one planned job. It knows its inputs, and whether its stored result is current.
 
-Two trainings are equivalent if their recipes differ only by a constant factor in the loss. Both
-objectives divide the loss by its range before they add the KL term, so the factor changes no
+Two trainings are equivalent if their recipes differ only by a constant factor in the loss, and the
+objective divides the loss by its range before it adds the KL term. The factor then changes no
 gradient, whatever the optimiser. Only one of them trains, and the others' tasks copy its weights.
 """
 
@@ -11,12 +11,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from pacssl.store.fingerprints import find_stage_function, fingerprint_stage
 from pacssl.store.layout import FUNCTIONS, STAGES, checkpoint_of, weights_of
-from pacssl.store.records import StageRecord, find_stage_record, input_label, may_resume
+from pacssl.store.records import (
+    RequiredCode,
+    StageRecord,
+    find_stage_record,
+    input_label,
+    may_resume,
+)
 from pacssl.study.runs import Run
 from pacssl.utils.storage import Record, digest
+
+# Any other objective may ask for the loss, and so depend on its factor.
+_SCALE_INVARIANT_OBJECTIVES = ("bernstein", "classic", "quadratic")
 
 
 @dataclass(eq=False, repr=False)
@@ -38,8 +48,8 @@ class Task:
     """The inputs of which there may be any number, by the stage function's parameter."""
     run: Run | None = None
     """The run that it belongs to, or the first of those that share it."""
-    accepts_any_code: bool = False
-    """Whether the stored result will do whichever code made it, as under `keep_weights`."""
+    keep_weights: bool | Literal["all"] = False
+    """Whether a stored result of other code will do, as `RequiredCode` describes."""
     behaviours: dict[str, str] = field(default_factory=dict)
     """Fingerprints of the tensors and the output of the user's code."""
     original: "Task | None" = None
@@ -119,18 +129,17 @@ class Task:
         return all(file.exists() for file in self.files)
 
     @cached_property
-    def code(self) -> dict[str, str] | None:
-        """The fingerprints that a current result has, or None if any code will do."""
-        return None if self.accepts_any_code else self._fingerprint_code()
+    def code(self) -> RequiredCode:
+        """The code that a current result was made with."""
+        source = fingerprint_stage(self.stage, self.function, self.settings)
+        return RequiredCode(source | self.behaviours, self.keep_weights)
 
     @property
     def keeps_old_result(self) -> bool:
         """Whether it accepts a stored result that other code made."""
-        stored = self.stored if self.accepts_any_code else None
-        return stored is not None and stored.provenance.code != self._fingerprint_code()
-
-    def _fingerprint_code(self) -> dict[str, str]:
-        return fingerprint_stage(self.stage, self.function, self.settings) | self.behaviours
+        if not (self.keep_weights and self.stored and self.up_to_date):
+            return False
+        return self.stored.provenance.code != self.code.fingerprints
 
     @cached_property
     def stored(self) -> StageRecord | None:
@@ -182,6 +191,11 @@ def split_loss_factor(settings: Record) -> tuple[float, Record]:
     """Return the constant factor in a training's loss, and its settings with a factor of 1."""
     recipe, loss = settings["recipe"], settings["recipe"]["loss"]
     if loss["name"] != "vicreg":  # no other loss has two free weights
+        return 1.0, settings
+    if (
+        "posterior" in recipe
+        and recipe["posterior"]["objective"] not in _SCALE_INVARIANT_OBJECTIVES
+    ):
         return 1.0, settings
     ratio = f"{loss['lambda'] / loss['beta']:.10g}"  # the setting `ratio` rounds λ to twelve digits
     unscaled = loss | {"beta": 1, "lambda": ratio}

@@ -3,8 +3,10 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
+from pacssl.training import objectives
+from pacssl.utils.plugins import normalise_function_path
 from pacssl.utils.schema import Epochs, Settings, int_range
 
 
@@ -68,5 +70,16 @@ class PosteriorSettings(FitSettings):
 
     epochs: Epochs = 1
     learning_rate: PositiveFloat = 1e-4
-    objective: Literal["classic", "bernstein"] = "classic"
-    """The papers' f_classic, or the leading terms of the certified bound."""
+    objective: str = "classic"
+    """What to minimise: a function of `pacssl.training.objectives`, or a user's as `file:name`."""
+
+    @field_validator("objective")
+    @classmethod
+    def _check_objective(cls, name: str) -> str:
+        """This never imports a user's function, since stored records are validated too."""
+        if ":" in name:
+            return normalise_function_path(name)
+        if name not in objectives.__all__:
+            built_in = ", ".join(objectives.__all__)
+            raise ValueError(f"use one of {built_in}, or `file:name` for your own, not {name!r}")
+        return name

@@ -11,7 +11,6 @@ A prior and then its posterior are trained like this:
     train(posterior, images, views, loss, classic, FitSettings(epochs=1, learning_rate=1e-4))
 """
 
-import inspect
 import itertools
 import logging
 from collections import defaultdict
@@ -33,12 +32,16 @@ from pacssl.training.fit_settings import FitSettings
 from pacssl.training.objectives import Objective
 from pacssl.training.optimizers import GaussianUpdater, MeanUpdater
 from pacssl.utils.errors import InputError
+from pacssl.utils.plugins import requested_keywords
 from pacssl.utils.progress import progress
 
 log = logging.getLogger(__name__)
 
 Views = Callable[[Tensor, torch.Generator], Tensor]
 """Maps a batch of images to one random view of each, with randomness from the generator."""
+
+OBJECTIVE_KEYWORDS = ("eta", "n_bound", "loss", "pairs")
+"""What an objective may ask for, besides the risk, the KL divergence and n."""
 
 _CHECK_EVERY = 25  # steps; looking at the loss makes the host wait for the GPU
 _BATCH_NORM_IMAGES = 2_000
@@ -53,7 +56,7 @@ def train(
     settings: FitSettings,
     *,
     seed: int = 0,
-    n: int | None = None,
+    n_bound: int | None = None,
     deterministic: bool = False,
     early_views: tuple[float, Views] | None = None,
     batch_norm_views: Views | None = None,
@@ -76,7 +79,7 @@ def train(
         objective: What to minimise; see `pacssl.training.objectives`.
         settings: The epochs, the optimiser and the weight of the KL divergence.
         seed: Decides the order of the images, the views and the weights' noise.
-        n: The number of examples in the objective's bound. By default, the number of images.
+        n_bound: The number of images that will certify, if not all. An objective may ask for it.
         deterministic: Train the means alone, without noise and without the KL divergence.
         early_views: A share of the steps, and cheaper views that so many first steps use instead.
         batch_norm_views: If given, BatchNorm layers use each batch's statistics in training. Their
@@ -100,7 +103,7 @@ def train(
     batch_norms = learnable_batch_norms(model.network) if batch_norm_views else []
 
     trainer = Trainer(
-        model.eval(), loss, objective, settings, n or len(feeder), seed, deterministic
+        model.eval(), loss, objective, settings, len(feeder), seed, deterministic, n_bound
     )
     recorder = CurveRecorder(loss, labels, len(feeder), steps, device)
     state = {**trainer.updater.state, "history": recorder.history, **recorder.details}
@@ -154,10 +157,12 @@ class Trainer:
         n: int,
         seed: int = 0,
         deterministic: bool = False,
+        n_bound: int | None = None,
     ) -> None:
         self._model, self._loss, self._objective = model, loss, objective
-        self._eta, self._n, self._seed, self._range = settings.eta, n, seed, loss.range
-        self._keywords = list(inspect.signature(objective).parameters)[3:]
+        self._n, self._seed, self._range = n, seed, loss.range
+        self._offered = {"eta": settings.eta, "n_bound": n_bound or n, "loss": loss}
+        self._keywords = requested_keywords(objective, OBJECTIVE_KEYWORDS, after=3)
         self.updater = (
             MeanUpdater(model, settings)
             if deterministic
@@ -193,8 +198,8 @@ class Trainer:
         pairs = Pairs(unit_length(outputs.flatten(1).float()))
         value = self._loss.value(pairs)
         low, high = self._range
-        offered = {"eta": self._eta, "loss": self._loss, "pairs": pairs}
-        keywords = {key: offered[key] for key in self._keywords if key in offered}
+        offered = self._offered | {"pairs": pairs}
+        keywords = {key: offered[key] for key in self._keywords}
         self.gradient.zero_()
         self._objective((value - low) / (high - low), kl, self._n, **keywords).backward()
         by_kl = torch.zeros_like(kl) if kl.grad is None else kl.grad  # the objective may ignore it
