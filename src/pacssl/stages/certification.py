@@ -208,7 +208,7 @@ def _estimates(measurements: Sequence[Measurement]) -> dict[str, float]:
     if measurements and (classes := len(measurements[0].class_counts)):
         values |= {"trivial.squared_loss": 1.0, "trivial.cross_entropy": math.log(classes)}
         if (loss := measurements[0].build_loss()).supje_weights:
-            values["trivial.supje"] = loss.constant()
+            values["trivial.supje"] = loss.supje_constant
     return values
 
 

@@ -4,6 +4,7 @@ from pacssl.stages.running import StageContext
 from pacssl.store.contents import Fitted
 from pacssl.store.kept import link_or_copy
 from pacssl.store.layout import weights_of
+from pacssl.store.live_curve import EventFile
 from pacssl.store.records import StageRecord, fill_in_defaults
 from pacssl.study.tasks import split_loss_factor
 from pacssl.training.curves import scale_curve
@@ -45,4 +46,6 @@ def copy_training(
         raise unreadable_file_error(weights, "its checksum does not match")
     link_or_copy(weights, out.weights)
     fitted = original.content_as(Fitted)
-    return fitted.model_copy(update={"curve": scale_curve(fitted.curve, factor / original_factor)})
+    curve = scale_curve(fitted.curve, factor / original_factor)
+    EventFile(out.record).show(curve)
+    return fitted.model_copy(update={"curve": curve})

@@ -40,6 +40,8 @@ def compute_own_bounds(
         return OwnBounds(quantities={}, warnings=[warning])
 
     loss = build_loss(recipe.loss, posterior.dim, posterior.batch_size, posterior.pivot)
+    if posterior.custom_loss:  # so that its `sensitivity` is that of the papers' bounds
+        loss = loss.with_single_terms(posterior.custom_loss.single_terms)
     empirical = posterior.terms["batch_loss"].estimate
     quantities, warnings = {}, []
     for path in bounds:

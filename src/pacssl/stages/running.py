@@ -26,6 +26,7 @@ from pacssl.store.behaviour import fingerprint_behaviour
 from pacssl.store.fingerprints import find_stage_function, fingerprint_stage
 from pacssl.store.kept import KeptResults, output_files_of
 from pacssl.store.layout import STAGES, checkpoint_of, files_of, stage_of, study_of
+from pacssl.store.live_curve import EventFile
 from pacssl.store.records import (
     Provenance,
     RequiredCode,
@@ -236,6 +237,7 @@ def _reuse_or_compute(
             log.info("%s", notice)
             print_notice(notice)
             kept.make_current(old.path)
+            EventFile(context.record).show(old.content.get("curve", []))
             return
         kept.new_weights.unlink(missing_ok=True)
         started = time.monotonic()
