@@ -261,3 +261,23 @@ def test_only_code_and_named_data_files_count(tmp_path, monkeypatch):
     assert plain == fingerprint("styled", styled)
     assert plain != fingerprint("code", 'x = ["page.html", False]\nraise E("no")')
     assert plain != fingerprint("page", 'x = ["page.html", 0]\nraise E("no")', page="<div>")
+
+
+def test_a_cached_fingerprint_serves_only_the_same_source_and_data(tmp_path, monkeypatch):
+    def read(source):
+        (tmp_path / "m.py").write_text(source)
+        fingerprints._read_once.cache_clear()
+        return fingerprints._read_module.__wrapped__(tmp_path / "m.py")
+
+    monkeypatch.setattr(fingerprints, "PACKAGE", tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    first = read("import x")
+    (file,) = tmp_path.glob("cache/pacssl/fingerprints/*")
+    assert read("import x") == first != read("import y")
+    file.write_text(file.read_text().replace(first.fingerprint, "damaged"))
+    assert read("import x") == first
+    found = {read("T = 'page.html'").fingerprint}
+    for text in ("a", "b"):
+        (tmp_path / "page.html").write_text(text)
+        found.add(read("T = 'page.html'").fingerprint)
+    assert len(found) == 3

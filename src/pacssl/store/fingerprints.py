@@ -10,9 +10,11 @@ pacssl's files, or the `module:name` of something that the config names.
 """
 
 import ast
+import hashlib
+import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
@@ -23,7 +25,7 @@ from pacssl.store.definitions import LIBRARIES, select_definition
 from pacssl.store.layout import FUNCTIONS, STAGES
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import search_working_directory, split_import_path
-from pacssl.utils.storage import Record, digest
+from pacssl.utils.storage import Record, digest, read_record, write_record
 
 PACKAGE = Path(__file__).parents[1]
 HOME = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
@@ -57,6 +59,8 @@ OBJECTIVES = "training.objectives"
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _DATA_SUFFIXES = (".csv", ".html", ".toml")
+# A cached file may be missing or damaged, its folder read-only, or the user without a home.
+_CACHE_ERRORS = InputError, OSError, RuntimeError
 
 RootFinder = Callable[[str], list[Path]]
 """Gives the folders in which to look for an imported module, or none to leave it out."""
@@ -68,6 +72,8 @@ class ParsedCode(NamedTuple):
     fingerprint: str
     imports: list[tuple[int, str]]
     """The level of each import, which is 0 unless it is relative, and the name that it imports."""
+    data_names: list[str]
+    """The strings in it that could name a data file beside it, such as a template."""
 
 
 def ignored_packages(stage: str) -> tuple[str, ...]:
@@ -185,7 +191,7 @@ def _fingerprint_library(stage: str, files: Iterable[Path]) -> dict[str, str]:
     files = import_closure(files, roots_of)
     losses = set(PACKAGE.glob("losses/*.py"))
     if files & losses:  # a user's loss may build on any of them
-        files = import_closure(files | losses, roots_of)
+        files |= import_closure(losses, roots_of)
     return {
         file.relative_to(PACKAGE).as_posix(): _read_module(file).fingerprint
         for file in sorted(files)
@@ -195,8 +201,9 @@ def _fingerprint_library(stage: str, files: Iterable[Path]) -> dict[str, str]:
 def _library_roots(stage: str, imported: str) -> list[Path]:
     """The `RootFinder` that follows only those imports of pacssl that count for a stage."""
 
-    def is_in(names: Iterable[str]) -> bool:
-        return f"{imported}.".startswith(tuple(f"pacssl.{name}." for name in names))
+    def is_in(names: Container[str]) -> bool:
+        package, module, *_ = *imported.split(".")[1:], ""
+        return package in names or f"{package}.{module}" in names
 
     if not imported.startswith("pacssl.") or is_in([*PLUMBING, OBJECTIVES]):
         return []
@@ -293,14 +300,31 @@ def _find_files(roots: list[Path], module: str, packages: bool) -> list[Path]:
 
 
 def _find_file(root: Path, module: str) -> Path | None:
-    stem = root.joinpath(*module.split("."))
-    candidates = stem / "__init__.py", Path(f"{stem}.py")
-    return next((path for path in candidates if path.is_file()), None)
+    stem = f"{root}/{module.replace('.', '/')}"  # as text, which is several times as fast
+    return next(map(Path, filter(os.path.isfile, [f"{stem}/__init__.py", f"{stem}.py"])), None)
 
 
 @cache
 def _read_module(path: Path) -> ParsedCode:
-    return _summarise(path, _parse(path))
+    """Parsing the library takes seconds, so the result is kept in the user's cache folder."""
+    if not path.is_relative_to(PACKAGE):
+        return _summarise(path, _parse(path))
+    with suppress(*_CACHE_ERRORS):
+        kept = read_record(_cache_file(path), "fingerprint")
+        code = ParsedCode(kept["fingerprint"], [*map(tuple, kept["imports"])], kept["data_names"])
+        if not _data_files(path, code.data_names):  # whose contents are not in the key
+            return code
+    code = _summarise(path, _parse(path))
+    if not _data_files(path, code.data_names):
+        with suppress(*_CACHE_ERRORS):
+            write_record(_cache_file(path), "fingerprint", code._asdict())
+    return code
+
+
+def _cache_file(module: Path) -> Path:
+    key = hashlib.sha256(sys.version.encode() + _read_once(Path(__file__)) + _read_once(module))
+    folder = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(folder, "pacssl", "fingerprints", f"{key.hexdigest()}.json")
 
 
 @cache
@@ -334,10 +358,15 @@ def _summarise(path: Path, tree: ast.Module) -> ParsedCode:
             module = node.module or ""
             names = [f"{module}.{alias.name}".lstrip(".") for alias in node.names]
             imports += [(node.level, name) for name in (module, *names)]
-    named = (path.parent / name for name in sorted(strings) if name.endswith(_DATA_SUFFIXES))
-    files = [file for file in named if file.suffix in _DATA_SUFFIXES and file.is_file()]
+    data_names = sorted(name for name in strings if name.endswith(_DATA_SUFFIXES))
+    files = _data_files(path, data_names)
     contents = [file.read_text(encoding="utf-8", errors="replace") for file in files]
-    return ParsedCode(digest([_dump(tree), contents]), imports)
+    return ParsedCode(digest([_dump(tree), contents]), imports, data_names)
+
+
+def _data_files(module: Path, names: list[str]) -> list[Path]:
+    files = (module.parent / name for name in names)
+    return [file for file in files if file.suffix in _DATA_SUFFIXES and file.is_file()]
 
 
 def _dump(node: Any) -> Any:
