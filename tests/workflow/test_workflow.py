@@ -152,7 +152,7 @@ def importer(project):
 
 
 def test_as_a_module_it_serves_a_users_rules_and_leaves_their_triggers_alone(importer):
-    study, paper = importer.folder / "ssl" / "results" / "mini", importer.folder / "paper.tex"
+    study, paper = importer.folder / "ssl" / "results" / "mini", importer.folder / "paper.md"
     output = importer.run(
         "paper", "spreads", "--forcerun", "ssl_probe", "ssl_prior", budget="Brief."
     )

@@ -53,7 +53,8 @@ def call_or_exit(function, *arguments):
 OVERRIDES = workflow.config_settings.config_args or ()  # what follows `--config`
 config.update(call_or_stop(restore_override_types, config, OVERRIDES))
 if "datasets" not in config:  # then the config adjusts the demo
-    config.update(merge_settings(read_config(DEMO), config))
+    demo = read_config(Path(workflow.source_path("../../config/config.yaml")))
+    config.update(merge_settings(demo, config))
 
 SETTINGS = call_or_stop(StudySettings.split, config)[0]
 THREADS = SETTINGS.threads
@@ -74,7 +75,9 @@ wildcard_constraints:
 
 def load_study(folder):
     """Plan the study in `folder`, and say what has changed since its results were made."""
-    study, changes = call_or_stop(plan_study, config, folder)
+    script = workflow.current_basedir.join("scripts/stage.py")
+    local_script = Path(script) if isinstance(script, os.PathLike) else None
+    study, changes = call_or_stop(plan_study, config, folder, local_script)
     logger.info(f"Study: {study.folder}", extra={"study": study, "workflow": workflow})
     if changes:
         logger.info(escape_controls("\n".join(changes)), extra={"notice": True})

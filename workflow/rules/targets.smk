@@ -1,4 +1,13 @@
-# Targets to name on the command line. Each makes one stage for every run of the study.
+# Targets to name on the command line. `all` is the default. Each of the others makes one stage for
+# every run of the study.
+
+
+rule all:
+    input:
+        every(*rules.results.output),
+        every(*rules.table.output),
+        every(*rules.figure.output, *rules.ratio_sweep.output),
+        every(*rules.report.output),
 
 
 rule priors:

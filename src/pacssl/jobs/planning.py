@@ -22,7 +22,6 @@ from typing import Any
 
 from pacssl.config.recipe import loss_of
 from pacssl.models.preprocessing import preprocessing_of
-from pacssl.store.fingerprints import HOME
 from pacssl.store.layout import STAGES
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
@@ -32,7 +31,6 @@ from pacssl.utils.text import print_notice
 
 CHANGED = ".snakemake/pacssl/settings-or-code-changed"
 
-_SCRIPT = HOME / "workflow" / "scripts" / "stage.py"
 _TICK = 10_000_000  # nanoseconds
 _REMEDY = (
     "Run without the option. If the change cannot affect training, add "
@@ -42,8 +40,10 @@ _SCRATCH = Path(CHANGED).parent  # relative, so that it needs no quotes in any w
 _PICKLED_HERE: set[Path] = set()
 
 
-def plan_study(config: Record, folder: Path) -> tuple[Study, list[str]]:
+def plan_study(config: Record, folder: Path, script: Path | None = None) -> tuple[Study, list[str]]:
     """Return the study whose results are in `folder`, and lines that say what has changed in it.
+
+    `script` is the script of the rules, unless it comes from git, where Snakemake ignores its time.
 
     On a cluster each job reads the Snakefile again. It then gets the study that the main process
     planned, as a file that an environment variable names, and so need not look at the images.
@@ -57,7 +57,7 @@ def plan_study(config: Record, folder: Path) -> tuple[Study, list[str]]:
     _check_custom_losses(study)
     _download_models(study)
     changes = study.changes()
-    _update_file_times(study)
+    _update_file_times(study, script)
 
     file = (_SCRATCH / f"plan-{secrets.token_hex(8)}.pickle").absolute()
     with atomic(file) as scratch:
@@ -89,13 +89,13 @@ def _download_models(study: Study) -> None:
             print_notice(f"Warning: {error}")
 
 
-def _update_file_times(study: Study) -> None:
+def _update_file_times(study: Study, script: Path | None) -> None:
     """Date each current result after its inputs and script, and each stale one before `CHANGED`.
 
     A copy or a reinstall may have left any order of times.
     """
     tasks, now = study.in_order(study.tasks.values()), time.time_ns()
-    after_script = _SCRIPT.stat().st_mtime_ns + _TICK
+    after_script = script.stat().st_mtime_ns + _TICK if script else 0
     newest: dict[Task, int] = {}
     for task in (task for task in tasks if task.stored):
         times = {file: file.stat().st_mtime_ns for file in task.files if file.is_file()}
