@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import sys
 from contextlib import contextmanager
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from core_support import checkpoint_at
-from miniature import run_in_process
+from miniature import ROOT, run_in_process
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports onnxruntime
 if "PACSSL_TEST_DEVICE" not in os.environ:  # tests expect the CPU's numbers
@@ -23,6 +25,27 @@ CONFIG = {
     "probe": {"epochs": 1},
     "sigma": {"mean_views": 1, "views": 1},
 }
+
+# These go first, so that no worker is left alone with one of them at the end.
+SLOW = ("workflow/", "cli/", "gpu/", "slurm/", "deploy/", "stages/", "store/", "report/")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have most tests
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the library.
+    compileall.compile_dir(ROOT / "src", quiet=2)
+    gc.set_threshold(100_000)  # a full collection walks all of PyTorch and transformers
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        return [not item.nodeid.startswith(f"tests/{folder}") for folder in SLOW]
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -92,9 +92,7 @@ class Project:
     @classmethod
     def create(cls, folder):
         for name in ("src", "workflow", "config", "profiles"):
-            shutil.copytree(
-                ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
-            )
+            shutil.copytree(ROOT / name, folder / name)
         shutil.copy(ROOT / "Snakefile", folder)
         write_images(folder / "stripes.npz", PROJECT_IMAGES)
         return cls(folder)

@@ -27,8 +27,7 @@ def pacssl(folder, *arguments, **environment):
     done = subprocess.run(
         [sys.executable, "-m", "pacssl", *arguments],
         cwd=folder,
-        # Spinning threads crawl beside the other tests.
-        env=os.environ | {"OMP_WAIT_POLICY": "PASSIVE"} | environment,
+        env=os.environ | environment,
         capture_output=True,
         text=True,
     )
@@ -36,14 +35,21 @@ def pacssl(folder, *arguments, **environment):
     return done.stdout + done.stderr
 
 
-def test_the_commands_in_the_docs(tmp_path, capsys):
+def test_the_commands_in_the_docs(tmp_path, capsys, monkeypatch):
+    def command(line):
+        """The command that trains gets a process of its own, as a user's does."""
+        if line.startswith("run --data"):
+            return pacssl(home, *shlex.split(line))
+        assert main(shlex.split(line)) == 0, capsys.readouterr()
+        return "".join(capsys.readouterr())
+
     (home := tmp_path / "my work [é]").mkdir()
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # `run` adds the working directory
     write_folder(home / "photos", ["café", "a & b", "=1+1"], [120, 50, 20])
     training = blocks("certify.md#Train an encoder on your images", "console")
     page = "".join(training + blocks("reproduce.md", "console"))
-    outputs = [
-        pacssl(home, *shlex.split(line)) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)
-    ]
+    outputs = [command(line) for line in re.findall(r"^\$ pacssl (.*)", page, re.M)]
     _, ran, verified, _, replanned, *_ = outputs
     assert "of new images wrong" in ran
     assert "certified.top1_error.json: verified" in verified
@@ -77,7 +83,8 @@ def test_a_wheel_runs_a_users_encoder_on_unlabelled_images_outside_the_checkout(
         "def net(width): return nn.Sequential(nn.Flatten(), nn.Linear(144, width))"
     )
     (home / "own.yaml").write_text(
-        "encoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\nmeasure: {passes: 3}\n"
+        "encoder: {name: 'nets:net', dim: 4, arguments: {width: 8}}\n"
+        "prior: {epochs: 2}\nmeasure: {passes: 3}\n"
     )
     ran = pacssl(home, "run", "own.yaml", "--data", "flat", "--out", "out", **installed)
     assert "labels" in ran

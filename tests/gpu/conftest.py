@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch._dynamo  # noqa: F401 - libraries import it, and it must find the real torch.Generator
 from gpu.simulated_card import simulated_card
 
 

@@ -1,8 +1,8 @@
 """Start a job of the workflow and wait for it. The workflow's script calls `run_job`.
 
 Importing PyTorch takes seconds. So on Linux a job is a fork of one server, which has already
-imported the stages that were asked for so far. For the same reason this module imports only
-Python's standard library, unless it has to start the server or to report a failure.
+imported the stages that were asked for so far. For the same reason this module imports nothing
+heavy, unless it has to start the server or to report a failure.
 """
 
 import json
@@ -14,6 +14,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pacssl.utils.threads import limit_spinning
+
 _LONGEST_SOCKET_FOLDER = 100  # in bytes; the system limits a socket's path
 
 
@@ -23,6 +25,7 @@ def run_job(log: str, threads: int, server: tuple[str, int], **job: Any) -> None
     `server` is the folder of the fork server's socket, and the id of the process that the server
     ends with.
     """
+    limit_spinning()
     folder, owner = server
     request = {"job": job, "log": log, "threads": threads, "environment": dict(os.environ)}
     message = json.dumps(request).encode()

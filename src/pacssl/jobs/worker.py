@@ -16,7 +16,6 @@ import threading
 import traceback
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -72,12 +71,12 @@ def _fork_job(listener: socket.socket, client: socket.socket) -> None:
 
 @cache
 def _preload(stage: str, function: str) -> None:
+    gc.disable()  # imports make many objects and no garbage
     with suppress(Exception):  # the job meets the same error, and reports it
         import_stage_function(function)
         fingerprint_stage(stage, function, {})  # every fork then finds it cached
-        if function in ("train_prior", "train_posterior", "evaluate_probes"):
-            import_module("torch._dynamo")  # every optimiser imports it, which is slow
     gc.freeze()  # a garbage collection in a job would copy every page that it walks
+    gc.enable()
 
 
 def _become_job(request: Record, client: socket.socket, streams: list[int]) -> NoReturn:

@@ -4,6 +4,8 @@ The parent calls `run_snakemake`, and the child runs this module as its main pro
 watches a pipe from the parent, which closes even if the parent is killed.
 """
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -114,6 +116,8 @@ def _interrupt_once(*_: object) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(1_000_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # so that Python does not collect them all on its way out
     with suppress(KeyboardInterrupt):
         signal.signal(signal.SIGINT, _interrupt_once)
         threading.Thread(target=_stop_with_parent, daemon=True).start()
