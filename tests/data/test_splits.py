@@ -9,7 +9,7 @@ from scipy import stats
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import SPLITS, ImageTable
 from pacssl.data.pipeline import split_table
-from pacssl.data.splits import uniform_draws
+from pacssl.data.random_order import uniform_draws
 from pacssl.utils.arrays import digests_of
 
 KEYS = digests_of(map(str, range(2000)))

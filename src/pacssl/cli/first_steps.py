@@ -80,6 +80,8 @@ def _format_description(description: Record) -> str:
     for name, size in description["sizes"].items():
         units = description["units"][name]
         splits.append(f"{size:,} {name}" + (f" (groups: {units:,})" if units < size else ""))
+    if unlabelled := description["unlabelled"]:
+        splits.append(f"and {unlabelled:,} unlabelled that train")
     rows = {
         "format": description["format"],
         "images": f"{description['images']:,}",

@@ -258,6 +258,7 @@ def _describe_copies(table: ImageTable, settings: DataSettings) -> list[str]:
         heading = "Removed exact copies, so that no image is in two splits"
     in_other_split = table.given_splits[copies] != table.given_splits[originals]
     has_other_label = table.labels[copies] != table.labels[originals]
+    has_other_label &= ~table.unlabelled[copies] & ~table.unlabelled[originals]
     kinds = {
         heading: copies,
         "Copies that span the data's own splits": copies[in_other_split],

@@ -8,11 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable, dense_ranks, first_equal
+from pacssl.data.unlabelled import leave_out_unlabelled
 from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_count, format_list
@@ -25,7 +27,8 @@ def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
     """Add the columns made from EXIF, and fill `groups` as `group` and `group_pattern` say.
 
     An image's group is its cell in the column `group`, or what `group_pattern` captures in that
-    cell or else in its name. An image without a group is an error.
+    cell or else in its name. An image without a group is an error, unless it is unlabelled. Then it
+    is left out, since it may belong to a group that certifies.
     """
     columns = dict(table.columns)
     for title, cells in table.exif_columns.items():  # a photo without these tags stands alone
@@ -39,10 +42,12 @@ def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
         groups = columns[_find_title(titles, settings.group)]
     if settings.group_pattern:
         groups = capture_groups(groups, settings.group_pattern)
-    if all(groups):
-        return replace(table, groups=groups)
+    lacks_group = ~np.fromiter(map(bool, groups), bool, len(table))
+    lacking = list(compress(table.names, lacks_group & ~table.unlabelled))
+    if not lacking:
+        reason = f"without a group by {settings.grouped_by}"
+        return leave_out_unlabelled(replace(table, groups=groups), lacks_group, reason)
 
-    lacking = [name for name, group in zip(table.names, groups, strict=True) if not group]
     images = f"{format_count(len(lacking), 'image')}: {format_list(lacking)}"
     if settings.group_pattern:
         raise InputError(

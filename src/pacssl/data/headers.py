@@ -85,7 +85,8 @@ def read_headers(table: ImageTable, settings: DataSettings) -> ImageTable:
                     ranges[row] = _measure_range(deep_values(image))
                 shapes[row] = _read_shape(image)
         except TooLarge as error:
-            oversized.append(f"{name}: {error}")
+            if not table.unlabelled[row]:
+                oversized.append(f"{name}: {error}")
         except InputError:
             continue  # decoding lists it, together with those whose damage lies deeper
 

@@ -28,6 +28,11 @@ PRIOR, CERTIFICATE, TEST, UNUSED = range(4)
 """The splits that pacssl assigns."""
 SPLITS = ("prior", "certificate", "test")
 
+_COLUMNS_BEFORE_SPLITTING = (
+    *("names", "labels", "unlabelled", "given_splits", "shapes", "value_ranges", "digests"),
+    *("pixel_digests", "looks", "groups", "originals", "unit_keys", "units"),
+)
+
 
 def _unfilled() -> np.ndarray:
     return np.zeros(0, int)
@@ -41,7 +46,9 @@ class ImageTable:
     names: Sequence[str]
     """What messages call each image, such as its path."""
     labels: np.ndarray = field(default_factory=_unfilled)
-    """Indices into `classes`; −1 throughout if there are no classes."""
+    """Indices into `classes`; −1 for an image without a label, and for all if there is no class."""
+    unlabelled: np.ndarray = field(default_factory=_unfilled)
+    """Whether the image lacks a label although others have one. By default, none does."""
     given_splits: np.ndarray = field(default_factory=_unfilled)
     """The split that the data itself gives: TRAIN, VAL or GIVEN_TEST."""
     shapes: np.ndarray = field(default_factory=_unfilled)
@@ -76,8 +83,10 @@ class ImageTable:
     """The number of the image's unit, counted from 0 in the order of the keys."""
 
     # Columns that `splits` fills.
+    drawn_splits: np.ndarray = field(default_factory=_unfilled)
+    """The split that the image gets if it has a label, and if no setting drops it."""
     splits: np.ndarray = field(default_factory=_unfilled)
-    """PRIOR, CERTIFICATE, TEST or UNUSED."""
+    """PRIOR, CERTIFICATE, TEST or UNUSED. The `unlabelled` images are in no split."""
     leaked: np.ndarray = field(default_factory=_unfilled)
     """Whether the image certifies although the prior split has its group or a copy of it."""
 
@@ -113,6 +122,11 @@ class ImageTable:
     """The rows of the prior, certificate and test split, in the order in which they are stored."""
     ordered_units: np.ndarray = field(default_factory=_unfilled)
     """The unit of each row of `order`, counted from 0 in that order."""
+    prior_training: np.ndarray = field(default_factory=_unfilled)
+    """The rows on which a prior is trained: the prior split, and unlabelled images among it.
+
+    A label for one of them changes neither which they are nor their order, so nothing trains again.
+    """
     prior_fraction: float = 0.0
     test_certifies: bool = False
     """Whether the data's own test split became the certificate split."""
@@ -122,16 +136,22 @@ class ImageTable:
     # What every step may add to.
     left_out: Mapping[str, int] = field(default_factory=dict)
     """The number of images left out for each reason, such as `labelled Skip` or `unreadable`."""
+    unlabelled_left_out: int = 0
+    """The number of `unlabelled` images whose rows were removed."""
     notes: list[str] = field(default_factory=list)
     """Sentences that tell the user how the data was read and split."""
     problems: list[str] = field(default_factory=list)
     """Reasons why no certificate on this data would hold, each with the setting that solves it."""
 
+    def __post_init__(self) -> None:
+        if not len(self.unlabelled):
+            object.__setattr__(self, "unlabelled", np.zeros(len(self), bool))
+
     def __len__(self) -> int:
         return len(self.names)
 
     def select(self, kept: np.ndarray) -> Self:
-        """Return the rows where `kept` is true, of a table whose images are not decoded yet."""
+        """Return the rows where `kept` is true, of a table that is not split yet."""
         if kept.all():
             return self
 
@@ -140,8 +160,9 @@ class ImageTable:
                 return column
             return column[kept] if isinstance(column, np.ndarray) else list(compress(column, kept))
 
-        early = ("names", "labels", "given_splits", "shapes", "value_ranges", "digests", "groups")
-        changes = {name: select_from(getattr(self, name)) for name in early}
+        changes = {name: select_from(getattr(self, name)) for name in _COLUMNS_BEFORE_SPLITTING}
+        changes["originals"] = first_equal(changes["originals"])
+        changes["units"] = dense_ranks(changes["units"])
         changes["columns"] = {title: select_from(cells) for title, cells in self.columns.items()}
         pictures = self.pictures
         return replace(self, **changes, pictures=lambda: compress(pictures(), kept))
@@ -149,8 +170,8 @@ class ImageTable:
     @property
     def held_out(self) -> np.ndarray:
         """Whether each row is in the last of the data's own splits, if the data has several."""
-        last = self.given_splits.max()
-        return (self.given_splits == last) & (self.given_splits.min() < last)
+        given = self.given_splits[~self.unlabelled]
+        return (self.given_splits == given.max()) & (given.min() < given.max())
 
     def pool_sizes(self) -> tuple[int, int]:
         """Return the number of images that the data gives for training, and for testing."""
@@ -158,7 +179,9 @@ class ImageTable:
         return len(self) - test, test
 
     def label_names(self) -> list[str] | None:
-        """Return each image's label as a name, also if all have the same; None without labels."""
+        """Return each image's label as a name, if all have one, and even if it is the same."""
+        if self.unlabelled.any():
+            return None
         if self.classes:
             return [self.classes[label] for label in self.labels.tolist()]
         return None if self.single_class is None else [self.single_class] * len(self)
@@ -183,6 +206,14 @@ class ImageTable:
         """Return the number of images that are neither equal to nor a copy of an earlier one."""
         return len(np.unique(self.pixel_digests[~self.is_copy]))
 
+    def count_unlabelled(self) -> int:
+        """Return the number of images that lack a label, including those whose rows are gone."""
+        return int(self.unlabelled.sum()) + self.unlabelled_left_out
+
+    def count_unlabelled_in_training(self) -> int:
+        """Return the number of images without a label on which a prior is trained."""
+        return int(self.unlabelled[self.prior_training].sum())
+
     @property
     def sizes(self) -> dict[str, int]:
         """The number of images in each split."""
@@ -204,6 +235,11 @@ def first_equal(values: np.ndarray) -> np.ndarray:
     """Return for each value the index at which it first occurs."""
     _, first, index = np.unique(values, return_index=True, return_inverse=True)
     return first[index]
+
+
+def shares_with(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Tell for each row whether some `chosen` row has the same unit or original as it has."""
+    return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]
 
 
 def dense_ranks(values: np.ndarray) -> np.ndarray:

@@ -23,7 +23,8 @@ def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
     """Read a data set as `prepare` would, and return the object that `inspect --json` prints.
 
     Nothing is stored, and problems become `warnings`. `images`, `counts` and `mean` cover all
-    readable images, and `sizes` only those in a split. A contact sheet is drawn if `sheet` is set.
+    images that are decoded, `sizes` those in a split, and `unlabelled` those that train without a
+    label. A contact sheet is drawn if `sheet` is set.
     """
     table = read_images(list_files(settings))
     with complete_table(table, settings, storage=None) as (table, images):
@@ -32,6 +33,7 @@ def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
         _write_sheet(_draw_sheet(table, decoding), sheet)
     counts = np.bincount(table.labels[table.labels >= 0], minlength=len(table.classes))
     roles: dict[str, str | None] = dict.fromkeys(table.names)
+    roles |= {table.names[row]: "prior" for row in table.prior_training.tolist()}
     for split in SPLITS:
         roles |= {table.names[row]: split for row in table.rows_of(split).tolist()}
     return {
@@ -47,6 +49,7 @@ def describe(settings: DataSettings, sheet: Path | None = None) -> Record:
         "mean": mean,
         "sizes": table.sizes,
         "units": table.unit_counts,
+        "unlabelled": table.count_unlabelled_in_training(),
         "notes": table.notes,
         "warnings": table.problems,
         "roles": roles,

@@ -1,14 +1,14 @@
 """The steps that complete a table of images, and its checks. Start here to understand `data`.
 
     Step            Module      Fills
-    (a reader)      readers     names, labels, given_splits, columns, pictures
+    (a reader)      readers     names, labels, unlabelled, given_splits, columns, pictures
     read_headers    headers     shapes, value_ranges, exif_columns
     add_digests     scan        digests
     assign_groups   groups      groups
     decode_images   scan        pixel_digests, looks
     find_copies     copies      originals
     assign_units    groups      unit_keys, units
-    assign_splits   splits      splits, leaked, order, ordered_units
+    assign_splits   splits      drawn_splits, splits, leaked, order, ordered_units, prior_training
     (the checks)    pipeline    problems
 
 A certificate assumes that its units are independent draws from what the user will meet. Each check
@@ -35,6 +35,7 @@ from pacssl.data.headers import choose_decoding, read_headers
 from pacssl.data.image_table import TRAIN, ImageTable, first_equal
 from pacssl.data.scan import DecodedImages, add_digests, decode_images
 from pacssl.data.splits import assign_splits
+from pacssl.data.unlabelled import leave_out_unlabelled
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_list
 
@@ -46,25 +47,31 @@ MIN_UNITS = 2
 
 @contextmanager
 def complete_table(
-    table: ImageTable, settings: DataSettings, storage: Storage
+    table: ImageTable, settings: DataSettings, storage: Storage, keep_unlabelled: bool = False
 ) -> Iterator[tuple[ImageTable, DecodedImages]]:
     """Run all steps on a reader's table, and yield it with its decoded images.
 
-    The caller decides whether the table's `problems` are errors or warnings.
+    The caller decides whether the table's `problems` are errors or warnings. Unlabelled images
+    that cannot train lose their rows before they are decoded, unless `keep_unlabelled` is set.
     """
+    if not keep_unlabelled and (settings.shuffled or not settings.use_unlabelled):
+        table = leave_out_unlabelled(table, table.unlabelled)
     source = _identify_images(table, settings)
+    if not (keep_unlabelled or settings.trains_on_unlabelled):
+        # Equal files cost nothing to keep, and under `copies: keep` they decide each other's keys.
+        repeats_labelled = np.isin(source.digests, source.digests[~source.unlabelled])
+        source = leave_out_unlabelled(source, ~repeats_labelled)
     # Certifying images must not influence how images are stored, but the splits are known only
-    # after decoding. So decode as all images suggest, and again if the prior split disagrees.
+    # after decoding. So decode as all images suggest, and again if the prior's images disagree.
     decoding = choose_decoding(source, settings)
     for is_last_pass in (False, True):
         with open_images(storage, decoding, source.digests) as images:
-            table = _decode_to_units(source, images, settings)
-            table = assign_splits(table, settings)
-            prior = table.rows_of("prior")
-            if len(prior) and not settings.by_count:
-                decoding = choose_decoding(table, settings, prior)
+            unsplit = _decode_to_units(source, images, settings)
+            table = assign_splits(unsplit, settings)
+            if len(table.prior_training) and not settings.by_count:
+                decoding = choose_decoding(table, settings, table.prior_training)
             if is_last_pass or decoding == images.decoding:
-                yield _add_problems(table, settings), images
+                yield _add_problems(table, unsplit, settings), images
                 return
 
 
@@ -83,7 +90,7 @@ def split_table(table: ImageTable, settings: DataSettings) -> ImageTable:
         keep = settings.copies == "keep"
         table = replace(table, originals=np.arange(count) if keep else first_equal(table.digests))
     table = assign_units(assign_groups(table, settings))
-    table = _add_problems(assign_splits(table, settings), settings)
+    table = _add_problems(assign_splits(table, settings), table, settings)
     raise_problems(table.problems)
     return table
 
@@ -93,9 +100,10 @@ def decode_new_images(
 ) -> tuple[ImageTable, np.ndarray]:
     """Decode new images as those of a run were. Return their table, with its units, and the pixels.
 
-    It raises an error if the units show signs of not being independent.
+    If some have labels, the others are left out. It raises an error if the units show signs of not
+    being independent.
     """
-    table = _identify_images(table, settings)
+    table = _identify_images(leave_out_unlabelled(table, table.unlabelled), settings)
     with open_images(Path(tempfile.gettempdir()), decoding) as images:
         table = _decode_to_units(table, images, settings)
         raise_problems(_find_dependence(table, settings))
@@ -120,7 +128,8 @@ def find_small_splits(unit_counts: dict[str, int], settings: DataSettings) -> li
         return []
     counts = ", ".join(f"{count:,} {split}" for split, count in unit_counts.items())
     noun = "groups" if settings.grouped_by else "distinct images"
-    remedy = f"Raise `limit`, or add {noun}" if settings.limit else f"Add {noun}"
+    limit = "label_limit" if settings.label_limit else "limit" if settings.limit else ""
+    remedy = f"Raise `{limit}`, or add {noun}" if limit else f"Add {noun}"
     return [
         f"Too little data in {settings.name}: the splits would hold {counts} {noun}, and the first "
         f"two need {MIN_UNITS} each. {remedy}."
@@ -142,10 +151,13 @@ def _decode_to_units(
     return assign_units(table)
 
 
-def _add_problems(table: ImageTable, settings: DataSettings) -> ImageTable:
-    """Add to `problems` whatever speaks against a certificate on a table that is split."""
+def _add_problems(table: ImageTable, unsplit: ImageTable, settings: DataSettings) -> ImageTable:
+    """Add to `problems` whatever speaks against a certificate on a table that is split.
+
+    `unsplit` is the same table before that step, and so has the labels that `label_limit` hides.
+    """
     # The named data sets are used as they were published.
-    dependence = [] if settings.benchmark else _find_dependence(table, settings)
+    dependence = [] if settings.benchmark else _find_dependence(unsplit, settings)
     problems = dependence + table.problems
     # The remedies for these would change the splits, and with them the sizes and the classes.
     problems = problems or find_small_splits(table.unit_counts, settings)
@@ -163,9 +175,14 @@ def _find_dependence(table: ImageTable, settings: DataSettings) -> list[str]:
     # SciPy is slow to import, and planning with a cached result never gets here.
     from pacssl.data.hidden_groups.search import describe_hidden_groups
 
+    # Unlabelled images matter only if they train, and only by what they share with labelled ones.
+    whole, table = table, table.select(~table.unlabelled)
     problems = []
-    if not settings.independent and (message := describe_hidden_groups(table, settings.grouped_by)):
-        problems.append(message)
+    if not settings.independent:
+        message = describe_hidden_groups(table, settings.grouped_by)
+        if not message and settings.trains_on_unlabelled and whole.unlabelled.any():
+            message = describe_hidden_groups(whole, settings.grouped_by)
+        problems += [message] if message else []
     if table.has_groups:
         groups = table.units
         shared = table.originals[groups != groups[table.originals]]

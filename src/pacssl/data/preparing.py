@@ -7,10 +7,11 @@ before any job starts. It leaves its work in the `cache`, and `prepare` only has
 import base64
 import hashlib
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,11 @@ from pacssl.data.readers.named import dataset_title, fetch_dataset, find_known
 from pacssl.data.scan import DecodedImages, check_disk_space
 from pacssl.data.splits import MAY_HAVE_SEEN, long_tail_shares, population_of, sizes_by_count
 from pacssl.data.store import CopySample, Manifest
+from pacssl.data.unlabelled import count_reserved
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, atomic, digest, write_record
+
+_TRAINING_DIGESTS = "training digests"  # of the images in `store.TRAINING_IMAGES`
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,13 @@ class Survey:
     distinct: int = 0
     """The number of images that are not a copy of another."""
     notes: list[str] = field(default_factory=list)
+    unlabelled: int = 0
+    """The number of images without a label on which a prior is trained."""
+
+    @property
+    def prior_training(self) -> int:
+        """The number of all images on which a prior is trained."""
+        return self.sizes["prior"] + self.unlabelled
 
 
 def survey(settings: DataSettings, downloads: Path) -> Survey:
@@ -83,6 +94,7 @@ def survey(settings: DataSettings, downloads: Path) -> Survey:
             prior_fraction=table.prior_fraction,
             distinct=table.count_distinct(),
             notes=content[store.MANIFEST]["notes"],
+            unlabelled=table.count_unlabelled_in_training(),
         )
     cache.write("survey", asdict(result))
     return result
@@ -96,9 +108,15 @@ def prepare(settings: DataSettings, folder: Path, downloads: Path, provenance: R
     ):
         _write_images(scratch, images, content[store.DIGESTS])
         # An old manifest must never describe new images.
-        (folder / store.MANIFEST).unlink(missing_ok=True)
+        for name in (store.MANIFEST, store.TRAINING_IMAGES, store.TRAINING_LABELS):
+            (folder / name).unlink(missing_ok=True)
+        if has_unlabelled := len(content[_TRAINING_DIGESTS]) > 0:
+            with atomic(folder / store.TRAINING_IMAGES) as training_scratch:
+                _write_images(training_scratch, images, content[_TRAINING_DIGESTS])
 
     arrays = {name: content[name] for name in store.ARRAYS}
+    if has_unlabelled:
+        arrays[store.TRAINING_LABELS] = content[store.TRAINING_LABELS]
     for name, array in arrays.items():
         with atomic(folder / name) as scratch:
             np.save(scratch, array)
@@ -134,8 +152,12 @@ def _survey_by_count(
     kept_share = long_tail_shares(len(classes), settings).mean()
     sizes = sizes_by_count(train, test, settings, prior_fraction)
     sizes = {split: round(kept_share * size) for split, size in sizes.items()}
-    raise_problems(find_small_splits(sizes, settings))
-    return Survey(sizes, sizes, classes, shape, checksum, prior_fraction, distinct=train + test)
+    labelled_share = min((settings.label_limit or math.inf) / max(sum(sizes.values()), 1), 1)
+    labelled = {split: round(labelled_share * size) for split, size in sizes.items()}
+    raise_problems(find_small_splits(labelled, settings))
+    hidden = sum(sizes[split] - labelled[split] for split in ("prior", "certificate"))
+    survey = Survey(labelled, labelled, classes, shape, checksum, prior_fraction, train + test)
+    return replace(survey, unlabelled=hidden if settings.trains_on_unlabelled else 0)
 
 
 def _checksum_files(listing: Listing, table: ImageTable) -> str:
@@ -159,10 +181,12 @@ def _open_content(
         listing = list_files(settings)
         cache = Cache(downloads, listing, settings)
         # Damage to the archive's list of members hides some of them without an error.
-        if (content := cache.read("stored")) and content.keys() >= store.ARRAYS.keys():
+        members = {*store.ARRAYS, store.TRAINING_LABELS, _TRAINING_DIGESTS}
+        if (content := cache.read("stored")) and content.keys() >= members:
             decoding = Manifest.model_validate(content[store.MANIFEST]).decoding
+            digests = np.append(content[store.DIGESTS], content[_TRAINING_DIGESTS])
             with open_images(cache, decoding) as images:
-                if images.contains(content[store.DIGESTS]).all():
+                if images.contains(digests).all():
                     yield content, images
                     return
         table = read_images(listing)
@@ -179,7 +203,7 @@ def _files_beside_images(
     raise_problems(table.problems)
     order = table.order
     names = [_as_utf8(table.names[row]) for row in order.tolist()]
-    mean, std = images.mean_and_std(table.digests[table.rows_of("prior")])
+    mean, std = images.mean_and_std(table.digests[table.prior_training])
     copy_samples = [
         CopySample(
             names=[_as_utf8(table.names[row]) for row in rows],
@@ -194,6 +218,8 @@ def _files_beside_images(
         shape=images.decoding.shape,
         sizes=table.sizes,
         units=table.unit_counts,
+        unlabelled=table.count_unlabelled_in_training(),
+        reserved=count_reserved(table, settings),
         prior_fraction=table.prior_fraction,
         population=population_of(table, settings),
         decoding=images.decoding,
@@ -204,19 +230,22 @@ def _files_beside_images(
         notes=[_as_utf8(note) for note in table.notes],
         joined=copy_samples,
     )
-    labels = table.labels[order]
-    if table.classes:  # the classes of the prior split get the first numbers
-        number_of = {name: number for number, name in enumerate(manifest.label_names)}
-        labels = np.array([number_of[name] for name in table.classes])[labels]
+    # The classes of the prior split get the first numbers, and the label −1 stays.
+    number_of = {name: number for number, name in enumerate(manifest.label_names)}
+    labels = np.array([*(number_of[name] for name in table.classes), -1])[table.labels]
+    training = np.append(table.prior_training, table.rows_of("certificate"))
+    training = training if manifest.unlabelled else training[:0]
     return {
         store.MANIFEST: manifest.model_dump(mode="json"),
         store.NAMES: names,
-        store.LABELS: labels,
+        store.LABELS: labels[order],
         store.GROUPS: table.ordered_units,
         store.FORCED_ERRORS: table.leaked[order],
         store.DIGESTS: table.digests[order],
         store.GIVEN_SPLITS: table.given_splits[order].astype(np.uint8),
         store.PIXEL_DIGESTS: table.pixel_digests[order],
+        store.TRAINING_LABELS: labels[training],
+        _TRAINING_DIGESTS: table.digests[training],
     }
 
 

@@ -25,6 +25,7 @@ from pacssl.data.copies import SKETCH, compute_sketch
 from pacssl.data.decoding import Decoding, Picture
 from pacssl.data.headers import describe_decoding
 from pacssl.data.image_table import ImageTable
+from pacssl.data.unlabelled import leave_out_unlabelled
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import progress
 from pacssl.utils.text import format_count
@@ -105,15 +106,19 @@ def decode_images(table: ImageTable, images: DecodedImages, settings: DataSettin
     """Add to `images` those of the table that it lacks, and fill `pixel_digests` and `looks`.
 
     Unreadable images raise an error that lists them all, or with `skip_unreadable` lose their rows.
+    Unlabelled ones always lose their rows, since no claim is about them.
     """
     reasons = _decode_missing(table, images, settings.benchmark)
-    failed = np.isin(table.digests, np.array(list(reasons), "<u8"))
+    failed_digests = np.array(list(reasons), "<u8")
+    table = leave_out_unlabelled(table, np.isin(table.digests, failed_digests), "as unreadable")
+    failed = np.isin(table.digests, failed_digests)
     unreadable = list(table.missing) + [
         f"{name}: {reasons[digest]}"
         for name, digest in zip(compress(table.names, failed), table.digests[failed], strict=True)
     ]
-    if unreadable and (failed.all() or not settings.skip_unreadable):
-        skip = "" if failed.all() else ", or set `skip_unreadable: true` to leave them out"
+    none_left = failed[~table.unlabelled].all()
+    if unreadable and (none_left or not settings.skip_unreadable):
+        skip = "" if none_left else ", or set `skip_unreadable: true` to leave them out"
         lines = [f"{format_count(len(unreadable), 'image')} cannot be read:", *unreadable]
         raise InputError("\n  ".join(lines) + f"\nRepair or remove them{skip}.")
 

@@ -9,7 +9,6 @@ key, so new images move no old ones. The named data sets are split *by count*: t
 and cut at fixed sizes, as they were for the published results.
 """
 
-import hashlib
 from dataclasses import replace
 from typing import Literal
 
@@ -28,7 +27,10 @@ from pacssl.data.image_table import (
     VAL,
     ImageTable,
     first_equal,
+    shares_with,
 )
+from pacssl.data.random_order import uniform_draws
+from pacssl.data.unlabelled import choose_training, describe_unlabelled, hide_labels, is_related
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_list
 
@@ -45,7 +47,7 @@ MAY_HAVE_SEEN = (
 
 
 def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
-    """Fill `splits`, `leaked`, `order` and `ordered_units` in a table whose units are known."""
+    """Fill `splits`, and the columns and orders that follow from it, once the units are known."""
     given, notes = _dissolve_mixed_splits(table, settings)
     held_out = table.held_out & (given != TRAIN)
     may_have_seen = settings.encoder_may_have_seen(has_splits=bool(table.held_out.any()))
@@ -70,12 +72,12 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
             splits = np.where(held_out, CERTIFICATE, PRIOR)
         else:
             splits = _split_by_hash(table, ranks, given, held_out, settings, prior_fraction)
+    drawn_splits = np.where(table.is_copy & settings.benchmark, UNUSED, splits)
     # Leaks are found before any image is dropped, since the encoder may know the dropped ones too.
-    in_prior = splits == PRIOR
-    known_to_prior = _shares_with(table.units, in_prior) | _shares_with(table.originals, in_prior)
+    known_to_prior = is_related(table, (splits == PRIOR) & ~table.unlabelled)
 
-    thinned = _thin_to_long_tail(table, settings)
-    splits[thinned | (table.is_copy & settings.benchmark)] = UNUSED
+    thinned = _thin_to_long_tail(table, settings) & ~table.unlabelled
+    splits = np.where(thinned | table.unlabelled, UNUSED, drawn_splits)
     if settings.limit and not settings.by_count:
         limits = [settings.limit] * len(SPLITS)
         if not (test_certifies or settings.purpose == "certify"):  # the first two share one limit
@@ -84,6 +86,8 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
         for split, limit in enumerate(limits):  # keep the units with the lowest ranks
             surplus = np.unique(ranks[splits == split])[limit:]
             splits[(splits == split) & np.isin(ranks, surplus)] = UNUSED
+    table = hide_labels(replace(table, drawn_splits=drawn_splits), splits != UNUSED, settings)
+    splits[table.unlabelled] = UNUSED
 
     if VAL in given[~held_out]:
         pool = "training images" if settings.by_count or settings.unseen else "prior split"
@@ -95,7 +99,8 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
             f"errors: {leaked.sum():,}."
         )
     other_classes = []
-    if not settings.by_count and (present := set(table.labels[splits == PRIOR].tolist())):
+    has_every_class = settings.by_count and not settings.label_limit
+    if not has_every_class and (present := set(table.labels[splits == PRIOR].tolist())):
         other_classes = [name for label, name in enumerate(table.classes) if label not in present]
     if other_classes:
         lacking = format_list(other_classes)
@@ -104,24 +109,28 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
     within_unit = np.arange(len(table)) if settings.by_count else table.digests
     order = np.lexsort((within_unit, ranks, splits))[: np.count_nonzero(splits != UNUSED)]
     new_split, new_rank = (np.diff(column[order], prepend=-1) != 0 for column in (splits, ranks))
-    return replace(
+    also_trained = choose_training(table, ranks, held_out, settings)
+    training = np.flatnonzero((splits == PRIOR) | also_trained)
+    table = replace(
         table,
         splits=splits,
         leaked=leaked,
         order=order,
         ordered_units=np.cumsum(new_split | new_rank) - 1,
+        prior_training=training[np.lexsort((within_unit[training], ranks[training]))],
         prior_fraction=prior_fraction,
         test_certifies=test_certifies,
         other_classes=other_classes,
         left_out={**table.left_out, "thinned out of the rarer classes": int(thinned.sum())},
-        notes=table.notes + notes,
         problems=table.problems + problems,
     )
+    return replace(table, notes=table.notes + notes + describe_unlabelled(table, settings))
 
 
 def population_of(table: ImageTable, settings: DataSettings) -> Population:
     """Describe what one independent draw is in a table that is split, as each claim states it."""
-    copies = 0 if table.has_groups else int(table.is_copy.sum())
+    originals = table.originals[~table.unlabelled]
+    copies = 0 if table.has_groups else len(originals) - len(np.unique(originals))
     unit: Literal["image", "first", "distinct", "group"] = "image"
     if table.has_groups:
         unit = "group"
@@ -135,24 +144,11 @@ def population_of(table: ImageTable, settings: DataSettings) -> Population:
         given_test=table.test_certifies,
         labels_from=table.labels_from,
         left_out={reason: count for reason, count in table.left_out.items() if count},
+        unlabelled=table.count_unlabelled(),
         independent=settings.independent,
         recurring=settings.copies == "keep",
         unseen=settings.unseen,
     )
-
-
-def uniform_draws(keys: np.ndarray, seed: int) -> np.ndarray:
-    """Hash each 64-bit key to a uniform draw from [0, 1) that depends only on it and the seed.
-
-    The draws must never change, or a later release would certify on images that priors have seen.
-    """
-    keyed = hashlib.blake2b(key=hashlib.sha256(str(seed).encode()).digest(), digest_size=8)
-    hashes = bytearray()
-    for key in keys.astype("<u8").view("V8").tolist():
-        hasher = keyed.copy()
-        hasher.update(key)
-        hashes += hasher.digest()
-    return (np.frombuffer(hashes, "<u8") >> np.uint64(11)) / 2**53
 
 
 def sizes_by_count(
@@ -187,10 +183,10 @@ def _dissolve_mixed_splits(
         return given, []
     if not table.held_out.any() and settings.purpose == "training":
         return np.full(len(table), TRAIN), []
-    notes = []
+    notes, labelled = [], ~table.unlabelled
     for split, name in {VAL: "validation", GIVEN_TEST: "test"}.items():
-        units = np.flatnonzero(np.bincount(table.units[given == split]))
-        spanning = np.isin(units, table.units[given < split]).sum()
+        units = np.flatnonzero(np.bincount(table.units[labelled & (given == split)]))
+        spanning = np.isin(units, table.units[labelled & (given < split)]).sum()
         if spanning > MAX_SPANNING_SHARE * len(units):
             given[given == split] = TRAIN
             notes.append(
@@ -219,7 +215,8 @@ def _split_by_hash(
         return splits
     splits = _cut_draws(draws, prior_fraction, 0 if held_out.any() else test_fraction)
     if not settings.unseen:  # validation images have usually helped to choose the encoder
-        splits[(given == VAL) & ~_shares_with(table.units, given == TRAIN)] = PRIOR
+        in_training = shares_with(table.units, (given == TRAIN) & ~table.unlabelled)
+        splits[(given == VAL) & ~in_training] = PRIOR
     splits[held_out] = TEST
     return splits
 
@@ -275,8 +272,3 @@ def _thin_to_long_tail(table: ImageTable, settings: DataSettings) -> np.ndarray:
     kept_share = long_tail_shares(table.labels.max() + 1, settings)[table.labels]
     # The inverted digest gives a draw that is independent of the one that chose the split.
     return uniform_draws(~table.digests, settings.split_seed) >= kept_share
-
-
-def _shares_with(numbers: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Tell for each row whether some `chosen` row has the same unit or original as it has."""
-    return (np.bincount(numbers[chosen], minlength=len(numbers)) > 0)[numbers]

@@ -1,7 +1,8 @@
 """A prepared data set: its folder of arrays, the manifest that describes them, and how to open it.
 
 The images are one memory-mapped array, in which the prior, the certificate and the test split
-follow each other. Every later stage imports this module, so it imports no reader.
+follow each other. If unlabelled images train, a second array holds all that is trained on.
+Every later stage imports this module, so it imports no reader.
 """
 
 import hashlib
@@ -28,6 +29,8 @@ FORCED_ERRORS = "faults.npy"
 DIGESTS = "digests.npy"
 GIVEN_SPLITS = "given_splits.npy"
 PIXEL_DIGESTS = "pixel_digests.npy"
+TRAINING_IMAGES = "training_images.npy"
+TRAINING_LABELS = "training_labels.npy"
 ARRAYS = {
     LABELS: "<i8",
     GROUPS: "<i8",
@@ -62,13 +65,17 @@ class Manifest(Settings):
     """The number of images in each split."""
     units: dict[str, int]
     """The number of units in each split."""
+    unlabelled: int = 0
+    """The number of images without a label on which a prior is trained. They are in no split."""
+    reserved: int = 0
+    """The number of images without a label that do not train, so that they can certify later."""
     prior_fraction: float | None = None
     population: Population
     decoding: Decoding
     names: str | None = None
     """A digest of the images' names. Format version 1 stored no names."""
     mean: list[float]
-    """Of each channel in the prior split, with pixels from 0 to 1."""
+    """Of each channel in the images that train the prior, with pixels from 0 to 1."""
     std: list[float]
     checksum: str
     """A digest of all that a measurement reads: pixels, labels, classes, splits and units."""
@@ -88,6 +95,11 @@ class Manifest(Settings):
         """The name of each number in `labels.npy`."""
         return self.classes + self.other_classes
 
+    @property
+    def training_sizes(self) -> list[int]:
+        """The number of images that train the prior, and of those that the posterior adds."""
+        return [self.sizes["prior"] + self.unlabelled, self.sizes["certificate"]]
+
 
 @dataclass(frozen=True)
 class Split:
@@ -96,7 +108,7 @@ class Split:
     images: np.ndarray
     """uint8, of shape (images, height, width, channels)."""
     labels: np.ndarray
-    """int64: indices into `Manifest.label_names`; −1 throughout without labels."""
+    """int64: indices into `Manifest.label_names`; −1 for an image without a label."""
     groups: np.ndarray
     """int64: the number of the image's unit. It never decreases, even across splits."""
     forced_errors: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
@@ -120,6 +132,8 @@ class Dataset:
     manifest: Manifest
     everything: Split
     """The prior split, then the certificate split, then the test split."""
+    with_unlabelled: Split | None = None
+    """`posterior_training`, if it holds unlabelled images. Each of its rows counts as a unit."""
 
     @property
     def classes(self) -> list[str]:
@@ -128,12 +142,12 @@ class Dataset:
 
     @property
     def prior(self) -> Split:
-        """The images on which the prior is trained, and on which every choice is made."""
+        """The images on which every choice is made. If the data has classes, each has a label."""
         return self.everything[: self.manifest.sizes["prior"]]
 
     @property
     def train(self) -> Split:
-        """The prior split and then the certificate split. The posterior is trained on these."""
+        """The prior split and then the certificate split."""
         return self.everything[: len(self.prior) + self.manifest.sizes["certificate"]]
 
     @property
@@ -145,6 +159,16 @@ class Dataset:
     def test(self) -> Split:
         """The images that neither train nor certify."""
         return self.everything[len(self.train) :]
+
+    @property
+    def prior_training(self) -> Split:
+        """What the prior is trained on: the prior split, with any unlabelled images among it."""
+        return self.posterior_training[: self.manifest.training_sizes[0]]
+
+    @property
+    def posterior_training(self) -> Split:
+        """What the posterior is trained on: `prior_training`, and then the certificate split."""
+        return self.with_unlabelled or self.train
 
 
 def open_dataset(folder: Path) -> Dataset:
@@ -159,14 +183,21 @@ def open_dataset(folder: Path) -> Dataset:
     for name in ARRAYS:
         if (array := read_array(folder, manifest, name)) is not None:
             arrays[name] = array
+    with_unlabelled = None
+    if manifest.unlabelled:
+        count = sum(manifest.training_sizes)
+        arrays[TRAINING_LABELS] = _map_array(folder / TRAINING_LABELS, "<i8", (count,))
+        pixels = _map_array(folder / TRAINING_IMAGES, "u1", (count, *manifest.shape))
+        with_unlabelled = Split(pixels, arrays[TRAINING_LABELS], np.arange(count))
     checksums = compute_checksums(folder, arrays, manifest)
-    if manifest.files.get(IMAGES) not in (None, checksums["files"][IMAGES]):
-        raise unreadable_file_error(folder / IMAGES, "its checksum does not match")
+    for name, checksum in checksums["files"].items():
+        if manifest.files.get(name, checksum) != checksum:
+            raise unreadable_file_error(folder / name, "its checksum does not match")
     if checksums["checksum"] != manifest.checksum:
         reason = f"{IMAGES} or {LABELS} does not match the checksum in {MANIFEST}"
         raise unreadable_file_error(folder, reason)
     columns = (arrays[name] for name in (LABELS, GROUPS, FORCED_ERRORS) if name in arrays)
-    return Dataset(manifest, Split(images, *columns))
+    return Dataset(manifest, Split(images, *columns), with_unlabelled)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -207,33 +238,43 @@ def compute_checksums(folder: Path, arrays: dict[str, np.ndarray], manifest: Man
 
     Stored weights are matched by these digests, so the way they are computed must never change.
     """
-    content, up_to_split = hashlib.sha256(), []
-    sizes = list(manifest.sizes.values())
-    # Read rather than map: mapped pages count against the memory of a cluster's job.
-    with (folder / IMAGES).open("rb") as file:
-        np.lib.format.read_magic(file)
-        shape = np.lib.format.read_array_header_1_0(file)[0][1:]
-        for split, size in enumerate(sizes):
-            for remaining in range(size * math.prod(shape), 0, -_BLOCK_BYTES):
-                content.update(file.read(min(remaining, _BLOCK_BYTES)))
-            so_far = [shape, sizes[: split + 1], content.hexdigest()]
-            up_to_split.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
-    stored = {name: array.astype(ARRAYS[name]).tobytes() for name, array in arrays.items()}
+    content, up_to_split = _digest_images(folder / IMAGES, list(manifest.sizes.values()))
+    types = ARRAYS | {TRAINING_LABELS: ARRAYS[LABELS]}
+    stored = {name: array.astype(types[name]).tobytes() for name, array in arrays.items()}
     files = {name: hashlib.sha256(array).hexdigest() for name, array in stored.items()}
     files[IMAGES] = content.hexdigest()
 
     content.update(stored[LABELS])
-    content.update(json.dumps([manifest.label_names, shape, manifest.sizes]).encode())
+    content.update(json.dumps([manifest.label_names, manifest.shape, manifest.sizes]).encode())
     # These count only if there are groups or leaks, so the checksum is otherwise version 1's.
     if not np.diff(arrays[GROUPS]).all():
         content.update(stored[GROUPS])
     if np.any(arrays.get(FORCED_ERRORS)):
         content.update(stored[FORCED_ERRORS])
+    if manifest.unlabelled:
+        training, up_to_split = _digest_images(folder / TRAINING_IMAGES, manifest.training_sizes)
+        files[TRAINING_IMAGES] = training.hexdigest()
+        content.update(training.digest())  # these images set the normalisation
     return {
         "checksum": content.hexdigest(),
         "pixels": {"prior": up_to_split[0], "train": up_to_split[1]},
         "files": files,
     }
+
+
+def _digest_images(path: Path, sizes: list[int]) -> tuple["hashlib._Hash", list[str]]:
+    """Return the hash of an array's pixels, and a digest of them up to the end of each part."""
+    content, up_to_part = hashlib.sha256(), []
+    # Read rather than map: mapped pages count against the memory of a cluster's job.
+    with path.open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape = np.lib.format.read_array_header_1_0(file)[0][1:]
+        for part, size in enumerate(sizes):
+            for remaining in range(size * math.prod(shape), 0, -_BLOCK_BYTES):
+                content.update(file.read(min(remaining, _BLOCK_BYTES)))
+            so_far = [shape, sizes[: part + 1], content.hexdigest()]
+            up_to_part.append(hashlib.sha256(json.dumps(so_far).encode()).hexdigest())
+    return content, up_to_part
 
 
 def _map_array(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,10 +1,11 @@
 """The data sets of a study. Each has a folder whose name its settings determine.
 
-A config may list several values of `prior_fraction` or `imbalance` for one data set. Each
-combination is a variant of it, with splits and a folder of its own.
+A config may list several values of `prior_fraction`, `imbalance` or `label_limit` for one data set.
+Each combination is a variant of it, with splits and a folder of its own.
 """
 
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ from pacssl.utils.storage import Record, digest
 _NOT_IN_NAMES = {
     "independent",
     "unseen",
+    "use_unlabelled",
     "shuffled",
     "purpose",
     "own_weights",
@@ -90,7 +92,7 @@ class PlannedDataset:
     def to_entry(self) -> Record:
         """Return its entry in study.json, which the prepared data later completes."""
         settings = self.settings
-        axes = self.axes | {"imbalance"} if settings.imbalance > 1 else self.axes
+        axes = self.axes | ({"imbalance", "label_limit"} & self.identity.keys())
         return {
             "name": settings.name,
             "title": settings.title,
@@ -100,13 +102,14 @@ class PlannedDataset:
             "sizes": self.survey.sizes,
             "prior_fraction": self.survey.prior_fraction,
             "imbalance": settings.imbalance,
+            "label_limit": settings.label_limit,
+            "unlabelled": self.survey.unlabelled,
         }
 
     def _describe_variant(self, axes: Container[str]) -> str:
         values = self.settings.model_dump()
-        return "".join(
-            f", {word} {values[key]:g}" for key, word in DATA_AXES.items() if key in axes
-        )
+        texts = {key: "all" if values[key] is None else f"{values[key]:g}" for key in DATA_AXES}
+        return "".join(f", {word} {texts[key]}" for key, word in DATA_AXES.items() if key in axes)
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,9 @@ class ListedDataset:
             # Under other splits, a kept prior would have seen certifying images.
             if study.keep_weights and not data.benchmark and has_shuffled_splits(folder, data.name):
                 data = data.model_copy(update={"shuffled": True})
+            undecided = "use_unlabelled" not in variant.model_fields_set
+            if study.keep_weights and undecided and left_out_unlabelled(folder, data.name):
+                data = data.model_copy(update={"use_unlabelled": False})
             images = survey(data, Path(study.downloads))
             study.certificate.check_classes(images.classes if images.sizes["prior"] else [])
             planned.append(PlannedDataset(data, images, self.defaults, self.axes))
@@ -157,6 +163,18 @@ def list_datasets(study: StudySettings) -> dict[str, ListedDataset]:
         if len(fractions) > 1 and None in fractions:
             raise InputError("datasets.prior_fraction: give a number for each entry of the list.")
     return datasets
+
+
+def left_out_unlabelled(study: Path, dataset: str) -> bool:
+    """Return whether a study began when unlabelled images did not train, and had some."""
+    for manifest in study.glob(f"*/{dataset}-??????/dataset.json"):
+        with suppress(InputError):
+            record = read_stage_record(manifest)
+            settings = record.provenance.settings.get("data", {})
+            left_out = record.content["population"]["left_out"]
+            if "unlabelled" in left_out or settings.get("use_unlabelled") is False:
+                return True
+    return False
 
 
 def check_same_source(data: PlannedDataset, study: Path) -> None:

@@ -32,7 +32,7 @@ seed: 0
 """
 
 _BATCH_SIZE = """\
-batch_size: {batch_size}  # at most the size of the prior split
+batch_size: {batch_size}  # at most the number of images that train the prior
 """
 
 _LOSS = """\
@@ -192,15 +192,17 @@ def _dataset_entries(datasets: Sequence[Record], encoders: Sequence[Record]) -> 
 
 def _batch_size(images: Survey, limit: int) -> int:
     """Cut the certificate split into as few equal batches as possible, to leave few units over."""
-    largest = min(max(images.sizes["prior"] // 4, 2), limit)
+    largest = min(max(images.prior_training // 4, 2), limit)
     units = images.units["certificate"]
-    if units <= largest:  # a single batch is measured whole, however large batch_size is
+    # A single batch is measured whole, however large batch_size is. If labels may yet be added,
+    # another size would train the prior again.
+    if units <= largest or images.unlabelled:
         return largest
     return max(units // math.ceil(units / largest), 2)
 
 
 def _from_scratch_blocks(images: Survey, batch_size: int) -> str:
-    prior_images, side = images.sizes["prior"], max(images.shape[:2])
+    prior_images, side = images.prior_training, max(images.shape[:2])
     batches = max(images.units["certificate"] // batch_size, 1)
     views = {"min_crop_area": 0.25} | ({"size": side * 3 // 4, "share": 0.9} if side >= 24 else {})
     return _FROM_SCRATCH.format(

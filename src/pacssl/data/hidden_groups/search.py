@@ -17,7 +17,7 @@ setting that names the groups. The search can show that groups exist, but not th
 
 import json
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -69,6 +69,7 @@ def describe_hidden_groups(table: ImageTable, grouped_by: str | None) -> str | N
     """Search a table for groups that are not named, and return a message if there are any.
 
     `grouped_by` is the column or pattern by which the user has grouped the images so far, if any.
+    If some images are unlabelled, it looks only for groups that connect them with labelled ones.
     """
     search = _GroupSearch(table)
     findings = search.find(table.units, are_groups=table.has_groups)
@@ -106,6 +107,9 @@ class _GroupSearch:
     """The candidates for groups in one table, ready to be tested against any choice of units."""
 
     def __init__(self, table: ImageTable) -> None:
+        known_labels, partly_labelled = table.labels, table.unlabelled.any()
+        if partly_labelled:  # search as if no image had a label, since lacking one is no class
+            table = replace(table, labels=np.full(len(table), -1))
         self._table = table
         self._labels = dense_ranks(table.labels)
         # A stratum is the set of rows of one class in one of the data's own splits.
@@ -113,6 +117,12 @@ class _GroupSearch:
         if table.predicted is not None:  # a column that follows from the prediction is no group
             outcomes = dense_ranks(self._strata * len(table) + dense_ranks(table.predicted))
         self._groupings = list_groupings(table, outcomes)
+        if partly_labelled:
+            self._groupings = [
+                grouping
+                for grouping in self._groupings
+                if _links_unlabelled(grouping, known_labels, table.unlabelled)
+            ]
         # Predictions without file names may have been sorted by their outcome.
         order_is_meaningful = table.names_are_paths or table.predicted is None
         has_looks = table.looks is not None
@@ -253,6 +263,15 @@ class _Sample:
             mean_size = filled.sum() / count
             threshold = min(MIN_CORRELATION_OF_MANY, MAX_EXCESS_VARIANCE / (mean_size - 1))
         return (look, label) if max(look, label) >= threshold else (0, 0)
+
+
+def _links_unlabelled(grouping: Grouping, labels: np.ndarray, unlabelled: np.ndarray) -> bool:
+    """Tell whether labelled and unlabelled rows share a value that is not just the class's name."""
+    labelled = ~unlabelled & grouping.filled
+    codes, labels = grouping.codes[labelled], labels[labelled]
+    splits_a_class = len(np.unique(np.c_[codes, labels], axis=0)) > len(np.unique(labels))
+    is_shared = np.isin(grouping.codes[unlabelled], codes).any()
+    return bool(is_shared and (splits_a_class or grouping.kind == GroupingKind.SUBJECT))
 
 
 def _likeliest_first(finding: Finding) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ from pacssl.data.decoding import Picture, Shape, channels_last, is_sixteen_bit
 from pacssl.data.image_table import GIVEN, ImageTable
 from pacssl.data.readers.listing import Listing
 from pacssl.data.safeguards import check_count, check_pixels, report_unreadable
-from pacssl.data.tables.vocabulary import NO_LABEL, label_text, means_unlabelled
+from pacssl.data.tables.vocabulary import NO_LABEL, cell_text, label_text, means_unlabelled
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import format_count, format_list
 
@@ -41,7 +41,7 @@ class Part:
     names: Sequence[str]
     pictures: Callable[[], Iterable[Picture]]
     labels: Sequence[str] | None
-    """Each image's class by name, if the images have labels."""
+    """Each image's class by name, or "" if it has none. None if there is no source of labels."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     shape: Shape | None = None
     """The shape that all the images have, if they are arrays."""
@@ -49,7 +49,7 @@ class Part:
 
     def without(self, excluded: Sequence[str]) -> Self:
         """Return the part without the images that have one of these labels."""
-        kept = [label not in excluded for label in self.labels or ()]
+        kept = [not label or label not in excluded for label in self.labels or ()]
         if all(kept):
             return self
         return replace(
@@ -84,9 +84,8 @@ def join_parts(
         raise InputError(f"The data ({format}) holds no images. Check `path`.")
     count = sum(len(part.names) for part in parts)
     check_count(count, "The data")
-    if any(part.labels for part in parts):
-        notes += [_note_unlabelled(part) for part in parts if not part.labels]
-        parts = [part for part in parts if part.labels]
+    if has_labels := any(_labels_of(parts)):
+        parts = _without_unlabelled_splits(parts, notes)
 
     # The last of several splits is held out for testing, and the others are for training.
     splits = {part.split for part in parts}
@@ -100,20 +99,21 @@ def join_parts(
     single_class = classes.pop() if len(classes) == 1 else None
     if single_class is not None:
         notes.append(f"Every image has the class {single_class}, so they count as unlabelled.")
-    if len(classes) > max(20, len(names) / 2):
+    if len(classes) > max(20, sum(1 for _ in _labels_of(parts)) / 2):
         notes.append(
             f"There are {len(classes):,} classes, nearly one for each image. If these are not "
             "labels, choose others with `label_column`, or set `label_column: none`."
         )
     numbers = {name: number for number, name in enumerate(classes)}
-    labels = [numbers[label] for label in _labels_of(parts)] if classes else [-1] * len(names)
+    cells = [cell for part in parts for cell in part.labels or [""] * len(part.names)]
     left_out = {f"labelled {label}": count for label, count in excluded_counts.items()}
     sizes = [len(part.names) for part in parts]
     pictures = [part.pictures for part in parts]  # so that the table does not hold on to the parts
     return ImageTable(
         names=names,
         pictures=lambda: chain.from_iterable(stream() for stream in pictures),
-        labels=np.array(labels, np.int64),
+        labels=np.array([numbers.get(cell, -1) for cell in cells], np.int64),
+        unlabelled=np.array([has_labels and not cell for cell in cells]),
         given_splits=np.repeat([GIVEN[part.split] for part in parts], sizes),
         shapes=np.repeat([part.shape or (0, 0, 0) for part in parts], sizes, axis=0),
         columns=_join_columns(parts),
@@ -124,31 +124,44 @@ def join_parts(
         labels_from=labels_from if classes else None,
         names_are_paths=not any(part.shape for part in parts),
         has_deep_arrays=any(part.has_deep_arrays for part in parts),
-        left_out=left_out | {"unlabelled": count - len(names)},
+        left_out=left_out,
+        unlabelled_left_out=count - len(names),
         notes=notes,
     )
 
 
 def name_labels(
-    values: Iterable[object], class_names: Sequence[str], where: object
+    values: Sequence[object],
+    class_names: Sequence[str],
+    where: object,
+    kept_labels: Sequence[str] = (),
 ) -> list[str] | None:
     """Turn stored labels into class names. Numbers index `class_names`, if there are any.
 
-    Return None if no label is valid, as in a competition's test set. If only some are invalid,
-    raise an error that names the file or array `where`.
+    A missing label becomes "". That is None, NaN, a word like `unlabelled`, and −1 among classes
+    that count from 0, unless it is one of the `kept_labels`. Return None if no label is valid, as
+    in a competition's test set. If just some are neither valid nor missing, raise an error that
+    names the file or array `where`.
     """
-    labels = [label_text(value, class_names) for value in values]
-    invalid = labels.count("")
-    if 0 < invalid < len(labels):
+    texts = [cell_text(value) for value in values]
+    marks = {text for text in set(texts) if not text or means_unlabelled(text)}
+    others = set(texts) - marks - {"-1"}
+    if class_names or (others != {"1"} and all(map(str.isdecimal, others))):  # ±1 are two classes
+        marks.add("-1")
+    marks -= set(kept_labels)
+    pairs = zip(values, texts, strict=True)
+    labels = ["" if text in marks else label_text(value, class_names) for value, text in pairs]
+    invalid = [row for row, label in enumerate(labels) if not label and texts[row] not in marks]
+    if invalid and any(labels):
         raise InputError(
-            f"{where} has no valid label for {format_count(invalid, 'image')}, the first at index "
-            f"{labels.index('')}. Label them or remove them."
+            f"{where} has no valid label for {format_count(len(invalid), 'image')}, the first at "
+            f"index {invalid[0]}. Correct them, or mark them as missing with -1."
         )
-    return None if invalid else labels
+    return labels if any(labels) else None
 
 
 def _labels_of(parts: Iterable[Part]) -> Iterable[str]:
-    return chain.from_iterable(part.labels or () for part in parts)
+    return filter(None, chain.from_iterable(part.labels or () for part in parts))
 
 
 def _count_excluded(parts: Sequence[Part], excluded: Sequence[str]) -> dict[str, int]:
@@ -166,14 +179,22 @@ def _count_excluded(parts: Sequence[Part], excluded: Sequence[str]) -> dict[str,
     return {label: counts[label] for label in excluded if counts[label]}
 
 
-def _note_unlabelled(part: Part) -> str:
-    """Beside labelled images, only those for validation and testing may lack labels."""
-    if part.split == "train":
+def _without_unlabelled_splits(parts: Sequence[Part], notes: list[str]) -> list[Part]:
+    """Leave out and note the parts for validation or testing that have no label at all."""
+    training = [part for part in parts if part.split == "train"]
+    if training and all(part.labels is None for part in training):
         raise InputError(
-            f"{part.names[0]} and the training images beside it have no labels, but other "
+            f"{training[0].names[0]} and the training images beside it have no labels, but other "
             "images do. Label them, or point `path` at the unlabelled images alone."
         )
-    return f"Left out {format_count(len(part.names), f'unlabelled {part.split} image')}."
+    kept = []
+    for part in parts:
+        if part.split == "train" or any(part.labels or ()):
+            kept.append(part)
+        else:
+            images = format_count(len(part.names), f"unlabelled {part.split} image")
+            notes.append(f"Left out {images}.")
+    return kept
 
 
 def _list_classes(
@@ -182,13 +203,13 @@ def _list_classes(
     """List the classes that occur, and note those that only the test images have."""
     in_training, in_test = set(_labels_of(training)), set(_labels_of(test))
     only_in_test = format_list(sorted(in_test - in_training))
-    if in_test and in_test.isdisjoint(in_training):
+    if in_test and in_training and in_test.isdisjoint(in_training):
         raise InputError(
             f"The test classes ({only_in_test}) are none of the training classes "
             f"({format_list(sorted(in_training))}). Name them alike, or point `path` at the "
             "training images."
         )
-    if only_in_test:
+    if only_in_test and in_training:
         notes.append(f"Only the test images have these classes: {only_in_test}.")
     present = in_training | in_test
     ordered = [name for name in dict.fromkeys(order) if name in present]

@@ -93,21 +93,17 @@ def read(listing: Listing) -> ImageTable:
     folder_sources = [hierarchy.describe_labels()] if labelling.uses_folders else []
     labels_from = format_list(folder_sources + labelling.table_sources)
     table = join_parts(parts, listing, format, files, labels_from, notes)
-    without_label = len(labelling.splits) - sum(len(part.names) for part in parts)
-    return replace(
-        table,
-        missing=labelling.missing,
-        left_out={**table.left_out, "unlabelled": table.left_out["unlabelled"] + without_label},
-        nesting=nesting if hierarchy.level == TOP_FOLDER else "",
-    )
+    nesting = nesting if hierarchy.level == TOP_FOLDER else ""
+    return replace(table, missing=labelling.missing, nesting=nesting)
 
 
 def _read_split(split: str, labelling: Labelling, unsorted: set[Path], listing: Listing) -> Part:
-    """Make the part for one split. If some images are labelled, leave out and note the others."""
+    """Make the part for one split. If some of its images are labelled, note the others."""
     labels = labelling.labels
     files = [file for file, its_split in labelling.splits.items() if its_split == split]
     labelled = [file for file in files if file in labels]
-    if labelled or labelling.table_sources:
+    has_labels = bool(labelled or labelling.table_sources)
+    if has_labels:
         unlabelled = [file for file in files if file not in labels]
         if len(set(unlabelled) - unsorted) > len(labelled) and not labelling.table_sources:
             raise InputError(
@@ -118,11 +114,11 @@ def _read_split(split: str, labelling: Labelling, unsorted: set[Path], listing: 
         if unlabelled:
             count = format_count(len(unlabelled), "image")
             shown = format_list(list(map(listing.name, unlabelled)))
-            labelling.notes.append(f"Left out {count} with no label: {shown}.")
-        files = labelled
+            labelling.notes.append(f"Found {count} with no label: {shown}.")
     names, columns = list(map(listing.name, files)), labelling.columns
     cells = {title: [columns[title].get(file, "") for file in files] for title in columns}
-    return Part(split, names, lambda: files, [labels[file] for file in labelled], cells)
+    label_cells = [labels.get(file, "") for file in files] if has_labels else None
+    return Part(split, names, lambda: files, label_cells, cells)
 
 
 def _note_similar_classes(classes: set[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,7 @@ from pacssl.data.tables.vocabulary import (
     SPLIT_WORDS,
     cell_text,
     find_title,
+    means_unlabelled,
     split_named_in,
     unknown_label_column,
 )
@@ -33,6 +34,8 @@ _CONTENTS = {
     **dict.fromkeys(("classes", "classnames", "labelnames", "targetnames"), "classes"),
 }
 """What an array holds, by its key without separators and without the name of a split."""
+
+_UNLABELLED = "unlabelled"  # stands in for the split of further training images, which lack labels
 
 
 class _Role(NamedTuple):
@@ -100,13 +103,17 @@ def read_array(file: Path, key: str) -> np.ndarray:
 def _role(key: str) -> _Role:
     separated = re.sub("(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", key)  # as in `xTrain`
     words = re.findall("[a-z]+|[0-9]+", separated.lower())
+    if any(map(means_unlabelled, words)):  # as in `x_unlabelled`
+        rest = "".join(word for word in words if not means_unlabelled(word))
+        return _Role(_CONTENTS.get(rest or "images"), _UNLABELLED)
     rest = "".join(word for word in words if word not in SPLIT_WORDS)
     return _Role(_CONTENTS.get(rest or "images"), split_named_in(" ".join(words)))
 
 
 def _title(key: str) -> str:
     """Return the title by which settings name an array: `patient` for `patient_train`."""
-    return "_".join(word for word in key.split("_") if word.lower() not in SPLIT_WORDS)
+    words = (word for word in key.split("_") if not means_unlabelled(word))
+    return "_".join(word for word in words if word.lower() not in SPLIT_WORDS)
 
 
 def _read_part(
@@ -115,17 +122,22 @@ def _read_part(
     """Read the images' labels, and make a column of each other array with a value for each."""
     file, count, split = images.file, images.shape[0], _role(images_key).split
     settings = listing.settings
+    sources = (split,) if split == _UNLABELLED else (split, None)
     keys_by_title = {
         _title(key): key
         for key in array_sizes(file)
-        if key != images_key and _role(key).split in (split, None)
+        if key != images_key and _role(key).split in sources
     }
     labels_key = usual_labels_key
     if settings.label_column:
         labels_key = keys_by_title.get(find_title(settings.label_column, keys_by_title) or "")
     # The names of the classes belong to the usual labels, and to no other array.
     class_names = listing.class_names if labels_key == usual_labels_key else ()
-    labels = None if labels_key is None else _read_labels(file, labels_key, class_names)
+    labels = None
+    if labels_key is not None:
+        where = f"The array {labels_key} of {file}"
+        values = _read_labels(file, labels_key)
+        labels = name_labels(values, class_names, where, settings.keep_labels)
 
     columns = {}
     group_title = find_title(settings.group, keys_by_title)
@@ -134,11 +146,12 @@ def _read_part(
         fits = array.shape in ((count,), (count, 1)) and not array.dtype.hasobject
         if fits and key != labels_key and _role(key).content != "classes":
             columns[title] = list(map(cell_text, read_array(file, key).ravel().tolist()))
+    split = split if split != _UNLABELLED else None
     part = images.as_part(split or split_named_in(file.stem) or "train", labels)
     return replace(part, columns=columns)
 
 
-def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] | None:
+def _read_labels(file: Path, key: str) -> list[object]:
     """Read labels from a vector, a single column or one-hot rows."""
     values = np.atleast_1d(read_array(file, key))
     if values.ndim == 2 and values.shape[1] == 1:
@@ -150,7 +163,7 @@ def _read_labels(file: Path, key: str, class_names: Sequence[str]) -> list[str] 
             f"The array {key} of {file} has shape {values.shape}, so an image may have several "
             f"labels or none. Give each image one label, or set `label_column: {NO_COLUMN}`."
         )
-    return name_labels(values.tolist(), class_names, f"The array {key} of {file}")
+    return values.tolist()
 
 
 def _read_header(file: Path, key: str, allow_objects: bool = False) -> StoredArray:

@@ -104,7 +104,9 @@ def _read_shard(file: Path, listing: Listing) -> tuple[Part, str | None, Sequenc
         cells, nested = parquet.read(scalars).to_pydict(), _read_nested_columns(parquet)
 
     class_names = class_names_by_title.get(label_title or "", listing.class_names)
-    labels = name_labels(cells[label_title], class_names, file) if label_title else None
+    labels = None
+    if label_title:
+        labels = name_labels(cells[label_title], class_names, file, listing.settings.keep_labels)
     columns = {
         title: list(map(cell_text, cells[title]))
         for title in scalars

@@ -196,7 +196,8 @@ class Labelling:
             else:
                 self.missing.append(f"{name}: named on line {line} of {table.name}, but not found")
         self.table_sources.append(_describe_column(table, title))
-        new_images = dict.fromkeys(image for image in labels if image not in earlier)
+        named = table.by_image(table.image_names)  # also those whose cell is empty
+        new_images = dict.fromkeys(image for image in named if image not in earlier)
         self._add_splits(table, new_images, table_count)
         # Where the tables have different words for a class, the earlier table's word is kept.
         words = {label: earlier[image] for image, label in labels.items() if image in earlier}
