@@ -38,6 +38,17 @@ def _encoders(arguments: argparse.Namespace) -> list[Record]:
     return [encoder_keys(name, arguments) | frozen for name in arguments.encoder or ()]
 
 
+def data_settings_of(arguments: argparse.Namespace) -> DataSettings:
+    """Return the settings with which `pacssl run` would split the images at `path`."""
+    from pacssl.study.starter import name_dataset
+
+    if (arguments.weights or arguments.adapt) and not arguments.encoder:
+        raise InputError("The options of a pretrained encoder need --encoder.")
+    encoders = [validate_as(EncoderSettings, keys, "--encoder: ") for keys in _encoders(arguments)]
+    dataset = name_dataset(dataset_keys(arguments.path, arguments))
+    return validate_as(DataSettings, dataset, "--").for_encoders(encoders)
+
+
 def declare_inspect(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `pacssl inspect`."""
     parser.set_defaults(handler=_inspect)
@@ -52,19 +63,13 @@ def declare_inspect(parser: argparse.ArgumentParser) -> None:
 def _inspect(arguments: argparse.Namespace) -> int:
     """Print the description of the data. Problems in it are warnings, so the status is 0."""
     from pacssl.data.inspection import describe
-    from pacssl.study.starter import name_dataset
 
     sheet = arguments.sheet
     if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet is {sheet}. Name a .png or .jpg file.")
     if sheet and sheet.resolve().is_relative_to(Path(arguments.path).resolve()):
         raise InputError("--sheet lies among the images, and would become one. Put it elsewhere.")
-    if (arguments.weights or arguments.adapt) and not arguments.encoder:
-        raise InputError("The options of a pretrained encoder need --encoder.")
-    encoders = [validate_as(EncoderSettings, keys, "--encoder: ") for keys in _encoders(arguments)]
-    dataset = name_dataset(dataset_keys(arguments.path, arguments))
-    settings = validate_as(DataSettings, dataset, "--").for_encoders(encoders)
-    description = describe(settings, arguments.sheet)
+    description = describe(data_settings_of(arguments), arguments.sheet)
     for key in ("notes", "warnings"):
         description[key] = [spell_keys_as_flags(text) for text in description[key]]
     print(json.dumps(description) if arguments.json else _format_description(description))

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from pacssl.utils.errors import InputError
 from pacssl.utils.text import EscapingStream, escape_controls, mask_secrets, print_notice
+from pacssl.utils.threads import limit_spinning
 
 # Each command's module and purpose.
 COMMANDS = {
@@ -21,6 +22,7 @@ COMMANDS = {
     "status": ("housekeeping", "show which jobs of a study are done, running, failed or waiting"),
     "init": ("first_steps", "write a commented config to start from"),
     "inspect": ("first_steps", "show how a folder or file of images would be read and split"),
+    "label": ("label", "say which images to label next, in a table to fill in"),
     "plan": ("calculators", "say how many labelled images or groups a guarantee needs"),
     "certify": ("certify", "certify a frozen encoder, stored embeddings or a model's predictions"),
     "predict": ("deployment", "classify new images with a certified network"),
@@ -34,6 +36,7 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, by default that of this process, and return its exit status."""
+    limit_spinning()
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not know δ or a class's name
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = _format_warning

@@ -66,7 +66,7 @@ class DataSettings(SettingsWithFlags):
     """Keep this many labels in all splits together, drawn at random, and hide the others."""
     use_unlabelled: bool = True
     """Train the encoder on the images without a label too, unless it is frozen."""
-    reserve: Fraction = 0.05
+    reserve: Annotated[Fraction, Flag("SHARE")] = 0.05
     """The share of unlabelled units that do not train, so that they can certify once labelled."""
     imbalance: Annotated[float, Field(ge=1)] = 1
     """Thin the classes to a long tail, in which the last keeps one in this many of its images."""

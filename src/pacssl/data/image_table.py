@@ -106,6 +106,8 @@ class ImageTable:
     """If the outer of nested folders were taken for the classes, a hint at the other choices."""
     names_are_paths: bool = False
     """Whether the names are those of the user's files, so that their words may reveal groups."""
+    has_files: bool = False
+    """Whether each image is a file of its own, which a table can label by its name."""
     name_column: str | None = None
     """The title of the column that holds the names, if one of `columns` does."""
     has_deep_arrays: bool = False
@@ -179,12 +181,13 @@ class ImageTable:
         return len(self) - test, test
 
     def label_names(self) -> list[str] | None:
-        """Return each image's label as a name, if all have one, and even if it is the same."""
-        if self.unlabelled.any():
-            return None
+        """Return each image's label as a name, or "" if it lacks one; None if all do."""
         if self.classes:
-            return [self.classes[label] for label in self.labels.tolist()]
-        return None if self.single_class is None else [self.single_class] * len(self)
+            names = [*self.classes, ""]
+            return [names[label] for label in self.labels.tolist()]
+        if self.single_class is None:
+            return None
+        return ["" if lacks else self.single_class for lacks in self.unlabelled.tolist()]
 
     @property
     def prior_classes(self) -> list[str]:

@@ -10,7 +10,7 @@ from pacssl.utils.errors import InputError
 def test_loose_images_beside_classes(root, save):
     for name in ("a/1.png", "b/1.png", "cover.png"):
         save(name)
-    assert read(root).notes == ["Left out 1 image with no label: cover.png."]
+    assert read(root).notes == ["Found 1 image with no label: cover.png."]
     save("2.png"), save("3.png")
     with pytest.raises(InputError, match="outside its class folders"):
         read(root)

@@ -41,7 +41,7 @@ def test_npz_of_flat_unnamed_arrays(root, noise, prepared):
         ({"weights": np.zeros((20, 8, 8))}, "no array of images, only: weights"),
         ({"x": np.zeros((20, 8, 8)), "y": np.zeros(19)}, "20 images, but there are 19 labels"),
         ({"x": np.zeros((20, 8, 8)), "y": np.zeros(20, object)}, "Python objects"),
-        ({"x": np.zeros((2, 8, 8)), "y": [1, np.nan]}, "no valid label for 1 image"),
+        ({"x": np.zeros((2, 8, 8)), "y": [1, 0.5]}, "no valid label for 1 image"),
         ({"x": np.zeros((20, 7))}, "images × height × width"),
         ({"x": -np.ones((20, 8, 8))}, "unnormalised"),
     ],

@@ -19,6 +19,7 @@ from pacssl.data.readers.assembly import Part, join_parts
 from pacssl.data.readers.labels.hierarchy import TOP_FOLDER, Hierarchy, are_numbered, classes_of
 from pacssl.data.readers.labels.label_tables import ImageFinder, LabelTable, read_label_tables
 from pacssl.data.readers.labels.labelling import Labelling
+from pacssl.data.readers.labels.requests import is_named_like_request
 from pacssl.data.readers.listing import Listing, is_image
 from pacssl.data.safeguards import report_unreadable
 from pacssl.data.tables.vocabulary import (
@@ -94,7 +95,7 @@ def read(listing: Listing) -> ImageTable:
     labels_from = format_list(folder_sources + labelling.table_sources)
     table = join_parts(parts, listing, format, files, labels_from, notes)
     nesting = nesting if hierarchy.level == TOP_FOLDER else ""
-    return replace(table, missing=labelling.missing, nesting=nesting)
+    return replace(table, missing=labelling.missing, nesting=nesting, has_files=True)
 
 
 def _read_split(split: str, labelling: Labelling, unsorted: set[Path], listing: Listing) -> Part:
@@ -155,9 +156,13 @@ class _SideFiles:
         self._prediction_files: set[Path] = set()
 
     def read_tables(self) -> list[LabelTable]:
-        """Read the table that the user chose, or else every table that names some images."""
+        """Read the table that the user chose, or else every table that names some images.
+
+        The tables of `pacssl label` are read in either case.
+        """
         chosen = self._listing.labels_file
-        files = [chosen] if chosen else list(filter(self._may_be_table, self._files))
+        files = list(filter(is_named_like_request if chosen else self._may_be_table, self._files))
+        files = list(dict.fromkeys([chosen, *files])) if chosen else files
         if not files:
             return []
         finder = ImageFinder(self._listing, self._images)
@@ -173,7 +178,7 @@ class _SideFiles:
                 "If you corrected every row, remove its columns "
                 f"{format_list(sorted(_PREDICTION_TITLES))}."
             )
-        if chosen and not tables:
+        if chosen and not any(table.file == chosen for table in tables):
             raise InputError(f"{chosen} labels none of the images. {self._describe_needs()}")
         return tables
 
@@ -182,6 +187,7 @@ class _SideFiles:
         classes = classes_of(labelling.labels)
         lacks_classes = not classes or (not labelling.table_sources and are_numbered(classes))
         read = self._prediction_files | {table.file for table in tables}
+        read |= set(filter(is_named_like_request, self._files))  # its images may have moved
         unread = [file for file in self._files if file not in read]
         suspects = [file for file in unread if self._lists_labels(file, classes, lacks_classes)]
         if lacks_classes:  # beside true class folders, sidecars hold boxes or outlines

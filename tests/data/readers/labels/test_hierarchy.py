@@ -37,7 +37,7 @@ def test_a_folder_of_unlabelled_images_is_not_a_class(root, pattern, folder):
     write_leaves(root, pattern, {f"{folder}/{i}.png": "" for i in range(30)})
     table = read(root)
     assert labels_by_file(root) == TRUTH
-    assert (table.left_out["unlabelled"], table.labels_from) == (30, "the class folders")
+    assert (table.count_unlabelled(), table.labels_from) == (30, "the class folders")
     assert len(read(root, label_column="none")) == 54
 
 

@@ -103,4 +103,4 @@ def test_an_image_with_several_classes_is_named_and_can_be_left_out(flat, file):
         read(flat, **settings)
     settings["exclude_labels"] = ["several-classes"]
     assert labels_by_file(flat, **settings) == {x: y for x, y in TRUTH.items() if x != "005.png"}
-    assert read(flat, **settings).left_out == {"labelled several-classes": 1, "unlabelled": 0}
+    assert read(flat, **settings).left_out == {"labelled several-classes": 1}

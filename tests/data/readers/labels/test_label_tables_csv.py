@@ -14,7 +14,8 @@ EXPECTED = {"images/1.png": "été", "images/2.png": "big dog"}
 
 def labels(path, **settings):
     table = read(path, **settings)
-    return dict(zip(table.names, table.label_names(), strict=True))
+    pairs = zip(table.names, table.label_names(), strict=True)
+    return {name: label for name, label in pairs if label}
 
 
 @pytest.fixture

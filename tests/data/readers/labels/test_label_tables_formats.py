@@ -114,4 +114,4 @@ def test_names_as_tools_write_them(root, pattern, name):
 def test_a_date_is_not_taken_for_an_upload_hash(root):
     (root / "20240101-1.png").touch(), (root / "20240101-2.png").touch()
     (root / "t.csv").write_text("file,label\n20240101-1.png,a\n20240102-2.png,b\n")
-    assert len(read(root)) == 1 and "20240102-2.png" in read(root).missing[0]
+    assert read(root).label_names() == ["a", ""] and "20240102-2.png" in read(root).missing[0]

@@ -83,7 +83,6 @@ def test_a_mark_that_may_be_a_class_needs_a_choice(root, classes, mark, count):
     assert list(labels_by_file(root, keep_labels=[mark]).values()).count(mark) == count
     assert read(root, exclude_labels=[mark]).left_out == {
         f"labelled {mark}": count,
-        "unlabelled": 0,
     }
 
 
@@ -91,4 +90,4 @@ def test_a_mark_that_may_be_a_class_needs_a_choice(root, classes, mark, count):
 def test_plain_gaps_are_counted(root, cells, mark, count):
     write_leaves(root, FLAT, {"t.csv": csv(cells | dict.fromkeys([*cells][:count], mark))})
     table = read(root)
-    assert (table.left_out["unlabelled"], len(table), len(table.classes)) == (count, 24 - count, 3)
+    assert (table.count_unlabelled(), len(table), len(table.classes)) == (count, 24, 3)

@@ -11,6 +11,7 @@ from statistics import median
 
 from pacssl.data.readers.labels.hierarchy import LEVELS, Hierarchy, are_numbered
 from pacssl.data.readers.labels.label_tables import LabelTable, TextColumns, binary_columns
+from pacssl.data.readers.labels.requests import LABEL, is_request
 from pacssl.data.readers.listing import Listing
 from pacssl.data.tables.vocabulary import (
     FEW,
@@ -44,6 +45,10 @@ _CIRCUMSTANCE_TITLE = re.compile(
 _CAPTION_TITLE = re.compile(r"text|.*(caption|prompt|description|sentence)s?")
 
 
+class NoLabelsError(InputError):
+    """A table has a column for labels, and it is empty."""
+
+
 class Labelling:
     """The label, the split and the other columns of each image file, by folders and tables.
 
@@ -58,14 +63,20 @@ class Labelling:
         self.missing: list[str] = []  # a message for each labelled image that does not exist
         self.notes: list[str] = []
 
+        requests = list(filter(is_request, tables))
+        tables = [table for table in tables if table not in requests]
+        requested = {table: self._read_request(table) for table in requests}
+        requested = {table: labels for table, labels in requested.items() if labels}
+
         titles = {}
-        if self._settings.label_column not in (NO_COLUMN, *LEVELS):
+        if self._settings.label_column not in (NO_COLUMN, *LEVELS) and (tables or not requests):
             titles = self._choose_columns(tables)
         for table, title in titles.items():
             self._add_labels(table, title, len(titles))
         folders_can_stand_in = hierarchy.classes and not are_numbered(hierarchy.classes)
-        if titles and not self.labels and (listing.labels_are_named or not folders_can_stand_in):
-            raise InputError(
+        is_empty = titles and not (self.labels or requested)
+        if is_empty and (listing.labels_are_named or not folders_can_stand_in):
+            raise NoLabelsError(
                 f"No image has a label in {_describe_column(*next(iter(titles.items())))}. Fill "
                 f"it in, choose others with `label_column`, or set `label_column: {NO_COLUMN}`."
             )
@@ -82,12 +93,41 @@ class Labelling:
         }
         if self.labels and set(from_folders.values()).isdisjoint(self.labels.values()):
             from_folders = {}
+        if any(_are_storage(from_folders, labels) for labels in requested.values()):
+            from_folders = {}
         self.labels = from_folders | self.labels
         self.uses_folders = bool(from_folders)
+        for table, labels in requested.items():
+            self._add_requested(table, labels)
 
         self.columns: dict[str, dict[Path, str]] = {}
         for table in tables:
             self._add_other_columns(table, titles.get(table))
+        for table in requests:
+            self._add_other_columns(table, LABEL)
+
+    def _read_request(self, table: LabelTable) -> dict[Path, str]:
+        """Return the labels that have been filled in, in a table of `pacssl label`."""
+        if self._settings.label_column == NO_COLUMN:
+            return {}
+        return self._read_column(table, LABEL)[0]
+
+    def _read_column(self, table: LabelTable, title: str) -> tuple[dict[Path, str], set[str]]:
+        """Return a column's labels by image, and the marks in it that mean no label."""
+        excluded = set(self._settings.exclude_labels)
+        no_label = find_no_label_marks(Counter(table.columns[title]), table.name, self._settings)
+        return table.by_image_strictly(title, "label", no_label - excluded, excluded), no_label
+
+    def _add_requested(self, table: LabelTable, labels: dict[Path, str]) -> None:
+        """Add requested labels to those of the folders and the other tables."""
+        if images := _find_other_spellings(labels, self.labels):
+            raise InputError(
+                f"{table.name} and other labels differ on {format_count(len(images), 'image')}: "
+                f"{self._listing.name(images[0])} is {labels[images[0]]} in it, and "
+                f"{self.labels[images[0]]} elsewhere. Correct one of them."
+            )
+        self.labels = labels | self.labels
+        self.table_sources.append(_describe_column(table, LABEL))
 
     def _choose_columns(self, tables: list[LabelTable]) -> dict[LabelTable, str]:
         """Take the evident columns of labels, and judge the other tables in their light."""
@@ -164,8 +204,7 @@ class Labelling:
     def _add_labels(self, table: LabelTable, title: str, table_count: int) -> None:
         """Check a column of labels against the other sources, and add what is new in it."""
         listing, earlier, excluded = self._listing, self.labels, set(self._settings.exclude_labels)
-        no_label = find_no_label_marks(Counter(table.columns[title]), table.name, self._settings)
-        labels = table.by_image_strictly(title, "label", no_label - excluded, excluded)
+        labels, no_label = self._read_column(table, title)
         used = {image: label for image, label in labels.items() if label not in excluded}
         if not listing.labels_are_named and (images := _find_misplaced(used, self._hierarchy)):
             raise InputError(
@@ -367,6 +406,13 @@ def _find_other_spellings(one: _Labels, other: _Labels) -> list[Path]:
     """List the images whose two labels differ in more than case and separators."""
     shared = (image for image in one if image in other)
     return [image for image in shared if loose_spelling(one[image]) != loose_spelling(other[image])]
+
+
+def _are_storage(folder_labels: _Labels, requested: _Labels) -> bool:
+    """Return whether requested labels show that folders, such as `images`, are no classes."""
+    folders = set(map(loose_spelling, set(folder_labels.values())))
+    is_unrelated = folders.isdisjoint(map(loose_spelling, requested.values()))
+    return is_unrelated and (len(folders) == 1 or not folder_labels.keys().isdisjoint(requested))
 
 
 def _find_misplaced(labels: _Labels, hierarchy: Hierarchy) -> list[Path]:
