@@ -45,7 +45,9 @@ def test_no_label_moves_an_image_and_the_classes_are_the_prior_splits(root, imag
     labels = np.where(certifies, np.arange(100) % 2, 1 + np.arange(100) % 2)
     np.savez(root / "data.npz", images=images, labels=np.array(["ant", "bee", "cat"])[labels])
     after = prepared()
-    assert after.manifest.pixels == before.manifest.pixels
+    assert all(
+        after.manifest.pixels[key] == before.manifest.pixels[key] for key in ("prior", "train")
+    )
     assert after.manifest.checksum != before.manifest.checksum
     assert (after.classes, after.manifest.other_classes) == (["bee", "cat"], ["ant"])
     stored = dict(zip(contents(after.everything), after.everything.labels, strict=True))

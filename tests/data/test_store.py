@@ -66,9 +66,17 @@ def test_training_depends_on_the_pixels_of_its_splits_alone(root, noise, prepare
 
     first = manifest()
     relabelled = manifest(np.arange(40) % 3)
-    assert relabelled.pixels == first.pixels and relabelled.checksum != first.checksum
+    assert {key for key, _ in relabelled.pixels.items() - first.pixels.items()} == {
+        "labelled_prior"
+    }
+    assert relabelled.checksum != first.checksum
     data = prepared(shuffled=True)
-    for split, kept in [("test", {"prior", "train"}), ("certificate", {"prior"}), ("prior", set())]:
+    of_prior = {"prior", "labelled_prior"}
+    for split, kept in [
+        ("test", {*of_prior, "train"}),
+        ("certificate", of_prior),
+        ("prior", set()),
+    ]:
         images[(images == getattr(data, split).images[0]).all((1, 2, 3))] = noise(8, 8, 1)
         assert {key for key, _ in manifest().pixels.items() & first.pixels.items()} == kept
 

@@ -80,7 +80,11 @@ class Manifest(Settings):
     checksum: str
     """A digest of all that a measurement reads: pixels, labels, classes, splits and units."""
     pixels: dict[str, str] = Field(default_factory=dict)
-    """For `prior` and `train`, a digest of all that training on it reads. Empty in version 1."""
+    """Digests of all that a training reads. Empty in version 1.
+
+    `prior` is for the prior, and `train` for the posterior. Since version 4, `labelled_prior` is
+    for training with the labels of the prior split.
+    """
     files: dict[str, str] = Field(default_factory=dict)
     """A digest of each array, to tell which one is damaged. Empty in version 1."""
     notes: list[str] = Field(default_factory=list)
@@ -251,13 +255,19 @@ def compute_checksums(folder: Path, arrays: dict[str, np.ndarray], manifest: Man
         content.update(stored[GROUPS])
     if np.any(arrays.get(FORCED_ERRORS)):
         content.update(stored[FORCED_ERRORS])
+    in_prior = [arrays[name][: manifest.sizes["prior"]].tolist() for name in (LABELS, GROUPS)]
+    labelled_prior = [up_to_split[0], *in_prior, manifest.classes]
     if manifest.unlabelled:
         training, up_to_split = _digest_images(folder / TRAINING_IMAGES, manifest.training_sizes)
         files[TRAINING_IMAGES] = training.hexdigest()
         content.update(training.digest())  # these images set the normalisation
     return {
         "checksum": content.hexdigest(),
-        "pixels": {"prior": up_to_split[0], "train": up_to_split[1]},
+        "pixels": {
+            "prior": up_to_split[0],
+            "train": up_to_split[1],
+            "labelled_prior": digest([up_to_split[0], labelled_prior]),
+        },
         "files": files,
     }
 
