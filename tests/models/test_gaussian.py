@@ -13,6 +13,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import softplus
 from torch.nn.utils import parametrizations, prune
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from pacssl.models.distribution import Gaussian
 from pacssl.models.gaussian import GaussianModule
@@ -25,6 +26,11 @@ def tied():
     first, second = nn.Linear(8, 8), nn.Linear(8, 8)
     second.weight = first.weight
     return nn.Sequential(first, nn.Tanh(), second)
+
+
+def repeated():
+    layer = nn.Linear(8, 8)
+    return nn.Sequential(layer, nn.Tanh(), layer)
 
 
 def pruned():
@@ -87,7 +93,18 @@ def partly_unused():
 
 MODULES = pytest.mark.parametrize(
     "build",
-    [Plain, tied, pruned, parametrised, partly_unused, Hooked, Recurrent, Attending, Embedding],
+    [
+        Plain,
+        tied,
+        repeated,
+        pruned,
+        parametrised,
+        partly_unused,
+        Hooked,
+        Recurrent,
+        Attending,
+        Embedding,
+    ],
 )
 
 
@@ -289,7 +306,7 @@ def through_pickle(model):
     return pickle.loads(pickle.dumps(model))
 
 
-@pytest.mark.parametrize("build", [Plain, tied, pruned, Recurrent])
+@pytest.mark.parametrize("build", [Plain, tied, repeated, pruned, Recurrent])
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, through_torch_save, through_pickle])
 def test_a_copy_of_a_used_posterior_is_equal_and_independent(build, duplicate):
     model = moved(GaussianModule(build(), sigma=0.1).posterior())
@@ -366,3 +383,17 @@ def test_an_optimiser_brings_the_posterior_back_towards_its_prior(name):
 def test_its_repr_shows_the_network_and_the_number_of_weights():
     text = repr(GaussianModule(nn.Linear(100, 10), sigma=0.1).posterior())
     assert "1,010 weights, is_posterior=True" in text and "Linear(in_features=100" in text
+
+
+def test_gradient_checkpointing_works_around_it_and_is_refused_inside():
+    class Checkpointed(nn.Linear):
+        def forward(self, images):
+            return checkpoint(super().forward, images, use_reentrant=False)
+
+    with pytest.raises(RuntimeError, match="checkpointing inside"):
+        GaussianModule(Checkpointed(8, 8), sigma=0.1)(IMAGES)
+    model = GaussianModule(tied(), sigma=0.1)
+    expected = torch.autograd.grad(fixed_draw(model).sum(), model.rho)
+    torch.manual_seed(1)
+    output = checkpoint(model, IMAGES, use_reentrant=False)
+    assert_same(torch.autograd.grad(output.sum(), model.rho), expected)

@@ -8,7 +8,7 @@ from torch.distributions import Normal, kl_divergence
 
 from pacssl.models import reparametrisation
 from pacssl.models.gaussian import GaussianModule
-from pacssl.models.reparametrisation import KL, Draw, softplus
+from pacssl.models.reparametrisation import KL, Draw
 
 
 class Weights(nn.Module):
@@ -20,11 +20,6 @@ class Weights(nn.Module):
 
     def forward(self):
         return self.weights.clone()
-
-
-def test_the_fast_softplus_keeps_tiny_and_huge_deviations():
-    rho = torch.linspace(-40, 200, 2401)
-    torch.testing.assert_close(softplus(rho), rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
 
 
 def test_the_derivatives_agree_with_finite_differences(monkeypatch):

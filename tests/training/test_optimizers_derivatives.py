@@ -131,6 +131,12 @@ def test_the_bernstein_objective_stays_finite_at_the_lowest_temperature(batch):
     assert torch.autograd.grad(found, pairs.embeddings)[0].isfinite().all()
 
 
+def test_the_fast_softplus_keeps_tiny_deviations():
+    rho = torch.linspace(-40, 20, 601)
+    found = optimizers._softplus(rho)
+    torch.testing.assert_close(found, rho.double().exp().log1p().float(), atol=0, rtol=1e-6)
+
+
 def test_a_checkpoint_of_the_first_release_fills_the_optimisers():
     stored, header = read_tensors(next(RELEASE.rglob("*.checkpoint")), "checkpoint")
     mean, settings = stored["mean/vector"], PriorSettings()

@@ -25,6 +25,7 @@ from pacssl.models.reparametrisation import BLOCK, KL, Draw, NoisePool
 from pacssl.runtime.tensors import (
     Module,
     Tensors,
+    call_with,
     checksum,
     copy_module,
     learnable_parameters,
@@ -95,13 +96,10 @@ class GaussianModule(nn.Module, Generic[Module]):
 
         In training mode with gradients on, a large module on a CPU reads its noise from a random
         place in a fixed pool, which is faster. To measure, call `eval()` or turn gradients off.
+        The module must not use gradient checkpointing inside.
         """
         draw = _Unflatten.apply(Draw.apply(self.mean, self.rho, self._noise()), self)
-        weights = {
-            name: weight.to(self.network.get_parameter(name).dtype)
-            for name, weight in zip(self.shapes, draw, strict=True)
-        }
-        return torch.func.functional_call(self.network, weights, args, kwargs)
+        return call_with(self.network, dict(zip(self.shapes, draw, strict=True)), args, kwargs)
 
     def _noise(self) -> Tensor:
         is_training = self.training and torch.is_grad_enabled()

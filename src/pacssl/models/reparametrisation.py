@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from pacssl.models.distribution import Gaussian
 from pacssl.runtime.reproducibility import stream
@@ -45,13 +46,6 @@ def blocks(*vectors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     if vectors[0].device.type != "cpu":
         return iter([vectors])
     return zip(*(vector.split(BLOCK) for vector in vectors), strict=True)
-
-
-def softplus(rho: Tensor) -> Tensor:
-    """log1p(exp ρ). On a CPU, a log corrected for the rounding of 1 + exp ρ is thrice as fast."""
-    power = rho.clamp(max=40).exp_()  # above that, the result is ρ even in float64
-    rounded = power + 1
-    return rounded.log().addcdiv_(power.sub_(rounded - 1), rounded).clamp_(min=rho)
 
 
 def kl_with_derivatives(

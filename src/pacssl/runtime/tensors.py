@@ -1,8 +1,8 @@
-"""Moving arrays to a device, scaling embeddings, and listing, checking or copying tensors."""
+"""Moving arrays to a device, scaling embeddings, and working with a module's tensors."""
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from types import CellType, FunctionType
 from typing import Any, TypeVar
@@ -17,6 +17,10 @@ Tensors = dict[str, Tensor]
 Module = TypeVar("Module", bound=nn.Module)
 
 _UPLOAD_ROWS = 4096
+_NO_CHECKPOINTS = (
+    "Gradient checkpointing inside a GaussianModule would recompute with other weights than those "
+    "that were drawn. Turn it off, or checkpoint the call of the whole GaussianModule."
+)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -94,6 +98,27 @@ def named_tensors(module: nn.Module) -> Tensors:
 def learnable_parameters(module: nn.Module) -> Tensors:
     """Return the parameters that require a gradient. A tied parameter is listed once."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def call_with(module: nn.Module, weights: Tensors, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Call a module with these weights in place of its parameters, each cast to the other's type.
+
+    The names are those of `named_parameters`. `functional_call` could tie the weights itself, but
+    then fails to restore a layer that the module holds twice.
+    """
+    stand_ins = {
+        id(p): weights[n].to(p.dtype) for n, p in module.named_parameters() if n in weights
+    }
+    tied = {
+        name: stand_ins[id(parameter)]
+        for prefix, layer in module.named_modules()
+        for name, parameter in layer.named_parameters(prefix, False, remove_duplicate=False)
+        if id(parameter) in stand_ins
+    }
+    with ExitStack() as stack:
+        with suppress(RuntimeError):  # a checkpoint around this whole call, which is sound
+            stack.enter_context(torch.autograd.graph.disable_saved_tensors_hooks(_NO_CHECKPOINTS))
+        return torch.func.functional_call(module, tied, args, kwargs, tie_weights=False)
 
 
 def checksum(tensor: Tensor) -> int:

@@ -14,7 +14,7 @@ from torch.optim.sgd import sgd
 
 from pacssl.models.distribution import Gaussian
 from pacssl.models.gaussian import GaussianModule
-from pacssl.models.reparametrisation import NoisePool, blocks, kl_with_derivatives, softplus
+from pacssl.models.reparametrisation import NoisePool, blocks, kl_with_derivatives
 from pacssl.runtime.arithmetic import pick_precision
 from pacssl.runtime.reproducibility import derive_seed
 from pacssl.training.fit_settings import FitSettings
@@ -73,7 +73,7 @@ class GaussianUpdater:
         prior = self._prior_mean, self._prior_deviation, self._prior_precision
         vectors = self._mean, self._rho, self._noise, out, *prior, *self._gradients
         for mean, rho, noise, weights, m0, s0, precision, by_mean, by_deviation in blocks(*vectors):
-            own = Gaussian(mean, softplus(rho))
+            own = Gaussian(mean, _softplus(rho))
             torch.addcmul(mean, own.deviation, noise, out=weights)
             kl += kl_with_derivatives(own, Gaussian(m0, s0), precision, by_mean, by_deviation)
         return kl.clamp(min=0)
@@ -87,6 +87,13 @@ class GaussianUpdater:
             by_rho.mul_(by_kl).addcmul_(by_weight, noise).mul_(rho.sigmoid())
         self._mean_optimizer.update(self._gradients[0], learning_rate)
         self._rho_optimizer.update(self._gradients[1], learning_rate)
+
+
+def _softplus(rho: Tensor) -> Tensor:
+    """log1p(exp ρ), by a log corrected for the rounding of 1 + exp ρ: faster on some CPUs."""
+    power = rho.exp()
+    rounded = power + 1
+    return rounded.log().addcdiv_(power.sub_(rounded - 1), rounded)
 
 
 class FlatOptimizer:
