@@ -38,7 +38,8 @@ def train_prior(
         check_custom_loss(job.loss)
     prior = job.untrained_prior()
     with live_curve_writer(out.record) as show:
-        curve = fit_prior(recipe, prior, job.augmenter, job.dataset.prior, job.checkpoint, show)
+        split = job.dataset.prior_training
+        curve = fit_prior(recipe, prior, job.augmenter, split, job.checkpoint, show)
     return Fitted(weights=job.save(prior), precision=prior.network.precision, curve=curve)
 
 
@@ -64,7 +65,8 @@ def fit_prior(
 ) -> Curve:
     """Train a prior in place as the recipe says, and return its curve.
 
-    It is given the prior split and no other, since a prior must not depend on certified images.
+    It is given only the prior split, with any unlabelled images that may train, since a prior must
+    not depend on certified images.
     """
     settings, encoder = recipe.prior, prior.network
     if settings.kind == "random" or not settings.epochs:
@@ -108,7 +110,7 @@ def fit_posterior(
 ) -> Curve:
     """Train a posterior in place as the recipe says, and return its curve.
 
-    It trains on the prior split and the certificate split together, as both papers do.
+    It trains on the prior's images and the certificate split together, as both papers do.
     """
     settings = recipe.posterior
     if not settings.epochs:
@@ -116,14 +118,14 @@ def fit_posterior(
     name = settings.objective
     return train(
         posterior,
-        dataset.train.images,
+        dataset.posterior_training.images,
         augmenter,
         loss_of(recipe),
         import_object(name) if ":" in name else getattr(objectives, name),
         settings,
         seed=derive_seed(recipe.seed, "posterior"),
         n_bound=len(dataset.certificate),
-        labels=dataset.prior.labels,  # so that the curve shows nothing of the certified labels
+        labels=dataset.prior_training.labels,  # so that the curve shows no certified label
         checkpoint=checkpoint,
         on_epoch=on_epoch,
         name="posterior",

@@ -244,7 +244,7 @@ def _make_run(point: _GridPoint, data: PlannedDataset, searches_loss: bool) -> R
 
 def _check_recipe(recipe: Recipe, data: PlannedDataset) -> None:
     """Raise an error if a recipe cannot run on a data set."""
-    sizes = data.survey.sizes
+    sizes = data.survey.sizes | {"prior": data.survey.prior_training}
     split = "prior" if sizes["prior"] else "certificate"
     if sizes[split] < recipe.batch_size and not recipe.encoder.frozen:
         raise InputError(
