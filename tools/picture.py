@@ -3,11 +3,10 @@
 Usage: python -m tools.picture
 """
 
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.report.figures import canvas
+from pacssl.report.figures.style import use_style
 from pacssl.report.formatting import format_number, format_percent
 from tools.publish import ROOT
 from tools.reference_tables import main_run, read_study
@@ -15,12 +14,13 @@ from tools.reference_tables import main_run, read_study
 PICTURE = ROOT / "docs" / "images" / "result.png"
 STUDIES = {"MNIST": "mnist-main", "CIFAR-10\n(JPEG copy)": "cifar10-main"}
 PHOTOS = "clothing"
+BLUE, ORANGE, GRAY = "C0", "C3", "C6"  # in the figures' cycle of colours
 LOSSES = {
-    "test images": ("test_loss", canvas.GRAY),
-    "our certificate": ("certified.loss", canvas.BLUE),
-    "published: McDiarmid": ("published.mcdiarmid", canvas.ORANGE),
-    "published: Catoni": ("published.catoni", canvas.ORANGE),
-    "published: classic": ("published.classic", canvas.ORANGE),
+    "test images": ("test_loss", GRAY),
+    "our certificate": ("certified.loss", BLUE),
+    "published: McDiarmid": ("published.mcdiarmid", ORANGE),
+    "published: Catoni": ("published.catoni", ORANGE),
+    "published: classic": ("published.classic", ORANGE),
 }
 
 
@@ -30,9 +30,9 @@ def plot_errors(axes: Axes) -> None:
     (photos,) = (run for run in read_study(PHOTOS).study.runs if run.selected)
     runs["Clothing photos,\nnew senders"] = photos.values
     bars = (
-        (-0.28, "holdout.top1_error", "certified at most", canvas.BLUE),
+        (-0.28, "holdout.top1_error", "certified at most", BLUE),
         (0, "empirical.holdout.top1_error", "certifying images", "#b5bcc2"),
-        (0.28, "test.holdout.top1_error", "test images", canvas.GRAY),
+        (0.28, "test.holdout.top1_error", "test images", GRAY),
     )
     for shift, key, label, color in bars:
         values = {row + shift: run[key] for row, run in enumerate(runs.values()) if key in run}
@@ -58,7 +58,15 @@ def plot_losses(axes: Axes) -> None:
 
 def draw_picture() -> None:
     """Draw both panels, and save the picture."""
-    with style.context(["default", canvas.STYLE, {"axes.grid": False}]):
+    with use_style(
+        {
+            "axes.grid": False,
+            "font.size": 8,
+            "axes.titlesize": 9,
+            "ytick.labelsize": 8,
+            "legend.fontsize": 8,
+        }
+    ):
         figure = Figure(figsize=(7.2, 2.1), layout="constrained")
         for axes, plot in zip(figure.subplots(1, 2), (plot_errors, plot_losses), strict=True):
             plot(axes)

@@ -6,9 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from pacssl.evaluation.quantities import QUANTITIES, curve_point
+from pacssl.report.results import read_results
+from pacssl.report.tabulation import build_all_tables, write_table
 from pacssl.utils.storage import file_digest, write_record
 
 AWKWARD = '=1+1 <b>Café</b> & 50% $x_^{$ | #[猫]\\ ~ "a"\n*ž*'
+RECIPE = {"batch_size": 100, "encoder": {"dim": 64}}
 SL_RATIO = [(0.1, 1.0), (0.5, 5.0), (1.0, 10.0)]
 TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
 # For each predictor, how far its test values lie above the prior's, and its bounds above those.
@@ -137,7 +140,7 @@ def write_study(
         last = values.get("test_loss") or 1
         curves += [[name, "prior", epoch, last + 2 / epoch**2, 9] for epoch in range(1, 9)]
         curves += [[name, "posterior", epoch, last, 0.3] for epoch in (1, 2)]
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     files = {"results.csv": results, "curves.csv": curves}
     for name, rows in files.items():
         with (folder / name).open("w", newline="", encoding="utf-8") as file:
@@ -155,6 +158,28 @@ def made_up_records(results):
         predictor="A network.", assumptions=[], n=1000, kl=0.3, delta=0.04, delta_scope="per claim",
         ledger=[], statistics={"log_ratio": 0.2},
     )  # fmt: skip
+
+
+def tabulate(folder, runs, width=345, **changes):
+    """Write every table of a made-up study, and return their folder."""
+    results = read_results(write_study(folder, runs, **changes))
+    for name in (table.name for table in build_all_tables(results)):
+        paths = [folder / f"tables/{name}.{end}" for end in ("csv", "md", "tex", "caption.tex")]
+        write_table(results, name, paths, width)
+    return folder / "tables"
+
+
+def researchers_grid():
+    """A user's loss beside VICReg, by two objectives, with two bounds and three seeds."""
+    own = {"own._tight_2": 1.23401, "own.Größe$": 2.0}
+    mine = {"loss_title": "My_loss & 100%", "parameters": {"gamma": 2.0}}
+    return [
+        run(seed=seed, tag=objective, recipe=RECIPE | {"posterior": {"objective": objective}},
+            values={name: value + seed / 100 for name, value in own.items()}, **loss)
+        for loss in ({}, {"loss": "ideas:Mine", **mine})
+        for objective in ("classic", "ideas:f_new")
+        for seed in range(3)
+    ]  # fmt: skip
 
 
 def drawn(axes):

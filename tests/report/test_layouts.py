@@ -21,14 +21,14 @@ def needs(name, runs):
     ("name", "count", "stages"),
     [
         ("a1", 50, {"probe"}),
-        ("a4", 6, BOTH),
+        ("a4", 6, BOTH | {"own_bounds"}),
         ("a5", 6, BOTH),
         ("a6", 12, {"probe"}),
-        ("b4", 4, {"certificate"}),
+        ("b4", 4, {"certificate", "own_bounds"}),
         ("b6", 4, BOTH),
         ("comparison", 26, BOTH),
         ("certificates", 28, {"certificate"}),
-        ("bounds", 28, {"certificate"}),
+        ("bounds", 28, {"certificate", "own_bounds"}),
     ],
 )
 def test_an_output_needs_only_the_runs_and_stages_that_it_shows(name, count, stages):

@@ -51,12 +51,16 @@ def test_a_search_of_the_loss_is_won_by_error_and_each_seeds_winner_is_named(tmp
 
 
 @pytest.mark.parametrize(
-    ("write", "name", "file"),
-    [(write_table, "a4", "x.tex"), (write_table, "b3", "x.tex"), (write_figure, "a1", "x.pdf")],
+    ("write", "name", "ends", "setting"),
+    [
+        (write_table, "a4", ("csv", "md", "tex"), 345),
+        (write_table, "b3", ("csv", "md", "tex"), 345),
+        (write_figure, "a1", ("png", "pdf"), {}),
+    ],
 )
-def test_an_output_touches_no_file_but_its_own(tmp_path, write, name, file):
+def test_an_output_touches_no_file_but_its_own(tmp_path, write, name, ends, setting):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables" / "a2.csv").write_text("mine")
-    write(results_of(tmp_path, run()), name, [tmp_path / file])
-    assert (tmp_path / file).read_bytes().startswith((b"%PDF", b"% Needs"))
-    assert {path.name for path in tmp_path.rglob("*.*")} == {"a2.csv", file}
+    files = [f"x.{end}" for end in (*ends, "caption.tex")]
+    write(results_of(tmp_path, run()), name, [tmp_path / file for file in files], setting)
+    assert {path.name for path in tmp_path.rglob("*.*")} == {"a2.csv", *files}

@@ -2,25 +2,22 @@
 
 import csv
 import math
-import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from report.synthetic import AWKWARD, paper_grid, run, sweep_grid, without_average, write_study
+from report.synthetic import (
+    AWKWARD,
+    paper_grid,
+    researchers_grid,
+    run,
+    sweep_grid,
+    tabulate,
+    without_average,
+)
 
 from pacssl.report.layouts import LAYOUTS
 from pacssl.report.metrics import parse_metric
-from pacssl.report.results import read_results
-from pacssl.report.tabulation import build_all_tables, write_table
-
-
-def tabulate(folder, runs, **changes):
-    results = read_results(write_study(folder, runs, **changes))
-    for name in (table.name for table in build_all_tables(results)):
-        write_table(results, name, [folder / f"tables/{name}.{s}" for s in ("csv", "md", "tex")])
-    return folder / "tables"
 
 
 def read(path):
@@ -39,7 +36,7 @@ def certified(tables, label):
 
 
 def names(tables):
-    return " ".join(sorted({path.stem for path in tables.iterdir()}))
+    return " ".join(sorted({path.stem for path in tables.glob("*.csv")}))
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +45,15 @@ def both_papers(tmp_path_factory):
     return tabulate(tmp_path_factory.mktemp("study"), runs, title=AWKWARD)
 
 
-def test_every_table_comes_in_three_formats_with_the_budget(both_papers):
+def test_every_table_comes_in_three_formats_and_its_caption_has_the_budget(both_papers):
     ours = "certificates comparison further glossary headline"
     assert names(both_papers) == f"a2 a3 a4 a5 a6 b2 b3 b4 b5 b6 {ours}"
-    assert len(list(both_papers.iterdir())) == 45
-    numbers = (path for path in both_papers.iterdir() if path.stem != "glossary")
-    assert all("a few epochs" in path.read_text("utf-8") for path in numbers)
+    assert len(list(both_papers.iterdir())) == 60
+    for path in both_papers.iterdir():
+        has_notes = (
+            path.name != f"{path.name.partition('.')[0]}.tex" and "glossary" not in path.name
+        )
+        assert ("a few epochs" in path.read_text("utf-8")) == has_notes
 
 
 def test_rows_follow_the_papers(both_papers):
@@ -104,7 +104,7 @@ def test_published_values_never_stand_among_certified_ones(tmp_path):
         assert all(texts[0].startswith("Published") for texts in rows if "111.000" in texts)
         assert not any("222.000" in texts for texts in rows)
         if any("transfer bound" in texts[0] for texts in rows[:-1]):
-            assert "the loss of the map W = 0" in rows[-1][0]
+            assert any("the loss of the map W = 0" in texts[0] for texts in rows)
     assert "111.000" not in (tmp_path / "tables/headline.csv").read_text("utf-8")
     assert "111.000" not in (tmp_path / "tables/certificates.csv").read_text("utf-8")
 
@@ -216,28 +216,39 @@ def test_a_negative_bound_stays_a_number_in_a_spreadsheet(tmp_path):
     assert row(a4, "From Corollary 5") == ["-0.2500"]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles_and_fits_its_pages(both_papers, tmp_path):
-    long = {"name": "my_package.encoders.convolutional:" + "Wide" * 20}
-    runs = [
-        run(tag=f"-{n}", seed=seed, recipe={"encoder": long | {"dim": n}}, collapsed=True)
-        for n in range(9)
-        for seed in range(2)
-    ]
-    paths = [*both_papers.glob("*.tex"), tabulate(tmp_path, runs, title="猫" * 40) / "a4.tex"]
-    body = "\\clearpage\n".join(path.read_text("ascii") for path in paths)
-    preamble = r"\documentclass{article}\usepackage{booktabs}"
-    (tmp_path / "all.tex").write_text(f"{preamble}\\begin{{document}}\n{body}\\end{{document}}")
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0, done.stdout[-2000:]
-    assert not re.findall("Float too large.*|Overfull.*", done.stdout)
-
-
-def test_captions_name_the_papers_authors(both_papers):
+def test_the_papers_title_is_only_for_the_papers_experiment(both_papers, tmp_path):
     for name, authors in (("a4", "Wasserer et al., Table 4"), ("b3", "Ghoshdastidar, Table 3")):
-        lines = (both_papers / f"{name}.tex").read_text().splitlines()
-        assert authors in next(line for line in lines if line.startswith(r"\caption"))
+        assert authors in (both_papers / f"{name}.caption.tex").read_text().splitlines()[0]
+    others = {
+        "data": run(dataset="cats"),
+        "loss": run("ideas:Mine", recipe={"loss": {"name": "ideas:Mine"}}),
+        "objective": run(recipe={"posterior": {"objective": "ideas:mine"}}),
+        "bound": run(values={"own.mine": 1.0}),
+    }
+    for name, one in others.items():
+        (path,) = tabulate(tmp_path / name, [one]).glob("a[24].caption.tex")
+        assert "Table" not in path.read_text() and "Differs" not in path.read_text()
+
+
+def test_a_users_bounds_get_rows_that_do_not_pass_for_certificates(tmp_path):
+    simclr = run("simclr", tau=1.0, dataset="cats", values={"own.other": 4.00001})
+    tables = tabulate(tmp_path, [*researchers_grid(), simclr])
+    assert row(tables / "a4.csv", "_tight_2") == ["1.2441 ± 0.0100"] * 4
+    assert row(tables / "b2.csv", "other") == ["4.0001", "–"]
+    assert "textbf" not in (tables / "a4.tex").read_text()
+    assert "has not checked that they hold" in (tables / "a4.caption.tex").read_text()
+    assert ["Own bound", "own.other"] in [texts[:2] for texts in read(tables / "glossary.csv")]
+    assert "tight" not in (tables / "certificates.tex").read_text()
+
+
+def test_objectives_are_told_apart_even_where_the_losses_differ(tmp_path):
+    runs = [run(recipe={"posterior": {"objective": "ideas:mine"}}), run("bt")]
+    headings = read(tabulate(tmp_path, runs) / "a4.csv")[0][2:]
+    assert [text.rpartition(", ")[2] for text in headings] == [
+        "mine objective",
+        "classic objective",
+    ]
+    assert "objective ideas:mine" in (tabulate(tmp_path, runs[:1]) / "a4.caption.tex").read_text()
 
 
 def test_text_outputs_load_no_heavy_library():

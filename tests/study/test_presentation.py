@@ -71,6 +71,17 @@ def test_narrow_runs_add_up_and_say_what_they_remove(folder):
     assert "of 2 runs" in left_out and "heads" in removed and "a6" not in removed
 
 
+def test_an_edited_style_sheet_changes_only_the_figures(folder):
+    def settings(size, **more):
+        (folder / "paper.mplstyle").write_text(f"font.size: {size}")
+        study = Study({"datasets": ["mnist"], "figure_style": "paper.mplstyle"} | more)
+        return {key: task.settings for key, task in study.tasks.items()}
+
+    first = settings(8)
+    for other, stages in ((settings(9), {"figure"}), (settings(8, table_width=400), {"table"})):
+        assert {key[0] for key in first if first[key] != other[key]} == stages
+
+
 @pytest.mark.parametrize(
     ("only", "message"),
     [("a4,a9", "no 'a9'. Use any of a1, a2, a3"), (["b4"], "no run for b4. It gives a4, a5, a6,")],

@@ -3,11 +3,17 @@
 
 from pacssl.report.layouts import FIGURES, TABLES
 
+LAST_RECORDS = (
+    rules.certificate.output.record,
+    rules.own_bounds.output.record,
+    rules.probe.output.record,
+)
+
 
 rule results:
     """Gather every number."""
     input:
-        runs=shown_in("results", rules.certificate.output.record, rules.probe.output.record),
+        runs=shown_in("results", *LAST_RECORDS),
         changed=changed("results"),
     output:
         record=update(f"{STUDY}/.stamps/results.json"),
@@ -28,7 +34,7 @@ rule results:
 rule table:
     """Write one table."""
     input:
-        runs=shown_in("table", rules.certificate.output.record, rules.probe.output.record),
+        runs=shown_in("table", *LAST_RECORDS),
         changed=changed("table"),
     output:
         record=update(f"{STUDY}/.stamps/table-{{table}}.json"),
@@ -39,6 +45,7 @@ rule table:
         ),
         markdown=update(f"{STUDY}/tables/{{table}}.md"),
         latex=update(f"{STUDY}/tables/{{table}}.tex"),
+        caption=update(f"{STUDY}/tables/{{table}}.caption.tex"),
     log:
         f"{STUDY}/logs/table-{{table}}.log",
     wildcard_constraints:
@@ -55,7 +62,7 @@ rule table:
 rule figure:
     """Draw one figure."""
     input:
-        runs=shown_in("figure", rules.certificate.output.record, rules.probe.output.record),
+        runs=shown_in("figure", *LAST_RECORDS),
         changed=changed("figure"),
     output:
         record=update(f"{STUDY}/.stamps/figure-{{figure}}.json"),
@@ -65,6 +72,7 @@ rule figure:
             category="Figures",
         ),
         pdf=update(f"{STUDY}/figures/{{figure}}.pdf"),
+        caption=update(f"{STUDY}/figures/{{figure}}.caption.tex"),
     log:
         f"{STUDY}/logs/figure-{{figure}}.log",
     wildcard_constraints:
@@ -89,6 +97,7 @@ rule ratio_sweep:
             update(f"{STUDY}/figures/a1.png"), caption="../captions/sweep.rst", category="Figures"
         ),
         pdf=update(f"{STUDY}/figures/a1.pdf"),
+        caption=update(f"{STUDY}/figures/a1.caption.tex"),
     log:
         f"{STUDY}/logs/ratio_sweep.log",
     localrule: True

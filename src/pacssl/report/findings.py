@@ -24,6 +24,7 @@ from pacssl.report.headings import (
     precisions_used,
     predictor_titles,
 )
+from pacssl.report.layouts import AUTHORS, paper_of
 from pacssl.report.metrics import (
     CLASSIFIER_ERROR,
     FORMULAS,
@@ -54,29 +55,60 @@ _PREDICTOR_NOTES = {
     "certified": "The posterior's average is a mean over random networks, and its bounds cover no "
     "single one of them.",
 }
-KIND_NOTES = {
+_KIND_NOTES = {
     Kind.TEST: "Each test value is measured for the same predictor as the bound beside it. It is "
     "an estimate, and can lie above a tight bound by chance.",
     Kind.CEILING: "A transfer bound is on the best linear map, which is unknown. Its test value, "
     "marked ≤, is the lower of the losses of one fitted map and of W = 0.",
     Kind.TRIVIAL: "A bound is informative only below the trivial value, which is the loss of the "
     "map W = 0.",
-    Kind.PROBE: "Probes scale their logits to unit length, as we infer that the papers' probes do, "
-    "unless a row says that the logits are plain. The theorems are about plain logits, which can "
-    "rank the losses differently.",
-    Kind.PUBLISHED: "Published rows are the papers' formulas as printed, for the posterior's "
-    "average. They leave out the Monte Carlo error or plug in estimates, so they are not "
-    "certificates.",
+    Kind.PROBE: "Probes scale their logits to unit length, unless these are called plain. The "
+    "theorems are about plain logits, which can rank the losses differently.",
+    Kind.PUBLISHED: "Published bounds are the formulas of {authors} as printed, for the "
+    "posterior's average. They leave out the Monte Carlo error or plug in estimates, so they are "
+    "not certificates.",
+    Kind.OWN: "Own bounds are this study's own formulas, at the measured loss and KL of the "
+    "posterior's average. pacssl has not checked that they hold, so they are not certificates.",
 }
 
 
-def table_notes(results: Results, cells: list[Cell], names: list[str]) -> list[str]:
-    """Return all the notes for a table that shows these cells' values of the metrics `names`."""
-    notes = [*budget_notes(results), *legend_notes(names, cells), *caveat_notes(cells)]
+def caption_notes(results: Results, cells: list[Cell], names: list[str]) -> list[str]:
+    """Return the notes for a table or figure of these cells' values of the metrics `names`."""
+    notes = [*legend_notes(names, cells), *caveat_notes(cells), *budget_notes(results)]
     if not any(parse_metric(name).is_certificate for name in names):
         return notes
     warnings = [f"Warning: {warning}" for warning in study_warnings(results)]
     return [*warnings, *scope_notes(results, cells), *notes]
+
+
+def entry_notes(names: Iterable[str], cells: list[Cell]) -> list[str]:
+    """Say how a table's entries for the metrics `names` are pooled over the seeds and rounded."""
+    metrics = [parse_metric(name) for name in names]
+    notes = seed_notes(cells, certified=any(metric.is_certificate for metric in metrics))
+    return [*notes, "Bounds are rounded up."] if any(m.is_bound for m in metrics) else notes
+
+
+def seed_notes(cells: list[Cell], certified: bool) -> list[str]:
+    """Say how a table pools several seeds. `certified` is whether it has certificates."""
+    if not any(len(cell.complete) > 1 for cell in cells):
+        return []
+    note = f"Values are mean ± sd over {describe_seeds(cells)}"
+    if certified:
+        note += (
+            "; a certified bound is the largest, since a mean of certificates is not a certificate"
+        )
+    return [f"{note}."]
+
+
+def describe_datasets(results: Results, cells: list[Cell]) -> str:
+    """Return the titles of these cells' data sets."""
+    return "; ".join(dict.fromkeys(results.title(cell.settings.dataset) for cell in cells))
+
+
+def describe_seeds(cells: list[Cell]) -> str:
+    """Return how many seeds the finished cells have, such as "3 seeds" or "2 to 3 seeds"."""
+    counts = sorted({len(cell.complete) for cell in cells} - {0})
+    return (f"{counts[0]} to " if len(counts) > 1 else "") + format_count(counts[-1], "seed")
 
 
 def study_warnings(results: Results) -> list[str]:
@@ -170,22 +202,23 @@ def legend_notes(names: Iterable[str], cells: list[Cell]) -> list[str]:
         for family, note in _PREDICTOR_NOTES.items()
         if family in families
     ]
-    notes += [note for kind, note in KIND_NOTES.items() if kind in kinds]
+    if not families & set(PREDICTORS):  # no test value then stands beside a certificate
+        kinds.discard(Kind.TEST)
+    papers = {paper_of(cell.settings) for cell in cells}
+    if any(metric.name == "published.kl" for metric in metrics):  # it applies to any loss
+        papers.add("b")
+    authors = " and of ".join(AUTHORS[paper] for paper in sorted(papers))
+    notes += [note.format(authors=authors) for kind, note in _KIND_NOTES.items() if kind in kinds]
     if any(metric.label_count for metric in metrics):
         notes.append("A run's bounds by number of labels share one δ, so they hold together.")
-    if any(metric.is_bound for metric in metrics):
-        notes.append("Bounds are rounded up.")
     return notes
 
 
 def caveat_notes(cells: list[Cell]) -> list[str]:
-    """Return notes on these cells' precision, their seeds, and any missing or collapsed runs."""
-    notes = precision_notes(cells)
-    if any(len(cell.complete) > 1 for cell in cells):
-        notes.append(
-            "Over several seeds, a certified bound is the largest, since a mean of certificates "
-            "is not a certificate; other values are mean ± sd."
-        )
+    """Return notes on these cells' objective, their precision, and missing or collapsed runs."""
+    notes, objectives = precision_notes(cells), {cell.settings.objective for cell in cells}
+    if len(objectives) == 1 and objectives != {"classic"}:  # several are named in the headings
+        notes.insert(0, f"Posteriors minimise the objective {objectives.pop()}.")
     if any(len(cell.complete) < len(cell.runs) for cell in cells):
         notes.append(
             "A missing run has not finished, or is stale (made with other settings or code). "

@@ -39,6 +39,12 @@ def format_number(
     return f"{exact.quantize(Decimal(10) ** -places, rounding) + 0:f}"  # + 0 turns −0 into 0
 
 
+def format_scientific_mean(mean: float, sd: float) -> str:
+    """Return a mean and a deviation with one exponent for both, as in "(3.04 ± 0.12)e-4"."""
+    exponent = Decimal(repr(mean)).adjusted()
+    return f"({mean / 10**exponent:.2f} ± {sd / 10**exponent:.2f})e{exponent:+}"
+
+
 def format_percent(share: float | None, up: bool = False) -> str:
     """Return a share between 0 and 1 as a percentage, rounded `up` if it is a bound."""
     return ABSENT if share is None else format_number(share, up, percent=True) + "%"

@@ -32,11 +32,17 @@ def predictor_titles(runs: Iterable[RunEntry]) -> dict[str, str]:
     return PREDICTORS | {"holdout": "Frozen encoder" if all(frozen) else "Hold-out network"}
 
 
+def parameter_symbol(key: str) -> str:
+    """Return the Greek letter of a loss's parameter, or else its name."""
+    return _SYMBOLS.get(key, key)
+
+
 def describe_weights(run: RunEntry) -> str:
     """Return the parameters of a run's loss, such as "β = 1, λ = 10"."""
-    parameters = {"beta": run.beta, "lambda": run.lam, "tau": run.tau} | run.parameters
+    weights = {"beta": run.beta, "lambda": run.lam, "tau": run.tau}  # old entries have only these
+    parameters = run.parameters if run.has_own_loss else weights | run.parameters
     return ", ".join(
-        f"{_SYMBOLS.get(key, key)} = {value:{'g' if isinstance(value, float) else ''}}"
+        f"{parameter_symbol(key)} = {value:{'g' if isinstance(value, float) else ''}}"
         for key, value in parameters.items()
         if value is not None and not (key == "variant" and run.variant)
     )
@@ -104,6 +110,9 @@ def _headings(
         cropped = "crop" if show_crop else ""
         levels.append([cropped if run.crop else "no crop" for run in runs])
 
+    if len({run.objective for run in runs}) > 1:
+        levels.append(_objective_titles(runs))
+
     sources: list[Hashable] = [run.dataset for run in runs]
     origins = []
     if any(run.pretrained for run in runs):
@@ -121,6 +130,14 @@ def _headings(
     if len(precisions_used(cells)) > 1:
         levels.append([" and ".join(precisions_used([cell])) for cell in cells])
     return list(zip(*levels, strict=True))
+
+
+def _objective_titles(runs: list[RunEntry]) -> list[str]:
+    """Name each run's objective. A user's is given without its file, unless names would clash."""
+    objectives = [run.objective for run in runs]
+    names = [objective.rpartition(":")[2] for objective in objectives]
+    distinct = len(set(names)) == len(set(objectives))
+    return [f"{name} objective" for name in (names if distinct else objectives)]
 
 
 def _alternatives(texts: Iterable[str]) -> str:

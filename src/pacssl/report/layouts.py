@@ -34,6 +34,9 @@ class Line:
 Sections = dict[str, list[Line]]
 """The rows of a table, by the title of their section."""
 
+OWN_BOUNDS = "Own bounds"
+"""The title of the section that gets a row for each of the user's own bounds."""
+
 
 @dataclass(frozen=True)
 class TableLayout:
@@ -42,6 +45,8 @@ class TableLayout:
     subject: str
     sections: Sections
     choose_runs: Callable[[Runs], Runs]
+    source: str = ""
+    """The place in the papers that has this experiment, unless the table's name gives it."""
     column_groups: tuple[str, ...] = ("",)
     """The titles of its groups of columns. Each group has a column for every setting."""
     compared_setting: str = ""
@@ -80,7 +85,7 @@ def _simclr_sections(risks: list[str], extended_kl: str, mcdiarmid: str) -> Sect
             Line(label, *(f"{prefix}.{formula}" for prefix in prefixes))
             for formula, label in labels.items()
         ],
-    }
+    } | ({OWN_BOUNDS: []} if "loss" in risks else {})
 
 
 def _certified_sections(*names: str) -> Sections:
@@ -112,6 +117,7 @@ _A_BOUNDS = {
         Line("Catoni's bound (iid)", "published.catoni"),
         Line("Corollary 5 (McDiarmid)", "published.mcdiarmid"),
     ],
+    OWN_BOUNDS: [],
     **_KL,
     **_A_DOWNSTREAM,
 }
@@ -257,30 +263,34 @@ LAYOUTS = {
     ),
     "a6": TableLayout("SupJE and cross-entropy probes", _A_PROBES, _cropped_runs, percent=True),
     "b2": TableLayout(
-        "Pretext bounds", _B_LOSS_AND_RISK, _simclr_elsewhere, ("SimCLR loss", "0-1 risk")
+        "Pretext bounds",
+        _B_LOSS_AND_RISK,
+        _simclr_elsewhere,
+        column_groups=("SimCLR loss", "0-1 risk"),
     ),
     "b3": TableLayout(_DOWNSTREAM, _B_DOWNSTREAM, _simclr_elsewhere),
     "b4": TableLayout("SimCLR loss", _B_LOSS, _simclr_on_mnist),
     "b5": TableLayout("Contrastive 0-1 risk", _B_RISK, _simclr_on_mnist),
     "b6": TableLayout(_DOWNSTREAM, _B_DOWNSTREAM, _simclr_on_mnist),
     "priors": TableLayout(
-        f"Informed against random prior ({AUTHORS['b']})",
+        "Informed against random prior",
         _certified_sections("loss", "zero_one", "top1_error") | _B_LOSS | _B_DOWNSTREAM,
         _prior_ablation,
+        source=AUTHORS["b"],
         compared_setting="prior.kind",
-        note="A random prior learns nothing, so its mean is the untrained network. The paper "
-        "reports worse convergence and certificates for it, and prints no numbers.",
+        note="A random prior learns nothing, so its mean is the untrained network.",
     ),
     "heads": TableLayout(
-        f"Learnt against truncating head ({AUTHORS['b']}, Remark 4)",
+        "Learnt against truncating head",
         _certified_sections("loss", "top1_error", "probe_cross_entropy") | _B_DOWNSTREAM,
         _head_ablation,
+        source=f"{AUTHORS['b']}, Remark 4",
         compared_setting="encoder.head",
         note="The truncating head keeps the first features and learns nothing. By Remark 4, "
         "Theorem 5 then also covers the best linear map on the embedding together with the other "
-        "features. The paper prints no numbers for it.",
+        "features.",
     ),
-    "further": TableLayout("What the papers do not print", _FURTHER, _main_runs),
+    "further": TableLayout("Further transfer bounds and probes", _FURTHER, _main_runs),
 }
 TABLES = (*LAYOUTS, "headline", "certificates", "comparison", "glossary")
 FIGURES = ("bounds", "labels", "sigma", "training", "kl")
@@ -302,16 +312,18 @@ def required_stages(output: str, runs: Runs) -> dict[str, set[str]]:
     """Return, by run name, which of a run's last stages an output reads, where it has them."""
     if output == "a1":
         return {run.name: {"probe"} for run in runs if run.alpha is not None}
-    sections = LAYOUTS[output].sections.values() if output in LAYOUTS else []
-    kinds = {parse_metric(line.metrics[0]).kind for lines in sections for line in lines}
+    sections = LAYOUTS[output].sections if output in LAYOUTS else {}
+    kinds = {parse_metric(line.metrics[0]).kind for lines in sections.values() for line in lines}
     reads_probes = Kind.PROBE in kinds or output in ("comparison", "glossary")
     shown = runs_shown_in(output, runs)
     candidates = Counter((run.cell, run.seed) for run in shown)
     required = {}
     for run in shown:
         stages = {"probe"} if reads_probes else set()
+        if OWN_BOUNDS in sections or output in ("bounds", "kl", "glossary"):
+            stages.add("own_bounds")
         # Even a table of probes alone needs the certificates that decide a search.
         if kinds != {Kind.PROBE} or candidates[run.cell, run.seed] > 1:
-            stages |= {"certificate", "own_bounds"}
+            stages.add("certificate")
         required[run.name] = stages
     return required

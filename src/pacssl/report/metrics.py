@@ -33,6 +33,9 @@ FORMULAS = {
 }
 """The title of each of the papers' bounds on the pretext loss, stored as `published.NAME`."""
 
+OWN = "own."
+"""What the name of a user's own bound begins with."""
+
 TOP1_ERROR = quantity("top1_error")
 HEADLINE = [
     TOP1_ERROR,
@@ -70,6 +73,8 @@ class Kind(Enum):
     """An upper bound that holds with probability 1 − δ."""
     PUBLISHED = auto()
     """A paper's formula for a bound, which is not a certificate."""
+    OWN = auto()
+    """The user's own formula for a bound on the posterior's average loss. It is no certificate."""
     TEST = auto()
     """A predictor's value on the test split."""
     CEILING = auto()
@@ -117,7 +122,7 @@ class Metric:
     @property
     def is_bound(self) -> bool:
         """Whether the number is an upper bound, and so must be rounded up."""
-        return self.kind in (Kind.CERTIFICATE, Kind.PUBLISHED)
+        return self.kind in (Kind.CERTIFICATE, Kind.PUBLISHED, Kind.OWN)
 
     @property
     def is_derived(self) -> bool:
@@ -130,6 +135,9 @@ def parse_metric(name: str) -> Metric:
     """Return what a name of results.csv means. An unknown name is of the kind `OTHER`."""
     if name in _DESCRIPTIONS:
         return Metric(name, Kind.OTHER, _DESCRIPTIONS[name])
+    if name.startswith(OWN):
+        text = f"Your own formula for a bound on the pretext loss: {name.removeprefix(OWN)}"
+        return Metric(name, Kind.OWN, text)
     # The posterior's average has the papers' short names: test_loss is test.certified.loss.
     match re.sub("^(test|empirical)_", r"\1.certified.", name).split("."):
         case [family, bounded] if family in PREDICTORS and _is_quantity(bounded):

@@ -14,8 +14,8 @@ from pacssl.augment.augmentation import AugmentSettings
 from pacssl.report.formatting import ABSENT
 from pacssl.report.headings import UNSET
 from pacssl.report.layouts import benchmark_of, dataset_name, paper_of, runs_shown_in
-from pacssl.report.results import Cell, Results, selected_cells
-from pacssl.report.study_file import RunEntry, flatten_settings
+from pacssl.report.results import Cell, Results, own_bounds, selected_cells
+from pacssl.report.study_file import OBJECTIVE, RunEntry, flatten_settings
 from pacssl.utils.storage import Record
 
 _LOSS_ORDER = {"vicreg": 0, "scl": 1, "bt": 2, "simclr": 4}
@@ -26,6 +26,8 @@ _ADDED_SETTINGS = (
     "augment.name",
     "encoder.weights",
 )
+# Each of these can name the user's own code, as `module:name`.
+_PLUGGABLE_SETTINGS = ("loss.name", "encoder.name", "augment.name", OBJECTIVE)
 _SETTING_TITLES = {
     "candidates": "candidates searched",
     "encoder.name": "encoder",
@@ -76,6 +78,13 @@ def column_order(cell: Cell) -> tuple:
     position = 3 if equal_weights else _LOSS_ORDER.get(run.loss, 5)
     weights = (run.beta or 0, run.lam or 0, -(run.tau or 0))
     return run.dataset, position, run.loss, run.variant == "original", *weights, run.crop
+
+
+def is_papers_experiment(cells: list[Cell]) -> bool:
+    """Return whether all these runs are on the papers' data, and use none of the user's code."""
+    runs = [run for cell in cells for run in cell.runs]
+    own_code = any(":" in run.config.get(key, "") for run in runs for key in _PLUGGABLE_SETTINGS)
+    return all(map(benchmark_of, runs)) and not own_code and not own_bounds(runs)
 
 
 def equivalence_notes(cells: list[Cell]) -> list[str]:

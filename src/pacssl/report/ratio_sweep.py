@@ -10,8 +10,14 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from pacssl.report.formatting import one_line
-from pacssl.report.headings import UNRECORDED, describe_setting, distinguishing_keys
+from pacssl.report.headings import (
+    UNRECORDED,
+    describe_setting,
+    distinguishing_keys,
+    parameter_symbol,
+)
 from pacssl.report.results import Cell, Results, group_by
+from pacssl.report.study_file import FlatSettings, RunEntry
 
 Verdict = Literal["yes", "no", "undecided"]
 
@@ -22,7 +28,6 @@ _NEAR_FACTOR = 2.5
 _FEWEST_SEEDS = 3
 _SIGNIFICANCE = 0.05
 _LEAST_SD = 1e-4  # one image in 10,000, because seeds that happen to tie prove nothing
-_SWEPT_KEYS = ("loss.beta", "loss.lambda", "seed")
 
 VERDICT_RULE = (
     f"An α from {1 / _NEAR_FACTOR:g} to {_NEAR_FACTOR:g} counts as near. The verdict is yes if one "
@@ -37,22 +42,27 @@ def sweep_lines(cells: list[Cell]) -> dict[str, list[Cell]]:
 
     Two cells with the same α go to different lines, and are never averaged.
     """
-    other_settings = [
-        {key: value for key, value in cell.settings.config.items() if key not in _SWEPT_KEYS}
-        for cell in cells
-    ]
-    keys = distinguishing_keys(other_settings)
+    keys = distinguishing_keys([_describe_line(cell.settings)[1] for cell in cells])
     lines = defaultdict(list)
     occurrences: Counter[tuple[str, float | None]] = Counter()
     for cell in sorted(cells, key=lambda cell: cell.settings.alpha or 0):
         run = cell.settings
-        weights = {"bt": "β varies", "scl": "λ varies"}.get(run.loss) or f"β = {run.beta:g}"
+        weights = _describe_line(run)[0]
         label = one_line(", ".join([weights, *(describe_setting(run.config, k) for k in keys)]))
         occurrences[label, run.alpha] += 1
         if (occurrence := occurrences[label, run.alpha]) > 1:
             label = f"{label}, {UNRECORDED} {occurrence}"
         lines[label].append(cell)
     return lines
+
+
+def _describe_line(run: RunEntry) -> tuple[str, FlatSettings]:
+    """Return words for the weights along a run's line, and the other settings of that line."""
+    free = run.free_weight or ("beta" if run.loss == "bt" else "lambda")  # an old entry has none
+    described, words = {"seed", f"loss.{free}"}, f"{parameter_symbol(free)} varies"
+    if run.loss == "vicreg":  # paper A draws a line for each β
+        described, words = described | {"loss.beta"}, f"β = {run.beta:g}"
+    return words, {key: value for key, value in run.config.items() if key not in described}
 
 
 def peak_verdict(line: list[Cell], accuracy: str) -> Verdict:

@@ -19,10 +19,18 @@ from pacssl.certificates.certificate import STUDY_FILE, Certificate, verify, ver
 from pacssl.certificates.reading import split_results
 from pacssl.classifier.alarms import SplitResult, compare_error_with_bound
 from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES, Quantity
-from pacssl.report.formatting import ABSENT, COLLAPSED, csv_text, escape_formula, format_number
+from pacssl.report.formatting import (
+    ABSENT,
+    COLLAPSED,
+    csv_text,
+    escape_formula,
+    format_number,
+    format_scientific_mean,
+)
 from pacssl.report.metrics import (
     CLASSIFIER_ERROR,
     KL_PER_UNIT,
+    OWN,
     Kind,
     Metric,
     certificate_order,
@@ -107,6 +115,12 @@ def certificate_rows(
     ]
 
 
+def own_bounds(runs: Iterable[RunEntry]) -> dict[str, str]:
+    """Return the name of each of the user's own bounds that any of the runs has, by its metric."""
+    names = (name for run in runs for name in run.values if name.startswith(OWN))
+    return {name: name.removeprefix(OWN) for name in names}
+
+
 def _add_derived_values(run: RunEntry) -> None:
     """Add to a run's values those that tables show and that results.csv does not hold."""
     values = run.values
@@ -161,6 +175,8 @@ class Cell:
             text = str(sum(values))
         elif metric.is_certificate or len(set(values)) == 1:
             text = format_number(max(values), metric.is_bound, **style)
+        elif name == KL_PER_UNIT:
+            text = format_scientific_mean(fmean(values), stdev(values))
         else:
             mean = format_number(fmean(values), metric.is_bound, **style)
             text = f"{mean} ± {format_number(stdev(values), **style)}"
@@ -343,6 +359,8 @@ def _result_lines(results: Results) -> list[list[object]]:
     axes: dict[str, Sequence[object]] = {**axis_columns(study.runs)}
     if any(data.imbalance > 1 for data in study.datasets.values()):
         axes["imbalance"] = [results.data(run).imbalance for run in study.runs]
+    if any(data.label_limit for data in study.datasets.values()):
+        axes["label_limit"] = [results.data(run).label_limit for run in study.runs]
     lines: list[list[object]] = [
         [*_LEADING_COLUMNS, "quantity", "value", *_TRAILING_COLUMNS, *axes]
     ]

@@ -18,6 +18,8 @@ from pacssl.utils.schema import Settings
 FlatSettings = Mapping[str, str]
 """Settings as text, by their config key, such as `{"prior.epochs": "8"}`."""
 
+OBJECTIVE = "posterior.objective"
+
 _VERSION_1_TITLES = {"vicreg": "VICReg", "scl": "SCL", "bt": "BT", "simclr": "SimCLR"}
 # An old entry has no `recipe`, and holds these settings in fields: config key → field.
 _SETTING_FIELDS = {
@@ -80,10 +82,15 @@ class DatasetEntry(_Entry):
     """For a table of predictions, sentences that say how each column was interpreted."""
     warnings: list[str] = Field(default=[])
     """Reasons to doubt that the units are independent draws."""
+    unlabelled: int = 0
+    """The number of images without a label that train an encoder."""
+    reserved: int = 0
+    """The number of images without a label that are held back, to certify once they have one."""
     joined: list[CopySample] = Field(default=[])
     """Examples of images that were treated as copies of each other."""
     prior_fraction: float | None = None
     imbalance: float = 1
+    label_limit: int | None = None
     is_custom: bool = Field(default=False, alias="own")
     """Whether these are the user's images, and not a data set that pacssl knows by name."""
 
@@ -99,6 +106,8 @@ class RunEntry(_Entry):
     loss_title: str | None = None
     parameters: dict[str, Any] = Field(default={})
     """The parameters of the loss."""
+    free_weight: str | None = None
+    """The parameter of the loss that the ratio sweep varies."""
     beta: float | None = None
     lam: float | None = Field(default=None, alias="lambda")
     tau: float | None = None
@@ -121,6 +130,8 @@ class RunEntry(_Entry):
     selected: bool = True
     """False for a candidate that lost its search."""
     status: Literal["complete", "missing", "stale"] = "missing"
+    certified_on: str = ""
+    """The day on which its certificates were made, as YYYY-MM-DD."""
     collapsed: bool = False
     warnings: list[str] = Field(default=[], exclude=True)
     unmet_targets: list[str] = Field(default=[], alias="shortfalls")
@@ -157,6 +168,16 @@ class RunEntry(_Entry):
     def title(self) -> str:
         """The name of its loss, as tables show it."""
         return self.loss_title or _VERSION_1_TITLES.get(self.loss, self.loss)
+
+    @property
+    def has_own_loss(self) -> bool:
+        """Whether its loss is the user's, which a config names as `module:Class`."""
+        return ":" in self.loss
+
+    @property
+    def objective(self) -> str:
+        """The objective that its posterior minimises. The user's own is `file:name`."""
+        return self.config.get(OBJECTIVE, "classic")
 
     @property
     def origin(self) -> str:

@@ -5,11 +5,10 @@ with our numbers in them, and the `comparison` of those with the printed ones.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pacssl.evaluation.quantities import Quantity, quantity
-from pacssl.report.findings import KIND_NOTES, budget_notes, caveat_notes, table_notes
+from pacssl.report.findings import caption_notes, describe_datasets, entry_notes
 from pacssl.report.formatting import ABSENT, join_parts
 from pacssl.report.headings import (
     UNSET,
@@ -20,7 +19,8 @@ from pacssl.report.headings import (
     predictor_titles,
     run_labels,
 )
-from pacssl.report.layouts import AUTHORS, LAYOUTS, Line
+from pacssl.report.latex import fits_a_page, render_latex, render_table_caption
+from pacssl.report.layouts import AUTHORS, LAYOUTS, OWN_BOUNDS, Line, TableLayout
 from pacssl.report.metrics import (
     HEADLINE,
     PREDICTORS,
@@ -33,34 +33,49 @@ from pacssl.report.papers import (
     cells_shown_in,
     departure_notes,
     equivalence_notes,
+    is_papers_experiment,
     printed_values,
     read_paper_facts,
 )
-from pacssl.report.results import Cell, Results, certificate_metrics, complete_runs, group_by
-from pacssl.report.study_file import RunEntry, varying_keys
+from pacssl.report.results import (
+    Cell,
+    Results,
+    certificate_metrics,
+    complete_runs,
+    group_by,
+    own_bounds,
+)
+from pacssl.report.study_file import OBJECTIVE, RunEntry, varying_keys
 from pacssl.report.text_table import (
     Row,
     Section,
     TextTable,
     render_csv,
-    render_latex,
     render_markdown,
 )
 from pacssl.utils.storage import write_text
 
-_RENDERERS = {".csv": render_csv, ".md": render_markdown, ".tex": render_latex}
+_SELF_EVIDENT_SECTIONS = ("Runs", "Measured", "Divergence")
 _KIND_TITLES = {
     Kind.CERTIFICATE: "Certificate",
     Kind.PUBLISHED: "Published",
+    Kind.OWN: "Own bound",
     Kind.TRIVIAL: "Trivial value",
 }
 
 
-def write_table(results: Results, name: str, paths: Iterable[Path]) -> None:
-    """Write the table `name` to each path, in the format of that path's suffix."""
-    table = build_table(results, name)
-    for path in paths:
-        write_text(path, _RENDERERS[path.suffix](table))
+def write_table(results: Results, name: str, paths: Iterable[Path], width: int) -> None:
+    """Write the table `name` to four paths: as CSV, Markdown and LaTeX, and its LaTeX caption.
+
+    The LaTeX is at most `width` points wide.
+    """
+    table = for_paper = build_table(results, name)
+    if name == "headline":  # leave out its last quantities, if that makes it fit one page
+        shorter = (headline_table(results, HEADLINE[:n]) for n in range(len(HEADLINE), 0, -1))
+        for_paper = next((t for t in shorter if t.sections and fits_a_page(t, width)), table)
+    latex = render_latex(for_paper, width), render_table_caption(for_paper)
+    for path, text in zip(paths, (render_csv(table), render_markdown(table), *latex), strict=True):
+        write_text(path, text)
 
 
 def build_table(results: Results, name: str) -> TextTable:
@@ -71,9 +86,7 @@ def build_table(results: Results, name: str) -> TextTable:
         return _comparison_table(results)
     if name == "glossary":
         return _glossary_table(results)
-    table = headline_table(results) if name == "headline" else _certificates_table(results)
-    departures = departure_notes(results, results.certified_cells())
-    return replace(table, notes=[*departures, *table.notes])
+    return headline_table(results) if name == "headline" else _certificates_table(results)
 
 
 def build_all_tables(results: Results) -> list[TextTable]:
@@ -110,7 +123,7 @@ class _CertificateColumns:
 
     def notes(self, results: Results, cells: list[Cell]) -> list[str]:
         names = [name for bounded in self.quantities for name in self.metric_names(bounded)]
-        return table_notes(results, cells, names)
+        return [*entry_notes(names, cells), *caption_notes(results, cells, names)]
 
 
 def _number_row(label: str, names: Sequence[str], cells: list[Cell], percent: bool = False) -> Row:
@@ -140,7 +153,8 @@ def headline_table(results: Results, among: list[Quantity] = HEADLINE) -> TextTa
             sections.append(Section((title,), rows))
     header = columns.header("", [cell.settings for cell in cells])
     notes = columns.notes(results, cells)
-    return TextTable("headline", "Our certificates", header, sections, notes)
+    title = f"Certificates: {describe_datasets(results, cells)}" if cells else "Certificates"
+    return TextTable("headline", title, header, sections, notes)
 
 
 def _certificates_table(results: Results) -> TextTable:
@@ -198,6 +212,8 @@ def _paper_table(results: Results, name: str) -> TextTable:
     sections = {"Runs": [Row([label, *texts * len(groups)]) for label, texts in about_runs]}
     shown: list[str] = []
     for title, lines in layout.sections.items():
+        if title == OWN_BOUNDS:
+            lines = _own_lines(layout, cells)
         applicable = [line for line in lines if _is_applicable(line, cells)]
         sections[title] = [
             _number_row(line.label, line.metrics, cells, layout.percent) for line in applicable
@@ -213,20 +229,33 @@ def _paper_table(results: Results, name: str) -> TextTable:
     corner = ("",) * (len(headings[0]) - 1) + ("Quantity",)
     notes = [
         *filter(None, [layout.note]),
-        *departure_notes(results, cells, ignore=layout.compared_setting),
+        *entry_notes(shown, cells),
+        *caption_notes(results, cells, shown),
         *equivalence_notes(cells),
-        *table_notes(results, cells, shown),
         *_trivial_loss_notes(cells, shown),
     ]
-    source = f" ({AUTHORS[name[0]]}, Table {name[1]})" if name[1].isdigit() else ""
-    datasets = ", ".join(dict.fromkeys(results.title(cell.settings.dataset) for cell in cells))
+    source = f"{AUTHORS[name[0]]}, Table {name[1]}" if name[1].isdigit() else layout.source
+    credit = ""
+    if source and is_papers_experiment(cells):
+        credit = f" ({source})"
+        notes += departure_notes(results, cells, ignore=layout.compared_setting)
     return TextTable(
         name,
-        f"{layout.subject}{source}: {datasets}",
+        f"{layout.subject}{credit}: {describe_datasets(results, cells)}",
         [corner, *headings],
-        [Section((title,), rows) for title, rows in sections.items() if rows],
+        [
+            Section((title,), rows, self_evident=title in _SELF_EVIDENT_SECTIONS)
+            for title, rows in sections.items()
+            if rows
+        ],
         notes,
     )
+
+
+def _own_lines(layout: TableLayout, cells: list[Cell]) -> list[Line]:
+    """Return a row for each of the user's bounds. They are on the loss, the first column group."""
+    gaps = [""] * (len(layout.column_groups) - 1)
+    return [Line(name, metric, *gaps) for metric, name in own_bounds(complete_runs(cells)).items()]
 
 
 def _is_applicable(line: Line, cells: list[Cell]) -> bool:
@@ -238,13 +267,10 @@ def _is_applicable(line: Line, cells: list[Cell]) -> bool:
 
 
 def _status_rows(cells: list[Cell]) -> list[tuple[str, list[str]]]:
-    """Return each cell's status and number of seeds, unless all are single complete runs."""
-    if not any(len(cell.runs) > 1 or describe_problems(cell) for cell in cells):
-        return []
-    return [
-        ("Status", [describe_problems(cell) or "complete" for cell in cells]),
-        ("Seeds", [str(len(cell.complete)) for cell in cells]),
-    ]
+    """Return each cell's status if any has a problem, and its number of seeds if those differ."""
+    problems, seeds = list(map(describe_problems, cells)), [len(cell.complete) for cell in cells]
+    rows = [("Status", [text or "complete" for text in problems])] if any(problems) else []
+    return [*rows, ("Seeds", list(map(str, seeds)))] if len(set(seeds)) > 1 else rows
 
 
 def _setting_rows(
@@ -253,9 +279,10 @@ def _setting_rows(
     """Return the varying settings that no heading names, which include the choices of a search."""
     candidates = [run for cell in cells for run in results.candidates(cell)]
     in_headings = {level.partition(" = ")[0] for heading in headings for level in heading}
+    in_headings |= {"seed", "augment.crop", OBJECTIVE}
     rows = []
     for key in varying_keys([run.config for run in candidates]):
-        if key not in {*in_headings, "seed", "augment.crop"} and not key.startswith("loss."):
+        if key not in in_headings and not key.startswith("loss."):
             used = ([run.config.get(key, UNSET) for run in c.runs if run.uses(key)] for c in cells)
             rows.append((key, [", ".join(dict.fromkeys(values)) or ABSENT for values in used]))
     return rows
@@ -281,13 +308,13 @@ def _comparison_table(results: Results) -> TextTable:
         Section((label,), _comparison_rows(cell), "".join(departure_notes(results, [cell])))
         for label, cell in labelled_cells(results, cells)
     ]
-    notes = budget_notes(results)
     if cells:
-        notes.append(
-            f"As in the papers, our values are those of the posterior. {KIND_NOTES[Kind.PUBLISHED]}"
-        )
+        shown = [entry["quantity"] for cell in cells for entry in printed_values(cell)]
+        notes = ["As in the papers, our values are those of the posterior."]
+        notes += entry_notes(shown, cells)
     else:
-        notes.append("No run has the data and the setting of a column in the papers.")
+        shown, notes = [], ["No run has the data and the setting of a column in the papers."]
+    notes += caption_notes(results, cells, shown)
     for dataset in dict.fromkeys(cell.settings.dataset for cell in cells):
         remarks = results.study.datasets[dataset].notes
         notes.append(" ".join([f"Our data: {results.title(dataset)}.", *remarks]))
@@ -299,7 +326,7 @@ def _comparison_table(results: Results) -> TextTable:
         f"Our values beside those of {AUTHORS['a']} (A) and {AUTHORS['b']} (B)",
         [(title,) for title in ("Quantity", "Source", "Ours", "Printed", "Corrected", "See")],
         sections,
-        [*notes, *caveat_notes(cells)],
+        notes,
         key_names=("Setting",),
     )
 

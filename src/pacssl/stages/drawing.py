@@ -1,17 +1,20 @@
 """Every figure by its name, and the stage that draws one."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pacssl.report.figures.canvas import save_figure
 from pacssl.report.figures.dot_plots import draw_bounds, draw_sigma
-from pacssl.report.figures.line_plots import KL_NOTE, draw_kl, draw_labels, draw_sweep, sweep_notes
+from pacssl.report.figures.line_plots import draw_kl, draw_labels, draw_sweep
+from pacssl.report.figures.style import use_style
 from pacssl.report.figures.training_figure import draw_training
-from pacssl.report.findings import budget_notes
+from pacssl.report.formatting import one_line
+from pacssl.report.latex import render_caption
 from pacssl.report.results import Results
 from pacssl.stages.gathering import Outline, collect_results
 from pacssl.stages.running import StageContext
 from pacssl.store.records import StageRecord
+from pacssl.utils.storage import Record, atomic, write_text
 
 DRAWINGS = {
     "a1": draw_sweep,
@@ -24,17 +27,24 @@ DRAWINGS = {
 
 
 def make_figure(
-    out: StageContext, name: str, outline: Outline, runs: Sequence[StageRecord] = ()
+    out: StageContext, name: str, outline: Outline, style: Record, runs: Sequence[StageRecord] = ()
 ) -> None:
-    """Draw the figure `name` as PNG and PDF."""
-    write_figure(collect_results(out.study, outline), name, out.files)
+    """Draw the figure `name` with the rc keys `style`, as PNG and PDF, and write its caption."""
+    write_figure(collect_results(out.study, outline), name, out.files, style)
 
 
-def write_figure(results: Results, name: str, paths: Iterable[Path]) -> None:
-    """Draw the figure `name` with its notes, and save it to each path."""
-    notes = budget_notes(results)
-    if name == "a1":
-        notes += sweep_notes(results)
-    elif name == "kl":
-        notes.append(KL_NOTE)
-    save_figure(lambda: DRAWINGS[name](results), paths, notes)
+def write_figure(results: Results, name: str, paths: Iterable[Path], style: Record) -> None:
+    """Write the figure `name` to three paths: as PNG, as PDF, and its caption as LaTeX.
+
+    The PNG file's description holds the caption too, and the study's page reads it there.
+    """
+    png, pdf, caption = paths
+    with use_style(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawing = DRAWINGS[name](results)
+        description = one_line(" ".join(drawing.sentences))
+        for path, metadata in ((png, {"Description": description}), (pdf, {"CreationDate": None})):
+            with atomic(path) as scratch:
+                drawing.figure.savefig(scratch, metadata=metadata)
+            drawing.figure.set_layout_engine("none")  # it is half the cost, and once is enough
+    write_text(caption, render_caption(drawing.sentences or ["There is nothing to show."]))

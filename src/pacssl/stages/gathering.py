@@ -1,6 +1,7 @@
 """Gather the records of a study's runs into its results, and the stage that writes those."""
 
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from pacssl.report.results import Results, build_results, write_results
@@ -23,6 +24,8 @@ _DATA_KEYS = {
     "notes",
     "warnings",
     "joined",
+    "unlabelled",
+    "reserved",
 }
 
 
@@ -90,6 +93,8 @@ def _read_run(run: RunEntry, folder: Path, paths: list[Path]) -> RunEntry:
         "unmet_targets": contents.get("certificate", {}).get("shortfalls", []),
         "warnings": contents.get("own_bounds", {}).get("warnings", []),
     }
+    if certificate := records.get("certificate"):  # a record holds no date, so that reruns agree
+        update["certified_on"] = date.fromtimestamp(certificate.path.stat().st_mtime).isoformat()
     holdout = records.get("holdout")
     if holdout and holdout.weights_file:
         scores_file = weights_of(holdout.path).relative_to(folder).as_posix()

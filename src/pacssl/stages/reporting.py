@@ -17,10 +17,10 @@ from pacssl.store.records import StageRecord
 
 
 def make_table(
-    out: StageContext, name: str, outline: Outline, runs: Sequence[StageRecord] = ()
+    out: StageContext, name: str, outline: Outline, width: int, runs: Sequence[StageRecord] = ()
 ) -> None:
-    """Write the table `name` as CSV, Markdown and LaTeX."""
-    write_table(collect_results(out.study, outline), name, out.files)
+    """Write the table `name` as CSV, Markdown and LaTeX of `width` points, with its caption."""
+    write_table(collect_results(out.study, outline), name, out.files, width)
 
 
 def make_report(

@@ -44,10 +44,16 @@ STAGES = {
     "own_bounds": Stage("runs/{name}/own_bounds.json"),
     "results": Stage(".stamps/results.json", ("results.csv", "curves.csv", "study.json")),
     "table": Stage(
-        ".stamps/table-{name}.json", ("tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex")
+        ".stamps/table-{name}.json",
+        ("tables/{name}.csv", "tables/{name}.md", "tables/{name}.tex", "tables/{name}.caption.tex"),
     ),
-    "figure": Stage(".stamps/figure-{name}.json", ("figures/{name}.png", "figures/{name}.pdf")),
-    "ratio_sweep": Stage(".stamps/ratio_sweep.json", ("figures/a1.png", "figures/a1.pdf")),
+    "figure": Stage(
+        ".stamps/figure-{name}.json",
+        ("figures/{name}.png", "figures/{name}.pdf", "figures/{name}.caption.tex"),
+    ),
+    "ratio_sweep": Stage(
+        ".stamps/ratio_sweep.json", ("figures/a1.png", "figures/a1.pdf", "figures/a1.caption.tex")
+    ),
     "report": Stage(".stamps/report.json", ("report.html",)),
 }
 """Every stage, each after those that it reads."""
@@ -103,11 +109,16 @@ def files_of(record: Path) -> list[Path]:
     return [study_of(record) / file.format(name=name) for file in stage.files]
 
 
+def output_name(file: Path) -> str:
+    """Return the name of the table or figure that a file belongs to, such as `a4`."""
+    return file.name.partition(".")[0]
+
+
 def record_of(study: Path, file: Path) -> Path:
     """Return the record of the job that writes a table or a figure."""
     # In reverse, since the figure a1 also fits the pattern of `figure`, but is `ratio_sweep`'s.
     stages = (stage for stage in reversed(STAGES.values()) if stage.presents_results)
-    records = (study / stage.record.format(name=file.stem) for stage in stages)
+    records = (study / stage.record.format(name=output_name(file)) for stage in stages)
     return next(record for record in records if file in files_of(record))
 
 

@@ -13,13 +13,14 @@ from pacssl.config.study_settings import StudySettings
 from pacssl.report.layouts import FIGURES, LAYOUTS, OUTPUTS, TABLES, required_stages
 from pacssl.report.study_file import RunEntry
 from pacssl.store.kept import output_files_of
-from pacssl.store.layout import STAGES
+from pacssl.store.layout import STAGES, output_name
 from pacssl.study.runs import Run
 from pacssl.study.tasks import Task, upstream
 from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record
 
 _HIDDEN_SETTINGS = {"datasets", "device", "downloads", "keep_weights", "only", "threads"}
+_HIDDEN_SETTINGS |= {"figure_style", "table_width"}  # each makes only its own outputs stale
 _FINAL_STAGES = ("probe", "certificate", "own_bounds")  # a run's other stages are upstream of these
 _GENERAL_OUTPUTS = [name for name in (*TABLES, *FIGURES) if name not in LAYOUTS]
 """The tables and figures that every study has. The others are the papers'."""
@@ -37,6 +38,7 @@ class Presentation:
         tasks: Mapping[tuple[str, str], Task],
     ) -> None:
         self._folder, self._partial = folder, settings.partial
+        self._table_width, self._style = settings.table_width, _read_style(settings)
         datasets = {run.data.name: run.data for run in runs}
         self._run_entries = {run.name: run.to_entry(settings) for run in runs}
         self._dataset_entries = {name: data.to_entry() for name, data in datasets.items()}
@@ -86,7 +88,7 @@ class Presentation:
                 f"Until a run without `only`, the stale numbers of {len(self._omitted_runs)} runs "
                 "are left out of results.csv and all tables."
             )
-        if names := sorted({file.stem for file in self.stale_files()}):
+        if names := sorted({output_name(file) for file in self.stale_files()}):
             lines.append(
                 f"These tables and figures lack current runs, and are removed: {', '.join(names)}."
             )
@@ -128,13 +130,15 @@ class Presentation:
             "runs": entries,
             "records": records,
         }
-        settings = {"name": name, "outline": outline}
+        settings: Record = {"outline": outline}
         if name == "results":
-            stage, name, settings = "results", "", {"outline": outline}
-        elif name == "a1":
-            stage, name = "ratio_sweep", ""
+            stage, name = "results", ""
+        elif name in TABLES:
+            stage = "table"
+            settings |= {"name": name, "width": self._table_width}
         else:
-            stage = "table" if name in TABLES else "figure"
+            settings |= {"name": name, "style": self._style}
+            stage, name = ("ratio_sweep", "") if name == "a1" else ("figure", name)
         return Task(self._folder, stage, name, stage, settings, input_lists={"runs": inputs})
 
     def _check_user_files(self) -> None:
@@ -146,6 +150,15 @@ class Presentation:
         due = [task for task in final if task.stage == "certificate" and not task.up_to_date]
         for task in (*due, *self.targets):
             output_files_of(task.record).check_replaceable()
+
+
+def _read_style(settings: StudySettings) -> Record:
+    """The user's style as rc keys. Planning thus refuses a faulty one, and notices an edit."""
+    if not settings.figure_style:
+        return {}
+    from pacssl.report.figures.style import read_style  # Matplotlib is slow to import
+
+    return read_style(settings.figure_style)
 
 
 def _record_paths(final: list[Task]) -> list[str]:

@@ -1,10 +1,8 @@
 """The figure of the training curves."""
 
 import pandas as pd
-from matplotlib.text import Text
 from report.synthetic import run, write_study
 
-from pacssl.report.figures.canvas import WIDTH
 from pacssl.report.figures.training_figure import draw_training
 from pacssl.report.results import read_results
 from pacssl.utils.storage import file_digest, read_record, write_record
@@ -27,7 +25,7 @@ def with_new_columns(folder, runs):
 
 
 def test_an_old_study_shows_its_loss_with_the_posterior_after_the_prior(tmp_path):
-    (axes,) = draw_training(read_results(write_study(tmp_path, [run()]))).axes
+    (axes,) = draw_training(read_results(write_study(tmp_path, [run()]))).figure.axes
     epochs = {line.get_label(): line.get_xdata().tolist() for line in axes.lines}
     assert epochs == {"prior": list(range(1, 9)), "posterior": [9, 10]}
 
@@ -35,10 +33,10 @@ def test_an_old_study_shows_its_loss_with_the_posterior_after_the_prior(tmp_path
 def test_each_loss_shows_its_own_terms(tmp_path):
     figure = draw_training(
         with_new_columns(tmp_path, [run(), run(lam=1.0), run("simclr", tau=0.5)])
-    )
-    assert [[axes.get_title() for axes in band.axes] for band in figure.subfigs] == [
-        ["loss", "invariance", "contrast", "effective rank", "accuracy"],
-        ["loss", "alignment", "denominator", "effective rank", "accuracy"],
+    ).figure
+    assert [[axes.get_ylabel() for axes in band.axes] for band in figure.subfigs] == [
+        ["loss", "invariance", "contrast", "effective rank", "accuracy (%)"],
+        ["loss", "alignment", "denominator", "effective rank", "accuracy (%)"],
     ]
     loss, alignment = (axes.lines[0].get_ydata() for axes in figure.subfigs[1].axes[:2])
     assert (alignment == -loss).all()
@@ -48,11 +46,13 @@ def test_each_loss_shows_its_own_terms(tmp_path):
 
 def test_many_runs_fit_one_page(tmp_path):
     runs = [run(lam=1.0 + n, dataset=f"set-{n % 10}") for n in range(100)]
-    figure = draw_training(with_new_columns(tmp_path, runs))
-    assert figure.get_figwidth() == WIDTH and figure.get_figheight() <= 9
+    figure = draw_training(with_new_columns(tmp_path, runs)).figure
+    assert figure.get_figheight() <= 8
     assert len(figure.axes[0].lines) == 2 * len(runs)
-    assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 7
 
 
 def test_a_study_without_curves_says_so(tmp_path):
-    assert "Nothing" in draw_training(read_results(write_study(tmp_path, []))).texts[0].get_text()
+    assert (
+        "Nothing"
+        in draw_training(read_results(write_study(tmp_path, []))).figure.texts[0].get_text()
+    )

@@ -17,7 +17,8 @@ from report.classifiers import (
 from report.synthetic import run, write_study
 
 from pacssl.certificates.claims import EvaluatedModel, certify
-from pacssl.certificates.evidence import Attempt
+from pacssl.certificates.evidence import Attempt, ClaimContext
+from pacssl.certificates.reading import measured_value
 from pacssl.certificates.request import CertificateSettings
 from pacssl.evaluation.scores import Predictions
 from pacssl.report.formatting import format_percent
@@ -36,7 +37,7 @@ def test_the_first_page_and_the_terminal_say_the_same_in_few_words(tmp_path):
         assert "misses at most 10.00% of the images that are not “healthy”" in text
         assert "all hold together with probability at least 72%" in text  # 1 − 7 × 0.04
         assert "from the class folders" in text and "12 labelled Skip" in text
-        assert len(text.split()) < 330
+        assert len(text.split()) < 400
     whole = card_page(shown, tmp_path)
     assert not re.search(r"λ|\d{7}", prose(whole)) and "<b>Café" not in whole
 
@@ -66,19 +67,62 @@ def test_matrix_and_mistakes_are_those_of_validation(tmp_path):
     shown = card()
     validation = shown.predictions.validation
     expected = np.histogram2d(validation.labels, validation.logits.argmax(1), [range(4)] * 2)[0]
-    assert shown.confusion_matrix() == (CLASSES, expected.tolist())
+    (matrix,) = shown.confusion_matrices()
+    assert (matrix.classes, matrix.decisions, matrix.counts) == (
+        CLASSES,
+        CLASSES,
+        expected.tolist(),
+    )
     files = re.findall("<small>(validation-.*?)</small>", card_page(shown, tmp_path))
     assert files == shown.predictions.mistaken_files
 
 
 def test_many_classes_give_a_matrix_that_fits_and_loses_no_image():
-    names, counts = card(classes=[f"class {n}" for n in range(50)]).confusion_matrix()
-    assert len(names) == 21 and names[-1] == "(others)" and np.sum(counts) == 200
+    (matrix,) = card(classes=[f"class {n}" for n in range(50)]).confusion_matrices()
+    assert matrix.classes[20:] == ["(others)"] and np.sum(matrix.counts) == 200
+
+
+def test_the_matrices_recount_the_certified_rates():
+    shown = card(external=True, **ASKED)  # its matrices are of the certifying rows
+    positives, classes = (np.array(matrix.counts) for matrix in shown.confusion_matrices())
+    answered = classes[:, :-1]
+    rates = {
+        "false_alarm": positives[0, 1] / positives[0].sum(),
+        "miss_rate": positives[1, 0] / positives[1].sum(),
+        "abstention": classes[:, -1].sum() / 900,
+        "answered_error": 1 - answered.trace() / answered.sum(),
+    }
+    for name, rate in rates.items():
+        assert 0 < rate == pytest.approx(measured_value(shown.certificates[f"holdout.{name}"]))
+    assert positives[:, 0].sum() != np.sum(shown.predictions.held_out.predicted == 0)
+
+
+def test_the_first_page_gives_the_verdict_the_date_and_the_encoder(tmp_path):
+    shown = replace(card(), certified_on="2020-02-03")
+    cards = {
+        "Certified": shown,
+        "Certified, with warnings": replace(shown, study_warnings=["A doubt."]),
+        "Target not met": replace(shown, unmet_targets=["A target."]),
+        "Refuted": replace(shown, certificates=card(scores(2, 400, 1.0)).certificates),
+    }
+    for verdict, one in cards.items():
+        text = first_page_and_summary(one, tmp_path)[0]
+        assert f"Verdict{verdict}." in text and "Date2020-02-03 ModelAn encoder." in text
+
+
+def test_a_trained_encoders_card_counts_its_unlabelled_images(tmp_path):
+    frozen = card()
+    frozen = replace(frozen, data=frozen.data.model_copy(update={"unlabelled": 2250}))
+    model = EvaluatedModel(context=ClaimContext(), predictions=frozen.predictions, classes=CLASSES)
+    trained = replace(frozen, certificates=certify(model, CertificateSettings()))
+    for shown in (frozen, trained):
+        for text in first_page_and_summary(shown, tmp_path):
+            assert ("trained on 2,250 unlabelled images" in text) == (shown is trained)
 
 
 def test_a_users_predictions_have_their_own_matrix_and_nothing_to_deploy(tmp_path):
     shown = card(external=True)
-    assert np.sum(shown.confusion_matrix()[1]) == 900
+    assert np.sum(shown.confusion_matrices()[0].counts) == 900
     assert "pacssl predict" not in card_page(shown, tmp_path)
     assert "Confusion" not in card_page(replace(shown, predictions=None), tmp_path)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from report.synthetic import (
     AWKWARD,
     made_up_records,
@@ -91,11 +93,14 @@ def test_the_page_refuses_another_quantitys_record_with_the_same_bound(released)
 
 def test_the_page_opens_with_findings_and_figures_and_needs_no_other_file(tmp_path):
     (tmp_path / "figures").mkdir()
-    for name in ("bounds", "labels"):
-        (tmp_path / f"figures/{name}.png").write_bytes(b"picture")
+    for name, caption in {"bounds": "A caption <b>.", "labels": "Another.", "empty": ""}.items():
+        description = PngInfo()
+        description.add_text("Description", caption)
+        Image.new("L", (1, 1)).save(tmp_path / f"figures/{name}.png", pnginfo=description)
     text = page(write_study(tmp_path, paper_grid()))
     links = re.findall(r'(?:src|href)="([^"]*)"', text)
     assert len(links) == 2 and all(link.startswith("data:image/png") for link in links)
+    assert "<figcaption>A caption &lt;b&gt;.</figcaption>" in text
     assert (
         text.index("Findings") < text.rindex("<img") < text.index("<details") < text.index("<table")
     )

@@ -1,61 +1,80 @@
-"""The style and the layout that all figures share, and the saving of a figure."""
+"""The layout and the marks that all figures share.
+
+Colours such as `C0` and sizes such as `small` are relative to the style, which a user can set.
+"""
 
 import math
-import re
 import textwrap
-import warnings
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
-from matplotlib import style
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pacssl.report.formatting import one_line
-from pacssl.utils.storage import atomic
+from pacssl.report.metrics import FORMULAS
+from pacssl.report.results import Cell, complete_runs, own_bounds
 
-# In inches: the text area of a page with margins of one inch.
-WIDTH = 6.5
-HEIGHT = 9
+MAX_HEIGHT = 8
+"""In inches. It leaves room for a caption on a page with margins of one inch."""
 
 Look = dict[str, Any]
 """How a line or a marker is drawn, as keyword arguments of `Axes.plot`."""
 
-# Okabe and Ito's colours. A marker or a dash always repeats what a colour says, for print.
-BLUE = "#0072B2"
-ORANGE = "#E69F00"
-GREEN = "#009E73"
-RED = "#D55E00"
-PINK = "#CC79A7"
-SKY = "#56B4E9"
-GRAY = "#555555"
+# A marker always repeats what a colour says, for print.
+_PUBLISHED_LOOKS = list(zip("Ds^v<>", ("C1", "C2", "C3", "C6", "C4", "C5"), strict=True))
+_OWN_LOOKS = list(zip("*XPhdp8H", cycle(("black", "C0", "C2")), strict=False))
 
-FORMULA_LOOKS: dict[str, Look] = {
-    "mcdiarmid": {"marker": "D", "color": RED},
-    "extended_kl": {"marker": "s", "color": GREEN},
-    "catoni": {"marker": "^", "color": ORANGE},
-    "classic": {"marker": "v", "color": GRAY},
-    "kl": {"marker": "<", "color": PINK},
-    "f_divergence": {"marker": ">", "color": "black"},
-}
-"""Each of the papers' bounds looks the same in every figure."""
 
-STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "figure.constrained_layout.h_pad": 0.07,
-    "figure.constrained_layout.w_pad": 0.07,
-    "grid.color": "#e6e6e6",
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,  # a $ in a data set's title does not start a formula
-}
+@dataclass(frozen=True)
+class Drawing:
+    """A figure, and what its caption must say. Without `sentences`, it has nothing to show."""
+
+    figure: Figure
+    sentences: list[str] = field(default_factory=list)
+    """What the figure shows, and how to read it."""
+
+
+def formula_marks(cells: list[Cell], quantity: str = "loss") -> dict[str, tuple[str, Look]]:
+    """Return the label and the look of each formula for a bound on `quantity`, by its metric.
+
+    These are the papers' formulas and the user's own, where any of the cells has them.
+    """
+    prefix = "published" if quantity == "loss" else f"published.{quantity}"
+    published = {f"{prefix}.{name}": f"published: {title}" for name, title in FORMULAS.items()}
+    own = own_bounds(complete_runs(cells)) if quantity == "loss" else {}
+    marks = {}
+    for labels, looks, size in (
+        (published, _PUBLISHED_LOOKS, 1.0),
+        ({metric: f"own: {name}" for metric, name in own.items()}, _OWN_LOOKS, 1.5),
+    ):
+        for (metric, label), (marker, color) in zip(labels.items(), cycle(looks)):
+            if any(cell.values(metric) for cell in cells):
+                look = {"marker": marker, "color": color}
+                marks[metric] = label, look | {"ms": size * rcParams["lines.markersize"]}
+    return marks
+
+
+def figure_width() -> float:
+    """Return the figures' width in inches, which the style sets."""
+    return float(rcParams["figure.figsize"][0])
+
+
+def type_scale() -> float:
+    """Return how much larger than the default the style's type is. Panels grow by as much."""
+    return float(rcParams["font.size"]) / 8.5
+
+
+def panels_across(least_width: float) -> int:
+    """Return how many panels of at least `least_width` inches fit side by side."""
+    return max(1, int(figure_width() / type_scale() / least_width))
+
+
+def characters_in(share: float) -> int:
+    """Return about how many characters of small type fit this share of the figure's width."""
+    return max(8, int(15.5 * share * figure_width() / type_scale()))
 
 
 def make_panels(
@@ -64,30 +83,43 @@ def make_panels(
     """Return a figure with `count` panels, each `height` inches high, `across` in a row."""
     across = min(across, count)
     down = math.ceil(count / across)
-    figure = Figure(figsize=(WIDTH, min(down * height + 0.9, HEIGHT)), layout="constrained")
+    size = figure_width(), min(down * height + 0.6, MAX_HEIGHT)
+    figure = Figure(figsize=size, layout="constrained")
     panels = list(figure.subplots(down, across, sharey=sharey, squeeze=False).flat)
     for spare in panels[count:]:
         spare.remove()
     return figure, panels[:count]
 
 
-def note_omissions(figure: Figure, shown: int, count: int, what: str) -> None:
-    """Say on the figure that it shows only the first of `count` things, if that is so."""
-    if shown < count:
-        text = f"The first {shown} of {count} {what} are shown. The tables have all of them."
-        figure.supylabel(text, fontsize=7, color=GRAY)
+def rows_that_fit(height: float) -> int:
+    """Return how many rows of panels that are `height` inches high fit a page."""
+    return max(1, int((MAX_HEIGHT - 0.6) / height))
 
 
-def empty_figure(reason: str) -> Figure:
+def label_outer_axes(panels: list[Axes], across: int, x: str, y: str) -> None:
+    """Label the x axis of each column's last panel, and the y axis of each row's first."""
+    for axes in panels[-across:]:
+        axes.set_xlabel(x)
+    for axes in panels[::across]:
+        axes.set_ylabel(y)
+
+
+def omission_notes(shown: int, count: int, what: str) -> list[str]:
+    """Say that a figure shows only the first of `count` things, if that is so."""
+    return [f"The first {shown} of {count} {what} are shown."] if shown < count else []
+
+
+def empty_drawing(reason: str) -> Drawing:
     """Return a figure that only says why there is nothing to show."""
-    figure = Figure(figsize=(WIDTH, 1.5), layout="constrained")
-    figure.text(0.5, 0.55, f"Nothing to show: {reason}.", ha="center", fontsize=9, color=GRAY)
-    return figure
+    figure = Figure(figsize=(figure_width(), 1.5))
+    figure.text(0.5, 0.5, f"Nothing to show: {reason}.", ha="center", wrap=True)
+    return Drawing(figure)
 
 
 def wrap_label(label: str, width: int) -> str:
-    """Break a label into lines of `width` characters, but never within a part such as "β = 1"."""
-    tied = re.sub("(?<=[βλτ]) = ", "\u00a0=\u00a0", label)
+    """Break a label into lines of `width` characters, at its commas where that is possible."""
+    parts = label.split(", ")
+    tied = ", ".join(part.replace(" ", "\u00a0") if len(part) < width else part for part in parts)
     return textwrap.fill(tied, width, max_lines=5, placeholder=" …").replace("\u00a0", " ")
 
 
@@ -97,21 +129,14 @@ def add_shared_legend(figure: Figure, order: Iterable[str]) -> None:
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    names = [name for name in order if name in entries]
-    figure.legend([entries[name] for name in names], names, loc="outside upper center", ncols=3)
-
-
-def save_figure(draw: Callable[[], Figure], paths: Iterable[Path], notes: Iterable[str]) -> None:
-    """Call `draw` in the shared style, and save its figure, with the notes below, to each path."""
-    with style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = draw()
-        if footnote := one_line(" ".join(notes)):
-            lines = textwrap.wrap(footnote, 115)
-            figure.set_figheight(min(figure.get_figheight() + 0.12 * (len(lines) - 1), HEIGHT))
-            figure.supxlabel("\n".join(lines), fontsize=7, color=GRAY)
-        for path in paths:
-            with atomic(path) as scratch:
-                undated = {"CreationDate": None} if path.suffix == ".pdf" else None
-                figure.savefig(scratch, dpi=170, metadata=undated)
-            figure.set_layout_engine("none")  # laying out is half the cost, and once is enough
+    names = [name for name in dict.fromkeys(order) if name in entries]
+    labels = [wrap_label(name, 30) for name in names]
+    longest = max(len(line) for label in labels for line in label.splitlines())
+    figure.legend(
+        [entries[name] for name in names],
+        labels,
+        loc="outside upper center",
+        ncols=max(1, characters_in(1) // (longest + 1)),
+        columnspacing=1,
+        handletextpad=0.3,
+    )

@@ -14,26 +14,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, StrMethodFormatter
 
 from pacssl.report.figures import canvas
-from pacssl.report.figures.canvas import BLUE, GREEN, ORANGE, PINK, RED, SKY, Look
+from pacssl.report.figures.canvas import Drawing, Look
+from pacssl.report.findings import caption_notes
 from pacssl.report.formatting import join_parts, one_line
 from pacssl.report.headings import cell_labels, describe_problems, describe_weights
 from pacssl.report.results import Cell, Results, complete_runs
 from pacssl.report.study_file import RunEntry
 from pacssl.training.curves import TERM
 
-_LOOKS: list[Look] = [
-    {"color": colour, "marker": marker, "ms": 2.5, "lw": 1}
-    for colour, marker in zip(
-        (BLUE, RED, GREEN, ORANGE, PINK, SKY, "black"), "os^vDPX", strict=True
-    )
-]
-_UNNAMED_LOOK: Look = {"color": BLUE, "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
+_LOOKS: list[Look] = [{"color": f"C{n}", "marker": m, "ms": 3} for n, m in enumerate("os^vDPX")]
+_UNNAMED_LOOK: Look = {"color": "C0", "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
 _DASHES = {"prior": "-", "posterior": ":"}
 _MAX_BANDS = 8
-_FONT_SIZE = 7.5
+_TITLES = {"effective_rank": "effective rank", "accuracy": "accuracy (%)"}
 
 
-def draw_training(results: Results) -> Figure:
+def draw_training(results: Results) -> Drawing:
     """Draw each epoch of the priors, followed by each epoch of the posteriors."""
     cells = [
         cell
@@ -41,24 +37,31 @@ def draw_training(results: Results) -> Figure:
         if any(run.curves for run in cell.complete)
     ]
     if not cells:
-        return canvas.empty_figure("no run has trained an encoder")
+        return canvas.empty_drawing("no run has trained an encoder")
     bands = _group_into_bands(results, cells)
-    across = 3 if len(bands) <= 2 else 5
+    across = canvas.panels_across(2 if len(bands) <= 2 else 1.25)
     legends = {title: _legend_labels(results, band, len(bands)) for title, band in bands.items()}
     heights = []
     for title, band in bands.items():
         panel_rows = math.ceil(len(_curve_columns(band)) / across)
-        legend_rows = math.ceil(len(legends[title]) / 2)
-        heights.append(0.3 + panel_rows * 4.5 / across + 0.15 * legend_rows)
-    height = min(sum(heights) + 0.6, canvas.HEIGHT)
-    figure = Figure(figsize=(canvas.WIDTH, height), layout="constrained")
-    figure.get_layout_engine().set(h_pad=0.02, w_pad=0.03)  # type: ignore[union-attr, call-arg]
-    figure.suptitle("By epoch: the prior (solid), then the posterior (dotted)", size=8)
+        legend_rows = math.ceil(len(legends[title]) / canvas.panels_across(3))
+        panel_height = 0.25 + 0.6 * canvas.figure_width() / across
+        heights.append(panel_rows * panel_height + (0.3 + 0.15 * legend_rows) * canvas.type_scale())
+    size = canvas.figure_width(), min(sum(heights), canvas.MAX_HEIGHT)
+    figure = Figure(figsize=size, layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.03, w_pad=0.05)  # type: ignore[union-attr, call-arg]
     parts = figure.subfigures(len(bands), squeeze=False, height_ratios=heights).flat
     for part, (title, band) in zip(parts, bands.items(), strict=True):
-        part.suptitle(textwrap.shorten(title, 100), x=0.01, ha="left", size=8, weight="bold")
+        part.suptitle(
+            canvas.wrap_label(title, canvas.characters_in(0.85)), x=0.01, ha="left", weight="bold"
+        )
         _draw_band(part, band, legends[title], across)
-    return figure
+    sentences = [
+        "Training curves of the prior (solid), and then of the posterior (dotted).",
+        "Each run has its own line. None of these values is a certificate.",
+        *caption_notes(results, cells, []),
+    ]
+    return Drawing(figure, sentences)
 
 
 def _group_into_bands(results: Results, cells: list[Cell]) -> dict[str, list[Cell]]:
@@ -103,13 +106,14 @@ def _draw_band(part: SubFigure, band: list[Cell], labels: list[str], across: int
             for run in cell.complete:
                 _plot_run(axes, run, column, look)
         _format_panel(axes, column)
+        if place > len(columns) - across:
+            axes.set_xlabel("epoch", fontsize="small", labelpad=1)
     if labels:
         part.legend(
             [Line2D([], [], **look) for look in looks[: len(labels)]],
             labels,
             loc="outside lower center",
-            ncols=2,
-            fontsize=_FONT_SIZE,
+            ncols=canvas.panels_across(3),
             labelspacing=0.2,
             borderpad=0,
         )
@@ -127,14 +131,14 @@ def _plot_run(axes: Axes, run: RunEntry, column: str, look: Look) -> None:
 
 
 def _format_panel(axes: Axes, column: str) -> None:
-    title = "effective rank" if column == "effective_rank" else column.removeprefix(TERM)
-    axes.set_title(textwrap.fill(one_line(title), 18), fontsize=8, pad=3)
-    axes.tick_params(labelsize=_FONT_SIZE, length=2, pad=1.5)
+    title = _TITLES.get(column) or one_line(column.removeprefix(TERM))
+    axes.set_ylabel(textwrap.fill(title, 16, max_lines=2), fontsize="small", labelpad=2)
+    axes.tick_params(length=2, pad=1.5)
     axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     low, high = axes.dataLim.intervaly
     if column == "accuracy":
-        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}")
     elif column != "effective_rank" and 0 < 100 * low < high:  # losses of different magnitudes
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(numticks=4))

@@ -7,6 +7,7 @@ import base64
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from PIL import Image
 from pacssl.certificates.certificate import Certificate
 from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.reading import (
+    certified_decisions,
     claim_context,
     class_errors,
     classifier_evidence,
@@ -33,6 +35,7 @@ from pacssl.evaluation.scores import Predictions, Scores
 from pacssl.report.findings import class_notes, describe_refutations, describe_selection
 from pacssl.report.formatting import format_confidence, format_number, format_percent, is_vacuous
 from pacssl.report.metrics import CLASSIFIER_ERROR, parse_metric
+from pacssl.report.pages.confusion import ConfusionMatrix, confusion_matrices
 from pacssl.report.results import Results, certificate_rows
 from pacssl.report.study_file import DatasetEntry, RunEntry
 from pacssl.utils.text import format_count
@@ -42,7 +45,6 @@ ScoresReader = Callable[[Path, str], Predictions]
 Bar = tuple[str, float | None, float | None]
 """A row of a bar chart: its label, a measured rate, and the bound on that rate."""
 
-_MAX_CLASSES = 20  # in the confusion matrix, which must fit on the first page
 _SENTENCES = {
     "top1_error": "It gets {bound} of new images wrong{averaged}.",
     "miss_rate": "It misses {bound} of the images that are not “{negative}”.",
@@ -84,6 +86,10 @@ class Card:
     """The folder of the classifier's files, relative to the page."""
     model: str = ""
     """A sentence on a trained encoder. A frozen one is described by its certificates."""
+    certified_on: str = field(default_factory=lambda: date.today().isoformat())
+    """The day on which the certificates were made. It is empty if that was not recorded."""
+    other_claim_refuted: bool = False
+    """Whether a test refutes a claim of the same run that is not on this classifier."""
     selection: Sequence[str] = ()
     """Sentences on how the encoder was chosen among candidates."""
     study_warnings: Sequence[str] = ()
@@ -146,6 +152,24 @@ class Card:
         return list(dict.fromkeys([*refuted, *doubts]))
 
     @property
+    def verdict(self) -> tuple[str, str]:
+        """The outcome in a word or two, and a sentence that gives the reason."""
+        if refutations(self.certificates) or self.other_claim_refuted:
+            return (
+                "Refuted",
+                "Test images contradict a bound, so do not rely on it for their source.",
+            )
+        if is_vacuous(self.top1.bound):
+            return "No guarantee", "The bound on the error is 100%."
+        if self.unmet_targets:
+            return (
+                "Target not met",
+                "The bounds below are certified, but not all that was asked for.",
+            )
+        error = f"The top-1 error is bounded by {format_percent(self.top1.bound, up=True)}."
+        return "Certified, with warnings" if self.warnings else "Certified", error
+
+    @property
     def confidence(self) -> str:
         """A sentence on the probability that each claim holds, and that all of them do."""
         each = format_confidence(self.top1.delta)
@@ -177,6 +201,20 @@ class Card:
     def data_notes(self) -> list[str]:
         """Sentences on how the data was read, so that a wrong reading is noticed."""
         return [*class_notes(self.data), *self.data.reading]
+
+    @property
+    def training_notes(self) -> list[str]:
+        """Sentences on the unlabelled images, if the encoder was trained and there are any."""
+        if self.context.frozen or not self.data.unlabelled:
+            return []
+        trained = format_count(self.data.unlabelled, "unlabelled image")
+        sentences = [f"The encoder also trained on {trained}."]
+        if self.data.reserved:
+            sentences.append(
+                f"It was not shown {self.data.reserved:,} more, so that those can certify once "
+                "they are labelled."
+            )
+        return sentences
 
     @property
     def evidence(self) -> list[str]:
@@ -239,30 +277,11 @@ class Card:
             return None
         return self.predictions.held_out if self.context.external else self.predictions.validation
 
-    def confusion_matrix(self) -> tuple[list[str], list[list[int]]]:
-        """Return the class names, and the numbers of images by true and by predicted class.
-
-        Only the most confused classes get a row of their own. The rest are merged as "(others)".
-        """
+    def confusion_matrices(self) -> list[ConfusionMatrix]:
+        """Return what the classifier decides at its certified thresholds, against the truth."""
         assert self.shown_scores and self.data.classes
-        names, predicted = self.data.classes, self.shown_scores.predicted
-        unknown, labels = len(names), self.shown_scores.labels
-        labels = np.where((labels >= 0) & (labels < len(names)), labels, unknown)
-
-        wrong = labels != predicted
-        involved = np.concatenate([labels[wrong], predicted[wrong]])
-        confusions = np.bincount(involved, minlength=len(names))[: len(names)]
-        kept = np.sort(np.argsort(-confusions, kind="stable")[:_MAX_CLASSES])
-
-        others = len(kept)
-        places = np.full(len(names) + 1, others)
-        places[kept] = np.arange(len(kept))
-        counts = np.zeros((others + 1, others + 1), int)
-        np.add.at(counts, (places[labels], places[predicted]), 1)
-        titles = [names[index] for index in kept]
-        if counts[others].any() or counts[:, others].any():
-            titles.append("(others)")
-        return titles, counts[: len(titles), : len(titles)].tolist()
+        decisions = certified_decisions(self.certificates)
+        return confusion_matrices(self.shown_scores, self.data.classes, decisions)
 
     def class_bars(self) -> Iterator[Bar]:
         """Yield the error and the bound of each class, the worst first."""
@@ -323,9 +342,8 @@ def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None
     """
     rows = [row for row in certificate_rows([run]) if row.metric.family == "holdout"]
     certificates = {row.metric.name: results.verify_certificate(row) for row in rows}
-    warnings = list(results.study.warnings)
-    if not refutations(certificates):  # another of the run's claims may be refuted
-        warnings = [*describe_refutations(results, [run]), *warnings]
+    others_refuted = [] if refutations(certificates) else describe_refutations(results, [run])
+    warnings = [*others_refuted, *results.study.warnings]
     if run.collapsed:
         warnings.append("The encoder collapsed: it maps all images to nearly one point.")
     predictions = None
@@ -341,6 +359,8 @@ def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None
         unmet_targets=run.unmet_targets,
         folder="." if run is find_sole_classifier(results) else f"runs/{run.name}",
         model="" if run.frozen else f"The encoder {run.encoder}, {how} with {run.title}.",
+        certified_on=run.certified_on,
+        other_claim_refuted=bool(others_refuted),
         selection=describe_selection(results, run),
         study_warnings=warnings,
         test_values={r.metric.name: r.test_value for r in rows if r.test_value is not None},

@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import DictLoader, Environment, StrictUndefined
+from PIL import Image
 
 from pacssl.report.findings import (
     describe_findings,
@@ -18,8 +19,8 @@ from pacssl.report.findings import (
 )
 from pacssl.report.formatting import format_percent
 from pacssl.report.headings import labelled_cells
-from pacssl.report.metrics import CLASSIFIER_ERROR
 from pacssl.report.pages.card import Card, ScoresReader, build_card, find_sole_classifier, has_card
+from pacssl.report.ratio_sweep import VERDICT_RULE
 from pacssl.report.results import Results, certificate_metrics, certificate_rows, complete_runs
 from pacssl.report.text_table import TextTable
 from pacssl.utils.storage import write_text
@@ -28,19 +29,6 @@ REPORT = "report.html"
 
 # Each template is named here, so that an edit of it changes this module's fingerprint.
 _TEMPLATES = ("frame.html", "card.html", "study.html")
-_CAPTIONS = {
-    "bounds": "Each bound is drawn against its own predictor's value on the test split. Filled "
-    "marks are certificates, and hollow ones are the papers' formulas. Further left is tighter.",
-    "a1": "Figure 1 of Wasserer et al.: probe accuracy as α scales the ratio of the loss weights.",
-    "kl": "The papers' bounds against the KL divergence, with this study's and the printed values.",
-    "labels": "The certified top-1 error by the number of labels that fit the probe. A run's "
-    "points share one δ. The certificate split needs labels in addition to these.",
-    "sigma": "How tightly each class clusters, by paper B's σ and paper A's σ′. Both values are "
-    "estimates.",
-    "training": "Each epoch of the prior and then the posterior. None of this is a certificate.",
-}
-# A figure is left off the page if no run has this metric.
-_REQUIRED_METRICS = {"labels": CLASSIFIER_ERROR, "sigma": "sigma", "kl": "published.mcdiarmid"}
 
 
 def write_card(card: Card, path: Path) -> None:
@@ -82,11 +70,15 @@ def write_page(
         study_warnings=study_warnings(results),
         unmet_targets=describe_unmet_targets(results),
         findings=describe_findings(results),
-        notes=[*scope_notes(results, cells), *legend_notes(certified, cells)],
+        notes=[
+            *scope_notes(results, cells),
+            *legend_notes(certified, cells),
+            *([VERDICT_RULE] if results.sweep_cells() else []),
+        ],
         figures=[
-            (caption, base64.b64encode(figures[name].read_bytes()).decode())
-            for name, caption in _CAPTIONS.items()
-            if name in figures and _has_content(results, name)
+            (caption, base64.b64encode(picture.read_bytes()).decode())
+            for picture in figures.values()
+            if (caption := _read_caption(picture))
         ],
         tables=tables,
         certificates={run.name: verified[run.name] for run in complete_runs(cells)},
@@ -94,11 +86,10 @@ def write_page(
     )
 
 
-def _has_content(results: Results, figure: str) -> bool:
-    runs = results.study.runs
-    if figure in _REQUIRED_METRICS:
-        return any(_REQUIRED_METRICS[figure] in run.values for run in runs)
-    return figure != "training" or any(run.curves for run in runs)
+def _read_caption(picture: Path) -> str:
+    """Return the caption in a figure's PNG file. A figure with nothing to show has none."""
+    with Image.open(picture) as image:
+        return str(image.info.get("Description", ""))
 
 
 def _write_html(path: Path, template: str, **context: object) -> None:

@@ -11,6 +11,7 @@ from pacssl.report.findings import (
     describe_findings,
     describe_unmet_targets,
     scope_notes,
+    seed_notes,
     study_warnings,
 )
 from pacssl.report.formatting import format_percent, one_line
@@ -38,6 +39,7 @@ def summarise_study(folder: Path) -> str:
     notes = [
         *scope_notes(results, cells),
         *_data_notes(results),
+        *seed_notes(cells, certified=True),
         *caveat_notes(cells),
         *budget_notes(results),
     ]
@@ -62,7 +64,7 @@ def summarise_card(card: Card, folder: Path) -> str:
         *_failures(card.warnings, card.unmet_targets),
         _wrap(map(_with_measured_values, card.statements), bullet="- "),
         _wrap([" ".join([card.confidence, *card.scope, card.evidence[0], *card.selection])]),
-        _wrap([" ".join(card.data_notes)]),
+        _wrap([" ".join([*card.data_notes, *card.training_notes])]),
         _wrap([" ".join(card.pretext)]),
         [f"Model card: {folder / REPORT}"],
     )
