@@ -9,7 +9,7 @@ import ast
 import re
 import symtable
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 LIBRARIES = ("pacssl", "numpy", "scipy", "timm", "torch", "torchvision", "transformers")
 """Packages that hold none of a user's code, wherever they are installed."""
@@ -28,8 +28,13 @@ def select_definition(module: ast.Module, name: str) -> ast.Module:
     """Return the statements of a module that can affect what it defines as `name`."""
     statements = [node for node in module.body if not _runs_only_as_script(node)]
     used = set().union(*map(_global_names, statements))
-    uses = {node: _global_names(node) for node in _split_imports(statements, used)}
-    defines = {node: _defined_names(node) for node in uses}
+    defines: dict[ast.stmt, set[str]] = {}
+    for node in statements:
+        if _imports_users_code(node) and not _defined_names(node) & used:
+            defines[node] = set()  # it is imported for its effect, and so must stay
+        else:
+            defines |= {part: _defined_names(part) for part in _split_import(node)}
+    uses = {node: _global_names(node) for node in defines}
 
     def with_all_they_use(start: Iterable[ast.stmt]) -> set[ast.stmt]:
         found, waiting = set(), list(start)
@@ -54,18 +59,11 @@ def _runs_only_as_script(node: ast.stmt) -> bool:
     return is_guard and ast.unparse(node).startswith("if __name__ == '__main__':")
 
 
-def _split_imports(statements: list[ast.stmt], used: set[str]) -> Iterator[ast.stmt]:
-    """Yield the statements, with each import split into one for each name.
-
-    An unused import of a user's module is there for its effect. It is wrapped so that it stays.
-    """
-    for node in statements:
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            yield node
-        elif _imports_users_code(node) and not _defined_names(node) & used:
-            yield ast.If(ast.Constant(True), [node], [])
-        else:
-            yield from (type(node)(**vars(node) | {"names": [alias]}) for alias in node.names)
+def _split_import(node: ast.stmt) -> list[ast.stmt]:
+    """One import for each name of an import. Any other statement stays as it is."""
+    if isinstance(node, ast.ImportFrom):
+        return [ast.ImportFrom(node.module, [alias], node.level) for alias in node.names]
+    return [ast.Import([alias]) for alias in node.names] if isinstance(node, ast.Import) else [node]
 
 
 def _defined_names(node: ast.stmt) -> set[str]:
