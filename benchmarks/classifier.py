@@ -27,21 +27,23 @@ from pacssl.stages.running import run_study
 from pacssl.store.attempts import SHARED_ATTEMPTS
 from pacssl.study.study import Study
 
+ENCODER = "facebook/dinov2-small"
 OPTIONS = [
-    *("--group", "sender_id", "--encoder", "facebook/dinov2-small", "--size", "112"),
+    *("--group", "sender_id", "--encoder", ENCODER, "--size", "112"),
     *("--exclude-label", "Not sure", "--exclude-label", "Skip", "--exclude-label", "Other"),
     *("--max-error", "0.25", "--coverage", "0.9"),
 ]
 _MARK = "PACSSL_BENCHMARK"
 
 
-def cpu_seconds(command: list[str]) -> float:
-    """Run a command, and return the CPU time of all its processes.
+def cpu_seconds(command: list[str], **environment: str) -> float:
+    """Run a command without showing its output, and return the CPU time of all its processes.
 
     They are sampled, since no parent waits for the jobs of the fork server.
     """
     mark, ours, seconds = str(time.time_ns()), dict[psutil.Process, bool](), {}
-    with subprocess.Popen(command, env=os.environ | {_MARK: mark}) as child:
+    variables = os.environ | environment | {_MARK: mark}
+    with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             for process in psutil.process_iter():
                 with contextlib.suppress(psutil.Error):
@@ -82,7 +84,7 @@ def times(clothing: Path, out: Path) -> None:
         f"First run {first:.1f} s; after a changed label {again:.1f} s, {again / first:.2f} of it"
     )
     script = Path(__file__).with_name("plain_script.py")
-    plain = cpu_seconds([sys.executable, str(script), str(photos)])
+    plain = cpu_seconds([sys.executable, str(script), str(photos), ENCODER, str(out / "probe.npz")])
     print(f"Plain script {plain:.1f} s; the first run takes {first / plain:.2f} times as long")
 
 

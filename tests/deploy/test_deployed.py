@@ -96,6 +96,22 @@ def test_walks_folders_and_survives_unreadable_images(project, folder, capsys):
     assert {key: json.loads(text) for key, text in row.items()}.items() < rows[0].items()
 
 
+def test_an_image_without_finite_features_costs_only_its_own_row(folder, photos, capsys):
+    Path("logs.py").write_text(
+        "from torch import nn\n"
+        "class Logs(nn.Module):\n"
+        "    def forward(self, images): return images.abs().mean((2, 3)).log()\n"
+    )
+    assert main(["certify", str(photos), "--limit", "40", "--encoder", "logs:Logs"]) == 0
+    Image.new("RGB", (9, 9)).save("black.png")
+    files = [str(photos / "green/1.jpg"), "black.png", str(photos / "blue/2.jpg")]
+    capsys.readouterr()
+    assert main(["predict", "certificates", *files, "--json", "--encoder", "logs:Logs"]) == 1
+    out, errors = capsys.readouterr()
+    assert [row["file"] for row in json.loads(out)] == files[::2]
+    assert "black.png: The encoder gave values that are not finite" in errors
+
+
 def test_a_run_of_format_version_1_predicts_as_it_did(release, predict):
     images = np.load(release / "stripes.npz")["images"][:8]
     for number, pixels in enumerate(images):

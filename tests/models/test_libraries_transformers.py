@@ -19,9 +19,10 @@ from safetensors.torch import load_file, save_file
 import pacssl
 from pacssl.data.decoding import Decoding
 from pacssl.models.backbone import Preprocessed
+from pacssl.models.distribution import Gaussian
 from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.inference import FeatureExtractor
 from pacssl.models.preprocessing import preprocessing_of
 from pacssl.store.weights_file import Weights, write_weights
 from pacssl.utils.errors import InputError
@@ -95,7 +96,8 @@ def test_features_are_the_models_own_from_a_folder_a_file_and_a_stored_run(kind)
     assert all(any(key.endswith(name) for key in published) for name in names)
     assert weights.header["provenance"]["versions"]["transformers"] == hub.__version__
     shutil.rmtree("org")
-    torch.testing.assert_close(restored(weights).features(IMAGES), expected)
+    torch.testing.assert_close((loaded := restored(weights)).features(IMAGES), expected)
+    torch.testing.assert_close(FeatureExtractor(loaded)(IMAGES), expected)
 
 
 def test_an_adapted_models_gaussian_is_stored_under_the_published_names():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import gc
 import json
 import sys
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from pacssl.utils.text import print_notice
 
 if TYPE_CHECKING:
     from pacssl.classifier.alarms import ClaimCheck
+    from pacssl.deploy.deployed import DeployedModel
     from pacssl.deploy.monitoring import MonitoringResult
 
 _FIXED_BY_THE_RUN = ("size", "channels", "fit", "pixel_range")
@@ -26,6 +28,22 @@ def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path, help="the output of `pacssl run` or `pacssl certify`")
     add("--encoder", metavar="MODULE:CLASS", help="your encoder's class, if the run used one")
+
+
+def _load_model(arguments: argparse.Namespace) -> DeployedModel:
+    """Import PyTorch, tune the process for it, and load the run that the arguments name."""
+    # The imports make a million objects that last. Searching them for garbage again and again, and
+    # once more at the exit, would take a quarter of the start-up.
+    gc.disable()
+    try:
+        from pacssl.deploy.deployed import DeployedModel
+        from pacssl.runtime.devices import tune_process
+
+        tune_process()
+        return DeployedModel(arguments.folder, arguments.encoder)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def declare_predict(parser: argparse.ArgumentParser) -> None:
@@ -38,10 +56,10 @@ def declare_predict(parser: argparse.ArgumentParser) -> None:
 
 def _predict(arguments: argparse.Namespace) -> int:
     """Print a prediction for each image. The exit status is 1 if any could not be read."""
-    from pacssl.deploy.deployed import DeployedModel, FileClassifier
+    model = _load_model(arguments)
+    from pacssl.deploy.deployed import FileClassifier
     from pacssl.report.predictions_file import escape_name
 
-    model = DeployedModel(arguments.folder, arguments.encoder)
     classifier = FileClassifier(model)
     for warning in model.warnings():
         print_notice(f"Warning: {warning}")
@@ -80,10 +98,9 @@ def declare_monitor(parser: argparse.ArgumentParser) -> None:
 
 def _monitor(arguments: argparse.Namespace) -> int:
     """Print the verdict on the new images. The exit status is 3 if an alarm is raised."""
-    from pacssl.deploy.deployed import DeployedModel
+    model = _load_model(arguments)
     from pacssl.deploy.monitoring import monitor
 
-    model = DeployedModel(arguments.folder, arguments.encoder)
     options = with_absolute_paths(dataset_keys(arguments.images, arguments))
     warnings = model.warnings()
     if ignored := [FLAGS[key] for key in _FIXED_BY_THE_RUN if options.pop(key, None)]:
@@ -169,12 +186,11 @@ def _export(arguments: argparse.Namespace) -> int:
     """Write the file and print its claims. A refuted claim or an unmet target gives status 3."""
     if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"{missing[0]} is not installed; install the extra, pacssl[onnx].")
+    out, model = arguments.out, _load_model(arguments)
     from pacssl.certificates.reading import refutations, requested_targets
-    from pacssl.deploy.deployed import DeployedModel
     from pacssl.deploy.exporting import certificates_folder, export
     from pacssl.deploy.onnx_file import OPSET
 
-    out, model = arguments.out, DeployedModel(arguments.folder, arguments.encoder)
     claims = export(model, out, arguments.data)
 
     # An export without claims still inherits what is wrong with the run's.

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import cached_property, partial
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +19,15 @@ from torch import nn
 
 from pacssl.certificates.reading import certified_decisions, claim_context, refutations
 from pacssl.classifier.alarms import monitor_likeness
-from pacssl.data.decoding import Decoding, Picture
+from pacssl.data.decoding import Decoding
 from pacssl.data.readers.listing import image_files
 from pacssl.deploy.trained import TrainedEncoder
 from pacssl.evaluation.pilot import nearest_distances
 from pacssl.evaluation.scores import Predictions
+from pacssl.evaluation.terms import apply_probe
 from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.models.inference import FeatureExtractor
+from pacssl.runtime.arithmetic import strict
 from pacssl.store.evaluation_files import read_pilot, read_scores
 from pacssl.store.finished_runs import open_run
 from pacssl.utils.errors import InputError
@@ -32,6 +36,8 @@ from pacssl.utils.progress import progress
 from pacssl.utils.storage import Record
 
 _FAR_SHARE = 0.02  # an image is far if only this share of the certifying images was farther
+_FILES_AT_ONCE = 64
+_NOT_FINITE = "The encoder gave values that are not finite."
 
 
 class DeployedModel:
@@ -45,7 +51,8 @@ class DeployedModel:
         self.run, backbone = open_run(folder), partial(_build_backbone, encoder)
         with redirect_stdout(sys.stderr):  # what a user's module prints must not enter the output
             trained = TrainedEncoder(self.run, "prior-mean", backbone, torch.device("cpu"))
-        self.module, self.description = trained.module(), trained.predictor
+        self.module, self.description = trained.module(copy=False), trained.predictor
+        self._features = FeatureExtractor(self.module.encoder)
         self.precision = self.module.encoder.precision
         self.decoding = Decoding(**trained.decoding)
         self.classes, self.certificates = trained.classes, trained.certificates
@@ -79,18 +86,25 @@ class DeployedModel:
 
         The distances are NaN for a run of an earlier version, which kept no features to compare.
         """
-        logits, features = (part.numpy() for part in self.module.classify(torch.tensor(pixels)))
+        logits, distances = self.outputs(pixels, exact=False)
         if not np.isfinite(logits).all():
-            raise InputError("The encoder gave values that are not finite.")
+            raise InputError(_NOT_FINITE)
+        return logits, distances
+
+    @strict
+    def outputs(self, pixels: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Like `classify`, but leave it to the caller to check that the logits are finite.
+
+        With `exact`, an image's logits are to the last bit those that it gets alone.
+        """
+        probe = self.module.probe
+        assert probe is not None
+        features = self._features(self.module.normalise(torch.tensor(pixels)), exact).float()
+        logits = torch.cat([apply_probe(probe, row.clone()) for row in features.split(1)]).numpy()
         if self._reference_features is None:
             return logits, np.full(len(logits), np.nan)
-        return logits, nearest_distances(features, self._reference_features)
-
-    def probabilities(self, pictures: Iterable[Picture]) -> np.ndarray:
-        """Decode pictures as the run's were, and return their probabilities (n, classes)."""
-        self.check_has_classifier()
-        logits = [self.classify(self.decoding.pixels(picture)[None])[0] for picture in pictures]
-        return softmax(np.array(logits, float).reshape(-1, len(self.classes)), axis=1)
+        finite = features.nan_to_num(0, 0, 0).numpy()
+        return logits, nearest_distances(finite, self._reference_features)
 
     @cached_property
     def _reference_features(self) -> np.ndarray | None:
@@ -127,6 +141,11 @@ def in_batches(images: np.ndarray, size: int, label: str) -> Iterator[np.ndarray
             bar.update(len(batch))
 
 
+class _DecodedFile(NamedTuple):
+    file: Path
+    pixels: np.ndarray
+
+
 class FileClassifier:
     """Classifies image files, and keeps track of how unlike the certified images they are."""
 
@@ -144,17 +163,13 @@ class FileClassifier:
 
         A file or folder that cannot be read yields its error, so that the others still get a row.
         """
-        for path in paths:
-            try:
-                files = _list_images(path)
-            except InputError as error:
-                yield error
-                continue
-            for file in files:
-                try:
-                    yield self._classify_file(file)
-                except InputError as error:
-                    yield error
+        images = _decode_files(paths, self._model.decoding)
+        while batch := list(islice(images, _FILES_AT_ONCE)):
+            outputs: Iterator[tuple[np.ndarray, float]] = iter(())
+            if pixels := [image.pixels for image in batch if isinstance(image, _DecodedFile)]:
+                outputs = zip(*self._model.outputs(np.stack(pixels), exact=True), strict=True)
+            for image in batch:
+                yield image if isinstance(image, InputError) else self._row(image, *next(outputs))
 
     def shift_warning(self) -> str | None:
         """Return a warning if the images so far are several, and unlike the certified ones."""
@@ -189,13 +204,10 @@ class FileClassifier:
             f"{evidence} Label some, and check with `pacssl monitor`."
         )
 
-    def _classify_file(self, file: Path) -> Record:
-        model, decisions = self._model, self._model.decisions
-        pixels = model.decoding.pixels(file)
-        try:  # one image at a time, since rounding depends on the size of a batch
-            (logits,), (distance,) = model.classify(pixels[None])
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from error
+    def _row(self, image: _DecodedFile, logits: np.ndarray, distance: float) -> Record | InputError:
+        model, decisions, (file, pixels) = self._model, self._model.decisions, image
+        if not np.isfinite(logits).all():
+            return InputError(f"{file}: {_NOT_FINITE}")
         self._distances.append(distance)
         self._distance_by_pixels[hashlib.sha256(pixels.tobytes()).digest()] = distance
         probabilities = softmax(logits.astype(float))
@@ -210,6 +222,20 @@ class FileClassifier:
         if "positive" in self.fields:
             row["positive"] = bool(decisions.positive(probabilities))
         return row
+
+
+def _decode_files(paths: Iterable[Path], decoding: Decoding) -> Iterator[_DecodedFile | InputError]:
+    for path in paths:
+        try:
+            files = _list_images(path)
+        except InputError as error:
+            yield error
+            continue
+        for file in files:
+            try:
+                yield _DecodedFile(file, decoding.pixels(file))
+            except InputError as error:
+                yield error
 
 
 def _list_images(path: Path) -> list[Path]:

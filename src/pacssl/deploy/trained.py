@@ -21,6 +21,7 @@ from pacssl.evaluation.terms import Probes, apply_probe, classify
 from pacssl.models.backbone import Backbone
 from pacssl.models.encoder import Encoder, build_encoder
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.models.inference import FeatureExtractor
 from pacssl.runtime.arithmetic import strict
 from pacssl.runtime.devices import pick_device
 from pacssl.runtime.tensors import copy_module
@@ -51,8 +52,8 @@ _IMAGES_AT_ONCE = 256
 class InferenceModule(nn.Module):
     """The normalisation, the encoder and the probe as one module, from stored pixels to logits.
 
-    It computes to the last bit what was measured of clean images, in a form that `torch.export`
-    accepts. It shares the encoder's weights. `float()` converts a bfloat16 encoder to float32.
+    It computes what was measured of clean images, in a form that `torch.export` and autograd
+    accept. It shares the encoder's weights. `float()` converts a bfloat16 encoder to float32.
     """
 
     mean: Tensor
@@ -75,25 +76,18 @@ class InferenceModule(nn.Module):
 
         Without a probe, it returns the embeddings alone.
         """
-        features, embeddings = self.encode(images)
+        features, embeddings = self.encoder.encode(self.normalise(images))
         return embeddings if self.probe is None else (apply_probe(self.probe, features), embeddings)
 
-    @strict
-    def classify(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits, and the backbone's features from which the probe computed them."""
-        assert self.probe is not None
-        features, _ = self.encode(images)
-        return apply_probe(self.probe, features), features
-
-    def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the backbone's features, and the unit embeddings."""
+    def normalise(self, images: Tensor) -> Tensor:
+        """Turn stored pixels into the encoder's input, of shape (n, channels, height, width)."""
         if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[3] != len(self.mean):
             raise ValueError(
                 f"Images must be uint8 of shape (n, height, width, {len(self.mean)}), "
                 f"not {images.dtype} of shape {tuple(images.shape)}."
             )
         normalised = (images.float() * (1 / 255) - self.mean) * self.scale
-        return self.encoder.encode(normalised.contiguous().permute(0, 3, 1, 2))
+        return normalised.contiguous().permute(0, 3, 1, 2)
 
 
 class TrainedEncoder:
@@ -133,6 +127,7 @@ class TrainedEncoder:
             self._redraw = weights.load_gaussian(encoder, device).sampler()
         else:
             weights.load_mean(encoder, device, deployed=predictor == "prior-mean")
+        self._features = encoder.features if self._redraw else FeatureExtractor(encoder)
         self._generator = torch.Generator(device)
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
 
@@ -196,14 +191,17 @@ class TrainedEncoder:
         names = [self.classes[label] for label in labels.tolist()]
         return names[0] if single else names
 
-    def module(self) -> InferenceModule:
-        """Return a fixed predictor as an independent module, for images of the stored size."""
+    def module(self, *, copy: bool = True) -> InferenceModule:
+        """Return a fixed predictor as a module, for images of the stored size.
+
+        With `copy=False` it shares this object's weights, which must then be left unchanged.
+        """
         if self._redraw:
             raise InputError(
                 "The posterior draws new weights for every call, so no one module stands for it. "
                 'Load the predictor "prior-mean" or "drawn", which are fixed and certified.'
             )
-        return copy_module(self._module).requires_grad_(False)
+        return (copy_module(self._module) if copy else self._module).requires_grad_(False)
 
     def __repr__(self) -> str:
         claims = [f"  {name}: {record.claim}" for name, record in self.certificates.items()]
@@ -226,8 +224,8 @@ class TrainedEncoder:
             raise InputError("There are no images.")
         while batch:
             stacked = torch.from_numpy(np.stack(batch)).to(self._module.encoder.device)
-            features, embeddings = self._module.encode(stacked)
-            yield embeddings if head else features
+            features = self._features(self._module.normalise(stacked))
+            yield self._module.encoder.unit_embeddings(features) if head else features.float()
             batch = list(islice(pixels, _IMAGES_AT_ONCE))
 
 

@@ -4,6 +4,7 @@ Building also checks a backbone that is not built in. A certificate needs each i
 be a fixed function of that image and the weights alone.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +18,7 @@ from pacssl.models.architectures import Shape, initialise, projection_head
 from pacssl.models.backbone import Backbone, Preprocessed, load_state_file
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
 from pacssl.models.gaussian import GaussianModule
-from pacssl.models.libraries import build_published
+from pacssl.models.libraries import ZeroInitialisation, build_published
 from pacssl.runtime.arithmetic import pick_precision, strict_forward
 from pacssl.runtime.tensors import learnable_parameters, restoring, unit_length
 from pacssl.utils.errors import InputError
@@ -60,7 +61,7 @@ class Encoder(nn.Module):
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features (n, width) and unit embeddings (n, dim) of normalised images."""
         features = self.features(images)
-        return features.float(), unit_length(self._embed(features))
+        return features.float(), self.unit_embeddings(features)
 
     def features(self, images: Tensor) -> Tensor:
         """Return the backbone's features of normalised images, in the encoder's own precision."""
@@ -68,6 +69,10 @@ class Encoder(nn.Module):
         layout = torch.channels_last if self.settings.built_in else torch.contiguous_format
         images = images.to(self.placement.dtype).contiguous(memory_format=layout)
         return strict_forward(self.backbone, images, trusted=not self.settings.custom).flatten(1)
+
+    def unit_embeddings(self, features: Tensor) -> Tensor:
+        """Return the unit embeddings (n, dim) that the head makes of the backbone's features."""
+        return unit_length(self._embed(features))
 
     def _embed(self, features: Tensor) -> Tensor:
         return self.head(features)[:, : self.dim].float()
@@ -156,15 +161,20 @@ def build_encoder(
         stored: The header of a weights file. Only the architecture is then built, for those weights
             to be loaded into, and nothing is downloaded.
     """
+    # Such a model passed the checks before it was stored, and loading notices if it has changed.
+    checked = settings.published and "check_values" in (stored or {})
     with seed_globally(seed):
-        backbone = backbone or build_backbone(settings, shape, stored)
+        with ZeroInitialisation() if checked else nullcontext():
+            backbone = backbone or build_backbone(settings, shape, stored)
         module = backbone.module.float().eval()
         if settings.has_preprocessing:
             module = Preprocessed(module, backbone.preprocessing, tuple(shape)).eval()
         before = backbone.checksum() if settings.frozen and settings.custom else None
         if settings.frozen:
             module.requires_grad_(False)
-        width = _check_backbone(settings, module, shape)
+        width = (
+            _count_features(module, shape) if checked else _check_backbone(settings, module, shape)
+        )
         if before and before != backbone.checksum():
             raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
         return Encoder(module, width, settings, backbone)
@@ -213,6 +223,11 @@ def instantiate_backbone(
     if settings.weights and not stored:
         load_state_file(backbone, Path(settings.weights), settings.weights_prefix)
     return backbone
+
+
+@torch.no_grad()
+def _count_features(backbone: nn.Module, shape: Shape) -> int:
+    return backbone(torch.zeros(1, shape[2], shape[0], shape[1])).numel()
 
 
 @torch.no_grad()

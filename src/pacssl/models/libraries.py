@@ -18,6 +18,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pacssl.models.backbone import Backbone, Preprocessed, TensorNames
 from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
@@ -47,6 +48,17 @@ def build_published(settings: EncoderSettings, stored: Record | None) -> Backbon
     if library == "torchvision":
         return _from_torchvision(model, arguments, download)
     return _from_stored_config(stored) if stored else _from_transformers(settings, download)
+
+
+class ZeroInitialisation(TorchDispatchMode):
+    """Gives parameters zeros in place of slow random values. Use it if a file replaces them."""
+
+    _RANDOM_FILLS = torch.ops.aten.normal_.default, torch.ops.aten.uniform_.default
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._RANDOM_FILLS and isinstance(args[0], nn.Parameter):
+            return args[0].zero_()
+        return func(*args, **kwargs or {})
 
 
 def _from_timm(name: str, arguments: Record, download: bool) -> Backbone:

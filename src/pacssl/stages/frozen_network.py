@@ -12,6 +12,7 @@ import torch
 from pacssl.config.recipe import PriorRecipe
 from pacssl.data.store import Manifest
 from pacssl.models.encoder import Encoder, build_encoder
+from pacssl.models.inference import FeatureExtractor
 from pacssl.runtime.arithmetic import strict
 from pacssl.runtime.devices import claim_device, tune_process
 from pacssl.runtime.reproducibility import derive_seed
@@ -39,7 +40,7 @@ def build_frozen_encoder(
         frozen=encoder.describe(manifest.shape),
         encoder=encoder.provenance(),
     )
-    return fitted, _FeatureExtractor(encoder, gpu_lock)
+    return fitted, _PixelEncoder(encoder, gpu_lock)
 
 
 @strict
@@ -48,7 +49,7 @@ def load_frozen_encoder(
 ) -> Encode:
     """Return the function that encodes images, for the weights that are stored at `path`."""
     device, gpu_lock = claim_device(options.device, options.gpu_assigned)
-    return _FeatureExtractor(_load(Weights.read(path, fitted.weights), recipe, device), gpu_lock)
+    return _PixelEncoder(_load(Weights.read(path, fitted.weights), recipe, device), gpu_lock)
 
 
 @strict
@@ -63,15 +64,15 @@ def _load(weights: Weights, recipe: PriorRecipe, device: torch.device) -> Encode
     return weights.load_mean(encoder, device, deployed=True)
 
 
-class _FeatureExtractor:
+class _PixelEncoder:
     """Maps uint8 images (n, height, width, channels) to features. It keeps its GPU reserved."""
 
     def __init__(self, encoder: Encoder, gpu_lock: object) -> None:
         tune_process()
-        self._encoder, self._gpu_lock = encoder, gpu_lock
+        self._features, self._device = FeatureExtractor(encoder), encoder.device
+        self._gpu_lock = gpu_lock
 
-    @strict
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        pixels = to_device(images, self._encoder.device).float().mul_(1 / 255)
-        return self._encoder.features(pixels.permute(0, 3, 1, 2)).float().numpy(force=True)
+        pixels = to_device(images, self._device).float().mul_(1 / 255)
+        return self._features(pixels.permute(0, 3, 1, 2)).float().numpy(force=True)

@@ -18,9 +18,10 @@ from torch import Tensor
 
 from pacssl.data.decoding import Decoding
 from pacssl.data.store import Manifest
+from pacssl.models.distribution import Gaussian
 from pacssl.models.encoder import Encoder, Model, encoder_of
 from pacssl.models.encoder_settings import EncoderSettings
-from pacssl.models.gaussian import Gaussian, GaussianModule
+from pacssl.models.gaussian import GaussianModule
 from pacssl.runtime.arithmetic import strict
 from pacssl.runtime.tensors import (
     Tensors,
