@@ -30,7 +30,7 @@ from pacssl.utils.text import format_list
 
 PER_GROUP = 3
 """How many labels a group gets before other images are preferred. A bound counts a group once."""
-_MAX_LIKENESS = 0.9  # the correlation of two looks, above which the second one waits
+_MAX_LIKENESS = 0.95  # the correlation of two looks, above which the second one waits
 
 Classifier = Callable[[Iterable[Picture]], np.ndarray]
 """Maps pictures to their class probabilities, with a row for each."""
@@ -190,7 +190,7 @@ def _least_certain(
     rows = rows[np.argsort(first - second, kind="stable")]
 
     assert table.looks is not None
-    looks = table.looks[rows] - table.looks[rows].mean(axis=0, dtype=np.float32)
+    looks = table.looks[rows] - table.looks[rows].mean(axis=1, dtype=np.float32, keepdims=True)
     looks /= np.maximum(np.linalg.norm(looks, axis=1, keepdims=True), 1)
     is_taken, likeness, of_group = np.zeros(len(rows), bool), np.zeros(len(rows)), Counter[int]()
     for place, unit in enumerate(table.units[rows].tolist()):
