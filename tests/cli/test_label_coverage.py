@@ -78,7 +78,7 @@ def test_rounds_of_requested_labels(tmp_path, monkeypatch):
 
     def draw(rng, count):
         labels = rng.integers(2, size=count)
-        return pixels(looks(rng, labels, np.where(rng.random(count) < 0.5, 0, 0.8))), labels
+        return pixels(looks(rng, labels, np.where(rng.random(count) < 0.55, 0, 2))), labels
 
     def logits(images):
         probe = load_file("out/probe.safetensors")["probe"]

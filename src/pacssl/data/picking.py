@@ -69,6 +69,8 @@ def read_for_labelling(settings: DataSettings) -> ImageTable:
             f"Every image in {settings.path} has a label, from {table.labels_from}. If those are "
             f"no labels, set `label_column: {NO_COLUMN}`."
         )
+    # The default share differs while there is no label at all.
+    settings = settings.model_copy(update={"prior_fraction": settings.fractions()[0]})
     with complete_table(table, settings, storage=None, keep_unlabelled=True) as (table, _):
         return table
 

@@ -99,6 +99,9 @@ class Labelling:
         self.uses_folders = bool(from_folders)
         for table, labels in requested.items():
             self._add_requested(table, labels)
+        if requested:
+            names = format_list([table.name for table in requested], 2)
+            self.table_sources.append(f"the column {LABEL} of {names}")
 
         self.columns: dict[str, dict[Path, str]] = {}
         for table in tables:
@@ -127,7 +130,6 @@ class Labelling:
                 f"{self.labels[images[0]]} elsewhere. Correct one of them."
             )
         self.labels = labels | self.labels
-        self.table_sources.append(_describe_column(table, LABEL))
 
     def _choose_columns(self, tables: list[LabelTable]) -> dict[LabelTable, str]:
         """Take the evident columns of labels, and judge the other tables in their light."""
