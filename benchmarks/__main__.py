@@ -31,7 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    results = {}
+    results: dict[str, Any] = {}
     for name in options.cases:
         if name == "scaling":
             results[name] = scaling(options.precision)

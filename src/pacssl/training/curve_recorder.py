@@ -86,7 +86,7 @@ def rank_and_accuracy(embeddings: Tensor, labels: np.ndarray) -> tuple[float, fl
     if not (labelled := labels >= 0).all():
         if labelled.sum() < _FEWEST_LABELS:
             return rank, math.nan
-        eigenvalues, components = _principal_components(embeddings[labelled])
+        eigenvalues, components = _principal_components(embeddings[torch.from_numpy(labelled)])
         labels = labels[labelled]
     classes = torch.from_numpy(np.unique(labels, return_inverse=True)[1])
     targets = torch.nn.functional.one_hot(classes).double()
