@@ -20,6 +20,7 @@ EVERY_RULE = {key: value for key, value in CONFIG.items() if key != "loss"} | {
         {"encoder": FROZEN, "loss": "simclr", "seed": 1},
     ],
     "sweep": {"alphas": [2], "experiments": [{"loss": "bt"}]},
+    "certificate": {"bounds": ["mine:gap"]},
 }
 LISTING_SNAKEFILE = f"""
 import atexit, json
@@ -47,6 +48,7 @@ def jobs(tmp_path_factory):
     """Each task of the study, with the job that Snakemake makes for its record."""
     with chdir(folder := tmp_path_factory.mktemp("rules")):
         write_images("stripes.npz")
+        (folder / "mine.py").write_text("def gap(empirical, kl, n, delta, loss): return kl / n")
         (folder / "config.json").write_text(json.dumps(EVERY_RULE))
         (folder / "Snakefile").write_text(LISTING_SNAKEFILE)
         command = ["-m", "snakemake", "all", "--dry-run", "--configfile", "config.json"]

@@ -103,7 +103,8 @@ def _config_for_images(given: Record, arguments: argparse.Namespace, out: Path) 
     dataset = with_absolute_paths(dataset_keys(arguments.data, arguments))
     _check_results_apart(dataset["path"], out)
     starter = parse_config(fit_starter_config(dataset, arguments, out), "the fitted config")
-    if given.get("keep_weights") or "keep_weights=true" in map(str.lower, arguments.snakemake):
+    overrides = set(map(str.lower, arguments.snakemake))
+    if given.get("keep_weights") or overrides & {"keep_weights=true", "keep_weights=all"}:
         # An earlier release fitted other settings to the same images, and stored its runs by them.
         study = out / "results" / str(given.get("study", starter["study"]))
         starter = restore_fitted_recipe(starter, dataset, study)

@@ -34,7 +34,8 @@ CHANGED = ".snakemake/pacssl/settings-or-code-changed"
 _TICK = 10_000_000  # nanoseconds
 _REMEDY = (
     "Run without the option. If the change cannot affect training, add "
-    "`--config keep_weights=true`, which keeps the trained weights and measures them again."
+    "`--config keep_weights=true`, which keeps the trained weights and measures them again. "
+    "For an edit of your own code, it is `keep_weights=all`."
 )
 _SCRATCH = Path(CHANGED).parent  # relative, so that it needs no quotes in any working directory
 _PICKLED_HERE: set[Path] = set()
