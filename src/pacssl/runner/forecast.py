@@ -125,7 +125,10 @@ def forecast_cost(study: Study, tasks: list[Task], cores: int) -> Forecast:
         stage["seconds"] += seconds[task]
     to_decode = {task.name for task in work if task.stage == "data"}
     for survey in (data.survey for data in study.datasets.values() if data.folder in to_decode):
-        forecast.disk_bytes += sum(survey.sizes.values()) * (math.prod(survey.shape) + _LABEL_BYTES)
+        images = sum(survey.sizes.values())
+        if survey.unlabelled:  # then the training images have an array of their own
+            images += survey.prior_training + survey.sizes["certificate"]
+        forecast.disk_bytes += images * (math.prod(survey.shape) + _LABEL_BYTES)
     forecast.trainings = sum(left.trained > 0 for left in work.values())
     forecast.job_hours = sum(seconds.values()) / 3600
     forecast.hours = (_LAUNCH_SECONDS + wall_seconds(seconds, shares)) / 3600

@@ -98,10 +98,10 @@ def _training_work(task: Task, run: Run) -> Work:
     recipe, survey, prior = run.recipe, run.data.survey, run.recipe.prior
     small_steps, small_area = 0, 1.0  # the first steps of the prior may take smaller views
     if task.stage == "posterior":
-        batches = (survey.sizes["prior"] + survey.sizes["certificate"]) // recipe.batch_size
+        batches = (survey.prior_training + survey.sizes["certificate"]) // recipe.batch_size
         steps = batches * recipe.posterior.epochs
     else:
-        batches = survey.sizes["prior"] // recipe.batch_size
+        batches = survey.prior_training // recipe.batch_size
         steps = 0 if prior.kind == "random" else batches * prior.epochs
         if prior.views.size:
             small_steps = round(prior.views.share * steps)
