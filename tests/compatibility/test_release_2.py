@@ -20,7 +20,8 @@ STUDY = Path("results/finished")
 
 
 def pixels(study):
-    return read_stage_record(next(study.glob("data/*/dataset.json"))).content["pixels"]
+    digests = read_stage_record(next(study.glob("data/*/dataset.json"))).content["pixels"]
+    return digests["prior"], digests["train"]
 
 
 @pytest.mark.parametrize("predictor", ["prior-mean", "drawn", "posterior"])

@@ -8,6 +8,7 @@ from miniature import numbers, run_in_process
 
 import pacssl
 from pacssl.store.finished_runs import open_run
+from pacssl.study.study import Study
 
 VERSION = 3
 STUDY = Path("results/finished")
@@ -37,6 +38,12 @@ def test_under_keep_weights_it_trains_nothing_and_measures_the_same(release, tra
     # Another processor rounds the measurements otherwise, which makes them a second attempt.
     assert all(new[name].bound >= 0.999 * old[name].bound for name in old if "loss" in name)
     assert {path.name for path in run.glob("earlier/1/*.json")} == set(old)
+
+
+def test_keep_weights_says_that_it_cannot_compare_the_objective(release):
+    assert "another version of pacssl.training.objectives:classic" in "".join(
+        Study(release.config).changes()
+    )
 
 
 @pytest.mark.parametrize("release", [2, 3], indirect=True)

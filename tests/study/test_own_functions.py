@@ -83,6 +83,9 @@ def study(finished, folder):
 def test_the_papers_bounds_as_a_user_writes_them_give_the_published_numbers(study):
     for run in read_results(study).study.runs:
         assert run.values["own.corollary_5"] == pytest.approx(run.values["published.mcdiarmid"])
+        empirical, kl, n = (run.values[name] for name in ("empirical_loss", "kl", "n"))
+        slack = 14 * np.sqrt((kl + np.log(np.sqrt(2 * n) / 0.04)) / n)
+        assert run.values["own.hoeffding"] == pytest.approx(empirical + slack)
     bounds = {"bounds": ["papers:corollary_5", "papers:classic"], "delta": 0.01}
     found = numbers(run_in_process(Path(), SMALL | {"study": "built-in", "certificate": bounds}))
     assert found["own.corollary_5"] == pytest.approx(found["published.mcdiarmid"], rel=1e-12)
@@ -109,6 +112,16 @@ def test_a_users_copy_of_a_built_in_objective_trains_the_same_posterior():
     weights = [task.stored.content["weights"] for task in tasks]
     assert weights[0] == weights[1] != weights[2] == weights[3]
     assert len({task.inputs["prior"] for task in tasks}) == 1
+
+
+def test_objectives_are_no_candidates_of_an_adapted_encoder():
+    Path("start.safetensors").touch()
+    encoder = {"name": "timm/resnet18", "weights": "start.safetensors", "frozen": False}
+    posterior = {"objective": ["classic", "quadratic"], "epochs": [1, 2]}
+    data = CONFIG["datasets"][0] | {"unseen": True}
+    runs = Study(SMALL | {"encoder": encoder, "posterior": posterior, "datasets": [data]}).runs
+    assert all(run.recipe.encoder.pretrained for run in runs)
+    assert list(Counter(run.cell for run in runs).values()) == [2, 2]
 
 
 def test_equivalent_losses_share_a_prior_but_no_posterior_of_a_users_objective():

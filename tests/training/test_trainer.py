@@ -23,7 +23,7 @@ from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.models.gaussian import GaussianModule
 from pacssl.stages.training import fit_prior
 from pacssl.training.fit_settings import FitSettings
-from pacssl.training.objectives import classic
+from pacssl.training.objectives import classic, quadratic
 from pacssl.training.trainer import Trainer, train
 from pacssl.utils.errors import InputError
 
@@ -67,6 +67,13 @@ def test_an_objective_gets_the_risk_in_the_unit_interval_and_what_it_asks_for():
     (row,) = train(plain_model(), POINTS[:16], jitter, LOSS, without_kl, settings, n_bound=7)
     low, high = LOSS.range
     assert calls == [(pytest.approx((row["loss"] - low) / (high - low)), 16, 3, 7, 5)]
+
+
+def test_the_quadratic_objective_solves_the_refined_pinsker_inequality():
+    """It is the largest p with (p − risk)² / 2p ≤ (η·KL + log(2√n/δ)) / n."""
+    bound = quadratic(torch.tensor(0.1), torch.tensor(60.0), 400, eta=0.5).item()
+    assert bound > 0.1
+    assert (bound - 0.1) ** 2 / (2 * bound) == pytest.approx((30 + math.log(40 / 0.04)) / 400)
 
 
 def test_too_few_images_for_a_batch_are_refused():
