@@ -22,7 +22,7 @@ from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.tuning import fit_pilot
 from pacssl.losses.loss import Loss
 from pacssl.losses.registry import LossSettings, build_loss
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.distribution import Gaussian
 
 DELTA, UNIFORM, IMAGE_BY_IMAGE = 0.1, np.full(IMAGES, 1 / IMAGES), ClaimContext()
 LOSSES = {

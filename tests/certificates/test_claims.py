@@ -12,7 +12,7 @@ from pacssl.certificates.request import CertificateSettings
 from pacssl.certificates.wording import round_up
 from pacssl.cli.main import main
 from pacssl.evaluation.quantities import curve_labels
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.distribution import Gaussian
 
 
 @pytest.fixture(scope="module", params=["vicreg", "simclr", "own"])

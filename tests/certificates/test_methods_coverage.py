@@ -24,7 +24,7 @@ from pacssl.certificates.evidence import TermEvidence
 from pacssl.certificates.methods import compute_bound
 from pacssl.evaluation.moments import Centre, Measurement, Moments
 from pacssl.evaluation.quantities import curve_labels
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.distribution import Gaussian
 
 PROBES = [
     f"probe_{loss}{suffix}"

@@ -13,7 +13,7 @@ from pacssl.certificates.evidence import ClaimContext
 from pacssl.certificates.population import Population
 from pacssl.evaluation.measuring import Meter
 from pacssl.evaluation.terms import Probes
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.distribution import Gaussian
 from pacssl.runtime.reproducibility import stream
 
 WEIGHTS = network(0.3)

@@ -21,7 +21,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import norm
 
 from pacssl.evaluation.moments import Centre, Measurement, Moments, MonteCarlo
-from pacssl.models.gaussian import Gaussian
+from pacssl.models.distribution import Gaussian
 from pacssl.runtime.reproducibility import _PURPOSES, stream
 
 CPU = torch.device("cpu")

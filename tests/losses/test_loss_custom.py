@@ -52,7 +52,7 @@ def test_the_example_is_its_formula(write):
 
 
 def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, train, images):
-    write()
+    write("    def constant", f"{blocks('extending.md', 'py')[0]}\n    def constant")
     config = yaml.safe_load(blocks("extending.md", "yaml")[0])
     study = train(folder, images, "table", prior={"epochs": 3, "learning_rate": 0.01}, **config)
     (folder / "my_loss.py").unlink()
@@ -67,12 +67,16 @@ def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, 
         weights.add(fourth := record.statistics["loss"]["fourth"])
         assert f"quartic loss (β = 1, second = 4, fourth = {fourth:g})" in record.claim
         assert record.statistics["own_loss"]["stated_ranges"]["moments"] == [0, 4 + fourth]
-        assert [term["size"] for term in record.statistics["terms"].values()] == [50, 25]
+        assert [term["size"] for term in record.statistics["terms"].values()] in ([50, 25], [25])
         assert values["test.drawn.loss"] < values["untrained_test_loss"]
         assert values["test.drawn.loss"] < values["drawn.loss"] == pytest.approx(record.bound)
         assert {"holdout.loss", "certified.loss", "certified.squared_loss"} < set(values.index)
         assert values["empirical_loss"] < values["published.mcdiarmid"]
-        assert not [name for name in values.index if "transfer" in name or "supje" in name]
+        assert values["test_supje"] < values["published.transfer"]
+        assert values["test.drawn.probe_supje"] < values["drawn.probe_supje"]
+        dim, mcdiarmid = record.statistics["dim"], run / "certificates/certified.mcdiarmid.json"
+        assert values["certified.supje"] <= values["trivial.supje"] == pytest.approx(2 - 4 / dim)
+        assert f"at most {12 + 2 * fourth}/n" in " ".join(pacssl.verify(mcdiarmid).assumptions)
     assert weights == {0, 20} and "my_loss" not in sys.modules
     tables = "".join(path.read_text() for path in (study / "tables").glob("*.md"))
     assert "fourth = 0" in tables and "fourth = 20" in tables

@@ -72,10 +72,13 @@ class Augmenter:
 
     def __call__(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Return one view of each image, independent of all the others."""
-        views = self._as_floats(images)
+        return self.augment(self._as_floats(images), generator)
+
+    def augment(self, images: Tensor, generator: torch.Generator | None) -> Tensor:
+        """The same for float32 images (N, H, W, C) with pixels in [0, 1], which it leaves alone."""
         count, height, width, _ = images.shape
         drawn = draw_parameters(self.settings, count, (height, width), images.device, generator)
-        views = resized_crop(views, drawn.box, drawn.flip)
+        views = resized_crop(images, drawn.box, drawn.flip)
         if self._max_side and (scale := self._max_side / max(height, width)) < 1:
             size = [max(1, round(scale * length)) for length in (height, width)]
             views = interpolate(views, size, mode="bilinear", antialias=scale < 0.5)

@@ -41,7 +41,7 @@ def draw_parameters(
     count: int,
     size: tuple[int, int],
     device: torch.device,
-    generator: torch.Generator,
+    generator: torch.Generator | None,
 ) -> ViewParameters:
     """Draw the choices for `count` images of this height and width."""
     widths = [2 * _CROP_ATTEMPTS + 2, 1, 5, 4, 1]  # how many uniform numbers each choice takes

@@ -214,9 +214,9 @@ def proof_assumptions(evidence: Evidence) -> Iterator[str]:
         )
     elif _is_users_module(evidence):
         yield (
-            "The user stated that only the posterior's means and deviations were learnt from these "
-            "images. The prior with its σ, the architecture, the frozen weights, the buffers, and "
-            "any loss and augmentation were chosen without them. pacssl cannot check that."
+            "The prior has not seen these images. Its means and σ, the architecture, the buffers, "
+            "the frozen weights, and any loss and augmentation were chosen without them. That is "
+            "the caller's premise, which pacssl cannot check."
         )
     else:
         yield (
