@@ -72,8 +72,8 @@ def module(name, source, config):
     )
 
 
-def gitfile(repository, path="workflow/Snakefile", tag="same"):
-    return f"gitfile({str(repository)!r}, path={path!r}, tag={tag!r})"
+def gitfile(repository, path="workflow/Snakefile", version='tag="same"'):
+    return f"gitfile({str(repository)!r}, path={path!r}, {version})"
 
 
 def rules_of(output):
@@ -81,18 +81,20 @@ def rules_of(output):
 
 
 def test_from_each_source_its_jobs_run_for_the_importers_first_rule(snakemake, repository, folder):
+    commit = subprocess.check_output(["git", "rev-parse", "same"], cwd=repository, text=True)
     sources = {
         "folder": repr(str(ROOT / "workflow" / "Snakefile")),
         "git": gitfile(repository),
-        "git_top": gitfile(repository, "Snakefile"),
+        "git_top": gitfile(repository, "Snakefile", f"commit={commit.strip()!r}"),
         "hub": FROM_GITHUB,
     }
     write_images("stripes.npz", 200)
-    study = run_in_process(folder, SHORT, "results")
+    study = run_in_process(folder, SHORT, "results").rename("finished")
     for name in sources:
         shutil.copytree(study, folder / name / "results" / "mini")
     tables = [f"{name}/results/mini/tables/certificates.csv" for name in sources]
     snakefile = "".join(module(name, source, SHORT) for name, source in sources.items())
+    snakefile += "\nuse rule prior from git as git_prior with:\n    priority: 1\n"
     snakefile += f"\nrule paper:\n    input: {tables}\n{OWN_RULE}"
 
     assert rules_of(snakemake(snakefile)) == {"paper", *(f"{name}_table" for name in sources)}
@@ -116,7 +118,8 @@ def test_an_importer_without_rules_or_a_config_gets_the_whole_demo(snakemake, re
 
 
 def test_the_rules_of_another_version_are_refused(snakemake, repository, folder):
-    output = snakemake(module("ssl", gitfile(repository, tag="other"), {}), succeeds=False)
+    other = gitfile(repository, version='tag="other"')
+    output = snakemake(module("ssl", other, {}), succeeds=False)
     release = version("pacssl")
     assert f"pacssl {release} do not belong to the installed library, pacssl {release}" in output
     assert "workflow/rules/evaluation.smk differs" in output and "Traceback" not in output

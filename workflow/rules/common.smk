@@ -73,8 +73,9 @@ wildcard_constraints:
     run="[^/]+",
 
 
-def load_study(folder):
-    """Plan the study in `folder`, and say what has changed since its results were made."""
+def load_study():
+    """Plan the study, and say what has changed since its results were made."""
+    folder = Path(workflow.modifier.path_modifier.replace_prefix(f"{STUDY}/"))  # as a `module`
     script = workflow.current_basedir.join("scripts/stage.py")
     local_script = Path(script) if isinstance(script, os.PathLike) else None
     study, changes = call_or_stop(plan_study, config, folder, local_script)
