@@ -1,7 +1,7 @@
 """Copy a finished study to results/reference, where the docs link to it.
 
 The copy has the numbers, the certificates in one file, the config, the papers' tables as Markdown,
-and any other file that the docs link to.
+and any other file that the docs link to. A figure comes with its caption, which states the budget.
 
 Usage: python -m tools.publish results/<study>
 """
@@ -23,9 +23,10 @@ _ALWAYS_COPIED = ("*.csv", "study.json", "tables/[ab]?.md", "tables/comparison.m
 
 
 def linked_files(study: str) -> set[str]:
-    """Return the files of a published study that the docs link to, relative to its folder."""
+    """Return the files of a published study that the docs link to, with figures' captions."""
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    return set(re.findall(rf"results/reference/{re.escape(study)}/([^)\s]+\.\w+)\)", text))
+    linked = set(re.findall(rf"results/reference/{re.escape(study)}/([^)\s]+\.\w+)\)", text))
+    return linked | {name.replace(".png", ".caption.tex") for name in linked}
 
 
 def publish(folder: Path) -> None:

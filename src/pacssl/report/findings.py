@@ -75,10 +75,12 @@ _KIND_NOTES = {
 def caption_notes(results: Results, cells: list[Cell], names: list[str]) -> list[str]:
     """Return the notes for a table or figure of these cells' values of the metrics `names`."""
     notes = [*legend_notes(names, cells), *caveat_notes(cells), *budget_notes(results)]
-    if not any(parse_metric(name).is_certificate for name in names):
-        return notes
-    warnings = [f"Warning: {warning}" for warning in study_warnings(results)]
-    return [*warnings, *scope_notes(results, cells), *notes]
+    kinds = {parse_metric(name).kind for name in names}
+    if Kind.CERTIFICATE in kinds:
+        notes = [*scope_notes(results, cells), *notes]
+    if kinds & {Kind.CERTIFICATE, Kind.OWN}:  # an own bound that failed on a seed has a warning
+        notes = [*(f"Warning: {warning}" for warning in study_warnings(results)), *notes]
+    return notes
 
 
 def entry_notes(names: Iterable[str], cells: list[Cell]) -> list[str]:

@@ -282,8 +282,12 @@ def _wrap(text: str, width: float) -> list[str]:
 
 def escape_latex(text: str) -> str:
     """Return any text as a paragraph of LaTeX that pdflatex compiles."""
-    text = _normalise(text)
-    return _encode(re.sub(r"\S{25,}", lambda word: _BREAKPOINT.join(word[0]), text))
+    return _encode(re.sub(r"\S{25,}", _allow_breaks, _normalise(text)))
+
+
+def _allow_breaks(word: re.Match[str]) -> str:
+    """Let a long word, such as a file's name, break after its punctuation or any 12 characters."""
+    return re.sub(r"[./_:-](?=.)|[^./_:-]{12}(?=\w)", rf"\g<0>{_BREAKPOINT}", word[0])
 
 
 def _normalise(text: str) -> str:
