@@ -19,7 +19,7 @@ from pacssl.report.text_table import Row, Section, TextTable
 _FONT = r"\fontsize{8}{9.5}\selectfont"
 _LINE_HEIGHT = 9.5
 _RULE_HEIGHT = 5
-_PAGE_HEIGHT = 550  # of the text in the class `article`
+_PAGE_HEIGHT = 542  # a little less than the text of the class `article`
 _COLUMN_GAP = 6  # at least; it grows to twice that where there is room
 _INDENT = 8
 _WIDEST_WORD = 90  # a longer word is cut, and every number is shorter

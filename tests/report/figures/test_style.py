@@ -27,6 +27,7 @@ def test_a_sheet_survives_being_stored_and_keeps_truetype_fonts(name):
         ("absent.mplstyle", "is no file, and none of these sheets: .*ggplot"),
         ({"font.sise": 9}, "no rc key 'font.sise'"),
         ({"font.size": "big"}, "font.size"),
+        ({"figure.figsize": [0, 3]}, "a width of 2 to 50 inches"),
         ({"text.usetex": True}, "would read the names in a figure as LaTeX"),
     ],
 )

@@ -19,6 +19,9 @@ from pacssl.report.results import Cell, complete_runs, own_bounds
 
 MAX_HEIGHT = 8
 """In inches. It leaves room for a caption on a page with margins of one inch."""
+_LEGEND_HEIGHT = 0.6
+ROOM = MAX_HEIGHT - _LEGEND_HEIGHT
+"""The height that is left for panels."""
 
 Look = dict[str, Any]
 """How a line or a marker is drawn, as keyword arguments of `Axes.plot`."""
@@ -83,7 +86,7 @@ def make_panels(
     """Return a figure with `count` panels, each `height` inches high, `across` in a row."""
     across = min(across, count)
     down = math.ceil(count / across)
-    size = figure_width(), min(down * height + 0.6, MAX_HEIGHT)
+    size = figure_width(), min(down * height + _LEGEND_HEIGHT, MAX_HEIGHT)
     figure = Figure(figsize=size, layout="constrained")
     panels = list(figure.subplots(down, across, sharey=sharey, squeeze=False).flat)
     for spare in panels[count:]:
@@ -93,7 +96,7 @@ def make_panels(
 
 def rows_that_fit(height: float) -> int:
     """Return how many rows of panels that are `height` inches high fit a page."""
-    return max(1, int((MAX_HEIGHT - 0.6) / height))
+    return max(1, int(ROOM / height))
 
 
 def label_outer_axes(panels: list[Axes], across: int, x: str, y: str) -> None:

@@ -146,12 +146,12 @@ def _plot_points(axes: Axes, points: Points, label: str, look: Look) -> None:
 def _panels_with_rows(count: int, labels: list[str]) -> tuple[Figure, list[Axes]]:
     """Return panels that share a row for each label. What exceeds a page is cut."""
     across = min(2, canvas.panels_across(2.4))
-    wrapped = [canvas.wrap_label(label, canvas.characters_in(0.38)) for label in labels]
+    wrapped = [canvas.wrap_label(label, canvas.characters_in(0.43)) for label in labels]
     lines = 1 + max(label.count("\n") for label in wrapped)
-    row_height = canvas.type_scale() * max(0.21 if len(labels) > 6 else 0.3, 0.04 + 0.14 * lines)
+    least = canvas.type_scale() * max(0.21, 0.125 * lines)  # a row's height
     frame = 0.75 * canvas.type_scale()  # a panel's title, ticks and label
-    wrapped = wrapped[: int((canvas.MAX_HEIGHT - 0.6 - frame) / row_height)]
-    height = frame + row_height * len(wrapped)
+    wrapped = wrapped[: int((canvas.ROOM - frame) / least)]
+    height = frame + (least if len(wrapped) > 6 else least + 0.07) * len(wrapped)
     fitting = across * canvas.rows_that_fit(height)
     figure, panels = canvas.make_panels(min(count, fitting), across, height, sharey=True)
     panels[0].set_yticks(range(len(wrapped)), wrapped)

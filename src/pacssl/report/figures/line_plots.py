@@ -81,7 +81,7 @@ def _titled_panels(labels: list[str], sharey: bool = False) -> tuple[Figure, lis
     titles = [canvas.wrap_label(label, canvas.characters_in(0.85 / across)) for label in labels]
     lines = 1 + max(title.count("\n") for title in titles)
     height = min(0.7 * canvas.figure_width() / across, 1.9) + 0.13 * lines * canvas.type_scale()
-    count = min(len(titles), across * canvas.rows_that_fit(height))
+    count = min(len(titles), across * canvas.rows_that_fit(0.8 * height))  # squeezed if need be
     figure, panels = canvas.make_panels(count, across, height, sharey)
     for axes, title in zip(panels, titles, strict=False):
         axes.set_title(title, fontsize="small")
@@ -102,7 +102,7 @@ def _plot_against_kl(
     printed: dict[str, str] = {}
     for entry in printed_values(cell):
         printed.setdefault(entry["quantity"], entry["printed"])
-    tops = []
+    tops: list[float] = []
     for name, (label, look) in formulas.items():
         if not (seeds := [run.values for run in cell.complete if name in run.values]):
             continue
@@ -171,7 +171,7 @@ def draw_labels(results: Results) -> Drawing:
     return Drawing(figure, sentences)
 
 
-def _as_percent(share: float, _position: int) -> str:
+def _as_percent(share: float, _position: float) -> str:
     return f"{100 * share:.4g}"
 
 

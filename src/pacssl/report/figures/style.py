@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-from matplotlib import RcParams, cycler, rc_params_from_file
+from matplotlib import RcParams, rc_params_from_file, rcParams
 from matplotlib.style import context, library
 
 from pacssl.utils.errors import InputError
@@ -28,9 +27,8 @@ _DEFAULTS: Record = {
     "lines.linewidth": 1.1,
     "lines.markersize": 4,
     # Okabe and Ito's colours: blue, red, green, orange, pink, sky blue, and then grey.
-    "axes.prop_cycle": cycler(
-        color=["#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#555555"]
-    ),
+    "axes.prop_cycle": "cycler(color=['#0072B2', '#D55E00', '#009E73', '#E69F00', '#CC79A7', "
+    "'#56B4E9', '#555555'])",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -57,15 +55,21 @@ def read_style(given: str | Record | list[str | Record]) -> Record:
 
     Each entry is the name of one of Matplotlib's style sheets, the path of one, or a block of keys.
     """
-    style = RcParams()
+    style: Any = RcParams()  # it checks each value, and its type allows only literal keys
     for entry in given if isinstance(given, list) else [given]:
         for key, value in _read_sheet(entry).items() if isinstance(entry, str) else _dotted(entry):
-            if key not in matplotlib.rcParams:
+            if key not in rcParams:
                 raise InputError(f"figure_style: Matplotlib has no rc key {key!r}.")
             try:
                 style[key] = value
             except (TypeError, ValueError) as error:
                 raise InputError(f"figure_style: {error}") from error
+    chosen = _DEFAULTS | dict(style)
+    if not (2 <= chosen["figure.figsize"][0] <= 50 and 4 <= chosen["font.size"] <= 30):
+        raise InputError(
+            "figure_style: figure.figsize needs a width of 2 to 50 inches, and font.size must be "
+            "4 to 30 points."
+        )
     if style.get("text.usetex"):
         raise InputError(
             "figure_style: text.usetex would read the names in a figure as LaTeX. Set it to false. "

@@ -46,10 +46,8 @@ def _positives_matrix(
     names = [negative, classes[1 - decisions.negative] if len(classes) == 2 else f"not {negative}"]
     called_positive = decisions.positive(scores.probabilities, scores.predicted)
     counts = _count(scores.labels != decisions.negative, called_positive, 2)
-    rule = (
-        f"An image is called “{names[1]}” at a probability of {decisions.least_positive:.4g} or "
-        "more, the certified threshold."
-    )
+    threshold = f"{decisions.least_positive:.4g}"
+    rule = f"An image is called “{names[1]}” if that has a probability of at least {threshold}."
     return ConfusionMatrix(names, names, counts.tolist(), rule)
 
 
@@ -77,7 +75,7 @@ def _classes_matrix(
     if decisions.least_confidence is None:
         rule = "Each image gets its most probable class."
         return ConfusionMatrix(names, names, counts[:, :size].tolist(), rule)
-    rule = "An image gets no answer below the certified confidence."
+    rule = "An image gets its most probable class, or no answer if that is not sure enough."
     return ConfusionMatrix(names, [*names, "(no answer)"], counts.tolist(), rule)
 
 
