@@ -31,6 +31,7 @@ from pacssl.evaluation.pilot import predict, probe_logits
 from pacssl.evaluation.probe_fitting import fit_classifier
 from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.scores import labels_among
+from pacssl.models.inference import FeatureExtractor
 from pacssl.store.finished_runs import read_data_settings
 from pacssl.utils.progress import progress
 
@@ -40,11 +41,11 @@ RANDOM, PICKED = "At random", "`pacssl label`"
 def load_features(model: DeployedModel, table: ImageTable, cache: Path) -> np.ndarray:
     """Return the encoder's features for each row of the table."""
     if not cache.exists():
-        rows = []
+        rows, extract = [], FeatureExtractor(model.module.encoder)
         with progress("features", len(table), unit="images") as bar:
             for picture in table.pictures():
                 pixels = torch.tensor(model.decoding.pixels(picture)[None])
-                rows.append(model.module.classify(pixels)[1][0].numpy())
+                rows.append(extract(model.module.normalise(pixels), False)[0].float().numpy())
                 bar.update()
         np.save(cache, rows)
     if len(features := np.load(cache)) != len(table):

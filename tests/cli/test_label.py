@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from miniature import CONFIG, run_in_process, stripes, watch_training
 from PIL import Image
+from scipy.special import softmax
 
 from pacssl import verify
 from pacssl.cli.main import main
@@ -159,11 +160,16 @@ def test_rounds_with_a_trained_encoder(call, monkeypatch):
 
     fitting = [Path("photos", name) for name in purposes if name not in certifying]
     others = [Path("photos", name) for name in roles if name.startswith("unlabelled")]
-    picked, overall = (
-        np.diff(np.sort(DeployedModel(Path()).probabilities(files)))[:, -1]
-        for files in (fitting, others)
+    model = DeployedModel(Path())
+
+    def margins(files):
+        logits = model.classify(np.stack([model.decoding.pixels(file) for file in files]))[0]
+        return np.diff(np.sort(softmax(logits.astype(float), axis=1)))[:, -1]
+
+    picked, overall = margins(fitting), margins(others)
+    assert picked[0] == pytest.approx(picked.min(), abs=1e-6) and np.median(picked) < np.median(
+        overall
     )
-    assert picked[0] == picked.min() and np.median(picked) < np.median(overall)
 
     second = run()
     assert "prior" not in trained and second.n == first.n + 8

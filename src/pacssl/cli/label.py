@@ -4,6 +4,8 @@ import argparse
 import csv
 import json
 from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from pacssl.cli.first_steps import add_starter_options, data_settings_of
 from pacssl.cli.options import FLAGS, READING_OPTIONS, given_keys, spell_keys_as_flags
 from pacssl.config.data_settings import DataSettings
+from pacssl.data.decoding import Picture
 from pacssl.data.image_table import ImageTable
 from pacssl.data.picking import Classifier, check_unseen, pick_images, read_for_labelling
 from pacssl.data.readers.labels.requests import write_request
@@ -19,6 +22,8 @@ from pacssl.report.predictions_file import PREDICTIONS, escape_name
 from pacssl.utils.errors import InputError
 from pacssl.utils.schema import validate_as
 from pacssl.utils.text import format_count, print_notice
+
+_BATCH_SIZE = 64
 
 
 def declare_label(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +80,8 @@ def _read_as_run(
     arguments: argparse.Namespace,
 ) -> tuple[DataSettings, ImageTable, Classifier | None]:
     """Read the images with the run's settings. Return those, the table, and its classifier."""
+    from scipy.special import softmax
+
     from pacssl.deploy.deployed import DeployedModel
     from pacssl.store.finished_runs import read_data_settings
 
@@ -92,7 +99,14 @@ def _read_as_run(
         return settings, table, None
     if settings.trains_on_unlabelled:
         check_unseen(table, settings, _find_certified(table, model.run.folder))
-    return settings, table, model.probabilities
+
+    def probabilities(pictures: Iterable[Picture]) -> np.ndarray:
+        pixels, logits = map(model.decoding.pixels, pictures), []
+        while batch := list(islice(pixels, _BATCH_SIZE)):
+            logits.append(model.classify(np.stack(batch))[0])
+        return softmax(np.concatenate(logits).astype(float), axis=1)
+
+    return settings, table, probabilities
 
 
 def _find_certified(table: ImageTable, run: Path) -> np.ndarray:

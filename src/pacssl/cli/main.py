@@ -5,6 +5,8 @@ arguments and its `handler`. Only that module is imported, so that the help appe
 """
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -37,6 +39,9 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, by default that of this process, and return its exit status."""
     limit_spinning()
+    if argv is None:  # this process is the command's own
+        gc.set_threshold(100_000)  # imports make many objects and no garbage
+        atexit.register(gc.freeze)  # so that Python does not collect them all on its way out
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not know δ or a class's name
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = _format_warning
