@@ -111,7 +111,8 @@ def test_a_dataset_gives_what_its_tensors_give(monkeypatch):
     posterior = posterior_of()
     expected = certify_posterior(posterior, IMAGES, labels=LABELS, **FAST)
     as_numpy = list(zip(IMAGES.numpy(), LABELS.tolist(), strict=True))
-    assert certify_posterior(posterior, as_numpy, **FAST) == expected
+    with torch.inference_mode():
+        assert certify_posterior(posterior, as_numpy, **FAST) == expected
     assert certify_posterior(posterior, list(IMAGES), LABELS.numpy(), **FAST) == expected
     monkeypatch.setattr("pacssl.adapters.user_images._CACHE_BYTES", 0)
     assert certify_posterior(posterior, TensorDataset(IMAGES, LABELS), **FAST) == expected
@@ -133,7 +134,7 @@ def test_the_error_is_that_of_the_largest_logit_and_nan_is_wrong(dtype):
     module = nn.Sequential(Apply(lambda rows: rows))
     module.unused = nn.Parameter(torch.zeros(1))
     posterior = GaussianModule(module, 0.1).posterior().to(dtype)
-    with torch.autocast("cpu"):
+    with torch.autocast("cpu"), torch.inference_mode():
         found = certify_posterior(posterior, logits, [0] * 60, copies="keep", **FAST)[ERROR]
     assert found.statistics["terms"]["top1_error"]["mean"] == pytest.approx(2 / 3)
 
@@ -186,6 +187,7 @@ def test_an_unfit_module_is_refused(layer, message):
         ({"labels": LABELS, "posterior": nn.Linear(16, 2)}, "Wrap the module"),
         ({"images": DataLoader(TensorDataset(IMAGES, LABELS))}, "is a DataLoader"),
         ({"images": [("a.png", 0), ("b.png", 1)]}, "gives a str"),
+        ({"views": IMAGES}, "must be a function"),
         ({"views": lambda x: (x, x)}, "one view of each image"),
         ({"views": noisy, "loss": "simclr", "lam": 3}, "simclr has no lambda"),
         ({"views": noisy, "loss": Spread(dim=7, batch_size=2)}, "dim=7"),

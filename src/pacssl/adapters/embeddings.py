@@ -246,7 +246,8 @@ class SplitEmbeddings:
         """Check and split the arrays, or raise InputError if no certificate on them would hold."""
         features, self._views = _read_matrices(arrays)
         labels, groups = (
-            read_row_names(arrays, key, len(features)) for key in ("labels", "groups")
+            read_row_names(arrays[key], key, len(features)) if key in arrays else None
+            for key in ("labels", "groups")
         )
         count, noun = (len(features), "rows") if groups is None else (len(set(groups)), "groups")
         _check_enough(count, noun)
@@ -418,11 +419,9 @@ def _read_matrices(arrays: Mapping[str, Any]) -> tuple[Matrix, tuple[Matrix, Mat
     return features, (a, b)
 
 
-def read_row_names(arrays: Mapping[str, Any], key: str, count: int) -> np.ndarray | None:
-    """Return the array of `labels` or of `groups`, if it is given."""
-    if key not in arrays:
-        return None
-    values = np.asarray(arrays[key].cpu() if hasattr(arrays[key], "cpu") else arrays[key])
+def read_row_names(given: Any, key: str, count: int) -> np.ndarray:
+    """Return the `labels` or the `groups` of `count` rows as an array, or raise InputError."""
+    values = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
     if values.dtype == object:
         values = np.array(values.tolist())
     has_fractions = values.dtype.kind == "f" and not (values == values.round()).all()  # or NaN

@@ -45,7 +45,7 @@ from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import seed_globally
 from pacssl.utils.schema import Repeats, Seed, Settings, int_range, validate_as
-from pacssl.utils.storage import digest
+from pacssl.utils.storage import Record, digest
 
 _PASSES_WITH_LABELS, _PASSES_WITH_VIEWS = 10, 4
 # The Monte Carlo error falls with the number of draws, and the sampling error with √n.
@@ -62,6 +62,7 @@ class _Options(Settings):
 
 
 @strict
+@torch.inference_mode(False)
 @torch.no_grad()
 def certify_posterior(
     posterior: GaussianModule,
@@ -111,6 +112,8 @@ def certify_posterior(
     if views is None and (loss is not None or parameters):
         given = min(parameters, default="loss")
         raise InputError(f"`{given}` is no argument of certify_posterior, unless you give `views`.")
+    if not (views is None or callable(views)):
+        raise InputError(f"`views` must be a function of a batch, not a {type(views).__name__}.")
     model = _checked_copy(posterior)
     tensors = (value for value in model.state_dict().values() if isinstance(value, Tensor))
     weights = digest(digests_of(bytes_of(tensor[None]) for tensor in tensors).tolist())
@@ -122,23 +125,18 @@ def certify_posterior(
     derived_seed = derive_seed(options.seed, weights, data)
     table, context = _find_units(source, groups, copies, derived_seed)
     if labels is None and views is None:
+        if source.labels is None:
+            raise InputError("There is nothing to certify. Give `labels`, or `views` and a `loss`.")
         labels = source.labels
-    example = source.take(table.order[:4])
 
-    with _seeded(derived_seed, model.mean.device, example.device):
-        run = _ModuleRun(model, source, table, views, derived_seed)
-        measurements = []
+    run = _ModuleRun(model, source, table, views, options, derived_seed)
+    measurements = []
+    with _seeded(derived_seed, model.mean.device, run.example.device):
         if labels is not None:
-            measurements.append(run.measure_errors(example, labels, options))
+            measurements.append(run.measure_errors(labels))
         if views is not None:
-            width = run.check_module(run.make_views(example, None))
-            loss_settings, built = resolve_loss(
-                loss or "vicreg", parameters, width, options.batch_size
-            )
-            measurements.append(run.measure_loss(built, loss_settings, options))
-    if not measurements:
-        raise InputError("There is nothing to certify. Give `labels`, or `views` and a `loss`.")
-    model.check_unchanged()
+            measurements.append(run.measure_loss(loss or "vicreg", parameters))
+    model.check_unchanged()  # a module may keep statistics even in evaluation mode
 
     provenance = {
         "module": type(model.network).__name__,
@@ -184,7 +182,7 @@ def _find_units(
 ) -> tuple[ImageTable, ClaimContext]:
     """Join copies and groups into units, and shuffle these, as a study does. All certify."""
     count = len(source.digests)
-    names = None if groups is None else read_row_names({"groups": groups}, "groups", count)
+    names = None if groups is None else read_row_names(groups, "groups", count)
     keys = {"name": "images", "split_seed": seed, "copies": copies, "test_fraction": 0}
     keys |= {"prior_fraction": 0, "group": None if names is None else "`groups`"}
     data = validate_as(DataSettings, keys)
@@ -206,16 +204,18 @@ class _ModuleRun:
         source: UserImages,
         table: ImageTable,
         views: Callable[[Tensor], Tensor] | None,
+        options: _Options,
         seed: int,
     ) -> None:
         self._model, self._source, self._table = model, source, table
-        self._views, self._seed = views, seed
+        self._views, self._options, self._seed = views, options, seed
+        self.example = source.take(table.order[:4])
         self._device, self.dtype = model.mean.device, model.flat_weights().dtype
 
-    def measure_errors(self, example: Tensor, labels: ArrayLike, options: _Options) -> Measurement:
+    def measure_errors(self, labels: ArrayLike) -> Measurement:
         """Measure how often the largest output is not the label's."""
-        classes = self.check_module(example)
-        numbers = read_row_names({"labels": labels}, "labels", len(self._table))
+        classes = self._check_module(self.example)
+        numbers = read_row_names(labels, "labels", len(self._table))
         if numbers.dtype.kind in "SU" or classes < 2 or not np.isin(numbers, range(classes)).all():
             raise InputError(
                 "The labels must number the module's logits, of which it needs one for each of at "
@@ -224,14 +224,16 @@ class _ModuleRun:
             )
         names = [str(number) for number in range(classes)]
         encoded = self._encoded(numbers.astype(np.int64))
-        return self._measure(encoded, None, None, names, options, _PASSES_WITH_LABELS)
+        return self._measure(encoded, None, None, names, _PASSES_WITH_LABELS)
 
-    def measure_loss(self, loss: Loss, settings: LossSettings, options: _Options) -> Measurement:
+    def measure_loss(self, given: str | type[Loss] | Loss, parameters: Record) -> Measurement:
         """Measure the terms of the loss on pairs of views."""
+        width = self._check_module(self.make_views(self.example, None))
+        settings, loss = resolve_loss(given, parameters, width, self._options.batch_size)
         if not settings.built_in:
             check_custom_loss(loss)
         encoded = self._encoded(np.zeros(len(self._table), np.int64))
-        return self._measure(encoded, loss, settings, [], options, _PASSES_WITH_VIEWS)
+        return self._measure(encoded, loss, settings, [], _PASSES_WITH_VIEWS)
 
     def _measure(
         self,
@@ -239,11 +241,10 @@ class _ModuleRun:
         loss: Loss | None,
         settings: LossSettings | None,
         classes: list[str],
-        options: _Options,
         default_passes: int,
     ) -> Measurement:
-        passes = options.passes or default_passes
-        size = options.units_per_draw or _units_per_draw(len(encoded.units), passes)
+        passes = self._options.passes or default_passes
+        size = self._options.units_per_draw or _units_per_draw(len(encoded.units), passes)
         pilot = fit_pilot_in_sample(encoded, loss, classes, size)
         measured = measure(
             "certified", encoded, loss, settings, pilot, passes=passes, batch_size=size
@@ -276,7 +277,7 @@ class _ModuleRun:
             raise InputError("`views` must map a batch to one tensor, with one view of each image.")
         return torch.cat(views)
 
-    def check_module(self, images: Tensor) -> int:
+    def _check_module(self, images: Tensor) -> int:
         """Check that the module treats each image alone. Return its number of outputs for each."""
         network = self._model.module_with(self._model.mean)
         try:

@@ -186,7 +186,7 @@ def fit_with_adam(
     weights = (2 * uniform - 1) / width**0.5  # as torch.nn.Linear starts
     # The class torch.optim.Adam imports torch._dynamo, which takes seconds.
     first, second = torch.zeros_like(weights), torch.zeros_like(weights)
-    state = [first], [second], [], [weights.new_zeros((), dtype=torch.float32)]
+    state: tuple[Any, ...] = [first], [second], [], [weights.new_zeros((), dtype=torch.float32)]
     with progress("probe", epochs) as bar:
         for _ in range(epochs):
             order = torch.randperm(len(labels), generator=generator, device=device)
