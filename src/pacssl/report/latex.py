@@ -24,9 +24,9 @@ _COLUMN_GAP = 6  # at least; it grows to twice that where there is room
 _INDENT = 8
 _WIDEST_WORD = 90  # a longer word is cut, and every number is shorter
 # Texts are wrapped at the largest of these shares of the table's width that saves a block.
-_LABEL_SHARES = (0.45, 0.33, 0.24)
-_OTHER_SHARES = (1, 0.55, 0.3, 0.2, 0)
-_NARROWEST_LABEL = 80
+_LABEL_SHARES = (0.45, 0.33, 0.24, 0)
+_OTHER_SHARES = (1, 0.5, 0.3, 0.2, 0)
+_NARROWEST_LABEL = 72
 _SECTION_LINES = 30
 
 _THIN_SPACE, _BREAKPOINT = "\u202f", "\u200b"
@@ -230,9 +230,12 @@ def _section_parts(section: Section, columns: list[int], widths: list[float]) ->
             rf"\multicolumn{{{len(widths)}}}{{@{{}}l@{{}}}}{{\{shape}{{{line}}}}} \\"
             for line in _wrap(text, 0.95 * _joint_width(widths))  # italics are a little wider
         ]
-    lines = [line for row in section.rows for line in _row_lines(row, columns, widths)]
-    firsts = range(0, len(lines), _SECTION_LINES)
-    return [[*start, *lines[first : first + _SECTION_LINES]] for first in firsts]
+    parts: list[list[str]] = []
+    for row in section.rows:
+        if not parts or len(parts[-1]) >= _SECTION_LINES:
+            parts.append([*start])
+        parts[-1] += _row_lines(row, columns, widths)
+    return parts
 
 
 def _row_lines(row: Row, columns: list[int], widths: list[float]) -> list[str]:
