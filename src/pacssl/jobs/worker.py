@@ -16,6 +16,7 @@ import threading
 import traceback
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,8 +24,8 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from pacssl.stages.running import JobOptions, import_stage_function, log, run_stage
-from pacssl.store.fingerprints import fingerprint_stage, snapshot_library
-from pacssl.store.layout import stage_of
+from pacssl.store.fingerprints import custom_parts, fingerprint_stage, snapshot_library
+from pacssl.store.layout import STAGES, stage_of
 from pacssl.utils.errors import InputError
 from pacssl.utils.progress import keep_heartbeat
 from pacssl.utils.storage import Record
@@ -61,7 +62,9 @@ def _fork_job(listener: socket.socket, client: socket.socket) -> None:
         streams = socket.recv_fds(client, 1, 2)[1]
         with suppress(ValueError):  # the client was ended before it had sent its request
             request = json.loads(lines.readline())
-            _preload(stage_of(Path(request["job"]["record"])), request["job"]["function"])
+            job = request["job"]
+            custom = bool(custom_parts(job["settings"].get("recipe", {})))
+            _preload(stage_of(Path(job["record"])), job["function"], custom)
             if os.fork() == 0:
                 listener.close()
                 _become_job(request, client, streams)
@@ -70,11 +73,13 @@ def _fork_job(listener: socket.socket, client: socket.socket) -> None:
 
 
 @cache
-def _preload(stage: str, function: str) -> None:
+def _preload(stage: str, function: str, has_custom_parts: bool) -> None:
     gc.disable()  # imports make many objects and no garbage
     with suppress(Exception):  # the job meets the same error, and reports it
         import_stage_function(function)
         fingerprint_stage(stage, function, {})  # every fork then finds it cached
+        if has_custom_parts and STAGES[stage].costly:
+            import_module("pacssl.store.sketches")  # it runs a user's code, and imports PyTorch
     gc.freeze()  # a garbage collection in a job would copy every page that it walks
     gc.enable()
 
