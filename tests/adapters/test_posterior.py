@@ -159,6 +159,36 @@ def test_statistics_that_were_learnt_from_the_sample_are_refused():
         certify_posterior(posterior, IMAGES, LABELS)
 
 
+def test_a_second_call_of_posterior_does_not_hide_what_was_learnt():
+    trained = posterior_of()
+    trained.mean.data += 0.01  # one σ for each weight, which is half a nat
+    saved_once, saved_twice = (GaussianModule(trained.mean_module(), 1) for _ in range(2))
+    saved_once.load_state_dict(trained.state_dict())
+    saved_twice.load_state_dict(trained.posterior().state_dict())
+    found = certify_posterior(saved_once, IMAGES, LABELS, **FAST)[ERROR]
+    assert found.kl == pytest.approx(len(trained.mean) / 2, rel=1e-3)
+    reset = deepcopy(trained)
+    reset.reset_prior()
+    for posterior in trained.posterior(), saved_once.posterior(), saved_twice, reset:
+        with pytest.raises(InputError, match="was itself a posterior"):
+            certify_posterior(posterior, IMAGES, LABELS)
+    assert certify_posterior(reset, IMAGES, LABELS, unseen_by_prior=True, **FAST)[ERROR].kl == 0
+
+
+@pytest.mark.parametrize("cache", [0, 2**30])
+@pytest.mark.parametrize(
+    "transform", [lambda x: x.flip(-1) if random.random() < 0.5 else x, lambda x: x.sub_(0.5)]
+)
+def test_a_dataset_that_changes_as_it_is_read_is_refused(transform, cache, monkeypatch):
+    class Transformed(TensorDataset):
+        def __getitem__(self, row):
+            return transform(self.tensors[0][row]), LABELS[row]
+
+    monkeypatch.setattr("pacssl.adapters.user_images._CACHE_BYTES", cache)
+    with pytest.raises(InputError, match="another image each time"):
+        certify_posterior(posterior_of(), Transformed(IMAGES.clone()))
+
+
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
@@ -191,6 +221,7 @@ def test_an_unfit_module_is_refused(layer, message):
         ({"views": lambda x: (x, x)}, "one view of each image"),
         ({"views": noisy, "loss": "simclr", "lam": 3}, "simclr has no lambda"),
         ({"views": noisy, "loss": Spread(dim=7, batch_size=2)}, "dim=7"),
+        ({"views": noisy, "loss": "pacssl:VICReg"}, "built-in loss. Name it `vicreg`"),
         ({"views": noisy, "loss": nn.MSELoss()}, "a subclass of pacssl.Loss"),
         ({"views": pacssl.Views(), "images": IMAGES - 0.5}, "pixels from 0 to 1"),
     ],

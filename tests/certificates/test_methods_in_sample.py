@@ -9,13 +9,13 @@ from collections import Counter
 
 import pytest
 import torch
-from certificates.stored_records import stored
+from certificates.stored_records import edited, recomputed, stored
 from core_support import seeded
 from scipy.stats import norm
 from torch import nn
 
 from benchmarks.supervised import pbb_bound
-from pacssl import GaussianModule, certify_posterior
+from pacssl import GaussianModule, LogMeanLoss, certify_posterior
 from pacssl.adapters.posterior import _ModuleRun
 from pacssl.bounds.inequalities import pac_bayes_kl
 from pacssl.certificates.methods import compute_bound
@@ -126,8 +126,30 @@ def test_the_centre_and_the_pivot_are_paid_for(refusal):
     step = (math.log(found.evidence.pivot / 250) + 2) / 4 * 63  # D lies within 250·e^(±2)
     assert step == pytest.approx(round(step))
     record = stored(found)
+    assert "pivot comes from" in refusal(edited(record, ("statistics", "pivot"), 250.0))
     record["statistics"]["terms"]["loss_kernel"]["centre"]["variance"] *= 0.99
     assert "not on the grid" in refusal(record)
+
+
+class Uniformity(LogMeanLoss):
+    def kernel(self, pairs):
+        return (pairs.gram - 1).exp().mean((0, 2))
+
+    def kernel_range(self):
+        return math.exp(-2), 1
+
+
+def test_a_record_cannot_drop_the_price_of_its_pilot(refusal):
+    images = draw_images(0, 400)
+    posterior, options = memorising(images, 4000, 0), {"passes": 1, "units_per_draw": 4}
+    found = certify_posterior(posterior, images, views=random_sign, loss=Uniformity, **options)
+    record = stored(found[LOSS])
+    assert not refusal(record)
+    apart = edited(record, ("statistics", "own_loss", "folded"), False)
+    apart["statistics"]["terms"] = {"log_mean": record["statistics"]["terms"]["sum_of_terms"]}
+    assert "must be folded" in refusal(recomputed(apart))
+    forged = recomputed(edited(record, ("statistics", "pivot"), None))
+    assert forged["bound"] < record["bound"] and "does not pay for a pivot" in refusal(forged)
 
 
 @pytest.mark.parametrize("mean", [0.0, 1.0, 2.5])

@@ -98,6 +98,18 @@ def test_the_sensitivity_is_attained():
     assert 10 * float(change) == pytest.approx(check_custom_loss(loss).sensitivity)
 
 
+def test_a_subclass_with_another_term_does_not_inherit_the_sensitivity():
+    class Extended(pacssl.VICReg):
+        def terms(self, pairs):  # the new term is 0 on the batch that checks a declaration
+            return super().terms(pairs) | {"band": 50.0 * ((pairs.positive - 0.9).abs() < 0.01)}
+
+        def ranges(self):
+            return super().ranges() | {"band": (0, 50)}
+
+    loss = Extended(beta=2, lam=3, dim=64, batch_size=250)
+    assert check_custom_loss(loss).sensitivity == 2 * (4 * 2 + 3) + 50
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [

@@ -59,6 +59,7 @@ class _Options(Settings):
     units_per_draw: Annotated[int, int_range(2, 10**9)] | None
     batch_size: Annotated[int, int_range(2, 10**9)]
     seed: Seed
+    unseen_by_prior: bool
 
 
 @strict
@@ -75,6 +76,7 @@ def certify_posterior(
     candidates: int = 1,
     groups: ArrayLike | None = None,
     copies: Literal["group", "keep"] | None = None,
+    unseen_by_prior: bool = False,
     passes: int | None = None,
     units_per_draw: int | None = None,
     batch_size: int = 250,
@@ -100,6 +102,8 @@ def certify_posterior(
             best. They share δ.
         groups: Names each image's group, if only the groups are independent.
         copies: Whether many equal images are one image (`group`) or separate draws (`keep`).
+        unseen_by_prior: States that the prior has not seen these images, although it was itself
+            a posterior. Without this, such a prior is refused.
         passes: How often each image is measured. Default: 10 with labels, and 4 with views.
         units_per_draw: The images that share one draw of the weights. Default: so few that there
             are about 30·√n draws.
@@ -108,13 +112,13 @@ def certify_posterior(
     """
     settings = validate_as(CertificateSettings, {"delta": delta, "candidates": candidates})
     counts = {"passes": passes, "units_per_draw": units_per_draw, "batch_size": batch_size}
-    options = validate_as(_Options, counts | {"seed": seed})
+    options = validate_as(_Options, counts | {"seed": seed, "unseen_by_prior": unseen_by_prior})
     if views is None and (loss is not None or parameters):
         given = min(parameters, default="loss")
         raise InputError(f"`{given}` is no argument of certify_posterior, unless you give `views`.")
     if not (views is None or callable(views)):
         raise InputError(f"`views` must be a function of a batch, not a {type(views).__name__}.")
-    model = _checked_copy(posterior)
+    model = _checked_copy(posterior, options.unseen_by_prior)
     tensors = (value for value in model.state_dict().values() if isinstance(value, Tensor))
     weights = digest(digests_of(bytes_of(tensor[None]) for tensor in tensors).tolist())
 
@@ -146,7 +150,7 @@ def certify_posterior(
         "seed": options.seed,
         "versions": {package: version(package) for package in ("pacssl", "torch", "scipy")},
     }
-    if isinstance(views, Views):
+    if type(views) is Views:  # a subclass may augment in any way
         context = context.model_copy(update={"views": views.settings.description})
     results = EvaluatedModel(
         context=context, measurements=measurements, provenance={"certified": provenance}
@@ -154,12 +158,19 @@ def certify_posterior(
     return certify(results, settings)
 
 
-def _checked_copy(posterior: GaussianModule) -> GaussianModule:
+def _checked_copy(posterior: GaussianModule, unseen_by_prior: bool) -> GaussianModule:
     """Return a copy in evaluation mode, or raise an error if the KL misses what it learnt."""
     if not isinstance(posterior, GaussianModule):
         raise InputError(
             f"The posterior is a {type(posterior).__name__}. Wrap the module in "
             "pacssl.GaussianModule before it trains on the certifying images."
+        )
+    if posterior.generation > 1 and not unseen_by_prior:
+        raise InputError(
+            "This posterior's prior was itself a posterior: `.posterior()` or `reset_prior()` was "
+            "called twice. The KL leaves out what was learnt before the last call, so certify the "
+            "earlier posterior instead. Load a saved one after `.posterior()`, not before. If the "
+            "earlier one never saw these images, set `unseen_by_prior=True`."
         )
     posterior.check_unchanged()
     if not math.isfinite(posterior.exact_kl()):

@@ -14,6 +14,7 @@ from pacssl.utils.errors import InputError
 
 _CACHE_BYTES = 2**30
 _ROWS_AT_ONCE = 1024
+_ROWS_READ_TWICE = 100
 
 
 class UserImages:
@@ -48,6 +49,8 @@ class UserImages:
                 self.labels = [self._cached(row)[1] for row in range(count)]
         parts = np.split(np.arange(count), range(_ROWS_AT_ONCE, count, _ROWS_AT_ONCE))
         self.digests = digests_of(row for part in parts for row in bytes_of(self.take(part)))
+        if not isinstance(images, Tensor):
+            self._check_repeatable()
 
     def take(self, rows: np.ndarray) -> Tensor:
         """Return a copy of these rows, on the device where the images lie."""
@@ -57,6 +60,17 @@ class UserImages:
         if len(shapes := {tuple(image.shape) for image in images}) > 1:
             raise InputError(f"The images must have one shape, but have {sorted(shapes)[:3]}.")
         return torch.stack(images).detach()
+
+    def _check_repeatable(self) -> None:
+        """Refuse a random transform, which would change what a claim is about and hide copies."""
+        first = self.digests[:_ROWS_READ_TWICE]
+        again = digests_of(bytes_of(self._read(row)[0][None]) for row in range(len(first)))
+        if (again != first).any():
+            raise InputError(
+                "The Dataset gives another image each time that a row is read, so a certificate "
+                "would not be about the images themselves. Give it the transform that you test "
+                "with. For a pretext loss, give the random one as `views`."
+            )
 
     def _read(self, row: int) -> Sequence[Any]:
         item = self._images[row]

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from pacssl.certificates.evidence import ClassifierEvidence, Evidence, TermEvidence, choose_method
 from pacssl.classifier.tallies import ClassError, Tally
-from pacssl.evaluation.moments import Moments, StatedLoss
+from pacssl.evaluation.moments import Moments, StatedLoss, pivot_on_grid
 from pacssl.evaluation.quantities import (
     CLASSIFIER_QUANTITIES,
     SQUARED_DISTANCE,
@@ -50,6 +50,8 @@ def find_broken_premises(evidence: Evidence) -> Iterator[str]:
         yield from _problems_with_method(evidence)
         yield from _problems_with_unused_fields(evidence)
         yield from _problems_with_sample_size(evidence)
+        if evidence.in_sample and evidence.method == "loss":
+            yield from _problems_with_loss_in_sample(evidence)
         for name in evidence.terms:
             yield from _problems_with_term(name, evidence)
     elif evidence.full_name != f"holdout.{evidence.method}":
@@ -110,6 +112,18 @@ def _problems_with_sample_size(evidence: TermEvidence) -> Iterator[str]:
         yield "McDiarmid's bound cannot count leaked images as errors"
     if evidence.method == "mcdiarmid" and batch != evidence.batch_size:
         yield "its batches are not those of the loss"
+
+
+def _problems_with_loss_in_sample(evidence: TermEvidence) -> Iterator[str]:
+    """A pilot on the certifying sample may choose only what the bound pays for."""
+    loss, pivot = evidence.build_loss(), evidence.pivot
+    if isinstance(loss, StatedLoss):
+        if not loss.folded:
+            yield "its pilot saw the certifying sample, so the terms of its loss must be folded"
+        if loss.logarithmic and not pivot:
+            yield "its loss has a logarithm, but it does not pay for a pivot"
+    elif pivot and not math.isclose(pivot, pivot_on_grid(pivot, loss.pivot_range)):
+        yield "its pivot comes from the certifying sample, but is not on the grid"
 
 
 def _problems_with_term(name: str, evidence: TermEvidence) -> Iterator[str]:

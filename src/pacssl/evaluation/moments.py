@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -28,6 +29,12 @@ UnitInterval = Annotated[float, Field(ge=0, le=1)]
 PIVOT_GRID_SIZE = 64
 """The number of pivots among which a pilot on the certifying sample may choose."""
 _GRID_LEVELS = 6
+
+
+def pivot_on_grid(pivot: float, limits: Range) -> float:
+    """Return the nearest of `PIVOT_GRID_SIZE` values in geometric steps between the limits."""
+    grid = np.geomspace(*limits, PIVOT_GRID_SIZE)
+    return float(grid[np.abs(np.log(grid / pivot)).argmin()])
 
 
 class Centre(Settings):

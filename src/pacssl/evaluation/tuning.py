@@ -15,7 +15,7 @@ from torch import Generator, Tensor
 
 from pacssl.evaluation.encoded import EncodedSample, pick_rows
 from pacssl.evaluation.measuring import TYPICAL_COMPLEXITY, Meter
-from pacssl.evaluation.moments import PIVOT_GRID_SIZE, Centre, Moments
+from pacssl.evaluation.moments import Centre, Moments, pivot_on_grid
 from pacssl.evaluation.pilot import Pilot, check_finite
 from pacssl.evaluation.probe_fitting import first_minimum, fit_logistic, select_probe
 from pacssl.evaluation.quantities import curve_point
@@ -89,8 +89,7 @@ def fit_pilot_in_sample(
     generator = stream(device, encoded.sample.seed, "probe")
     pivot = _estimate_pivot(encoded, loss, units[:MAX_PIVOT_UNITS], batch_size, generator)
     if pivot is not None:
-        grid = np.geomspace(*loss.pivot_range, PIVOT_GRID_SIZE)
-        pivot = float(grid[np.abs(np.log(grid / pivot)).argmin()])
+        pivot = pivot_on_grid(pivot, loss.pivot_range)
     meter = Meter(loss.model_copy(update={"pivot": pivot}), batch_size)
     centres = {name: c.on_grid() for name, c in _fit_centres(meter, encoded, units).items()}
     return Pilot({1: centres}, pivot, in_sample=True)

@@ -62,6 +62,8 @@ class JointEmbedding(Loss):
 
     @property
     def sensitivity(self) -> float:
+        if type(self).terms is not JointEmbedding.terms:  # the formula is for these terms alone
+            return super().sensitivity
         return 4 * self.beta + 2 * self.lam * (1 - self.lowest_contrast)
 
     @property

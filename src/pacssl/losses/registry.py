@@ -23,6 +23,7 @@ LOSSES: dict[str, type[Loss]] = {
     "bt": BarlowTwins,
     "simclr": SimCLR,
 }
+_NAMES = {loss_class: name for name, loss_class in LOSSES.items()}
 _DEFAULT = "vicreg"
 
 
@@ -81,7 +82,10 @@ def _complete_parameters(name: str, given: Record) -> Record:
 
 
 def _loss_class(name: str) -> type[Loss]:
-    return LOSSES.get(name) or import_subclass(name, Loss)  # type: ignore[type-abstract]
+    loss_class = LOSSES.get(name) or import_subclass(name, Loss)  # type: ignore[type-abstract]
+    if _NAMES.get(loss_class, name) != name:
+        raise InputError(f"{name} is a built-in loss. Name it `{_NAMES[loss_class]}`.")
+    return loss_class
 
 
 def _parameter_keys(loss_class: type[Loss]) -> dict[str, str]:
@@ -143,8 +147,7 @@ def resolve_loss(
             f"loss is {given!r}. Give one of {', '.join(LOSSES)}, or a subclass of pacssl.Loss "
             "that defines `terms` and `ranges`, or an instance of one."
         )
-    names = {loss_class: name for name, loss_class in LOSSES.items()}
-    name = names.get(type(loss), f"{type(loss).__module__}:{type(loss).__qualname__}")
+    name = _NAMES.get(type(loss), f"{type(loss).__module__}:{type(loss).__qualname__}")
     _check_declarations(loss, name)
     return validate_as(LossSettings, loss.parameters | {"name": name}, "loss."), loss
 

@@ -56,8 +56,8 @@ class GaussianModule(nn.Module, Generic[Module]):
 
     network: Module
     """The module that computes. It holds the constants, and whichever weights were last drawn."""
-    is_posterior: bool
-    """Whether it came from `posterior`, and so keeps `network` in evaluation mode."""
+    generation: int
+    """0 for a new module, 1 for its `posterior`, 2 for the posterior of that, and so on."""
     prior_mean: Tensor | None
     prior_deviation: Tensor | None
     initial_deviation: Tensor
@@ -76,7 +76,7 @@ class GaussianModule(nn.Module, Generic[Module]):
         _check_arguments(module, sigma)
         # Not registered as a submodule, or `parameters()` would list its weights too.
         vars(self)["network"] = copy_module(module) if copy else module
-        self.training, self.is_posterior = module.training, False
+        self.training, self.generation = module.training, 0
         weights = learnable_parameters(self.network)
         self.shapes = {name: weight.shape for name, weight in weights.items()}
         self._channels_last = channels_last
@@ -117,7 +117,8 @@ class GaussianModule(nn.Module, Generic[Module]):
     def posterior(self) -> Self:
         """Return an independent, trainable copy that has the present distribution as its prior.
 
-        It needs an optimiser of its own. Nothing that is later done to this module reaches it.
+        It needs an optimiser of its own. Nothing that is later done to this module reaches it. Its
+        KL starts at 0, so no image that this module has trained on may certify the copy.
 
         The copy trains the very function that is certified: even after `train()`, its network stays
         in evaluation mode. So BatchNorm keeps the prior's statistics, and dropout is off.
@@ -130,8 +131,13 @@ class GaussianModule(nn.Module, Generic[Module]):
         """Make the present distribution the prior. This is `posterior` without the copy."""
         start = self.distribution()
         self.set_distribution(start, prior=start)
-        self.is_posterior = True
+        self.generation += 1
         self.train(self.training)
+
+    @property
+    def is_posterior(self) -> bool:
+        """Whether it came from `posterior`, and so keeps `network` in evaluation mode."""
+        return self.generation > 0
 
     @torch.no_grad()
     def mean_module(self) -> Module:
@@ -307,12 +313,11 @@ class GaussianModule(nn.Module, Generic[Module]):
         return copy
 
     def get_extra_state(self) -> Tensor:
-        """Return `is_posterior` and the checksums. They form a tensor, as safetensors needs."""
-        return torch.tensor([self.is_posterior, *self._checksums.values()], dtype=torch.int64)
+        """Return `generation` and the checksums. They form a tensor, as safetensors needs."""
+        return torch.tensor([self.generation, *self._checksums.values()], dtype=torch.int64)
 
     def set_extra_state(self, state: Tensor) -> None:
-        is_posterior, *checksums = state.tolist()
-        self.is_posterior = bool(is_posterior)
+        self.generation, *checksums = state.tolist()
         self._checksums = dict(zip(self._fixed_tensors(), checksums, strict=False))
         if self.is_posterior:
             self.train(self.training)
