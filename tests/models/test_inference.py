@@ -91,6 +91,7 @@ def input_changed_before_the_sum(net, images):
     "wiring",
     [
         lambda net, x: (net.norm(net.first(x)) + net.second(x)).relu(),
+        lambda net, x: net.norm(net.first(x)) + net.second(x),
         lambda net, x: net.first(x).add_(net.second(x), alpha=2),
         lambda net, x: net.first(x) + net.second(x).mean((2, 3), keepdim=True),
         lambda net, x: (net.first(x) + 1).view(len(x), -1),

@@ -72,6 +72,8 @@ def _rewrite_convolution(node: fx.Node) -> None:
     geometry = *pairs, layer["groups"]
     packed = onednn._reorder_convolution_weight(weight, *geometry, maps.meta["shape"])
     if residual:
+        if activation[0] == "none":  # this form of the operator refuses that name
+            activation = None, [], ""
         arguments = maps, residual, packed, bias, *geometry, "add", None, *activation
         _replace(fused, onednn._convolution_pointwise.binary, arguments)
     else:
