@@ -47,3 +47,24 @@ def test_each_variant_of_a_data_set_is_named_in_its_title(tmp_path):
 def test_a_long_tail_is_in_the_title_even_as_the_only_variant():
     (run,) = Study({"datasets": [{"name": "mnist", "imbalance": 10}]}).runs
     assert (run.data.name, run.data.to_entry()["cut"]) == ("mnist", ", imbalance 10")
+
+
+def test_a_label_limit_is_a_grid_axis():
+    entry = CONFIG["datasets"][0] | {"label_limit": [100, None]}
+    few, full = plan(datasets=[entry]).datasets.values()
+    assert (few.name, full.name) == ("stripes, labels 100", "stripes, labels all")
+    assert sum(few.survey.sizes.values()) == 100 and few.survey.unlabelled == 300
+    assert full.folder == plan().runs[0].data.folder != few.folder
+
+
+def test_kept_weights_keep_the_unlabelled_images_out(folder):
+    images, labels = stripes(200)
+    np.savez("stripes.npz", images=images, labels=np.where(np.arange(200) < 100, labels, -1))
+
+    def trains_on(keep_weights, **keys):
+        config = CONFIG | {"datasets": [CONFIG["datasets"][0] | keys], "keep_weights": keep_weights}
+        return Study(config).runs[0].data.survey.unlabelled
+
+    without = CONFIG["datasets"][0] | {"use_unlabelled": False}
+    run_in_process(folder, CONFIG | {"datasets": [without]}, "data")
+    assert not trains_on(True) and trains_on(False) == trains_on(True, use_unlabelled=True) > 80
