@@ -14,6 +14,7 @@ from pacssl import verify
 from pacssl.cli.main import main
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.picking import pick_images, read_for_labelling
+from pacssl.data.readers.labels.requests import write_request
 from pacssl.deploy.deployed import DeployedModel
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -126,6 +127,34 @@ def test_lookalikes_with_the_least_margin_do_not_fill_the_list():
     picks = pick_images(read_for_labelling(settings), settings, 20, classifier).picks
     rows = [int(pick.file.split("[")[1][:-1]) for pick in picks if pick.purpose == "fit"]
     assert len(rows) == 10 and rows[0] < 60 and sum(row < 60 for row in rows) == 1
+
+
+def request_by_margin(count):
+    """Request labels by random margins, and return the picks and all true labels."""
+    truth = write_photos(240, in_folders(40))
+    settings, rng = DataSettings(name="own", path="photos"), np.random.default_rng(0)
+    guess = lambda pictures: rng.dirichlet([1, 1], len(list(pictures)))  # noqa: E731
+    picks = pick_images(read_for_labelling(settings), settings, count, guess).picks
+    write_request(Path("photos"), picks)
+    return picks, truth
+
+
+def test_picks_by_margin_never_certify(call):
+    picks, truth = request_by_margin(100)
+    fill_in(1, truth)
+    found = call("inspect", "--json", "--encoder", "timm/resnet18")
+    assert not found["warnings"]
+    assert {found["roles"][pick.file] for pick in picks if pick.picked_by == "margin"} == {"prior"}
+    regrouped = call("inspect", "--json", "--group-pattern", r"(\d+)\.png")
+    assert any("by a model's margin" in warning for warning in regrouped["warnings"])
+
+
+def test_margins_are_remembered_after_their_images_have_moved(call):
+    picks, truth = request_by_margin(20)
+    for pick in picks:
+        Path("photos", pick.file).rename(Path("photos", truth[pick.file], Path(pick.file).name))
+    roles, offered = call("inspect", "--json")["roles"], call("label", "--count", 60, "--json")
+    assert not any(roles[pick["file"]] for pick in offered if pick["purpose"] == "certify")
 
 
 def test_rounds_with_a_trained_encoder(call, monkeypatch):

@@ -126,6 +126,54 @@ def test_groups_that_certify_or_test_do_not_train_and_nor_do_their_copies(root, 
     assert sum(roles[f"unlabelled/g{group + 100}_1.png"] == "prior" for group in range(40)) > 30
 
 
+def test_a_folder_of_unlabelled_images_is_no_group(save, inspect):
+    for group in range(40):
+        save(f"{'ab'[group % 2]}/patient{group}/0.png")
+        save(f"unlabelled/{group}.png")
+    found = inspect("--group-pattern", "([^/]+)/[^/]*$")
+    assert found["groups"] == 40 and not found["unlabelled"]
+    assert any("40 unlabelled images without a group" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("labelled", "others", "flags", "trains"),
+    [
+        ("{}", "unsorted", ["--exclude-label", "unsorted"], False),
+        ("train/{}", "test/unlabelled", [], False),
+        ("images", "test", [], False),
+        ("test/images", "test/more", [], True),
+    ],
+)
+def test_folders_that_are_set_aside_do_not_train(
+    labelled, others, flags, trains, root, save, inspect
+):
+    lines = ["file,label"]
+    for row in range(40):
+        save(name := f"{labelled.format('ab'[row % 2])}/{row}.png")
+        save(f"{others}/{row + 100}.png")
+        lines.append(f"{name},{'ab'[row % 2]}")
+    if "{}" not in labelled:
+        (root / "labels.csv").write_text("\n".join(lines))
+    found = inspect(*flags)
+    assert sum(found["sizes"].values()) == 40 and bool(found["unlabelled"]) == trains
+
+
+@pytest.mark.parametrize(
+    ("labels", "more"),
+    [
+        ([-1, 0, 1, 1], {}),
+        ([-1, 0, 1, 1], {"classes": ["0", "1"]}),
+        (["unsorted", "0", "1", "1"], {}),
+        ([0, 1, 2, 2], {"classes": ["unsorted", "0", "1"]}),
+    ],
+)
+def test_an_excluded_mark_in_an_array_does_not_train(labels, more, root, pictures, prepared):
+    np.savez(root / "data.npz", x=pictures, y=np.resize(labels, COUNT), **more)
+    data = prepared(exclude_labels=["-1" if labels[0] == -1 else "unsorted"])
+    assert data.classes == ["0", "1"] and len(data.everything) == 120
+    assert not data.manifest.unlabelled
+
+
 def test_unnamed_groups_that_reach_into_the_unlabelled_images_stop_a_training(root, save, prepared):
     lines = ["file,label,patient"]
     for row in range(90):

@@ -91,6 +91,11 @@ class DataSettings(SettingsWithFlags):
         return self.group or self.group_pattern or None
 
     @property
+    def named_labels(self) -> list[str]:
+        """The labels that are kept or excluded by name, and so do not mean that there is none."""
+        return self.keep_labels + self.exclude_labels
+
+    @property
     def by_count(self) -> bool:
         """Whether the splits are cut by count, as for the published results, and not by hash."""
         return self.shuffled or (self._is_named_dataset and self.purpose != "certify")

@@ -14,6 +14,7 @@ import numpy as np
 
 from pacssl.config.data_settings import DataSettings
 from pacssl.data.image_table import ImageTable, dense_ranks, first_equal
+from pacssl.data.tables.vocabulary import means_unlabelled
 from pacssl.data.unlabelled import leave_out_unlabelled
 from pacssl.utils.arrays import digests_of
 from pacssl.utils.errors import InputError
@@ -28,7 +29,8 @@ def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
 
     An image's group is its cell in the column `group`, or what `group_pattern` captures in that
     cell or else in its name. An image without a group is an error, unless it is unlabelled. Then it
-    is left out, since it may belong to a group that certifies.
+    is left out, since it may belong to a group that certifies. A folder like `unlabelled` is no
+    group, though a pattern may capture it.
     """
     columns = dict(table.columns)
     for title, cells in table.exif_columns.items():  # a photo without these tags stands alone
@@ -43,6 +45,8 @@ def assign_groups(table: ImageTable, settings: DataSettings) -> ImageTable:
     if settings.group_pattern:
         groups = capture_groups(groups, settings.group_pattern)
     lacks_group = ~np.fromiter(map(bool, groups), bool, len(table))
+    for row in np.flatnonzero(table.unlabelled).tolist():
+        lacks_group[row] |= means_unlabelled(groups[row].rstrip("/").rpartition("/")[2])
     lacking = list(compress(table.names, lacks_group & ~table.unlabelled))
     if not lacking:
         reason = f"without a group by {settings.grouped_by}"

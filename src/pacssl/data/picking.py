@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import compress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ from pacssl.data.pipeline import complete_table
 from pacssl.data.random_order import count_earlier_equals, labelling_order, uniform_draws
 from pacssl.data.readers.detection import list_files, read_images
 from pacssl.data.readers.labels.labelling import NoLabelsError
-from pacssl.data.readers.labels.requests import PICKED_BY
+from pacssl.data.readers.labels.requests import PICKED_BY, has_margin_picks
+from pacssl.data.splits import REHEARSAL_DRAWS
 from pacssl.data.tables.vocabulary import NO_COLUMN
 from pacssl.data.unlabelled import certifying_priority, is_related, is_reserved
 from pacssl.utils.errors import InputError
@@ -91,9 +93,10 @@ def pick_images(
     # A trained encoder's margins depend on the images that it saw. So do the labels that they
     # picked, and every classifier that is fitted on those. Such images must never certify.
     used_margins = classifier or "margin" in table.columns.get(PICKED_BY, ())
+    used_margins = used_margins or has_margin_picks(Path(settings.path or "").expanduser())
     unseen_only = bool(used_margins and settings.trains_on_unlabelled)
     certifying, preferred = _order_for_certifying(table, settings, unseen_only, whole_groups)
-    fitting = _order_for_fitting(table, settings)
+    fitting = _order_for_fitting(table, settings, by_margin=bool(classifier))
 
     share = round(count * (1 - table.prior_fraction))
     certifying = certifying[: max(min(share, preferred), count - len(fitting))]
@@ -170,10 +173,12 @@ def _order_for_certifying(
     return rows[np.lexsort((priority[rows], passes))], int((passes < PER_GROUP).sum())
 
 
-def _order_for_fitting(table: ImageTable, settings: DataSettings) -> np.ndarray:
+def _order_for_fitting(table: ImageTable, settings: DataSettings, by_margin: bool) -> np.ndarray:
     """Return the rows that would join the prior split, in hash order."""
     chosen = _first_copies(table) & ~is_related(table, table.drawn_splits != PRIOR)
     draws = uniform_draws(table.unit_keys, settings.split_seed)
+    if by_margin and settings.prior_fraction is None:  # under no encoder's default may it certify
+        chosen &= draws < REHEARSAL_DRAWS
     return labelling_order(table, chosen, draws, settings.split_seed)[0]
 
 

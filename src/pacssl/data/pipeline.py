@@ -22,6 +22,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +33,13 @@ from pacssl.data.copies import find_copies
 from pacssl.data.decoding import Decoding
 from pacssl.data.groups import assign_groups, assign_units
 from pacssl.data.headers import choose_decoding, read_headers
-from pacssl.data.image_table import TRAIN, ImageTable, first_equal
+from pacssl.data.image_table import CERTIFICATE, TRAIN, ImageTable, first_equal
+from pacssl.data.readers.labels.requests import PICKED_BY
 from pacssl.data.scan import DecodedImages, add_digests, decode_images
 from pacssl.data.splits import assign_splits
 from pacssl.data.unlabelled import leave_out_unlabelled
 from pacssl.utils.errors import InputError
-from pacssl.utils.text import format_list
+from pacssl.utils.text import format_count, format_list
 
 MAX_SHARED_IMAGES = 0.2
 """The largest share of its images that the average group may have in common with other groups."""
@@ -158,7 +160,7 @@ def _add_problems(table: ImageTable, unsplit: ImageTable, settings: DataSettings
     """
     # The named data sets are used as they were published.
     dependence = [] if settings.benchmark else _find_dependence(unsplit, settings)
-    problems = dependence + table.problems
+    problems = dependence + table.problems + _find_margin_picks(table, settings)
     # The remedies for these would change the splits, and with them the sizes and the classes.
     problems = problems or find_small_splits(table.unit_counts, settings)
     if not problems and table.classes and len(table.prior_classes) < 2:
@@ -168,6 +170,19 @@ def _add_problems(table: ImageTable, unsplit: ImageTable, settings: DataSettings
             "`label_column: none`."
         ]
     return replace(table, problems=problems)
+
+
+def _find_margin_picks(table: ImageTable, settings: DataSettings) -> list[str]:
+    """Return a message if images certify that a model chose for labelling."""
+    picked_by = np.array(table.columns.get(PICKED_BY) or [""] * len(table))
+    names = list(compress(table.names, (picked_by == "margin") & (table.splits == CERTIFICATE)))
+    if not names or settings.rehearsal:
+        return []
+    return [
+        f"`pacssl label` picked {format_count(len(names), 'certifying image')} by a model's "
+        f"margin, under other groups or splits: {format_list(names)}. Such images are no fair "
+        "sample. Go back to the earlier settings, or take their labels out."
+    ]
 
 
 def _find_dependence(table: ImageTable, settings: DataSettings) -> list[str]:

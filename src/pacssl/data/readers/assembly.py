@@ -134,23 +134,23 @@ def name_labels(
     values: Sequence[object],
     class_names: Sequence[str],
     where: object,
-    kept_labels: Sequence[str] = (),
+    named_labels: Sequence[str] = (),
 ) -> list[str] | None:
     """Turn stored labels into class names. Numbers index `class_names`, if there are any.
 
     A missing label becomes "". That is None, NaN, a word like `unlabelled`, and −1 among classes
-    that count from 0, unless it is one of the `kept_labels`. Return None if no label is valid, as
-    in a competition's test set. If just some are neither valid nor missing, raise an error that
-    names the file or array `where`.
+    that count from 0, unless it is one of the `named_labels`, which a setting keeps or excludes.
+    Return None if no label is valid, as in a competition's test set. If just some are neither valid
+    nor missing, raise an error that names the file or array `where`.
     """
     texts = [cell_text(value) for value in values]
     marks = {text for text in set(texts) if not text or means_unlabelled(text)}
     others = set(texts) - marks - {"-1"}
     if class_names or (others != {"1"} and all(map(str.isdecimal, others))):  # ±1 are two classes
         marks.add("-1")
-    marks -= set(kept_labels)
+    by_mark = {mark: mark if mark in named_labels else "" for mark in marks}
     pairs = zip(values, texts, strict=True)
-    labels = ["" if text in marks else label_text(value, class_names) for value, text in pairs]
+    labels = [by_mark.get(text, label_text(value, class_names)) for value, text in pairs]
     invalid = [row for row, label in enumerate(labels) if not label and texts[row] not in marks]
     if invalid and any(labels):
         raise InputError(

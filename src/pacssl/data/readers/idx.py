@@ -48,7 +48,7 @@ def read(listing: Listing, files: list[Path]) -> ImageTable:
         if label_file := label_files.get(prefix):
             values = [row.flat[0].item() for row in _read_header(label_file).rows()]
             labels = name_labels(
-                values, listing.class_names, label_file, listing.settings.keep_labels
+                values, listing.class_names, label_file, listing.settings.named_labels
             )
         elif label_files and listing.class_names:
             raise InputError(f"Put {prefix}labels-idx1-ubyte beside {image_file}.")

@@ -21,6 +21,7 @@ from pacssl.data.tables.vocabulary import (
     SPLIT_WORDS,
     cell_text,
     find_title,
+    label_text,
     means_unlabelled,
     split_named_in,
     unknown_label_column,
@@ -70,7 +71,7 @@ def read(listing: Listing, files: list[Path]) -> ImageTable:
         if unused := [key for key in keys if key not in used]:
             notes.append(f"Did not use these arrays of {file.name}: {format_list(unused)}.")
         if key := by_role.get(_Role("classes", None)):
-            class_names = name_labels(read_array(file, key).tolist(), (), file) or ()
+            class_names = list(map(label_text, read_array(file, key).tolist()))
             listing = replace(listing, class_names=class_names)
         for key in image_keys:
             images = _read_header(file, key)
@@ -137,7 +138,7 @@ def _read_part(
     if labels_key is not None:
         where = f"The array {labels_key} of {file}"
         values = _read_labels(file, labels_key)
-        labels = name_labels(values, class_names, where, settings.keep_labels)
+        labels = name_labels(values, class_names, where, settings.named_labels)
 
     columns = {}
     group_title = find_title(settings.group, keys_by_title)

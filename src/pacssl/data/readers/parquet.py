@@ -106,7 +106,7 @@ def _read_shard(file: Path, listing: Listing) -> tuple[Part, str | None, Sequenc
     class_names = class_names_by_title.get(label_title or "", listing.class_names)
     labels = None
     if label_title:
-        labels = name_labels(cells[label_title], class_names, file, listing.settings.keep_labels)
+        labels = name_labels(cells[label_title], class_names, file, listing.settings.named_labels)
     columns = {
         title: list(map(cell_text, cells[title]))
         for title in scalars

@@ -102,12 +102,31 @@ class Labelling:
         if requested:
             names = format_list([table.name for table in requested], 2)
             self.table_sources.append(f"the column {LABEL} of {names}")
+        if self.labels:
+            self._read_folders_of_unlabelled()
 
         self.columns: dict[str, dict[Path, str]] = {}
         for table in tables:
             self._add_other_columns(table, titles.get(table))
         for table in requests:
             self._add_other_columns(table, LABEL)
+
+    def _read_folders_of_unlabelled(self) -> None:
+        """Honour the folders that keep an image without a label from training.
+
+        One is an excluded folder like `unsorted`, whose name then stands for the label. The other
+        is the outermost folder without any label, if it is named like `test` or `val`.
+        """
+        with_labels = {image.parent for image in self.labels}
+        with_labels |= {outer for folder in with_labels for outer in folder.parents}
+        for image in [image for image in self.splits if image not in self.labels]:
+            names = self._listing.name(image).split("/")[:-1]
+            excluded = [name for name in names if name in self._settings.exclude_labels]
+            without = [folder.name for folder in image.parents if folder not in with_labels]
+            if excluded and image in self._hierarchy.unsorted:
+                self.labels[image] = excluded[0]
+            elif without and self.splits[image] == "train":
+                self.splits[image] = split_named_in(without[-1]) or "train"
 
     def _read_request(self, table: LabelTable) -> dict[Path, str]:
         """Return the labels that have been filled in, in a table of `pacssl label`."""

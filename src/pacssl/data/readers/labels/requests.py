@@ -40,6 +40,11 @@ def write_request(folder: Path, picks: Iterable[tuple[str, str, str]]) -> Path:
     return path
 
 
+def has_margin_picks(folder: Path) -> bool:
+    """Return whether an unedited table in `folder` has picks by margin, wherever they lie now."""
+    return any(b",fit,margin" in file.read_bytes() for file in folder.glob(f"{_STEM}*.csv"))
+
+
 def _as_text(name: str) -> str:
     """Spell a path so that no spreadsheet takes it for a formula, a number or a date."""
     return name if re.fullmatch(r"\w.*\.[a-zA-Z]\w+", name) else f"./{name}"
