@@ -214,6 +214,14 @@ def test_images_that_do_not_fit_on_the_card_give_the_same_weights(study, tmp_pat
     assert same_results(tmp_path, study, "prior") == 1
 
 
+def test_a_network_is_fine_tuned_validated_and_certified(tmp_path):
+    views = {"size": 8, "erase": 0.3, "flip": True}
+    finetune = {"epochs": 2, "batch_size": BATCH, "views": views, "mirror_average": True}
+    study = run(tmp_path, [COMPACT | {"finetune": finetune}])
+    assert numbers(study)["trial.finetuned.top1_error"] < 0.2  # guessing errs on two thirds
+    assert pacssl.load(study, device="cuda").certificates["holdout.top1_error"].bound < 0.5
+
+
 def test_a_users_own_encoder_loss_and_augmentation_train_and_certify(folder):
     (folder / "own_parts.py").write_text(dedent(CUSTOM_PARTS))
     own = {"encoder": "Net", "loss": "Aligned", "augment": "Dimmed"}

@@ -4,6 +4,7 @@ import pytest
 import torch
 from core_support import (
     augmenter_for,
+    encoder_for,
     gaussian_for,
     tiny_dataset,
     tiny_recipe,
@@ -11,12 +12,16 @@ from core_support import (
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from pacssl.augment.augmenter import Augmenter
+from pacssl.augment.finetune_steps import Erasing, Shift
 from pacssl.config.recipe import loss_of
 from pacssl.evaluation.encoded import EncodedSample
 from pacssl.evaluation.measuring import Accumulator, Meter
 from pacssl.evaluation.sample import Sample
 from pacssl.evaluation.terms import PROBE_TERMS, Probes
+from pacssl.models.encoder_settings import Classifier
 from pacssl.training.objectives import bernstein, classic
+from pacssl.training.supervised import ClassifierTrainer
 from pacssl.training.trainer import Trainer
 
 META = torch.device("meta")
@@ -52,6 +57,19 @@ def test_a_step_stays_on_the_device(name, objective, precision):
     with trainer.attached(), NoWaiting():
         _, *results = trainer.step(0, meta_images(), augmenter, learning_rate=0.1)
     results += trainer.updater.state.values()
+    assert {tensor.device for tensor in results} == {META}
+
+
+def test_a_step_of_fine_tuning_stays_on_the_device():
+    recipe = tiny_recipe(finetune={})
+    encoder = encoder_for(recipe, device=META)
+    encoder.make_classifier(Classifier(classes=3))
+    trainer = ClassifierTrainer(encoder.into_gaussian(0.01, META, "bfloat16"), recipe.finetune)
+    steps = Shift(most=0.2), Erasing(side=0.2)
+    augmenter = Augmenter(recipe.finetune.views.augment, [0.4] * 3, [0.3] * 3, META, steps)
+    labels = torch.empty(16, dtype=torch.long, device=META)
+    with trainer.attached(), NoWaiting():
+        results = trainer.step(0, meta_images(), labels, augmenter, learning_rate=0.1)
     assert {tensor.device for tensor in results} == {META}
 
 

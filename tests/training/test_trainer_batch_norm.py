@@ -20,7 +20,7 @@ from pacssl.models.encoder import build_encoder
 from pacssl.models.encoder_settings import EncoderSettings
 from pacssl.stages.training import fit_posterior
 from pacssl.store.weights_file import Weights, write_weights
-from pacssl.training.trainer import estimate_statistics
+from pacssl.training.loop import estimate_statistics
 from pacssl.utils.errors import InputError
 
 COMPACT = {"name": "compact", "arguments": {"width": 2}, "dim": 6}

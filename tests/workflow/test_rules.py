@@ -17,6 +17,8 @@ EVERY_RULE = {key: value for key, value in CONFIG.items() if key != "loss"} | {
     "experiments": [
         {"loss": {"beta": [0.5, 1], "ratio": "sl"}, "posterior": {"epochs": [1, 2]}},
         {"encoder": FROZEN},
+        {"loss": {"ratio": "sl"}, "finetune": {"epochs": [1, 2]}},
+        {"encoder": FROZEN, "finetune": True},
         {"encoder": FROZEN, "loss": "simclr", "seed": 1},
     ],
     "sweep": {"alphas": [2], "experiments": [{"loss": "bt"}]},
@@ -86,5 +88,6 @@ def test_each_parameter_of_a_stage_function_is_an_input_or_a_setting(jobs):
     given = {function: set() for function in FUNCTIONS.values()}
     for task, _ in jobs:
         given[task.function] |= {*task.input_records(), *task.settings}
-    given["measure_prior_mean"].add("unseen")  # a setting of runs with a user's loss alone
+    for function in ("measure_prior_mean", "score_winner"):
+        given[function].add("unseen")  # a setting of runs with a user's code alone
     assert given == {function: set(find_stage_function(function)[1][1:]) for function in given}

@@ -7,10 +7,12 @@ rule certificate:
     input:
         data=of_run(rules.data.output.record),
         prior=of_run(rules.prior.output.record),
-        holdout=of_run(rules.holdout.output.record),
-        drawn=beside_if_any(rules.drawn.output.record),
-        measure=beside_if_any(rules.measure.output.record),
-        sigma=beside_if_any(rules.sigma.output.record),
+        holdout=of_run_if_any(rules.holdout.output.record),
+        validation=of_run_if_any(rules.validation.output.record),
+        winner=of_run_if_any(rules.winner.output.record),
+        drawn=of_run_if_any(rules.drawn.output.record),
+        measure=of_run_if_any(rules.measure.output.record),
+        sigma=of_run_if_any(rules.sigma.output.record),
         changed=changed("certificate"),
     output:
         record=f"{RUN}/certificate.json",

@@ -106,12 +106,13 @@ def of_run(output):
     return cache_signature(path)
 
 
-def beside_if_any(output):
-    """The output in the job's own folder, or nothing if the config leaves out that stage."""
+def of_run_if_any(output):
+    """The output that the job's run has, or nothing if the run leaves out that stage."""
     stage, pattern = parse_output(output)
 
     def path(wildcards):
-        return pattern.format(name=wildcards.run) if (stage, wildcards.run) in plan.tasks else []
+        task = find_task("certificate", wildcards).inputs.get(stage)
+        return pattern.format(name=task.name) if task else []
 
     return cache_signature(path)
 
@@ -127,12 +128,12 @@ def of_equivalent_run(output):
     return cache_signature(path)
 
 
-def of_other_candidates(output):
-    """The outputs of the frozen encoders that the job's encoder competes with in validation."""
+def of_other_candidates(stage, output):
+    """The outputs of the classifiers that the job's classifier competes with in validation."""
     paths = paths_among(output)
 
     def others(wildcards):
-        return paths(find_task("holdout", wildcards).input_lists.get("other_pilots", []))
+        return paths(find_task(stage, wildcards).input_lists.get("other_pilots", []))
 
     return cache_signature(others)
 

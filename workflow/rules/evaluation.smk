@@ -28,7 +28,7 @@ rule holdout:
         images=of_run(rules.data.output.images),
         prior=beside(rules.prior.output.record),
         pilot=beside(rules.pilot.output.record),
-        other_pilots=of_other_candidates(rules.pilot.output.record),
+        other_pilots=of_other_candidates("holdout", rules.pilot.output.record),
         changed=changed("holdout"),
     output:
         record=f"{PRIOR}/holdout.json",

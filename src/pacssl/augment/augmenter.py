@@ -36,6 +36,7 @@ class Augmenter:
 
     `mean` and `std` have one entry for each channel, for pixels in [0, 1]. A user's own step is
     checked before it makes its first view, so no stage can use one that would void a certificate.
+    `steps` are further built-in steps, which follow those of `settings`.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Augmenter:
         mean: Sequence[float],
         std: Sequence[float],
         device: torch.device,
+        steps: Sequence[Augmentation] = (),
     ) -> None:
         if len(mean) not in (1, 3) or len(std) != len(mean) or not all(s > 0 for s in std):
             raise InputError(
@@ -59,6 +61,7 @@ class Augmenter:
             self._steps.append(Rotation(degrees=settings.rotation))
         if settings.blur_probability:
             self._steps.append(Blur(probability=settings.blur_probability))
+        self._steps += steps
         self._mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
         self._scale = 1 / torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
 

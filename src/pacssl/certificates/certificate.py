@@ -248,6 +248,8 @@ def _find_contradicted_subject(evidence: Evidence, provenance: Record) -> Iterat
         weights, augment = provenance["weights"], provenance["measurement"]["recipe"]["augment"]
         if ("posterior" in weights, "drawn" in weights) != (family != "holdout", family == "drawn"):
             yield "its family is not that of the weights that were measured"
+        if context.finetuned != ("finetune" in weights):
+            yield "it misstates whether the network that was measured is fine-tuned"
         if context.set_by_classes != provenance["settings"].get("set_by_classes", []):
             yield "it misstates which settings were derived from the number of classes"
     if "encoder" in provenance and provenance["encoder"]["name"] not in (context.frozen or ""):

@@ -30,7 +30,9 @@ class ClaimContext(Settings):
     views: str = "your own augmentation"
     """The augmentation, in words."""
     frozen: str | None = None
-    """A sentence that describes the model, if it is a frozen encoder or an external classifier."""
+    """A sentence that describes the model, if it is frozen, fine-tuned or external."""
+    finetuned: bool = Field(default=False, exclude_if=lambda finetuned: not finetuned)
+    """Whether the classifier is a fine-tuned network, and not a probe."""
     external: bool = False
     """Whether the classifier is known only by its predictions."""
     set_by_classes: list[str] = Field(default_factory=list)

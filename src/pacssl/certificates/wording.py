@@ -109,6 +109,8 @@ def _compose_claim(evidence: Evidence, bound: float) -> str:
     context, entry = evidence.context, evidence.quantity
     if context.external:
         predictor = "for the classifier that made these predictions"
+    elif context.finetuned:
+        predictor = "for the fine-tuned network"
     elif context.frozen:
         predictor = "for the frozen encoder"
     else:
@@ -166,8 +168,9 @@ def _describe_data(evidence: Evidence) -> str:
 def _describe_quantity(evidence: Evidence) -> str:
     entry, probe = evidence.quantity, "the stored probe on the backbone's features"
     if isinstance(evidence, ClassifierEvidence):
+        context = evidence.context
         return entry.subject.format(
-            classifier="that classifier" if evidence.context.external else probe,
+            classifier="that classifier" if context.external or context.finetuned else probe,
             classes=len(evidence.classes),
             threshold=evidence.threshold,
             negative=f"“{evidence.negative}”",
@@ -206,6 +209,11 @@ def proof_assumptions(evidence: Evidence) -> Iterator[str]:
         yield (
             "The classifier has never seen these rows, in training, tuning or selection, and "
             "predicts each by itself. No row was dropped for what the classifier said of it."
+        )
+    elif context.finetuned:
+        yield (
+            "The network, the weights that it started from, its settings and the normalisation "
+            "were all made and chosen without the certificate split."
         )
     elif context.frozen:
         yield (

@@ -77,6 +77,8 @@ def _assemble_config(arguments: argparse.Namespace) -> Record:
         config = merge_settings(read_config(_DEMO), given)
     if certificate := given_keys(GUARANTEE_OPTIONS, arguments):
         config = merge_settings(config, {"certificate": certificate})
+    if arguments.finetune and not config.get("finetune"):
+        config["finetune"] = True
     if arguments.only:
         config["only"] = [name for names in arguments.only for name in names.split(",")]
     if isinstance(config.get("downloads"), str):

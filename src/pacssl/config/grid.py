@@ -110,6 +110,8 @@ def _expand_shorthands(point: Record, where: str) -> Record:
             point[key] = _without_empty(value)
         elif key in ("loss", "encoder", "augment") and isinstance(value, str):
             point[key] = {"name": value}
+        elif key == "finetune" and value is True:  # as a block, it keeps an earlier layer's keys
+            point[key] = {}
     training = point.pop("training", None) or {}
     if not isinstance(training, dict):
         raise InputError(f"{where}training: expected a block of `key: value` lines.")

@@ -1,11 +1,14 @@
 """A recipe: all the settings that decide a run's weights. Those of later stages are not in it."""
 
-from typing import Annotated
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationInfo, field_validator
 
 from pacssl.augment.augmentation import AugmentSettings
 from pacssl.losses.loss import Loss
 from pacssl.losses.registry import LossSettings, build_loss
 from pacssl.models.encoder_settings import EncoderSettings
+from pacssl.training.finetune_settings import PRETRAINED_DEFAULTS, FinetuneSettings
 from pacssl.training.fit_settings import PosteriorSettings, PriorSettings
 from pacssl.utils.schema import Seed, Settings, int_range
 
@@ -22,11 +25,27 @@ class PriorRecipe(Settings):
     encoder: EncoderSettings = EncoderSettings()
     prior: PriorSettings = PriorSettings()
 
+    @property
+    def has_learnt_features(self) -> bool:
+        """Whether the prior's mean is more than a network with random weights."""
+        trains = not self.encoder.frozen and self.prior.kind != "random" and self.prior.epochs > 0
+        return trains or self.encoder.brings_weights
+
 
 class Recipe(PriorRecipe):
-    """The settings that decide both the prior and the posterior."""
+    """The settings that decide the prior, and then either the posterior or the fine-tuning."""
 
     posterior: PosteriorSettings = PosteriorSettings()
+    finetune: FinetuneSettings | None = Field(default=None, exclude_if=lambda block: not block)
+    """If set, the run has no posterior, and certifies one classifier."""
+
+    @field_validator("finetune", mode="before")
+    @classmethod
+    def _fit_defaults_to_encoder(cls, given: Any, info: ValidationInfo) -> Any:
+        encoder = info.data.get("encoder")
+        if isinstance(given, dict) and encoder and encoder.brings_weights:
+            return PRETRAINED_DEFAULTS | given
+        return None if given is False else given
 
 
 def loss_of(recipe: PriorRecipe) -> Loss:

@@ -1,6 +1,6 @@
 """The fixed network that `predict`, `monitor` and `export` use, and its predictions on files.
 
-It is the prior's mean, or the frozen encoder, which the `holdout.*` certificates cover.
+It is the one that `holdout.*` covers: the prior's mean, or a frozen or fine-tuned encoder.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from pacssl.certificates.reading import certified_decisions, claim_context, refu
 from pacssl.classifier.alarms import monitor_likeness
 from pacssl.data.decoding import Decoding
 from pacssl.data.readers.listing import image_files
-from pacssl.deploy.trained import TrainedEncoder
+from pacssl.deploy.trained import TrainedEncoder, holdout_predictor
 from pacssl.evaluation.pilot import nearest_distances
 from pacssl.evaluation.scores import Predictions
 from pacssl.evaluation.terms import apply_probe
@@ -50,7 +50,8 @@ class DeployedModel:
     def __init__(self, folder: Path, encoder: str | None = None) -> None:
         self.run, backbone = open_run(folder), partial(_build_backbone, encoder)
         with redirect_stdout(sys.stderr):  # what a user's module prints must not enter the output
-            trained = TrainedEncoder(self.run, "prior-mean", backbone, torch.device("cpu"))
+            predictor = holdout_predictor(self.run)
+            trained = TrainedEncoder(self.run, predictor, backbone, torch.device("cpu"))
         self.module, self.description = trained.module(copy=False), trained.predictor
         self._features = FeatureExtractor(self.module.encoder)
         self.precision = self.module.encoder.precision

@@ -33,17 +33,20 @@ from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 
 Images = Picture | Tensor | Iterable[Picture | Tensor]
+Predictor = Literal["posterior", "drawn", "prior-mean", "finetuned", "posterior-mean"]
 
 _PREDICTORS = {  # the stage that stores each, and the family of certificates that covers it
     "posterior": ("posterior", "certified"),
     "drawn": ("drawn", "drawn"),
     "prior-mean": ("prior", "holdout"),
+    "finetuned": ("finetune", "holdout"),
     "posterior-mean": ("posterior", None),
 }
 _IF_MISSING = {
     "prior": "Keep a study's priors folder beside its runs. Embeddings and predictions have none.",
-    "posterior": "A frozen encoder has none.",
-    "drawn": "A frozen encoder has none; for a trained one, run the workflow again.",
+    "finetune": "It does not fine-tune, or its probe won in validation.",
+    "posterior": "A frozen encoder has none, nor has a run that fine-tunes.",
+    "drawn": "A frozen or fine-tuned encoder has none; for any other, run the workflow again.",
 }
 _UNCERTIFIED = "The posterior's mean weights, which no certificate covers."
 _IMAGES_AT_ONCE = 256
@@ -113,6 +116,10 @@ class TrainedEncoder:
     ) -> None:
         """`custom_backbone` gets the stored settings, and returns the user's module, if any."""
         stage, family = _PREDICTORS[predictor]
+        if stage == "prior" and "finetune" in run.files:
+            raise InputError(
+                f'{run.folder.name} certifies its fine-tuned network. Load "finetuned".'
+            )
         if stage not in run.files:
             raise InputError(f"{run.folder.name} has no {stage} weights. {_IF_MISSING[stage]}")
         weights = Weights.read(*run.files[stage])
@@ -126,7 +133,7 @@ class TrainedEncoder:
         if predictor == "posterior":
             self._redraw = weights.load_gaussian(encoder, device).sampler()
         else:
-            weights.load_mean(encoder, device, deployed=predictor == "prior-mean")
+            weights.load_mean(encoder, device, deployed=family == "holdout")
         self._features = encoder.features if self._redraw else FeatureExtractor(encoder)
         self._generator = torch.Generator(device)
         self._generator.manual_seed(self._generator.seed() if seed is None else seed)
@@ -183,7 +190,8 @@ class TrainedEncoder:
                 f"{self.run.name} can embed but not classify: no probe was found. Its data had no "
                 "labels, it is only in the sweep, or the study's priors folder is missing."
             )
-        probe = self._probes["top1_error_projection" if head else "top1_error"]
+        if (probe := self._probes.get("top1_error_projection" if head else "top1_error")) is None:
+            raise InputError(f"{self.run.name} has no probe on an embedding. Leave `head` out.")
         each_image, single = _iterate_images(images, self.decoding["shape"][2])
         labels = torch.cat([classify(probe, batch) for batch in self._encode(each_image, head)])
         if (labels < 0).any():
@@ -232,7 +240,7 @@ class TrainedEncoder:
 @strict
 def load(
     run: str | os.PathLike[str],
-    predictor: Literal["posterior", "drawn", "prior-mean", "posterior-mean"] | None = None,
+    predictor: Predictor | None = None,
     *,
     backbone: nn.Module | None = None,
     device: str | torch.device = "cpu",
@@ -244,8 +252,9 @@ def load(
         run: A run's folder, or a study's or output folder that holds exactly one run.
         predictor: `posterior` draws fresh weights for every call, and has the `certified.*`
             certificates. The others are fixed: `drawn` has `drawn.*`, `prior-mean` has
-            `holdout.*`, and `posterior-mean` has none. The default is `posterior`, or
-            `prior-mean` for a frozen encoder, which has no other.
+            `holdout.*`, and `posterior-mean` has none. `finetuned` takes the place of `prior-mean`
+            where fine-tuning won in validation. The default is `posterior` if the run has one,
+            and otherwise its only network.
         backbone: An instance of your own architecture, if the run has one. Loading never runs
             code that a file names.
         device: `cpu`, `cuda`, one card as in `cuda:1`, or `auto`.
@@ -269,8 +278,13 @@ def load(
         return None if backbone is None else copy_module(backbone)  # loading overwrites its weights
 
     finished = open_run(Path(run).expanduser())
-    predictor = predictor or ("posterior" if "posterior" in finished.files else "prior-mean")
-    return TrainedEncoder(finished, predictor, custom_backbone, chosen_device, seed)
+    default = "posterior" if "posterior" in finished.files else holdout_predictor(finished)
+    return TrainedEncoder(finished, predictor or default, custom_backbone, chosen_device, seed)
+
+
+def holdout_predictor(run: FinishedRun) -> Predictor:
+    """Return the predictor that the run's `holdout.*` certificates are about."""
+    return "finetuned" if "finetune" in run.files else "prior-mean"
 
 
 def _to_numpy(images: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from pacssl.evaluation.moments import Centre
-from pacssl.evaluation.sample import Sample
+from pacssl.evaluation.sample import MAX_REFERENCE_ROWS, Sample
 from pacssl.evaluation.scores import Candidate, Predictions, Scores
 from pacssl.utils.errors import InputError
 
@@ -20,7 +20,6 @@ _SHOWN_MISTAKES = 24
 _THUMBNAIL_SIZE = (96, 96)
 _SCORED_AT_ONCE = 4096
 _COMPARED_AT_ONCE = 1024
-_MAX_REFERENCE_ROWS = 4096
 _MAX_REFERENCE_VALUES = 2**21
 
 
@@ -129,7 +128,7 @@ def with_mistakes(
 
 def reference_features(features: np.ndarray) -> np.ndarray:
     """Return an evenly spaced subsample of the features, at unit length and in float16."""
-    most = min(_MAX_REFERENCE_ROWS, max(_MAX_REFERENCE_VALUES // features.shape[1], 256))
+    most = min(MAX_REFERENCE_ROWS, max(_MAX_REFERENCE_VALUES // features.shape[1], 256))
     step = math.ceil(len(features) / most)
     return _unit_length(features[::step]).astype(np.float16)
 

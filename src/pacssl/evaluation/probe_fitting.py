@@ -21,7 +21,7 @@ from scipy.special import log_softmax, softmax
 from threadpoolctl import ThreadpoolController
 
 from pacssl.evaluation.pilot import Pilot, check_finite, probe_logits, reference_features
-from pacssl.evaluation.sample import FOLDS, Sample, fitting_rows, last_fold
+from pacssl.evaluation.sample import FOLDS, Sample, Units, fitting_rows, last_fold
 from pacssl.evaluation.scores import Candidate
 
 Item = TypeVar("Item")
@@ -120,11 +120,7 @@ class _CrossValidation:
         edges = np.unique(rows.searchsorted([*units.edges[starts], units.edges[-1]]))
         self._folds = [slice(start, stop) for start, stop in pairwise(edges)]
         self._truth = labels[edges[0] :]
-        # Each unit counts once, as in the certificate.
-        _, unit_of_row, sizes = np.unique(
-            units.containing(rows[edges[0] :]), return_inverse=True, return_counts=True
-        )
-        self._weights = 1 / sizes[unit_of_row] / len(sizes)
+        self._weights = unit_weights(units, rows[edges[0] :])
         self._class_was_fitted = np.concatenate(
             [np.isin(labels[fold], _without(labels, fold)) for fold in self._folds]
         )
@@ -139,26 +135,34 @@ class _CrossValidation:
             probes = [fit(strength) for fit in fits]
             by_fold = zip(probes, folds, strict=True)
             logits = np.concatenate([probe_logits(probe, features[f]) for probe, f in by_fold])
-            scale = self._calibration_scale(logits)
+            scale = calibration_scale(logits, self._truth, self._weights * self._class_was_fitted)
             residuals = softmax(scale * logits, axis=1)
             residuals[np.arange(len(logits)), self._truth] -= 1
             error = float(self._weights @ (logits.argmax(1) != self._truth))
             brier = float(self._weights @ np.square(residuals).sum(1))
             yield _Result(strength, probes[-1], scale, scale * logits, error, brier)
 
-    def _calibration_scale(self, logits: np.ndarray) -> float:
-        """Find the inverse temperature by temperature scaling. Label smoothing keeps it finite."""
-        weights = self._weights * self._class_was_fitted
-        smoothing = 1 / (len(logits) + 2)  # as in Platt scaling
 
-        def cross_entropy(log_scale: float) -> float:
-            logs = log_softmax(math.exp(log_scale) * logits, axis=1)
-            of_truth = logs[np.arange(len(logs)), self._truth]
-            return -float(weights @ ((1 - smoothing) * of_truth + smoothing * logs.mean(1)))
+def unit_weights(units: Units, rows: np.ndarray) -> np.ndarray:
+    """Return weights for these rows by which each unit counts once, as in the certificate."""
+    _, unit_of_row, sizes = np.unique(
+        units.containing(rows), return_inverse=True, return_counts=True
+    )
+    return 1 / sizes[unit_of_row] / len(sizes)
 
-        unit_deviation = -math.log(max(float(logits.std(1).mean()), 0.01))
-        bounds = unit_deviation - 3, unit_deviation + 4
-        return math.exp(minimize_scalar(cross_entropy, bounds=bounds, options={"xatol": 0.02}).x)
+
+def calibration_scale(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Find the inverse temperature by temperature scaling. Label smoothing keeps it finite."""
+    smoothing = 1 / (len(logits) + 2)  # as in Platt scaling
+
+    def cross_entropy(log_scale: float) -> float:
+        logs = log_softmax(math.exp(log_scale) * logits, axis=1)
+        of_truth = logs[np.arange(len(logs)), labels]
+        return -float(weights @ ((1 - smoothing) * of_truth + smoothing * logs.mean(1)))
+
+    unit_deviation = -math.log(max(float(logits.std(1).mean()), 0.01))
+    bounds = unit_deviation - 3, unit_deviation + 4
+    return math.exp(minimize_scalar(cross_entropy, bounds=bounds, options={"xatol": 0.02}).x)
 
 
 def _without(rows: np.ndarray, fold: slice) -> np.ndarray:

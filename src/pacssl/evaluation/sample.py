@@ -15,6 +15,8 @@ MAX_PROBE_IMAGES = 100_000  # to fit the classifier
 MAX_MAP_IMAGES = 20_000  # to fit the linear maps on the embedding
 MAX_VALIDATION_UNITS = 3_000
 MAX_PIVOT_UNITS = 1_000
+MAX_REFERENCE_ROWS = 4_096  # to compare new images with
+MAX_HEAD_IMAGES = 5_000  # to fit the probe from which a fine-tuned classifier starts
 
 FOLDS = 4
 """The validation units are the last of this many parts of the prior split."""
@@ -131,6 +133,11 @@ def last_fold(units: Units) -> Units:
     affordable = max(MAX_MAP_IMAGES * len(units) // len(units.rows), 2)  # few, if groups are large
     count = min(len(units) // FOLDS, MAX_VALIDATION_UNITS, affordable)
     return units[-max(count, 1) :]
+
+
+def finetuning_images(units: Units) -> int:
+    """Return how many of the prior split's first rows train a network: all but the last fold."""
+    return int(last_fold(units).edges[0])
 
 
 def fitting_rows(prior: Sample) -> np.ndarray:

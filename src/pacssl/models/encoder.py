@@ -16,13 +16,14 @@ from torch import Tensor, nn
 from pacssl.models import architectures
 from pacssl.models.architectures import Shape, initialise, projection_head
 from pacssl.models.backbone import Backbone, Preprocessed, load_state_file
-from pacssl.models.encoder_settings import EncoderSettings, Preprocessing
+from pacssl.models.encoder_settings import Classifier, EncoderSettings, Preprocessing
 from pacssl.models.gaussian import GaussianModule
 from pacssl.models.libraries import ZeroInitialisation, build_published
 from pacssl.runtime.arithmetic import pick_precision, strict_forward
 from pacssl.runtime.tensors import learnable_parameters, restoring, unit_length
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import import_object, seed_globally
+from pacssl.utils.schema import validate_as
 from pacssl.utils.storage import Record
 from pacssl.utils.text import mask_secrets
 
@@ -36,6 +37,8 @@ class Encoder(nn.Module):
 
     placement: Tensor
     """An empty buffer. It has the encoder's device and type, even if there are no weights."""
+    classifier: Classifier | None = None
+    """If set, `head` is a linear classifier, and the features serve as the embedding."""
 
     def __init__(
         self, backbone: nn.Module, width: int, settings: EncoderSettings, origin: Backbone
@@ -43,7 +46,7 @@ class Encoder(nn.Module):
         """`backbone` is `origin.module` with any preprocessing, and gives `width` features."""
         super().__init__()
         self.settings, self.origin = settings, origin
-        self.backbone = backbone
+        self.backbone, self._width = backbone, width
         self.head: nn.Module = nn.Identity()
         self.dim = width if settings.frozen else settings.dim
         self.preprocessing = origin.preprocessing if settings.has_preprocessing else None
@@ -54,9 +57,20 @@ class Encoder(nn.Module):
         self.register_buffer("placement", torch.empty(0), persistent=False)
         self.eval()
 
+    def make_classifier(self, classifier: Classifier) -> None:
+        """Replace the head by a linear classifier of zeros, and let a frozen backbone train."""
+        self.classifier, self.dim = classifier, self._width
+        self.head = nn.Linear(self._width, classifier.classes).to(self.placement)
+        for weight in self.head.parameters():
+            nn.init.zeros_(weight)
+        if self.settings.frozen:
+            for weight in self.backbone.parameters():
+                weight.requires_grad_(weight.is_floating_point())
+
     def forward(self, images: Tensor) -> Tensor:
-        """Return the embeddings (n, dim) of normalised images, not yet scaled to unit length."""
-        return self._embed(self.features(images))
+        """Return the raw embeddings (n, dim) of normalised images, or a classifier's logits."""
+        features = self.features(images)
+        return self.head(features).float() if self.classifier else self._embed(features)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features (n, width) and unit embeddings (n, dim) of normalised images."""
@@ -65,6 +79,12 @@ class Encoder(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """Return the backbone's features of normalised images, in the encoder's own precision."""
+        if self.classifier and self.classifier.mirror_average:
+            mirrored = images.flip(3)  # first, since a module may write to its input
+            return (self._run_backbone(images) + self._run_backbone(mirrored)) / 2
+        return self._run_backbone(images)
+
+    def _run_backbone(self, images: Tensor) -> Tensor:
         # Users' modules often call .view(), which needs the default layout.
         layout = torch.channels_last if self.settings.built_in else torch.contiguous_format
         images = images.to(self.placement.dtype).contiguous(memory_format=layout)
@@ -75,7 +95,7 @@ class Encoder(nn.Module):
         return unit_length(self._embed(features))
 
     def _embed(self, features: Tensor) -> Tensor:
-        return self.head(features)[:, : self.dim].float()
+        return (features if self.classifier else self.head(features)[:, : self.dim]).float()
 
     @property
     def device(self) -> torch.device:
@@ -115,14 +135,16 @@ class Encoder(nn.Module):
         return getattr(torch, pick_precision(default if request == "auto" else request, device))
 
     def describe(self, shape: Shape) -> str | None:
-        """Describe a frozen encoder in a sentence, for its certificates. Others give None."""
-        if not (self.settings.frozen and self.preprocessing):
+        """Describe a frozen or fine-tuned encoder for its certificates. Others give None."""
+        if not (self.settings.frozen or self.classifier):
             return None
-        height, width = (self.preprocessing.size or side for side in shape[:2])
-        return (
-            f"The fixed encoder {self.settings.title}, in evaluation mode and {self.precision}, on "
-            f"images of {height} × {width} pixels."
-        )
+        height, width = ((self.preprocessing and self.preprocessing.size) or n for n in shape[:2])
+        how = f"in evaluation mode and {self.precision}, on images of {height} × {width} pixels."
+        if not self.classifier:
+            return f"The fixed encoder {self.settings.title}, {how}"
+        if self.classifier.mirror_average:
+            how += " It averages the logits of an image and of its mirror image."
+        return f"The encoder {self.settings.title}, fine-tuned with a linear classifier, {how}"
 
     def provenance(self) -> Record:
         """Return which model this is, its preprocessing, and the versions of its libraries."""
@@ -177,7 +199,10 @@ def build_encoder(
         )
         if before and before != backbone.checksum():
             raise InputError(f"{settings.name} changes as it sees images. It must be frozen.")
-        return Encoder(module, width, settings, backbone)
+        encoder = Encoder(module, width, settings, backbone)
+        if stored and "classifier" in stored:
+            encoder.make_classifier(validate_as(Classifier, stored["classifier"]))
+        return encoder
 
 
 def build_backbone(

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, PositiveFloat, field_validator, model_validator
 
 from pacssl.utils.plugins import split_import_path
-from pacssl.utils.schema import Flag, SettingsWithFlags, int_range
+from pacssl.utils.schema import Flag, Settings, SettingsWithFlags, int_range
 from pacssl.utils.text import without_secrets
 
 BUILT_IN: dict[str, dict[str, int]] = {
@@ -92,6 +92,14 @@ class Preprocessing(SettingsWithFlags):
             "resize_first": self.size is not None,
             "fit": fit or ("whole" if self.fit == "whole" else None),
         }
+
+
+class Classifier(Settings):
+    """What fine-tuning has made of an encoder, as its weights file records it."""
+
+    classes: int
+    mirror_average: bool = False
+    """Whether its features are the mean of those of an image and of its mirror image."""
 
 
 class EncoderSettings(SettingsWithFlags):
@@ -189,6 +197,11 @@ class EncoderSettings(SettingsWithFlags):
     def pretrained(self) -> bool:
         """Whether it starts from weights that were not trained here."""
         return self.published or self.frozen or self.weights is not None
+
+    @property
+    def brings_weights(self) -> bool:
+        """Whether it is pretrained, and not just a baseline with `random_weights`."""
+        return self.pretrained and not self.random_weights
 
     @property
     def downloads_weights(self) -> bool:

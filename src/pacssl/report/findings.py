@@ -19,7 +19,9 @@ from pacssl.report.formatting import (
     is_vacuous,
 )
 from pacssl.report.headings import (
+    describe_setting,
     describe_weights,
+    distinguishing_keys,
     labelled_cells,
     precisions_used,
     predictor_titles,
@@ -27,9 +29,11 @@ from pacssl.report.headings import (
 from pacssl.report.layouts import AUTHORS, paper_of
 from pacssl.report.metrics import (
     CLASSIFIER_ERROR,
+    FINETUNED_VALIDATION_ERROR,
     FORMULAS,
     HEADLINE,
     PREDICTORS,
+    PROBE_VALIDATION_ERROR,
     TOP1_ERROR,
     VALIDATION_ERROR,
     Kind,
@@ -394,18 +398,40 @@ def _cautions(results: Results, runs: list[RunEntry]) -> list[str]:
 
 
 def describe_selection(results: Results, run: RunEntry) -> list[str]:
-    """Say how a run's pretrained encoder or loss weights were chosen, if there was a choice."""
+    """Say how a run's classifier, encoder or loss weights were chosen, if there was a choice."""
+    return [*_describe_search(results, run), *_describe_finetuning(run)]
+
+
+def _describe_finetuning(run: RunEntry) -> list[str]:
+    if not run.finetunes:
+        return []
+    by_probe, by_network = (
+        format_percent(run.values[name])
+        for name in (PROBE_VALIDATION_ERROR, FINETUNED_VALIDATION_ERROR)
+    )
+    probe, network = f"the probe ({by_probe} wrong)", f"the fine-tuned network ({by_network} wrong)"
+    winner, loser = (network, probe) if run.finetuning_won else (probe, network)
+    return [f"Validation chose {winner} over {loser}, which does not weaken the bounds."]
+
+
+def _describe_search(results: Results, run: RunEntry) -> list[str]:
     candidates = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
     if len(candidates) < 2 or not run.competes_by_error:
         return []
     if all(VALIDATION_ERROR in r.values and (r is run or not r.certifies) for r in candidates):
         candidates.sort(key=lambda r: r.values[VALIDATION_ERROR])
+        names = [r.encoder for r in candidates]
+        if len(set(names)) < len(names):
+            keys = distinguishing_keys([r.config for r in candidates])
+            settings = ([describe_setting(r.config, key) for key in keys] for r in candidates)
+            names = [f"“{', '.join(each)}”" for each in settings]
         errors = "; ".join(
-            f"{r.encoder} {format_percent(r.values[VALIDATION_ERROR])}" for r in candidates
+            f"{name} {format_percent(r.values[VALIDATION_ERROR])}"
+            for name, r in zip(names, candidates, strict=True)
         )
         return [
-            f"{run.encoder} was chosen for its validation error, which does not weaken the "
-            f"bounds: {errors}."
+            f"{names[candidates.index(run)]} was chosen for its validation error, which does not "
+            f"weaken the bounds: {errors}."
         ]
     names = [describe_weights(r) if run.by_error else r.origin for r in candidates]
     return [

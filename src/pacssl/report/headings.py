@@ -25,11 +25,15 @@ _PREFERRED_SETTINGS = ("name", "kind", "head", "optimizer", "epochs")
 
 
 def predictor_titles(runs: Iterable[RunEntry]) -> dict[str, str]:
-    """Return the title of each predictor. A frozen encoder is not called the prior's mean."""
-    frozen = [run.frozen for run in runs]
-    if not any(frozen):
-        return PREDICTORS
-    return PREDICTORS | {"holdout": "Frozen encoder" if all(frozen) else "Hold-out network"}
+    """Return the title of each predictor. Only the prior's mean is called that."""
+    titles = {_holdout_title(run) for run in runs} or {PREDICTORS["holdout"]}
+    return PREDICTORS | {"holdout": titles.pop() if len(titles) == 1 else "Hold-out network"}
+
+
+def _holdout_title(run: RunEntry) -> str:
+    if run.finetuning_won:
+        return "Fine-tuned network"
+    return "Frozen encoder" if run.frozen else PREDICTORS["holdout"]
 
 
 def parameter_symbol(key: str) -> str:
@@ -115,7 +119,7 @@ def _headings(
 
     sources: list[Hashable] = [run.dataset for run in runs]
     origins = []
-    if any(run.pretrained for run in runs):
+    if any(run.pretrained or run.finetunes for run in runs):
         # Each seed can select another encoder, so cells are compared by all their candidates.
         origins = [[_alternatives(run.origin for run in cell.runs) for cell in cells]]
         sources = [frozenset((run.dataset, run.origin) for run in group) for group in candidates]

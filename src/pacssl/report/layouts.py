@@ -300,7 +300,7 @@ OUTPUTS = ("a1", *TABLES, *FIGURES)
 def runs_shown_in(output: str, runs: Iterable[RunEntry]) -> Runs:
     """Return the runs behind a table or figure, with all seeds and all candidates of a search."""
     listed = [run for run in runs if run.in_tables]
-    trained = [run for run in listed if not run.frozen]
+    trained = [run for run in listed if run.has_posterior]
     if output == "comparison":
         return [run for run in _main_runs(trained) if benchmark_of(run)]
     if output == "kl":

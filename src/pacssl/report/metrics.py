@@ -45,6 +45,8 @@ HEADLINE = [
 
 CLASSIFIER_ERROR = "holdout.top1_error"
 VALIDATION_ERROR = "trial.top1_error"
+PROBE_VALIDATION_ERROR = "trial.probe.top1_error"
+FINETUNED_VALIDATION_ERROR = "trial.finetuned.top1_error"
 KL_PER_UNIT = "kl_per_n"
 
 _SPLITS = {"test": "test", "empirical": "certificate"}
@@ -62,6 +64,8 @@ _DESCRIPTIONS = {
     "sigma_prime_signed": "σ′ without the absolute value, as in Remark 15",
     "zeta": "Paper A's ζ of Lemma 6",
     VALIDATION_ERROR: "Top-1 error in validation, by which encoders are compared",
+    PROBE_VALIDATION_ERROR: "Top-1 error of the probe on the units that fine-tuning left out",
+    FINETUNED_VALIDATION_ERROR: "Top-1 error of the fine-tuned network on those same units",
     "outlook.top1_error": "What holdout.top1_error would be with four times as many units",
 }
 

@@ -103,7 +103,7 @@ def departure_notes(results: Results, cells: list[Cell], ignore: str = "") -> li
     """
     departures = defaultdict(list)
     for run in (run for cell in cells for run in cell.runs):
-        if not benchmark_of(run) or run.frozen:
+        if not (benchmark_of(run) and run.has_posterior):
             continue
         ours = _our_settings(results, run)
         for key, theirs in _paper_settings(run).items():

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field
 
 from pacssl.certificates.population import Population
 from pacssl.data.store import CopySample
-from pacssl.report.metrics import parse_metric
+from pacssl.report.metrics import FINETUNED_VALIDATION_ERROR, PROBE_VALIDATION_ERROR, parse_metric
 from pacssl.utils.schema import Settings
 
 FlatSettings = Mapping[str, str]
@@ -181,9 +181,27 @@ class RunEntry(_Entry):
 
     @property
     def origin(self) -> str:
-        """Its encoder, and whether that is frozen, adapted or trained from scratch."""
+        """Its encoder, and how that is trained, if at all."""
         how = "frozen" if self.frozen else "adapted" if self.pretrained else "from scratch"
-        return f"{self.encoder}, {how}"
+        if not self.finetunes:
+            return f"{self.encoder}, {how}"
+        return f"{self.encoder}, {'pretrained' if self.frozen else how}, with fine-tuning"
+
+    @property
+    def finetunes(self) -> bool:
+        """Whether a fine-tuned network competes with its probe."""
+        return "finetune" in self.recipe
+
+    @property
+    def finetuning_won(self) -> bool:
+        """Whether its classifier is that network."""
+        network = self.values.get(FINETUNED_VALIDATION_ERROR, 1)
+        return network < self.values.get(PROBE_VALIDATION_ERROR, 0)
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether it trains a posterior, and so has the numbers of the papers' tables."""
+        return not (self.frozen or self.finetunes)
 
     @property
     def complete(self) -> bool:
@@ -193,7 +211,7 @@ class RunEntry(_Entry):
     @property
     def competes_by_error(self) -> bool:
         """Whether its search compares errors, since its candidates' losses are not comparable."""
-        return self.pretrained or self.frozen or self.by_error
+        return self.pretrained or self.frozen or self.finetunes or self.by_error
 
     @property
     def certifies(self) -> bool:

@@ -20,6 +20,7 @@ from pacssl.evaluation.encoded import EncodedSample
 from pacssl.evaluation.measuring import Meter
 from pacssl.evaluation.sample import Sample
 from pacssl.models.encoder import Model, build_encoder
+from pacssl.models.encoder_settings import Classifier
 from pacssl.models.gaussian import GaussianModule
 from pacssl.runner.work import Work, work_left
 from pacssl.runtime.devices import pick_device, tune_process
@@ -29,9 +30,12 @@ from pacssl.store.layout import STAGES
 from pacssl.study.runs import Run
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
+from pacssl.training.finetune_settings import FinetuneSettings
 from pacssl.training.fit_settings import PriorSettings
+from pacssl.training.loop import BaseTrainer, batch_statistics, learnable_batch_norms
 from pacssl.training.objectives import classic
-from pacssl.training.trainer import Trainer, batch_statistics, learnable_batch_norms
+from pacssl.training.supervised import ClassifierTrainer
+from pacssl.training.trainer import Trainer
 from pacssl.utils.storage import digest
 from pacssl.utils.text import format_count, format_duration
 
@@ -119,7 +123,7 @@ def forecast_cost(study: Study, tasks: list[Task], cores: int) -> Forecast:
                 encoders[key] = TimedEncoder(run, device)
             seconds[task] = encoders[key].seconds(left, run.recipe, task.stage)
             shares[task] = slowdown / forecast.at_once
-            forecast.disk_bytes += _BYTES_PER_WEIGHT.get(task.stage, 0) * encoders[key].weight_count
+            forecast.disk_bytes += encoders[key].weights_bytes(task.stage)
         stage = forecast.stages.setdefault(task.stage, {"jobs": 0, "seconds": 0})
         stage["jobs"] += 1
         stage["seconds"] += seconds[task]
@@ -188,23 +192,37 @@ class TimedEncoder:
             encoder.place(device) if recipe.encoder.frozen else encoder.into_gaussian(0.01, device)
         )
         self._encoder = encoder
-        self.weight_count = sum(weight.numel() for weight in learnable_parameters(encoder).values())
         self._loss = loss_of(recipe).model_copy(update={"dim": encoder.dim})
         self._augmenter = Augmenter(recipe.augment, [0.5] * shape[2], [0.3] * shape[2], device)
         size = recipe.batch_size, *shape
         self._images = np.random.default_rng(0).integers(256, size=size, dtype="u1")
         self._training_seconds: dict[tuple[str, bool], float] = {}
+        self._finetuning_seconds: dict[tuple[str, int], float] = {}
+
+    def weights_bytes(self, stage: str) -> int:
+        """Return the size of the weights that a stage stores."""
+        if stage == "finetune":  # which trains a frozen encoder too
+            return 4 * sum(weight.numel() for weight in self._encoder.parameters())
+        weights = learnable_parameters(self._encoder).values()
+        return _BYTES_PER_WEIGHT.get(stage, 0) * sum(weight.numel() for weight in weights)
 
     def seconds(self, work: Work, recipe: Recipe, stage: str) -> float:
         """Return the time that a stage of this recipe will take for its `work`."""
-        if not work.trained:
-            draws = work.draws * self._seconds_per_draw if work.draws else 0
-            return work.other + work.forward * self._seconds_per_view + draws
-        optimizer = getattr(recipe, stage).optimizer
+        seconds = work.other
+        seconds += work.forward and work.forward * self._seconds_per_view
+        seconds += work.draws and work.draws * self._seconds_per_draw
+        return seconds + (work.trained and work.trained * self._seconds_per_trained(recipe, stage))
+
+    def _seconds_per_trained(self, recipe: Recipe, stage: str) -> float:
+        settings = getattr(recipe, stage)
+        if stage == "finetune":
+            if (kind := (settings.optimizer, settings.batch_size)) not in self._finetuning_seconds:
+                self._finetuning_seconds[kind] = self._time_finetuning(settings)
+            return self._finetuning_seconds[kind]
         deterministic = stage == "prior" and recipe.prior.kind == "deterministic"
-        if (key := (optimizer, deterministic)) not in self._training_seconds:
+        if (key := (settings.optimizer, deterministic)) not in self._training_seconds:
             self._training_seconds[key] = self._time_training(*key)
-        return work.other + work.trained * self._training_seconds[key]
+        return self._training_seconds[key]
 
     def _time_training(self, optimizer: str, deterministic: bool) -> float:
         """Return the seconds of training for each view."""
@@ -212,10 +230,23 @@ class TimedEncoder:
         images = torch.from_numpy(self._images).to(self._encoder.device)
         settings = PriorSettings.model_validate({"optimizer": optimizer})
         trainer = Trainer(self._model, self._loss, classic, settings, len(images), 0, deterministic)
-        norms = [] if self._encoder.settings.pretrained else learnable_batch_norms(self._encoder)
+        return self._time_step(trainer, images) / (2 * len(images))
+
+    def _time_finetuning(self, settings: FinetuneSettings) -> float:
+        """Return the seconds of fine-tuning for each view."""
+        shape, device = self._images.shape[1:], self._encoder.device
+        encoder = build_encoder(self._encoder.settings, shape, 0)
+        encoder.make_classifier(Classifier(classes=2))
+        trainer = ClassifierTrainer(encoder.into_gaussian(0.01, device), settings)
+        images = torch.from_numpy(np.resize(self._images, (settings.batch_size, *shape))).to(device)
+        labels = torch.arange(len(images), device=device) % 2
+        return self._time_step(trainer, images, labels) / len(images)
+
+    def _time_step(self, trainer: BaseTrainer, *batch: torch.Tensor) -> float:
+        network = trainer.model.network
+        norms = [] if network.settings.pretrained else learnable_batch_norms(network)
         with trainer.attached(), batch_statistics(norms):
-            step = median_seconds(lambda: trainer.step(0, images, self._augmenter, _LEARNING_RATE))
-        return step / (2 * len(images))
+            return median_seconds(lambda: trainer.step(0, *batch, self._augmenter, _LEARNING_RATE))
 
     @cached_property
     def _seconds_per_view(self) -> float:

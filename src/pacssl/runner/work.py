@@ -8,13 +8,20 @@ from dataclasses import dataclass
 
 from safetensors import SafetensorError, safe_open
 
-from pacssl.evaluation.sample import count_pilot_images
+from pacssl.evaluation.sample import (
+    FOLDS,
+    MAX_HEAD_IMAGES,
+    MAX_REFERENCE_ROWS,
+    MAX_VALIDATION_UNITS,
+    count_pilot_images,
+)
 from pacssl.store.kept import KeptResults
 from pacssl.store.layout import STAGES
 from pacssl.store.records import StageRecord
 from pacssl.study.runs import Run
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
+from pacssl.training.fit_settings import ShrunkViews
 from pacssl.utils.storage import Record
 
 # Rough seconds on one core, for the work that is done outside the encoder.
@@ -83,6 +90,10 @@ def _full_work(study: Study, task: Task) -> Work:
     run, survey = task.run, task.run.data.survey
     if task.rule == "encode":
         return Work(_START_SECONDS, forward=sum(survey.sizes.values()) if survey.classes else 0)
+    if task.stage == "finetune":
+        return _finetuning_work(task, run)
+    if task.stage in ("validation", "winner"):
+        return _classifying_work(task.stage, run)
     if run.classifier_alone:
         return Work(_START_SECONDS + _FIT_SECONDS * survey.sizes["prior"])
     if task.trains:
@@ -96,19 +107,45 @@ def _full_work(study: Study, task: Task) -> Work:
 
 def _training_work(task: Task, run: Run) -> Work:
     recipe, survey, prior = run.recipe, run.data.survey, run.recipe.prior
-    small_steps, small_area = 0, 1.0  # the first steps of the prior may take smaller views
+    views = prior.views if task.stage == "prior" else ShrunkViews()
     if task.stage == "posterior":
         batches = (survey.prior_training + survey.sizes["certificate"]) // recipe.batch_size
         steps = batches * recipe.posterior.epochs
     else:
         batches = survey.prior_training // recipe.batch_size
         steps = 0 if prior.kind == "random" else batches * prior.epochs
-        if prior.views.size:
-            small_steps = round(prior.views.share * steps)
-            small_area = min(prior.views.size / max(survey.shape[:2]), 1) ** 2
+    return Work(_START_SECONDS, trained=2 * recipe.batch_size * _steps_left(task, steps, views))
+
+
+def _finetuning_work(task: Task, run: Run) -> Work:
+    assert run.recipe.finetune
+    settings, images = run.recipe.finetune, run.data.survey.sizes["prior"] - _validation_images(run)
+    batch_size = min(settings.batch_size, images)
+    steps = _steps_left(task, images // batch_size * settings.epochs, settings.views)
+    for_head = min(images, MAX_HEAD_IMAGES) if run.recipe.has_learnt_features else 0
+    return Work(_START_SECONDS, trained=batch_size * steps, forward=for_head)
+
+
+def _classifying_work(stage: str, run: Run) -> Work:
+    """It is that of the fine-tuned network, which may yet lose to the probe."""
+    assert run.recipe.finetune
+    sizes = run.data.survey.sizes
+    images = sizes["certificate"] + sizes["test"]
+    if stage == "validation":
+        images = min(_validation_images(run) + MAX_REFERENCE_ROWS, sizes["prior"])
+    return Work(_START_SECONDS, forward=images * (2 if run.recipe.finetune.mirror_average else 1))
+
+
+def _validation_images(run: Run) -> int:
+    return min(run.data.survey.sizes["prior"] // FOLDS, MAX_VALIDATION_UNITS)
+
+
+def _steps_left(task: Task, steps: int, views: ShrunkViews) -> float:
+    """Count the steps that no checkpoint holds. A step on shrunk views counts by their area."""
+    assert task.run
     done = min(_steps_in_checkpoint(task), steps)
-    steps_left = steps - done - (1 - small_area) * max(small_steps - done, 0)
-    return Work(_START_SECONDS, trained=2 * recipe.batch_size * steps_left)
+    area = min(views.size / max(task.run.data.survey.shape[:2]), 1) ** 2 if views.size else 1
+    return steps - done - (1 - area) * max(round(views.share * steps) - done, 0)
 
 
 def _steps_in_checkpoint(task: Task) -> int:

@@ -89,11 +89,13 @@ def certify_run(
     out: StageContext,
     data: StageRecord,
     prior: StageRecord,
-    holdout: StageRecord,
     recipe: Recipe,
     certificate: CertificateSettings,
     candidates: int,
     set_by_classes: list[str],
+    holdout: StageRecord | None = None,
+    validation: StageRecord | None = None,
+    winner: StageRecord | None = None,
     drawn: StageRecord | None = None,
     measure: StageRecord | None = None,
     sigma: StageRecord | None = None,
@@ -101,8 +103,11 @@ def certify_run(
     """Certify every predictor of a run that was measured, and compute the papers' bounds.
 
     An encoder that lost to another in validation was not measured, and gets no certificate.
+    A run that fine-tunes has `validation` and `winner` in place of `holdout`.
     """
-    manifest, fitted = data.content_as(Manifest), prior.content_as(Fitted)
+    manifest, fitted = data.content_as(Manifest), (validation or prior).content_as(Fitted)
+    holdout = holdout or winner
+    assert holdout
     stages: dict[Family, StageRecord | None]
     stages = {"holdout": holdout, "drawn": drawn, "certified": measure}
     records, provenance = [], {}
@@ -119,6 +124,7 @@ def certify_run(
             population=manifest.population,
             views=recipe.augment.description,
             frozen=fitted.frozen,
+            finetuned="finetune" in records[0].weights,
             set_by_classes=set_by_classes,
         ),
         measurements=[one for record in records for one in record.measurements_to_certify()],

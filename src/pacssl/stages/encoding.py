@@ -47,8 +47,8 @@ class EncoderRun:
         # In every stage, since the prior may be a kept one from before the user's code changed.
         check_custom_parts(recipe, manifest, out.provenance.code)
         self.device, self._gpu_lock = claim_device(out.options.device, out.options.gpu_assigned)
-        mean, std = normalisation(recipe.encoder, manifest)
-        self.augmenter = Augmenter(recipe.augment, mean, std, self.device)
+        self.normalisation = normalisation(recipe.encoder, manifest)
+        self.augmenter = Augmenter(recipe.augment, *self.normalisation, self.device)
         self.checkpoint = _checkpoint_file(out)
         log.info("Running on %s", self.device)
 
@@ -70,7 +70,7 @@ class EncoderRun:
         return weights.load_gaussian(self._build(weights.header), self.device, prior_weights)
 
     def load_mean(self, prior: StageRecord) -> Encoder:
-        """Load the prior's mean network, or a frozen encoder, in its deployed precision."""
+        """Load the prior's mean, or a frozen or fine-tuned encoder, in its deployed precision."""
         weights = _read_weights(prior)
         return weights.load_mean(self._build(weights.header), self.device, deployed=True)
 

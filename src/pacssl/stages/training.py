@@ -20,6 +20,7 @@ from pacssl.store.live_curve import live_curve_writer
 from pacssl.store.records import StageRecord
 from pacssl.training import objectives
 from pacssl.training.curves import Curve
+from pacssl.training.fit_settings import ShrunkViews
 from pacssl.training.trainer import train
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import import_object
@@ -71,11 +72,8 @@ def fit_prior(
     settings, encoder = recipe.prior, prior.network
     if settings.kind == "random" or not settings.epochs:
         return []
-    area, early_views = settings.views.min_crop_area, None
-    if settings.views.size:
-        shrinking = augmenter.for_training(area, settings.views.size)
-        _check_takes_shrunk_views(encoder, shrinking, to_device(split.images[:2], encoder.device))
-        early_views = settings.views.share, shrinking
+    area = settings.views.min_crop_area
+    views = augmenter.for_training(area) if area else augmenter
 
     def certified_inputs(images: Tensor, generator: torch.Generator) -> Tensor:
         """What certificates will be measured on: views, and for the classifier, clean images."""
@@ -84,13 +82,13 @@ def fit_prior(
     return train(
         prior,
         split.images,
-        augmenter.for_training(area) if area else augmenter,
+        views,
         loss_of(recipe),
         objectives.classic,
         settings,
         seed=derive_seed(recipe.seed, "prior"),
         deterministic=settings.kind == "deterministic",
-        early_views=early_views,
+        early_views=shrunk_views("prior", settings.views, views, encoder, split),
         # A pretrained encoder keeps the BatchNorm statistics that it came with.
         batch_norm_views=None if encoder.settings.pretrained else certified_inputs,
         labels=split.labels,
@@ -133,13 +131,21 @@ def fit_posterior(
 
 
 @torch.no_grad()
-def _check_takes_shrunk_views(encoder: Encoder, shrinking: Augmenter, images: Tensor) -> None:
+def shrunk_views(
+    stage: str, settings: ShrunkViews, augmenter: Augmenter, encoder: Encoder, split: Split
+) -> tuple[float, Augmenter] | None:
+    """Return the `early_views` that a stage's settings ask for, if the encoder can take them."""
+    if not settings.size:
+        return None
+    shrinking = augmenter.for_training(None, settings.size)
+    images = to_device(split.images[:2], encoder.device)
     views = shrinking(images, stream(encoder.device, 0, "views"))
     try:
         encoder(views)
     except Exception as error:  # a user's module may raise anything
         raise InputError(
-            f"prior.views.size: the encoder {encoder.settings.name} cannot take views of "
+            f"{stage}.views.size: the encoder {encoder.settings.name} cannot take views of "
             f"{views.shape[2]} × {views.shape[3]} pixels ({error}). Leave the key out, or use an "
             "encoder for any size, such as `compact`."
         ) from error
+    return settings.share, shrinking

@@ -13,13 +13,13 @@ from pacssl.utils.storage import Record
 
 
 class Fitted(Settings):
-    """The record of a prior, a posterior or a pilot, whose tensors lie in a file beside it."""
+    """The record of a training or a pilot, whose tensors lie in a file beside it."""
 
     weights: str
     """The checksum of its tensors."""
     precision: str | None = None
     frozen: str | None = None
-    """For a frozen encoder, the sentence that describes it in certificates."""
+    """For a frozen or fine-tuned encoder, the sentence that describes it in certificates."""
     encoder: Record | None = None
     """For a frozen encoder, which model it is and which library computes it."""
     quantities: dict[str, float] = Field(default_factory=dict)
@@ -55,7 +55,7 @@ _StoredMeasurement = Annotated[
 
 
 class MeasurementRecord(Settings):
-    """The record of a stage that measures a predictor: `holdout`, `drawn` or `measure`."""
+    """The record of a stage that measures a predictor: `holdout`, `drawn` and so on."""
 
     measurement: _StoredMeasurement | None = Field(
         validation_alias="measured", serialization_alias="measured"

@@ -80,12 +80,12 @@ def ignored_packages(stage: str) -> tuple[str, ...]:
     """Return the packages whose code cannot change the numbers of a stage that imports them.
 
     The package `data` decides the decoded images, whose checksum is in the key of every later
-    stage. A costly stage stores no text for people. A training takes only checks and types from
-    `evaluation`.
+    stage. A costly stage stores no text for people. A prior and a posterior take only checks and
+    types from `evaluation`.
     """
     if stage == "data":
         return ()
-    if STAGES[stage].trains:
+    if stage in ("prior", "posterior"):
         return ("data", "utils.text", "evaluation")
     return ("data", "utils.text") if STAGES[stage].costly else ("data",)
 

@@ -39,7 +39,10 @@ class FinishedRun:
     folder: Path
     certificates: Path
     files: dict[str, tuple[Path, str]]
-    """Path and checksum of `prior`, `pilot`, `posterior`, `drawn` and `scores`, if it has them."""
+    """Path and checksum of `prior`, `pilot`, `posterior`, `drawn` and `scores`, if it has them.
+
+    Where a fine-tuned network won in validation, `finetune` takes the place of `prior`.
+    """
     data_checksum: str | None
     """The checksum of the prepared data set that it was measured on."""
     certify_data: DataSettings | None = None
@@ -88,7 +91,9 @@ class FinishedRun:
 def open_run(folder: Path) -> FinishedRun:
     """Open the run in `folder`, or the only one below it, or the one that their study selected."""
     run = _find_run(folder)
-    return _open_certify_output(run) if (run / CERTIFY_RECORD).exists() else _open_study_run(run)
+    if (run / CERTIFY_RECORD).exists():
+        return _open_certify_output(run)
+    return _open_finetuned_run(run) if (run / "finetune.json").exists() else _open_study_run(run)
 
 
 def read_data_settings(run: FinishedRun) -> DataSettings:
@@ -176,6 +181,18 @@ def _open_study_run(folder: Path) -> FinishedRun:
     return FinishedRun(folder, folder / "certificates", files, data_checksum)
 
 
+def _open_finetuned_run(folder: Path) -> FinishedRun:
+    """List only the network that won, since the pilot and the certificates fit no other."""
+    winner = read_stage_record(folder / "winner.json")
+    records = {"finetune": folder / "finetune.json", "pilot": folder / "validation.json"}
+    records["scores"] = winner.path
+    if prior := _find_prior(winner):
+        records["prior"] = prior.path
+    checksums = winner.content["weights"]
+    files = {k: (weights_of(path), checksums[k]) for k, path in records.items() if k in checksums}
+    return FinishedRun(folder, folder / "certificates", files, winner.provenance.data_checksum)
+
+
 def _stage_records(run: Path) -> dict[str, StageRecord]:
     """Read the run's records and those of its prior, by stage, leaving out any that is stale."""
     records = {}
@@ -203,7 +220,7 @@ def _find_prior(record: StageRecord) -> StageRecord | None:
             # Untrained priors of different recipes have equal weights.
             if _prior_recipe(prior) != _prior_recipe(record):
                 continue
-            if record.stage == "posterior":
+            if record.stage != "certificate":
                 return prior
             # A frozen encoder has the same weights and recipe on every data set.
             if read_stage_record(path.with_stem("holdout")).checksum == inputs["holdout"]:
@@ -212,4 +229,5 @@ def _find_prior(record: StageRecord) -> StageRecord | None:
 
 
 def _prior_recipe(record: StageRecord) -> Record:
-    return fill_in_defaults(record.provenance.settings)["recipe"] | {"posterior": None}
+    recipe = fill_in_defaults(record.provenance.settings)["recipe"]
+    return recipe | {"posterior": None, "finetune": None}

@@ -23,7 +23,7 @@ from pacssl.utils.schema import Model, Settings, validate_as
 from pacssl.utils.storage import Record, digest, read_json, read_record, write_record
 
 _ENVELOPE = ("format_version", "checksum", "seconds", "provenance", "weights_file")
-_TRAINING_SPLITS = {"prior": "prior", "posterior": "train"}
+_TRAINING_SPLITS = {"prior": "prior", "posterior": "train", "finetune": "labelled_prior"}
 _CHANGED_CHECKSUMS = {
     "source_checksum": "the data's files changed",
     "weights_checksum": "the file of weights changed",
@@ -113,10 +113,10 @@ class StageRecord(Settings):
             return [self._full_checksum]
         if self.stage != "data":
             return [self.checksum]
-        if reader in _TRAINING_SPLITS:  # the pixels alone, so that a new label trains nothing
+        if reader in _TRAINING_SPLITS:  # so that a label that it does not read trains nothing
             pixels = self.content["pixels"].get(_TRAINING_SPLITS[reader], self.checksum)
             return [pixels, self.checksum]
-        if reader == "holdout":  # it names the images that the probe got wrong in validation
+        if reader in ("holdout", "winner"):  # they name the mistakes of validation
             return [digest([self.checksum, self.content["names"]]), self.checksum]
         if reader == "certificate":  # it quotes the notes on the data
             return [digest(self.content)]

@@ -76,6 +76,8 @@ def write_weights(
         "preprocessing": encoder.preprocessing and encoder.preprocessing.model_dump(),
         "provenance": encoder.provenance(),
     }
+    if encoder.classifier:
+        header["classifier"] = encoder.classifier.model_dump()
     if settings.published and encoder.precision == "float32":
         header["check_values"] = compute_check_values(model, manifest.shape, weights)
     return write_tensors(path, "weights", tensors, header)

@@ -12,6 +12,7 @@ from pacssl.config.grid import encoder_at, grid, points, recipe_at, set_by_class
 from pacssl.config.recipe import Recipe, loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.data.headers import SIDES
+from pacssl.evaluation.sample import FOLDS
 from pacssl.losses.loss import CONTEXT
 from pacssl.losses.registry import LossSettings, free_weight
 from pacssl.store.layout import STAGES
@@ -51,7 +52,7 @@ class Run:
     @cached_property
     def prior_name(self) -> str:
         """The name of its folder in `priors/`, which runs with other posteriors may share."""
-        return self._make_name({"posterior": True})
+        return self._make_name({"posterior": True, "finetune": True})
 
     def folder_name(self, stage: str) -> str:
         """Return the name of the folder that holds this run's record of a stage."""
@@ -75,6 +76,8 @@ class Run:
             if not self.recipe.encoder.frozen:  # each objective still has a row of its own
                 excluded["posterior"] = set(PosteriorSettings.model_fields) - {"objective"}
             data, suffix = self.data.images_key, "p"
+        if self.recipe.finetune:  # so are all settings of the fine-tuning
+            excluded["finetune"], suffix = True, f"{suffix}f"
         if self.searches_loss:
             excluded["loss"] = True
             data = data | {"loss": [loss.name, loss.parameters.get("variant")]}
@@ -93,7 +96,7 @@ class Run:
     @cached_property
     def validation_group(self) -> str:
         """A value that is equal for the runs of which only the best in validation is certified."""
-        if self.recipe.encoder.frozen and self.data.survey.classes:
+        if self.recipe.finetune or (self.recipe.encoder.frozen and self.data.survey.classes):
             return digest([self.cell, self.recipe.seed, self.data.splits_key])
         return self.name
 
@@ -146,6 +149,8 @@ class Run:
                 if loss.built_in and (value := loss.parameters.get(key)):
                     words.append(f"{key[0]}{value:g}".replace("+", ""))
             words.append("crop" if self.recipe.augment.crop else "nocrop")
+        if self.recipe.finetune and "finetune" not in excluded:
+            words.append("finetune")
         words += [f"s{self.recipe.seed}", self._hash(self.data.naming_key, excluded)[:8]]
         return "-".join(words)
 
@@ -227,6 +232,10 @@ def _names_its_loss(experiment: Record) -> bool:
 
 def _make_run(point: _GridPoint, data: PlannedDataset, searches_loss: bool) -> Run:
     recipe = recipe_at(point.settings, len(data.survey.classes), point.where, point.alpha)
+    if point.alpha is not None:  # the sweep shows the posterior's probe
+        recipe = recipe.model_copy(update={"finetune": None})
+    elif recipe.finetune:  # so that runs which differ only in an unused posterior are one
+        recipe = recipe.model_copy(update={"posterior": PosteriorSettings(epochs=0)})
     _check_recipe(recipe, data)
     if not data.survey.sizes["prior"]:  # there is nothing to learn a prior from
         prior = recipe.prior.model_copy(update={"kind": "random"})
@@ -253,6 +262,13 @@ def _check_recipe(recipe: Recipe, data: PlannedDataset) -> None:
         )
     if recipe.encoder.frozen and data.settings.prior_fraction == 0:
         raise InputError("prior_fraction: a frozen encoder needs a prior split. Set it above 0.")
+    if recipe.finetune and not data.survey.classes:
+        raise InputError(f"finetune: it trains on labels, and {data.name} has none.")
+    if recipe.finetune and (units := data.survey.units["prior"]) < FOLDS:
+        raise InputError(
+            f"finetune: to train and validate, it needs {FOLDS} independent units in the prior "
+            f"split, and {data.name} has {units}. Label more images, or raise prior_fraction."
+        )
     build_custom_step(recipe.augment)  # imports a user's class, and checks its parameters
     if recipe.encoder.published and not data.settings.size and data.survey.shape[0] == SIDES[-1]:
         raise InputError(

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from pacssl.bounds.published import epsilons
-from pacssl.config.recipe import loss_of
+from pacssl.config.recipe import PriorRecipe, loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation.sample import PILOT_REPEATS
 from pacssl.store.behaviour import fingerprint_behaviour
@@ -48,7 +48,7 @@ class Study:
         if self.settings.certificate.bounds and not self._bound_behaviours:
             raise InputError(
                 "certificate.bounds: no run measures the posterior's average, which they bound. "
-                "That needs an encoder that trains, and measure.passes above 0."
+                "That needs an encoder that trains, no `finetune`, and measure.passes above 0."
             )
         self._connect_candidates()
         share_trainings(self.tasks.values())
@@ -160,15 +160,18 @@ class Study:
             tasks[stage] = self.tasks[stage, name]
 
     def _connect_candidates(self) -> None:
-        """Give each frozen encoder's hold-out the pilots of the encoders that it competes with."""
+        """Give each job that scores a classifier the pilots of those that it competes with."""
         groups = defaultdict(list)
         for run in self.runs:
             if run.in_tables:
-                groups[run.validation_group].append(run.prior_name)
-        for names in groups.values():
+                groups[run.validation_group].append(run)
+        for runs in groups.values():
+            finetunes = runs[0].recipe.finetune
+            pilot, scoring = ("validation", "winner") if finetunes else ("pilot", "holdout")
+            names = [run.folder_name(pilot) for run in runs]
             for name in names:
-                if others := [self.tasks["pilot", other] for other in names if other != name]:
-                    self.tasks["holdout", name].input_lists["other_pilots"] = others
+                if others := [self.tasks[pilot, other] for other in names if other != name]:
+                    self.tasks[scoring, name].input_lists["other_pilots"] = others
 
 
 def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
@@ -178,7 +181,8 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
     """
     data, measure, frozen = run.data, study.measure, run.recipe.encoder.frozen
     recipe = run.recipe.model_dump(mode="json")
-    prior_recipe = {key: value for key, value in recipe.items() if key != "posterior"}
+    prior_recipe = {key: recipe[key] for key in PriorRecipe.model_fields}
+    has_posterior = not (frozen or run.recipe.finetune)
     # This raises an error now if a user's module cannot be found.
     fingerprint_custom_code(custom_parts(recipe).values())
     passes = {"passes": measure.fixed_passes, "test_passes": measure.test_passes}
@@ -192,6 +196,7 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
         rules["encode"] = prior | {"source_checksum": source_checksum}
     else:
         rules["prior"] = prior
+    if has_posterior:
         rules["posterior"] = {"recipe": recipe}
         if data.survey.classes:
             rules["probe"] = {"recipe": recipe, "probe": study.probe.model_dump()}
@@ -200,18 +205,23 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
 
     if run.classifier_alone:
         rules["classifier"] = {"recipe": prior_recipe}
-        rules["score"] = {"recipe": prior_recipe}
     else:
         # The numbers of averaged passes that the pilot tunes the bounds for. A frozen encoder has
         # no posterior, whose passes are not averaged, so it needs only one such number.
         repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
         rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
-        rules["holdout"] = {"recipe": prior_recipe, **passes}
-        if data.settings.unseen and custom_parts(recipe):
-            rules["holdout"]["unseen"] = True  # so that withdrawing it checks the code again
-    if not frozen:
+    # It is a setting so that withdrawing it checks the user's code again.
+    unseen = {"unseen": True} if data.settings.unseen and custom_parts(recipe) else {}
+    if run.recipe.finetune:
+        rules["finetune"] = rules["validation"] = {"recipe": recipe}
+        rules["winner"] = {"recipe": recipe, **unseen}
+    elif run.classifier_alone:
+        rules["score"] = {"recipe": prior_recipe}
+    else:
+        rules["holdout"] = {"recipe": prior_recipe, **passes, **unseen}
+    if has_posterior:
         rules["drawn"] = {"recipe": recipe, **passes}
-    if not frozen and measure.passes:
+    if has_posterior and measure.passes:
         rules["measure"] = {
             "recipe": recipe,
             "passes": measure.passes,

@@ -8,7 +8,7 @@ A curve is a list with one row for each epoch. A row has these keys:
 - `term.NAME`: the mean of each part of the loss.
 - `effective_rank` and `accuracy`: two measures of the embeddings' quality.
 
-Only the first three are always there.
+Only the first two are always there. In fine-tuning, `accuracy` is that on the training views.
 """
 
 from pacssl.utils.storage import Record

@@ -9,19 +9,20 @@ from pacssl.training import objectives
 from pacssl.utils.plugins import normalise_function_path
 from pacssl.utils.schema import Epochs, Settings, int_range
 
+Optimizer = Literal["adamw", "sgd", "muon"]
+Schedule = Literal["cosine", "trapezoid", "constant"]
 
-class FitSettings(Settings):
-    """The hyperparameters that `train` reads."""
+
+class OptimizerSettings(Settings):
+    """The hyperparameters of every training."""
 
     epochs: Epochs
     """Passes over the training images."""
     learning_rate: PositiveFloat
     """Peak learning rate."""
-    eta: NonNegativeFloat = 1.0
-    """Weight η of the KL divergence in the objective."""
-    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    optimizer: Optimizer = "adamw"
     """AdamW (paper A), SGD with momentum (paper B), or Muon for matrices and AdamW for the rest."""
-    schedule: Literal["cosine", "trapezoid", "constant"] = "cosine"
+    schedule: Schedule = "cosine"
     """How the learning rate changes. All but `constant` warm up over a twentieth of the steps.
 
     `trapezoid` is then flat until a third of the steps are done, and falls linearly from there.
@@ -41,15 +42,27 @@ class FitSettings(Settings):
         return warmed_up * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-class TrainingViews(Settings):
-    """How the views that train the prior differ from the certified ones, which `augment` sets."""
+class FitSettings(OptimizerSettings):
+    """The hyperparameters that `train` reads."""
 
-    min_crop_area: float | None = Field(default=None, gt=0, le=1)
-    """Replaces `augment.min_crop_area` in all of the prior's steps."""
+    eta: NonNegativeFloat = 1.0
+    """Weight η of the KL divergence in the objective."""
+
+
+class ShrunkViews(Settings):
+    """Whether the first steps of a training take smaller views."""
+
     size: Annotated[int, int_range(4, 65_536)] | None = None
     """Views whose longer side exceeds this are shrunk to it, which makes a step cheaper."""
     share: float = Field(default=0.85, gt=0, le=1)
     """The share of the steps that use shrunk views. The last steps adapt to the full size."""
+
+
+class TrainingViews(ShrunkViews):
+    """How the views that train the prior differ from the certified ones, which `augment` sets."""
+
+    min_crop_area: float | None = Field(default=None, gt=0, le=1)
+    """Replaces `augment.min_crop_area` in all of the prior's steps."""
 
 
 class PriorSettings(FitSettings):

@@ -17,7 +17,7 @@ from pacssl.models.gaussian import GaussianModule
 from pacssl.models.reparametrisation import NoisePool, blocks, kl_with_derivatives
 from pacssl.runtime.arithmetic import pick_precision
 from pacssl.runtime.reproducibility import derive_seed
-from pacssl.training.fit_settings import FitSettings
+from pacssl.training.fit_settings import OptimizerSettings
 from pacssl.utils.storage import Record
 
 _FUSED: Record = {"fused": True, "maximize": False}
@@ -30,7 +30,7 @@ _BLOCK_ROWS = 512
 class MeanUpdater:
     """Ordinary training of the means, without noise. The deviations stay as they are."""
 
-    def __init__(self, model: GaussianModule, settings: FitSettings) -> None:
+    def __init__(self, model: GaussianModule, settings: OptimizerSettings) -> None:
         self._mean = model.mean.detach()
         shapes = model.shapes.values()
         self._optimizer = FlatOptimizer(self._mean, settings, settings.weight_decay, shapes)
@@ -52,7 +52,7 @@ class GaussianUpdater:
     A step equals one through the module's `forward` and `kl`, with fewer passes over memory.
     """
 
-    def __init__(self, model: GaussianModule, settings: FitSettings, seed: int) -> None:
+    def __init__(self, model: GaussianModule, settings: OptimizerSettings, seed: int) -> None:
         self._mean, self._rho = model.mean.detach(), model.rho.detach()
         self._prior_mean, self._prior_deviation = model.prior.mean, model.prior.deviation
         self._prior_precision = self._prior_deviation.double().square().reciprocal_().to(self._mean)
@@ -110,7 +110,7 @@ class FlatOptimizer:
     def __init__(
         self,
         vector: Tensor,
-        settings: FitSettings,
+        settings: OptimizerSettings,
         weight_decay: float = 0.0,
         shapes: Collection[torch.Size] = (),
     ) -> None:

@@ -11,40 +11,25 @@ A prior and then its posterior are trained like this:
     train(posterior, images, views, loss, classic, FitSettings(epochs=1, learning_rate=1e-4))
 """
 
-import itertools
-import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor
 
 from pacssl.losses.loss import Loss, Pairs
 from pacssl.models.gaussian import GaussianModule
-from pacssl.runtime.reproducibility import Checkpoint, derive_seed, stream
 from pacssl.runtime.tensors import Feeder, unit_length
 from pacssl.training.curve_recorder import CurveRecorder
-from pacssl.training.curves import Curve, describe_epoch
+from pacssl.training.curves import Curve
 from pacssl.training.fit_settings import FitSettings
+from pacssl.training.loop import BaseTrainer, Views, run_epochs
 from pacssl.training.objectives import Objective
-from pacssl.training.optimizers import GaussianUpdater, MeanUpdater
 from pacssl.utils.errors import InputError
 from pacssl.utils.plugins import requested_keywords
-from pacssl.utils.progress import progress
-
-log = logging.getLogger(__name__)
-
-Views = Callable[[Tensor, torch.Generator], Tensor]
-"""Maps a batch of images to one random view of each, with randomness from the generator."""
 
 OBJECTIVE_KEYWORDS = ("eta", "n_bound", "loss", "pairs")
 """What an objective may ask for, besides the risk, the KL divergence and n."""
-
-_CHECK_EVERY = 25  # steps; looking at the loss makes the host wait for the GPU
-_BATCH_NORM_IMAGES = 2_000
 
 
 def train(
@@ -58,18 +43,10 @@ def train(
     seed: int = 0,
     n_bound: int | None = None,
     deterministic: bool = False,
-    early_views: tuple[float, Views] | None = None,
-    batch_norm_views: Views | None = None,
     labels: np.ndarray | None = None,
-    checkpoint: Checkpoint | None = None,
-    on_epoch: Callable[[Curve], None] | None = None,
-    name: str = "training",
+    **options: Any,
 ) -> Curve:
     """Train a model's means and deviations in place, and return the training curve.
-
-    The model is put in evaluation mode, so that its weights are its only source of randomness. A
-    step's randomness depends only on the seed and the step's number, so a training that resumes
-    from a checkpoint ends exactly as an uninterrupted one.
 
     Args:
         model: Maps a batch of views to `loss.dim` numbers each, which are scaled to unit length.
@@ -81,71 +58,24 @@ def train(
         seed: Decides the order of the images, the views and the weights' noise.
         n_bound: The number of images that will certify, if not all. An objective may ask for it.
         deterministic: Train the means alone, without noise and without the KL divergence.
-        early_views: A share of the steps, and cheaper views that so many first steps use instead.
-        batch_norm_views: If given, BatchNorm layers use each batch's statistics in training. Their
-            running statistics are then estimated from the inputs that this function makes.
         labels: The classes of the first `len(labels)` images, for the curve's accuracy alone.
-        checkpoint: Where to resume from, and to save to whenever it is due.
-        on_epoch: Is called with the curve so far, at the start and after each epoch.
-        name: What the progress bar and error messages call this training.
+        options: Those of `run_epochs`, such as a `checkpoint`.
 
     Raises:
         InputError: If the loss, the KL divergence or the weights stop being finite.
     """
     device, batch_size = model.mean.device, loss.batch_size
     feeder = Feeder(images, device)
-    steps_per_epoch = len(feeder) // batch_size
-    if not steps_per_epoch:
+    if len(feeder) < batch_size:
         raise InputError(f"{len(feeder)} images are too few for a batch of {batch_size}.")
-    steps = settings.epochs * steps_per_epoch
-    early_share, cheaper_views = early_views or (0, views)
+    steps = settings.epochs * (len(feeder) // batch_size)
     labels = np.full(len(feeder), -1) if labels is None else labels
-    batch_norms = learnable_batch_norms(model.network) if batch_norm_views else []
-
-    trainer = Trainer(
-        model.eval(), loss, objective, settings, len(feeder), seed, deterministic, n_bound
-    )
+    trainer = Trainer(model, loss, objective, settings, len(feeder), seed, deterministic, n_bound)
     recorder = CurveRecorder(loss, labels, len(feeder), steps, device)
-    state = {**trainer.updater.state, "history": recorder.history, **recorder.details}
-    done = checkpoint.restore(state, optional=recorder.details) if checkpoint else 0
-    curve = [recorder.row(epoch) for epoch in range(done // steps_per_epoch)]
-    if on_epoch:
-        on_epoch(curve)
-
-    with trainer.attached(), batch_statistics(batch_norms), progress(name, steps, done) as bar:
-        for epoch in range(len(curve), settings.epochs):
-            order_seed = derive_seed(seed, "order", epoch)
-            for batch in feeder.batches(batch_size, order_seed, skip=done % steps_per_epoch):
-                step_views = cheaper_views if done < round(early_share * steps) else views
-                rate = settings.learning_rate_at(done, steps)
-                recorder.record_step(done, *trainer.step(done, batch, step_views, rate))
-                done += 1
-                bar.update()
-                saving = checkpoint is not None and checkpoint.due
-                ends_epoch = done % steps_per_epoch == 0
-                if saving or ends_epoch or done % _CHECK_EVERY == 0:
-                    _check_history(recorder.history, name)
-                if saving or ends_epoch:
-                    _check_weights(trainer, done, steps, name)
-                if ends_epoch:
-                    recorder.finish_epoch(epoch, feeder.order(batch_size, order_seed))
-                if checkpoint and saving:
-                    checkpoint.save(state, done)
-            curve.append(recorder.row(epoch))
-            log.info("Epoch %d: %s", epoch + 1, describe_epoch(curve[-1]))
-            if on_epoch:
-                on_epoch(curve)
-
-    if batch_norm_views and batch_norms:
-        seed = derive_seed(seed, "statistics")
-        generator, count = stream(device, seed, "views"), max(1, _BATCH_NORM_IMAGES // batch_size)
-        batches = itertools.islice(feeder.batches(batch_size, seed), count)
-        inputs = (batch_norm_views(batch, generator) for batch in batches)
-        estimate_statistics(model.module_with(model.mean), inputs)
-    return curve
+    return run_epochs(trainer, recorder, [feeder], batch_size, views, **options)
 
 
-class Trainer:
+class Trainer(BaseTrainer):
     """Takes single steps of `train`, whose arguments these are. Step inside `attached()`."""
 
     def __init__(
@@ -159,31 +89,10 @@ class Trainer:
         deterministic: bool = False,
         n_bound: int | None = None,
     ) -> None:
-        self._model, self._loss, self._objective = model, loss, objective
-        self._n, self._seed, self._range = n, seed, loss.range
+        super().__init__(model, settings, seed, deterministic)
+        self._loss, self._objective, self._n, self._range = loss, objective, n, loss.range
         self._offered = {"eta": settings.eta, "n_bound": n_bound or n, "loss": loss}
         self._keywords = requested_keywords(objective, OBJECTIVE_KEYWORDS, after=3)
-        self.updater = (
-            MeanUpdater(model, settings)
-            if deterministic
-            else GaussianUpdater(model, settings, seed)
-        )
-        self.weights = model.flat_weights()
-        self.gradient = torch.zeros_like(self.weights)
-
-    @contextmanager
-    def attached(self) -> Iterator[None]:
-        """Make backward passes through the model's network add to the flat vector `gradient`."""
-        network = self._model.network
-        with ExitStack() as stack:
-            stack.callback(network.zero_grad)
-            for name, view in self._model.unflatten(self.gradient).items():
-                network.get_parameter(name).grad = view
-            if self.weights.is_cpu and self.weights.dtype == torch.bfloat16:
-                for layer in network.modules():
-                    if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1:
-                        stack.enter_context(layer.register_forward_pre_hook(_widen_narrow_maps))
-            yield
 
     def step(
         self, number: int, images: Tensor, views: Views, learning_rate: float
@@ -192,104 +101,12 @@ class Trainer:
 
         Returns the embeddings, the loss and the KL divergence, all from before the update.
         """
-        kl = self.updater.draw(number, out=self.weights).requires_grad_()
-        generator = stream(self.weights.device, self._seed, "views", number)
-        outputs = self._model.network(views(torch.cat([images, images]), generator))
-        pairs = Pairs(unit_length(outputs.flatten(1).float()))
+        outputs, kl = self.forward(number, torch.cat([images, images]), views)
+        pairs = Pairs(unit_length(outputs))
         value = self._loss.value(pairs)
         low, high = self._range
         offered = self._offered | {"pairs": pairs}
         keywords = {key: offered[key] for key in self._keywords}
-        self.gradient.zero_()
-        self._objective((value - low) / (high - low), kl, self._n, **keywords).backward()
-        by_kl = torch.zeros_like(kl) if kl.grad is None else kl.grad  # the objective may ignore it
-        self.updater.update(self.gradient, by_kl, learning_rate)
+        objective = self._objective((value - low) / (high - low), kl, self._n, **keywords)
+        self.descend(objective, kl, learning_rate)
         return pairs, value.detach(), kl.detach()
-
-
-def _widen_narrow_maps(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None:
-    """Append zeros to feature maps that are narrower than the convolution's stride.
-
-    For such maps, oneDNN's bfloat16 kernel leaves a part of the weights' gradient unwritten. The
-    zeros do not change the output, which has a single column either way.
-    """
-    (maps,), padding = inputs, layer.padding[1]
-    missing = layer.stride[1] - maps.shape[-1]
-    if (
-        missing > 0
-        and layer.padding_mode == "zeros"
-        and 0 < int(padding) < layer.kernel_size[1] / 2
-    ):
-        return nn.functional.pad(maps, (0, missing))
-    return None
-
-
-def _check_history(history: Tensor, name: str) -> None:
-    broken_steps = (~history.isfinite().all(1)).nonzero()
-    if len(broken_steps):
-        raise InputError(
-            f"The {name}'s loss or KL is not finite at step {int(broken_steps[0]) + 1} of "
-            f"{len(history)}. Lower {name}.learning_rate."
-        )
-
-
-def _check_weights(trainer: Trainer, done: int, steps: int, name: str) -> None:
-    """A finite loss says nothing of weights that it does not read, or that the last step broke."""
-    if not all(tensor.isfinite().all() for tensor in trainer.updater.state.values()):
-        raise InputError(
-            f"The {name}'s weights or gradients are not finite after step {done} of {steps}. "
-            f"Lower {name}.learning_rate, or set encoder.precision to float32."
-        )
-
-
-# A certificate needs each image's output to depend on that image alone. So BatchNorm may couple the
-# images of a batch only while a prior trains, and is a fixed affine map afterwards. Its statistics
-# are estimated once, at the end: a checkpoint then need not hold them, and no running average is
-# rounded away in bfloat16.
-
-
-def learnable_batch_norms(module: nn.Module) -> list[_BatchNorm]:
-    """Return the BatchNorm layers of a module, except for those with frozen parameters."""
-    layers = (layer for layer in module.modules() if isinstance(layer, _BatchNorm))
-    return [layer for layer in layers if all(p.requires_grad for p in layer.parameters())]
-
-
-@contextmanager
-def batch_statistics(layers: list[_BatchNorm]) -> Iterator[None]:
-    """Make these layers use each batch's statistics. All others, such as dropout, are unchanged."""
-    tracking = [layer.track_running_stats for layer in layers]
-    try:
-        for layer in layers:
-            layer.training, layer.track_running_stats = True, False
-        yield
-    finally:
-        for layer, tracks in zip(layers, tracking, strict=True):
-            layer.training, layer.track_running_stats = False, tracks
-
-
-@torch.no_grad()
-def estimate_statistics(module: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Set each learnable BatchNorm's running statistics to those of its input over all batches.
-
-    The batches are inputs of the module, and must have equal sizes.
-    """
-    layers = learnable_batch_norms(module)
-    moments: dict[nn.Module, list[Tensor]] = defaultdict(list)
-
-    def record_moments(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        values = inputs[0].float().movedim(1, -1).flatten(0, -2)
-        mean = values.mean(0)
-        moments[layer].append(torch.stack([mean, (values - mean).square_().mean(0)]))
-
-    with ExitStack() as stack:
-        for layer in layers:
-            if layer.track_running_stats:
-                stack.enter_context(layer.register_forward_pre_hook(record_moments))
-        stack.enter_context(batch_statistics(layers))
-        for images in batches:
-            module(images)
-    for norm, batch_moments in moments.items():
-        means, variances = torch.stack(batch_moments).unbind(1)
-        norm.get_buffer("running_mean").copy_(means.mean(0))
-        # The variance over all batches is the mean variance within one, plus that of their means.
-        norm.get_buffer("running_var").copy_(variances.mean(0) + means.var(0, correction=0))

@@ -19,6 +19,9 @@ set-resources:
   posterior: {gpu: 1}
   pilot: {gpu: 1}
   holdout: {gpu: 1}
+  finetune: {gpu: 1}
+  validation: {gpu: 1}
+  winner: {gpu: 1}
   drawn: {gpu: 1}
   measure: {gpu: 1}
   probe: {gpu: 1}
@@ -31,6 +34,9 @@ set-threads:
   posterior: 1
   pilot: 1
   holdout: 1
+  finetune: 1
+  validation: 1
+  winner: 1
   drawn: 1
   measure: 1
   probe: 1

@@ -22,7 +22,7 @@ rerun-incomplete: true
 # With PACSSL_RUNS_PER_JOB=N, one job with one GPU does every stage of N runs, side by side.
 ?if runs_per_job():
   groups:
-    ?for stage in "prior encode pilot holdout posterior drawn measure probe sigma".split():
+    ?for stage in "prior encode pilot holdout finetune validation winner posterior drawn measure probe sigma".split():
       ?stage: runs
     # These copy weights between runs. On the login node, they could make a job wait for itself.
     twin_prior: runs
@@ -45,6 +45,7 @@ set-resources:
     mem_mb: 8000 * attempt
     runtime: 240
   posterior: *resumes
+  finetune: *resumes
   measure: *resumes
   encode: *resumes
   pilot: &starts_again
@@ -52,6 +53,8 @@ set-resources:
     mem_mb: 8000 * attempt
     runtime: 60 * attempt
   holdout: *starts_again
+  validation: *starts_again
+  winner: *starts_again
   drawn: *starts_again
   probe: *starts_again
   sigma: *starts_again

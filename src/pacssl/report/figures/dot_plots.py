@@ -166,7 +166,7 @@ def draw_sigma(results: Results) -> Drawing:
     cells = [
         cell
         for cell in results.certified_cells()
-        if results.data(cell.settings).classes and not cell.settings.frozen
+        if results.data(cell.settings).classes and cell.settings.has_posterior
     ]
     if not any(cell.values("sigma") for cell in cells):
         return canvas.empty_drawing("σ and σ′ need labelled images and a trained encoder")

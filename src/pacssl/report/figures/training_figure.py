@@ -24,7 +24,7 @@ from pacssl.training.curves import TERM
 
 _LOOKS: list[Look] = [{"color": f"C{n}", "marker": m, "ms": 3} for n, m in enumerate("os^vDPX")]
 _UNNAMED_LOOK: Look = {"color": "C0", "marker": ".", "ms": 2, "lw": 0.5, "alpha": 0.4}
-_DASHES = {"prior": "-", "posterior": ":"}
+_DASHES = {"prior": "-", "posterior": ":", "finetune": "--"}
 _MAX_BANDS = 8
 _TITLES = {"effective_rank": "effective rank", "accuracy": "accuracy (%)"}
 
@@ -56,8 +56,10 @@ def draw_training(results: Results) -> Drawing:
             canvas.wrap_label(title, canvas.characters_in(0.85)), x=0.01, ha="left", weight="bold"
         )
         _draw_band(part, band, legends[title], across)
+    finetunes = any(cell.settings.finetunes for cell in cells)
     sentences = [
         "Training curves of the prior (solid), and then of the posterior (dotted).",
+        *(["Dashed lines are fine-tuning, with its cross-entropy."] if finetunes else []),
         "Each run has its own line. None of these values is a certificate.",
         *caption_notes(results, cells, []),
     ]
@@ -120,7 +122,7 @@ def _draw_band(part: SubFigure, band: list[Cell], labels: list[str], across: int
 
 
 def _plot_run(axes: Axes, run: RunEntry, column: str, look: Look) -> None:
-    """Plot a run's curves. The posterior's epochs are counted on from the prior's last."""
+    """Plot a run's curves. A later stage's epochs are counted on from the prior's last."""
     earlier = 0.0
     for stage, dashes in _DASHES.items():
         if curve := run.curves.get(stage):

@@ -85,7 +85,7 @@ class Card:
     folder: str = "."
     """The folder of the classifier's files, relative to the page."""
     model: str = ""
-    """A sentence on a trained encoder. A frozen one is described by its certificates."""
+    """Sentences on an encoder whose prior was trained. Its certificates describe any other."""
     certified_on: str = field(default_factory=lambda: date.today().isoformat())
     """The day on which the certificates were made. It is empty if that was not recorded."""
     other_claim_refuted: bool = False
@@ -192,7 +192,10 @@ class Card:
                 f"Images with the same {population.grouped_by} form a group. The figures are for "
                 "new groups, and each counts the same, however many images it has."
             )
-        if self.context.frozen:
+        if self.context.finetuned:
+            if "encoder" in self.top1.provenance:
+                sentences.append("They are void if the encoder was pretrained on these images.")
+        elif self.context.frozen:
             model = "classifier" if self.context.external else "encoder"
             sentences.append(f"They are void if the {model} was made or tuned with these images.")
         return [*sentences, *describe_conditions(self.top1)]
@@ -205,7 +208,7 @@ class Card:
     @property
     def training_notes(self) -> list[str]:
         """Sentences on the unlabelled images, if the encoder was trained and there are any."""
-        if self.context.frozen or not self.data.unlabelled:
+        if not (self.model and self.data.unlabelled):
             return []
         trained = format_count(self.data.unlabelled, "unlabelled image")
         sentences = [f"The encoder also trained on {trained}."]
@@ -335,6 +338,15 @@ def find_sole_classifier(results: Results) -> RunEntry | None:
     return runs[0] if len(runs) == 1 and has_card(results, runs[0]) else None
 
 
+def _describe_training(run: RunEntry, top1: Certificate) -> str:
+    if run.frozen or (run.finetunes and not run.uses("prior.learning_rate")):
+        return ""
+    how = f"{'adapted' if run.pretrained else 'trained from scratch'} with {run.title}"
+    if run.finetuning_won:
+        return f"{top1.predictor} Before fine-tuning, it was {how}."
+    return f"The encoder {run.encoder}, {how}."
+
+
 def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None) -> Card:
     """Verify a run's certificates on its fixed classifier, and return its card.
 
@@ -351,14 +363,13 @@ def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None
         file, sha256 = run.scores
         if (results.folder / file).exists():  # a published study comes without its scores
             predictions = read_scores(results.folder / file, sha256)
-    how = "adapted" if run.pretrained else "trained from scratch"
     return Card(
         data=results.data(run).model_copy(update={"title": results.title(run.dataset)}),
         certificates=certificates,
         predictions=predictions,
         unmet_targets=run.unmet_targets,
         folder="." if run is find_sole_classifier(results) else f"runs/{run.name}",
-        model="" if run.frozen else f"The encoder {run.encoder}, {how} with {run.title}.",
+        model=_describe_training(run, certificates[CLASSIFIER_ERROR]),
         certified_on=run.certified_on,
         other_claim_refuted=bool(others_refuted),
         selection=describe_selection(results, run),

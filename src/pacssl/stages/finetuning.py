@@ -1,0 +1,201 @@
+"""The three stages of a run that fine-tunes: train, validate, and score the winner.
+
+Such a run certifies one classifier: the fine-tuned network, or the probe if that is as good in
+validation. Only the last stage reads the certificate split, and only with that classifier.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pacssl.augment.augmenter import Augmenter
+from pacssl.augment.finetune_steps import Erasing, Shift
+from pacssl.config.recipe import Recipe
+from pacssl.data.store import Split
+from pacssl.evaluation.finetuned import choose_classifier
+from pacssl.evaluation.pilot import check_finite, predict
+from pacssl.evaluation.probe_fitting import fit_logistic
+from pacssl.evaluation.sample import MAX_HEAD_IMAGES, Sample, Units, finetuning_images
+from pacssl.models.encoder import Encoder, check_independent_rows
+from pacssl.models.encoder_settings import Classifier
+from pacssl.models.gaussian import GaussianModule
+from pacssl.models.inference import FeatureExtractor
+from pacssl.runtime.reproducibility import Checkpoint, derive_seed
+from pacssl.runtime.tensors import to_device
+from pacssl.stages.encoding import EncoderRun
+from pacssl.stages.frozen import sample_of, sample_with_features, save_predictions
+from pacssl.stages.running import StageContext
+from pacssl.stages.training import shrunk_views
+from pacssl.store.contents import Fitted, MeasurementRecord
+from pacssl.store.evaluation_files import load_pilot, lost_in_validation, record_pilot
+from pacssl.store.live_curve import live_curve_writer
+from pacssl.store.records import StageRecord
+from pacssl.training.curves import Curve
+from pacssl.training.supervised import train_classifier
+
+_IMAGES_AT_ONCE = 256
+_HEAD_PENALTY = 0.3
+
+
+def finetune_network(
+    out: StageContext, data: StageRecord, prior: StageRecord, recipe: Recipe
+) -> Fitted:
+    """Train the prior's mean, or a pretrained encoder, on the prior split's labels and store it."""
+    job = EncoderRun(out, data, recipe)
+    split, precision = job.dataset.prior, prior.content_as(Fitted).precision
+    with live_curve_writer(out.record) as show:
+        network, curve = fit_network(
+            recipe,
+            job.load_mean(prior),
+            job.normalisation,
+            split[: finetuning_images(Units.of(split.groups))],
+            len(job.dataset.classes),
+            precision,
+            job.checkpoint,
+            show,
+        )
+    return Fitted(weights=job.save(network, network.mean), precision=precision, curve=curve)
+
+
+def fit_network(
+    recipe: Recipe,
+    encoder: Encoder,
+    normalisation: tuple[Sequence[float], Sequence[float]],
+    split: Split,
+    classes: int,
+    precision: str | None = None,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: Callable[[Curve], None] | None = None,
+) -> tuple[GaussianModule[Encoder], Curve]:
+    """Turn an encoder into a classifier as the recipe says. Its weights are the result's means.
+
+    It is given no image but those that it trains on, since no others may affect the weights.
+    """
+    assert recipe.finetune
+    settings, views = recipe.finetune, recipe.finetune.views
+    steps = Shift(most=views.shift), Erasing(side=views.erase)
+    augmenter = Augmenter(views.augment, *normalisation, encoder.device, steps)
+    encoder.make_classifier(Classifier(classes=classes))
+    if encoder.settings.frozen:  # it was checked with fixed weights, which may hide a branch
+        images = augmenter.clean(to_device(split.images[:2], encoder.device))
+        check_independent_rows(encoder.backbone, images, encoder.settings.published)
+    if recipe.has_learnt_features:
+        _start_head_at_probe(encoder, augmenter, split[:MAX_HEAD_IMAGES], classes)
+    network = encoder.into_gaussian(recipe.prior.sigma, encoder.device, precision)
+    keeps_statistics = encoder.settings.brings_weights
+    curve = train_classifier(
+        network,
+        split.images,
+        split.labels,
+        augmenter,
+        settings,
+        derive_seed(recipe.seed, "finetune"),
+        early_views=shrunk_views("finetune", views, augmenter, encoder, split),
+        batch_norm_views=None if keeps_statistics else lambda images, _: augmenter.clean(images),
+        checkpoint=checkpoint,
+        on_epoch=on_epoch,
+        name="finetune",
+    )
+    encoder.classifier = Classifier(classes=classes, mirror_average=settings.mirror_average)
+    return network, curve
+
+
+@torch.no_grad()
+def _start_head_at_probe(
+    encoder: Encoder, augmenter: Augmenter, split: Split, classes: int
+) -> None:
+    """A head that starts far from its optimum distorts good features (Kumar et al., 2022).
+
+    The pilot's probe will not do, since it has been fitted on the validation units too.
+    """
+    features = _features_of(encoder, augmenter, split)(np.arange(len(split)))
+    check_finite(features)
+    probe = torch.from_numpy(fit_logistic(features, split.labels, classes, penalty=_HEAD_PENALTY))
+    encoder.head.load_state_dict({"weight": probe[:-1].T, "bias": probe[-1]})
+
+
+def validate_network(
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    pilot: StageRecord,
+    finetune: StageRecord,
+    recipe: Recipe,
+) -> Fitted:
+    """Compare the fine-tuned network with the probe, and store the pilot of the better one."""
+    job = EncoderRun(out, data, recipe)
+    network = job.load_mean(finetune)
+    weight, bias = network.head.parameters()
+    head = torch.cat([weight.T, bias[None]]).float().numpy(force=True)
+    chosen = choose_classifier(_sample(job, network, job.dataset.prior), head, load_pilot(pilot))
+    by_probe, by_network = chosen.candidates
+    fitted, start = record_pilot(out.weights, chosen), prior.content_as(Fitted)
+    errors = {
+        "trial.probe.top1_error": by_probe.error,
+        "trial.finetuned.top1_error": by_network.error,
+    }
+    return Fitted(
+        weights=fitted.weights,
+        frozen=network.describe(job.dataset.manifest.shape) if by_network.chosen else start.frozen,
+        encoder=start.encoder,
+        quantities=fitted.quantities | errors,
+    )
+
+
+def score_winner(
+    out: StageContext,
+    data: StageRecord,
+    prior: StageRecord,
+    finetune: StageRecord,
+    validation: StageRecord,
+    recipe: Recipe,
+    other_pilots: Sequence[StageRecord] = (),
+    unseen: bool = False,
+) -> MeasurementRecord:
+    """Classify the certificate split with the run's classifier, unless another run's did better.
+
+    `unseen` is a setting only so that withdrawing it checks a user's code again.
+    """
+    pilot = load_pilot(validation)
+    _, by_network = pilot.candidates
+    winner = finetune if by_network.chosen else prior
+    weights = {winner.stage: winner.content_as(Fitted).weights}
+    weights["pilot"] = validation.content_as(Fitted).weights
+    if lost_in_validation(validation, other_pilots):
+        return MeasurementRecord(measurement=None, weights=weights, quantities={})
+    job = EncoderRun(out, data, recipe)
+    encoder, dataset = job.load_mean(winner), job.dataset
+
+    def with_features(split: Split) -> Sample:
+        if winner is prior and recipe.encoder.frozen:  # its features are cached
+            return sample_with_features(out, dataset, split, prior, recipe)
+        return _sample(job, encoder, split)
+
+    test = with_features(dataset.test) if len(dataset.test) else None
+    predictions = predict(pilot, with_features(dataset.certificate), test)
+    weights["scores"] = save_predictions(out, data, dataset, pilot, predictions)
+    return MeasurementRecord(
+        measurement=None, weights=weights, check_values=job.check_values(encoder), quantities={}
+    )
+
+
+def _sample(job: EncoderRun, encoder: Encoder, split: Split) -> Sample:
+    sample = sample_of(job.dataset, split, job.recipe.seed)
+    return replace(sample, features=_features_of(encoder, job.augmenter, split))
+
+
+def _features_of(
+    encoder: Encoder, augmenter: Augmenter, split: Split
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from rows of the split to the features of their clean images."""
+    extract = FeatureExtractor(encoder)
+
+    def features(rows: np.ndarray) -> np.ndarray:
+        chunks = np.split(rows, range(_IMAGES_AT_ONCE, len(rows), _IMAGES_AT_ONCE))
+        batches = (to_device(split.images[chunk], encoder.device) for chunk in chunks)
+        parts = [extract(augmenter.clean(batch)).float() for batch in batches]
+        return torch.cat(parts).numpy(force=True)
+
+    return features
