@@ -132,8 +132,15 @@ def test_training_depends_on_its_code_and_on_no_bound_or_figure(stage):
     packages = ("losses", "augment", "training")
     paths = (path for package in packages for path in PACKAGE.glob(f"{package}/[a-z]*.py"))
     missing = {path.relative_to(PACKAGE).as_posix() for path in paths} - files
-    assert missing == (set() if stage == "prior" else {"training/objectives.py"})
+    unused = {"augment/views.py", "augment/finetune_steps.py", "training/supervised.py"}
+    assert missing == (unused if stage == "prior" else {*unused, "training/objectives.py"})
     assert {"models/encoder_settings.py", "data/store.py", "stages/training.py"} <= files
+
+
+def test_fine_tuning_depends_on_which_units_validate_and_on_no_bound_or_figure():
+    files = files_in("finetune")
+    assert {"evaluation/sample.py", "training/loop.py", "training/supervised.py"} <= files
+    assert packages_of(files).isdisjoint({"bounds", "report", "study", "cli"})
 
 
 def test_a_frozen_encoders_features_depend_on_the_model_and_on_no_probe_or_bound():

@@ -81,7 +81,7 @@ class BaseTrainer:
         self.updater.update(self.gradient, by_kl, learning_rate)
 
 
-class Recorder(Protocol):
+class StepRecorder(Protocol):
     """Turns what the steps return into a training curve, as `CurveRecorder` does."""
 
     history: Tensor
@@ -102,7 +102,7 @@ class Recorder(Protocol):
 
 def run_epochs(
     trainer: BaseTrainer,
-    recorder: Recorder,
+    recorder: StepRecorder,
     feeders: Sequence[Feeder],
     batch_size: int,
     views: Views,

@@ -30,7 +30,7 @@ def train_classifier(
     """
     device, batch_size = model.mean.device, min(settings.batch_size, len(images))
     trainer = ClassifierTrainer(model, settings, seed)
-    recorder = _Recorder(settings.epochs, len(images) // batch_size, device)
+    recorder = _LossAndAccuracy(settings.epochs, len(images) // batch_size, device)
     feeders = Feeder(images, device), Feeder(labels, device)
     return run_epochs(trainer, recorder, feeders, batch_size, views, **options)
 
@@ -52,7 +52,7 @@ class ClassifierTrainer(BaseTrainer):
         return loss.detach(), (logits.argmax(1) == labels).float().mean()
 
 
-class _Recorder:
+class _LossAndAccuracy:
     """Keeps each step's loss and accuracy on the device, and averages them over each epoch."""
 
     def __init__(self, epochs: int, steps_per_epoch: int, device: torch.device) -> None:
