@@ -252,6 +252,8 @@ def _find_contradicted_subject(evidence: Evidence, provenance: Record) -> Iterat
             yield "it misstates whether the network that was measured is fine-tuned"
         if context.set_by_classes != provenance["settings"].get("set_by_classes", []):
             yield "it misstates which settings were derived from the number of classes"
+    if isinstance(evidence, TermEvidence) and evidence.in_sample != ("module" in provenance):
+        yield "it misstates whether its pilot saw the certifying sample"
     if "encoder" in provenance and provenance["encoder"]["name"] not in (context.frozen or ""):
         yield "its encoder is not that of its provenance"
     if augment and AugmentSettings(**augment).description not in context.views:

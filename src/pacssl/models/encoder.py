@@ -306,10 +306,14 @@ def check_independent_rows(module: nn.Module, images: Tensor, published: bool = 
 
 def _couples_images(module: nn.Module, images: Tensor) -> bool:
     """Whether some image's features change when all the other images of its batch do."""
-    features = module(images.clone())  # a module may write to its input
+
+    def outputs(batch: Tensor) -> Tensor:
+        return module(batch).nan_to_num(0, 0, 0)  # one masked logit would hide every difference
+
+    features = outputs(images.clone())  # a module may write to its input
     for row, image in enumerate(images):
         changed = 3 * images.flip(-1) + 1 if images.is_floating_point() else images.roll(1, 0)
         changed[row] = image
-        if (module(changed)[row] - features[row]).abs().max() > 1e-5 * features.abs().max():
+        if (outputs(changed)[row] - features[row]).abs().max() > 1e-5 * features.abs().max():
             return True
     return False
