@@ -185,6 +185,8 @@ class RunEntry(_Entry):
         how = "frozen" if self.frozen else "adapted" if self.pretrained else "from scratch"
         if not self.finetunes:
             return f"{self.encoder}, {how}"
+        if not (self.pretrained or self.uses("prior.learning_rate")):
+            return f"{self.encoder}, on labels alone"
         return f"{self.encoder}, {'pretrained' if self.frozen else how}, with fine-tuning"
 
     @property
