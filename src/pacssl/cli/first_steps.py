@@ -31,6 +31,11 @@ def add_starter_options(parser: argparse.ArgumentParser) -> None:
     add = add_shared_options(parser).add_argument
     add("--encoder", metavar="NAME", action="append", help=f"{ENCODER_HELP}; may be repeated")
     add("--adapt", action="store_true", help="train the encoder further, instead of freezing it")
+    parser.add_argument(
+        "--finetune",
+        action="store_true",
+        help="train the encoder on the labels too, and certify that or the probe, by validation",
+    )
 
 
 def _encoders(arguments: argparse.Namespace) -> list[Record]:
@@ -137,7 +142,9 @@ def fit_starter_config(dataset: Record, arguments: argparse.Namespace, out: Path
     dataset, downloads = name_dataset(dataset), out / "downloads"
     encoders, certificate = _encoders(arguments), given_keys(GUARANTEE_OPTIONS, arguments)
     datasets = [dataset_for_encoder(dataset, find_preprocessing(e, downloads)) for e in encoders]
-    return starter_config(datasets or [dataset], encoders, certificate, downloads)
+    return starter_config(
+        datasets or [dataset], encoders, certificate, downloads, arguments.finetune
+    )
 
 
 def find_preprocessing(keys: Record, downloads: Path) -> Preprocessing:

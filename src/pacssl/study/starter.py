@@ -101,6 +101,12 @@ posterior:
 sigma: {mean_views: 1, views: 1}
 """
 
+_FINETUNE = """\
+finetune:  # the run certifies this network or the probe, whichever does better in validation
+  epochs: {epochs}
+  views: {{flip: false}}  # true helps if mirroring an image keeps its class
+"""
+
 _CERTIFICATE = """\
 certificate:
   delta: {delta}  # the probability that a certificate does not hold
@@ -133,13 +139,17 @@ def dataset_for_encoder(dataset: Record, preprocessing: Preprocessing) -> Record
 
 
 def starter_config(
-    datasets: Sequence[Record], encoders: Sequence[Record], certificate: Record, downloads: Path
+    datasets: Sequence[Record],
+    encoders: Sequence[Record],
+    certificate: Record,
+    downloads: Path,
+    finetune: bool = False,
 ) -> str:
     """Return the YAML text of a starter config.
 
     `datasets` holds the keys of the data set: once for each of the pretrained `encoders`, or just
     once if there is none, in which case a built-in encoder is trained. `certificate` holds the
-    keys of that block which the user has asked for.
+    keys of that block which the user has asked for. With `finetune`, the config has that block.
     """
     default_encoders = _encoders_of(datasets[0], datasets, encoders)
     settings = validate_as(DataSettings, datasets[0])
@@ -170,6 +180,8 @@ def starter_config(
             blocks.append(_ADAPTATION)
     else:
         blocks.append(_from_scratch_blocks(images, batch_size))
+    if finetune:
+        blocks.append(_FINETUNE.format(epochs=_finetuning_epochs(images, bool(encoders))))
     return "\n".join([*blocks, _certificate_block(certificate)])
 
 
@@ -213,6 +225,11 @@ def _from_scratch_blocks(images: Survey, batch_size: int) -> str:
         views=_yaml(views),
         passes=min(max(math.ceil(200 / batches), 4), 100),
     )
+
+
+def _finetuning_epochs(images: Survey, pretrained: bool) -> int:
+    views, fewest, most = (2_000, 2, 10) if pretrained else (300_000, 5, 100)
+    return min(max(round(views / max(images.sizes["prior"], 1)), fewest), most)
 
 
 def _certificate_block(asked: Record) -> str:
