@@ -208,7 +208,7 @@ class Card:
     @property
     def training_notes(self) -> list[str]:
         """Sentences on the unlabelled images, if the encoder was trained and there are any."""
-        if not (self.model and self.data.unlabelled):
+        if (self.context.frozen and not self.context.finetuned) or not self.data.unlabelled:
             return []
         trained = format_count(self.data.unlabelled, "unlabelled image")
         sentences = [f"The encoder also trained on {trained}."]
@@ -363,13 +363,15 @@ def build_card(results: Results, run: RunEntry, read_scores: ScoresReader | None
         file, sha256 = run.scores
         if (results.folder / file).exists():  # a published study comes without its scores
             predictions = read_scores(results.folder / file, sha256)
+    data, model = results.data(run), _describe_training(run, certificates[CLASSIFIER_ERROR])
+    shown = {"title": results.title(run.dataset), "unlabelled": data.unlabelled if model else 0}
     return Card(
-        data=results.data(run).model_copy(update={"title": results.title(run.dataset)}),
+        data=data.model_copy(update=shown),
         certificates=certificates,
         predictions=predictions,
         unmet_targets=run.unmet_targets,
         folder="." if run is find_sole_classifier(results) else f"runs/{run.name}",
-        model=_describe_training(run, certificates[CLASSIFIER_ERROR]),
+        model=model,
         certified_on=run.certified_on,
         other_claim_refuted=bool(others_refuted),
         selection=describe_selection(results, run),
