@@ -152,6 +152,13 @@ def test_copies_and_groups_count_once():
         units(repeated)
 
 
+def test_a_masked_logit_does_not_hide_that_images_are_mixed():
+    masked = Apply(lambda rows: rows - rows.mean(0) + torch.tensor([0, 0, -math.inf]))
+    posterior = GaussianModule(nn.Sequential(nn.Flatten(), nn.Linear(16, 3), masked), 0.01)
+    with pytest.raises(InputError, match="couples the images"):
+        certify_posterior(posterior, IMAGES, LABELS)
+
+
 def test_statistics_that_were_learnt_from_the_sample_are_refused():
     posterior = posterior_of(nn.BatchNorm1d(5))
     posterior.network.train()(IMAGES)

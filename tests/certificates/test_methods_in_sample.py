@@ -148,8 +148,9 @@ def test_a_record_cannot_drop_the_price_of_its_pilot(refusal):
     apart = edited(record, ("statistics", "own_loss", "folded"), False)
     apart["statistics"]["terms"] = {"log_mean": record["statistics"]["terms"]["sum_of_terms"]}
     assert "must be folded" in refusal(recomputed(apart))
-    forged = recomputed(edited(record, ("statistics", "pivot"), None))
-    assert forged["bound"] < record["bound"] and "does not pay for a pivot" in refusal(forged)
+    for key, value, reason in ("pivot", None, "pay for a pivot"), ("in_sample", False, "pilot saw"):
+        forged = recomputed(edited(record, ("statistics", key), value))
+        assert forged["bound"] < record["bound"] and reason in refusal(forged)
 
 
 @pytest.mark.parametrize("mean", [0.0, 1.0, 2.5])
