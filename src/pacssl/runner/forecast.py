@@ -209,11 +209,15 @@ class TimedEncoder:
     def seconds(self, work: Work, recipe: Recipe, stage: str) -> float:
         """Return the time that a stage of this recipe will take for its `work`."""
         seconds = work.other
-        seconds += work.forward and work.forward * self._seconds_per_view
-        seconds += work.draws and work.draws * self._seconds_per_draw
-        return seconds + (work.trained and work.trained * self._seconds_per_trained(recipe, stage))
+        if work.forward:  # each kind of work is timed only if there is any
+            seconds += work.forward * self._seconds_per_view
+        if work.draws:
+            seconds += work.draws * self._seconds_per_draw
+        if work.trained:
+            seconds += work.trained * self._seconds_per_trained_view(recipe, stage)
+        return seconds
 
-    def _seconds_per_trained(self, recipe: Recipe, stage: str) -> float:
+    def _seconds_per_trained_view(self, recipe: Recipe, stage: str) -> float:
         settings = getattr(recipe, stage)
         if stage == "finetune":
             if (kind := (settings.optimizer, settings.batch_size)) not in self._finetuning_seconds:

@@ -98,6 +98,7 @@ def fit_network(
         on_epoch=on_epoch,
         name="finetune",
     )
+    # Only now, since a step of training takes one view.
     encoder.classifier = Classifier(classes=classes, mirror_average=settings.mirror_average)
     return network, curve
 
