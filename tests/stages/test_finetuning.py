@@ -26,7 +26,6 @@ LEARNS = {"epochs": 6, "batch_size": 16, "learning_rate": 0.02, "mirror_average"
 LEARNS_NOTHING = {"epochs": 1, "learning_rate": 1e-30}
 CONFIG = {
     "datasets": [{"name": "tints", "path": "images.npz", "group": "groups"}],
-    "batch_size": 10,
     "encoder": {"name": "compact", "dim": 4, "arguments": {"width": 1}, "precision": "float32"},
     "prior": {"kind": "random"},
     "finetune": LEARNS,
@@ -109,7 +108,7 @@ def test_no_image_or_label_of_validation_or_of_a_later_split_reaches_the_weights
     study, tmp_path, monkeypatch
 ):
     """The head starts as a probe here, and the BatchNorm statistics are estimated."""
-    config = CONFIG | {"prior": {"epochs": 1}, "finetune": LEARNS | {"epochs": 1}}
+    config = CONFIG | {"batch_size": 10, "prior": {"epochs": 1}, "finetune": LEARNS | {"epochs": 1}}
     first_unseen = last_fold(Units.of(dataset_of(study).prior.groups)).edges[0]
 
     def weights(first_changed):
@@ -124,7 +123,7 @@ def test_no_image_or_label_of_validation_or_of_a_later_split_reaches_the_weights
         monkeypatch.setattr(finetuning, "EncoderRun", WithOtherImages)
         (folder := tmp_path / str(first_changed)).mkdir()
         write_images(folder)
-        return record(run_in_process(folder, config, "finetune", ["pilot"]), "finetune").checksum
+        return record(run_in_process(folder, config, "finetune"), "finetune").checksum
 
     assert weights(400) == weights(first_unseen) != weights(first_unseen - 1)
 
@@ -142,8 +141,8 @@ def test_a_killed_job_resumes_and_ends_as_an_unbroken_one(study, tmp_path, monke
     monkeypatch.setattr(CheckpointFile, "save", save_and_die)
     write_images(tmp_path)
     with pytest.raises(Killed):
-        run_in_process(tmp_path, CONFIG, "finetune", ["pilot"])
-    resumed = run_in_process(tmp_path, CONFIG, "finetune", ["pilot"])
+        run_in_process(tmp_path, CONFIG, "finetune")
+    resumed = run_in_process(tmp_path, CONFIG, "finetune")
     assert saves == list(range(1, len(saves) + 1))
     assert record(resumed, "finetune").checksum == record(study, "finetune").checksum
 
@@ -162,6 +161,12 @@ def test_other_settings_retrain_no_prior_and_are_another_attempt_which_the_probe
     assert (predicted == DeployedModel(study).certified_predictions.held_out.predicted).all()
     with pytest.raises(InputError, match="its probe won"):
         load(study, "finetuned")
+
+
+def test_the_probe_is_validated_on_the_priors_mean_whatever_its_noise(study, project):
+    noisy = CONFIG | {"prior": {"kind": "random", "sigma": 10}, "finetune": LEARNS_NOTHING}
+    values = numbers(run_in_process(project, noisy))
+    assert values["trial.probe.top1_error"] == numbers(study)["trial.probe.top1_error"]
 
 
 def test_of_several_candidates_only_the_best_is_scored_and_it_has_the_whole_delta(project):
@@ -202,7 +207,7 @@ def test_the_examples_of_the_docs_have_the_runs_that_they_say(project):
     both, search, labels_alone = (
         parse_config(text, "the docs") for text in blocks("finetuning.md", "yaml")
     )
-    base = {key: CONFIG[key] for key in ("datasets", "batch_size")}
+    base = {"datasets": CONFIG["datasets"], "batch_size": 10}
     with chdir(project):
         plain, runs = Study(base).runs[0], Study(base | both).runs
         assert [(run.prior_name, run.candidates) for run in runs] == [(plain.prior_name, 2)] * 2

@@ -1,4 +1,4 @@
-# A run with `finetune` takes these rules in place of `holdout` and of all that its posterior needs.
+# A run with `finetune` takes these rules in place of all between `prior` and `certificate`.
 # Like the other trainings' weights, the fine-tuned ones are no output.
 
 
@@ -23,12 +23,11 @@ rule finetune:
 
 
 rule validation:
-    """Choose between the fine-tuned network and the probe, without the certificate split."""
+    """Fit a probe, and compare the fine-tuned network with it on the validation units."""
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),
         prior=of_run(rules.prior.output.record),
-        pilot=of_run(rules.pilot.output.record),
         finetune=beside(rules.finetune.output.record),
         changed=changed("validation"),
     output:
@@ -45,7 +44,7 @@ rule validation:
 
 
 rule winner:
-    """Classify the certificate split with the chosen classifier, unless another run's did better."""
+    """Classify the certificate split with the better one, unless another run's did better."""
     input:
         data=of_run(rules.data.output.record),
         images=of_run(rules.data.output.images),

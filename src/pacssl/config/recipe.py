@@ -26,10 +26,14 @@ class PriorRecipe(Settings):
     prior: PriorSettings = PriorSettings()
 
     @property
+    def trains_prior(self) -> bool:
+        """Whether the prior takes any step of self-supervised training."""
+        return not self.encoder.frozen and self.prior.kind != "random" and self.prior.epochs > 0
+
+    @property
     def has_learnt_features(self) -> bool:
         """Whether the prior's mean is more than a network with random weights."""
-        trains = not self.encoder.frozen and self.prior.kind != "random" and self.prior.epochs > 0
-        return trains or self.encoder.brings_weights
+        return self.trains_prior or self.encoder.brings_weights
 
 
 class Recipe(PriorRecipe):

@@ -127,13 +127,15 @@ def _finetuning_work(task: Task, run: Run) -> Work:
 
 
 def _classifying_work(stage: str, run: Run) -> Work:
-    """It is that of the fine-tuned network, which may yet lose to the probe."""
+    """The work of `validation` or of `winner`, if the fine-tuned network wins."""
     assert run.recipe.finetune
-    sizes = run.data.survey.sizes
-    images = sizes["certificate"] + sizes["test"]
-    if stage == "validation":
-        images = min(_validation_images(run) + MAX_REFERENCE_ROWS, sizes["prior"])
-    return Work(_START_SECONDS, forward=images * (2 if run.recipe.finetune.mirror_average else 1))
+    sizes, passes = run.data.survey.sizes, 2 if run.recipe.finetune.mirror_average else 1
+    if stage == "winner":
+        return Work(_START_SECONDS, forward=passes * (sizes["certificate"] + sizes["test"]))
+    _, fitted = count_pilot_images(sizes["prior"], labelled=True)
+    forward = passes * min(_validation_images(run) + MAX_REFERENCE_ROWS, sizes["prior"])
+    forward += 0 if run.recipe.encoder.frozen else fitted
+    return Work(_START_SECONDS + _FIT_SECONDS * fitted, forward=forward)
 
 
 def _validation_images(run: Run) -> int:

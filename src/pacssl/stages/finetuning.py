@@ -16,7 +16,7 @@ from pacssl.config.recipe import Recipe
 from pacssl.data.store import Split
 from pacssl.evaluation.finetuned import choose_classifier
 from pacssl.evaluation.pilot import check_finite, predict
-from pacssl.evaluation.probe_fitting import fit_logistic
+from pacssl.evaluation.probe_fitting import fit_classifier, fit_logistic
 from pacssl.evaluation.sample import MAX_HEAD_IMAGES, Sample, Units, finetuning_images
 from pacssl.models.encoder import Encoder, check_independent_rows
 from pacssl.models.encoder_settings import Classifier
@@ -107,10 +107,7 @@ def fit_network(
 def _start_head_at_probe(
     encoder: Encoder, augmenter: Augmenter, split: Split, classes: int
 ) -> None:
-    """A head that starts far from its optimum distorts good features (Kumar et al., 2022).
-
-    The pilot's probe will not do, since it has been fitted on the validation units too.
-    """
+    """A head that starts far from its optimum distorts good features (Kumar et al., 2022)."""
     features = _features_of(encoder, augmenter, split)(np.arange(len(split)))
     check_finite(features)
     probe = torch.from_numpy(fit_logistic(features, split.labels, classes, penalty=_HEAD_PENALTY))
@@ -118,19 +115,19 @@ def _start_head_at_probe(
 
 
 def validate_network(
-    out: StageContext,
-    data: StageRecord,
-    prior: StageRecord,
-    pilot: StageRecord,
-    finetune: StageRecord,
-    recipe: Recipe,
+    out: StageContext, data: StageRecord, prior: StageRecord, finetune: StageRecord, recipe: Recipe
 ) -> Fitted:
-    """Compare the fine-tuned network with the probe, and store the pilot of the better one."""
+    """Fit the probe, compare the fine-tuned network with it, and store the better one's pilot.
+
+    The stage `pilot` would be unfair to the probe, since it validates under the prior's noise.
+    """
     job = EncoderRun(out, data, recipe)
+    split, classes = job.dataset.prior, job.dataset.classes
+    probe = fit_classifier(_sample(job, job.load_mean(prior), split, prior), classes)
     network = job.load_mean(finetune)
     weight, bias = network.head.parameters()
     head = torch.cat([weight.T, bias[None]]).float().numpy(force=True)
-    chosen = choose_classifier(_sample(job, network, job.dataset.prior), head, load_pilot(pilot))
+    chosen = choose_classifier(_sample(job, network, split, prior), head, probe)
     by_probe, by_network = chosen.candidates
     fitted, start = record_pilot(out.weights, chosen), prior.content_as(Fitted)
     errors = {
@@ -168,21 +165,18 @@ def score_winner(
         return MeasurementRecord(measurement=None, weights=weights, quantities={})
     job = EncoderRun(out, data, recipe)
     encoder, dataset = job.load_mean(winner), job.dataset
-
-    def with_features(split: Split) -> Sample:
-        if winner is prior and recipe.encoder.frozen:  # its features are cached
-            return sample_with_features(out, dataset, split, prior, recipe)
-        return _sample(job, encoder, split)
-
-    test = with_features(dataset.test) if len(dataset.test) else None
-    predictions = predict(pilot, with_features(dataset.certificate), test)
+    test = _sample(job, encoder, dataset.test, prior) if len(dataset.test) else None
+    predictions = predict(pilot, _sample(job, encoder, dataset.certificate, prior), test)
     weights["scores"] = save_predictions(out, data, dataset, pilot, predictions)
     return MeasurementRecord(
         measurement=None, weights=weights, check_values=job.check_values(encoder), quantities={}
     )
 
 
-def _sample(job: EncoderRun, encoder: Encoder, split: Split) -> Sample:
+def _sample(job: EncoderRun, encoder: Encoder, split: Split, prior: StageRecord) -> Sample:
+    """Describe a split with an encoder's features. Those of a frozen `prior` are cached."""
+    if encoder.settings.frozen and not encoder.classifier:
+        return sample_with_features(job.out, job.dataset, split, prior, job.recipe)
     sample = sample_of(job.dataset, split, job.recipe.seed)
     return replace(sample, features=_features_of(encoder, job.augmenter, split))
 

@@ -255,7 +255,8 @@ def _check_recipe(recipe: Recipe, data: PlannedDataset) -> None:
     """Raise an error if a recipe cannot run on a data set."""
     sizes = data.survey.sizes | {"prior": data.survey.prior_training}
     split = "prior" if sizes["prior"] else "certificate"
-    if sizes[split] < recipe.batch_size and not recipe.encoder.frozen:
+    takes_pairs = recipe.trains_prior or not (recipe.encoder.frozen or recipe.finetune)
+    if sizes[split] < recipe.batch_size and takes_pairs:
         raise InputError(
             f"batch_size: the {split} split of {data.name} has {sizes[split]} images, fewer than "
             f"one batch of {recipe.batch_size}. Lower batch_size, or use more images."

@@ -203,21 +203,18 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
     if not run.in_tables:  # the sweep shows only the probe
         return rules
 
-    if run.classifier_alone:
-        rules["classifier"] = {"recipe": prior_recipe}
-    else:
-        # The numbers of averaged passes that the pilot tunes the bounds for. A frozen encoder has
-        # no posterior, whose passes are not averaged, so it needs only one such number.
-        repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
-        rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
     # It is a setting so that withdrawing it checks the user's code again.
     unseen = {"unseen": True} if data.settings.unseen and custom_parts(recipe) else {}
     if run.recipe.finetune:
         rules["finetune"] = rules["validation"] = {"recipe": recipe}
         rules["winner"] = {"recipe": recipe, **unseen}
     elif run.classifier_alone:
-        rules["score"] = {"recipe": prior_recipe}
+        rules["classifier"] = rules["score"] = {"recipe": prior_recipe}
     else:
+        # The numbers of averaged passes that the pilot tunes the bounds for. A frozen encoder has
+        # no posterior, whose passes are not averaged, so it needs only one such number.
+        repeats = [measure.fixed_passes] if frozen else list(PILOT_REPEATS)
+        rules["pilot"] = {"recipe": prior_recipe, "repeats": repeats}
         rules["holdout"] = {"recipe": prior_recipe, **passes, **unseen}
     if has_posterior:
         rules["drawn"] = {"recipe": recipe, **passes}
