@@ -225,12 +225,13 @@ def test_a_label_limit_hides_labels_and_moves_no_image(name, root, noise, prepar
     arrays = {"x_train": images[:250], "y_train": labels[:250]}
     np.savez(root / "data.npz", **arrays, x_test=images[250:], y_test=labels[250:])
     few, more, full = (prepared(name=name, label_limit=limit) for limit in (60, 120, None))
-    assert [len(data.everything) for data in (few, more, full)] == [60, 120, 300]
-    for split in ("prior", "certificate", "test"):
+    assert [len(data.train) for data in (few, more, full)] == [60, 120, 250]
+    assert contents(few.test) == contents(full.test)
+    for split in ("prior", "certificate"):
         a, b, c = (contents(getattr(data, split)) for data in (few, more, full))
         assert a and a < b < c
     assert contents(few.prior_training) == contents(full.train) - contents(few.certificate)
-    assert few.manifest.population.unlabelled == 240
+    assert few.manifest.population.unlabelled == 190
 
     planned = survey(DataSettings(name=name, path=str(root), label_limit=60), tmp_path)
     assert planned.prior_training == pytest.approx(len(few.prior_training), abs=8)

@@ -63,7 +63,7 @@ class DataSettings(SettingsWithFlags):
     limit: Annotated[int, Field(gt=0)] | None = None
     """Use at most this many training units, and as many test units, drawn at random."""
     label_limit: Annotated[int, Field(gt=0)] | None = None
-    """Keep this many labels in all splits together, drawn at random, and hide the others."""
+    """Keep this many random labels in the prior and certificate splits, and hide the others."""
     use_unlabelled: bool = True
     """Train the encoder on the images without a label too, unless it is frozen."""
     reserve: Annotated[Fraction, Flag("SHARE")] = 0.05

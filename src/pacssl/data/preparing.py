@@ -152,10 +152,11 @@ def _survey_by_count(
     kept_share = long_tail_shares(len(classes), settings).mean()
     sizes = sizes_by_count(train, test, settings, prior_fraction)
     sizes = {split: round(kept_share * size) for split, size in sizes.items()}
-    labelled_share = min((settings.label_limit or math.inf) / max(sum(sizes.values()), 1), 1)
-    labelled = {split: round(labelled_share * size) for split, size in sizes.items()}
+    training = sizes["prior"] + sizes["certificate"]
+    share = min((settings.label_limit or math.inf) / max(training, 1), 1)
+    labelled = sizes | {split: round(share * sizes[split]) for split in ("prior", "certificate")}
     raise_problems(find_small_splits(labelled, settings))
-    hidden = sum(sizes[split] - labelled[split] for split in ("prior", "certificate"))
+    hidden = training - labelled["prior"] - labelled["certificate"]
     survey = Survey(labelled, labelled, classes, shape, checksum, prior_fraction, train + test)
     return replace(survey, unlabelled=hidden if settings.trains_on_unlabelled else 0)
 

@@ -86,7 +86,8 @@ def assign_splits(table: ImageTable, settings: DataSettings) -> ImageTable:
         for split, limit in enumerate(limits):  # keep the units with the lowest ranks
             surplus = np.unique(ranks[splits == split])[limit:]
             splits[(splits == split) & np.isin(ranks, surplus)] = UNUSED
-    table = hide_labels(replace(table, drawn_splits=drawn_splits), splits != UNUSED, settings)
+    table = replace(table, drawn_splits=drawn_splits)
+    table = hide_labels(table, np.isin(splits, (PRIOR, CERTIFICATE)), settings)
     splits[table.unlabelled] = UNUSED
 
     if VAL in given[~held_out]:

@@ -35,14 +35,14 @@ def leave_out_unlabelled(table: ImageTable, rows: np.ndarray, reason: str = "") 
     )
 
 
-def hide_labels(table: ImageTable, in_a_split: np.ndarray, settings: DataSettings) -> ImageTable:
-    """Keep `label_limit` of the labels of the rows `in_a_split`. A higher limit only adds some."""
+def hide_labels(table: ImageTable, limited: np.ndarray, settings: DataSettings) -> ImageTable:
+    """Keep `label_limit` of the labels of the rows `limited`. A higher limit only adds some."""
     if not (settings.label_limit and table.classes):
         return table
     # These draws are independent of those that chose the splits.
     draws = uniform_draws(table.unit_keys, f"{settings.split_seed} labels")
-    rows, _ = labelling_order(table, in_a_split, draws, settings.split_seed)
-    hidden = in_a_split.copy()
+    rows, _ = labelling_order(table, limited, draws, settings.split_seed)
+    hidden = limited.copy()
     hidden[rows[: settings.label_limit]] = False
     labels = np.where(hidden, -1, table.labels)
     return replace(table, labels=labels, unlabelled=table.unlabelled | hidden)
