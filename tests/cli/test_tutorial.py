@@ -38,7 +38,6 @@ def cached_offline(name, cache, monkeypatch):
 
 def test_the_tutorial_goes_from_photos_to_a_file_that_classifies(folder, capfd, monkeypatch):
     hub = pytest.importorskip("transformers")
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl beside other tests
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 56}
     model = hub.Dinov2Model(hub.Dinov2Config(image_size=112, initializer_range=0.5, **sizes))
     snapshot = cached_offline("facebook/dinov2-small", folder / "hub", monkeypatch)

@@ -67,7 +67,9 @@ def test_plus_and_minus_one_are_classes_and_another_number_is_an_error(root, pic
     np.savez(root / "data.npz", x=pictures, y=np.resize([-1, 1], COUNT))
     assert prepared().classes == ["-1", "1"]
     np.savez(root / "data.npz", x=pictures, y=np.resize([-1, 0, 1], COUNT))
-    assert prepared(keep_labels=["-1"]).classes == ["-1", "0", "1"]
+    with pytest.raises(InputError, match="has the labels -1, 0 and 1"):
+        prepared()
+    assert prepared(keep_labels=[-1]).classes == ["-1", "0", "1"]
     np.savez(root / "data.npz", x=pictures, y=np.resize([0, 1, 2], COUNT), classes=["a", "b"])
     with pytest.raises(InputError, match="no valid label for 53 images, the first at index 2"):
         prepared()

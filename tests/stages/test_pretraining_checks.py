@@ -145,7 +145,7 @@ def test_a_kept_prior_lets_no_weights_in_afterwards(frozen):
     write(**BRINGING["on import"])
     del sys.modules["mine"]
     with pytest.raises(InputError, match="brings weights of its own"):
-        run(frozen, until="holdout", keep_weights=True)
+        run(frozen, until="holdout", keep_weights="all")
 
 
 PARTS = """

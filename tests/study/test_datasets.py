@@ -53,13 +53,15 @@ def test_a_label_limit_is_a_grid_axis():
     entry = CONFIG["datasets"][0] | {"label_limit": [100, None]}
     few, full = plan(datasets=[entry]).datasets.values()
     assert (few.name, full.name) == ("stripes, labels 100", "stripes, labels all")
-    assert sum(few.survey.sizes.values()) == 100 and few.survey.unlabelled == 300
+    sizes = few.survey.sizes
+    assert sizes["prior"] + sizes["certificate"] == 100
+    assert few.survey.unlabelled == 300 - sizes["test"] == 300 - full.survey.sizes["test"]
     assert full.folder == plan().runs[0].data.folder != few.folder
 
 
 def test_kept_weights_keep_the_unlabelled_images_out(folder):
     images, labels = stripes(200)
-    np.savez("stripes.npz", images=images, labels=np.where(np.arange(200) < 100, labels, -1))
+    np.savez("stripes.npz", images=images, labels=np.where(np.arange(200) < 95, labels, -1))
 
     def trains_on(keep_weights, **keys):
         config = CONFIG | {"datasets": [CONFIG["datasets"][0] | keys], "keep_weights": keep_weights}
@@ -68,3 +70,15 @@ def test_kept_weights_keep_the_unlabelled_images_out(folder):
     without = CONFIG["datasets"][0] | {"use_unlabelled": False}
     run_in_process(folder, CONFIG | {"datasets": [without]}, "data")
     assert not trains_on(True) and trains_on(False) == trains_on(True, use_unlabelled=True) > 80
+
+
+@pytest.mark.parametrize("classes", [[-1, 0, 1], [-1, 0, 1, 2]])
+def test_kept_weights_keep_a_class_of_minus_one(classes, folder):
+    np.savez("stripes.npz", images=stripes(200)[0], labels=np.resize(classes, 200))
+    # Version 3 read the labels like this without being asked, and named its runs without the key.
+    asked = CONFIG | {"datasets": [CONFIG["datasets"][0] | {"keep_labels": -1}]}
+    run_in_process(folder, asked, "prior")
+    (run,) = (study := Study(CONFIG | {"keep_weights": True})).runs
+    assert run.data.survey.classes == list(map(str, classes))
+    assert "keep_labels" not in run.data.naming_key
+    assert study.tasks["prior", run.prior_name].up_to_date

@@ -101,7 +101,7 @@ def find_config(name: str) -> Path:
 def _config_for_images(given: Record, arguments: argparse.Namespace, out: Path) -> Record:
     """Combine the starter config for `--data` with the config file that was `given`, if any."""
     from pacssl.store.migration import restore_fitted_recipe
-    from pacssl.study.datasets import left_out_unlabelled
+    from pacssl.study.datasets import read_labels_as_before
     from pacssl.study.starter import name_dataset
 
     dataset = with_absolute_paths(dataset_keys(arguments.data, arguments))
@@ -110,8 +110,8 @@ def _config_for_images(given: Record, arguments: argparse.Namespace, out: Path) 
     study = out / "results" / str(given.get("study", name))
     # An earlier release fitted other settings to the same images, and stored its runs by them.
     as_before = given.get("keep_weights") or overrides & {"keep_weights=true", "keep_weights=all"}
-    if as_before and left_out_unlabelled(study, name):
-        dataset |= {"use_unlabelled": False}
+    if as_before:
+        dataset |= read_labels_as_before(study, name, dataset)
     starter = parse_config(fit_starter_config(dataset, arguments, out), "the fitted config")
     if as_before:
         starter = restore_fitted_recipe(starter, dataset, study)

@@ -61,7 +61,8 @@ def upgrade_envelope(envelope: Record) -> Record:
 def upgrade_data_settings(settings: Record, format_version: int = 1) -> Record:
     """Return data settings that cut the splits of a stored run and accept all that it accepted."""
     if format_version <= 3:
-        settings = settings | {"use_unlabelled": False}
+        kept = [*settings.get("keep_labels", ()), "-1"]
+        settings = settings | {"use_unlabelled": False, "keep_labels": kept}
     if format_version > 2:
         return settings
     copies = settings.get("copies") or "group"
@@ -71,6 +72,8 @@ def upgrade_data_settings(settings: Record, format_version: int = 1) -> Record:
 def drop_former_defaults(settings: Record, grouped: bool) -> Record:
     """Return data settings without the values that once were defaults, so that no name changes."""
     defaults = _FORMER_DATA_DEFAULTS | ({"prior_fraction": None} if grouped else {})
+    kept = [label for label in settings.get("keep_labels", ()) if label != "-1"]
+    settings = settings | {"keep_labels": kept or None}
     return {key: value for key, value in settings.items() if value != defaults.get(key)}
 
 

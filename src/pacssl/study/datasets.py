@@ -136,9 +136,9 @@ class ListedDataset:
             # Under other splits, a kept prior would have seen certifying images.
             if study.keep_weights and not data.benchmark and has_shuffled_splits(folder, data.name):
                 data = data.model_copy(update={"shuffled": True})
-            undecided = "use_unlabelled" not in variant.model_fields_set
-            if study.keep_weights and undecided and left_out_unlabelled(folder, data.name):
-                data = data.model_copy(update={"use_unlabelled": False})
+            if study.keep_weights:
+                given = variant.model_dump(exclude_unset=True)
+                data = data.model_copy(update=read_labels_as_before(folder, data.name, given))
             images = survey(data, Path(study.downloads))
             study.certificate.check_classes(images.classes if images.sizes["prior"] else [])
             planned.append(PlannedDataset(data, images, self.defaults, self.axes))
@@ -165,16 +165,23 @@ def list_datasets(study: StudySettings) -> dict[str, ListedDataset]:
     return datasets
 
 
-def left_out_unlabelled(study: Path, dataset: str) -> bool:
-    """Return whether a study began when unlabelled images did not train, and had some."""
+def read_labels_as_before(study: Path, dataset: str, given: Record) -> Record:
+    """Return the data settings to add to those `given`, so that a study's images train as before.
+
+    Until format version 3, unlabelled images did not train, and −1 in an array was a class.
+    """
+    added: Record = {}
+    kept, excluded = (given.get(key) or [] for key in ("keep_labels", "exclude_labels"))
     for manifest in study.glob(f"*/{dataset}-??????/dataset.json"):
         with suppress(InputError):
             record = read_stage_record(manifest)
             settings = record.provenance.settings.get("data", {})
             left_out = record.content["population"]["left_out"]
             if "unlabelled" in left_out or settings.get("use_unlabelled") is False:
-                return True
-    return False
+                added["use_unlabelled"] = given.get("use_unlabelled", False)
+            if "-1" in record.content["classes"] and "-1" not in (*kept, *excluded):
+                added["keep_labels"] = [*kept, "-1"]
+    return added
 
 
 def check_same_source(data: PlannedDataset, study: Path) -> None:

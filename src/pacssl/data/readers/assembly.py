@@ -141,13 +141,20 @@ def name_labels(
     A missing label becomes "". That is None, NaN, a word like `unlabelled`, and −1 among classes
     that count from 0, unless it is one of the `named_labels`, which a setting keeps or excludes.
     Return None if no label is valid, as in a competition's test set. If just some are neither valid
-    nor missing, raise an error that names the file or array `where`.
+    nor missing, or if −1 is ambiguous, raise an error that names the file or array `where`.
     """
     texts = [cell_text(value) for value in values]
     marks = {text for text in set(texts) if not text or means_unlabelled(text)}
     others = set(texts) - marks - {"-1"}
     if class_names or (others != {"1"} and all(map(str.isdecimal, others))):  # ±1 are two classes
         marks.add("-1")
+    could_be_signs = not class_names and others == {"0", "1"} and "-1" not in named_labels
+    if could_be_signs and 0 < texts.count("-1") <= len(texts) / 2:
+        raise InputError(
+            f"{where} has the labels -1, 0 and 1. If -1 is a class, set `keep_labels: -1`. If it "
+            "means no label, store NaN in its place, or leave those images out with "
+            "`exclude_labels: -1`."
+        )
     by_mark = {mark: mark if mark in named_labels else "" for mark in marks}
     pairs = zip(values, texts, strict=True)
     labels = [by_mark.get(text, label_text(value, class_names)) for value, text in pairs]

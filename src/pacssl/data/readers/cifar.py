@@ -52,7 +52,7 @@ def read(listing: Listing, files: list[Path]) -> ImageTable:
     class_files = find_class_names_beside(files[0])[:1]
     if class_files:
         listing = replace(listing, class_names=_read_class_names(class_files[0]))
-    parts = [_read_part(file, listing.class_names) for file in files]
+    parts = [_read_part(file, listing) for file in files]
     return join_parts(parts, listing, "CIFAR batches", files + class_files, "the CIFAR batches")
 
 
@@ -64,14 +64,14 @@ def find_class_names_beside(file: Path) -> list[Path]:
     return [other for other in beside if other.is_file()]
 
 
-def _read_part(file: Path, class_names: Sequence[str]) -> Part:
+def _read_part(file: Path, listing: Listing) -> Part:
     """Read a batch's labels. Its pixels are loaded again when needed, one batch at a time."""
     _, labels = _load_batch(file)
     return Part(
         split_named_in(file.name) or "train",
         names=[f"{file.name}[{index}]" for index in range(len(labels))],
         pictures=lambda: _load_batch(file)[0],
-        labels=name_labels(labels, class_names, file),
+        labels=name_labels(labels, listing.class_names, file, listing.settings.named_labels),
         shape=(32, 32, 3),
     )
 
