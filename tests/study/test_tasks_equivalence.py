@@ -61,6 +61,17 @@ def test_a_copy_is_what_its_own_training_gives(folder, trained, objective):
         assert copy.stored.content["curve"][0] == pytest.approx(own.stored.content["curve"][0])
 
 
+def test_multiples_of_a_loss_that_is_not_normalised_train_apart(folder):
+    only_posterior = config(0.125, 1, posterior={"normalise_loss": False})
+    assert waiting(only_posterior) == {"prior": 1, "twin_prior": 1, "posterior": 2}
+    both = config(0.125, 1, training={"optimizer": "sgd", "normalise_loss": False})
+    assert waiting(both) == {"prior": 2, "posterior": 2}
+    run_in_process(folder, both, "posterior", skip=("pilot", "holdout"))
+    small, large = (task.stored.content["curve"][-1]["kl"] for task in stage(both, "prior"))
+    assert large > 2 * small  # the KL is about the square of the steps' length
+    assert not waiting(both)
+
+
 def test_only_multiples_of_one_loss_are_equivalent_and_each_cell_keeps_its_candidates():
     others = [{"loss": {"beta": 1, "lambda": 4}}, {"loss": "scl"}, {"seed": 1}]
     assert waiting(config(1, experiments=[{}, *others])) == {"prior": 4, "posterior": 4}

@@ -56,16 +56,17 @@ def test_any_module_trains_on_a_tensor_or_an_array():
     assert all(weight.grad is None for weight in prior.network.parameters())
 
 
-def test_an_objective_gets_the_risk_in_the_unit_interval_and_what_it_asks_for():
+@pytest.mark.parametrize("normalise", [True, False])
+def test_an_objective_gets_the_risk_and_what_it_asks_for(normalise):
     calls = []
 
     def without_kl(risk, kl, n, eta, n_bound, unknown=5):
         calls.append((risk.item(), n, eta, n_bound, unknown))
         return risk
 
-    settings = FitSettings(epochs=1, learning_rate=0.01, eta=3)
+    settings = FitSettings(epochs=1, learning_rate=0.01, eta=3, normalise_loss=normalise)
     (row,) = train(plain_model(), POINTS[:16], jitter, LOSS, without_kl, settings, n_bound=7)
-    low, high = LOSS.range
+    low, high = LOSS.range if normalise else (0, 1)
     assert calls == [(pytest.approx((row["loss"] - low) / (high - low)), 16, 3, 7, 5)]
 
 

@@ -89,7 +89,7 @@ def is_papers_experiment(cells: list[Cell]) -> bool:
 
 def equivalence_notes(cells: list[Cell]) -> list[str]:
     """Return a note if some settings differ only by a factor that training divides out."""
-    runs = [cell.settings for cell in cells]
+    runs = [cell.settings for cell in cells if "prior.normalise_loss" not in cell.settings.config]
     weights = {(run.beta, run.lam) for run in runs if run.loss == "vicreg"}
     ratios = {f"{lam / beta:.10g}" for beta, lam in weights if beta and lam}
     note = "VICReg settings with equal λ/β train alike, so they are not independent evidence."

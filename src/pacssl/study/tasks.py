@@ -192,11 +192,10 @@ def split_loss_factor(settings: Record) -> tuple[float, Record]:
     recipe, loss = settings["recipe"], settings["recipe"]["loss"]
     if loss["name"] != "vicreg":  # no other loss has two free weights
         return 1.0, settings
-    if (
-        "posterior" in recipe
-        and recipe["posterior"]["objective"] not in _SCALE_INVARIANT_OBJECTIVES
-    ):
-        return 1.0, settings
+    for stage in (recipe[name] for name in ("prior", "posterior") if name in recipe):
+        is_invariant = stage.get("objective", "classic") in _SCALE_INVARIANT_OBJECTIVES
+        if not (is_invariant and stage.get("normalise_loss", True)):
+            return 1.0, settings
     ratio = f"{loss['lambda'] / loss['beta']:.10g}"  # the setting `ratio` rounds λ to twelve digits
     unscaled = loss | {"beta": 1, "lambda": ratio}
     return loss["beta"], settings | {"recipe": recipe | {"loss": unscaled}}

@@ -47,6 +47,8 @@ class FitSettings(OptimizerSettings):
 
     eta: NonNegativeFloat = 1.0
     """Weight η of the KL divergence in the objective."""
+    normalise_loss: bool = Field(default=True, exclude_if=bool)  # so that stored keys stay valid
+    """Whether the objective takes the loss mapped from its range to [0, 1], or as it is."""
 
 
 class ShrunkViews(Settings):

@@ -2,7 +2,7 @@
 
 An objective is a plain function `objective(risk, kl, n)` that returns a tensor:
 
-- `risk` is the batch's loss, mapped from its range to [0, 1].
+- `risk` is the batch's loss, mapped from its range to [0, 1] unless `normalise_loss` is false.
 - `kl` is the KL divergence of the weights' distribution from its prior.
 - `n` is the number of training images.
 
@@ -49,6 +49,7 @@ def quadratic(risk: Tensor, kl: Tensor, n: int, *, eta: float = 1.0) -> Tensor:
     This is f_quad of PAC-Bayes with Backprop (Pérez-Ortiz et al., 2021), which suits a small risk.
     """
     complexity = (eta * kl + math.log(2 * math.sqrt(n) / _DELTA)) / (2 * n)
+    risk = risk.clamp(min=0)  # a loss that is not normalised may be negative
     return ((risk + complexity).sqrt() + complexity.sqrt()).square()
 
 

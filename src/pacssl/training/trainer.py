@@ -90,7 +90,8 @@ class Trainer(BaseTrainer):
         n_bound: int | None = None,
     ) -> None:
         super().__init__(model, settings, seed, deterministic)
-        self._loss, self._objective, self._n, self._range = loss, objective, n, loss.range
+        self._loss, self._objective, self._n = loss, objective, n
+        self._range = loss.range if settings.normalise_loss else (0, 1)
         self._offered = {"eta": settings.eta, "n_bound": n_bound or n, "loss": loss}
         self._keywords = requested_keywords(objective, OBJECTIVE_KEYWORDS, after=3)
 
