@@ -183,11 +183,12 @@ def _claims_table(paper: str, *studies: str) -> list[Row]:
 
 
 def _headline_table(study: str) -> list[Row]:
-    """A study's main run, beside what paper A prints for it."""
+    """A study's main run, beside paper A's printed and corrected values for it."""
     run = main_run(study)
     ours, printed = run.values, dict[str, str]()
     for entry in printed_values(Cell((run,))):
-        printed.setdefault(entry["label"], entry["printed"])
+        corrected = "" if entry["corrected"] == ABSENT else f" ({entry['corrected']})"
+        printed.setdefault(entry["label"], entry["printed"] + corrected)
     rows = [
         ("Test loss", printed["Test loss"], f"{ours['test_loss']:.4f}"),
         (
@@ -201,15 +202,16 @@ def _headline_table(study: str) -> list[Row]:
             _round_up(ours["published.mcdiarmid"]),
         ),
         ("Test top-1 error, no head", ABSENT, f"{ours['test_top1_error']:.4f}"),
+        ("Test squared loss of a linear probe", ABSENT, f"{ours['test_probe_squared_loss']:.4f}"),
         ("**Certified loss**", ABSENT, _bold(ours["certified.loss"])),
         ("**Certified top-1 error, no head**", ABSENT, _bold(ours["certified.top1_error"])),
         (
-            "**Certified squared loss of the best linear probe**",
+            "**Certified squared loss of a linear probe**",
             ABSENT,
-            _bold(ours["certified.squared_loss"]),
+            _bold(ours["certified.probe_squared_loss"]),
         ),
     ]
-    return [dict(zip(("", "Paper A", "pacssl"), row, strict=True)) for row in rows]
+    return [dict(zip(("", "Paper A (corrected)", "pacssl"), row, strict=True)) for row in rows]
 
 
 def _classifier_table(study: str) -> list[Row]:
