@@ -53,7 +53,7 @@ def test_unlabelled_copies_of_certifying_images(grouped, tmp_path, capsys, monke
             rng.integers(256, size=(count, 8, 8), dtype="u1"),
             rng.integers(2, size=count),
         )
-        arrays = {"x": np.r_[images, images[:, :, ::-1]], "y": np.r_[labels, np.full(count, -1)]}
+        arrays = {"x": np.r_[images, images[:, :, ::-1]], "y": np.r_[labels, [np.nan] * count]}
         flags = []
         if grouped:  # each mirrored copy lies in another group
             arrays["subject"], flags = np.arange(2 * count), ["--group", "subject"]

@@ -138,7 +138,8 @@ def test_loaded_encoders_agree_with_float64_though_the_caller_allows_tf32(study)
     for folder in study.glob("runs/*"):
         exact = pacssl.load(folder, "prior-mean").module()
         rounding = 5e-5 if exact.encoder.precision == "float32" else 0.1
-        expected = exact.double().encode(torch.from_numpy(images))[1].numpy()
+        inputs = exact.double().normalise(torch.from_numpy(images))
+        expected = exact.encoder.encode(inputs)[1].numpy()
         torch.set_float32_matmul_precision("high")
         torch.backends.cudnn.allow_tf32 = True
         try:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+import textwrap
 from importlib import import_module
 from statistics import fmean
 
@@ -52,7 +53,8 @@ def test_the_example_is_its_formula(write):
 
 
 def test_the_example_is_trained_certified_tabulated_and_verified(write, folder, train, images):
-    write("    def constant", f"{blocks('extending.md', 'py')[0]}\n    def constant")
+    members = textwrap.indent(blocks("extending.md", "py")[0], "    ")
+    write("    def constant", f"{members}\n    def constant")
     config = yaml.safe_load(blocks("extending.md", "yaml")[0])
     study = train(folder, images, "table", prior={"epochs": 3, "learning_rate": 0.01}, **config)
     (folder / "my_loss.py").unlink()

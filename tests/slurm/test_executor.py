@@ -194,7 +194,7 @@ def test_runs_share_a_job_with_one_gpu(slurm, monkeypatch):
     assert (
         sorted(map(resources_of, jobs)) == [(1, 4, 16000, 240, 2)] * 2 + [(1, 4, 32000, 240, 2)] * 2
     )
-    costly = [stage for stage, kind in STAGES.items() if kind.costly]
+    costly = ["prior", "pilot", "holdout", "posterior", "probe", "drawn", "measure", "sigma"]
     copying = [f"twin_{stage}" if STAGES[stage].trains else stage for stage in costly]
     stages = sorted([*costly, *copying] * 2)
     for job in jobs:

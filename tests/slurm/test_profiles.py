@@ -79,4 +79,5 @@ def test_the_profiles_know_every_rule_that_leaves_the_login_node():
     )
     assert set(slurm["set-resources"]) == submitted
     on_gpu = set(with_gpu(slurm["set-resources"]))
-    assert on_gpu == GPU_STAGES | {"encode"} == {*local["set-resources"]} == {*local["set-threads"]}
+    assert on_gpu == GPU_STAGES | {"encode", "finetune", "validation", "winner"}
+    assert on_gpu == {*local["set-resources"]} == {*local["set-threads"]}

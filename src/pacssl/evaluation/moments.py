@@ -7,6 +7,7 @@ notation.
 
 import math
 from collections.abc import Collection
+from operator import not_
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -205,7 +206,7 @@ class Measurement(Settings):
     """r: the number of units in each batch of the measurement."""
     log_ratio: float | None = None
     """For the family `drawn`: log (dQ/dP) at the network that was drawn."""
-    in_sample: bool = False
+    in_sample: bool = Field(default=False, exclude_if=not_)  # as earlier releases stored it
     """Whether the pilot saw the certifying sample, as it does for a module of the user's script."""
     terms: dict[str, Moments] = Field(default_factory=dict)
     norms: dict[str, NonNegativeFloat] = Field(default_factory=dict)

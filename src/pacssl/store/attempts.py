@@ -126,7 +126,7 @@ class AttemptLog:
         measurements = [measurement_to_json(measurement) for measurement in model.measurements]
         for measurement in measurements:
             # The fields that came after format version 3 reveal nothing, and would change its keys.
-            del measurement["tested"], measurement["observed"]["in_sample"]
+            del measurement["tested"]
             for key in ("stated_sensitivity", "supje", "folded"):
                 (measurement["observed"]["own_loss"] or {}).pop(key, None)
         predictions, data = model.predictions, self.data
