@@ -92,7 +92,8 @@ def _encoder_advice(results: Results) -> list[str]:
     if any(run.pretrained for run in runs):
         return []
     for data in map(results.data, runs):
-        images, is_colour = sum((data.sizes or {}).values()), (data.shape or [0])[-1] == 3
+        images = sum((data.sizes or {}).values()) + data.unlabelled
+        is_colour = (data.shape or [0])[-1] == 3
         if data.is_custom and is_colour and images < _FEW_PHOTOS:
             advice = (
                 f"{images:,} images are few to train an encoder from scratch. If they are photos, "
