@@ -118,9 +118,38 @@ def each_stage_has_its_jobs_surroundings() -> None:
     check(not any(stage["cuda_before_fork"] for stage in stages), "CUDA was untouched at the fork")
 
 
+def fine_tuning_resumes() -> None:
+    config, earlier, hold = Path("finetune.yaml"), len(slurm_jobs()), Path("hold-finetune")
+    config.write_text(ONE_RUN.read_text() + "finetune: {epochs: 2, batch_size: 25}\n")
+    hold.touch()
+    study = start(config)
+    check(wait(paused_stages), "finetune writes a checkpoint")
+    slurm("scancel", slurm_jobs()[-1].number)
+    check_latest_job_ends("scancel")
+    hold.unlink()
+    check(exit_status(study) == 0, "the study finishes")
+    jobs = [(job.rule, job.gpus) for job in slurm_jobs()[earlier:]]
+    rules = ["finetune", "finetune", "validation", "winner"]
+    check(jobs == [(rule, 1) for rule in rules], "it keeps the prior, and has GPUs")
+    (log,) = STUDY.glob("runs/*/finetune.log")
+    check("Resuming after step 1" in log.read_text(), "it went on from its checkpoint")
+
+
+def only_the_winner_of_a_search_is_submitted() -> None:
+    config, earlier = Path("halving.yaml"), len(slurm_jobs())
+    finetune = "finetune: {epochs: 3, batch_size: 25, learning_rate: [0.001, 0.002, 0.004]}"
+    config.write_text(f"{ONE_RUN.read_text()}{finetune}\nsearch: halving\n")
+    check(exit_status(start(config)) == 0, "a study with a search by halving finishes")
+    jobs = [(job.rule, job.gpus) for job in slurm_jobs()[earlier:]]
+    rules = ["search", "finetune", "validation", "winner"]
+    check(jobs == [(rule, 1) for rule in rules], "one candidate follows the search")
+
+
 if __name__ == "__main__":
     a_missing_gpu_is_an_error()
     a_job_resumes_however_it_ends()
     runs_share_a_job()
     each_stage_has_its_jobs_surroundings()
+    fine_tuning_resumes()
+    only_the_winner_of_a_search_is_submitted()
     print("The Slurm test passed.")

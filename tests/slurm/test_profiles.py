@@ -71,7 +71,7 @@ def test_local_gpu_insists_on_a_gpu_even_where_there_is_none(tmp_path):
 
 def test_the_profiles_know_every_rule_that_leaves_the_login_node():
     rules = "".join(file.read_text() for file in ROOT.glob("workflow/rules/*.smk"))
-    bodies = re.findall(r"^rule (\w+):\n((?: {4}.*\n)+)", rules, re.MULTILINE)
+    bodies = re.findall(r"^(?:rule|checkpoint) (\w+):\n((?: {4}.*\n)+)", rules, re.MULTILINE)
     submitted = {name for name, body in bodies if "script:" in body and "localrule" not in body}
     slurm, local = (
         yaml.safe_load((ROOT / "workflow/profiles" / name / "config.yaml").read_text())
@@ -79,5 +79,5 @@ def test_the_profiles_know_every_rule_that_leaves_the_login_node():
     )
     assert set(slurm["set-resources"]) == submitted
     on_gpu = set(with_gpu(slurm["set-resources"]))
-    assert on_gpu == GPU_STAGES | {"encode", "finetune", "validation", "winner"}
+    assert on_gpu == GPU_STAGES | {"encode", "search", "finetune", "validation", "winner"}
     assert on_gpu == {*local["set-resources"]} == {*local["set-threads"]}

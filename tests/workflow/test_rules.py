@@ -24,6 +24,11 @@ EVERY_RULE = {key: value for key, value in CONFIG.items() if key != "loss"} | {
     "sweep": {"alphas": [2], "experiments": [{"loss": "bt"}]},
     "certificate": {"bounds": ["mine:gap"]},
 }
+# The candidates of one search share a prior, and those of the other do not.
+SEARCHES = CONFIG | {
+    "search": "halving",
+    "experiments": [{"prior": {"sigma": [0.01, 0.1]}}, {"finetune": {"epochs": [1, 2]}}],
+}
 LISTING_SNAKEFILE = f"""
 import atexit, json
 
@@ -47,17 +52,22 @@ def list_jobs():
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
+    configs = EVERY_RULE, SEARCHES
+    return [job for one in configs for job in list_jobs(one, tmp_path_factory.mktemp("rules"))]
+
+
+def list_jobs(config, folder):
     """Each task of the study, with the job that Snakemake makes for its record."""
-    with chdir(folder := tmp_path_factory.mktemp("rules")):
+    with chdir(folder):
         write_images("stripes.npz")
         (folder / "mine.py").write_text("def gap(empirical, kl, n, delta, loss): return kl / n")
-        (folder / "config.json").write_text(json.dumps(EVERY_RULE))
+        (folder / "config.json").write_text(json.dumps(config))
         (folder / "Snakefile").write_text(LISTING_SNAKEFILE)
         command = ["-m", "snakemake", "all", "--dry-run", "--configfile", "config.json"]
         run = subprocess.run([sys.executable, *command], capture_output=True, text=True)
         assert run.returncode == 0, run.stdout + run.stderr
         listed = {job["outputs"][0]: job for job in json.loads((folder / "jobs.json").read_text())}
-        tasks = Study(EVERY_RULE).wanted()
+        tasks = Study(config).wanted()
     assert set(listed) == {str(task.record) for task in tasks}
     return [(task, listed[str(task.record)]) for task in tasks]
 
@@ -90,4 +100,5 @@ def test_each_parameter_of_a_stage_function_is_an_input_or_a_setting(jobs):
         given[task.function] |= {*task.input_records(), *task.settings}
     for function in ("measure_prior_mean", "score_winner"):
         given[function].add("unseen")  # a setting of runs with a user's code alone
+    given["certify_run"].add("search")  # a dry run ends before any search has a winner
     assert given == {function: set(find_stage_function(function)[1][1:]) for function in given}

@@ -7,6 +7,7 @@ rule certificate:
     input:
         data=of_run(rules.data.output.record),
         prior=of_run(rules.prior.output.record),
+        search=of_run_if_any(rules.search.output.record),
         holdout=of_run_if_any(rules.holdout.output.record),
         validation=of_run_if_any(rules.validation.output.record),
         winner=of_run_if_any(rules.winner.output.record),

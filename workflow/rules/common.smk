@@ -14,7 +14,7 @@ from contextlib import suppress
 from inspect import signature
 from pathlib import Path
 
-from snakemake.exceptions import WorkflowError
+from snakemake.exceptions import IncompleteCheckpointException, WorkflowError
 from snakemake.io import IOFile
 
 from pacssl.config.grid import merge_settings
@@ -71,6 +71,7 @@ wildcard_constraints:
     dataset="[^/]+",
     prior="[^/]+",
     run="[^/]+",
+    search="[^/]+",
 
 
 def load_study():
@@ -107,11 +108,12 @@ def of_run(output):
 
 
 def of_run_if_any(output):
-    """The output that the job's run has, or nothing if the run leaves out that stage."""
+    """The output that the job's run or search has, or nothing if it leaves out that stage."""
     stage, pattern = parse_output(output)
 
     def path(wildcards):
-        task = find_task("certificate", wildcards).inputs.get(stage)
+        reader = find_task("search" if wildcards.get("search") else "certificate", wildcards)
+        task = reader.inputs.get(stage)
         return pattern.format(name=task.name) if task else []
 
     return cache_signature(path)
@@ -143,6 +145,7 @@ def shown_in(stage, *outputs):
     paths = paths_among(*outputs)
 
     def shown(wildcards):
+        plan_winners()
         task = find_task(stage, wildcards)
         call_or_exit(output_files_of(task.record).check_replaceable)  # a target may name any table
         return [path for tasks in task.input_lists.values() for path in paths(tasks)]
@@ -153,7 +156,12 @@ def shown_in(stage, *outputs):
 def every(*outputs):
     """The outputs of every job that the config asks for."""
     paths = paths_among(*outputs)
-    return lambda wildcards: paths(plan.wanted())
+
+    def wanted(wildcards):
+        plan_winners()
+        return paths(plan.wanted())
+
+    return wanted
 
 
 def changed(stage):
@@ -206,6 +214,18 @@ def names_for(rule):
 # Helpers of the functions above
 
 
+def plan_winners():
+    """Plan the winner of each search that has finished since the study was planned.
+
+    A job that waits for a search has its record as an input, and so is asked for its inputs again.
+    """
+    for search in plan.open_searches():
+        with suppress(IncompleteCheckpointException):  # the other searches need not wait for it
+            checkpoints.search.get(search=search.name)
+            call_or_exit(plan.decide, [search])
+            logger.info(f"The search {search.name} has ended.", extra={"wanted": plan.wanted()})
+
+
 def find_task(stage, wildcards):
     """The planned task of a job. A rule has one wildcard at most, which is the task's name."""
     name = next(iter(wildcards), "")
@@ -215,9 +235,9 @@ def find_task(stage, wildcards):
 
 
 def find_run(wildcards):
-    """The run of a job. For a prior's job it is one of the runs that share the prior."""
+    """The run of a job. For a prior or a search it is one of the runs that share it."""
     if not wildcards.get("run"):
-        return find_task("prior", wildcards).run
+        return find_task("search" if wildcards.get("search") else "prior", wildcards).run
     trains = ("posterior", wildcards.run) in plan.tasks
     return find_task("posterior" if trains else "certificate", wildcards).run
 

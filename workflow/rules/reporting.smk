@@ -4,6 +4,7 @@
 from pacssl.report.layouts import FIGURES, TABLES
 
 LAST_RECORDS = (
+    rules.search.output.record,  # until it has a winner
     rules.certificate.output.record,
     rules.own_bounds.output.record,
     rules.probe.output.record,

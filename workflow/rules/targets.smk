@@ -1,10 +1,10 @@
 # Targets to name on the command line. `all` is the default. Each of the others makes one stage for
-# every run of the study.
+# every run of the study. A search by halving comes first, since only its winner counts.
 
 
 rule all:
     input:
-        every(*rules.results.output),
+        every(rules.search.output.record, *rules.results.output),
         every(*rules.table.output),
         every(*rules.figure.output, *rules.ratio_sweep.output),
         every(*rules.report.output),
@@ -12,27 +12,27 @@ rule all:
 
 rule priors:
     input:
-        every(rules.prior.output.record),
+        every(rules.search.output.record, rules.prior.output.record),
 
 
 rule posteriors:
     input:
-        every(rules.posterior.output.record),
+        every(rules.search.output.record, rules.posterior.output.record),
 
 
 rule certificates:
     input:
-        every(rules.certificate.output.record),
+        every(rules.search.output.record, rules.certificate.output.record),
 
 
 rule probes:
     input:
-        every(rules.probe.output.record),
+        every(rules.search.output.record, rules.probe.output.record),
 
 
 rule sigmas:
     input:
-        every(rules.sigma.output.record),
+        every(rules.search.output.record, rules.sigma.output.record),
 
 
 rule tables:

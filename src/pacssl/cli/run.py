@@ -170,17 +170,14 @@ def _print_estimate(
     arguments: argparse.Namespace, config: Record, logs: set[str] | None = None
 ) -> None:
     """Print the cost of the jobs that have these `logs`, or by default of all outdated jobs."""
-    from pacssl.runner.forecast import forecast_cost, outdated_tasks
+    from pacssl.runner.forecast import forecast_cost, outdated_tasks, scheduled_tasks
     from pacssl.study.study import Study
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     # A user's module may print, and the standard output may have to be JSON.
     with contextlib.chdir(arguments.out), contextlib.redirect_stdout(sys.stderr):
         study = Study(config)
-        if logs is None:
-            tasks = outdated_tasks(study)
-        else:
-            tasks = [task for task in study.tasks.values() if str(task.log) in logs]
+        tasks = outdated_tasks(study) if logs is None else scheduled_tasks(study, logs)
         forecast = forecast_cost(study, tasks, _count_cores(arguments.snakemake))
     if arguments.json:
         print(json.dumps(with_format("estimate", asdict(forecast)), indent=1))

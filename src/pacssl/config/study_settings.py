@@ -71,6 +71,8 @@ class StudySettings(Settings):
     """The data sets. Each may have `defaults`, which are recipe keys for the runs on it."""
     experiments: list[Record] = Field(default=[{}])
     """Recipe keys that replace the defaults. A list in place of a value is a grid axis."""
+    search: Literal["full", "halving"] = "full"
+    """Certify every candidate of a cell, or just the one that wins in short trainings."""
     search_loss: bool = False
     """Treat the loss's weights as a search: its runs share δ, and the best top-1 bound is shown."""
     sweep: SweepSettings = SweepSettings()

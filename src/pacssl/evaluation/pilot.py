@@ -14,7 +14,7 @@ from PIL import Image
 from pacssl.evaluation.moments import Centre
 from pacssl.evaluation.sample import MAX_REFERENCE_ROWS, Sample
 from pacssl.evaluation.scores import Candidate, Predictions, Scores
-from pacssl.utils.errors import InputError
+from pacssl.utils.errors import DivergenceError
 
 _SHOWN_MISTAKES = 24
 _THUMBNAIL_SIZE = (96, 96)
@@ -56,9 +56,9 @@ def probe_logits(probe: np.ndarray, features: np.ndarray) -> np.ndarray:
 
 
 def check_finite(*outputs: np.ndarray) -> None:
-    """Raise an `InputError` if an encoder's outputs hold NaN or infinity."""
+    """Raise a `DivergenceError` if an encoder's outputs hold NaN or infinity."""
     if not all(np.isfinite(part).all() for part in outputs):
-        raise InputError(
+        raise DivergenceError(
             "The encoder gave features that are not finite for some images, such as blank ones. "
             "Repair it: a certificate without these images would not cover them."
         )

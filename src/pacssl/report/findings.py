@@ -416,6 +416,14 @@ def _describe_finetuning(run: RunEntry) -> list[str]:
 
 def _describe_search(results: Results, run: RunEntry) -> list[str]:
     candidates = [r for r in results.study.runs if (r.cell, r.seed) == (run.cell, run.seed)]
+    if run.search:
+        searched = [r for r in candidates if r.search == run.search]
+        keys = distinguishing_keys([r.config for r in searched])
+        chosen = ", ".join(describe_setting(run.config, key) for key in keys)
+        return [
+            f"Of {len(searched)} candidates, “{chosen}” was chosen by short trainings on the prior "
+            "split, which does not weaken the bounds."
+        ]
     if len(candidates) < 2 or not run.competes_by_error:
         return []
     if all(VALIDATION_ERROR in r.values and (r is run or not r.certifies) for r in candidates):

@@ -300,7 +300,7 @@ def build_results(
     The numbers of a run that is not complete are dropped.
     """
     winners: dict[tuple[str, int], str] = {}
-    for run in sorted(runs, key=_deciding_bound):
+    for run in sorted(runs, key=lambda run: (not run.selected, _deciding_bound(run))):
         if run.in_tables:
             winners.setdefault((run.cell, run.seed), run.name)
     entries = []

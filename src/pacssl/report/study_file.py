@@ -125,6 +125,8 @@ class RunEntry(_Entry):
     """Its position in the ratio sweep, if it is part of that."""
     by_error: bool = False
     """Whether its search varies the loss's weights, so that candidates are compared by error."""
+    search: str | None = None
+    """The search by halving that it is a candidate in. Only the winner of that is certified."""
     in_tables: bool = True
     """False for a run that only the ratio sweep needs."""
     selected: bool = True

@@ -6,7 +6,7 @@ It times a few steps of each encoder on random images, through the code that the
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -88,8 +88,17 @@ class Forecast:
         )
 
 
+def scheduled_tasks(study: Study, logs: Container[str]) -> list[Task]:
+    """Return the tasks that have these logs, and those that a winner of their searches adds."""
+    before = {task.log for task in study.wanted()}
+    study.decide((task for task in study.open_searches() if str(task.log) in logs), presume=True)
+    added = {task for task in study.wanted() if task.log not in before and not task.up_to_date}
+    return [task for task in study.tasks.values() if str(task.log) in logs or task in added]
+
+
 def outdated_tasks(study: Study) -> list[Task]:
     """Return the tasks that a run of the default target would start, each after its inputs."""
+    study.decide(study.open_searches(), presume=True)
     stale = {task for task in study.wanted() if not task.up_to_date}
     data_needed = {task.inputs["data"] for task in stale if STAGES[task.stage].costly}
     data_deleted = {data for data in data_needed if not data.has_files()}
@@ -218,6 +227,8 @@ class TimedEncoder:
         return seconds
 
     def _seconds_per_trained_view(self, recipe: Recipe, stage: str) -> float:
+        if stage == "search":
+            stage = "finetune" if recipe.finetune else "prior"
         settings = getattr(recipe, stage)
         if stage == "finetune":
             if (kind := (settings.optimizer, settings.batch_size)) not in self._finetuning_seconds:

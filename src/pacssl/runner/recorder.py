@@ -19,8 +19,9 @@ from pacssl.utils.storage import digest
 class Recorder:
     """Receives each of Snakemake's log records, through the logger plugin `pacssl`.
 
-    The Snakefile adds three kinds of record, marked by extra fields: `study` with `workflow` once
-    the study is planned, `notice` for a message to the user, and `refusal` for an `InputError`.
+    The Snakefile adds four kinds of record, marked by extra fields: `study` with `workflow` once
+    the study is planned, `wanted` once a search has added to those tasks, `notice` for a message to
+    the user, and `refusal` for an `InputError`.
     """
 
     def __init__(self, dry_run: bool) -> None:
@@ -38,6 +39,8 @@ class Recorder:
         event = fields.get("event")
         if "study" in fields:
             self._follow_study(fields["study"], fields["workflow"])
+        elif "wanted" in fields:
+            self._extend_run(fields["wanted"])
         elif "notice" in fields:
             self._report.notices.append(text)
         elif "refusal" in fields:
@@ -98,6 +101,19 @@ class Recorder:
             self._journal.begin([_initial_status(t, work.get(t), t in wanted) for t in tasks])
         self._report.scheduled_logs = sorted(logs)
         self._write_report()
+
+    def _extend_run(self, wanted: list[Task]) -> None:
+        """Schedule the jobs of a search's winner, which nobody knew when the run began."""
+        if not self._study:
+            return
+        indices = {task: self._index_by_log.get(str(task.log)) for task in wanted}
+        entries = self._journal.entries
+        new = {t: i for t, i in indices.items() if i is not None and not entries[i].wanted}
+        for task, work in work_left(self._study, [t for t in new if not t.up_to_date]).items():
+            job = _initial_status(task, work, wanted=True)
+            self._journal.update(
+                new[task], wanted=True, scheduled=True, kind=job.kind, weight=job.weight
+            )
 
     def _start_job(self, job_id: int, logs: list[str], now: float) -> None:
         if not logs or (index := self._index_by_log.get(str(logs[0]))) is None:

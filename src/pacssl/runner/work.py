@@ -22,6 +22,7 @@ from pacssl.study.runs import Run
 from pacssl.study.study import Study
 from pacssl.study.tasks import Task
 from pacssl.training.fit_settings import ShrunkViews
+from pacssl.training.halving import plan_rounds, shorten
 from pacssl.utils.storage import Record
 
 # Rough seconds on one core, for the work that is done outside the encoder.
@@ -90,6 +91,8 @@ def _full_work(study: Study, task: Task) -> Work:
     run, survey = task.run, task.run.data.survey
     if task.rule == "encode":
         return Work(_START_SECONDS, forward=sum(survey.sizes.values()) if survey.classes else 0)
+    if task.stage == "search":
+        return _search_work(task, run)
     if task.stage == "finetune":
         return _finetuning_work(task, run)
     if task.stage in ("validation", "winner"):
@@ -124,6 +127,29 @@ def _finetuning_work(task: Task, run: Run) -> Work:
     steps = _steps_left(task, images // batch_size * settings.epochs, settings.views)
     for_head = min(images, MAX_HEAD_IMAGES) if run.recipe.has_learnt_features else 0
     return Work(_START_SECONDS, trained=batch_size * steps, forward=for_head)
+
+
+def _search_work(task: Task, run: Run) -> Work:
+    """The work of all short trainings, if the other candidates cost as much as this one."""
+    recipe, survey, by_error = run.recipe, run.data.survey, task.settings["by_error"]
+    pairs = survey.prior_training - min(survey.prior_training // FOLDS, MAX_VALIDATION_UNITS)
+    trainings = []  # the epochs, images, batch size, and views of an image
+    if recipe.trains_prior and "prior" not in task.inputs:
+        trainings.append((recipe.prior.epochs, pairs, recipe.batch_size, 2))
+    if finetune := recipe.finetune:
+        images = survey.sizes["prior"] - _validation_images(run)
+        trainings.append((finetune.epochs, images, finetune.batch_size, 1))
+    elif not by_error:
+        trainings.append((recipe.posterior.epochs, pairs, recipe.batch_size, 2))
+    rounds = plan_rounds(len(task.settings["recipes"]))
+    shares = [share for count, share in rounds for _ in range(count)][_steps_in_checkpoint(task) :]
+    trained = sum(
+        views * math.prod(shorten(epochs, images, batch_size, share))
+        for share in shares
+        for epochs, images, batch_size, views in trainings
+    )
+    forward = 2 * _validation_images(run) * len(shares)
+    return Work(_START_SECONDS * (1 + len(shares)), trained=trained, forward=forward)
 
 
 def _classifying_work(stage: str, run: Run) -> Work:

@@ -18,7 +18,7 @@ _PURPOSES = (
     *("noise", "views"),
     *("probe", "pilot", "layout"),
     *("measure", "hold-out", "test", "untrained"),
-    *("downstream", "draw", "drawn", "classes", "picks"),
+    *("downstream", "draw", "drawn", "classes", "picks", "search"),
 )
 _STREAMS_PER_PURPOSE = 2**28
 

@@ -31,12 +31,13 @@ from pacssl.evaluation.quantities import Family
 from pacssl.report.predictions_file import write_predictions
 from pacssl.stages.running import StageContext
 from pacssl.store.attempts import AttemptLog
-from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord
+from pacssl.store.contents import Assessment, Estimates, Fitted, MeasurementRecord, SearchRecord
 from pacssl.store.evaluation_files import read_scores
 from pacssl.store.layout import weights_of
 from pacssl.store.records import StageRecord
 from pacssl.store.row_matching import EvaluationSet, file_name_keys, identify_rows
 from pacssl.utils.arrays import digests_of
+from pacssl.utils.errors import InputError
 from pacssl.utils.storage import Record, digest
 
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,4}$")
@@ -93,6 +94,7 @@ def certify_run(
     certificate: CertificateSettings,
     candidates: int,
     set_by_classes: list[str],
+    search: StageRecord | None = None,
     holdout: StageRecord | None = None,
     validation: StageRecord | None = None,
     winner: StageRecord | None = None,
@@ -105,6 +107,11 @@ def certify_run(
     An encoder that lost to another in validation was not measured, and gets no certificate.
     A run that fine-tunes has `validation` and `winner` in place of `holdout`.
     """
+    if search and (chosen := search.content_as(SearchRecord).winner) != out.record.parent.name:
+        raise InputError(
+            f"{out.record.parent.name} lost its search to {chosen}, which has the whole δ. To "
+            "certify every candidate, set `search: full`."
+        )
     manifest, fitted = data.content_as(Manifest), (validation or prior).content_as(Fitted)
     holdout = holdout or winner
     assert holdout

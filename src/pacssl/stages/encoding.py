@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from torch import Tensor
 
@@ -40,17 +42,24 @@ class EncoderRun:
 
     def __init__(self, out: StageContext, data: StageRecord, recipe: PriorRecipe) -> None:
         tune_process()
-        self.out, self.recipe = out, recipe
-        self.loss = loss_of(recipe)
-        self.dataset = open_dataset(data.path.parent)
-        manifest = self.dataset.manifest
-        # In every stage, since the prior may be a kept one from before the user's code changed.
-        check_custom_parts(recipe, manifest, out.provenance.code)
+        self.out, self.dataset = out, open_dataset(data.path.parent)
         self.device, self._gpu_lock = claim_device(out.options.device, out.options.gpu_assigned)
-        self.normalisation = normalisation(recipe.encoder, manifest)
-        self.augmenter = Augmenter(recipe.augment, *self.normalisation, self.device)
+        self._set_recipe(recipe)
         self.checkpoint = _checkpoint_file(out)
         log.info("Running on %s", self.device)
+
+    def with_recipe(self, recipe: PriorRecipe) -> Self:
+        """Return a copy that runs another recipe, on the same device and data."""
+        other = copy(self)
+        other._set_recipe(recipe)
+        return other
+
+    def _set_recipe(self, recipe: PriorRecipe) -> None:
+        self.recipe, self.loss, manifest = recipe, loss_of(recipe), self.dataset.manifest
+        # In every stage, since the prior may be a kept one from before the user's code changed.
+        check_custom_parts(recipe, manifest, self.out.provenance.code)
+        self.normalisation = normalisation(recipe.encoder, manifest)
+        self.augmenter = Augmenter(recipe.augment, *self.normalisation, self.device)
 
     def untrained_encoder(self) -> Encoder:
         """Return the encoder with its initial weights."""

@@ -36,7 +36,7 @@ from pacssl.training.curves import Curve
 from pacssl.training.supervised import train_classifier
 
 _IMAGES_AT_ONCE = 256
-_HEAD_PENALTY = 0.3
+HEAD_PENALTY = 0.3
 
 
 def finetune_network(
@@ -108,9 +108,9 @@ def _start_head_at_probe(
     encoder: Encoder, augmenter: Augmenter, split: Split, classes: int
 ) -> None:
     """A head that starts far from its optimum distorts good features (Kumar et al., 2022)."""
-    features = _features_of(encoder, augmenter, split)(np.arange(len(split)))
+    features = features_of(encoder, augmenter, split)(np.arange(len(split)))
     check_finite(features)
-    probe = torch.from_numpy(fit_logistic(features, split.labels, classes, penalty=_HEAD_PENALTY))
+    probe = torch.from_numpy(fit_logistic(features, split.labels, classes, penalty=HEAD_PENALTY))
     encoder.head.load_state_dict({"weight": probe[:-1].T, "bias": probe[-1]})
 
 
@@ -125,9 +125,7 @@ def validate_network(
     split, classes = job.dataset.prior, job.dataset.classes
     probe = fit_classifier(_sample(job, job.load_mean(prior), split, prior), classes)
     network = job.load_mean(finetune)
-    weight, bias = network.head.parameters()
-    head = torch.cat([weight.T, bias[None]]).float().numpy(force=True)
-    chosen = choose_classifier(_sample(job, network, split, prior), head, probe)
+    chosen = choose_classifier(_sample(job, network, split, prior), head_of(network), probe)
     by_probe, by_network = chosen.candidates
     fitted, start = record_pilot(out.weights, chosen), prior.content_as(Fitted)
     errors = {
@@ -178,10 +176,16 @@ def _sample(job: EncoderRun, encoder: Encoder, split: Split, prior: StageRecord)
     if encoder.settings.frozen and not encoder.classifier:
         return sample_with_features(job.out, job.dataset, split, prior, job.recipe)
     sample = sample_of(job.dataset, split, job.recipe.seed)
-    return replace(sample, features=_features_of(encoder, job.augmenter, split))
+    return replace(sample, features=features_of(encoder, job.augmenter, split))
 
 
-def _features_of(
+def head_of(network: Encoder) -> np.ndarray:
+    """Return a fine-tuned network's last layer in the form of a probe."""
+    weight, bias = network.head.parameters()
+    return torch.cat([weight.T, bias[None]]).float().numpy(force=True)
+
+
+def features_of(
     encoder: Encoder, augmenter: Augmenter, split: Split
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function from rows of the split to the features of their clean images."""

@@ -108,7 +108,11 @@ class StageContext:
 def run_study(study: "Study", until: str = "report") -> None:
     """Run the jobs that `pacssl run` would, in this process, up to and with the stage `until`."""
     stages = list(STAGES)[: list(STAGES).index(until) + 1]
-    run_tasks(study, (task for task in study.wanted() if task.stage in stages))
+    done: list[Task] = []
+    if searches := [task for task in study.open_searches() if task in study.wanted()]:
+        run_tasks(study, done := study.with_inputs(searches))
+        study.decide(searches)
+    run_tasks(study, (t for t in study.wanted() if t.stage in stages and t not in done))
 
 
 def run_tasks(study: "Study", tasks: Iterable["Task"]) -> None:

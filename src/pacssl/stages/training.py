@@ -63,11 +63,12 @@ def fit_prior(
     split: Split,
     checkpoint: Checkpoint | None = None,
     on_epoch: Callable[[Curve], None] | None = None,
+    n: int | None = None,
 ) -> Curve:
     """Train a prior in place as the recipe says, and return its curve.
 
     It is given only the prior split, with any unlabelled images that may train, since a prior must
-    not depend on certified images.
+    not depend on certified images. If `split` is just a part of those, `n` is their number.
     """
     settings, encoder = recipe.prior, prior.network
     if settings.kind == "random" or not settings.epochs:
@@ -87,6 +88,7 @@ def fit_prior(
         objectives.classic,
         settings,
         seed=derive_seed(recipe.seed, "prior"),
+        n=n,
         deterministic=settings.kind == "deterministic",
         early_views=shrunk_views("prior", settings.views, views, encoder, split),
         # A pretrained encoder keeps the BatchNorm statistics that it came with.
@@ -105,25 +107,30 @@ def fit_posterior(
     dataset: Dataset,
     checkpoint: Checkpoint | None = None,
     on_epoch: Callable[[Curve], None] | None = None,
+    part: Split | None = None,
 ) -> Curve:
     """Train a posterior in place as the recipe says, and return its curve.
 
-    It trains on the prior's images and the certificate split together, as both papers do.
+    It trains on the prior's images and the certificate split together, as both papers do. Given
+    a first `part` of the prior's images, it trains on that alone, with the same objective.
     """
     settings = recipe.posterior
     if not settings.epochs:
         return []
     name = settings.objective
+    # A part serves to choose the prior, which must not depend on the sizes of certifying groups.
+    certifying = dataset.manifest.units["certificate"] if part else len(dataset.certificate)
     return train(
         posterior,
-        dataset.posterior_training.images,
+        (part or dataset.posterior_training).images,
         augmenter,
         loss_of(recipe),
         import_object(name) if ":" in name else getattr(objectives, name),
         settings,
         seed=derive_seed(recipe.seed, "posterior"),
-        n_bound=len(dataset.certificate),
-        labels=dataset.prior_training.labels,  # so that the curve shows no certified label
+        n=len(dataset.prior_training) + certifying if part else None,
+        n_bound=certifying,
+        labels=(part or dataset.prior_training).labels,  # the curve must show no certified label
         checkpoint=checkpoint,
         on_epoch=on_epoch,
         name="posterior",

@@ -9,6 +9,7 @@ That name is the fingerprint.
 import math
 import secrets
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
@@ -37,22 +38,23 @@ def fingerprint_behaviour(
     caches the fingerprints across its jobs, and no sketch is stored. A faulty objective or bound
     raises an `InputError`.
     """
-    stage, recipe, fingerprints = stage_of(record), settings.get("recipe", {}), {}
-    cache = {} if planned is None else planned
-    for kind, name in custom_code(stage, settings):
+    stage, cache = stage_of(record), {} if planned is None else planned
+    found = defaultdict(set)  # the candidates of a search may use one part in several ways
+    for kind, name, recipe in custom_code(stage, settings):
         if not (STAGES[stage].costly or kind == "bound"):  # the stage does not run this code
             continue
         if (key := digest([kind, name, _settings_of(kind, recipe, shape)])) not in cache:
             sketches = _sketch(kind, name, Recipe(**recipe), shape)
             cache[key] = _name_sketches(sketches, study_of(record), store=planned is None)
-        fingerprints[behaviour_label(name)] = cache[key]
-    if stage == "prior" and "/" in recipe["encoder"]["name"]:  # later stages load what it stores
-        encoder = EncoderSettings(**recipe["encoder"])
-        if (key := digest(recipe["encoder"])) not in cache:
-            cache[key] = _digest_model_files(encoder)
+        found[name].add(cache[key])
+    # The stages after the prior load what it stores.
+    recipes = [settings["recipe"]] if stage == "prior" else settings.get("recipes", {}).values()
+    for encoder in (recipe["encoder"] for recipe in recipes if "/" in recipe["encoder"]["name"]):
+        if (key := digest(encoder)) not in cache:
+            cache[key] = _digest_model_files(EncoderSettings(**encoder))
         if cache[key]:
-            fingerprints[behaviour_label(encoder.name)] = cache[key]
-    return fingerprints
+            found[encoder["name"]].add(cache[key])
+    return {behaviour_label(name): " ".join(sorted(values)) for name, values in found.items()}
 
 
 def behaviour_label(name: str) -> str:

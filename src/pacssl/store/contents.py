@@ -85,6 +85,23 @@ class MeasurementRecord(Settings):
         ]
 
 
+class SearchRound(Settings):
+    """One round of a search by halving."""
+
+    share: float
+    """The share of a full training's steps that each candidate took."""
+    scores: dict[str, float | None]
+    """By run, its score on the validation units, or None if it diverged. The lowest is best."""
+
+
+class SearchRecord(Settings):
+    """The record of a search by halving."""
+
+    winner: str
+    """The name of the run that is certified."""
+    rounds: list[SearchRound]
+
+
 class Assessment(Settings):
     """The record of the stage that certifies a run."""
 

@@ -100,7 +100,11 @@ def fingerprint_stage(stage: str, function: str, settings: Record) -> dict[str, 
     library = _fingerprint_function(stage, function)
     if function in ("train_prior", "train_posterior") and ":" not in _objective(settings):
         library = _fingerprint_objective(stage, _objective(settings)) | library
-    custom = fingerprint_custom_code(path for _, path in custom_code(stage, settings))
+    if stage == "search":  # it trains as the other two do, and scores by `bernstein`
+        names = {"bernstein", "classic", *map(_objective, _candidates(settings))}
+        for name in sorted(name for name in names if ":" not in name):
+            library = _fingerprint_objective("posterior", name) | library
+    custom = fingerprint_custom_code(path for _, path, _ in custom_code(stage, settings))
     return library | custom if custom else library  # thousands of jobs then share one dictionary
 
 
@@ -133,15 +137,25 @@ def custom_parts(recipe: Record) -> dict[str, str]:
     return {part: name for part, name in names.items() if split_import_path(name)[0]}
 
 
-def custom_code(stage: str, settings: Record) -> list[tuple[str, str]]:
-    """Return the kind and the `module:name` of each piece of a user's code that a job depends on.
+def custom_code(stage: str, settings: Record) -> list[tuple[str, str, Record]]:
+    """Return each piece of a user's code that a job depends on, with the recipe that uses it.
 
-    The kinds are those of `custom_parts`, `objective` and `bound`.
+    A piece is given by its kind and its `module:name`. The kinds are those of `custom_parts`,
+    `objective` and `bound`.
     """
-    code = list(custom_parts(settings.get("recipe", {})).items())
+    if stage == "search":
+        return [piece for one in _candidates(settings) for piece in custom_code("posterior", one)]
+    recipe = settings.get("recipe", {})
+    code = list(custom_parts(recipe).items())
     if stage == "posterior" and ":" in _objective(settings):
         code.append(("objective", _objective(settings)))
-    return code + [("bound", path) for path in settings.get("bounds", [])]
+    code += [("bound", path) for path in settings.get("bounds", [])]
+    return [(kind, name, recipe) for kind, name in code]
+
+
+def _candidates(settings: Record) -> list[Record]:
+    """The candidates of a search, each in the form of a posterior's settings."""
+    return [{"recipe": recipe} for recipe in settings["recipes"].values()]
 
 
 def _objective(settings: Record) -> str:

@@ -14,7 +14,7 @@ class Stage:
     """One step of a study. Its paths start at the study's folder."""
 
     record: str
-    """The JSON file with its result. `{name}` names a data set, prior, run, table or figure."""
+    """The JSON file with its result. `{name}` names the data set, run, table or the like."""
     files: tuple[str, ...] = ()
     """The other files that it writes, apart from weights."""
     costly: bool = False
@@ -31,6 +31,7 @@ class Stage:
 STAGES = {
     "data": Stage("data/{name}/dataset.json", ("data/{name}/images.npy", "data/{name}/labels.npy")),
     "prior": Stage("priors/{name}/prior.json", costly=True, trains=True),
+    "search": Stage("searches/{name}/search.json", costly=True),
     "pilot": Stage("priors/{name}/pilot.json", costly=True),
     "holdout": Stage("priors/{name}/holdout.json", costly=True),
     "finetune": Stage("runs/{name}/finetune.json", costly=True, trains=True),
@@ -64,6 +65,7 @@ STAGES = {
 FUNCTIONS = {
     "data": "prepare_data",
     "prior": "train_prior",
+    "search": "search_by_halving",
     "pilot": "run_pilot",
     "holdout": "measure_prior_mean",
     "finetune": "finetune_network",

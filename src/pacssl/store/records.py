@@ -116,6 +116,9 @@ class StageRecord(Settings):
         if reader in _TRAINING_SPLITS:  # so that a label that it does not read trains nothing
             pixels = self.content["pixels"].get(_TRAINING_SPLITS[reader], self.checksum)
             return [pixels, self.checksum]
+        if reader == "search":  # it reads the prior split, and just the number of certifying units
+            units = self.content["units"]["certificate"]
+            return [digest([self.content["pixels"].get("labelled_prior", self.checksum), units])]
         if reader in ("holdout", "winner"):  # they name the mistakes of validation
             return [digest([self.checksum, self.content["names"]]), self.checksum]
         if reader == "certificate":  # it quotes the notes on the data

@@ -27,7 +27,10 @@ _GENERAL_OUTPUTS = [name for name in (*TABLES, *FIGURES) if name not in LAYOUTS]
 
 
 class Presentation:
-    """Plans the tasks that present `runs`, whose own tasks are `tasks`, by stage and name."""
+    """Plans the tasks that present `runs`, whose own tasks are `tasks`, by stage and name.
+
+    `awaited` gives the search that an output takes as its input in place of a candidate's task.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,11 @@ class Presentation:
         defaults: Record,
         runs: list[Run],
         tasks: Mapping[tuple[str, str], Task],
+        awaited: Mapping[Task, Task],
     ) -> None:
-        self._folder, self._partial = folder, settings.partial
+        self._folder, self._partial, self._awaited = folder, settings.partial, awaited
         self._table_width, self._style = settings.table_width, _read_style(settings)
+        self._certified = {name for stage, name in tasks if stage == "certificate"}
         datasets = {run.data.name: run.data for run in runs}
         self._run_entries = {run.name: run.to_entry(settings) for run in runs}
         self._dataset_entries = {name: data.to_entry() for name, data in datasets.items()}
@@ -113,8 +118,11 @@ class Presentation:
         for task in shown:
             tasks_by_run[task.name].append(task)
         entries, records, inputs = [], {}, []
+        searches = {self._run_entries[run]["search"] for run in tasks_by_run} - {None}
         for run, entry in self._run_entries.items():
             tasks = tasks_by_run.get(run, [])
+            if entry["search"] in searches and run not in self._certified:
+                entry = entry | {"selected": False}
             if self._partial and not all(task.up_to_date for task in tasks):
                 stale = any(task.changes for task in upstream(tasks, originals=False))
                 entries.append(entry | {"status": "stale" if stale else "missing"})
@@ -122,7 +130,7 @@ class Presentation:
                 entries.append(entry)
                 records[run] = _record_paths(tasks)
                 inputs += tasks
-            elif not only:
+            elif not only or entry["search"] in searches:  # they say what a winner was chosen from
                 entries.append(entry)
         outline = {
             "settings": self._settings | ({"only": only} if only else {}),
@@ -139,6 +147,7 @@ class Presentation:
         else:
             settings |= {"name": name, "style": self._style}
             stage, name = ("ratio_sweep", "") if name == "a1" else ("figure", name)
+        inputs = list(dict.fromkeys(self._awaited.get(task, task) for task in inputs))
         return Task(self._folder, stage, name, stage, settings, input_lists={"runs": inputs})
 
     def _check_user_files(self) -> None:

@@ -1,7 +1,7 @@
 """The runs of a study: one for each recipe on each data set, named after its settings."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +37,8 @@ class Run:
     """In the sweep, its ratio of the loss's weights as a multiple of the SL-ratio."""
     candidates: int = 1
     """The number of runs that share its δ, itself included."""
+    search: str | None = None
+    """The name of the search by halving that it must win in order to be certified, if any."""
     searches_loss: bool = False
     """Whether runs with other parameters of the loss are candidates for its cell too."""
     names_a_loss: bool = False
@@ -96,7 +98,8 @@ class Run:
     @cached_property
     def validation_group(self) -> str:
         """A value that is equal for the runs of which only the best in validation is certified."""
-        if self.recipe.finetune or (self.recipe.encoder.frozen and self.data.survey.classes):
+        is_probe = self.recipe.encoder.frozen and self.data.survey.classes
+        if (self.recipe.finetune or is_probe) and not self.search:
             return digest([self.cell, self.recipe.seed, self.data.splits_key])
         return self.name
 
@@ -131,6 +134,7 @@ class Run:
             "in_tables": self.in_tables,
             "alpha": self.alpha,
             "by_error": self.searches_loss,
+            "search": self.search,
         }
 
     def _hash(self, data: Record, excluded: Record) -> str:
@@ -191,12 +195,40 @@ def list_runs(study: StudySettings, defaults: Record, folder: Path) -> list[Run]
             else:
                 run.alpha = point.alpha
 
-    # Of a validation group, just one run meets the certificate split, so it takes one share of δ.
-    certified = {run.validation_group: run for run in runs.values() if run.in_tables}
+    in_tables = [run for run in runs.values() if run.in_tables]
+    if study.search == "halving":
+        _name_searches(in_tables)
+    # Just one run of a search or a validation group is certified, so each takes one share of δ.
+    certified = {run.search or run.validation_group: run for run in in_tables}
     shares = Counter(run.delta_group for run in certified.values())
     for run in runs.values():
         run.candidates = shares[run.delta_group] if run.in_tables else 1
     return list(runs.values())
+
+
+def _name_searches(runs: list[Run]) -> None:
+    """Put those candidates of a cell that train, and that have the same data, into a search."""
+    groups = defaultdict(list)
+    for run in runs:
+        if run.recipe.finetune or not run.recipe.encoder.frozen:
+            groups[run.cell, run.recipe.seed, run.data.name].append(run)
+    for candidates in groups.values():
+        key = digest(sorted(run.name for run in candidates))  # no edit of the data changes it
+        for run in candidates if len(candidates) > 1 else ():
+            _check_searchable(run)
+            run.search = f"{run.data.settings.name}-s{run.recipe.seed}-{key[:8]}"
+
+
+def _check_searchable(run: Run) -> None:
+    survey, recipe = run.data.survey, run.recipe
+    training = survey.prior_training - survey.prior_training // FOLDS
+    takes_pairs = recipe.trains_prior or not recipe.finetune
+    if survey.units["prior"] < 2 * FOLDS or (takes_pairs and training < recipe.batch_size):
+        raise InputError(
+            f"search: halving trains and validates on the prior split, and that of {run.data.name} "
+            f"is too small, with {survey.prior_training} images. Raise prior_fraction, lower "
+            "batch_size, or set `search: full`."
+        )
 
 
 def _expand_grids(

@@ -10,8 +10,10 @@ from pacssl.config.recipe import PriorRecipe, loss_of
 from pacssl.config.study_settings import StudySettings
 from pacssl.evaluation.sample import PILOT_REPEATS
 from pacssl.store.behaviour import fingerprint_behaviour
+from pacssl.store.contents import SearchRecord
 from pacssl.store.fingerprints import custom_parts, fingerprint_custom_code
 from pacssl.store.layout import STAGES
+from pacssl.store.records import read_stage_record
 from pacssl.study.datasets import check_same_source
 from pacssl.study.presentation import Presentation
 from pacssl.study.runs import Run, list_runs
@@ -32,9 +34,13 @@ class Study:
 
     def __init__(self, config: Record, root: Path = Path()) -> None:
         self.config = config
-        self.settings, defaults = StudySettings.split(config)
+        self.settings, self._defaults = StudySettings.split(config)
         self.folder = root / self.settings.folder
-        self.runs = list_runs(self.settings, defaults, self.folder)
+        self.runs = list_runs(self.settings, self._defaults, self.folder)
+        self._candidates: dict[str, list[Run]] = defaultdict(list)
+        for run in self.runs:
+            if run.search:
+                self._candidates[run.search].append(run)
         self.datasets = {run.data.name: run.data for run in self.runs}
         for data in self.datasets.values():
             check_same_source(data, self.folder)
@@ -52,10 +58,8 @@ class Study:
             )
         self._connect_candidates()
         share_trainings(self.tasks.values())
-        self.presentation = Presentation(
-            self.folder, self.settings, defaults, self.runs, self.tasks
-        )
-        self.tasks |= {(task.stage, task.name): task for task in self.presentation.tasks}
+        self._winners: dict[str, str] = {}
+        self.decide(search for search in self.open_searches() if search.up_to_date)
 
         # Look at the files now: Snakemake asks for a job's options only when other jobs have run.
         data_tasks = (task for task in self.tasks.values() if task.stage == "data")
@@ -67,10 +71,47 @@ class Study:
         """Return the tasks that the default target needs, each after its inputs."""
         return list(self._wanted)
 
-    @cached_property
-    def _wanted(self) -> list[Task]:
-        needed = upstream(self.presentation.targets)
+    def open_searches(self) -> list[Task]:
+        """Return the searches by halving whose winners are not known yet."""
+        names = (name for name in self._candidates if name not in self._winners)
+        return [self.tasks["search", name] for name in names]
+
+    def decide(self, searches: Iterable[Task], presume: bool = False) -> None:
+        """Read the winners of finished searches, and plan their runs in place of those searches.
+
+        With `presume`, each one's first candidate stands in for its winner, as an estimate needs.
+        """
+        for search in searches:
+            self._winners[search.name] = (
+                self._candidates[search.name][0].name
+                if presume
+                else read_stage_record(search.record).content_as(SearchRecord).winner
+            )
+        self.presentation = self._present()
+        self.tasks = self.tasks | {(t.stage, t.name): t for t in self.presentation.tasks}
+        self._wanted = self.with_inputs(self.presentation.targets)
+
+    def with_inputs(self, tasks: Iterable[Task]) -> list[Task]:
+        """Return these tasks and all that they need, each after its inputs."""
+        needed = upstream(tasks)
         return self.in_order(task for task in self.tasks.values() if task in needed)
+
+    def _present(self) -> Presentation:
+        """Plan the outputs without the losers of searches, and make them wait for open ones.
+
+        Until a search has ended, its first candidate decides which outputs there are.
+        """
+        tasks, awaited = dict(self.tasks), {}
+        for name, candidates in self._candidates.items():
+            for run in candidates:
+                # The sweep shows its probes whoever wins.
+                stages = ["certificate", "own_bounds"] + ["probe"] * (run.alpha is None)
+                for key in ((stage, run.name) for stage in stages if (stage, run.name) in tasks):
+                    if run.name != self._winners.get(name, candidates[0].name):
+                        del tasks[key]
+                    elif name not in self._winners:
+                        awaited[tasks[key]] = tasks["search", name]
+        return Presentation(self.folder, self.settings, self._defaults, self.runs, tasks, awaited)
 
     @staticmethod
     def in_order(tasks: Iterable[Task]) -> list[Task]:
@@ -123,7 +164,7 @@ class Study:
             "device": "cuda" if gpu else self.settings.device,
             "gpu_assigned": gpu,
             "keep_weights": task.keep_weights,
-            "recompute": forced and not (task.trains or task.original),
+            "recompute": forced and not (task.trains or task.original or task.stage == "search"),
             "downloads": self.settings.downloads,
         }
         if task.stage == "data" and task.run:
@@ -139,25 +180,39 @@ class Study:
         """A digest of the runs and the request, which together are one attempt to certify."""
         runs = [(run.name, run.data.survey.checksum, _weights_checksum(run)) for run in self.runs]
         request = self.settings.certificate.without_bounds()
-        return digest([runs, request, *self._behaviours.values()])
+        return digest([runs, request, *self._behaviours.values(), *self._candidates])
 
     def _add_tasks(self, run: Run) -> None:
         """Add a run's tasks, except those that it shares with an earlier run."""
         tasks: dict[str, Task] = {}
         for rule, settings in _settings_by_rule(run, self.settings).items():
+            if rule == "certificate" and run.search:
+                tasks["search"] = self._search_of(run.search, tasks)
             stage = _STAGE_OF_FROZEN_RULE.get(rule, rule)
             name = run.folder_name(stage)
             if (stage, name) not in self.tasks:
-                task = Task(self.folder, stage, name, rule, settings, run=run)
-                task.connect(tasks)
-                if STAGES[stage].trains or stage == "data":
-                    task.keep_weights = self.settings.keep_weights
-                known = self._bound_behaviours if stage == "own_bounds" else self._behaviours
-                task.behaviours = fingerprint_behaviour(
-                    task.record, settings, run.data.survey.shape, known
-                )
-                self.tasks[stage, name] = task
+                self._add(Task(self.folder, stage, name, rule, settings, run=run), tasks)
             tasks[stage] = self.tasks[stage, name]
+
+    def _add(self, task: Task, earlier: dict[str, Task]) -> None:
+        assert task.run
+        task.connect(earlier)
+        if STAGES[task.stage].trains or task.stage in ("data", "search"):
+            task.keep_weights = self.settings.keep_weights
+        known = self._bound_behaviours if task.stage == "own_bounds" else self._behaviours
+        shape = task.run.data.survey.shape
+        task.behaviours = fingerprint_behaviour(task.record, task.settings, shape, known)
+        self.tasks[task.stage, task.name] = task
+
+    def _search_of(self, name: str, earlier: dict[str, Task]) -> Task:
+        """The task of a search, which is added if it is new. `earlier` are a candidate's tasks."""
+        if ("search", name) not in self.tasks:
+            runs = self._candidates[name]
+            one_prior = len({run.prior_name for run in runs}) == 1
+            task = Task(self.folder, "search", name, "search", _search_settings(runs, one_prior))
+            task.run = runs[0]
+            self._add(task, earlier if one_prior else {"data": earlier["data"]})
+        return self.tasks["search", name]
 
     def _connect_candidates(self) -> None:
         """Give each job that scores a classifier the pilots of those that it competes with."""
@@ -237,6 +292,18 @@ def _settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
     if "measure" in rules and (bounds := study.certificate.bounds):
         rules["own_bounds"] = {"recipe": recipe, "bounds": bounds, "delta": study.certificate.delta}
     return rules
+
+
+def _search_settings(runs: list[Run], one_prior: bool) -> Record:
+    """The settings of a search, which goes by the top-1 error wherever a full search would."""
+    first = runs[0]
+    # The probe reads the prior's mean, so it cannot tell posteriors of one prior apart.
+    by_probe = not one_prior and (first.searches_loss or first.recipe.encoder.pretrained)
+    return {
+        "recipes": {run.name: run.recipe.model_dump(mode="json") for run in runs},
+        "by_error": bool(first.data.survey.classes and (first.recipe.finetune or by_probe)),
+        "weights_checksums": list(dict.fromkeys(map(_weights_checksum, runs))),
+    }
 
 
 def _weights_checksum(run: Run) -> str:

@@ -18,7 +18,7 @@ from pacssl.runtime.tensors import Feeder, Tensors
 from pacssl.training.curves import Curve, describe_epoch
 from pacssl.training.fit_settings import OptimizerSettings
 from pacssl.training.optimizers import GaussianUpdater, MeanUpdater
-from pacssl.utils.errors import InputError
+from pacssl.utils.errors import DivergenceError
 from pacssl.utils.progress import progress
 from pacssl.utils.storage import Record
 
@@ -198,7 +198,7 @@ def _widen_narrow_maps(layer: nn.Conv2d, inputs: tuple[Tensor]) -> Tensor | None
 def _check_history(history: Tensor, name: str) -> None:
     broken_steps = (~history.isfinite().all(1)).nonzero()
     if len(broken_steps):
-        raise InputError(
+        raise DivergenceError(
             f"The {name}'s loss or KL is not finite at step {int(broken_steps[0]) + 1} of "
             f"{len(history)}. Lower {name}.learning_rate."
         )
@@ -207,7 +207,7 @@ def _check_history(history: Tensor, name: str) -> None:
 def _check_weights(trainer: BaseTrainer, done: int, steps: int, name: str) -> None:
     """A finite loss says nothing of weights that it does not read, or that the last step broke."""
     if not all(tensor.isfinite().all() for tensor in trainer.updater.state.values()):
-        raise InputError(
+        raise DivergenceError(
             f"The {name}'s weights or gradients are not finite after step {done} of {steps}. "
             f"Lower {name}.learning_rate, or set encoder.precision to float32."
         )

@@ -41,6 +41,7 @@ def train(
     settings: FitSettings,
     *,
     seed: int = 0,
+    n: int | None = None,
     n_bound: int | None = None,
     deterministic: bool = False,
     labels: np.ndarray | None = None,
@@ -56,6 +57,7 @@ def train(
         objective: What to minimise; see `pacssl.training.objectives`.
         settings: The epochs, the optimiser and the weight of the KL divergence.
         seed: Decides the order of the images, the views and the weights' noise.
+        n: The objective's number of training images, if `images` are just a part of those.
         n_bound: The number of images that will certify, if not all. An objective may ask for it.
         deterministic: Train the means alone, without noise and without the KL divergence.
         labels: The classes of the first `len(labels)` images, for the curve's accuracy alone.
@@ -70,7 +72,8 @@ def train(
         raise InputError(f"{len(feeder)} images are too few for a batch of {batch_size}.")
     steps = settings.epochs * (len(feeder) // batch_size)
     labels = np.full(len(feeder), -1) if labels is None else labels
-    trainer = Trainer(model, loss, objective, settings, len(feeder), seed, deterministic, n_bound)
+    n = n or len(feeder)
+    trainer = Trainer(model, loss, objective, settings, n, seed, deterministic, n_bound)
     recorder = CurveRecorder(loss, labels, len(feeder), steps, device)
     return run_epochs(trainer, recorder, [feeder], batch_size, views, **options)
 

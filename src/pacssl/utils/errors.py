@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A problem with the settings, data or files. Its message names the cause and the remedy."""
 
 
+class DivergenceError(InputError):
+    """A network's loss, weights or outputs are not finite."""
+
+
 def unreadable_file_error(path: Path, cause: Exception | str) -> InputError:
     """Return the error to raise for a file of pacssl's that is missing or damaged."""
     if isinstance(cause, FileNotFoundError):

@@ -19,6 +19,7 @@ set-resources:
   posterior: {gpu: 1}
   pilot: {gpu: 1}
   holdout: {gpu: 1}
+  search: {gpu: 1}
   finetune: {gpu: 1}
   validation: {gpu: 1}
   winner: {gpu: 1}
@@ -34,6 +35,7 @@ set-threads:
   posterior: 1
   pilot: 1
   holdout: 1
+  search: 1
   finetune: 1
   validation: 1
   winner: 1

@@ -46,6 +46,7 @@ set-resources:
     runtime: 240
   posterior: *resumes
   finetune: *resumes
+  search: *resumes
   measure: *resumes
   encode: *resumes
   pilot: &starts_again
