@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pacssl.bounds.published import PaperSample, pretext_bounds
+from pacssl.config.recipe import Recipe, loss_of
+from pacssl.report.papers import printed_values
+from pacssl.report.results import Cell
 from pacssl.report.study_file import RunEntry
 
 Values = dict[str, float]
@@ -35,6 +39,17 @@ def verdict(outcomes: Sequence[bool]) -> str:
     if not outcomes:
         raise ValueError("No run bears on this claim.")
     return "Confirmed" if all(outcomes) else "**Mixed**" if any(outcomes) else "**Contradicted**"
+
+
+def with_printed_kl(run: RunEntry) -> RunEntry:
+    """Return a run whose published bounds on the pretext task have the paper's KL for its cell."""
+    rows = printed_values(Cell((run,)))
+    printed = [float(row["printed"]) for row in rows if row["quantity"] == "kl_per_n"]
+    if not printed:  # paper A gives none without cropping
+        return run
+    loss, n = loss_of(Recipe(**run.recipe)), int(run.values["n"])
+    bounds = pretext_bounds(loss, run.values, PaperSample(printed[0] * n, n, loss.batch_size))
+    return run.model_copy(update={"values": run.values | bounds})
 
 
 def _where(chosen: Callable[[RunEntry], bool]) -> Cases:

@@ -4,9 +4,7 @@ Each entry of `TABLES` takes the names of studies and returns the rows of one ta
 """
 
 from collections.abc import Callable
-from decimal import ROUND_CEILING, Decimal
 from functools import partial
-from itertools import chain
 from statistics import fmean
 
 from pacssl.bounds.inequalities import clopper_pearson_upper
@@ -16,13 +14,11 @@ from pacssl.report.metrics import PREDICTORS, parse_metric
 from pacssl.report.pages.card import build_card
 from pacssl.report.papers import printed_values
 from pacssl.report.ratio_sweep import ACCURACIES, peak_verdict, sweep_lines
-from pacssl.report.results import Cell, Results, certificate_rows, group_by, read_results
+from pacssl.report.results import Cell, certificate_rows, group_by
 from pacssl.report.study_file import RunEntry
-from tools.claims import CLAIMS, verdict
-from tools.publish import REFERENCE
-
-Row = dict[str, str]
-"""The texts of a row, by the headings of their columns."""
+from tools.claims import CLAIMS, verdict, with_printed_kl
+from tools.classifier_tables import classifiers_table, labels_table
+from tools.table_parts import Row, bold, read_study, round_up
 
 # For each quantity, the metrics of the papers' bounds on it, by the heading of their column.
 _PUBLISHED = {
@@ -39,11 +35,6 @@ _PUBLISHED = {
 }
 
 
-def read_study(name: str) -> Results:
-    """Return the results of a published study."""
-    return read_results(REFERENCE / name)
-
-
 def main_run(study: str) -> RunEntry:
     """Return a study's run of paper A's main setting: VICReg with β = 1, λ = 10 and cropping."""
     (run,) = (run for run in _runs(study) if run.crop and (run.beta, run.lam) == (1, 10))
@@ -52,15 +43,6 @@ def main_run(study: str) -> RunEntry:
 
 def _runs(study: str) -> list[RunEntry]:
     return read_study(study).study.runs
-
-
-def _round_up(bound: float, places: int = 4) -> str:
-    return str(Decimal(bound).quantize(Decimal(10) ** -places, ROUND_CEILING))
-
-
-def _bold(bound: float) -> str:
-    """Return a certificate as the docs show it: rounded up, and in bold."""
-    return f"**{_round_up(bound)}**"
 
 
 # Columns for one run.
@@ -73,9 +55,9 @@ def _bound_columns(name: str, run: RunEntry) -> Row:
         return {}
     return {
         "Test": f"{values[f'test_{name}']:.4f}",
-        "**Certified**": _bold(values[f"certified.{name}"]),
+        "**Certified**": bold(values[f"certified.{name}"]),
         **{
-            heading: _round_up(values[metric]) if metric in values else ABSENT
+            heading: round_up(values[metric]) if metric in values else ABSENT
             for heading, metric in published.items()
         },
         "KL": f"{values['kl']:.2f}",
@@ -87,7 +69,7 @@ def _predictor_columns(name: str, run: RunEntry) -> Row:
     columns = {}
     for row in certificate_rows([run], [quantity(name)]):
         predictor, tested = PREDICTORS[row.metric.family], row.test_value
-        columns[f"**{predictor}**"] = _bold(row.value)
+        columns[f"**{predictor}**"] = bold(row.value)
         columns[f"{predictor}, test"] = ABSENT if tested is None else f"{tested:.4f}"
     return columns
 
@@ -111,7 +93,7 @@ def _probe_columns(run: RunEntry) -> Row:
         if metric not in values:
             columns[heading] = ABSENT
         elif parse_metric(metric).is_bound:
-            columns[heading] = _round_up(values[metric], places=3)
+            columns[heading] = round_up(values[metric], places=3)
         else:
             columns[heading] = f"{values[metric]:.3f}"
     return columns
@@ -172,13 +154,25 @@ def _priors_table(study: str) -> list[Row]:
 
 
 def _claims_table(paper: str, *studies: str) -> list[Row]:
-    """For each claim of a paper, the number of each study's cells in which it holds."""
-    rows, runs = [], {study: _runs(study) for study in studies}
+    """For each claim of a paper, the number of each study's cells in which it holds.
+
+    If the paper's KL in place of ours would change that number or the verdict, the row says so.
+    """
+    runs = {study: _runs(study) for study in studies}
+    with_their_kl = {study: list(map(with_printed_kl, runs[study])) for study in studies}
+    rows = []
     for claim in CLAIMS[paper]:
-        outcomes = {study: claim.outcomes(runs[study]) for study in studies}
-        counts = {f"`{study}`": f"{sum(held)} of {len(held)}" for study, held in outcomes.items()}
-        overall = verdict(list(chain(*outcomes.values())))
-        rows.append({"Claim": claim.text, **counts, "Verdict": overall})
+        row, ours, theirs = {"Claim": claim.text}, list[bool](), list[bool]()
+        for study in studies:
+            held, would_hold = claim.outcomes(runs[study]), claim.outcomes(with_their_kl[study])
+            row[f"`{study}`"] = f"{sum(held)} of {len(held)}"
+            if sum(would_hold) != sum(held):
+                row[f"`{study}`"] += f" ({sum(would_hold)} with the paper's KL)"
+            ours, theirs = ours + held, theirs + would_hold
+        row["Verdict"] = verdict(ours)
+        if verdict(theirs) != verdict(ours):
+            row["Verdict"] += f"; {verdict(theirs).strip('*').lower()} with the paper's KL"
+        rows.append(row)
     return rows
 
 
@@ -199,16 +193,16 @@ def _headline_table(study: str) -> list[Row]:
         (
             "Paper A's bound on the loss, Monte Carlo error left out",
             printed["Published McDiarmid bound"],
-            _round_up(ours["published.mcdiarmid"]),
+            round_up(ours["published.mcdiarmid"]),
         ),
         ("Test top-1 error, no head", ABSENT, f"{ours['test_top1_error']:.4f}"),
         ("Test squared loss of a linear probe", ABSENT, f"{ours['test_probe_squared_loss']:.4f}"),
-        ("**Certified loss**", ABSENT, _bold(ours["certified.loss"])),
-        ("**Certified top-1 error, no head**", ABSENT, _bold(ours["certified.top1_error"])),
+        ("**Certified loss**", ABSENT, bold(ours["certified.loss"])),
+        ("**Certified top-1 error, no head**", ABSENT, bold(ours["certified.top1_error"])),
         (
             "**Certified squared loss of a linear probe**",
             ABSENT,
-            _bold(ours["certified.probe_squared_loss"]),
+            bold(ours["certified.probe_squared_loss"]),
         ),
     ]
     return [dict(zip(("", "Paper A (corrected)", "pacssl"), row, strict=True)) for row in rows]
@@ -221,7 +215,7 @@ def _classifier_table(study: str) -> list[Row]:
     return [
         {
             "": statement.title,
-            "**At most**": _bold(statement.record.bound),
+            "**At most**": bold(statement.record.bound),
             "Measured": f"{statement.measured_value:.4f}",
         }
         for statement in build_card(results, run, read_scores=None).statements
@@ -245,7 +239,7 @@ def _both_splits_table(study: str) -> list[Row]:
             "Split": split.capitalize(),
             "Images": f"{data.units[split]:,}",
             "Top-1 error": f"{errors[split]:.4f}",
-            "**At most**": _bold(bounds[split]),
+            "**At most**": bold(bounds[split]),
         }
         for split in errors
     ]
@@ -278,6 +272,8 @@ TABLES: dict[str, Callable[..., list[Row]]] = {
     "priors": _priors_table,
     "headline": _headline_table,
     "classifier": _classifier_table,
+    "classifiers": classifiers_table,
+    "labels": labels_table,
     "both_splits": _both_splits_table,
     "sweep": _sweep_table,
 }

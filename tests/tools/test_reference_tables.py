@@ -11,7 +11,7 @@ from pacssl.evaluation.quantities import CLASSIFIER_QUANTITIES
 from pacssl.report.metrics import FORMULAS
 from pacssl.report.results import certificate_rows, read_results
 from pacssl.report.tabulation import build_all_tables
-from tools import reference_tables
+from tools import reference_tables, table_parts
 from tools.publish import PAGES, REFERENCE, linked_files
 from tools.results_page import fill_tables
 
@@ -70,7 +70,7 @@ def test_the_same_tables_are_still_made(results):
 
 def test_the_docs_can_tabulate_each_predictor(tmp_path, monkeypatch):
     synthetic.write_study(tmp_path / "example", [synthetic.run()])
-    monkeypatch.setattr(reference_tables, "REFERENCE", tmp_path)
+    monkeypatch.setattr(table_parts, "REFERENCE", tmp_path)
     (loss,), (errors,) = (
         reference_tables.TABLES[t]("example") for t in ("loss", "each_top1_error")
     )
@@ -82,7 +82,7 @@ def test_the_docs_round_transfer_bounds_up_and_estimates_to_the_nearest(tmp_path
     names = ("published.transfer_from_test", "published.bao_from_test", "sigma")
     run = synthetic.run("simclr", tau=0.5, values=dict.fromkeys(names, 0.1231))
     synthetic.write_study(tmp_path / "example", [run])
-    monkeypatch.setattr(reference_tables, "REFERENCE", tmp_path)
+    monkeypatch.setattr(table_parts, "REFERENCE", tmp_path)
     (row,) = reference_tables.TABLES["evidence"]("example")
     assert [row["Transfer bound"], row["Bao et al."], row["σ"]] == ["0.124", "0.124", "0.123"]
 
