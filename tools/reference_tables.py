@@ -5,7 +5,7 @@ Each entry of `TABLES` takes the names of studies and returns the rows of one ta
 
 from collections.abc import Callable
 from functools import partial
-from statistics import fmean
+from statistics import fmean, stdev
 
 from pacssl.bounds.inequalities import clopper_pearson_upper
 from pacssl.evaluation.quantities import QUANTITIES, quantity
@@ -140,17 +140,59 @@ def _shares_table(study: str) -> list[Row]:
     ]
 
 
-def _priors_table(study: str) -> list[Row]:
-    """One loss under each kind of prior, with the stored probes' accuracies on the test split."""
+def _settings_table(headings: dict[str, str], study: str) -> list[Row]:
+    """A row for each run, with the stored probes' test accuracies. `headings` name its settings."""
     return [
         {
-            "Prior": run.config["prior.kind"].capitalize(),
+            **{heading: run.config[key] for key, heading in headings.items()},
             "Top-1, head": f"{1 - run.values['test_top1_error_projection']:.3f}",
             "Top-1, no head": f"{1 - run.values['test_top1_error']:.3f}",
             **_bound_columns("loss", run),
         }
         for run in _runs(study)
     ]
+
+
+def _scales_table(study: str) -> list[Row]:
+    """The KL and the accuracy of one loss at several scales, as means and deviations over seeds."""
+
+    def spread(values: list[float], places: int) -> str:
+        return f"{fmean(values):.{places}f} ± {stdev(values):.{places}f}"
+
+    rows = []
+    for cell in read_study(study).certified_cells():
+        run, beta = cell.settings, cell.settings.beta or 1
+        (printed,) = (row for row in printed_values(cell) if row["quantity"] == "kl_per_n")
+        rows.append(
+            {
+                "(β, λ)": f"({beta:g}, {run.lam:g})",
+                "Divided by its range": "No" if "prior.normalise_loss" in run.config else "Yes",
+                "KL": spread(cell.values("kl"), 2),
+                "Paper A's KL": f"{float(printed['printed']) * run.values['n']:.2f}",
+                "Top-1, no head": spread([1 - e for e in cell.values("test_top1_error")], 4),
+                "Test loss / β": spread([loss / beta for loss in cell.values("test_loss")], 3),
+            }
+        )
+    return rows
+
+
+def _searches_table(*studies: str) -> list[Row]:
+    """The winner of each study's one search."""
+    rows = []
+    for results in map(read_study, studies):
+        (run,) = (run for run in results.study.runs if run.selected)
+        rows.append(
+            {
+                "`search`": f"`{results.study.settings['search']}`",
+                "σ": run.config["prior.sigma"],
+                "Learning rate": run.config["prior.learning_rate"],
+                "Momentum": run.config["prior.momentum"],
+                "Test": f"{run.values['test_loss']:.4f}",
+                "**Certified**": bold(run.values["certified.loss"]),
+                "KL": f"{run.values['kl']:.2f}",
+            }
+        )
+    return rows
 
 
 def _claims_table(paper: str, *studies: str) -> list[Row]:
@@ -269,7 +311,10 @@ TABLES: dict[str, Callable[..., list[Row]]] = {
     "evidence": partial(_table_by_loss, _probe_columns),
     "posteriors": _posteriors_table,
     "shares": _shares_table,
-    "priors": _priors_table,
+    "priors": partial(_settings_table, {"prior.kind": "Prior"}),
+    "variants": partial(_settings_table, {"loss.variant": "Loss", "encoder.head": "Head"}),
+    "scales": _scales_table,
+    "searches": _searches_table,
     "headline": _headline_table,
     "classifier": _classifier_table,
     "classifiers": classifiers_table,
