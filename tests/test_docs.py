@@ -38,7 +38,7 @@ def test_every_key_is_documented():
 
 def test_the_example_grid_has_the_runs_that_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```yaml\n(.*?)```", STUDIES, re.S)
+    example, _ = re.findall(r"```yaml\n(.*?)```", STUDIES, re.S)
     plan = Study(parse_config(example, "the docs"))
     assert sum(run.in_tables for run in plan.runs) == 2 * 2 * 2 + 2 * 2
 

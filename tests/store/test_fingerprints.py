@@ -133,6 +133,7 @@ def test_training_depends_on_its_code_and_on_no_bound_or_figure(stage):
     paths = (path for package in packages for path in PACKAGE.glob(f"{package}/[a-z]*.py"))
     missing = {path.relative_to(PACKAGE).as_posix() for path in paths} - files
     unused = {"augment/views.py", "augment/finetune_steps.py", "training/supervised.py"}
+    unused.add("training/halving.py")
     assert missing == (unused if stage == "prior" else {*unused, "training/objectives.py"})
     assert {"models/encoder_settings.py", "data/store.py", "stages/training.py"} <= files
 

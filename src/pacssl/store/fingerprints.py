@@ -155,7 +155,7 @@ def custom_code(stage: str, settings: Record) -> list[tuple[str, str, Record]]:
 
 def _candidates(settings: Record) -> list[Record]:
     """The candidates of a search, each in the form of a posterior's settings."""
-    return [{"recipe": recipe} for recipe in settings["recipes"].values()]
+    return [{"recipe": recipe} for recipe in settings.get("recipes", {}).values()]
 
 
 def _objective(settings: Record) -> str:
