@@ -1,5 +1,5 @@
-# Paper A's Figure 1 on CIFAR-10, with three times the epochs of cifar10-sweep.yaml. It shows
-# whether the ranking of the ratios λ/β changes with longer training.
+# Paper A's Figure 1 on CIFAR-10, with about four times the steps of cifar10-sweep.yaml's prior. It
+# shows whether the ranking of the ratios λ/β changes with longer training.
 study: cifar10-sweep-long
 budget: >-
   Reduced budget: five ratios, one β, the compact encoder at width 16, and 6 epochs of Muon on

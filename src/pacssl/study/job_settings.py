@@ -79,7 +79,7 @@ def settings_by_rule(run: Run, study: StudySettings) -> dict[str, Record]:
 
 
 def search_settings(runs: list[Run], one_prior: bool) -> Record:
-    """Return the settings of a search, which goes by the top-1 error wherever a full search would."""
+    """Return the settings of a search, which goes by the top-1 error where a full search would."""
     first = runs[0]
     # The probe reads the prior's mean, so it cannot tell posteriors of one prior apart.
     by_probe = not one_prior and (first.searches_loss or first.recipe.encoder.pretrained)
