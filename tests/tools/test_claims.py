@@ -16,7 +16,7 @@ PRINTED = [c for paper in CLAIMS.values() for c in paper if not any(w in c.text 
 
 @pytest.fixture(scope="module")
 def printed_runs():
-    runs = read_results(REFERENCE / "cifar10-fast").study.runs
+    runs = read_results(REFERENCE / "cifar10-method").study.runs
     for run in runs:
         run.values.clear()
         for entry in printed_values(Cell((run,))):
