@@ -1,5 +1,5 @@
 # The 13 MNIST runs in the papers' tables, as in paper-fast.yaml, but with little enough training
-# for two CPU cores. docs/results.md quotes this study, but results/reference does not hold it.
+# for two CPU cores.
 study: mnist-fast
 budget: >-
   Reduced budget: one seed and 2 Monte Carlo passes. The prior takes 4 epochs of Muon without weight
