@@ -1,4 +1,4 @@
-# All experiments of both papers. They take several hundred trainings, so use a GPU cluster.
+# All experiments of both papers. They take nearly two thousand trainings, so use a GPU cluster.
 # docs/papers.md names papers A and B, and docs/running.md explains how to run this.
 # To use files that you already have, add `path:` to a data set.
 study: paper
@@ -15,10 +15,12 @@ prior: {kind: probabilistic, eta: 1.0e-6, sigma: [0.01, 0.05, 0.1]}
 posterior: {eta: 1, objective: classic}
 
 experiments:
-  # Paper A, Tables 2 to 6
+  # Paper A, Tables 2 to 6. Its KL values need an objective that takes the loss as it is.
   - loss: {name: vicreg, beta: [0.1, 0.5, 1], ratio: sl}
     augment: {crop: [true, false]}
+    training: &undivided {normalise_loss: false}
   - loss: {name: [scl, bt, vicreg], beta: 1, lambda: 1}
+    training: *undivided
   # Paper B, Tables 2 to 6: a search over 48 candidates for each temperature
   - loss: {name: simclr, tau: [1, 0.7, 0.5, 0.2]}
     encoder: {dim: 128}
@@ -41,6 +43,7 @@ sweep:
   alphas: [0.1, 0.2, 0.4, 1, 2.5, 5, 10]
   experiments:
     - loss: [{name: vicreg, beta: [0.1, 0.5, 1]}, {name: bt}, {name: scl}]
+      training: *undivided
       prior: {sigma: 0.01}
       seed: [0, 1, 2, 3, 4]
 
