@@ -29,5 +29,5 @@ experiments:
   # With the division, this one run stands for all three scales.
   - loss: {name: vicreg, beta: 1, ratio: sl}
 
-measure: {passes: 1, fixed_passes: 1, test_passes: 1}
+measure: {passes: 1, units_per_draw: 20, fixed_passes: 1, test_passes: 1}
 sigma: {images: 2000, mean_views: 1, views: 1}
