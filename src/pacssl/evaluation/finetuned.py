@@ -15,6 +15,11 @@ from pacssl.evaluation.sample import MAX_REFERENCE_ROWS, Sample, finetuning_imag
 from pacssl.evaluation.scores import Candidate
 
 
+def validation_error(predicted: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted error, rounded so that equally many errors on other rows are a tie."""
+    return round(float(weights @ (predicted != labels)), 12)
+
+
 def choose_classifier(prior: Sample, head: np.ndarray, probe: Pilot) -> Pilot:
     """Return the pilot of the classifier with the lower validation error. The probe wins a tie.
 
@@ -30,11 +35,8 @@ def choose_classifier(prior: Sample, head: np.ndarray, probe: Pilot) -> Pilot:
     labels, weights = prior.labels[rows], unit_weights(prior.units, rows)
     logits = probe_logits(head, prior.features(rows))
     by_probe = probe.validation.predicted[np.isin(probe.validation_rows, rows)]
-    # Rounded, so that equally many errors on other rows are a tie.
-    probe_error, error = (
-        round(float(weights @ (predicted != labels)), 12)
-        for predicted in (by_probe, logits.argmax(1))
-    )
+    probe_error = validation_error(by_probe, labels, weights)
+    error = validation_error(logits.argmax(1), labels, weights)
     candidates = [
         Candidate("the probe", probe_error, chosen=probe_error <= error),
         Candidate("the fine-tuned network", error, chosen=error < probe_error),

@@ -17,6 +17,7 @@ from scipy.special import log_softmax
 from pacssl.config.recipe import Recipe
 from pacssl.data.store import Split
 from pacssl.evaluation.encoded import EncodedSample, pick_rows
+from pacssl.evaluation.finetuned import validation_error
 from pacssl.evaluation.pilot import check_finite, probe_logits
 from pacssl.evaluation.probe_fitting import fit_logistic, unit_weights
 from pacssl.evaluation.sample import MAX_HEAD_IMAGES, Sample, Units, finetuning_images, last_fold
@@ -214,10 +215,9 @@ class _Trial:
                 _TrainingCheckpoint(self.state, "finetune"),
             )
             encoder = network.module_with(network.mean)
-        features = features_of(encoder, job.augmenter, split)
-        if self.recipe.finetune:
-            head = head_of(encoder)
+            features, head = features_of(encoder, job.augmenter, split), head_of(encoder)
         else:
+            features = features_of(encoder, job.augmenter, split)
             rows = np.arange(min(finetuning_images(units), MAX_HEAD_IMAGES))
             check_finite(fitting := features(rows))
             head = fit_logistic(fitting, split.labels[rows], classes, penalty=HEAD_PENALTY)
@@ -225,5 +225,4 @@ class _Trial:
         logits, labels = probe_logits(head, features(rows)), split.labels[rows]
         losses = -log_softmax(logits, axis=1)[np.arange(len(rows)), labels]
         weights = unit_weights(units, rows)
-        # Rounded, so that equally many errors on other rows are a tie.
-        return round(float(weights @ (logits.argmax(1) != labels)), 12), float(weights @ losses)
+        return validation_error(logits.argmax(1), labels, weights), float(weights @ losses)
