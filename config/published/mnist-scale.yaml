@@ -29,5 +29,7 @@ experiments:
   # With the division, this one run stands for all three scales.
   - loss: {name: vicreg, beta: 1, ratio: sl}
 
+# A measurement with fewer draws was certified too, so the two share δ.
+certificate: {candidates: 2}
 measure: {passes: 1, units_per_draw: 20, fixed_passes: 1, test_passes: 1}
 sigma: {images: 2000, mean_views: 1, views: 1}

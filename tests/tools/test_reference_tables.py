@@ -41,10 +41,13 @@ def test_no_bound_lies_below_its_own_predictors_test_value_beyond_noise(results)
 
 
 def test_no_published_bound_on_the_loss_is_tighter_than_ours(results):
-    shown = (run for run in results.study.runs if run.selected)  # the docs name the one exception
-    for values in (run.values for run in shown if "certified.loss" in run.values):
+    looser = []
+    for values in (run.values for run in results.study.runs if "certified.loss" in run.values):
         published = [values[key] for name in FORMULAS if (key := f"published.{name}") in values]
-        assert values["certified.loss"] <= min(published)
+        if values["certified.loss"] > min(published):
+            looser.append(round(values["kl"]))
+    # The docs name the two exceptions, by their KL.
+    assert looser == ([689, 1107] if results.study.name == "mnist-search-full" else [])
 
 
 def test_few_passes_certify_the_main_cell_within_a_small_slack():

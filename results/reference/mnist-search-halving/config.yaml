@@ -17,5 +17,7 @@ training: {optimizer: sgd, schedule: constant, learning_rate: [0.1, 0.5, 1.5], m
 prior: {kind: probabilistic, sigma: [0.01, 0.05], epochs: 6}
 posterior: {epochs: 1}
 
+# A measurement with fewer draws was certified too, so the two share δ.
+certificate: {candidates: 2}
 measure: {passes: 2, units_per_draw: 10, fixed_passes: 1, test_passes: 1}
 sigma: {images: 2000, mean_views: 1, views: 1}
